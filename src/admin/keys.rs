@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::entries::remarked;
-use super::request::{bad, failed, not_found};
+use super::request::{bad, not_found};
 use super::{Actor, Admin};
 use crate::config::{self, Key, Secret, Section, User, new_key};
 use crate::identity::Refusal;
@@ -50,7 +50,7 @@ impl Admin {
         let name = name.ok_or_else(|| bad("A key needs a `name`"))?;
         let what = format!("issued key `{name}` to user `{user}`");
         let is_brought = settings.contains_key("key") || settings.contains_key("sha256");
-        let made = (!is_brought).then(new_key).transpose().map_err(failed)?;
+        let made = (!is_brought).then(new_key);
         settings.extend(made.iter().map(|key| ("key".into(), key.expose().into())));
         let (user, is_admin) = (user.to_owned(), actor.is_admin);
         let issue = move |managed: &mut config::Managed| {

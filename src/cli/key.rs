@@ -22,7 +22,7 @@ enum Command {
 }
 
 pub fn run(Args { command: Command::New { json } }: Args, _: &Paths) -> anyhow::Result<ExitCode> {
-    let key = new_key()?;
+    let key = new_key();
     let (key, sha256) = (key.expose(), hash_key(key.expose()));
     if json {
         println!("{:#}", serde_json::json!({"key": key, "sha256": sha256}));

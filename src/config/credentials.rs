@@ -8,10 +8,15 @@ use super::{Secret, hex};
 /// Lets people and secret scanners tell what a leaked key is for.
 const KEY_PREFIX: &str = "remora_";
 
-pub fn new_key() -> anyhow::Result<Secret> {
-    let mut random = [0; 32];
-    aws_lc_rs::rand::fill(&mut random).map_err(|_| anyhow!("the system gave no random bytes"))?;
-    Ok(Secret::new(format!("{KEY_PREFIX}{}", hex(&random))))
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    // It has no error to give: without a source of randomness, AWS-LC ends the process.
+    aws_lc_rs::rand::fill(&mut bytes).ok();
+    bytes
+}
+
+pub fn new_key() -> Secret {
+    Secret::new(format!("{KEY_PREFIX}{}", hex(&random_bytes::<32>())))
 }
 
 /// What `sha256` holds for a key.

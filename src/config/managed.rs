@@ -14,7 +14,7 @@ use super::{Desired, Inputs, Loader, MASK, MasterKey, hash_key};
 use crate::policy::Place;
 use crate::store::StateFolder;
 
-pub(super) const FILE: &str = "managed.yaml";
+pub const FILE: &str = "managed.yaml";
 pub(super) const FORMAT: u32 = 1;
 const HEADING: &str = "# Written by Remora's console and admin API. Your own files win a clash.\n";
 

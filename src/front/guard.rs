@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::header::{self, HOST, ORIGIN};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use crate::config::Settings;
+use crate::config::{Settings, is_loopback};
 use crate::identity::Refusal;
 use crate::protocol::clip;
 
@@ -16,12 +16,6 @@ fn name_of(authority: &str) -> &str {
         _ => authority,
     };
     name.trim_start_matches('[').trim_end_matches(']')
-}
-
-fn is_loopback(name: &str) -> bool {
-    name == "127.0.0.1"
-        || name.eq_ignore_ascii_case("localhost")
-        || name.parse().is_ok_and(|it: IpAddr| it.is_loopback())
 }
 
 fn is_listed(list: &[String], spellings: &[&str]) -> bool {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use crate::config::random_bytes;
 use crate::dispatch::{Seal, Subscriptions};
 use crate::protocol::{Abilities, Json, LogLevel, Outcome, Peer, Revision};
 
@@ -24,9 +25,7 @@ pub struct Session {
 }
 
 pub fn random_id() -> u64 {
-    let mut bytes = [0; 8];
-    aws_lc_rs::rand::fill(&mut bytes).ok();
-    u64::from_be_bytes(bytes)
+    u64::from_be_bytes(random_bytes())
 }
 
 impl Session {

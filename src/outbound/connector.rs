@@ -1,7 +1,6 @@
 //! Opens connections: TCP, perhaps through a proxy, perhaps with TLS.
 
 use std::io::{self, IoSlice};
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -21,6 +20,7 @@ use tokio::net::TcpStream;
 use tower_service::Service;
 
 use super::Version;
+use crate::config::is_loopback;
 
 /// For the name look-up, TCP, the proxy and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,11 +38,8 @@ impl Proxies {
 
     /// A proxy's loopback is not ours, so loopback is always reached directly.
     fn find(&self, target: &Uri) -> Option<Intercept> {
-        let host = target.host()?.trim_matches(['[', ']']);
-        let is_loopback = host == "localhost"
-            || host.ends_with(".localhost")
-            || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
-        if is_loopback { None } else { self.0.intercept(target) }
+        let is_here = |host: &str| is_loopback(host) || host.ends_with(".localhost");
+        if is_here(target.host()?) { None } else { self.0.intercept(target) }
     }
 
     /// The `Proxy-Authorization` that requests themselves must carry. A tunnel has its own.
@@ -55,7 +52,6 @@ fn needs_tunnel(target: &Uri, version: Version) -> bool {
     version == Version::Http2 || target.scheme() == Some(&Scheme::HTTPS)
 }
 
-/// The pool clones this for every request, hence the one pointer.
 #[derive(Clone)]
 pub struct Connector(Arc<HttpsConnector<Dialer>>);
 

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::config::{Desired, Faults, Inputs, Loader};
+use crate::config::{Desired, Faults, Inputs, Loader, MANAGED_FILE};
 use crate::store::StateFolder;
 
-const MANAGED: &str = "managed.yaml";
 /// The gap between the two reads that must agree.
 const SETTLE: Duration = Duration::from_millis(15);
 const MAX_READS: usize = 20;
@@ -32,7 +31,7 @@ impl Files {
         Self {
             seen,
             was_faulty: false,
-            managed: state.read(MANAGED).ok().flatten(),
+            managed: state.read(MANAGED_FILE).ok().flatten(),
             state: state.clone(),
         }
     }
@@ -55,7 +54,7 @@ impl Files {
             (self.seen, self.was_faulty) = (last_good.clone(), false);
             return Some(News { apply: None, faults: None });
         }
-        let managed = self.state.read(MANAGED).ok().flatten();
+        let managed = self.state.read(MANAGED_FILE).ok().flatten();
         let has_new_managed = managed != self.managed;
         let over_last_good = || {
             let loaded = has_new_managed.then(|| loader.load_over(last_good))?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::fleet::Changes;
 use crate::config::{Desired, Entry, LOCK_FILE};
+use crate::review::count;
 
 const MOST_NAMED: usize = 5;
 
@@ -36,9 +37,6 @@ pub fn of(before: Option<&Desired>, after: &Desired, changes: &Changes) -> Strin
         }
         say("changed", Vec::from_iter((before.lock != after.lock).then_some(LOCK_FILE)));
     }
-    let count = |number: usize, noun: &str| {
-        format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-    };
     let totals = [
         (after.tools.len(), "declared tool"),
         (after.servers.len(), "server"),

@@ -14,7 +14,7 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 use parking_lot::Mutex;
-use url::{Host, Url};
+use url::Url;
 
 const PATH: &str = "/v1/traces";
 
@@ -180,10 +180,6 @@ fn client(url: &Url) -> Result<reqwest::blocking::Client> {
         // The system's roots take memory, and a small image has none.
         client = client.tls_certs_only([]);
     }
-    let is_loopback = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
+    let is_loopback = url.host_str().is_some_and(crate::config::is_loopback);
     Ok(if is_loopback { client.no_proxy() } else { client }.build()?)
 }

@@ -51,7 +51,7 @@ impl Admin {
         if is_out || desired.users.iter().any(|user| user.admin) {
             return;
         }
-        let Ok(random) = new_key() else { return };
+        let random = new_key();
         let token = hash_key(random.expose());
         *link = Some((hash_key(&token), Instant::now()));
         let base = base_url(&desired.settings, self.address);

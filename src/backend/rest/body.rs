@@ -7,7 +7,7 @@ use http::HeaderValue;
 use super::style::{Form, Style, items};
 use crate::backend::arguments::invalid;
 use crate::backend::mapping::{Arguments, Mapping, text};
-use crate::config::BodyFormat;
+use crate::config::{BodyFormat, random_bytes};
 use crate::protocol::{CallError, Json, Object};
 
 pub struct Body {
@@ -92,9 +92,7 @@ fn decode(base64: &str) -> Result<Vec<u8>, CallError> {
 
 fn multipart(fields: &Object, style: Style) -> Result<(HeaderValue, Bytes), CallError> {
     // Random, so that no argument can hold it.
-    let mut random = [0; 18];
-    aws_lc_rs::rand::fill(&mut random).map_err(|_| CallError::gateway("no random numbers"))?;
-    let boundary = format!("remora-{}", BASE64_URL_SAFE_NO_PAD.encode(random));
+    let boundary = format!("remora-{}", BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<18>()));
     let mut out = Vec::new();
     for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
         let values = match style {

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::{Engine, explain};
-use crate::config::{Runtime, hex};
+use crate::config::{Runtime, hex, random_bytes};
 use crate::launch::Job;
 use crate::store::StateFolder;
 
@@ -63,9 +63,7 @@ impl Drop for Claim {
 }
 
 fn random_name() -> String {
-    let mut bytes = [0; 6];
-    aws_lc_rs::rand::fill(&mut bytes).ok();
-    hex(&bytes)
+    hex(&random_bytes::<6>())
 }
 
 impl Ledger {

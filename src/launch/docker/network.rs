@@ -2,7 +2,7 @@
 
 use bollard::Docker;
 use bollard::models::ContainerInspectResponse;
-use url::{Host, Url};
+use url::Url;
 
 use super::Engine;
 use crate::config;
@@ -65,14 +65,7 @@ impl Reach {
 }
 
 fn is_elsewhere(host: &str) -> bool {
-    let is_local = |name: &str| {
-        name == "localhost" || name.parse().is_ok_and(|it: std::net::IpAddr| it.is_loopback())
-    };
-    Url::parse(host).is_ok_and(|url| match url.host() {
-        Some(Host::Ipv6(address)) => !address.is_loopback(),
-        Some(other) => !is_local(&other.to_string()),
-        None => false,
-    })
+    Url::parse(host).is_ok_and(|url| url.host_str().is_some_and(|it| !config::is_loopback(it)))
 }
 
 /// The networks of the container that this process runs in, if that engine runs it.
