@@ -7,11 +7,12 @@ mod people;
 mod search;
 mod view;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
 use tokio::sync::watch;
 
 pub use compile::{Id, Observed, compile};

@@ -1,9 +1,10 @@
 //! Everybody who may call, with their rights resolved against the table's entries.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -133,7 +134,7 @@ impl Maker<'_> {
             groups,
             resolver: Resolver::new(&subjects),
             personal,
-            views: HashMap::new(),
+            views: HashMap::default(),
         })
     }
 
@@ -197,7 +198,7 @@ impl People {
     ) -> Self {
         let settings = &desired.settings;
         Maker::with(entries, groups, |maker| {
-            let (mut keys, mut users) = (HashMap::new(), HashMap::new());
+            let (mut keys, mut users) = (HashMap::default(), HashMap::default());
             for user in &desired.users {
                 let name: Arc<str> = user.name.as_str().into();
                 let mut with = |rights| Principal {

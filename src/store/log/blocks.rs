@@ -1,8 +1,7 @@
 //! Records packed into blocks. A block is one value in the database, which makes a record cheap.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result};
+use foldhash::HashMap;
 
 use super::MINUTE;
 use super::codec::{Reader, put_bytes, put_number};

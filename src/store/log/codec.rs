@@ -19,6 +19,7 @@ impl<'a> Reader<'a> {
         self.0.is_empty()
     }
 
+    #[inline]
     pub fn number(&mut self) -> Result<u64> {
         Ok(decode_varint(&mut self.0)?)
     }

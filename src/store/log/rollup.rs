@@ -1,12 +1,14 @@
 //! Requests added up by minute, hour and day, so that no statistic has to read the requests.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
+use foldhash::HashMap;
 
 use super::blocks::Requests;
 use super::codec::{Reader, put_bytes};
 use super::shelves::{Shelves, Snapshot};
+use super::tally::Sparse;
 use super::{MINUTE, Tally};
 
 const HOUR: u64 = 60 * MINUTE;
@@ -43,39 +45,37 @@ pub enum View<'a> {
     NamesOf(&'a str),
 }
 
-impl View<'_> {
-    fn part(self) -> String {
+const ONE_USER: &str = "user/";
+
+impl<'a> View<'a> {
+    /// Its name on a shelf, in pieces.
+    fn part(self) -> [&'a str; 2] {
         match self {
-            Self::Servers => "servers".into(),
-            Self::Names => "names".into(),
-            Self::Users => "users".into(),
-            Self::NamesOf(user) => ["user/", user].concat(),
+            Self::Servers => ["servers", ""],
+            Self::Names => ["names", ""],
+            Self::Users => ["users", ""],
+            Self::NamesOf(user) => [ONE_USER, user],
         }
     }
 }
 
 /// Tallies by `SERVER/NAME`. Either half may be empty, and a user stands in place of a name.
-#[derive(Default)]
-pub struct Groups {
-    tallies: HashMap<Box<str>, Tally>,
+pub struct Groups<T = Tally> {
+    tallies: HashMap<Box<str>, T>,
     most: usize,
 }
 
-impl Groups {
-    fn for_part(part: &str) -> Self {
-        Self { tallies: HashMap::new(), most: if part.starts_with("user/") { 100 } else { 20_000 } }
+impl<T: Default> Groups<T> {
+    fn of_at_most(most: usize) -> Self {
+        Self { tallies: HashMap::default(), most }
     }
 
-    /// The server, name and tally of each group.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str, &Tally)> {
-        self.tallies.iter().map(|(group, tally)| {
-            let (server, name) = group.split_once('/').unwrap_or_default();
-            (server, name, tally)
-        })
+    fn for_part(part: &str) -> Self {
+        Self::of_at_most(if part.starts_with(ONE_USER) { 100 } else { 20_000 })
     }
 
     /// Once there are too many groups, a new name is counted under its server alone.
-    fn update<T>(&mut self, group: &str, change: impl FnOnce(&mut Tally) -> T) -> T {
+    fn update<R>(&mut self, group: &str, change: impl FnOnce(&mut T) -> R) -> R {
         if let Some(tally) = self.tallies.get_mut(group) {
             return change(tally);
         }
@@ -86,23 +86,28 @@ impl Groups {
             _ => change(self.tallies.entry(group.into()).or_default()),
         }
     }
+}
 
-    fn add(&mut self, other: &Self) {
-        for (group, tally) in &other.tallies {
-            self.update(group, |sum| sum.add(tally));
-        }
+impl Groups {
+    /// The server, name and tally of each group.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str, &Tally)> {
+        self.tallies.iter().map(|(group, tally)| {
+            let (server, name) = group.split_once('/').unwrap_or_default();
+            (server, name, tally)
+        })
     }
 
-    fn sum(&self) -> Tally {
-        let mut sum = Tally::default();
-        self.tallies.values().for_each(|tally| sum.add(tally));
-        sum
+    fn add_recent(&mut self, recent: &Groups<Sparse>) {
+        for (group, tally) in &recent.tallies {
+            self.update(group, |sum| sum.add_sparse(tally));
+        }
     }
 
     /// The sum comes first, because a timeline needs nothing else.
     fn to_bytes(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        self.sum().write(&mut out);
+        let (mut sum, mut out) = (Tally::default(), Vec::new());
+        self.tallies.values().for_each(|tally| sum.add(tally));
+        sum.write(&mut out);
         for (group, tally) in &self.tallies {
             put_bytes(&mut out, group.as_bytes());
             tally.write(&mut out);
@@ -124,7 +129,7 @@ impl Groups {
 #[derive(Default)]
 pub struct Recent {
     newest: u64,
-    parts: HashMap<String, Groups>,
+    parts: HashMap<Box<str>, Groups<Sparse>>,
 }
 
 impl Recent {
@@ -134,23 +139,29 @@ impl Recent {
 
     pub fn count(&mut self, newest: u64, requests: &Requests) {
         self.newest = self.newest.max(newest);
-        let mut tallies = vec![Tally::default(); requests.labels.len()];
-        for (index, outcome) in &requests.outcomes {
-            tallies[*index].record(outcome.micros, outcome.status.is_error());
-        }
-        let mut group = String::new();
-        for (labels, tally) in requests.labels.iter().zip(&tallies) {
+        let mut outcomes: Vec<_> = requests.outcomes.iter().collect();
+        outcomes.sort_unstable_by_key(|(index, _)| index);
+        let (mut part, mut group) = (String::new(), String::new());
+        for alike in outcomes.chunk_by(|a, b| a.0 == b.0) {
+            let labels = &requests.labels[alike[0].0];
+            let record = |tally: &mut Sparse| {
+                alike.iter().for_each(|(_, it)| tally.record(it.micros, it.status.is_error()));
+            };
             for (view, server, name) in [
                 (View::Servers, labels.server, ""),
                 (View::Names, labels.server, labels.name),
                 (View::Users, "", labels.user),
                 (View::NamesOf(labels.user), labels.server, labels.name),
             ] {
+                part.clear();
+                part.extend(view.part());
                 group.clear();
                 group.extend([server, "/", name]);
-                let part = self.parts.entry(view.part());
-                part.or_insert_with_key(|part| Groups::for_part(part))
-                    .update(&group, |sum| sum.add(tally));
+                match self.parts.get_mut(&*part) {
+                    Some(groups) => groups,
+                    None => self.parts.entry((*part).into()).or_insert(Groups::for_part(&part)),
+                }
+                .update(&group, record);
             }
         }
     }
@@ -163,7 +174,7 @@ impl Recent {
                 if let Some(stored) = shelves.get(key)? {
                     groups.add_stored(&stored)?;
                 }
-                groups.add(recent);
+                groups.add_recent(recent);
                 shelves.put(key, self.newest, &groups.to_bytes())?;
             }
         }
@@ -195,8 +206,8 @@ pub fn summarize(
         let first_day = snapshot.first_position(DAYS.shelf)?.map_or(now, |day| day * DAY);
         since = since.max(first_day.min(now.saturating_sub(30 * DAY)) / DAY * DAY);
     }
-    let part = view.part();
-    let mut groups = Groups { most: usize::MAX, ..Groups::default() };
+    let part = view.part().concat();
+    let mut groups = Groups::of_at_most(usize::MAX);
     // Short periods up to the first whole long one, and long ones from there on.
     let mut from = since;
     for (index, scale) in SCALES.iter().enumerate() {
@@ -214,15 +225,17 @@ pub fn summarize(
         steps.clone().map(|at| (at * step, Tally::default())).collect();
     // Every view of all requests has the same sum, and the one by server is the shortest.
     let summed = if let View::NamesOf(_) = view { view } else { View::Servers };
-    snapshot.parts(finest.shelf, steps, &summed.part(), |at| {
+    let summed = summed.part().concat();
+    snapshot.parts(finest.shelf, steps, &summed, |at| {
         timeline.entry(at.position * step).or_default().add_stored(&mut Reader(at.bytes))
     })?;
 
-    if let Some(recent_groups) = recent.parts.get(&part)
+    if let Some(recent_groups) = recent.parts.get(&*part)
         && let Some(point) = timeline.get_mut(&(recent.newest / step * step))
     {
-        groups.add(recent_groups);
-        point.add(&recent.parts.get(&summed.part()).unwrap_or(recent_groups).sum());
+        groups.add_recent(recent_groups);
+        let summed = recent.parts.get(&*summed).unwrap_or(recent_groups);
+        summed.tallies.values().for_each(|tally| point.add_sparse(tally));
     }
     Ok(Summary { since, step, groups, timeline })
 }

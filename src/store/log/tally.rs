@@ -1,82 +1,109 @@
 //! Counts and durations in a form that can be added up.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::codec::{Reader, put_number};
 
 /// Each doubling has 2^4 buckets, so the middle of one is within 3.2% of anything in it.
 const PRECISION: u32 = 4;
 
-/// A sparse histogram. There are thousands at once, and most have seen only a few requests.
+/// The requests of one group in the current minute. There are thousands of these at once, and
+/// most have seen only a few requests, so only the buckets in use are kept.
+#[derive(Default)]
+pub struct Sparse {
+    errors: u64,
+    /// Buckets and their counts, ascending.
+    buckets: Vec<(u16, u32)>,
+}
+
+impl Sparse {
+    pub fn record(&mut self, micros: u64, is_error: bool) {
+        self.errors += u64::from(is_error);
+        let bucket = bucket_of(micros);
+        match self.buckets.binary_search_by_key(&bucket, |entry| entry.0) {
+            Ok(index) => self.buckets[index].1 += 1,
+            Err(index) => self.buckets.insert(index, (bucket, 1)),
+        }
+    }
+}
+
+/// A histogram with a place for every bucket in its range, so that adding needs no search.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
     pub total: u64,
     pub errors: u64,
-    /// Buckets and their counts, ascending.
-    buckets: Vec<(u16, u64)>,
+    /// The bucket that `counts` starts with.
+    first: usize,
+    counts: Vec<u64>,
 }
 
 impl Tally {
-    pub fn record(&mut self, micros: u64, is_error: bool) {
-        self.total += 1;
-        self.errors += u64::from(is_error);
-        let bucket = bucket_of(micros);
-        self.add_from(self.buckets.partition_point(|entry| entry.0 < bucket), bucket, 1);
-    }
-
     pub fn add(&mut self, other: &Self) {
-        self.total += other.total;
         self.errors += other.errors;
-        let mut index = 0;
-        for &(bucket, count) in &other.buckets {
-            index = self.add_from(index, bucket, count);
-        }
+        other.buckets().for_each(|(bucket, count)| self.put(bucket, count));
     }
 
-    /// Looks for the bucket from `index` on, and returns where to look for a greater one. Two
-    /// tallies are both in order, so one pass over each merges them.
-    fn add_from(&mut self, mut index: usize, bucket: u16, count: u64) -> usize {
-        while self.buckets.get(index).is_some_and(|entry| entry.0 < bucket) {
-            index += 1;
+    pub(super) fn add_sparse(&mut self, other: &Sparse) {
+        self.errors += other.errors;
+        other.buckets.iter().for_each(|&(bucket, count)| self.put(bucket.into(), count.into()));
+    }
+
+    pub(super) fn add_stored(&mut self, reader: &mut Reader) -> Result<()> {
+        self.errors += reader.number()?;
+        let mut bucket = 0;
+        for _ in 0..reader.number()? {
+            bucket = reader.number()?.saturating_add(bucket);
+            ensure!(bucket <= bucket_of(u64::MAX).into(), "a stored duration is out of range");
+            self.put(bucket as usize, reader.number()?);
         }
-        match self.buckets.get_mut(index) {
-            Some(entry) if entry.0 == bucket => entry.1 += count,
-            _ => self.buckets.insert(index, (bucket, count)),
+        Ok(())
+    }
+
+    fn put(&mut self, bucket: usize, count: u64) {
+        if bucket.wrapping_sub(self.first) >= self.counts.len() {
+            self.widen(bucket);
         }
-        index + 1
+        self.counts[bucket - self.first] += count;
+        self.total += count;
+    }
+
+    /// By whole doublings, so that it is seldom needed.
+    #[cold]
+    fn widen(&mut self, bucket: usize) {
+        let start = bucket >> PRECISION << PRECISION;
+        if self.counts.is_empty() {
+            self.first = start;
+        } else if start < self.first {
+            self.counts.splice(..0, std::iter::repeat_n(0, self.first - start));
+            self.first = start;
+        }
+        self.counts.resize(self.counts.len().max(start + (1 << PRECISION) - self.first), 0);
+    }
+
+    /// The buckets in use and their counts, ascending.
+    fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
+        (self.first..).zip(self.counts.iter().copied()).filter(|(_, count)| *count > 0)
     }
 
     /// The duration, in microseconds, that `percent` of the requests did not exceed.
     pub fn percentile(&self, percent: u64) -> Option<u64> {
         let rank = (self.total * percent).div_ceil(100);
         let mut seen = 0;
-        self.buckets.iter().find_map(|&(bucket, count)| {
+        self.buckets().find_map(|(bucket, count)| {
             seen += count;
-            (seen >= rank).then(|| middle_of(bucket))
+            (seen >= rank).then(|| middle_of(bucket as u16))
         })
     }
 
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         put_number(out, self.errors);
-        put_number(out, self.buckets.len() as u64);
+        put_number(out, self.buckets().count() as u64);
         let mut previous = 0;
-        for &(bucket, count) in &self.buckets {
-            put_number(out, u64::from(bucket - previous));
+        for (bucket, count) in self.buckets() {
+            put_number(out, (bucket - previous) as u64);
             put_number(out, count);
             previous = bucket;
         }
-    }
-
-    pub(super) fn add_stored(&mut self, reader: &mut Reader) -> Result<()> {
-        self.errors += reader.number()?;
-        let (mut bucket, mut index) = (0_u16, 0);
-        for _ in 0..reader.number()? {
-            bucket = bucket.saturating_add(u16::try_from(reader.number()?)?);
-            let count = reader.number()?;
-            self.total += count;
-            index = self.add_from(index, bucket, count);
-        }
-        Ok(())
     }
 }
 
@@ -104,8 +131,10 @@ mod tests {
                 (0..random.usize(1..300)).map(|_| random.u64(..scale)).collect();
             let (mut merged, mut through_bytes) = (Tally::default(), Tally::default());
             for chunk in exact.chunks(17) {
-                let (mut part, mut bytes) = (Tally::default(), Vec::new());
-                chunk.iter().for_each(|&micros| part.record(micros, micros % 2 == 1));
+                let (mut sparse, mut part) = (Sparse::default(), Tally::default());
+                chunk.iter().for_each(|&micros| sparse.record(micros, micros % 2 == 1));
+                part.add_sparse(&sparse);
+                let mut bytes = Vec::new();
                 merged.add(&part);
                 part.write(&mut bytes);
                 through_bytes.add_stored(&mut Reader(&bytes)).unwrap();
@@ -119,5 +148,17 @@ mod tests {
                 assert!(found.abs_diff(expected) <= expected / 32, "{found} for {expected}");
             }
         }
+    }
+
+    #[test]
+    fn a_tally_keeps_its_stored_form() {
+        // One error; bucket 73 twice, and 200 buckets further on one that has 300.
+        let stored = [1, 2, 73, 2, 0xc8, 1, 0xac, 2];
+        let (mut tally, mut written) = (Tally::default(), Vec::new());
+        tally.add_stored(&mut Reader(&stored)).unwrap();
+        assert_eq!((tally.total, tally.errors, tally.percentile(50)), (302, 1, Some(1_146_880)));
+        tally.write(&mut written);
+        assert_eq!(written, stored);
+        assert!(tally.add_stored(&mut Reader(&[0, 1, 0xff, 0x7f, 1])).is_err());
     }
 }
