@@ -66,10 +66,11 @@ def test_no_spelling_of_an_argument_slips_past_a_condition(ada, seen, tool, argu
 
 
 @pytest.mark.parametrize("dollar", ["$", "\\u0024"])
-def test_the_key_that_the_json_library_unwraps_satisfies_no_condition(ada, seen, dollar):
+def test_the_key_that_a_json_library_unwraps_satisfies_no_condition(ada, seen, dollar):
     wrapped = {"$serde_json::private::RawValue": '{"repo": "chores"}'}
     message = ada.envelope("tools/call", {"name": "read", "arguments": wrapped}, 9)
-    assert ada.submit(message, body=json.dumps(message).replace("$", dollar)).error()
+    refused = ada.submit(message, body=json.dumps(message).replace("$", dollar)).error()
+    assert "is reserved" in refused.message
     assert seen.calls() == []
 
 

@@ -79,7 +79,7 @@ impl Input {
         let given = given.filter(|given| !given.is_null()).cloned().unwrap_or(Json::EMPTY_OBJECT);
         let members = given.object().map_err(invalid)?;
         // The validator and the backend might each believe a different one of two equal keys.
-        members.iter().try_for_each(|(_, value)| value.check_unique_keys()).map_err(invalid)?;
+        members.iter().try_for_each(|(_, value)| value.check_keys()).map_err(invalid)?;
         match self {
             Self::Declared(tool) => {
                 let Some(input) = &tool.input else { return Ok(given) };
@@ -186,7 +186,7 @@ fn convert(value: &Json, schema: &Value) -> Option<Json> {
     match value.as_bytes().first()? {
         b'"' => {
             let inner = Json::parse(Bytes::from(value.as_str()?.into_owned())).ok()?;
-            inner.check_unique_keys().ok().filter(|()| !inner.is_string() && !inner.is_null())?;
+            inner.check_keys().ok().filter(|()| !inner.is_string() && !inner.is_null())?;
             convert(&inner, schema).or_else(|| accepts(schema, &inner).then_some(inner))
         }
         b'{' | b'[' | b'n' => None,

@@ -44,7 +44,7 @@ pub fn prepare(
         arguments = Some(all.into());
     }
     if let Some(given) = arguments.as_ref().filter(|_| is_ruled) {
-        given.check_unique_keys().map_err(invalid)?;
+        given.check_keys().map_err(invalid)?;
         let mut seen = HashSet::new();
         if let Some((twin, _)) =
             given.object().map_err(invalid)?.iter().find(|(name, _)| !seen.insert(fold(name)))

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use fastrand::Rng;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{for_seeds, pick, string};
@@ -74,7 +75,8 @@ fn damaged(rng: &mut Rng, text: String) -> Bytes {
 
 /// Half a surrogate pair and a huge number are JSON that a `Value` cannot hold. They pass through.
 fn read(bytes: &[u8]) -> Option<Option<Value>> {
-    let is_json = serde_json::from_slice::<&serde_json::value::RawValue>(bytes).is_ok();
+    let is_json =
+        str::from_utf8(bytes).is_ok_and(|it| serde_json::from_str::<IgnoredAny>(it).is_ok());
     let tree = serde_json::from_slice(bytes).ok();
     (is_json == tree.is_some()).then_some(tree)
 }
@@ -97,10 +99,28 @@ fn an_object_has_the_members_that_serde_json_finds() {
             }
             Err(JsonError::DuplicateKey(key)) => {
                 assert!(tree.unwrap().get(key).is_some(), "{bytes:?}");
-                assert!(whole.unwrap().check_unique_keys().is_err());
+                assert!(whole.unwrap().check_keys().is_err());
             }
             Err(_) => assert!(!tree.is_some_and(|tree| tree.is_object()), "{bytes:?}"),
         }
+    });
+}
+
+#[test]
+fn a_value_that_is_taken_apart_at_every_level_is_what_serde_json_reads() {
+    fn taken_apart(json: &Json) -> Option<Value> {
+        let member = |(key, value): (_, &Json)| Some((String::from(key), taken_apart(value)?));
+        match json.items() {
+            Some(items) => items.iter().map(taken_apart).collect(),
+            None if json.is_object() => json.object().ok()?.iter().map(member).collect(),
+            None => json.read(),
+        }
+    }
+    for_seeds(4000, |rng| {
+        let text = [space(rng), &value(rng, 4), space(rng)].concat();
+        let json = Json::parse(text.clone().into()).unwrap();
+        let expected = json.check_keys().ok().map(|()| serde_json::from_str(&text).unwrap());
+        assert_eq!(taken_apart(&json), expected, "{text}");
     });
 }
 

@@ -8,12 +8,15 @@ use std::collections::HashSet;
 use std::fmt;
 
 use bytes::Bytes;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+
+use super::parts::parts;
 
 /// How deep arrays and objects may nest in a message.
 pub const MAX_DEPTH: usize = 128;
+/// A server that is written in Rust may take the text under this key for the object around it.
+const UNWRAPPED: &str = "$serde_json::private::RawValue";
 
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
@@ -25,6 +28,8 @@ pub enum JsonError {
     NotAnObject,
     #[error("the key {0:?} appears twice")]
     DuplicateKey(String),
+    #[error("the key {UNWRAPPED:?} is reserved; rename it")]
+    ReservedKey,
 }
 
 /// The text of one valid JSON value. Cloning shares the bytes.
@@ -43,9 +48,7 @@ impl Json {
 
     /// Checks bytes from outside.
     pub fn parse(bytes: Bytes) -> Result<Self, JsonError> {
-        check_depth(&bytes)?;
-        let raw: &RawValue = serde_json::from_slice(&bytes).map_err(syntax)?;
-        Ok(Self(bytes.slice_ref(raw.get().as_bytes())))
+        Ok(Self(bytes.slice_ref(checked(&bytes)?)))
     }
 
     pub fn of<T: Serialize + ?Sized>(value: &T) -> Self {
@@ -108,20 +111,21 @@ impl Json {
     }
 
     pub fn object(&self) -> Result<Object, JsonError> {
-        Object::split(&self.0)
+        Object::split(&self.0, &self.0)
     }
 
     pub fn items(&self) -> Option<Vec<Json>> {
-        let items = self.read::<Vec<&RawValue>>()?;
-        let slice = |raw: &RawValue| Self(self.0.slice_ref(raw.get().as_bytes()));
-        Some(items.into_iter().map(slice).collect())
+        self.is_array().then(|| parts(&self.0).map(|item| Self(self.0.slice_ref(item))).collect())
     }
 
-    /// Refuses a repeated key at any depth: two readers could each believe a different one.
-    pub fn check_unique_keys(&self) -> Result<(), JsonError> {
+    /// Refuses, at any depth, the keys that two readers could each take in their own way.
+    pub fn check_keys(&self) -> Result<(), JsonError> {
         match self.0.first() {
-            Some(b'{') => self.object()?.iter().try_for_each(|(_, v)| v.check_unique_keys()),
-            Some(b'[') => self.items().iter().flatten().try_for_each(Self::check_unique_keys),
+            Some(b'{') => self.object()?.iter().try_for_each(|(key, value)| match &*key {
+                UNWRAPPED => Err(JsonError::ReservedKey),
+                _ => value.check_keys(),
+            }),
+            Some(b'[') => self.items().iter().flatten().try_for_each(Self::check_keys),
             _ => Ok(()),
         }
     }
@@ -171,19 +175,24 @@ impl Object {
 
     /// Checks and splits bytes from outside.
     pub fn parse(bytes: &Bytes) -> Result<Self, JsonError> {
-        check_depth(bytes)?;
-        Self::split(bytes)
+        Self::split(bytes, checked(bytes)?)
     }
 
-    fn split(bytes: &Bytes) -> Result<Self, JsonError> {
-        let text = str::from_utf8(bytes).map_err(syntax)?;
-        let mut parser = serde_json::Deserializer::from_str(text);
-        let members = parser.deserialize_map(Members(bytes)).map_err(|error| {
-            if error.is_data() { JsonError::NotAnObject } else { syntax(error) }
-        })?;
-        parser.end().map_err(syntax)?;
+    /// `value` is valid JSON within `buffer`.
+    fn split(buffer: &Bytes, value: &[u8]) -> Result<Self, JsonError> {
+        if !value.starts_with(b"{") {
+            return Err(JsonError::NotAnObject);
+        }
+        let (mut parts, mut members) = (parts(value), Vec::new());
+        while let (Some(key), Some(value)) = (parts.next(), parts.next()) {
+            let key = match key {
+                [b'"', plain @ .., b'"'] if is_plain(plain) => buffer.slice_ref(plain),
+                escaped => serde_json::from_slice::<String>(escaped).map_err(syntax)?.into(),
+            };
+            members.push((key, Json(buffer.slice_ref(value))));
+        }
         match repeated_key(&members) {
-            Some(key) => Err(JsonError::DuplicateKey(String::from_utf8_lossy(key).into())),
+            Some(key) => Err(JsonError::DuplicateKey(key_text(key).into())),
             None => Ok(Self { members }),
         }
     }
@@ -239,7 +248,7 @@ impl Object {
     }
 
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        self.members.retain(|(key, _)| keep(&String::from_utf8_lossy(key)));
+        self.members.retain(|(key, _)| keep(key_text(key)));
     }
 
     pub fn with(mut self, key: &'static str, value: impl Into<Json>) -> Self {
@@ -252,12 +261,13 @@ impl Object {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Cow<'_, str>, &Json)> {
-        self.members.iter().map(|(key, value)| (String::from_utf8_lossy(key), value))
+        self.members.iter().map(|(key, value)| (key_text(key).into(), value))
     }
 
     /// The written length, unless a key needs escapes.
     pub fn size_hint(&self) -> usize {
-        2 + self.members.iter().map(|(key, value)| key.len() + value.0.len() + 4).sum::<usize>()
+        let members = self.members.iter().map(|(key, value)| key.len() + value.0.len() + 4);
+        1 + members.sum::<usize>().max(1)
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
@@ -266,12 +276,12 @@ impl Object {
             if at > 0 {
                 out.push(b',');
             }
-            if key.iter().any(|&byte| byte < b' ' || byte == b'"' || byte == b'\\') {
-                out.extend_from_slice(&Json::of(&String::from_utf8_lossy(key)).0);
-            } else {
+            if is_plain(key) {
                 out.push(b'"');
                 out.extend_from_slice(key);
                 out.push(b'"');
+            } else {
+                out.extend_from_slice(&Json::of(key_text(key)).0);
             }
             out.push(b':');
             out.extend_from_slice(&value.0);
@@ -300,30 +310,22 @@ impl fmt::Debug for Object {
     }
 }
 
-/// Collects an object's members as slices of the buffer being parsed.
-struct Members<'a>(&'a Bytes);
+/// Whether text is the same in JSON's quotes as it is without them.
+fn is_plain(text: &[u8]) -> bool {
+    // Not `all`: without an early exit, many bytes are tested at once.
+    text.iter().fold(true, |plain, &byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\'))
+}
 
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+fn key_text(key: &[u8]) -> &str {
+    str::from_utf8(key).unwrap_or_default()
+}
 
-impl<'a> Visitor<'a> for Members<'a> {
-    type Value = Vec<(Bytes, Json)>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut members = Vec::with_capacity(6);
-        while let Some((Key(key), value)) = map.next_entry::<Key<'a>, &RawValue>()? {
-            let key = match key {
-                Cow::Borrowed(plain) => self.0.slice_ref(plain.as_bytes()),
-                Cow::Owned(unescaped) => unescaped.into(),
-            };
-            members.push((key, Json(self.0.slice_ref(value.get().as_bytes()))));
-        }
-        Ok(members)
-    }
+/// The one value that `bytes` hold. Only here is JSON checked; what is cut from it is not again.
+fn checked(bytes: &[u8]) -> Result<&[u8], JsonError> {
+    check_depth(bytes)?;
+    let text = str::from_utf8(bytes).map_err(syntax)?;
+    serde_json::from_str::<IgnoredAny>(text).map_err(syntax)?;
+    Ok(bytes.trim_ascii())
 }
 
 fn repeated_key(members: &[(Bytes, Json)]) -> Option<&Bytes> {
@@ -336,7 +338,7 @@ fn repeated_key(members: &[(Bytes, Json)]) -> Option<&Bytes> {
     keys.into_iter().find(|&key| !seen.insert(key))
 }
 
-/// serde_json skips over raw values without counting their depth, so it is counted here.
+/// serde_json skips over ignored values without counting their depth, so it is counted here.
 fn check_depth(bytes: &[u8]) -> Result<(), JsonError> {
     if memchr::memchr2_iter(b'{', b'[', bytes).nth(MAX_DEPTH).is_none() {
         return Ok(());
@@ -382,7 +384,7 @@ mod tests {
     fn two_spellings_of_a_key_are_a_duplicate() {
         let twice = parse(r#"{"name":1,"n\u0061me":2}"#);
         assert!(matches!(twice, Err(JsonError::DuplicateKey(key)) if key == "name"));
-        let nested = Json::literal(r#"{"a":[{"b":1,"b":2}]}"#).check_unique_keys();
+        let nested = Json::literal(r#"{"a":[{"b":1,"b":2}]}"#).check_keys();
         assert!(matches!(nested, Err(JsonError::DuplicateKey(key)) if key == "b"));
     }
 

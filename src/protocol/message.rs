@@ -35,7 +35,9 @@ impl From<JsonError> for Malformed {
     fn from(error: JsonError) -> Self {
         let code = match error {
             JsonError::Syntax(_) | JsonError::TooDeep => code::PARSE,
-            JsonError::NotAnObject | JsonError::DuplicateKey(_) => code::INVALID_REQUEST,
+            JsonError::NotAnObject | JsonError::DuplicateKey(_) | JsonError::ReservedKey => {
+                code::INVALID_REQUEST
+            }
         };
         Self { id: None, error: RpcError::new(code, format!("Unreadable message: {error}")) }
     }

@@ -7,6 +7,7 @@ mod lines;
 mod message;
 pub mod meta;
 mod method;
+mod parts;
 mod peer;
 mod revision;
 mod sse;

@@ -202,7 +202,7 @@ fn lockable(listing: Listing, entry: &Json, redactor: &Redactor) -> (String, Val
     let name =
         fields.remove(listing.key()).and_then(|name| name.read::<String>()).unwrap_or_default();
     // Clients differ on which of two equal keys counts, so such a definition is locked as text.
-    let definition = entry.check_unique_keys().ok().and_then(|()| fields.to_json().read());
+    let definition = entry.check_keys().ok().and_then(|()| fields.to_json().read());
     let definition = definition.unwrap_or_else(|| json!({"text": entry.to_string()}));
     (redactor.redact(&name).into(), Pin::canonical(definition, redactor))
 }

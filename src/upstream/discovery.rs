@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Catalog;
-use crate::protocol::Object;
 use crate::store::CatalogFile;
 
 #[derive(Clone, Default)]
@@ -35,8 +34,7 @@ pub struct Discovery {
 impl Discovery {
     /// `inherited` stands in until the server has spoken, unless an earlier run left a catalog.
     pub fn new(file: Option<CatalogFile>, inherited: Option<Arc<Catalog>>) -> Self {
-        let text = file.as_ref().and_then(CatalogFile::read);
-        let remembered = text.and_then(|text| Object::parse(&text.into()).ok());
+        let remembered = file.as_ref().and_then(|file| file.read()?.object().ok());
         let shared = remembered.map(|all| Arc::new(Catalog::from_json(&all))).or(inherited);
         Self { known: Mutex::new((Catalogs { shared, ..Catalogs::default() }, None)), file }
     }
@@ -72,7 +70,7 @@ impl Discovery {
         if let Some(file) = self.file.clone().filter(|_| is_news || catalogs.version == 0) {
             let catalog = catalog.clone();
             tokio::task::spawn_blocking(move || {
-                if let Err(error) = file.write(catalog.to_json().as_bytes()) {
+                if let Err(error) = file.write(catalog.to_json()) {
                     tracing::warn!("a server's list will not outlive a restart: {error}");
                 }
             });
