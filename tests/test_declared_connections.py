@@ -5,10 +5,11 @@ import json
 import socket
 import ssl
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from harness import fetch, program, text
+from harness import eventually, fetch, program, text
 from harness.apis import answer, api, failure, tool
 from harness.process import ClosedPort
 from harness.waiting import PATIENCE
@@ -164,6 +165,51 @@ def test_a_self_signed_certificate_can_be_trusted(remora, certificates, tmp_path
         assert answer(client, "pinned")["path"] == "/echo"
         assert "tls.ca_file" in failure(client, "other")["error"]
         assert "not valid for name" in failure(client, "misnamed")["error"]
+
+
+def test_a_connection_is_used_again_until_either_side_is_done_with_it(remora):
+    def exchange(accept, answer):
+        call = client.start_call("plain")
+        connection = accept()
+        connection.settimeout(PATIENCE)
+        assert connection.recv(4096).startswith(b"GET /a?b=c HTTP/1.1\r\n")
+        connection.sendall(b"HTTP/1.1 200 OK\r\n" + answer)
+        assert text(call.result()) == "hi"
+        return connection
+
+    sized = b"Content-Length: 2\r\n\r\nhi"
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1\r\ni\r\n0\r\n\r\n"
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/a?b=c"
+        client = remora.serve({"tools": [tool("plain", url)]}).http()
+        with exchange(lambda: listener.accept()[0], sized) as first:
+            exchange(lambda: first, chunked)
+            exchange(lambda: first, sized)
+            first.shutdown(socket.SHUT_WR)
+            assert first.recv(1) == b""
+        with exchange(lambda: listener.accept()[0], sized) as second:
+            assert second.recv(1) == b"", "an idle connection is closed"
+
+
+def test_a_call_to_a_server_that_accepts_no_more_takes_the_connection_that_comes_free(remora):
+    def answer_on(connection):
+        assert connection.recv(4096).startswith(b"GET / ")
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi")
+
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
+        listener.settimeout(PATIENCE)
+        address = listener.getsockname()
+        client = remora.serve({"tools": [tool("plain", f"http://127.0.0.1:{address[1]}")]}).http()
+        first = client.start_call("plain")
+        # The second socket fills the queue, so that the next attempt gets no reply.
+        with listener.accept()[0] as only, socket.create_connection(address):
+            only.settimeout(PATIENCE)
+            second = client.start_call("plain")
+            eventually(lambda: f":{address[1]:04X} 02 " in Path("/proc/net/tcp").read_text())
+            answer_on(only)
+            answer_on(only)
+            assert text(first.result()) == text(second.result()) == "hi"
 
 
 def test_a_proxy_carries_what_is_not_on_loopback(remora, closed_port):

@@ -15,7 +15,7 @@ use url::Url;
 use super::credentials::Credentials;
 use super::oauth::Account;
 use super::redirect::{self, MAX_REDIRECTS};
-use super::{Outbound, Peer, Pool, Version, failure};
+use super::{Outbound, Peer, Pool, Version};
 use crate::config::{Auth, HttpOptions, MASK, Redactor, Secret};
 use crate::protocol::CallError;
 
@@ -25,7 +25,7 @@ pub struct Client(Arc<Inner>);
 struct Inner {
     pool: Arc<Pool>,
     uri: Uri,
-    /// Ready-made, or the pool would format it for every request.
+    /// `None` for HTTP/2.
     host: Option<HeaderValue>,
     options: Arc<HttpOptions>,
     credentials: Credentials,
@@ -61,7 +61,7 @@ impl Client {
                 && options.redactor.redact(url.expose()).starts_with(origin)
         });
         Ok(Self(Arc::new(Inner {
-            pool: outbound.pool(tls, version)?,
+            pool: outbound.pool(&parsed, tls, version)?,
             host: uri
                 .authority()
                 .filter(|_| version == Version::Http1)
@@ -91,7 +91,11 @@ impl Client {
         }
         for hop in 0..=MAX_REDIRECTS {
             let answer = match &self.0.account {
-                None => self.send_once(head.clone(), body.clone(), None).await,
+                None => {
+                    // The original goes, because it has room for the headers that are added.
+                    let copy = head.clone();
+                    self.send_once(std::mem::replace(&mut head, copy), body.clone(), None).await
+                }
                 Some(account) => self.send_signed_in(account, &head, &body).await,
             };
             let response = answer.map_err(|error| {
@@ -139,9 +143,9 @@ impl Client {
         if let Some(host) = &self.0.host {
             head.headers.entry(HOST).or_insert_with(|| host.clone());
         }
-        let answer = self.0.pool.request(Request::from_parts(head, Full::new(body))).await;
+        let answer = self.0.pool.send(Request::from_parts(head, Full::new(body))).await;
         let peer = self.0.origin.as_deref().unwrap_or("the server");
-        answer.map_err(|error| failure::no_answer(peer, &error))
+        answer.map_err(|error| error.of(peer))
     }
 
     fn apply_credentials(&self, head: &mut Parts, token: Option<&Secret>) -> Result<(), CallError> {

@@ -3,18 +3,26 @@
 use std::error::Error;
 
 use bytesize::ByteSize;
-use hyper_util::client::legacy;
 
 use crate::protocol::CallError;
 
-/// `peer` is how the other side may be named.
-pub fn no_answer(peer: &str, error: &legacy::Error) -> CallError {
-    let cause = root_cause(error);
-    let mend = mend(&cause);
-    if error.is_connect() {
-        CallError::unsent(format!("could not connect to {peer}: {cause}{mend}"))
-    } else {
-        CallError::sent(format!("{peer} did not answer: {cause}{mend}"))
+pub struct NoAnswer {
+    cause: String,
+    was_connected: bool,
+}
+
+impl NoAnswer {
+    pub fn new(error: &dyn Error, was_connected: bool) -> Self {
+        Self { cause: root_cause(error), was_connected }
+    }
+
+    /// `peer` is how the other side may be named.
+    pub fn of(self, peer: &str) -> CallError {
+        let (cause, mend) = (&self.cause, mend(&self.cause));
+        match self.was_connected {
+            true => CallError::sent(format!("{peer} did not answer: {cause}{mend}")),
+            false => CallError::unsent(format!("could not connect to {peer}: {cause}{mend}")),
+        }
     }
 }
 

@@ -5,24 +5,24 @@ mod connector;
 mod credentials;
 mod failure;
 pub mod oauth;
+mod pool;
 mod redirect;
 mod tls;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use hyper_util::client::legacy;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+use url::{Origin, Url};
 
 pub use client::Client;
 use connector::{Connector, Proxies};
+use pool::Pool;
 
 use crate::config::{HttpOptions, Secret, Tls};
 use crate::protocol::CallError;
@@ -31,13 +31,6 @@ use crate::store::StateFolder;
 /// What is escaped in one path segment or query field: all but RFC 3986's unreserved characters.
 pub const COMPONENT: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-/// Under the 5 s after which uvicorn, Node and Apache hang up. A call that crosses such a hang-up
-/// may have run, so it could not be repeated.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-const MAX_IDLE_PER_HOST: usize = 512;
-
-type Pool = legacy::Client<Connector, Full<Bytes>>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Version {
@@ -53,7 +46,7 @@ enum Peer {
 }
 
 /// Connections are shared between clients that agree on this. Plain HTTP has no TLS settings.
-type PoolKey = (Option<Tls>, Version);
+type PoolKey = (Origin, Option<Tls>, Version);
 
 /// Makes [`Client`]s, and lets them share connections.
 #[derive(Clone)]
@@ -84,21 +77,21 @@ impl Outbound {
         Client::new(self, url, http, Version::Http2, Peer::Backend)
     }
 
-    fn pool(&self, tls: Option<&Tls>, version: Version) -> Result<Arc<Pool>, CallError> {
-        let key = (tls.cloned(), version);
+    fn pool(&self, url: &Url, tls: Option<&Tls>, version: Version) -> Result<Arc<Pool>, CallError> {
+        let key = (url.origin(), tls.cloned(), version);
         let mut pools = self.pools.lock();
         if let Some(pool) = pools.get(&key).and_then(Weak::upgrade) {
             return Ok(pool);
         }
-        let config = tls::client_config(tls, version)?;
-        let pool = legacy::Client::builder(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .pool_max_idle_per_host(MAX_IDLE_PER_HOST)
-            .http2_only(version == Version::Http2)
-            .build(Connector::new(config, self.proxies.clone(), version));
-        let pool = Arc::new(pool);
+        // Origins share a connector, so that the system's roots are read once.
+        let mut alike = pools.iter().filter(|(other, _)| (&other.1, other.2) == (&key.1, version));
+        let connector = match alike.find_map(|(_, pool)| pool.upgrade()) {
+            Some(pool) => pool.connector.clone(),
+            None => {
+                Connector::new(tls::client_config(tls, version)?, self.proxies.clone(), version)
+            }
+        };
+        let pool = Arc::new(Pool::new(connector, version));
         pools.retain(|_, pool| pool.strong_count() > 0);
         pools.insert(key, Arc::downgrade(&pool));
         Ok(pool)
