@@ -88,6 +88,35 @@ def test_the_body_that_an_open_stream_holds_counts(crowded):
     assert pings(crowded.url + "/mcp", ROOM - 9).status == 503
 
 
+def test_an_answer_counts_until_its_client_has_read_it(crowded):
+    # More than the sockets between them hold.
+    params = {"name": "mock__echo", "arguments": {"text": "x" * 1024, "times": 12 << 10}}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    unread = fetch(crowded.url + "/mcp", call, headers={"Accept": "application/json"})
+    assert pings(crowded.url + "/mcp", 1).status == 503
+    assert len(unread.json()["result"]["content"][0]["text"]) == 12 << 20
+    eventually(lambda: pings(crowded.url + "/mcp", ROOM).status == 200)
+
+
+def test_so_do_the_answers_that_wait_behind_it_on_a_stream(crowded):
+    def ended():
+        return crowded.run("logs", "--json", "--method", "tools/call").stdout.count("\n")
+
+    events = fetch(crowded.url + "/sse", headers={"Accept": "text/event-stream"}).events()
+    url = crowded.url + next(events)[1]
+    # Each alone leaves room, and all of them fit the stream's queue.
+    params = {"name": "mock__echo", "arguments": {"text": "x" * 1024, "times": 1024}}
+    calls = [
+        {"jsonrpc": "2.0", "id": n, "method": "tools/call", "params": params} for n in range(16)
+    ]
+    before = ended()
+    accepted = [fetch(url, call).read().status for call in calls].count(202)
+    eventually(lambda: ended() == before + accepted)
+    eventually(lambda: pings(crowded.url + "/mcp", 1).status == 503)
+    events.close()
+    eventually(lambda: pings(crowded.url + "/mcp", ROOM).status == 200)
+
+
 def test_answers_do_not_pile_up_for_a_server_that_does_not_read(remora):
     server = local("deaf", [sys.executable, "-S", "-c", PESTERER])
     client = remora.serve({"servers": [server | {"protocol_version": "2025-11-25"}]}).http()

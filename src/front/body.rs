@@ -12,11 +12,11 @@ use futures_util::{FutureExt, StreamExt};
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
-use super::{CAPACITY, Front, WEIGHT_UNIT};
-use crate::protocol::{RpcError, code};
+use super::Front;
+use super::capacity::{Capacity, Share, weight_of};
+use crate::protocol::RpcError;
 
 /// A body gets this long, and a second more for each `SLOWEST_RATE` bytes that have come.
 const BODY_PATIENCE: Duration = Duration::from_secs(30);
@@ -25,6 +25,19 @@ const SLOWEST_RATE: usize = 16 << 10;
 pub enum Body {
     Whole(Bytes),
     Stream(BoxStream<'static, Bytes>),
+}
+
+impl Body {
+    /// Counts what a client that reads slowly leaves with the gateway.
+    pub fn counted(self, capacity: &Capacity) -> Self {
+        match self {
+            Self::Whole(bytes) => Self::Whole(capacity.hold_until_read(bytes)),
+            Self::Stream(chunks) => {
+                let capacity = capacity.clone();
+                Self::Stream(chunks.map(move |chunk| capacity.hold_until_read(chunk)).boxed())
+            }
+        }
+    }
 }
 
 impl hyper::body::Body for Body {
@@ -64,25 +77,17 @@ pub fn too_large(limit: usize) -> RpcError {
 }
 
 impl Front {
-    /// A share of the gateway's capacity.
-    pub(super) fn take(&self, weight: usize) -> Result<OwnedSemaphorePermit, RpcError> {
-        self.capacity.clone().try_acquire_many_owned(weight as u32).map_err(|_| {
-            RpcError::new(code::OVERLOADED, "The gateway is at its capacity; try again shortly")
-        })
-    }
-
-    /// The permit is the request's share of the gateway's capacity.
     pub(super) async fn read_body(
         &self,
         mut body: Incoming,
         limit: usize,
-    ) -> Result<(Bytes, OwnedSemaphorePermit), (StatusCode, RpcError)> {
+    ) -> Result<(Bytes, Share), (StatusCode, RpcError)> {
         let oversize = || (StatusCode::PAYLOAD_TOO_LARGE, too_large(limit));
-        let take = |weight| self.take(weight).map_err(|it| (StatusCode::SERVICE_UNAVAILABLE, it));
+        let busy = |error| (StatusCode::SERVICE_UNAVAILABLE, error);
         if body.size_hint().lower() > limit as u64 {
             return Err(oversize());
         }
-        let mut permit = take(1)?;
+        let mut share = self.capacity.take(1).map_err(busy)?;
         // Most bodies are one chunk, which is handed on without a copy or a timer.
         let (mut first, mut joined, mut began) = (Bytes::new(), Vec::new(), None);
         while !body.is_end_stream() {
@@ -107,10 +112,7 @@ impl Front {
             if size + chunk.len() > limit {
                 return Err(oversize());
             }
-            let weight = (1 + (size + chunk.len()) / WEIGHT_UNIT).min(CAPACITY);
-            if weight > permit.num_permits() {
-                permit.merge(take(weight - permit.num_permits())?);
-            }
+            share.grow(weight_of(size + chunk.len()) - share.weight()).map_err(busy)?;
             if size == 0 {
                 first = chunk;
             } else {
@@ -118,6 +120,6 @@ impl Front {
                 joined.extend_from_slice(&chunk);
             }
         }
-        Ok((if joined.is_empty() { first } else { joined.into() }, permit))
+        Ok((if joined.is_empty() { first } else { joined.into() }, share))
     }
 }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Front;
+use super::capacity::{Held, Share};
 use super::exchange::{Framing, Outgoing};
 use super::inbound::Arrival;
 use super::sessions::{Session, random_id};
@@ -25,7 +26,7 @@ pub struct Duplex {
     front: Arc<Front>,
     id: u64,
     session: Mutex<Option<Session>>,
-    out: mpsc::Sender<Vec<u8>>,
+    out: mpsc::Sender<Held<Vec<u8>>>,
     framing: Framing,
     /// The requests that a clean end waits for.
     calls: TaskTracker,
@@ -33,7 +34,7 @@ pub struct Duplex {
 }
 
 impl Duplex {
-    pub fn new(front: &Arc<Front>, framing: Framing) -> (Self, mpsc::Receiver<Vec<u8>>) {
+    pub fn new(front: &Arc<Front>, framing: Framing) -> (Self, mpsc::Receiver<Held<Vec<u8>>>) {
         let (out, queued) = mpsc::channel(MAX_QUEUED);
         let (session, calls, gone) = Default::default();
         (Self { front: front.clone(), id: random_id(), session, out, framing, calls, gone }, queued)
@@ -44,7 +45,7 @@ impl Duplex {
         caller: Caller,
         address: Option<SocketAddr>,
         bytes: &Bytes,
-        mut permit: Option<OwnedSemaphorePermit>,
+        share: Share,
     ) -> Result<(), Malformed> {
         let (front, mut session) = (&self.front, self.session.lock());
         let log_level = front.sessions.visit(self.id).flatten();
@@ -61,14 +62,15 @@ impl Duplex {
             front.record_refusal(Some(&principal), address, Status::Error, &it.error)
         };
         if let Some(messages) = split_batch(bytes) {
-            let batch = messages.and_then(|all| front.receive_batch(&mut arrival, &all, permit));
+            let batch = messages.and_then(|all| front.receive_batch(&mut arrival, &all, share));
             self.send_all(batch.inspect_err(unreadable)?, true);
             return Ok(());
         }
         let message = Message::parse(bytes).inspect_err(unreadable)?;
         let is = |wanted| matches!(&message, Message::Request { method, .. } if *method == wanted);
         let (is_greeting, is_endless) = (is(Method::Initialize), is(Method::Listen));
-        match (front.receive(&mut arrival, message, &mut permit), arrival.session) {
+        let mut share = Some(share);
+        match (front.receive(&mut arrival, message, &mut share), arrival.session) {
             (Ok(Some(exchange)), Some(greeted)) if is_greeting => {
                 *session = Some(greeted);
                 let (front, caller) = (front.clone(), arrival.caller);
@@ -88,7 +90,7 @@ impl Duplex {
                 let refusal = stream::iter([Outgoing::Answer(refused.into())]);
                 self.send_all(
                     refusal.inspect(move |_| {
-                        let _held = &permit;
+                        let _held = &share;
                     }),
                     true,
                 );
@@ -99,7 +101,8 @@ impl Duplex {
 
     /// Waits for a client that does not read, so that refusals cannot pile up.
     pub async fn refuse(&self, malformed: Malformed) {
-        self.out.send(Outgoing::Answer(malformed.into()).to_bytes(self.framing)).await.ok();
+        let refusal = Outgoing::Answer(malformed.into()).to_bytes(self.framing);
+        self.out.send(self.front.capacity.hold(refusal)).await.ok();
     }
 
     fn send_all(
@@ -107,13 +110,14 @@ impl Duplex {
         mut messages: impl Stream<Item = Outgoing> + Unpin + Send + 'static,
         is_awaited: bool,
     ) -> JoinHandle<Option<()>> {
-        let (out, framing) = (self.out.clone(), self.framing);
+        let (out, framing, capacity) =
+            (self.out.clone(), self.framing, self.front.capacity.clone());
         let counted = is_awaited.then(|| self.calls.token());
         tokio::spawn(self.gone.clone().run_until_cancelled_owned(async move {
             let _counted = counted;
             while let Some(outgoing) = messages.next().await {
                 let Ok(slot) = out.reserve().await else { return };
-                slot.send(outgoing.to_bytes(framing));
+                slot.send(capacity.hold(outgoing.to_bytes(framing)));
             }
         }))
     }

@@ -7,9 +7,9 @@ use std::task::{Context, Poll, ready};
 use futures_util::future::BoxFuture;
 use futures_util::stream::SelectAll;
 use futures_util::{FutureExt, Stream, StreamExt};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::Front;
+use super::capacity::Share;
 use crate::protocol::{Event, Json, Malformed, Message, Outcome, Peer, translate};
 
 /// One line, event or body.
@@ -53,7 +53,7 @@ pub struct Exchange {
     outcome: Option<Outcome>,
     /// The questions put to the client, which end with the request.
     asked: Vec<u64>,
-    _permit: Option<OwnedSemaphorePermit>,
+    share: Option<Share>,
 }
 
 impl Exchange {
@@ -62,7 +62,7 @@ impl Exchange {
         id: Json,
         peer: Arc<Peer>,
         call: BoxFuture<'static, Outcome>,
-        permit: Option<OwnedSemaphorePermit>,
+        share: Option<Share>,
     ) -> Self {
         peer.client.inspect(|&client| front.sessions.begin_call(client, &id, &peer));
         Self {
@@ -72,7 +72,7 @@ impl Exchange {
             call: Some(call),
             outcome: None,
             asked: Vec::new(),
-            _permit: permit,
+            share,
         }
     }
 
@@ -89,7 +89,7 @@ impl Exchange {
             call: Some(call),
             outcome: None,
             asked: Vec::new(),
-            _permit: None,
+            share: None,
         }
     }
 }
@@ -105,6 +105,7 @@ impl Stream for Exchange {
             return Poll::Ready(None);
         }
         if let Some(Poll::Ready(outcome)) = self.call.as_mut().map(|call| call.poll_unpin(cx)) {
+            self.share.iter_mut().for_each(|share| share.add_answer(size_of_outcome(&outcome)));
             (self.call, self.outcome) = (None, Some(outcome));
         }
         // What the server said before its answer goes first.
@@ -138,16 +139,23 @@ impl Drop for Exchange {
     }
 }
 
+fn size_of_outcome(outcome: &Outcome) -> usize {
+    match outcome {
+        Ok(result) => result.size_hint(),
+        Err(error) => error.message.len() + error.data.as_ref().map_or(0, |it| it.as_bytes().len()),
+    }
+}
+
 /// The requests of a batch run side by side, and their answers leave together.
 pub struct Batch {
     running: SelectAll<Exchange>,
     answers: Vec<Message>,
-    _permit: OwnedSemaphorePermit,
+    share: Share,
 }
 
 impl Batch {
-    pub fn new(permit: OwnedSemaphorePermit) -> Self {
-        Self { running: SelectAll::new(), answers: Vec::new(), _permit: permit }
+    pub fn new(share: Share) -> Self {
+        Self { running: SelectAll::new(), answers: Vec::new(), share }
     }
 
     pub fn add(&mut self, received: Result<Option<Exchange>, Malformed>) {
@@ -168,7 +176,12 @@ impl Stream for Batch {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Outgoing>> {
         loop {
             match ready!(self.running.poll_next_unpin(cx)) {
-                Some(Outgoing::Answer(answer)) => self.answers.push(answer),
+                Some(Outgoing::Answer(answer)) => {
+                    if let Message::Response { outcome, .. } = &answer {
+                        self.share.add_answer(size_of_outcome(outcome));
+                    }
+                    self.answers.push(answer);
+                }
                 Some(interim) => return Poll::Ready(Some(interim)),
                 None if self.answers.is_empty() => return Poll::Ready(None),
                 None => {

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::HeaderMap;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::Front;
+use super::capacity::Share;
 use super::exchange::{Batch, Exchange};
 use super::sessions::{Session, random_id};
 use crate::dispatch::{Caller, Request};
@@ -40,16 +40,16 @@ impl Arrival<'_> {
 }
 
 impl Front {
-    /// Starts a request, which takes the permit, or acts on any other message.
+    /// Starts a request, which takes the share, or acts on any other message.
     pub(super) fn receive(
         self: &Arc<Self>,
         arrival: &mut Arrival,
         message: Message,
-        permit: &mut Option<OwnedSemaphorePermit>,
+        share: &mut Option<Share>,
     ) -> Result<Option<Exchange>, Malformed> {
         match (message, arrival.client()) {
             (Message::Request { id, method, params }, _) => {
-                return self.request(arrival, id, method, params, permit).map(Some);
+                return self.request(arrival, id, method, params, share).map(Some);
             }
             (Message::Notification { method: Method::Cancelled, params }, Some(client)) => {
                 params.get("requestId").inspect(|id| self.sessions.cancel(client, id));
@@ -68,7 +68,7 @@ impl Front {
         self: &Arc<Self>,
         arrival: &mut Arrival,
         messages: &[bytes::Bytes],
-        permit: Option<OwnedSemaphorePermit>,
+        mut share: Share,
     ) -> Result<Batch, Malformed> {
         let in_header = arrival
             .headers
@@ -84,9 +84,8 @@ impl Front {
         if !(1..=MAX_BATCH).contains(&messages.len()) {
             return refuse(format!("A batch holds 1 to {MAX_BATCH} messages"));
         }
-        // Each message weighs as if it had come alone. The body's permit covers the first.
-        let mut share = self.take(messages.len() - 1)?;
-        permit.into_iter().for_each(|permit| share.merge(permit));
+        // Each message weighs as if it had come alone. The body's share covers the first.
+        share.grow(messages.len() - 1)?;
         let mut batch = Batch::new(share);
         for bytes in messages {
             let received = Message::parse(bytes).and_then(|message| match message {
@@ -107,7 +106,7 @@ impl Front {
         id: Json,
         method: Method,
         mut params: Object,
-        permit: &mut Option<OwnedSemaphorePermit>,
+        share: &mut Option<Share>,
     ) -> Result<Exchange, Malformed> {
         let meta = params.remove("_meta").filter(|meta| !meta.is_null()).map(|meta| meta.object());
         let meta =
@@ -157,10 +156,10 @@ impl Front {
         let subscribes = matches!(method, Method::Subscribe | Method::Unsubscribe);
         let subscriptions =
             peer.client.filter(|_| subscribes).map(|client| self.sessions.subscriptions(client));
-        let mut permit = permit.take();
+        let mut share = share.take();
         // An open stream weighs only what its body does, where it counts as a connection instead.
         if method == Method::Listen && arrival.connection.is_none() {
-            drop(permit.as_mut().and_then(|permit| permit.split(1)));
+            share.iter_mut().for_each(|share| share.shrink(1));
         }
         let caller = Caller { session: peer.client, ..arrival.caller.clone() };
         let request = Request {
@@ -177,7 +176,7 @@ impl Front {
             id,
             peer,
             Box::pin(self.gateway.clone().serve(caller, request, record)),
-            permit,
+            share,
         ))
     }
 

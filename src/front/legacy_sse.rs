@@ -56,7 +56,7 @@ impl Front {
             has_ended = has_ended || ending.as_mut().poll(cx).is_ready();
             queued.poll_recv(cx)
         });
-        reply::events(Some(endpoint.into()), events.fuse())
+        reply::events(Some(endpoint.into()), events.fuse().map(Vec::from))
     }
 
     pub(super) async fn post_legacy(
@@ -77,7 +77,7 @@ impl Front {
             let error = RpcError::invalid_request("Session not found; open /sse again");
             return self.turn_away(Some(&principal), address, StatusCode::NOT_FOUND, error.into());
         };
-        let (bytes, permit) =
+        let (bytes, share) =
             match self.read_body(body, caller.table.desired.settings.limits.request_size).await {
                 Ok(read) => read,
                 Err((status, error)) => {
@@ -88,7 +88,7 @@ impl Front {
             Caller { scope: open.scope.clone(), ..caller },
             Some(address),
             &bytes,
-            Some(permit),
+            share,
         ) {
             Ok(()) => reply::empty(StatusCode::ACCEPTED),
             Err(malformed) => reply::error(reply::status_of(&malformed), malformed),

@@ -5,6 +5,7 @@
 
 mod body;
 pub mod bridge;
+mod capacity;
 mod duplex;
 mod exchange;
 mod guard;
@@ -25,7 +26,6 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use hyper::body::Incoming;
-use tokio::sync::Semaphore;
 
 pub use listener::{serve_socket, serve_tcp};
 pub use reply::{json, refuse};
@@ -33,10 +33,6 @@ pub use stdio::serve_stdio;
 
 use crate::dispatch::Gateway;
 use crate::identity::Identity;
-
-/// Requests in progress weigh one each, and one more for each `WEIGHT_UNIT` of their body.
-const CAPACITY: usize = 16_384;
-const WEIGHT_UNIT: usize = 32 << 10;
 
 /// Answers the HTTP routes that are not MCP's. The address is `None` on the state folder's socket.
 pub type Fallback = Arc<
@@ -50,7 +46,7 @@ pub struct Front {
     identity: Arc<Identity>,
     sessions: sessions::Sessions,
     streams: legacy_sse::Streams,
-    capacity: Arc<Semaphore>,
+    capacity: capacity::Capacity,
 }
 
 impl Front {
@@ -60,7 +56,7 @@ impl Front {
             identity,
             sessions: Default::default(),
             streams: Default::default(),
-            capacity: Arc::new(Semaphore::new(CAPACITY)),
+            capacity: Default::default(),
         })
     }
 }

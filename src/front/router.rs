@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::header::{ACCESS_CONTROL_REQUEST_HEADERS, ALLOW, WWW_AUTHENTICATE};
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 
 use super::body::Body;
@@ -110,7 +110,8 @@ impl Front {
                 response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
             }
         }
-        with_cors(response, foreign, &head)
+        let response = with_cors(response, foreign, &head);
+        recycle(head.headers, response.map(|body| body.counted(&self.capacity)))
     }
 
     /// Decides before the body is read.
@@ -184,6 +185,14 @@ fn with_cors<B>(
         let asked = head.headers.get(ACCESS_CONTROL_REQUEST_HEADERS).cloned();
         guard::allow_origin(origin, asked, response.headers_mut());
     }
+    response
+}
+
+/// hyper reads the next request into the response's map, and this request's is large enough.
+fn recycle(mut spent: HeaderMap, mut response: Response<Body>) -> Response<Body> {
+    spent.clear();
+    spent.extend(response.headers_mut().drain());
+    *response.headers_mut() = spent;
     response
 }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use tokio::time::timeout;
 
+use super::Front;
 use super::body::too_large;
+use super::capacity::weight_of;
 use super::duplex::Duplex;
 use super::exchange::Framing;
-use super::{CAPACITY, Front, WEIGHT_UNIT};
 use crate::dispatch::Caller;
 use crate::protocol::{Frame, LineReader, Malformed, Outline, write_lines};
 use crate::table::{Credential, Scope};
@@ -25,12 +26,10 @@ pub async fn serve_stdio(front: Arc<Front>, credential: Credential) {
                 Frame::Whole(line) if line.trim_ascii().is_empty() => Ok(()),
                 Frame::Whole(line) => {
                     // With one client there is nobody to be fair to, so it is slowed, not refused.
-                    let weight = (1 + line.len() / WEIGHT_UNIT).min(CAPACITY);
-                    let permit =
-                        front.capacity.clone().acquire_many_owned(weight as u32).await.ok();
+                    let share = front.capacity.wait_for(weight_of(line.len())).await;
                     Caller::new(&gateway.current, credential.clone(), Scope::All)
                         .map_err(|error| Malformed { id: Outline::of(&line).id, error })
-                        .and_then(|caller| client.accept(caller, None, &line, permit))
+                        .and_then(|caller| client.accept(caller, None, &line, share))
                 }
                 Frame::TooLong(outline) => {
                     Err(Malformed { id: outline.id, error: too_large(limits().request_size) })

@@ -55,7 +55,7 @@ impl Front {
         let principal = caller.principal.clone();
         let turn_away =
             |status, why: Malformed| self.turn_away(Some(&principal), address, status, why);
-        let (bytes, permit) =
+        let (bytes, share) =
             match self.read_body(body, caller.table.desired.settings.limits.request_size).await {
                 Ok(read) => read,
                 Err((status, error)) => return turn_away(status, error.into()),
@@ -79,9 +79,7 @@ impl Front {
             if let Err(error) = session {
                 return turn_away(StatusCode::NOT_FOUND, error.into());
             }
-            return match messages
-                .and_then(|all| self.receive_batch(&mut arrival, &all, Some(permit)))
-            {
+            return match messages.and_then(|all| self.receive_batch(&mut arrival, &all, share)) {
                 Ok(batch) if batch.is_empty() => reply::empty(StatusCode::ACCEPTED),
                 Ok(batch) => Box::pin(respond(batch, false, can_stream)).await,
                 Err(malformed) => turn_away(reply::status_of(&malformed), malformed),
@@ -109,7 +107,7 @@ impl Front {
         {
             return turn_away(StatusCode::NOT_FOUND, Malformed { id: id.cloned(), error });
         }
-        let exchange = match self.receive(&mut arrival, message, &mut Some(permit)) {
+        let exchange = match self.receive(&mut arrival, message, &mut Some(share)) {
             Ok(Some(exchange)) => exchange,
             Ok(None) => return reply::empty(StatusCode::ACCEPTED),
             Err(malformed) => return reply::error(StatusCode::BAD_REQUEST, malformed),

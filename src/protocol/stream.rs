@@ -39,14 +39,14 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
 
 /// Writes until the queue closes. Short lines that wait together leave in one write.
 pub async fn write_lines(
-    mut queue: mpsc::Receiver<Vec<u8>>,
+    mut queue: mpsc::Receiver<impl Into<Vec<u8>>>,
     mut sink: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    while let Some(mut batch) = queue.recv().await {
+    while let Some(mut batch) = queue.recv().await.map(Into::into) {
         while batch.len() < BUFFER
             && let Ok(line) = queue.try_recv()
         {
-            batch.extend_from_slice(&line);
+            batch.extend_from_slice(&line.into());
         }
         sink.write_all(&batch).await?;
         sink.flush().await?;
