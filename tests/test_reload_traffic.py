@@ -7,6 +7,7 @@ import pytest
 from harness import ERAS, WAYS_IN, alive, eventually, text
 from harness.peers import change_prompts, inspect, mock
 from harness.users import key_of, user
+from harness.waiting import PATIENCE
 
 
 def test_an_unrelated_edit_cuts_no_call_and_no_stream(remora, gate):
@@ -108,6 +109,23 @@ def test_a_client_is_told_when_and_only_when_its_own_list_changes(remora):
                 note["method"] for note in client.received if "changed" in note.get("method", "")
             ]
             assert heard == [f"notifications/{kind}/list_changed"]
+
+
+def test_a_server_that_is_removed_during_its_handshake_keeps_no_session(remora, remote_mock):
+    upstream, arrived, removed = remote_mock(), threading.Event(), threading.Event()
+
+    def hold_the_greeting(message):
+        if message.get("method") == "initialize":
+            arrived.set()
+            removed.wait(PATIENCE)
+
+    upstream.intercept = hold_the_greeting
+    remora.serve({"servers": [upstream.entry("remote")]})
+    assert arrived.wait(PATIENCE)
+    remora.reload({"servers": []})
+    removed.set()
+    eventually(lambda: upstream.seen.events("delete"))
+    eventually(lambda: not upstream.sessions)
 
 
 def test_no_call_fails_and_nothing_leaks_over_many_reloads(remora, remote_mock):

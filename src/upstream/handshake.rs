@@ -147,6 +147,7 @@ pub async fn over_http(
             .await
             .unwrap_or(Ok(None))?,
     };
+    let _opening = instance.opening.lock().await;
     let greeting = match modern {
         Some(greeting) => greeting,
         None => match initialize(&connection.channel, pinned).await {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
@@ -15,6 +15,7 @@ use crate::protocol::{Abilities, CallError, Revision};
 
 /// A call waits for a restart that is due within this time, and otherwise fails at once.
 const WORTH_WAITING: Duration = Duration::from_secs(3);
+const OPENING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Whose instance it is. Callers with no name count as one user.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -62,6 +63,8 @@ pub struct Instance {
     pub stale: Notify,
     pub stop: CancellationToken,
     pub stopped: CancellationToken,
+    /// Locked while a session is being opened on an HTTP server.
+    pub opening: tokio::sync::Mutex<()>,
     usage: Mutex<Usage>,
 }
 
@@ -98,6 +101,7 @@ impl Instance {
             stale: Notify::new(),
             stop: stop.unwrap_or_default(),
             stopped: CancellationToken::new(),
+            opening: Default::default(),
             usage: Mutex::new(Usage { leases: 0, last: Instant::now() }),
         })
     }
@@ -110,6 +114,12 @@ impl Instance {
     /// Whether it runs only to learn the catalog, because every caller gets a process of their own.
     pub fn is_scout(&self) -> bool {
         self.tenant.is_none() && self.site.speaks_stdio() && self.site.isolates()
+    }
+
+    /// Returns once a run is to be cut short. A session that is half open could not be ended.
+    pub async fn stopping(&self) {
+        self.stop.cancelled().await;
+        timeout(OPENING_PATIENCE, self.opening.lock()).await.ok();
     }
 
     pub fn mark_stale(&self) {

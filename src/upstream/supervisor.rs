@@ -60,8 +60,11 @@ impl Supervisor {
         while is_awake || self.wait_until_wanted().await {
             instance.update(|status| status.phase = Phase::Starting);
             let mut run = Run::default();
-            let ending = instance.stop.run_until_cancelled(Box::pin(self.run(&mut run))).await;
-            let ending = ending.unwrap_or(Ending::Stopped);
+            let ending = tokio::select! {
+                biased;
+                () = instance.stopping() => Ending::Stopped,
+                ending = Box::pin(self.run(&mut run)) => ending,
+            };
             is_awake = match Box::pin(self.wind_up(run, ending)).await {
                 Some(pause) => {
                     instance.stop.run_until_cancelled(pause.pass(&instance)).await.is_some()
