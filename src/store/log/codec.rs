@@ -19,9 +19,16 @@ impl<'a> Reader<'a> {
         self.0.is_empty()
     }
 
-    #[inline]
+    /// Most are of one byte, and a query reads millions.
+    #[inline(always)]
     pub fn number(&mut self) -> Result<u64> {
-        Ok(decode_varint(&mut self.0)?)
+        match self.0 {
+            [small @ ..0x80, rest @ ..] => {
+                self.0 = rest;
+                Ok((*small).into())
+            }
+            _ => Ok(decode_varint(&mut self.0)?),
+        }
     }
 
     pub fn bytes(&mut self) -> Result<&'a [u8]> {

@@ -13,6 +13,8 @@ use super::{MINUTE, Tally};
 
 const HOUR: u64 = 60 * MINUTE;
 const DAY: u64 = 24 * HOUR;
+/// How many periods a query holds in memory at once.
+const SIDE_BY_SIDE: usize = 8;
 
 /// A shelf whose positions are periods of one length.
 struct Scale {
@@ -108,18 +110,24 @@ impl Groups {
         let (mut sum, mut out) = (Tally::default(), Vec::new());
         self.tallies.values().for_each(|tally| sum.add(tally));
         sum.write(&mut out);
-        for (group, tally) in &self.tallies {
+        // The order only makes `add_stored` faster.
+        let mut ordered: Vec<_> = self.tallies.iter().collect();
+        ordered.sort_unstable_by_key(|(group, _)| *group);
+        for (group, tally) in ordered {
             put_bytes(&mut out, group.as_bytes());
             tally.write(&mut out);
         }
         out
     }
 
-    fn add_stored(&mut self, bytes: &[u8]) -> Result<()> {
-        let mut reader = Reader(bytes);
-        Tally::default().add_stored(&mut reader)?;
-        while !reader.is_empty() {
-            self.update(reader.text()?, |tally| tally.add_stored(&mut reader))?;
+    /// Reads the periods side by side, so that a group is still in the cache when it next comes.
+    fn add_stored(&mut self, periods: &[Vec<u8>]) -> Result<()> {
+        let mut readers: Vec<_> = periods.iter().map(|bytes| Reader(bytes)).collect();
+        readers.iter_mut().try_for_each(|reader| Tally::default().add_stored(reader))?;
+        while readers.iter().any(|reader| !reader.is_empty()) {
+            for reader in readers.iter_mut().filter(|reader| !reader.is_empty()) {
+                self.update(reader.text()?, |tally| tally.add_stored(reader))?;
+            }
         }
         Ok(())
     }
@@ -171,9 +179,7 @@ impl Recent {
             for scale in &SCALES {
                 let key = (scale.shelf, self.newest / scale.period, &**part);
                 let mut groups = Groups::for_part(part);
-                if let Some(stored) = shelves.get(key)? {
-                    groups.add_stored(&stored)?;
-                }
+                groups.add_stored(shelves.get(key)?.as_slice())?;
                 groups.add_recent(recent);
                 shelves.put(key, self.newest, &groups.to_bytes())?;
             }
@@ -209,16 +215,23 @@ pub fn summarize(
     let part = view.part().concat();
     let mut groups = Groups::of_at_most(usize::MAX);
     // Short periods up to the first whole long one, and long ones from there on.
-    let mut from = since;
+    let (mut from, mut unread) = (since, Vec::new());
     for (index, scale) in SCALES.iter().enumerate() {
         let longer = SCALES.get(index + 1);
         let until = longer.map_or(u64::MAX, |longer| from.next_multiple_of(longer.period));
         if from < until && from <= now {
             let periods = from / scale.period..=(until - 1).min(now) / scale.period;
-            snapshot.parts(scale.shelf, periods, &part, |at| groups.add_stored(at.bytes))?;
+            snapshot.parts(scale.shelf, periods, &part, |at| {
+                if unread.len() == SIDE_BY_SIDE {
+                    groups.add_stored(&std::mem::take(&mut unread))?;
+                }
+                unread.push(at.bytes.to_vec());
+                Ok(())
+            })?;
         }
         from = until;
     }
+    groups.add_stored(&unread)?;
 
     let steps = since / step..=now / step;
     let mut timeline: BTreeMap<_, _> =
