@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import signal
 import tempfile
 import time
@@ -85,6 +86,13 @@ def footprint(rig, options):
                 idle, own = remora.mib(), remora.mib("RssAnon")
         rows = [["Start to ready", f"{median(starts) * 1000:.0f} ms"]]
         rows.append(["Idle RSS", f"{idle:.1f} MiB, of which {own:.1f} is not the program file"])
+        # A file that has just been written is cached in large pieces, which are mapped whole.
+        with (rig.built / "remora").open("rb") as program:
+            os.fsync(program.fileno())
+            os.posix_fadvise(program.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        with rig.remora("small") as remora:
+            wait_for_servers(remora)
+            rows.append(["The same, with the program read from disk", f"{remora.mib():.1f} MiB"])
         for server in ("http", "stdio"):
             with rig.remora("small") as remora:
                 remora.ask("tools/call", {"name": f"{server}__echo"})
