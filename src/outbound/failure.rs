@@ -8,18 +8,28 @@ use crate::protocol::CallError;
 
 pub struct NoAnswer {
     cause: String,
+    mend: &'static str,
     was_connected: bool,
 }
 
 impl NoAnswer {
     pub fn new(error: &dyn Error, was_connected: bool) -> Self {
-        Self { cause: root_cause(error), was_connected }
+        let cause = root_cause(error);
+        Self { mend: mend(&cause), cause, was_connected }
+    }
+
+    /// An HTTP/1 server may hang up before anything that it says gives it away.
+    pub fn over_http2(mut self) -> Self {
+        if self.was_connected && self.mend.is_empty() {
+            self.mend = "; if it never does, check that it speaks HTTP/2, which gRPC needs";
+        }
+        self
     }
 
     /// `peer` is how the other side may be named.
     pub fn of(self, peer: &str) -> CallError {
-        let (cause, mend) = (&self.cause, mend(&self.cause));
-        match self.was_connected {
+        let Self { cause, mend, was_connected } = self;
+        match was_connected {
             true => CallError::sent(format!("{peer} did not answer: {cause}{mend}")),
             false => CallError::unsent(format!("could not connect to {peer}: {cause}{mend}")),
         }

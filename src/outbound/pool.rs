@@ -67,7 +67,8 @@ impl Pool {
         mut request: Request<Full<Bytes>>,
     ) -> Result<Response<Incoming>, NoAnswer> {
         if let Some(http2) = &self.http2 {
-            let failed = |error: legacy::Error| NoAnswer::new(&error, !error.is_connect());
+            let failed =
+                |error: legacy::Error| NoAnswer::new(&error, !error.is_connect()).over_http2();
             return http2.request(request).await.map_err(failed);
         }
         let uri = std::mem::take(request.uri_mut());
