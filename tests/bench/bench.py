@@ -1,4 +1,4 @@
-"""Measures Remora beside nginx and mcp-proxy, and prints Markdown tables."""
+"""Measures Remora beside nginx, a bare proxy and mcp-proxy, and prints Markdown tables."""
 
 import argparse
 import contextlib
@@ -59,11 +59,12 @@ def calls(rig, options):
     with (
         rig.http_upstream() as upstream,
         rig.nginx(upstream) as nginx,
+        rig.bare_proxy(upstream) as bare,
         rig.mcp_proxy() as proxy,
         rig.remora("calls", rig.config(upstream)) as remora,
     ):
         wait_for_servers(remora)
-        cases = {"nginx": (nginx, "echo", MODERN)}
+        cases = {"nginx": (nginx, "echo", MODERN), "bare hyper proxy": (bare, "echo", MODERN)}
         for era in (MODERN, LEGACY):
             cases |= {f"Remora, {kind}, {era}": (remora, tool, era) for kind, tool in KINDS.items()}
         rates(cases | {"mcp-proxy, stdio upstream": (proxy, "echo", LEGACY)}, options, "nginx")

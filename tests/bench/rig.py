@@ -167,6 +167,10 @@ class Rig:
         program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
         return Server([*MEASURED, program, "-p", here, "-c", here / "nginx.conf"], port)
 
+    def bare_proxy(self, upstream):
+        port = free_port()
+        return Server([*MEASURED, self.built / "examples/bench-bare", port, upstream.port], port)
+
     def mcp_proxy(self):
         port, program = free_port(), Path(sys.executable).with_name("mcp-proxy")
         command = [*MEASURED, program, "--port", port, "--stateless", "--", *self.stdio_upstream()]
