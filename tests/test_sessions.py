@@ -1,5 +1,7 @@
 """Legacy sessions, which cost nothing and outlive the gateway, and the bridge."""
 
+import base64
+import hmac
 import json
 import re
 import socket
@@ -47,6 +49,15 @@ def test_an_ended_or_made_up_session_is_not_found(gateway):
     assert client.end_session().status in (200, 204)
     stream.wait()
     assert client.start("ping").status == 404
+
+
+def test_a_session_id_is_signed_as_in_every_release_so_that_it_outlives_an_upgrade(gateway):
+    session = gateway.http("/mcp/mock", LEGACY[-1], key=ADA).session
+    token = base64.urlsafe_b64decode(session + "==")
+    master = re.search(rb"AGE-SECRET-KEY-\w+", (gateway.state / "age.key").read_bytes())[0]
+    key = hmac.digest(master, b"remora/v1/seal", "sha256")
+    signed = len(b"ada").to_bytes(8, "big") + b"ada" + token[:-16]
+    assert token[0] == 1 and token[-16:] == hmac.digest(key, signed, "sha256")[:16]
 
 
 def test_a_session_id_is_never_a_credential(gateway):

@@ -270,6 +270,22 @@ def test_a_redirect_never_takes_a_credential_to_another_origin(remora, remote_mo
     assert elsewhere.connections == set()
 
 
+@pytest.mark.parametrize("revision", ERAS)
+def test_a_call_that_is_redirected_within_its_origin_arrives_as_it_would_have(
+    remora, remote_mock, revision
+):
+    upstream = remote_mock(revision=revision)
+    entry = upstream.entry() | {"auth": {"type": "api_key", "token": "sesame"}}
+    client = remora.serve({"servers": [entry]}).http("/mcp/mock", revision)
+    direct = inspect(client, text="hi")
+    moves = [(307, "", {"Location": upstream.url})] * 2
+    upstream.intercept = lambda sent: sent.get("method") == "tools/call" and moves and moves.pop()
+    moved = inspect(client, text="hi")
+    assert not moves and moved["arguments"] == {"text": "hi"}
+    # The id in the body may have grown by a digit.
+    assert moved["headers"] | {"content-length": 0} == direct["headers"] | {"content-length": 0}
+
+
 def test_a_session_is_ended_when_the_gateway_stops(remora, remote_mock):
     upstream = remote_mock()
     remora.serve({"servers": [upstream.entry()]}).http("/mcp/mock").ask("echo")

@@ -1,6 +1,5 @@
 //! From what a caller sent to arguments that fit the tool's schema.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
@@ -125,8 +124,8 @@ fn validate(arguments: Json, validator: &Validator) -> Result<Json, CallError> {
 fn fit(given: &Object, schema: &Value, with_defaults: bool) -> Option<Object> {
     let none = Map::new();
     let properties = schema["properties"].as_object().unwrap_or(&none);
-    let fits = |(name, value): (Cow<str>, &Json)| {
-        let property = properties.get(&*name);
+    let fits = |(name, value): (&str, &Json)| {
+        let property = properties.get(name);
         property.is_some_and(|it| !means_absent(value, it) && convert(value, it).is_none())
     };
     let default =

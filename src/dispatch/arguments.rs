@@ -14,7 +14,7 @@ const GUARDED: [&str; 9] =
 pub fn refuse_lookalikes(params: &Object) -> Result<(), RpcError> {
     let lookalike =
         params.iter().filter(|(key, _)| !GUARDED.contains(&&**key)).find_map(|(key, _)| {
-            let folded = fold(&key);
+            let folded = fold(key);
             Some((key, GUARDED.iter().find(|it| it.eq_ignore_ascii_case(&folded))?))
         });
     match lookalike {
@@ -38,9 +38,9 @@ pub fn prepare(
     }
     if !entry.fixed_args.is_empty() {
         let mut all = arguments.unwrap_or(Json::EMPTY_OBJECT).object().map_err(invalid)?;
-        let fixed: HashSet<_> = entry.fixed_args.iter().map(|(name, _)| fold(&name)).collect();
+        let fixed: HashSet<_> = entry.fixed_args.iter().map(|(name, _)| fold(name)).collect();
         all.retain(|name| !fixed.contains(&fold(name)));
-        entry.fixed_args.iter().for_each(|(name, value)| all.insert(&name, value.clone()));
+        entry.fixed_args.iter().for_each(|(name, value)| all.insert(name, value.clone()));
         arguments = Some(all.into());
     }
     if let Some(given) = arguments.as_ref().filter(|_| is_ruled) {
@@ -49,7 +49,7 @@ pub fn prepare(
         if let Some((twin, _)) =
             given.object().map_err(invalid)?.iter().find(|(name, _)| !seen.insert(fold(name)))
         {
-            return Err(invalid(JsonError::DuplicateKey(clip(&twin).into())).into());
+            return Err(invalid(JsonError::DuplicateKey(clip(twin).into())).into());
         }
     }
     match &entry.declared {

@@ -99,7 +99,7 @@ impl Gateway {
     pub(super) async fn call(
         self: &Arc<Self>,
         caller: &mut Caller,
-        mut request: Request,
+        request: &mut Request,
         record: &mut telemetry::Call,
     ) -> Result<Object, Failure> {
         // The caller was admitted before the body came, which may have been long ago.
@@ -107,7 +107,7 @@ impl Gateway {
             caller.refresh(&self.current)?;
         }
         arguments::refuse_lookalikes(&request.params)?;
-        let (listing, reference, key) = target(&request)?;
+        let (listing, reference, key) = target(request)?;
         let name =
             reference.as_ref().unwrap_or(&request.params).get(key).cloned().unwrap_or(Json::NULL);
         let name = name
@@ -117,7 +117,7 @@ impl Gateway {
         request.params.get("arguments").inspect(|given| record.arguments(given.as_bytes()));
         let mut has_waited = false;
         let (route, pass) = loop {
-            let Some(route) = caller.route(listing, &name, &request, record)? else {
+            let Some(route) = caller.route(listing, &name, request, record)? else {
                 if std::mem::replace(&mut has_waited, true) {
                     return Err(caller.explain_miss(listing, &name, record));
                 }
@@ -145,7 +145,7 @@ impl Gateway {
                 None => caller.refresh(&self.current)?,
             }
         };
-        if request.method != Method::Complete && !self.is_first_answer(&request) {
+        if request.method != Method::Complete && !self.is_first_answer(request) {
             self.count(caller)?;
         }
         match reference {

@@ -159,7 +159,7 @@ impl Gateway {
                 Box::pin(self.search(caller, request, record_ref)).await
             }
             Method::CallTool | Method::GetPrompt | Method::ReadResource | Method::Complete => {
-                self.call(caller, request, record_ref).await
+                self.call(caller, &mut request, record_ref).await
             }
             _ => Box::pin(self.answer_here(caller, &mut request, record_ref)).await,
         };

@@ -12,7 +12,7 @@ impl Gateway {
             user: caller.principal.user.as_ref(),
             key: caller.principal.key.as_ref(),
             method: request.method.as_str(),
-            known_method: true,
+            known_method: request.method.known(),
             ..Begin::default()
         })
     }

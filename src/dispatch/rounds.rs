@@ -3,6 +3,7 @@
 //! A legacy server asks with a request of its own while the call stays open. A modern one ends the
 //! call with `input_required` and expects it again, with the answers.
 
+use std::mem::take;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -28,13 +29,17 @@ impl Gateway {
         group: &Arc<Group>,
         entry: Option<usize>,
         pass: Pass,
-        request: Request,
+        request: &mut Request,
     ) -> Result<Object, Failure> {
-        let Request { method, mut params, meta, mirrored, peer, .. } = request;
+        let Request { method, params, meta, mirrored, peer, .. } = request;
         let (state, responses) = (params.remove("requestState"), params.remove("inputResponses"));
-        let headers = mirrored.unwrap_or_default();
-        let mut outgoing =
-            upstream::Request { method, params, meta, headers, peer: Some(peer.clone()) };
+        let mut outgoing = upstream::Request {
+            method: method.clone(),
+            params: take(params),
+            meta: take(meta),
+            headers: mirrored.take().unwrap_or_default(),
+            peer: Some(peer.clone()),
+        };
         let owner = caller.owner();
         if !peer.revision.is_modern() {
             let calling = pin!(async {
@@ -42,7 +47,7 @@ impl Gateway {
                 if !translate::needs_input(&result) {
                     return Ok(result);
                 }
-                Box::pin(ask_legacy_client(&pass, &owner, outgoing.clone(), &peer, result)).await
+                Box::pin(ask_legacy_client(&pass, &owner, outgoing.clone(), peer, result)).await
             });
             let denied = async {
                 peer.asked.notified().await;
@@ -88,10 +93,10 @@ impl Gateway {
                 responses
                     .into_iter()
                     .for_each(|responses| outgoing.params.set("inputResponses", responses));
-                Held::start(pass, owner, outgoing, &peer)
+                Held::start(pass, owner, outgoing, peer)
             }
         };
-        match held.run(&peer).await {
+        match held.run(peer).await {
             Resumed::Asks(held, requests) => {
                 let id = self.park(held, caller, Claim::new(caller, entry, &subject))?;
                 let state = self.seal.close_round(&Round::Parked(id), &subject);
@@ -123,7 +128,7 @@ fn checked(responses: &Json, forwards_roots: bool) -> Result<Object, RpcError> {
     let mut checked = Object::new();
     for (key, response) in responses.object().map_err(|_| invalid())?.iter() {
         let is_withheld = response.object().map_err(|_| invalid())?.has("roots") && !forwards_roots;
-        checked.push(&key, if is_withheld { NO_ROOTS } else { response.clone() });
+        checked.push(key, if is_withheld { NO_ROOTS } else { response.clone() });
     }
     Ok(checked)
 }
@@ -159,7 +164,7 @@ async fn ask_legacy_client(
             requests.iter().map(|(_, request)| ask(peer, request.clone(), forwards_roots));
         let answers = try_join_all(questions.collect::<Vec<_>>()).await?;
         let mut responses = Object::new();
-        requests.iter().zip(answers).for_each(|((key, _), answer)| responses.push(&key, answer));
+        requests.iter().zip(answers).for_each(|((key, _), answer)| responses.push(key, answer));
         outgoing.params.retain(|key| key != "requestState" && key != "inputResponses");
         result
             .remove("requestState")

@@ -3,11 +3,12 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use aws_lc_rs::{constant_time, hmac};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use serde_json::Value;
+use sha2::Sha256;
 
 use super::Caller;
 use crate::config::MasterKey;
@@ -23,7 +24,7 @@ const TAG: usize = 16;
 pub struct Seal {
     state: StateFolder,
     /// Read at its first use, which many processes never come to.
-    key: OnceLock<hmac::Key>,
+    key: OnceLock<Hmac<Sha256>>,
 }
 
 /// What a `requestState` stands for.
@@ -70,28 +71,31 @@ impl Seal {
         Self { state: state.clone(), key: OnceLock::new() }
     }
 
-    fn tag(&self, bound_to: &[u8], payload: &[u8]) -> hmac::Tag {
+    fn signing(&self, bound_to: &[u8], payload: &[u8]) -> Hmac<Sha256> {
         let key = self.key.get_or_init(|| {
             let master = MasterKey::open(&self.state).unwrap_or_else(|error| {
                 tracing::warn!("sessions will not outlive this process: {error:#}");
                 MasterKey::generate()
             });
-            hmac::Key::new(hmac::HMAC_SHA256, &master.derive("seal"))
+            // HMAC fills a short key up with zeros.
+            let mut block = [0; 64];
+            block[..32].copy_from_slice(&master.derive("seal"));
+            Hmac::new(&block.into())
         });
-        hmac::sign(key, &[&bound_to.len().to_be_bytes(), bound_to, payload].concat())
+        let signing = key.clone().chain_update(bound_to.len().to_be_bytes());
+        signing.chain_update(bound_to).chain_update(payload)
     }
 
     /// A token that shows `payload`, and only opens together with `bound_to`.
     pub fn close(&self, bound_to: &[u8], payload: &[u8]) -> String {
-        BASE64_URL_SAFE_NO_PAD
-            .encode([payload, &self.tag(bound_to, payload).as_ref()[..TAG]].concat())
+        let tag = self.signing(bound_to, payload).finalize().into_bytes();
+        BASE64_URL_SAFE_NO_PAD.encode([payload, &tag[..TAG]].concat())
     }
 
     pub fn open(&self, bound_to: &[u8], token: &[u8]) -> Option<Vec<u8>> {
         let mut bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
         let (payload, tag) = bytes.split_last_chunk::<TAG>()?;
-        constant_time::verify_slices_are_equal(tag, &self.tag(bound_to, payload).as_ref()[..TAG])
-            .ok()?;
+        self.signing(bound_to, payload).verify_truncated_left(tag).ok()?;
         bytes.truncate(bytes.len() - TAG);
         Some(bytes)
     }

@@ -90,7 +90,7 @@ impl Gateway {
                 given.get("arguments").inspect(|it| request.params.set("arguments", unquoted(it)));
                 // The client has not seen this tool's definition, so it mirrors nothing.
                 request.mirrored = None;
-                self.call(caller, request, record).await
+                self.call(caller, &mut request, record).await
             }
             _ => Err(unknown(Listing::Tools, &tool).into()),
         }

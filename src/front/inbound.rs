@@ -124,7 +124,7 @@ impl Front {
             user: principal.user.as_ref(),
             key: principal.key.as_ref(),
             method: method.as_str(),
-            known_method: !matches!(method, Method::Other(_)),
+            known_method: method.known(),
             id: Some(id.as_bytes()),
             revision: examined.as_ref().ok().map(|(peer, _)| peer.revision.as_str()),
             session: arrival.session.map(|session| session.id),

@@ -21,6 +21,7 @@ use tokio_util::task::TaskTracker;
 
 use super::body::Body;
 use super::{Fallback, Front};
+use crate::protocol::poll_write_joined;
 
 const MAX_DESCRIPTORS: u64 = 65_536;
 /// How long a request's head may take, and so how long a connection may sit idle.
@@ -165,7 +166,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
+        let written = poll_write_joined(&mut self.stream, cx, parts);
         self.watch(cx, written)
     }
 

@@ -1,5 +1,6 @@
 //! Streamable HTTP, in both eras.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -166,17 +167,36 @@ where
     S: Stream<Item = Outgoing> + Unpin + Send + 'static,
 {
     let mut messages = Outliving { messages: Some(messages), outlives: !is_modern };
+    // Taking the body from hyper has woken this task, so a call that began now would be polled twice.
+    next_turn().await;
     let first = loop {
         match timeout(PLAIN_PATIENCE, messages.next()).await {
             Ok(Some(Outgoing::Interim(_))) | Err(_) if !can_stream => {}
             Ok(Some(answer @ (Outgoing::Answer(_) | Outgoing::Answers(_)))) => {
-                return plain(&answer, is_modern);
+                let response = plain(&answer, is_modern);
+                drop((answer, messages));
+                // Answers that are ready together then leave together, which is kinder to the caches.
+                next_turn().await;
+                return response;
             }
             first => break first.ok().flatten(),
         }
     };
     let as_event = |outgoing: Outgoing| outgoing.to_bytes(Framing::Event);
     reply::events(first.map(as_event), messages.map(as_event))
+}
+
+/// Lets the other tasks that are ready run. tokio's `yield_now` would wait for the sockets too.
+async fn next_turn() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 fn plain(answer: &Outgoing, is_modern: bool) -> Response<Body> {

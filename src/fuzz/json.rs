@@ -157,6 +157,22 @@ fn a_message_leaves_on_one_line_and_means_what_it_meant() {
 }
 
 #[test]
+fn an_envelope_is_unreadable_just_where_its_object_is() {
+    for_seeds(4000, |rng| {
+        let one = |rng: &mut Rng| {
+            let key = pick(rng, r#""jsonrpc"|"id"|"\u0069d"|"result"|"a"|"\u0061"|""|"\ud83d""#);
+            let value = value(rng, 1);
+            member(rng, key, &value)
+        };
+        let members = (0..rng.usize(..5)).map(|_| one(rng)).collect();
+        let bytes = Bytes::from(joined(rng, '{', members, '}'));
+        let is_unreadable =
+            Message::parse(&bytes).is_err_and(|it| it.error.message.starts_with("Unreadable"));
+        assert_eq!(is_unreadable, Object::parse(&bytes).is_err(), "{bytes:?}");
+    });
+}
+
+#[test]
 fn an_outline_has_the_id_of_its_message() {
     for_seeds(2000, |rng| {
         let bytes = Bytes::from(envelope(rng));

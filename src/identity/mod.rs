@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use aws_lc_rs::digest::{SHA256, digest};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
+use sha2::{Digest, Sha256};
 
 pub use address::client_address;
 use oidc::Verifier;
@@ -145,8 +145,9 @@ fn bearer(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
     }
 }
 
+/// Not aws-lc's, which spends longer on setting up and wiping its state than on a key.
 fn sha256(key: &str) -> [u8; 32] {
-    digest(&SHA256, key.as_bytes()).as_ref().try_into().unwrap_or_default()
+    Sha256::digest(key).into()
 }
 
 fn is_placeholder(key: &str) -> bool {

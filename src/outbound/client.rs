@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::TryFutureExt;
+use futures_util::future::{BoxFuture, Either};
 use http::header::{AUTHORIZATION, HOST, PROXY_AUTHORIZATION};
-use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -18,6 +18,8 @@ use super::redirect::{self, MAX_REDIRECTS};
 use super::{Outbound, Peer, Pool, Version};
 use crate::config::{Auth, HttpOptions, MASK, Redactor, Secret};
 use crate::protocol::CallError;
+
+type Answer = Result<Response<Incoming>, CallError>;
 
 #[derive(Clone)]
 pub struct Client(Arc<Inner>);
@@ -84,29 +86,51 @@ impl Client {
     }
 
     /// Sends a request, whose URI is absolute, with the credentials. It waits without a limit.
-    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, CallError> {
-        let (mut head, mut body) = request.into_parts();
-        if !redirect::same_origin(&head.uri, &self.0.uri) {
+    pub async fn send(&self, request: Request<Bytes>) -> Answer {
+        self.send_made_by(|| request.clone()).await
+    }
+
+    /// [`Client::send`] without its copy: the request is made anew if it is redirected.
+    pub async fn send_made_by(&self, make: impl Fn() -> Request<Bytes>) -> Answer {
+        let concealed = |error| self.conceal(error);
+        let response = self.hop(make()).map_err(concealed)?.await.map_err(concealed)?;
+        if redirect::location(&response).is_none() {
+            return Ok(response);
+        }
+        // Whatever becomes of a later hop, the first one arrived.
+        let followed = Box::pin(self.follow(make(), response)).await;
+        followed.map_err(|error| concealed(CallError { sent: true, ..error }))
+    }
+
+    async fn follow(
+        &self,
+        mut request: Request<Bytes>,
+        mut response: Response<Incoming>,
+    ) -> Answer {
+        let mut hops = 0;
+        while let Some(location) = redirect::location(&response) {
+            redirect::follow(&mut request, response.status(), location)?;
+            hops += 1;
+            if hops > MAX_REDIRECTS {
+                let endless = format!("the answer redirects more than {MAX_REDIRECTS} times");
+                return Err(CallError::sent(endless));
+            }
+            // Its connection may be the only one that the server allows.
+            drop(response);
+            response = self.hop(request.clone())?.await?;
+        }
+        Ok(response)
+    }
+
+    /// Neither this nor `send_once` is `async`: each would keep two more copies of the request.
+    fn hop(&self, request: Request<Bytes>) -> Result<impl Future<Output = Answer>, CallError> {
+        if !redirect::same_origin(request.uri(), &self.0.uri) {
             return Err(CallError::unsent("refused to send credentials to another origin"));
         }
-        for hop in 0..=MAX_REDIRECTS {
-            let answer = match &self.0.account {
-                None => {
-                    // The original goes, because it has room for the headers that are added.
-                    let copy = head.clone();
-                    self.send_once(std::mem::replace(&mut head, copy), body.clone(), None).await
-                }
-                Some(account) => self.send_signed_in(account, &head, &body).await,
-            };
-            let response = answer.map_err(|error| {
-                // Whatever became of this hop, the first one arrived.
-                self.conceal(CallError { sent: error.sent || hop > 0, ..error })
-            })?;
-            let Some(location) = redirect::location(&response) else { return Ok(response) };
-            redirect::follow(&mut head, &mut body, response.status(), location)
-                .map_err(|error| self.conceal(error))?;
-        }
-        Err(CallError::sent(format!("the answer redirects more than {MAX_REDIRECTS} times")))
+        Ok(match &self.0.account {
+            None => Either::Left(self.send_once(request, None)?),
+            Some(account) => Either::Right(self.send_signed_in(account, request)),
+        })
     }
 
     /// A request that is answered with 401 has not run, so it is sent again with a new token.
@@ -115,16 +139,15 @@ impl Client {
     fn send_signed_in<'a>(
         &'a self,
         account: &'a Arc<Account>,
-        head: &'a Parts,
-        body: &'a Bytes,
-    ) -> BoxFuture<'a, Result<Response<Incoming>, CallError>> {
+        request: Request<Bytes>,
+    ) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
             let token = account.token().await?;
-            let mut response = self.send_once(head.clone(), body.clone(), Some(&token)).await?;
+            let mut response = self.send_once(request.clone(), Some(&token))?.await?;
             if response.status() == StatusCode::UNAUTHORIZED
                 && let Some(token) = account.replace(&token).await?
             {
-                response = self.send_once(head.clone(), body.clone(), Some(&token)).await?;
+                response = self.send_once(request, Some(&token))?.await?;
                 if response.status() == StatusCode::UNAUTHORIZED {
                     account.note_refused_again();
                 }
@@ -133,28 +156,30 @@ impl Client {
         })
     }
 
-    async fn send_once(
+    fn send_once(
         &self,
-        mut head: Parts,
-        body: Bytes,
+        mut request: Request<Bytes>,
         token: Option<&Secret>,
-    ) -> Result<Response<Incoming>, CallError> {
-        self.apply_credentials(&mut head, token)?;
+    ) -> Result<impl Future<Output = Answer>, CallError> {
+        self.apply_credentials(&mut request, token)?;
         if let Some(host) = &self.0.host {
-            head.headers.entry(HOST).or_insert_with(|| host.clone());
+            request.headers_mut().entry(HOST).or_insert_with(|| host.clone());
         }
-        let answer = self.0.pool.send(Request::from_parts(head, Full::new(body))).await;
         let peer = self.0.origin.as_deref().unwrap_or("the server");
-        answer.map_err(|error| error.of(peer))
+        Ok(self.0.pool.send(request.map(Full::new)).map_err(|error| error.of(peer)))
     }
 
-    fn apply_credentials(&self, head: &mut Parts, token: Option<&Secret>) -> Result<(), CallError> {
-        self.0.credentials.apply(head)?;
+    fn apply_credentials(
+        &self,
+        request: &mut Request<Bytes>,
+        token: Option<&Secret>,
+    ) -> Result<(), CallError> {
+        self.0.credentials.apply(request)?;
         if let Some(token) = token {
             let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose()))
                 .map_err(|_| CallError::unsent("the provider's token is not fit for a header"))?;
             value.set_sensitive(true);
-            head.headers.insert(AUTHORIZATION, value);
+            request.headers_mut().insert(AUTHORIZATION, value);
         }
         Ok(())
     }
@@ -179,10 +204,10 @@ impl Client {
     }
 
     /// The request as [`Client::send`] would send it, with secrets masked.
-    pub fn describe(&self, request: Request<Bytes>) -> Result<String, CallError> {
-        let (mut head, body) = request.into_parts();
+    pub fn describe(&self, mut request: Request<Bytes>) -> Result<String, CallError> {
         let token = self.0.account.as_ref().map(|_| Secret::new(MASK));
-        self.apply_credentials(&mut head, token.as_ref())?;
+        self.apply_credentials(&mut request, token.as_ref())?;
+        let (head, body) = request.into_parts();
         let mut text = match self.0.options.auth {
             Auth::PrivateUrl => format!("{} {MASK}\n", head.method),
             _ => format!("{} {}\n", head.method, head.uri),

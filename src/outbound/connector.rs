@@ -21,6 +21,7 @@ use tower_service::Service;
 
 use super::Version;
 use crate::config::is_loopback;
+use crate::protocol::poll_write_joined;
 
 /// For the name look-up, TCP, the proxy and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -159,7 +160,7 @@ impl Write for Stream {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+        poll_write_joined(self.io.inner_mut(), cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -2,8 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{AUTHORIZATION, USER_AGENT};
-use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use url::{Url, form_urlencoded};
 
@@ -68,13 +67,13 @@ impl Credentials {
     }
 
     /// Whatever the request holds under the same names is replaced.
-    pub fn apply(&self, request: &mut Parts) -> Result<(), CallError> {
-        request.headers.entry(USER_AGENT).or_insert(AGENT);
+    pub fn apply<B>(&self, request: &mut Request<B>) -> Result<(), CallError> {
+        request.headers_mut().entry(USER_AGENT).or_insert(AGENT);
         for (name, value) in &self.headers {
-            request.headers.insert(name, value.clone());
+            request.headers_mut().insert(name, value.clone());
         }
         if let Some((name, field)) = &self.param {
-            request.uri = with_field(&request.uri, name, field.expose())
+            *request.uri_mut() = with_field(request.uri(), name, field.expose())
                 .map_err(|error| CallError::gateway(format!("the URL is not valid: {error}")))?;
         }
         Ok(())

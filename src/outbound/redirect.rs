@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, LOCATION};
-use http::request::Parts;
-use http::{Method, Response, StatusCode, Uri};
+use http::{Method, Request, Response, StatusCode, Uri};
 use url::Url;
 
 use crate::protocol::CallError;
@@ -18,14 +17,13 @@ pub fn location<B>(response: &Response<B>) -> Option<&str> {
 
 /// Turns a request into the one that a redirect asks for.
 pub fn follow(
-    request: &mut Parts,
-    body: &mut Bytes,
+    request: &mut Request<Bytes>,
     status: StatusCode,
     location: &str,
 ) -> Result<(), CallError> {
     let refuse = |message: String| CallError::sent(message).with_status(status.as_u16());
     let invalid = || refuse("the answer redirects to a URL that is not valid".into());
-    let from = Url::parse(&request.uri.to_string()).map_err(|_| invalid())?;
+    let from = Url::parse(&request.uri().to_string()).map_err(|_| invalid())?;
     let to = from.join(location).map_err(|_| invalid())?;
     if to.origin() != from.origin() {
         let origin = to.origin().ascii_serialization();
@@ -33,14 +31,14 @@ pub fn follow(
             "the answer redirects to another origin, {origin}; if you trust it, put it in the URL"
         )));
     }
-    request.uri = to_uri(&to).ok_or_else(invalid)?;
+    *request.uri_mut() = to_uri(&to).ok_or_else(invalid)?;
     // 301 keeps the method: as a GET, a write to a moved URL would seem to succeed and do nothing.
     let was_handled = status == StatusCode::SEE_OTHER
-        || (status == StatusCode::FOUND && request.method == Method::POST);
-    if was_handled && request.method != Method::HEAD {
-        request.method = Method::GET;
-        request.headers.remove(CONTENT_TYPE);
-        body.clear();
+        || (status == StatusCode::FOUND && request.method() == Method::POST);
+    if was_handled && request.method() != Method::HEAD {
+        *request.method_mut() = Method::GET;
+        request.headers_mut().remove(CONTENT_TYPE);
+        request.body_mut().clear();
     }
     Ok(())
 }

@@ -46,7 +46,8 @@ pub fn encode(text: &str) -> HeaderValue {
 
 /// Sets the headers that say what a modern request is.
 pub fn mirror(method: &Method, params: &Object, headers: &mut HeaderMap) {
-    headers.insert(METHOD, encode(method.as_str()));
+    let known = method.known().map(HeaderValue::from_static);
+    headers.insert(METHOD, known.unwrap_or_else(|| encode(method.as_str())));
     if let Some(name) = method.target().and_then(|key| params.text(key)) {
         headers.insert(NAME, encode(&name));
     }

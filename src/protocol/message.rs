@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::object::pick;
 use super::{Json, JsonError, Method, Object, RpcError, code};
 
 pub type Outcome = Result<Object, RpcError>;
@@ -57,18 +58,18 @@ impl From<Malformed> for Message {
 
 impl Message {
     pub fn parse(bytes: &Bytes) -> Result<Self, Malformed> {
-        let mut envelope = Object::parse(bytes)?;
-        let given_id = envelope.remove("id");
-        let id = given_id.clone().filter(is_id);
+        let [version, id, method, params, result, error] =
+            pick(bytes, ["jsonrpc", "id", "method", "params", "result", "error"])?;
+        let (has_id, id) = (id.is_some(), id.filter(is_id));
         let malformed = |error: RpcError| Malformed { id: id.clone(), error };
         let invalid = |reason: &str| malformed(RpcError::invalid_request(reason));
 
-        if envelope.text("jsonrpc").as_deref() != Some("2.0") {
+        if version.as_ref().and_then(Json::as_str).as_deref() != Some("2.0") {
             return Err(invalid(r#"A message needs "jsonrpc": "2.0""#));
         }
-        let Some(method) = envelope.get("method") else {
-            let outcome = match (envelope.get("error"), envelope.get("result")) {
-                (Some(error), _) if !error.is_null() => Err(RpcError::from_json(error)),
+        let Some(method) = method else {
+            let outcome = match (error, result) {
+                (Some(error), _) if !error.is_null() => Err(RpcError::from_json(&error)),
                 (_, Some(result)) => {
                     Ok(result.object().map_err(|error| invalid(&format!("result: {error}")))?)
                 }
@@ -77,16 +78,18 @@ impl Message {
             return Ok(Self::Response { id, outcome });
         };
         let method = Method::parse(&method.as_str().ok_or_else(|| invalid("method must be text"))?);
-        let params = match envelope.get("params").filter(|params| !params.is_null()) {
+        let params = match params.filter(|params| !params.is_null()) {
             None => Object::new(),
             Some(params) => params
                 .object()
                 .map_err(|error| malformed(RpcError::invalid_params(format!("params: {error}"))))?,
         };
-        match (given_id, &id) {
-            (None, _) => Ok(Self::Notification { method, params }),
-            (Some(id), Some(_)) => Ok(Self::Request { id, method, params }),
-            (Some(_), None) => Err(invalid("id must be a string or an integer")),
+        match id {
+            Some(id) => Ok(Self::Request { id, method, params }),
+            None if has_id => {
+                Err(RpcError::invalid_request("id must be a string or an integer").into())
+            }
+            None => Ok(Self::Notification { method, params }),
         }
     }
 

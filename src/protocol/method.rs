@@ -102,6 +102,14 @@ macro_rules! methods {
                 }
             }
 
+            /// Its name, if Remora understands it.
+            pub fn known(&self) -> Option<&'static str> {
+                match self {
+                    $(Self::$variant => Some($name),)*
+                    Self::Other(_) => None,
+                }
+            }
+
             pub fn as_str(&self) -> &str {
                 match self {
                     $(Self::$variant => $name,)*

@@ -1,12 +1,17 @@
-//! Lines on a stream of bytes, whatever is at its other end.
+//! Reading and writing a stream of bytes, whatever is at its other end.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use bytes::BytesMut;
-use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use super::{Frame, Lines};
 
 const BUFFER: usize = 32 << 10;
+const MOST_JOINED: usize = 4 << 10;
 
 pub struct LineReader<R> {
     source: R,
@@ -52,4 +57,19 @@ pub async fn write_lines(
         sink.flush().await?;
     }
     Ok(())
+}
+
+/// A vectored write that joins small parts: `writev` costs the kernel more than `send` and a copy.
+pub fn poll_write_joined(
+    sink: &mut (impl AsyncWrite + Unpin),
+    cx: &mut Context<'_>,
+    parts: &[IoSlice<'_>],
+) -> Poll<io::Result<usize>> {
+    let size = parts.iter().map(|part| part.len()).sum();
+    if size > MOST_JOINED {
+        return Pin::new(sink).poll_write_vectored(cx, parts);
+    }
+    let mut joined = Vec::with_capacity(size);
+    parts.iter().for_each(|part| joined.extend_from_slice(part));
+    Pin::new(sink).poll_write(cx, &joined)
 }

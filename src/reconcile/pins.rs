@@ -185,7 +185,7 @@ pub fn pin_of(catalog: &Catalog, redactor: &Redactor) -> Pin {
             .map(|entry| lockable(listing, entry, redactor))
             .collect::<Definitions>()
     });
-    let features = catalog.capabilities.iter().map(|(name, _)| name.into_owned());
+    let features = catalog.capabilities.iter().map(|(name, _)| name.to_owned());
     Pin {
         capabilities: features.collect(),
         instructions: catalog.instructions.as_ref().map(|text| redactor.redact(text).into()),

@@ -48,7 +48,7 @@ impl Index {
             let properties =
                 definition.object("inputSchema").and_then(|it| it.object("properties"));
             for (name, property) in properties.unwrap_or_default().iter() {
-                add(&name, 1.0);
+                add(name, 1.0);
                 add(
                     &property.object().unwrap_or_default().text("description").unwrap_or_default(),
                     0.5,

@@ -22,7 +22,8 @@ pub struct Begin<'a> {
     pub key: Option<&'a Arc<str>>,
     /// May be invented. Empty if the body was never read.
     pub method: &'a str,
-    pub known_method: bool,
+    /// The same, if it is one that Remora understands.
+    pub known_method: Option<&'static str>,
     /// The request's id, as JSON.
     pub id: Option<&'a [u8]>,
     pub revision: Option<&'static str>,
@@ -48,8 +49,9 @@ pub struct Call {
     started: Instant,
     user: Option<Arc<str>>,
     key: Option<Arc<str>>,
-    method: Box<str>,
-    known_method: bool,
+    known_method: Option<&'static str>,
+    /// Empty where the method is known.
+    other_method: Box<str>,
     asked_for: Box<str>,
     server: Option<Arc<str>>,
     name: Option<Arc<str>>,
@@ -67,8 +69,11 @@ impl Call {
             telemetry,
             user: begin.user.cloned(),
             key: begin.key.cloned(),
-            method: clip(begin.method, MOST_METHOD).into(),
             known_method: begin.known_method,
+            other_method: match begin.known_method {
+                Some(_) => Box::default(),
+                None => clip(begin.method, MOST_METHOD).into(),
+            },
             asked_for: Box::default(),
             server: None,
             name: None,
@@ -111,12 +116,12 @@ impl Call {
             user: self.user.as_deref().unwrap_or_default(),
             key: self.key.as_deref().unwrap_or_default(),
             server: self.server.as_deref().unwrap_or_default(),
-            method: &self.method,
+            method: self.known_method.unwrap_or(&self.other_method),
             name: clip(self.name.as_deref().unwrap_or_default(), MOST_NAME),
             asked_for: &self.asked_for,
         };
-        let spans = self.spans.take();
-        let trace_id = spans.map(|spans| spans.end(&labels, self.known_method, status, failure));
+        let (spans, method) = (self.spans.take(), self.known_method);
+        let trace_id = spans.map(|spans| spans.end(&labels, method.is_some(), status, failure));
         tracing::debug!(
             user = labels.user,
             server = labels.server,
@@ -138,7 +143,6 @@ impl Call {
                 arguments: &self.arguments,
             });
         }
-        let method = self.known_method.then(|| std::mem::take(&mut self.method));
         let key = SeriesKey { server: self.server.take(), method, name: self.name.take() };
         parts.metrics.count(key, status, duration);
     }

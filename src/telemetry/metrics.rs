@@ -34,7 +34,7 @@ pub struct ServerGauge<'a> {
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SeriesKey {
     pub server: Option<Arc<str>>,
-    pub method: Option<Box<str>>,
+    pub method: Option<&'static str>,
     pub name: Option<Arc<str>>,
 }
 
@@ -151,7 +151,7 @@ impl Scrape {
         let mut by_method = BTreeMap::<_, Series>::new();
         for (key, series) in all {
             let server = ("server", key.server.as_deref().unwrap_or_default());
-            let method = ("method", key.method.as_deref().unwrap_or("unknown"));
+            let method = ("method", key.method.unwrap_or("unknown"));
             let name = ("name", key.name.as_deref().unwrap_or_default());
             for (status, count) in series.by_status().filter(|(_, count)| *count > 0) {
                 requests.push(number(&[server, method, name, ("status", status.name())], count));

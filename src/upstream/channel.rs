@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use futures_util::FutureExt;
 use http::HeaderMap;
 use parking_lot::{Mutex, Once};
 use tokio::sync::{Notify, Semaphore};
@@ -16,7 +17,7 @@ use super::instance::Instance;
 use super::legacy_sse::Poster;
 use super::mux::{Mux, Reply, own_id};
 use super::pipe::Writer;
-use super::streamable::Streamable;
+use super::streamable::{Streamable, no_answer};
 use crate::protocol::{
     Abilities, CallError, Feature, Frame, Json, Message, Method, Object, Outcome, Outline, Peer,
     Revision, RpcError, clip, code, meta, split_batch,
@@ -141,17 +142,31 @@ impl Channel {
         let mut ticket = Ticket { channel: self, id, cancellable };
         let params = self.params(request, id, is_modern);
         let message = Message::Request { id: id.into(), method: request.method.clone(), params };
-        let sending = pin!(async {
+        let sending = pin!(async move {
             match &self.wire {
-                Wire::Streamable(http) => http.exchange(self, id, message, request, revision).await,
-                Wire::Pipe(writer) => writer.send(self, message).await,
-                Wire::LegacySse(poster) => Box::pin(poster.send(self, message)).await,
+                Wire::Streamable(http) => {
+                    http.exchange(self, id, &message, request, revision).await
+                }
+                Wire::Pipe(writer) => writer.send(self, message).await.map(|()| None),
+                Wire::LegacySse(poster) => {
+                    Box::pin(poster.send(self, message)).await.map(|()| None)
+                }
             }
         });
         let reply = tokio::select! {
             biased;
             sent = sending => match sent {
-                Ok(()) => replied.await,
+                Ok(None) => replied.await,
+                Ok(Some(body)) => {
+                    // This look takes the task's waker away, or the task would wake itself in vain.
+                    let earlier = (&mut replied).now_or_never();
+                    self.receive(Frame::Whole(body), Some(id));
+                    match earlier {
+                        Some(reply) => reply,
+                        None if self.mux.is_pending(id) => Ok(Err(no_answer())),
+                        None => replied.await,
+                    }
+                }
                 Err(error) => {
                     ticket.cancellable &= error.sent;
                     Ok(Err(error))
@@ -163,7 +178,7 @@ impl Channel {
     }
 
     fn params(&self, request: &Request, id: u64, is_modern: bool) -> Object {
-        let (mut params, mut meta) = (request.params.clone(), request.meta.clone());
+        let (mut params, mut meta) = (request.params.copy_with_room(), request.meta.clone());
         let peer = request.peer.as_deref();
         if peer.is_some_and(|peer| peer.progress_token.is_some()) {
             meta.set(meta::PROGRESS_TOKEN, id);

@@ -47,7 +47,7 @@ impl Streamable {
         request
     }
 
-    fn post(&self, message: Message, revision: Option<Revision>) -> http::Request<Bytes> {
+    fn post(&self, message: &Message, revision: Option<Revision>) -> http::Request<Bytes> {
         let mut post = self.request(http::Method::POST, revision);
         post.headers_mut().insert(CONTENT_TYPE, headers::JSON);
         post.headers_mut().insert(ACCEPT, headers::JSON_OR_EVENTS);
@@ -64,26 +64,32 @@ impl Streamable {
     }
 
     pub async fn send(&self, channel: &Channel, message: Message) -> Result<(), CallError> {
-        let post = self.post(message, channel.revision.get().copied());
+        let post = self.post(&message, channel.revision.get().copied());
         accepted(&self.client, self.transmit(channel, post).await?).await
     }
 
-    /// Posts a request and hands the channel whatever comes back, up to its answer.
+    /// Posts a request. Returns a reply that came whole, and hands the channel any other as it comes.
     pub async fn exchange(
         &self,
         channel: &Arc<Channel>,
         id: u64,
-        message: Message,
+        message: &Message,
         request: &Request,
         revision: Option<Revision>,
-    ) -> Result<(), CallError> {
-        let mut post = self.post(message, revision);
-        if revision.is_some_and(Revision::is_modern) {
-            let head = post.headers_mut();
-            headers::mirror(&request.method, &request.params, head);
-            head.extend(request.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
-        }
-        let response = self.transmit(channel, post).await?;
+    ) -> Result<Option<Bytes>, CallError> {
+        let post = || {
+            let mut post = self.post(message, revision);
+            if revision.is_some_and(Revision::is_modern) {
+                let head = post.headers_mut();
+                headers::mirror(&request.method, &request.params, head);
+                for (name, value) in &request.headers {
+                    head.append(name, value.clone());
+                }
+            }
+            post
+        };
+        let response = self.client.send_made_by(post).await;
+        let response = response.inspect_err(|_| channel.doubt.notify_one())?;
         if request.method == Method::Initialize
             && let Some(session) = response.headers().get(headers::SESSION)
         {
@@ -92,22 +98,17 @@ impl Streamable {
         }
         match response.status() {
             // The answer will come on the session's own stream.
-            StatusCode::ACCEPTED if self.session.get().is_some() => return Ok(()),
-            status if !status.is_success() => {
-                return Box::pin(self.refused(channel, id, response)).await;
-            }
+            StatusCode::ACCEPTED if self.session.get().is_some() => {}
+            status if !status.is_success() => Box::pin(self.refused(channel, id, response)).await?,
             _ if headers::has_media_type(response.headers(), &headers::EVENT_STREAM) => {
-                return Box::pin(self.follow(channel, id, response.into_body())).await;
+                Box::pin(self.follow(channel, id, response.into_body())).await?;
             }
-            _ => read_json(channel, id, response.into_body()).await?,
-        }
-        match channel.mux.is_pending(id) {
-            true => {
-                Err(CallError::sent("its reply holds no MCP answer; check its URL")
-                    .with_status(200))
+            _ if response.body().size_hint().exact().is_none() => {
+                Box::pin(read_lines(channel, id, response.into_body())).await?;
             }
-            false => Ok(()),
+            _ => return read_body(response.into_body(), channel.message_limit()).await.map(Some),
         }
+        Ok(None)
     }
 
     async fn refused(
@@ -304,12 +305,8 @@ fn finish_reading(channel: &Channel, mut body: Incoming) {
 }
 
 /// A JSON body is one message, but some servers stream several, one to a line.
-async fn read_json(channel: &Arc<Channel>, id: u64, mut body: Incoming) -> Result<(), CallError> {
+async fn read_lines(channel: &Arc<Channel>, id: u64, mut body: Incoming) -> Result<(), CallError> {
     let limit = channel.message_limit();
-    if body.size_hint().exact().is_some() {
-        channel.receive(Frame::Whole(read_body(body, limit).await?), Some(id));
-        return Ok(());
-    }
     // `spread` holds a message that is printed over several lines.
     let (mut lines, mut spread) = (Lines::new(limit), Lines::new(limit));
     let mut is_spread = false;
@@ -335,5 +332,9 @@ async fn read_json(channel: &Arc<Channel>, id: u64, mut body: Incoming) -> Resul
     }
     lines.finish().into_iter().for_each(take);
     spread.finish().into_iter().for_each(|frame| channel.receive(frame, Some(id)));
-    Ok(())
+    if channel.mux.is_pending(id) { Err(no_answer()) } else { Ok(()) }
+}
+
+pub fn no_answer() -> CallError {
+    CallError::sent("its reply holds no MCP answer; check its URL").with_status(200)
 }

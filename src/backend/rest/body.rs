@@ -67,7 +67,7 @@ impl Body {
                 let mut form = Form::new(String::new(), "", "&", &[]);
                 for (name, value) in fields()?.iter() {
                     let exception = exceptions.iter().find(|(other, _)| *other == name);
-                    form.push(&name, value, exception.map_or(*usual, |(_, style)| *style));
+                    form.push(name, value, exception.map_or(*usual, |(_, style)| *style));
                 }
                 form.text.into()
             }
@@ -102,7 +102,7 @@ fn multipart(fields: &Object, style: Style) -> Result<(HeaderValue, Bytes), Call
         };
         for value in values {
             let (head, content) = part(&value, style)?;
-            let disposition = format!("Content-Disposition: form-data; name=\"{}\"", quoted(&name));
+            let disposition = format!("Content-Disposition: form-data; name=\"{}\"", quoted(name));
             out.extend(format!("--{boundary}\r\n{disposition}{head}\r\n\r\n").bytes());
             out.extend(content);
             out.extend(b"\r\n");

@@ -106,7 +106,7 @@ impl Rest {
             target.push_encoded(&field);
         }
         if let Some(style) = self.rest_in_query {
-            rest().for_each(|(name, value)| target.push(&name, value, style));
+            rest().for_each(|(name, value)| target.push(name, value, style));
         }
         let mut cookies = Form::new(String::new(), "", "; ", &[]);
         for (form, fields) in [(&mut target, &self.query), (&mut cookies, &self.cookies)] {

@@ -53,7 +53,7 @@ impl Style {
         match self {
             Self::Exploded | Self::Joined(_) if value.is_object() => {
                 let members = value.object().unwrap_or_default();
-                members.iter().enumerate().for_each(|(at, (key, it))| write(at, Some(&key), it));
+                members.iter().enumerate().for_each(|(at, (key, it))| write(at, Some(key), it));
             }
             _ if value.is_array() && self != Self::Json => {
                 items(value).enumerate().for_each(|(at, item)| write(at, None, &item));
@@ -116,7 +116,7 @@ impl<'a> Form<'a> {
             Style::Exploded if value.is_object() => {
                 for (key, member) in value.object().unwrap_or_default().iter() {
                     if !self.taken.iter().any(|taken| *taken == key) {
-                        self.push(&key, member, Style::Plain { comma: false, int_bools: false });
+                        self.push(key, member, Style::Plain { comma: false, int_bools: false });
                     }
                 }
             }
