@@ -168,7 +168,7 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     // Sockets are looked at less often under load, so that calls pass each stage in batches.
-    let runtime = builder.event_interval(500).enable_all().build()?;
+    let runtime = builder.event_interval(256).enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A read of stdin cannot be interrupted, and must not keep the process alive.
     runtime.shutdown_background();

@@ -77,7 +77,7 @@ impl Seal {
                 tracing::warn!("sessions will not outlive this process: {error:#}");
                 MasterKey::generate()
             });
-            // HMAC fills a short key up with zeros.
+            // HMAC would fill the key up with zeros itself, but only by a call that can fail.
             let mut block = [0; 64];
             block[..32].copy_from_slice(&master.derive("seal"));
             Hmac::new(&block.into())

@@ -158,7 +158,7 @@ fn accepts_events(head: &HeaderMap) -> bool {
     let takes = |value: &HeaderValue| {
         value.to_str().is_ok_and(|it| it.contains("text/event-stream") || it.contains("/*"))
     };
-    !head.contains_key(ACCEPT) || head.get_all(ACCEPT).iter().any(takes)
+    head.get_all(ACCEPT).iter().any(takes) || !head.contains_key(ACCEPT)
 }
 
 /// Plain JSON if the answer is the first thing to say and comes soon, and otherwise a stream.

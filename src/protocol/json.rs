@@ -168,7 +168,8 @@ pub(super) fn checked(bytes: &[u8]) -> Result<&[u8], JsonError> {
 
 /// serde_json skips over ignored values without counting their depth, so it is counted here.
 fn check_depth(bytes: &[u8]) -> Result<(), JsonError> {
-    if memchr::memchr2_iter(b'{', b'[', bytes).nth(MAX_DEPTH).is_none() {
+    let is_short = bytes.len() <= 2 * MAX_DEPTH;
+    if is_short || memchr::memchr2_iter(b'{', b'[', bytes).nth(MAX_DEPTH).is_none() {
         return Ok(());
     }
     let (mut depth, mut in_string, mut escaped) = (0usize, false, false);

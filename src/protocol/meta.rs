@@ -34,6 +34,14 @@ pub const IMPLEMENTATION: Json = Json::literal(implementation!());
 /// A result's `_meta` that holds nothing else.
 pub const ONLY_SERVER_INFO: Json =
     Json::literal(concat!(r#"{"io.modelcontextprotocol/serverInfo":"#, implementation!(), "}"));
+/// A modern request's `_meta` that holds nothing but what it must.
+pub const LEAST: Json = Json::literal(concat!(
+    r#"{"io.modelcontextprotocol/protocolVersion":"2026-07-28","#,
+    r#""io.modelcontextprotocol/clientCapabilities":{},"#,
+    r#""io.modelcontextprotocol/clientInfo":"#,
+    implementation!(),
+    "}"
+));
 
 /// Ordered by severity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -131,5 +139,17 @@ impl Abilities {
             capabilities.set(name, capability);
         }
         capabilities.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_meta_is_what_its_members_would_make() {
+        let made = Object::new().with(VERSION, MODERN_VERSION);
+        let made = made.with(CAPABILITIES, Abilities::NONE.to_json());
+        assert_eq!(LEAST, made.with(CLIENT_INFO, IMPLEMENTATION).to_json());
     }
 }

@@ -185,12 +185,16 @@ impl Channel {
         }
         if is_modern {
             let abilities = peer.map_or(Abilities::NONE, |peer| peer.abilities);
-            meta.set(meta::VERSION, meta::MODERN_VERSION);
-            meta.set(meta::CAPABILITIES, self.instance.site.forwarded(abilities).to_json());
-            meta.set(meta::CLIENT_INFO, meta::IMPLEMENTATION);
+            let abilities = self.instance.site.forwarded(abilities);
             if let Some(level) = peer.and_then(|peer| peer.log_level) {
                 meta.set(meta::LOG_LEVEL, Json::of(&level));
             }
+            if meta.is_empty() && abilities == Abilities::NONE {
+                return params.with("_meta", meta::LEAST);
+            }
+            meta.set(meta::VERSION, meta::MODERN_VERSION);
+            meta.set(meta::CAPABILITIES, abilities.to_json());
+            meta.set(meta::CLIENT_INFO, meta::IMPLEMENTATION);
         } else {
             params.remove("inputResponses");
             params.remove("requestState");

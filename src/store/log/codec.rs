@@ -4,7 +4,10 @@ use anyhow::{Context, Result};
 use prost::encoding::{decode_varint, encode_varint};
 
 pub fn put_number(out: &mut Vec<u8>, number: u64) {
-    encode_varint(number, out);
+    match u8::try_from(number) {
+        Ok(small @ ..0x80) => out.push(small),
+        _ => encode_varint(number, out),
+    }
 }
 
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
