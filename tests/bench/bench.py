@@ -181,16 +181,41 @@ def reload(rig, options):
         table(["Reloads", ""], rows)
 
 
+def compare(rig, other, options):
+    """Both builds share the core at once, so that whatever the host does, it does to both."""
+    with rig.http_upstream() as upstream:
+
+        def ratio(tool, era):
+            config = rig.config(upstream)
+            with rig.remora("this", config) as this, other.remora("other", config) as that:
+                wait_for_servers(this)
+                wait_for_servers(that)
+                loads = [(it, it.start_load(tool, era, options.seconds)) for it in (this, that)]
+                ours, theirs = (it.finish_load(*load).cpu_us for it, load in loads)
+                return ours / theirs
+
+        rows = [
+            [f"{kind}, {era}", f"{median(ratio(tool, era) for _ in range(options.rounds)):.3f}"]
+            for era in (MODERN, LEGACY)
+            for kind, tool in KINDS.items()
+        ]
+        table(["CPU a call", "× the other build"], rows)
+
+
 def main():
     parts = {part.__name__: part for part in (calls, footprint, scale, reload)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--built", type=Path, required=True, help="cargo's release folder")
+    parser.add_argument("--against", type=Path, help="only compare with the build in this folder")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=3)
     options = parser.parse_args()
-    rig = Rig(options.built.resolve())
+    rig, other = Rig(options.built.resolve()), options.against and Rig(options.against.resolve())
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        if other:
+            compare(rig, other, options)
+            return
         for name in options.parts or parts:
             parts[name](rig, options)
 

@@ -134,7 +134,7 @@ class Server(subprocess.Popen):
         body, headers = self.request("tools/call", params, era)
         flags = [word for header in headers.items() for word in ("-H", ": ".join(header))]
         command = [*OTHER, "wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s"]
-        script = Path(f"{tool}.lua")
+        script = Path(f"{self.port}-{tool}.lua")
         script.write_text(CHECK % body)
         command += [*flags, "-s", script, f"http://127.0.0.1:{self.port}/mcp"]
         return subprocess.Popen(command, stdout=subprocess.PIPE, text=True), self.cpu_seconds()
