@@ -167,7 +167,7 @@ where
     S: Stream<Item = Outgoing> + Unpin + Send + 'static,
 {
     let mut messages = Outliving { messages: Some(messages), outlives: !is_modern };
-    // Taking the body from hyper has woken this task, so a call that began now would be polled twice.
+    // Taking the body has woken this task, so a call that began now would be polled twice.
     next_turn().await;
     let first = loop {
         match timeout(PLAIN_PATIENCE, messages.next()).await {
@@ -175,7 +175,7 @@ where
             Ok(Some(answer @ (Outgoing::Answer(_) | Outgoing::Answers(_)))) => {
                 let response = plain(&answer, is_modern);
                 drop((answer, messages));
-                // Answers that are ready together then leave together, which is kinder to the caches.
+                // Answers that are ready together then leave together, which costs less CPU.
                 next_turn().await;
                 return response;
             }

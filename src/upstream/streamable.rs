@@ -68,7 +68,7 @@ impl Streamable {
         accepted(&self.client, self.transmit(channel, post).await?).await
     }
 
-    /// Posts a request. Returns a reply that came whole, and hands the channel any other as it comes.
+    /// Posts a request. Returns a reply of known length, and hands the channel any other.
     pub async fn exchange(
         &self,
         channel: &Arc<Channel>,
