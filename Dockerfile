@@ -5,7 +5,17 @@ ARG RUNTIME_IMAGE=debian:bookworm-slim
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --target-dir target
+# `tuned` takes twice as long to build, and serves faster. See docs/performance.md.
+ARG BUILD=release
+RUN case "$BUILD" in \
+      release) cargo build --release --locked --target-dir target ;; \
+      tuned) apt-get update \
+        && apt-get install --yes --no-install-recommends python3 wrk \
+        && { command -v llvm-profdata || rustup component add llvm-tools; } \
+        && CARGO_TARGET_DIR=target tests/bench/tune ;; \
+      *) echo "BUILD must be release or tuned" >&2 && exit 1 ;; \
+    esac \
+    && mv "target/$BUILD/remora" remora
 
 FROM ${RUNTIME_IMAGE}
 RUN if [ ! -s /etc/ssl/certs/ca-certificates.crt ]; then \
@@ -19,7 +29,7 @@ RUN groupadd --gid 10001 remora \
     && install -d -o remora -g remora -m 0700 /var/lib/remora \
     && install -d /etc/remora
 COPY LICENSE-APACHE LICENSE-MIT /usr/share/doc/remora/
-COPY --from=build /source/target/release/remora /usr/local/bin/remora
+COPY --from=build /source/remora /usr/local/bin/remora
 
 ENV REMORA_CONFIG=/etc/remora/remora.yaml \
     REMORA_STATE_DIR=/var/lib/remora

@@ -201,13 +201,13 @@ class Rig:
             "users": [user(number) for number in range(users)],
         }
 
-    def remora(self, folder, config=None):
+    def remora(self, folder, config=None, cores=MEASURED):
         port, folder = free_port(), Path(folder)
         if config:
             save(folder / "remora.yaml", config)
         paths = ["--config", folder / "remora.yaml", "--state-dir", folder / "state"]
         listen = ["--listen", f"127.0.0.1:{port}"]
-        return Server([*MEASURED, self.built / "remora", *paths, "serve", *listen], port)
+        return Server([*cores, self.built / "remora", *paths, "serve", *listen], port)
 
 
 def save(path, content):

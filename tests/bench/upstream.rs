@@ -1,7 +1,8 @@
 //! An MCP server and a REST API that cost next to nothing, so that the gateway is what is measured.
 //!
 //! `bench-upstream stdio TOOLS` speaks 2025-11-25. `bench-upstream PORT TOOLS` speaks 2026-07-28 at
-//! `/mcp`, and answers any GET. A call to `big` gives 32 MiB; any other gives `pong`.
+//! `/mcp`, or in event streams at `/events`, and answers any GET. A call to `big` gives 32 MiB; any
+//! other gives `pong`.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 
@@ -10,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 const ABOUT: &str = r#""capabilities":{"tools":{}},"serverInfo":{"name":"bench","version":"1"}"#;
+const JSON: &str = "application/json";
 const WORDS: [&str; 8] =
     ["issue", "repository", "light", "rule", "monitor", "user", "backup", "zone"];
 
@@ -79,12 +81,16 @@ async fn serve_http(mut stream: TcpStream, count: usize) -> io::Result<()> {
         let Some((start, end)) = body_of(&buffer).filter(|(_, end)| *end <= buffer.len()) else {
             continue;
         };
-        let body = match buffer.starts_with(b"GET") {
-            true => br#"{"said":"pong"}"#.to_vec(),
-            false => answer(&buffer[start..end], count, true),
+        let answer = || answer(&buffer[start..end], count, true);
+        let (kind, body) = match () {
+            () if buffer.starts_with(b"GET") => (JSON, br#"{"said":"pong"}"#.to_vec()),
+            () if buffer.starts_with(b"POST /events") => {
+                ("text/event-stream", [b"event: message\ndata: ", &answer()[..], b"\n"].concat())
+            }
+            () => (JSON, answer()),
         };
         let head = format!(
-            "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n",
+            "HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {}\r\n\r\n",
             body.len()
         );
         stream.write_all(&[head.as_bytes(), &body].concat()).await?;
