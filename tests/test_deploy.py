@@ -243,3 +243,17 @@ def test_the_package_and_the_image_get_what_the_build_reads():
     assert needed - packaged == set()
     assert [path for path in needed if not any(map(path.is_relative_to, sent))] == []
     assert {path.relative_to(ROOT).parts[0] for path in packaged if path.parent != ROOT} == {"src"}
+
+
+def test_tuning_refuses_another_llvm_before_it_builds(tmp_path):
+    # As on Debian 12, whose own llvm-profdata is too old to read this compiler's counts.
+    stand_ins = {
+        "rustc": f'[ "$1" = -vV ] && echo "LLVM version: 22.1.2" || echo {tmp_path}',
+        "llvm-profdata": "echo Debian LLVM version 14.0.6",
+        "cargo": "exit 9",
+    }
+    for name, script in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    done = run("tests/bench/tune", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}, expect=1)
+    assert "LLVM 22; run: rustup component add llvm-tools" in done.stderr
