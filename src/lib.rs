@@ -2,6 +2,7 @@
 
 mod admin;
 mod backend;
+mod bridge;
 mod cli;
 mod config;
 mod dispatch;
@@ -15,9 +16,11 @@ mod policy;
 mod protocol;
 mod reconcile;
 mod review;
+mod secret;
 mod store;
 mod table;
 mod telemetry;
 mod upstream;
+mod util;
 
 pub use cli::main;

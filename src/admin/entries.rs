@@ -210,7 +210,7 @@ pub async fn hash_password(user: &mut Value) -> Result<(), Refusal> {
         Some(Value::String(password)) => password,
         Some(_) => return Err(bad("`password` should be text")),
     };
-    let hashing = tokio::task::spawn_blocking(move || config::hash_password(&password));
+    let hashing = tokio::task::spawn_blocking(move || crate::secret::hash_password(&password));
     user["password_hash"] = hashing.await.map_err(failed)?.map_err(bad)?.into();
     Ok(())
 }

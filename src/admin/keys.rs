@@ -5,8 +5,9 @@ use serde_json::{Map, Value, json};
 use super::entries::remarked;
 use super::request::{bad, not_found};
 use super::{Actor, Admin};
-use crate::config::{self, Key, Secret, Section, User, new_key};
+use crate::config::{self, Key, Section, User};
 use crate::identity::Refusal;
+use crate::secret::{Secret, new_key};
 
 /// How many keys someone who is no admin may make for themselves.
 const MAX_OWN_KEYS: usize = 100;

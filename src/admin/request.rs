@@ -15,7 +15,7 @@ use crate::config::Settings;
 use crate::identity::Refusal;
 
 pub const MAX_BODY: usize = 1 << 20;
-const BODY_PATIENCE: Duration = Duration::from_secs(30);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The path under which a proxy publishes the gateway, with no slash at its end.
 pub fn public_prefix(settings: &Settings) -> &str {
@@ -38,7 +38,7 @@ pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(BODY_PATIENCE, Limited::new(body, limit).collect()).await {
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
         Ok(Ok(whole)) => Ok(whole.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(_)) => Err(bad("The request's body broke off")),

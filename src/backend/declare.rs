@@ -17,7 +17,7 @@ use super::output::Shape;
 use super::rest::{Field, Rest, Style};
 use super::route::{Clients, Protocol, Route};
 use super::tool::{DeclaredTool, definition, implied_by};
-use crate::config::{Annotations, Backend, BackendCall, Provision, Rpc, RpcProtocol, Tool};
+use crate::config::{Annotations, Backend, BackendCall, Resolved, Rpc, RpcProtocol, Tool};
 use crate::outbound::Outbound;
 
 pub struct Tools {
@@ -171,6 +171,6 @@ fn lacks_schema(tool: &Tool, rpc: &Rpc) -> bool {
 
 /// What one user's credential fetched is not shown to the others.
 fn reflects_schema(tool: &Tool) -> bool {
-    let Provision::Shared(backend) = &tool.backend else { return false };
+    let Resolved::Shared(backend) = &tool.backend else { return false };
     matches!(&backend.call, BackendCall::Rpc(rpc) if lacks_schema(tool, rpc))
 }

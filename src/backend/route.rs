@@ -14,7 +14,7 @@ use super::graphql::{self, GraphQl};
 use super::grpc::Grpc;
 use super::mapping::Arguments;
 use super::rest::{Field, Rest};
-use crate::config::Provision;
+use crate::config::Resolved;
 use crate::outbound::{Client, read_body};
 use crate::protocol::{CallError, Json};
 
@@ -31,14 +31,11 @@ pub enum Clients {
 }
 
 impl Clients {
-    pub fn new<T>(
-        provision: &Provision<T>,
-        make: impl Fn(&T) -> Result<Client, CallError>,
-    ) -> Self {
+    pub fn new<T>(provision: &Resolved<T>, make: impl Fn(&T) -> Result<Client, CallError>) -> Self {
         match provision {
-            Provision::Disabled(why) => Self::Shared(Err(CallError::gateway(why))),
-            Provision::Shared(settings) => Self::Shared(make(settings)),
-            Provision::PerUser(users) => Self::PerUser(Arc::new(
+            Resolved::Disabled(why) => Self::Shared(Err(CallError::gateway(why))),
+            Resolved::Shared(settings) => Self::Shared(make(settings)),
+            Resolved::PerUser(users) => Self::PerUser(Arc::new(
                 users.iter().map(|(user, own)| (user.clone(), make(own))).collect(),
             )),
         }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::Paths;
-use crate::front::bridge;
+use crate::bridge;
 
 #[derive(clap::Args)]
 pub struct Args {

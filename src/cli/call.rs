@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::Paths;
 use super::running::Running;
-use crate::config::{Provision, closest};
+use crate::config::{Resolved, ServerKind, closest};
 use crate::dispatch::{Request, unknown};
 use crate::protocol::{Json, Listing, Method, Object, RpcError};
 use crate::table::Table;
@@ -83,7 +83,11 @@ fn why_unknown(table: &Table, name: &str, user: Option<&str>) -> Option<String> 
     let unusable = match declared {
         Some(tool) => why_unusable(&tool.backend, user).map(|why| format!("it {why}")),
         None => server.and_then(|server| {
-            Some(format!("server `{}` {}", server.name, why_unusable(&server.launch, user)?))
+            let why = match &server.kind {
+                ServerKind::Mcp(launch) => why_unusable(launch, user),
+                ServerKind::OpenApi(api) => why_unusable(api, user),
+            };
+            Some(format!("server `{}` {}", server.name, why?))
         }),
     };
     let tools = table.entries.iter().filter(|entry| entry.listing == Listing::Tools);
@@ -103,10 +107,10 @@ fn why_unknown(table: &Table, name: &str, user: Option<&str>) -> Option<String> 
     })
 }
 
-fn why_unusable<T>(provision: &Provision<T>, user: Option<&str>) -> Option<String> {
+fn why_unusable<T>(provision: &Resolved<T>, user: Option<&str>) -> Option<String> {
     match provision {
-        Provision::Disabled(why) => Some(format!("is disabled: {why}")),
-        Provision::PerUser(users) if !user.is_some_and(|user| users.contains_key(user)) => {
+        Resolved::Disabled(why) => Some(format!("is disabled: {why}")),
+        Resolved::PerUser(users) if !user.is_some_and(|user| users.contains_key(user)) => {
             Some("needs --user, and that user's own credential".into())
         }
         _ => None,

@@ -13,8 +13,9 @@ use serde_json::Value;
 use url::Url;
 
 use super::Paths;
-use crate::config::{Auth, HttpOptions, Secret};
+use crate::config::{Auth, HttpOptions};
 use crate::outbound::{Client, Outbound, read_body};
+use crate::secret::Secret;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 256 << 20;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::Paths;
-use crate::config::{hash_key, new_key};
+use crate::secret::{hash_key, new_key};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -14,13 +14,14 @@ use tokio::time::{Instant, timeout};
 
 use super::Paths;
 use super::plan::in_color;
-use super::running::{COMMAND_PATIENCE, Running};
+use super::running::{COMMAND_TIMEOUT, Running};
 use crate::config::{
-    Difference, Image, LOCK_FILE, Launch, Lock, Pin, Provision, Runtime, SWITCHED_OFF, Server,
+    Difference, Image, LOCK_FILE, Lock, Pin, Resolved, Runtime, SWITCHED_OFF, Server, ServerKind,
     closest,
 };
 use crate::reconcile::{Control, catalog_of_api, pin_of};
 use crate::review::{count, differences_as_text, visible};
+use crate::secret::Redactor;
 use crate::upstream::{Catalog, State};
 
 /// For a server that runs and says nothing.
@@ -145,40 +146,52 @@ fn news(old: Option<&Pin>, new: &Pin, is_check: bool) -> Option<String> {
 }
 
 async fn find(control: &Control, server: &Server, user: Option<&str>) -> Finding {
-    let launch = match &server.launch {
-        Provision::Disabled(why) if why == SWITCHED_OFF => return Finding::Skipped(why.clone()),
-        Provision::Disabled(why) => return Finding::Failed(why.clone()),
-        Provision::Shared(launch) => launch,
-        Provision::PerUser(users) => match user.and_then(|user| users.get(user)) {
-            Some(launch) => launch,
-            None => {
-                return Finding::Skipped(
-                    "it needs a user's own credential; name one who has it with --user".into(),
-                );
-            }
-        },
+    let settings = match &server.kind {
+        ServerKind::Mcp(launch) => {
+            settings_for(launch, user).map(|it| (&it.http, Some(&it.runtime)))
+        }
+        ServerKind::OpenApi(api) => settings_for(api, user).map(|it| (&it.http, None)),
+    };
+    let (http, runtime) = match settings {
+        Ok(settings) => settings,
+        Err(finding) => return finding,
     };
     if control.current.load().desired.stopped.contains(&server.name) {
         return Finding::Skipped("it was stopped through the admin API".into());
     }
-    pin(control, &server.name, launch, user)
+    pin(control, &server.name, &http.redactor, runtime, user)
         .await
         .map_or_else(Finding::Failed, |pin| Finding::Found(pin.into()))
+}
+
+fn settings_for<'a, T>(resolved: &'a Resolved<T>, user: Option<&str>) -> Result<&'a T, Finding> {
+    match resolved {
+        Resolved::Disabled(why) if why == SWITCHED_OFF => Err(Finding::Skipped(why.clone())),
+        Resolved::Disabled(why) => Err(Finding::Failed(why.clone())),
+        Resolved::Shared(settings) => Ok(settings),
+        Resolved::PerUser(users) => match user.and_then(|user| users.get(user)) {
+            Some(settings) => Ok(settings),
+            None => Err(Finding::Skipped(
+                "it needs a user's own credential; name one who has it with --user".into(),
+            )),
+        },
+    }
 }
 
 async fn pin(
     control: &Control,
     server: &str,
-    launch: &Launch,
+    redactor: &Redactor,
+    runtime: Option<&Runtime>,
     user: Option<&str>,
 ) -> Result<Pin, String> {
     let catalog = catalog(control, server, user).await?;
     // A list that was cut short would withhold the rest.
     if let Some(fault) = catalog.warnings.first() {
-        return Err(launch.http.redactor.redact(fault).into());
+        return Err(redactor.redact(fault).into());
     }
-    let mut pin = pin_of(&catalog, &launch.http.redactor);
-    if let Runtime::Container(container) = &launch.runtime
+    let mut pin = pin_of(&catalog, redactor);
+    if let Some(Runtime::Container(container)) = runtime
         && let Image::Named(name) = &container.image
     {
         (pin.image, pin.digest) =
@@ -189,7 +202,7 @@ async fn pin(
 
 /// Starts the server, and waits for its lists or its first failure.
 async fn catalog(control: &Control, server: &str, user: Option<&str>) -> Result<Catalog, String> {
-    let (mut news, began) = (control.current.news(), Instant::now());
+    let (mut news, began) = (control.current.subscribe(), Instant::now());
     let mut quiet_since = began;
     loop {
         let table = control.current.load();
@@ -211,7 +224,7 @@ async fn catalog(control: &Control, server: &str, user: Option<&str>) -> Result<
                 }
                 if !health.is_prepared
                     && health.progress.is_some()
-                    && began.elapsed() < COMMAND_PATIENCE
+                    && began.elapsed() < COMMAND_TIMEOUT
                 {
                     quiet_since = Instant::now();
                 }

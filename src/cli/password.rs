@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::Paths;
 use super::secret::read_secret;
-use crate::config::hash_password;
+use crate::secret::hash_password;
 
 #[derive(clap::Args)]
 pub struct Args {

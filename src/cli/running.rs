@@ -11,11 +11,11 @@ use tokio_util::sync::CancellationToken;
 use super::Paths;
 use crate::config::{Loader, Settings};
 use crate::dispatch::{Caller, Gateway};
-use crate::reconcile::{Control, Reconciler, Role};
+use crate::reconcile::{Control, Mode, Reconciler};
 use crate::table::{Credential, Scope};
 
 /// A person at a terminal would rather wait for a pull than get half a list.
-pub const COMMAND_PATIENCE: Duration = Duration::from_secs(600);
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Running {
     pub control: Arc<Control>,
@@ -25,23 +25,23 @@ pub struct Running {
 }
 
 impl Running {
-    /// `role` is asked once the files have been read. SIGTERM and SIGINT close the gateway.
+    /// `mode` is asked once the files have been read. SIGTERM and SIGINT close the gateway.
     pub fn start(
         paths: &Paths,
-        role: impl FnOnce(&Settings) -> anyhow::Result<Role>,
+        mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
     ) -> anyhow::Result<Self> {
-        Self::start_with(paths, paths.loader()?, role)
+        Self::start_with(paths, paths.loader()?, mode)
     }
 
     fn start_with(
         paths: &Paths,
         loader: Loader,
-        role: impl FnOnce(&Settings) -> anyhow::Result<Role>,
+        mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
     ) -> anyhow::Result<Self> {
         let (mut term, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let state = paths.state()?;
-        let reconciler = Reconciler::start(loader, state.clone(), role)?;
+        let reconciler = Reconciler::start(loader, state.clone(), mode)?;
         let (control, stop) = (reconciler.control(), CancellationToken::new());
         let gateway =
             Gateway::new(control.current.clone(), control.context.telemetry.clone(), &state);
@@ -72,7 +72,7 @@ impl Running {
         work: impl AsyncFnOnce(&Self) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         super::block_on(async {
-            let running = Self::start_with(paths, loader, |_| Ok(Role::Command))?;
+            let running = Self::start_with(paths, loader, |_| Ok(Mode::Command))?;
             let outcome = running.gateway.closing.run_until_cancelled(work(&running)).await;
             running.stop().await;
             outcome.context("interrupted")?

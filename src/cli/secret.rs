@@ -9,7 +9,8 @@ use std::process::{self, ExitCode};
 use anyhow::{Context, ensure};
 
 use super::Paths;
-use crate::config::{MasterKey, PublicKey, Secret, encrypted_value};
+use crate::config::encrypted_value;
+use crate::secret::{MasterKey, PublicKey, Secret};
 
 const LONGEST: u64 = 1 << 20;
 

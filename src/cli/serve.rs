@@ -15,7 +15,7 @@ use crate::admin::Admin;
 use crate::config::{self, Scalar, Settings};
 use crate::front::{self, Fallback, Front};
 use crate::identity::Identity;
-use crate::reconcile::Role;
+use crate::reconcile::Mode;
 use crate::store::StateFolder;
 use crate::table::Table;
 
@@ -49,12 +49,12 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 impl Args {
-    fn role(&self, settings: &Settings) -> Role {
+    fn mode(&self, settings: &Settings) -> Mode {
         let is_stdio = match self.transport {
             Some(transport) => transport == Transport::Stdio,
             None => self.listen.is_none() && settings.transport == config::Transport::Stdio,
         };
-        if is_stdio { Role::Copy } else { Role::Daemon }
+        if is_stdio { Mode::Stdio } else { Mode::Daemon }
     }
 }
 
@@ -66,11 +66,11 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         // Nor does a limit on the size of files, which is then a full disk like any other.
         let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         let running = Running::start(paths, |settings| {
-            let role = args.role(settings);
-            if role == Role::Daemon {
+            let mode = args.mode(settings);
+            if mode == Mode::Daemon {
                 daemon = Some(prepare_daemon(&args, settings, &state)?);
             }
-            Ok(role)
+            Ok(mode)
         })?;
         let control = running.control.clone();
         tokio::spawn(async move {

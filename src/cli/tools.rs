@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::running::{COMMAND_PATIENCE, Running};
+use super::running::{COMMAND_TIMEOUT, Running};
 use super::{Paths, columns};
 use crate::protocol::{Json, Listing};
 use crate::upstream::State;
@@ -27,7 +27,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         let mut caller = running.caller(args.user)?;
         let patience = |group: &crate::table::Group, _| {
             let is_preparing = group.upstreams().any(|it| it.health().progress.is_some());
-            if is_preparing { COMMAND_PATIENCE } else { PATIENCE }
+            if is_preparing { COMMAND_TIMEOUT } else { PATIENCE }
         };
         running
             .gateway

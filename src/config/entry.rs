@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::FieldChange;
 use super::change::{Unequal, unequal};
 use super::format::as_written;
 use super::loader::Load;
 use super::reference::ENCRYPTED;
-use super::secret::{is_sensitive_name, secret_arguments};
 use super::yaml::Node;
-use super::{FieldChange, MASK};
+use crate::secret::MASK;
+use crate::secret::{is_sensitive_name, secret_arguments};
 
 /// Mappings in which any value may be a secret, and keys whose own value is one.
 const SECRET_BELOW: &[&str] =

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use saphyr_parser::{Event, Marker, Parser};
 
-use super::MASK;
 use super::yaml::MAX_DEPTH;
+use crate::secret::MASK;
 
 /// Keys whose own value is never a secret.
 const HARMLESS: &str = "address admin allowed_hosts allowed_origins anonymous array_format audience \

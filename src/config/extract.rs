@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::MASK;
 use super::entry::text_of;
-use super::secret::{is_sensitive_name, secret_arguments};
+use crate::secret::MASK;
+use crate::secret::{is_sensitive_name, secret_arguments};
 
 /// The variables that the references name, each with the secret that it stands for.
 #[derive(Default)]

@@ -13,9 +13,10 @@ use super::include::{self, File, Origin};
 use super::inputs::{Disk, Recorder, Source, Unreadable};
 use super::reference::Vault;
 use super::yaml::Node;
-use super::{Bundle, Desired, Faults, Inputs, build, hex, managed};
+use super::{Bundle, Desired, Faults, Inputs, build, managed};
 use crate::policy::Place;
 use crate::store::StateFolder;
+use crate::util::hex;
 
 #[derive(Clone)]
 pub struct Loader {

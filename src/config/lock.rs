@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Action, Difference, Redactor, field_changes};
+use super::{Action, Difference, field_changes};
+use crate::secret::Redactor;
 
 pub const LOCK_FILE: &str = "remora.lock";
 const FORMAT: u32 = 1;

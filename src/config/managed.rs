@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use super::entry::{masked, secret_places, text_of};
 use super::format::SHELL_SIGNS;
 use super::reference::{ENCRYPTED, encrypted_value};
-use super::{Desired, Inputs, Loader, MASK, MasterKey, hash_key};
+use super::{Desired, Inputs, Loader};
 use crate::policy::Place;
+use crate::secret::{MASK, MasterKey, hash_key};
 use crate::store::StateFolder;
 
 pub const FILE: &str = "managed.yaml";

@@ -8,7 +8,7 @@ use super::fault::{Fault, Severity, Span};
 use super::format::Text;
 use super::inputs::Recorder;
 use super::loader::Load;
-use super::{MasterKey, Secret};
+use crate::secret::{MasterKey, Secret};
 use crate::store::StateFolder;
 
 pub const ENCRYPTED: &str = "encrypted:";

@@ -1,3 +1,4 @@
+use crate::secret::Secret;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -53,7 +54,7 @@ impl Site {
 }
 
 fn launch(desired: &Desired, server: &str) -> std::sync::Arc<Launch> {
-    desired.server(server).unwrap().launch.any().unwrap().clone()
+    desired.server(server).unwrap().launch().unwrap().any().unwrap().clone()
 }
 
 fn may(desired: &Desired, user: &str, tool: &str) -> bool {
@@ -140,14 +141,14 @@ fn a_fingerprint_follows_the_launch_settings_and_their_secrets_alone() {
     let server = "servers: [{name: a, type: stdio, command: a, env: {A: '${file:secret}'}";
     let site = Site::new(&format!("{server}}}]"));
     site.write("secret", "one");
-    let first = launch(&site.load(), "a").fingerprint;
+    let first = launch(&site.load(), "a").fingerprint();
     site.write(
         "remora.yaml",
         &format!("\n{server}, hide: [b], timeout: 1s}}]\nroles: [{{name: r}}]"),
     );
-    assert_eq!(launch(&site.load(), "a").fingerprint, first);
+    assert_eq!(launch(&site.load(), "a").fingerprint(), first);
     site.write("secret", "two");
-    assert_ne!(launch(&site.load(), "a").fingerprint, first);
+    assert_ne!(launch(&site.load(), "a").fingerprint(), first);
 }
 
 #[test]

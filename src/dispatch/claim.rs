@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Caller;
 use super::seal::Subject;
 use crate::protocol::{Json, Listing};
-use crate::table::{Current, Scope};
+use crate::table::{Scope, TableHandle};
 
 pub struct Claim {
     caller: Caller,
@@ -36,7 +36,7 @@ impl Claim {
         }
     }
 
-    fn standing(&mut self, current: &Current) -> Standing {
+    fn standing(&mut self, current: &TableHandle) -> Standing {
         if self.caller.refresh(current).is_err() {
             return Standing::Denied;
         }
@@ -54,8 +54,8 @@ impl Claim {
         if is_allowed { Standing::Held } else { Standing::Denied }
     }
 
-    pub async fn until(mut self, current: &Current, ends: fn(Standing) -> bool) {
-        let mut news = current.news();
+    pub async fn until(mut self, current: &TableHandle, ends: fn(Standing) -> bool) {
+        let mut news = current.subscribe();
         while !ends(self.standing(current)) {
             news.changed().await.ok();
         }

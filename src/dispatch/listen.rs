@@ -18,7 +18,7 @@ use crate::upstream::{Subscription, Updates, Upstream};
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_URI: usize = 4096;
-const SUBSCRIBE_PATIENCE: Duration = Duration::from_secs(5);
+const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Held = (Arc<Upstream>, Subscription);
 
@@ -57,7 +57,7 @@ impl Subscriptions {
             Some(upstream) if is_held_with(upstream) => return,
             Some(upstream) => {
                 let owner = caller.owner();
-                timeout(SUBSCRIBE_PATIENCE, upstream.subscribe(&owner, peer, uri, &self.updates))
+                timeout(SUBSCRIBE_TIMEOUT, upstream.subscribe(&owner, peer, uri, &self.updates))
                     .await
                     .ok()
             }
@@ -137,7 +137,7 @@ impl Gateway {
     }
 
     pub async fn until_revoked(&self, credential: Credential) {
-        let mut news = self.current.news();
+        let mut news = self.current.subscribe();
         let expiry = || {
             Caller::new(&self.current, credential.clone(), Scope::All)
                 .map(|it| it.principal.expires)
@@ -156,7 +156,7 @@ impl Gateway {
         subscriptions: &Subscriptions,
         tagged: impl Fn(Object) -> Object,
     ) -> Result<(), RpcError> {
-        let mut news = self.current.news();
+        let mut news = self.current.subscribe();
         let mut seen = caller.table.fingerprints(&caller.principal, &caller.scope);
         loop {
             caller.refresh(&self.current)?;

@@ -21,26 +21,26 @@ use tokio_util::sync::CancellationToken;
 
 pub use listen::Subscriptions;
 pub use route::unknown;
-pub use seal::Seal;
 
 use crate::policy::Limiter;
 use crate::protocol::{CallError, Json, Method, Object, Outcome, Peer, RpcError, code, translate};
+use crate::secret::Signer;
 use crate::store::StateFolder;
-use crate::table::{Credential, Current, Principal, Scope, Table};
+use crate::table::{Credential, Principal, Scope, Table, TableHandle};
 use crate::telemetry::{self, Status, Telemetry};
 use crate::upstream::{Awaited, Owner};
 
 /// How long after a server's start a listing waits for it. Some clients give up after 10 s.
-const LIST_PATIENCE: Duration = Duration::from_secs(5);
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same where only that server is asked for.
-const SERVER_PATIENCE: Duration = Duration::from_secs(8);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(8);
 /// The same where an older catalog can stand in.
-const REFRESH_PATIENCE: Duration = Duration::from_millis(1500);
+const REFRESH_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Gateway {
-    pub current: Arc<Current>,
+    pub current: Arc<TableHandle>,
     pub telemetry: Telemetry,
-    pub seal: Seal,
+    pub signer: Signer,
     /// The process is shutting down: streams end, and calls finish.
     pub closing: CancellationToken,
     rates: Limiter<Option<Arc<str>>>,
@@ -94,7 +94,11 @@ impl From<CallError> for Failure {
 }
 
 impl Caller {
-    pub fn new(current: &Current, credential: Credential, scope: Scope) -> Result<Self, RpcError> {
+    pub fn new(
+        current: &TableHandle,
+        credential: Credential,
+        scope: Scope,
+    ) -> Result<Self, RpcError> {
         let table = current.load();
         let principal = table.resolve(&credential).ok().filter(|principal| principal.scopes.mcp);
         let revoked = || RpcError::new(code::UNAUTHORIZED, "The caller's access has ended");
@@ -108,7 +112,7 @@ impl Caller {
     }
 
     /// Moves on to the newest table.
-    fn refresh(&mut self, current: &Current) -> Result<(), RpcError> {
+    fn refresh(&mut self, current: &TableHandle) -> Result<(), RpcError> {
         let Self { table, principal, .. } =
             Self::new(current, self.credential.clone(), Scope::All)?;
         (self.table, self.principal) = (table, principal);
@@ -133,11 +137,11 @@ impl Request {
 }
 
 impl Gateway {
-    pub fn new(current: Arc<Current>, telemetry: Telemetry, state: &StateFolder) -> Arc<Self> {
+    pub fn new(current: Arc<TableHandle>, telemetry: Telemetry, state: &StateFolder) -> Arc<Self> {
         Arc::new(Self {
             current,
             telemetry,
-            seal: Seal::new(state),
+            signer: Signer::new(state),
             closing: CancellationToken::new(),
             rates: Limiter::default(),
             answered: Limiter::default(),
@@ -195,7 +199,7 @@ impl Gateway {
         caller: &mut Caller,
         patience: impl Fn(&crate::table::Group, Awaited) -> Duration,
     ) -> Result<(), RpcError> {
-        let (mut news, began) = (self.current.news(), Instant::now());
+        let (mut news, began) = (self.current.subscribe(), Instant::now());
         loop {
             caller.refresh(&self.current)?;
             let groups = caller.table.reached(&caller.principal, &caller.scope);
@@ -212,7 +216,7 @@ impl Gateway {
 
     pub async fn settle_briefly(&self, caller: &mut Caller) -> Result<(), RpcError> {
         let first =
-            if matches!(caller.scope, Scope::Server(_)) { SERVER_PATIENCE } else { LIST_PATIENCE };
+            if matches!(caller.scope, Scope::Server(_)) { SERVER_TIMEOUT } else { LIST_TIMEOUT };
         self.settle(caller, |group, awaited| match awaited.is_first {
             // The lockfile has its lists.
             true if group.server.as_ref().is_some_and(|server| server.pin.is_some())
@@ -221,7 +225,7 @@ impl Gateway {
                 Duration::ZERO
             }
             true => first,
-            false => REFRESH_PATIENCE,
+            false => REFRESH_TIMEOUT,
         })
         .await
     }

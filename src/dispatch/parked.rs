@@ -17,7 +17,7 @@ use super::{Caller, Gateway};
 use crate::protocol::{
     CallError, Event, Json, Method, Object, Outcome, Peer, RpcError, translate, unique_id,
 };
-use crate::upstream::{self, Owner, Pass};
+use crate::upstream::{self, CallPermit, Owner};
 
 const MAX_PARKED: usize = 4096;
 const MAX_PARKED_PER_USER: usize = 256;
@@ -40,7 +40,12 @@ pub enum Resumed {
 }
 
 impl Held {
-    pub fn start(pass: Pass, owner: Owner, mut request: upstream::Request, peer: &Peer) -> Self {
+    pub fn start(
+        pass: CallPermit,
+        owner: Owner,
+        mut request: upstream::Request,
+        peer: &Peer,
+    ) -> Self {
         let inbox = Peer::new(peer.revision, peer.abilities, peer.client);
         let inbox = Arc::new(inbox.hearing(peer.log_level, peer.progress_token.clone()));
         request.peer = Some(inbox.clone());

@@ -17,7 +17,7 @@ use crate::protocol::{
     Abilities, CallError, Json, Method, Object, Peer, RpcError, code, translate,
 };
 use crate::table::Group;
-use crate::upstream::{self, Owner, Pass};
+use crate::upstream::{self, CallPermit, Owner};
 
 const MAX_ROUNDS: usize = 32;
 const NO_ROOTS: Json = Json::literal(r#"{"roots":[]}"#);
@@ -28,7 +28,7 @@ impl Gateway {
         caller: &Caller,
         group: &Arc<Group>,
         entry: Option<usize>,
-        pass: Pass,
+        pass: CallPermit,
         request: &mut Request,
     ) -> Result<Object, Failure> {
         let Request { method, params, meta, mirrored, peer, .. } = request;
@@ -75,7 +75,7 @@ impl Gateway {
         let responses = responses
             .map(|given| checked(&given, pass.upstream.launch().forward_roots))
             .transpose()?;
-        let round = state.map(|state| self.seal.open_round(&state, &subject)).transpose()?;
+        let round = state.map(|state| self.signer.open_round(&state, &subject)).transpose()?;
         let held = match round {
             Some(Round::Parked(id)) => self.parked.resume(id, responses.unwrap_or_default())?,
             Some(Round::Visits)
@@ -99,7 +99,7 @@ impl Gateway {
         match held.run(peer).await {
             Resumed::Asks(held, requests) => {
                 let id = self.park(held, caller, Claim::new(caller, entry, &subject))?;
-                let state = self.seal.close_round(&Round::Parked(id), &subject);
+                let state = self.signer.close_round(&Round::Parked(id), &subject);
                 Ok(translate::input_required(requests).with("requestState", state))
             }
             Resumed::Ended(reply) => match reply? {
@@ -109,7 +109,7 @@ impl Gateway {
                     let visits = visits(&error)
                         .filter(|_| peer.abilities.has(Abilities::URLS))
                         .ok_or(error)?;
-                    let state = self.seal.close_round(&Round::Visits, &subject);
+                    let state = self.signer.close_round(&Round::Visits, &subject);
                     Ok(translate::input_required(visits).with("requestState", state))
                 }
             },
@@ -119,7 +119,7 @@ impl Gateway {
     /// The server may see every user as the gateway, so its state is bound to its caller here.
     fn reseal(&self, mut result: Object, subject: &Subject) -> Object {
         let round = Round::Upstream(result.remove("requestState"));
-        result.with("requestState", self.seal.close_round(&round, subject))
+        result.with("requestState", self.signer.close_round(&round, subject))
     }
 }
 
@@ -151,7 +151,7 @@ fn visits(error: &RpcError) -> Option<Object> {
 }
 
 async fn ask_legacy_client(
-    pass: &Pass,
+    pass: &CallPermit,
     owner: &Owner,
     mut outgoing: upstream::Request,
     peer: &Peer,

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Caller, Failure, Gateway, REFRESH_PATIENCE};
-use crate::config::Provision;
+use super::{Caller, Failure, Gateway, REFRESH_TIMEOUT};
 use crate::policy::{Kind, Subject, normalize_uri};
 use crate::protocol::{CallError, Listing, Object, RpcError, clip, code};
 use crate::table::{Group, Scope};
@@ -12,7 +11,7 @@ use crate::telemetry;
 use crate::upstream::State;
 
 /// How long after a server's first start a call waits to learn whether its name exists.
-const NAME_PATIENCE: Duration = Duration::from_secs(60);
+const NAME_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn unknown(listing: Listing, name: &str) -> RpcError {
     match listing {
@@ -90,8 +89,7 @@ impl Caller {
 }
 
 fn could_offer(group: &Group, scope: &Scope, name: &str) -> bool {
-    let server =
-        group.server.as_ref().filter(|server| !matches!(server.launch, Provision::Disabled(_)));
+    let server = group.server.as_ref().filter(|server| server.disabled_reason().is_none());
     server.is_some_and(|server| {
         matches!(scope, Scope::Server(_))
             || !server.prefix.is_empty() && name.starts_with(&server.prefix)
@@ -107,7 +105,7 @@ impl Gateway {
     ) -> Result<(), Failure> {
         self.settle(
             caller,
-            |group, _| if *group.name == *server { NAME_PATIENCE } else { Duration::ZERO },
+            |group, _| if *group.name == *server { NAME_TIMEOUT } else { Duration::ZERO },
         )
         .await?;
         let Some(group) =
@@ -132,10 +130,10 @@ impl Gateway {
         self.settle(caller, |group, awaited| {
             let has_prefix = group.server.as_ref().is_some_and(|server| !server.prefix.is_empty());
             match (could_offer(group, &scope, name), awaited.is_first) {
-                (true, true) => NAME_PATIENCE,
+                (true, true) => NAME_TIMEOUT,
                 (false, _) if is_named_by_server && has_prefix => Duration::ZERO,
-                (false, true) => super::LIST_PATIENCE,
-                (_, false) => REFRESH_PATIENCE,
+                (false, true) => super::LIST_TIMEOUT,
+                (_, false) => REFRESH_TIMEOUT,
             }
         })
         .await

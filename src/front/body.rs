@@ -6,7 +6,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use bytesize::ByteSize;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use http::StatusCode;
@@ -19,7 +18,7 @@ use super::capacity::{Capacity, Share, weight_of};
 use crate::protocol::RpcError;
 
 /// A body gets this long, and a second more for each `SLOWEST_RATE` bytes that have come.
-const BODY_PATIENCE: Duration = Duration::from_secs(30);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const SLOWEST_RATE: usize = 16 << 10;
 
 pub enum Body {
@@ -69,20 +68,13 @@ impl hyper::body::Body for Body {
     }
 }
 
-pub fn too_large(limit: usize) -> RpcError {
-    RpcError::invalid_request(format!(
-        "The request is larger than limits.request_size ({})",
-        ByteSize(limit as u64)
-    ))
-}
-
 impl Front {
     pub(super) async fn read_body(
         &self,
         mut body: Incoming,
         limit: usize,
     ) -> Result<(Bytes, Share), (StatusCode, RpcError)> {
-        let oversize = || (StatusCode::PAYLOAD_TOO_LARGE, too_large(limit));
+        let oversize = || (StatusCode::PAYLOAD_TOO_LARGE, RpcError::too_large(limit));
         let busy = |error| (StatusCode::SERVICE_UNAVAILABLE, error);
         if body.size_hint().lower() > limit as u64 {
             return Err(oversize());
@@ -95,7 +87,7 @@ impl Front {
             let frame = match body.frame().now_or_never() {
                 Some(frame) => frame,
                 None => {
-                    let earned = BODY_PATIENCE + Duration::from_secs((size / SLOWEST_RATE) as u64);
+                    let earned = BODY_TIMEOUT + Duration::from_secs((size / SLOWEST_RATE) as u64);
                     let deadline = *began.get_or_insert_with(Instant::now) + earned;
                     let too_slow =
                         || RpcError::invalid_request("The request's body came too slowly");

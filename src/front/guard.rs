@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use http::header::{self, HOST, ORIGIN};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use crate::config::{Settings, is_loopback};
+use crate::config::Settings;
 use crate::identity::Refusal;
 use crate::protocol::clip;
+use crate::util::is_loopback;
 
 /// A host without its port or an IPv6 address's brackets.
 fn name_of(authority: &str) -> &str {

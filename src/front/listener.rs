@@ -21,13 +21,13 @@ use tokio_util::task::TaskTracker;
 
 use super::body::Body;
 use super::{Fallback, Front};
-use crate::protocol::poll_write_joined;
+use crate::util::poll_write_joined;
 
 const MAX_DESCRIPTORS: u64 = 65_536;
 /// How long a request's head may take, and so how long a connection may sit idle.
-const HEAD_PATIENCE: Duration = Duration::from_secs(30);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a client may read nothing of what it is sent.
-const WRITE_PATIENCE: Duration = Duration::from_secs(60);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_BUFFER: usize = 64 << 10;
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
@@ -107,7 +107,7 @@ async fn serve_connection<F: Future<Output = Response<Body>>>(
     let service =
         service_fn(|request| futures_util::FutureExt::map(answer(request), Ok::<_, Infallible>));
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE).max_buf_size(MAX_BUFFER);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_BUFFER);
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(Impatient { stream, stalled: None }), service));
     tokio::select! {
@@ -135,7 +135,7 @@ impl<S> Impatient<S> {
             return written;
         }
         ready!(
-            self.stalled.get_or_insert_with(|| Box::pin(sleep(WRITE_PATIENCE))).as_mut().poll(cx)
+            self.stalled.get_or_insert_with(|| Box::pin(sleep(WRITE_TIMEOUT))).as_mut().poll(cx)
         );
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }

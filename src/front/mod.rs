@@ -4,7 +4,6 @@
 //! path: `inbound` gives a request its era, and an `exchange` yields what is to be sent back.
 
 mod body;
-pub mod bridge;
 mod capacity;
 mod duplex;
 mod exchange;

@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::random_bytes;
-use crate::dispatch::{Seal, Subscriptions};
+use crate::dispatch::Subscriptions;
 use crate::protocol::{Abilities, Json, LogLevel, Outcome, Peer, Revision};
+use crate::secret::Signer;
+use crate::util::random_bytes;
 
 const TOKEN_FORMAT: u8 = 1;
 const MAX_REMEMBERED: usize = 50_000;
@@ -29,17 +30,17 @@ pub fn random_id() -> u64 {
 }
 
 impl Session {
-    pub fn token(self, seal: &Seal, user: Option<&str>) -> String {
+    pub fn token(self, signer: &Signer, user: Option<&str>) -> String {
         let head = [TOKEN_FORMAT, self.revision as u8, self.abilities.0];
-        seal.close(
+        signer.sign(
             user.unwrap_or_default().as_bytes(),
             &[&head[..], &self.id.to_be_bytes()].concat(),
         )
     }
 
     /// `None` unless a gateway with this key gave it to this user.
-    pub fn from_token(token: &[u8], seal: &Seal, user: Option<&str>) -> Option<Self> {
-        let payload = seal.open(user.unwrap_or_default().as_bytes(), token)?;
+    pub fn from_token(token: &[u8], signer: &Signer, user: Option<&str>) -> Option<Self> {
+        let payload = signer.verify(user.unwrap_or_default().as_bytes(), token)?;
         let [TOKEN_FORMAT, revision, abilities, id @ ..] = &payload[..] else { return None };
         Some(Self {
             id: u64::from_be_bytes(id.try_into().ok()?),

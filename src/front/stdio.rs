@@ -5,13 +5,13 @@ use std::sync::Arc;
 use tokio::time::timeout;
 
 use super::Front;
-use super::body::too_large;
 use super::capacity::weight_of;
 use super::duplex::Duplex;
 use super::exchange::Framing;
 use crate::dispatch::Caller;
-use crate::protocol::{Frame, LineReader, Malformed, Outline, write_lines};
+use crate::protocol::{Frame, Malformed, Outline, RpcError};
 use crate::table::{Credential, Scope};
+use crate::util::{LineReader, write_lines};
 
 /// Serves until stdin ends or the gateway closes, and then lets the calls in flight finish.
 pub async fn serve_stdio(front: Arc<Front>, credential: Credential) {
@@ -31,9 +31,10 @@ pub async fn serve_stdio(front: Arc<Front>, credential: Credential) {
                         .map_err(|error| Malformed { id: Outline::of(&line).id, error })
                         .and_then(|caller| client.accept(caller, None, &line, share))
                 }
-                Frame::TooLong(outline) => {
-                    Err(Malformed { id: outline.id, error: too_large(limits().request_size) })
-                }
+                Frame::TooLong(outline) => Err(Malformed {
+                    id: outline.id,
+                    error: RpcError::too_large(limits().request_size),
+                }),
             };
             if let Err(malformed) = accepted {
                 client.refuse(malformed).await;

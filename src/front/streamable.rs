@@ -26,7 +26,7 @@ use crate::protocol::{
 };
 
 /// An answer that takes longer comes as a stream, whose comments keep proxies from giving up.
-const PLAIN_PATIENCE: Duration = Duration::from_secs(2);
+const PLAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Front {
     /// The session that a request names, with its log level. An error if there is no such session.
@@ -38,7 +38,7 @@ impl Front {
         let Some(token) = head.get(headers::SESSION) else { return Ok(None) };
         let session = Session::from_token(
             token.as_bytes(),
-            &self.gateway.seal,
+            &self.gateway.signer,
             caller.principal.user.as_deref(),
         );
         let live = session.and_then(|session| Some((session, self.sessions.visit(session.id)?)));
@@ -118,7 +118,7 @@ impl Front {
         drop(arrival);
         let mut response = respond(exchange, is_modern, can_stream && !is_greeting).await;
         if let Some(session) = greeted.filter(|_| !is_modern) {
-            let token = session.token(&self.gateway.seal, principal.user.as_deref());
+            let token = session.token(&self.gateway.signer, principal.user.as_deref());
             response
                 .headers_mut()
                 .extend(HeaderValue::try_from(token).map(|it| (headers::SESSION, it)));
@@ -170,7 +170,7 @@ where
     // Taking the body has woken this task, so a call that began now would be polled twice.
     next_turn().await;
     let first = loop {
-        match timeout(PLAIN_PATIENCE, messages.next()).await {
+        match timeout(PLAIN_TIMEOUT, messages.next()).await {
             Ok(Some(Outgoing::Interim(_))) | Err(_) if !can_stream => {}
             Ok(Some(answer @ (Outgoing::Answer(_) | Outgoing::Answers(_)))) => {
                 let response = plain(&answer, is_modern);

@@ -8,8 +8,9 @@ use http::{HeaderMap, StatusCode};
 use tokio::sync::{Mutex, Semaphore};
 
 use super::{MINUTE, Refusal, address, client_address, sha256};
-use crate::config::{Secret, User};
+use crate::config::User;
 use crate::policy::Limiter;
+use crate::secret::Secret;
 use crate::table::Table;
 
 /// Wrong passwords per minute. A name takes more than an address, so one address locks out nobody.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::config::{self, Launch, Runtime, Secret};
+use crate::config::{self, Launch, Runtime};
+use crate::secret::Secret;
 use crate::store::StateFolder;
 
 pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
@@ -51,11 +52,15 @@ pub enum Handle {
 
 impl Job {
     pub fn new(server: &Arc<str>, launch: &Arc<Launch>, docker: &config::Docker) -> Self {
-        let mut fingerprint = launch.fingerprint;
+        let mut fingerprint = launch.fingerprint();
         if matches!(launch.runtime, Runtime::Container(_)) {
-            let place =
-                serde_json::json!([server, config::hex(&fingerprint), docker.host, docker.network])
-                    .to_string();
+            let place = serde_json::json!([
+                server,
+                crate::util::hex(&fingerprint),
+                docker.host,
+                docker.network
+            ])
+            .to_string();
             fingerprint.copy_from_slice(
                 aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, place.as_bytes()).as_ref(),
             );
@@ -72,7 +77,7 @@ impl Job {
         match &self.launch.runtime {
             Runtime::Process(_) => true,
             Runtime::Container(container) => container.volumes.iter().any(is_writable),
-            Runtime::Remote { .. } | Runtime::OpenApi { .. } => false,
+            Runtime::Remote { .. } => false,
         }
     }
 }

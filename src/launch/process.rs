@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::{Endpoint, Handle, Running};
 use crate::config;
+use crate::secret::Secret;
 
 /// All that a server inherits, with `LC_*`. The rest may hold other servers' secrets.
 const INHERITED: [&str; 9] =
@@ -30,7 +31,7 @@ pub struct ProcessGroup {
 }
 
 pub fn start(process: &config::Process) -> Result<Running, String> {
-    let mut words = process.command.iter().map(config::Secret::expose);
+    let mut words = process.command.iter().map(Secret::expose);
     let program = words.next().unwrap_or_default();
     let inherited = std::env::vars_os().filter(|(name, _)| {
         name.to_str().is_some_and(|name| INHERITED.contains(&name) || name.starts_with("LC_"))

@@ -16,8 +16,9 @@ use super::credentials::Credentials;
 use super::oauth::Account;
 use super::redirect::{self, MAX_REDIRECTS};
 use super::{Outbound, Peer, Pool, Version};
-use crate::config::{Auth, HttpOptions, MASK, Redactor, Secret};
+use crate::config::{Auth, HttpOptions};
 use crate::protocol::CallError;
+use crate::secret::{MASK, Redactor, Secret};
 
 type Answer = Result<Response<Incoming>, CallError>;
 

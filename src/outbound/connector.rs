@@ -20,8 +20,7 @@ use tokio::net::TcpStream;
 use tower_service::Service;
 
 use super::Version;
-use crate::config::is_loopback;
-use crate::protocol::poll_write_joined;
+use crate::util::{is_loopback, poll_write_joined};
 
 /// For the name look-up, TCP, the proxy and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -7,8 +7,9 @@ use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use url::{Url, form_urlencoded};
 
 use super::COMPONENT;
-use crate::config::{Auth, HttpOptions, Secret};
+use crate::config::{Auth, HttpOptions};
 use crate::protocol::CallError;
+use crate::secret::Secret;
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("remora/", env!("CARGO_PKG_VERSION")));
 

@@ -24,8 +24,9 @@ pub use client::Client;
 use connector::{Connector, Proxies};
 use pool::Pool;
 
-use crate::config::{HttpOptions, Secret, Tls};
+use crate::config::{HttpOptions, Tls};
 use crate::protocol::CallError;
+use crate::secret::Secret;
 use crate::store::StateFolder;
 
 /// What is escaped in one path segment or query field: all but RFC 3986's unreserved characters.

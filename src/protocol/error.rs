@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
+
 use super::{Json, Object, Revision};
 
 pub mod code {
@@ -60,6 +62,11 @@ impl RpcError {
         let seconds = wait.as_secs() + 1;
         Self::new(code::RATE_LIMITED, format!("Rate limit reached; try again in {seconds} s"))
             .with_data(Object::new().with("retryAfter", seconds))
+    }
+
+    pub fn too_large(limit: usize) -> Self {
+        let limit = ByteSize(limit as u64);
+        Self::invalid_request(format!("The request is larger than limits.request_size ({limit})"))
     }
 
     pub fn with_data(mut self, data: impl Into<Json>) -> Self {

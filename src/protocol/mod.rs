@@ -12,7 +12,6 @@ mod parts;
 mod peer;
 mod revision;
 mod sse;
-mod stream;
 pub mod translate;
 
 pub use error::{CallError, RpcError, clip, code, text_result};
@@ -25,4 +24,3 @@ pub use object::Object;
 pub use peer::{Event, Peer, unique_id};
 pub use revision::Revision;
 pub use sse::{KEEP_ALIVE, SseEvent, SseParser};
-pub use stream::{LineReader, poll_write_joined, write_lines};

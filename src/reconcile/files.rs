@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::watch::Trigger;
 use crate::config::{Desired, Faults, Inputs, Loader, MANAGED_FILE};
 use crate::store::StateFolder;
 
@@ -43,6 +44,7 @@ impl Files {
     /// `None` if nothing has changed, or if it has not stopped changing.
     pub async fn read(
         &mut self,
+        trigger: Trigger,
         loader: &Loader,
         last_good: &Arc<Inputs>,
         is_being_written: impl Fn() -> bool,
@@ -50,6 +52,7 @@ impl Files {
         if self.seen.unchanged() {
             return None;
         }
+        tracing::debug!(trigger = trigger.as_str(), "reading the files");
         if self.was_faulty && last_good.unchanged() {
             (self.seen, self.was_faulty) = (last_good.clone(), false);
             return Some(News { apply: None, faults: None });

@@ -7,16 +7,16 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use super::Role;
+use super::Mode;
 use super::plan::{Duty, Handover, Seen, Step, Wanted, plan};
-use crate::config::{Desired, Provision, Runtime};
+use crate::config::{Desired, Runtime};
 use crate::launch::Job;
 use crate::table::{Id, Source};
 use crate::upstream::{Context, State, Upstream};
 
 pub struct Fleet {
     context: Arc<Context>,
-    role: Role,
+    mode: Mode,
     jobs: BTreeMap<Id, Job>,
     /// Each server's upstreams, oldest first.
     members: BTreeMap<Id, Vec<Member>>,
@@ -41,26 +41,21 @@ pub struct Changes {
 pub fn jobs(desired: &Desired) -> BTreeMap<Id, Job> {
     let mut jobs = BTreeMap::new();
     for server in desired.servers.iter().filter(|server| !desired.stopped.contains(&server.name)) {
-        let launches = match &server.launch {
-            Provision::Disabled(_) => Vec::new(),
-            Provision::Shared(launch) => vec![(None, launch)],
-            Provision::PerUser(users) => {
-                users.iter().map(|(user, it)| (Some(user.as_str().into()), it)).collect()
-            }
-        };
         let name: Arc<str> = server.name.as_str().into();
-        for (owner, launch) in
-            launches.into_iter().filter(|(_, it)| !matches!(it.runtime, Runtime::OpenApi { .. }))
-        {
-            jobs.insert((name.clone(), owner), Job::new(&name, launch, &desired.settings.docker));
+        let Some(launches) = server.launch() else { continue };
+        for (owner, launch) in launches.each() {
+            jobs.insert(
+                (name.clone(), owner.map(Arc::from)),
+                Job::new(&name, launch, &desired.settings.docker),
+            );
         }
     }
     jobs
 }
 
 impl Fleet {
-    pub fn new(context: Arc<Context>, role: Role) -> Self {
-        Self { context, role, jobs: BTreeMap::new(), members: BTreeMap::new() }
+    pub fn new(context: Arc<Context>, mode: Mode) -> Self {
+        Self { context, mode, jobs: BTreeMap::new(), members: BTreeMap::new() }
     }
 
     pub fn want(&mut self, desired: &Desired) -> Changes {
@@ -87,7 +82,7 @@ impl Fleet {
 
     /// With a thousand users, a server that runs once for each starts when that user needs it.
     fn is_lazy(&self, id: &Id) -> bool {
-        id.1.is_some() || self.role == Role::Command
+        id.1.is_some() || self.mode == Mode::Command
     }
 
     fn wanted(&self, id: &Id, job: &Job) -> Wanted {

@@ -26,7 +26,7 @@ use crate::launch::Launcher;
 use crate::outbound::Outbound;
 use crate::review::Plan;
 use crate::store::StateFolder;
-use crate::table::{Current, Observed, compile};
+use crate::table::{Observed, TableHandle, compile};
 use crate::telemetry::{self, Telemetry};
 use crate::upstream::Context;
 use files::Files;
@@ -37,17 +37,17 @@ const SERVED_USERS: &str = "served-users";
 
 /// What kind of process this is.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum Mode {
     Daemon,
     /// One of the many that editors start.
-    Copy,
+    Stdio,
     /// It starts only the servers that it is asked about, and believes no remembered catalog.
     Command,
 }
 
 /// What the rest of the program may ask of the loop.
 pub struct Control {
-    pub current: Arc<Current>,
+    pub current: Arc<TableHandle>,
     pub context: Arc<Context>,
     pub loader: Loader,
     standing: Mutex<status::Standing>,
@@ -57,7 +57,7 @@ pub struct Control {
 pub struct Reconciler {
     control: Arc<Control>,
     requests: mpsc::Receiver<oneshot::Sender<()>>,
-    role: Role,
+    mode: Mode,
     state: StateFolder,
     files: Files,
     desired: Arc<Desired>,
@@ -102,21 +102,21 @@ impl Reconciler {
     pub fn start(
         loader: Loader,
         state: StateFolder,
-        role: impl FnOnce(&Settings) -> anyhow::Result<Role>,
+        mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
     ) -> anyhow::Result<Self> {
         let loaded = loader.load();
         let (desired, inputs) = (Arc::new(loaded.result?), Arc::new(loaded.inputs));
-        let (settings, role) = (&desired.settings, role(&desired.settings)?);
+        let (settings, mode) = (&desired.settings, mode(&desired.settings)?);
         let telemetry = Telemetry::start(
-            &telemetry_settings(settings, role),
-            (role == Role::Daemon).then_some(&state),
+            &telemetry_settings(settings, mode),
+            (mode == Mode::Daemon).then_some(&state),
         );
         let (outbound, wake) = (Outbound::new(&state), Arc::new(Notify::new()));
         let context = Arc::new(Context {
-            launcher: Launcher::new(&state, role == Role::Daemon),
+            launcher: Launcher::new(&state, mode == Mode::Daemon),
             outbound: outbound.clone(),
             telemetry,
-            memory: (role != Role::Command).then(|| state.clone()),
+            memory: (mode != Mode::Command).then(|| state.clone()),
             wake: wake.clone(),
             limits: ArcSwap::from_pointee(settings.limits),
             single_principal: Default::default(),
@@ -125,17 +125,17 @@ impl Reconciler {
             Observed { has_served_users: state.path(SERVED_USERS).exists(), ..Observed::default() };
         let (requests, queued) = mpsc::channel(64);
         let control = Control {
-            current: Arc::new(Current::new(compile(&desired, &observed, 0))),
+            current: Arc::new(TableHandle::new(compile(&desired, &observed, 0))),
             standing: Mutex::new(status::Standing::new(inputs.clone(), settings)),
             context,
             loader,
             requests,
         };
         let mut reconciler = Self {
-            fleet: Fleet::new(control.context.clone(), role),
+            fleet: Fleet::new(control.context.clone(), mode),
             control: Arc::new(control),
             requests: queued,
-            role,
+            mode,
             files: Files::new(inputs.clone(), &state),
             state,
             desired: desired.clone(),
@@ -164,7 +164,7 @@ impl Reconciler {
     async fn run(mut self, stop: CancellationToken) {
         let context = self.control.context.clone();
         let mut watcher =
-            (self.role != Role::Command).then(|| watch::Watcher::new(self.files.seen()));
+            (self.mode != Mode::Command).then(|| watch::Watcher::new(self.files.seen()));
         loop {
             let changed = async {
                 match &mut watcher {
@@ -172,13 +172,13 @@ impl Reconciler {
                     None => std::future::pending().await,
                 }
             };
-            let asker = tokio::select! {
+            let (trigger, asker) = tokio::select! {
                 () = stop.cancelled() => break,
                 () = context.wake.notified() => { self.pass(); continue }
-                () = changed => None,
-                asker = self.requests.recv() => asker,
+                trigger = changed => (trigger, None),
+                asker = self.requests.recv() => (watch::Trigger::Request, asker),
             };
-            if self.reload(watcher.as_ref()).await {
+            if self.reload(trigger, watcher.as_ref()).await {
                 watcher.iter_mut().for_each(|watcher| watcher.follow(self.files.seen()));
             }
             asker.map(|done| done.send(()));
@@ -187,10 +187,11 @@ impl Reconciler {
     }
 
     /// Whether anything was read.
-    async fn reload(&mut self, watcher: Option<&watch::Watcher>) -> bool {
+    async fn reload(&mut self, trigger: watch::Trigger, watcher: Option<&watch::Watcher>) -> bool {
         let (control, last_good) = (self.control.clone(), self.control.last_good());
         let is_being_written = || watcher.is_some_and(watch::Watcher::is_being_written);
-        let Some(news) = self.files.read(&control.loader, &last_good, is_being_written).await
+        let Some(news) =
+            self.files.read(trigger, &control.loader, &last_good, is_being_written).await
         else {
             return false;
         };
@@ -224,13 +225,13 @@ impl Reconciler {
     fn apply(&mut self, desired: Arc<Desired>, inputs: Arc<Inputs>, warnings: &Faults) {
         let (control, settings) = (self.control.clone(), &desired.settings);
         let context = &control.context;
-        context.telemetry.reconfigure(&telemetry_settings(settings, self.role));
+        context.telemetry.reconfigure(&telemetry_settings(settings, self.mode));
         context.limits.store(Arc::new(settings.limits));
         context.launcher.configure(&settings.docker);
         let has_users = !desired.users.is_empty() || settings.oidc.is_some();
         let is_for_many = has_users || settings.anonymous.is_some();
-        context.single_principal.store(self.role != Role::Daemon || !is_for_many, Relaxed);
-        if self.role == Role::Daemon && has_users && !self.observed.has_served_users {
+        context.single_principal.store(self.mode != Mode::Daemon || !is_for_many, Relaxed);
+        if self.mode == Mode::Daemon && has_users && !self.observed.has_served_users {
             self.observed.has_served_users = true;
             if let Err(error) = self.state.write(SERVED_USERS, b"1\n") {
                 tracing::warn!("cannot note in the state folder that users were served: {error}");
@@ -296,10 +297,10 @@ fn offers(declared: &Declared) -> impl Iterator<Item = Option<*const DeclaredToo
 
 fn telemetry_settings(
     Settings { log, telemetry, .. }: &Settings,
-    role: Role,
+    mode: Mode,
 ) -> telemetry::Settings {
     // A command's own output is its answer.
-    let is_quiet = role == Role::Command && log.level == tracing::Level::INFO;
+    let is_quiet = mode == Mode::Command && log.level == tracing::Level::INFO;
     telemetry::Settings {
         level: if is_quiet { tracing::Level::WARN } else { log.level },
         json: log.json,

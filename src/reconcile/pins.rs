@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::backend::{Api, Declared};
-use crate::config::{Definitions, Desired, Difference, LOCK_FILE, Pin, Redactor, Server};
+use crate::config::{Definitions, Desired, Difference, LOCK_FILE, Pin, Server, ServerKind};
 use crate::policy::Kind;
 use crate::protocol::{Json, Listing};
+use crate::secret::Redactor;
 use crate::table::{Id, Source};
 use crate::upstream::Catalog;
 
@@ -74,11 +75,12 @@ impl Pins {
                     .values_mut()
                     .for_each(|own| *own = serve(Offered::Catalog(own.clone())));
             }
-            if let Some((api, launch)) = declared
-                .apis
-                .get_mut(&server.name)
-                .filter(|api| !api.tools.is_empty())
-                .zip(server.launch.any())
+            if let ServerKind::OpenApi(settings) = &server.kind
+                && let Some((api, launch)) = declared
+                    .apis
+                    .get_mut(&server.name)
+                    .filter(|api| !api.tools.is_empty())
+                    .zip(settings.any())
             {
                 let withheld = &self
                     .review(server, pin, Offered::Api(api.clone()), &launch.http.redactor)

@@ -9,9 +9,7 @@ use serde::Serialize;
 use super::Control;
 use super::pins::Drift;
 use crate::backend::Api;
-use crate::config::{
-    Difference, Faults, Inputs, LOCK_FILE, Provision, Server, Settings, Transport,
-};
+use crate::config::{Difference, Faults, Inputs, LOCK_FILE, Server, Settings, Transport};
 use crate::protocol::Listing;
 use crate::table::{Group, Table};
 use crate::telemetry::LogStatus;
@@ -127,9 +125,9 @@ impl Standing {
         };
         let telling =
             group.upstreams().map(|it| (it.health(), it)).max_by_key(|(health, _)| health.state);
-        match (&server.launch, self.apis.get(&server.name), telling) {
-            (Provision::Disabled(why), ..) => {
-                (status.state, status.last_error) = (State::Disabled, Some(why.clone()))
+        match (server.disabled_reason(), self.apis.get(&server.name), telling) {
+            (Some(why), ..) => {
+                (status.state, status.last_error) = (State::Disabled, Some(why.into()))
             }
             _ if table.desired.stopped.contains(&server.name) => status.state = State::Stopped,
             (_, Some(api), _) => {

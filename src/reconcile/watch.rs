@@ -18,7 +18,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Events come in bursts, and each look reads every file.
 const BURST: Duration = Duration::from_millis(3);
 /// A writer that keeps a file open and silent for longer has probably finished.
-const WRITER_PATIENCE: Duration = Duration::from_secs(10);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Heard {
@@ -33,6 +33,32 @@ pub struct Watcher {
     folders: BTreeSet<PathBuf>,
     heard: Arc<Mutex<Heard>>,
     bell: Arc<Notify>,
+    /// Folders have just been watched, and a change may have come before that.
+    needs_recheck: bool,
+}
+
+/// Why the files are read.
+#[derive(Clone, Copy)]
+pub enum Trigger {
+    /// A file-system event.
+    Watcher,
+    /// The timer that covers missed events.
+    Poll,
+    /// SIGHUP, or an edit through the admin API.
+    Request,
+    /// The watched folders have been renewed.
+    Recheck,
+}
+
+impl Trigger {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Watcher => "watcher",
+            Self::Poll => "poll",
+            Self::Request => "request",
+            Self::Recheck => "recheck",
+        }
+    }
 }
 
 impl Watcher {
@@ -49,7 +75,13 @@ impl Watcher {
         let events = RecommendedWatcher::new(handler, config).inspect_err(|error| {
             tracing::warn!("changes will take up to {CHECK_INTERVAL:?} to be seen: {error}")
         });
-        let mut watcher = Self { events: events.ok(), folders: BTreeSet::new(), heard, bell };
+        let mut watcher = Self {
+            events: events.ok(),
+            folders: BTreeSet::new(),
+            heard,
+            bell,
+            needs_recheck: false,
+        };
         watcher.follow(inputs);
         watcher
     }
@@ -70,20 +102,27 @@ impl Watcher {
         // A folder of the same name may be a new one.
         folders.iter().for_each(|folder| drop(events.watch(folder, RecursiveMode::NonRecursive)));
         self.folders = folders;
-        // A change may have come before its folder was watched.
-        self.bell.notify_one();
+        self.needs_recheck = true;
     }
 
-    pub async fn changed(&mut self) {
-        if timeout(CHECK_INTERVAL, self.bell.notified()).await.is_ok() {
+    /// Returns when it is time to read the files again.
+    pub async fn changed(&mut self) -> Trigger {
+        if self.needs_recheck {
             sleep(BURST).await;
+            self.needs_recheck = false;
+            return Trigger::Recheck;
         }
+        if timeout(CHECK_INTERVAL, self.bell.notified()).await.is_err() {
+            return Trigger::Poll;
+        }
+        sleep(BURST).await;
+        Trigger::Watcher
     }
 
     /// Half a file may well be a valid one.
     pub fn is_being_written(&self) -> bool {
         let open = &mut self.heard.lock().open;
-        open.retain(|_, written| written.elapsed() < WRITER_PATIENCE);
+        open.retain(|_, written| written.elapsed() < WRITER_TIMEOUT);
         !open.is_empty()
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::answer::is_open;
 use super::plan::pair;
-use crate::config::{ANONYMOUS, Desired, Provision};
+use crate::config::{ANONYMOUS, Desired, Resolved};
 use crate::policy::{Kind, Resolver, Rights, Rule, Subject};
 
 #[derive(Serialize, Deserialize)]
@@ -178,7 +178,7 @@ impl<'a> Side<'a> {
                 known.get(name).or(other.get(name)).copied().unwrap_or(*stands_for_read_only);
             subjects.push(Subject { server, kind: *kind, name: entry, read_only });
             let is_offered = match servers.get(&**server) {
-                Some(server) if matches!(server.launch, Provision::Disabled(_)) => false,
+                Some(server) if server.disabled_reason().is_some() => false,
                 Some(server) if server.pin.is_none() => !server.hides(*kind, entry),
                 _ => known.contains_key(name),
             };
@@ -197,14 +197,16 @@ impl<'a> Side<'a> {
             personal.push((things, users));
         };
         for server in &desired.servers {
-            if let Provision::PerUser(users) = &server.launch {
-                add(users.keys().map(|user| &**user).collect(), &|subject| {
-                    subject.server == server.name
-                });
+            if server.is_per_user() {
+                let users = desired.users.iter().map(|user| &*user.name);
+                add(
+                    users.filter(|user| !server.lacks_credential(Some(user))).collect(),
+                    &|subject| subject.server == server.name,
+                );
             }
         }
         for tool in &desired.tools {
-            if let Provision::PerUser(users) = &tool.backend {
+            if let Resolved::PerUser(users) = &tool.backend {
                 add(users.keys().map(|user| &**user).collect(), &|subject| {
                     subject.name == tool.name && subject.server == tool.server
                 });

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::backend;
-use crate::config::{ANONYMOUS, Desired, Offer, Provision, Question, closest};
+use crate::config::{ANONYMOUS, Desired, Offer, Question, Resolved, closest};
 use crate::policy::{Facts, Kind, Rights, Rule, Subject};
 
 #[derive(Serialize)]
@@ -184,7 +184,7 @@ impl<'a> Oracle<'a> {
                 None => Ok(args.into()),
             };
         };
-        if !is_available(&server.launch, &question.user) {
+        if server.lacks_credential(Some(&question.user)) {
             return Err(lacking(&server.place));
         }
         if server.hides(subject.kind, subject.name) {
@@ -212,8 +212,8 @@ pub(super) fn is_open(desired: &Desired) -> bool {
         && settings.public_url.is_none()
 }
 
-fn is_available<T>(provision: &Provision<T>, user: &str) -> bool {
-    !matches!(provision, Provision::PerUser(users) if !users.contains_key(user))
+fn is_available<T>(provision: &Resolved<T>, user: &str) -> bool {
+    !matches!(provision, Resolved::PerUser(users) if !users.contains_key(user))
 }
 
 /// Looks at the list of allow rules that let nothing through.

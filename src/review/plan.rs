@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::access::{self, AccessChange};
 use crate::config::{
-    Action, Desired, Difference, Entry, FieldChange, Key, Pin, Provision, Runtime, Server, User,
-    field_changes,
+    Action, Desired, Difference, Entry, FieldChange, Key, Pin, Resolved, Runtime, Server,
+    ServerKind, User, field_changes,
 };
 use crate::launch::Job;
 
@@ -109,15 +109,18 @@ fn servers(before: &Desired, after: &Desired, settings: &[FieldChange]) -> Vec<S
         if sides[1].is_some() {
             fields.extend(field_changes(&pinned(sides[0]), &pinned(sides[1])));
         }
-        let runs = |server: &&Server| {
-            !matches!(server.launch, Provision::Disabled(_)) && !after.stopped.contains(name)
-        };
+        let runs =
+            |server: &&Server| server.disabled_reason().is_none() && !after.stopped.contains(name);
         let action = match sides.map(|server| server.filter(runs)) {
             [None, Some(_)] => Step::Start,
             [Some(_), None] => Step::Stop,
             [Some(old), Some(new)] => {
                 let users = replaced([(old, before), (new, after)]);
-                if new.launch.any().is_some_and(|it| matches!(it.runtime, Runtime::Container(_))) {
+                if new
+                    .launch()
+                    .and_then(Resolved::any)
+                    .is_some_and(|it| matches!(it.runtime, Runtime::Container(_)))
+                {
                     let moves = |change: &&FieldChange| {
                         matches!(&*change.field, "docker.host" | "docker.network")
                     };
@@ -157,14 +160,13 @@ fn pinned(server: Option<&Server>) -> Value {
 /// Whose instances the daemon would replace. `None` is the one that all share.
 fn replaced<'a>(sides: [(&'a Server, &Desired); 2]) -> Vec<Option<&'a str>> {
     let prints = |(server, desired): (&'a Server, &Desired)| {
-        let print = |launch| {
-            Job::new(&server.name.as_str().into(), launch, &desired.settings.docker).fingerprint
-        };
-        match &server.launch {
-            Provision::Disabled(_) => Vec::new(),
-            Provision::Shared(launch) => vec![(None, print(launch))],
-            Provision::PerUser(users) => {
-                users.iter().map(|(user, launch)| (Some(&**user), print(launch))).collect()
+        let (name, docker) = (server.name.as_str().into(), &desired.settings.docker);
+        match &server.kind {
+            ServerKind::Mcp(launch) => Vec::from_iter(
+                launch.each().map(|(user, it)| (user, Job::new(&name, it, docker).fingerprint)),
+            ),
+            ServerKind::OpenApi(api) => {
+                api.each().map(|(user, it)| (user, it.fingerprint())).collect()
             }
         }
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::people::People;
-use super::{Entry, Group, Shelves, Source, Table};
+use super::{Entry, Group, NameIndex, Source, Table};
 use crate::backend::{Declared, DeclaredTool};
 use crate::config::{Desired, Server};
 use crate::protocol::{Listing, Object};
@@ -77,7 +77,7 @@ impl<'a> Builder<'a> {
             server: server.cloned(),
             entries: entries.len()..entries.len(),
             warnings: Vec::new(),
-            shelves: Shelves::default(),
+            shelves: NameIndex::default(),
             shared: None,
             own: HashMap::new(),
             schemes: Default::default(),
@@ -188,10 +188,10 @@ impl<'a> Builder<'a> {
 }
 
 /// Gives out the names at `/mcp`: declared tools first, then what all share, in the files' order.
-fn merge(entries: &mut [Entry], groups: &mut BTreeMap<Arc<str>, Group>) -> Shelves {
+fn merge(entries: &mut [Entry], groups: &mut BTreeMap<Arc<str>, Group>) -> NameIndex {
     let mut order: Vec<_> = (0..entries.len()).collect();
     order.sort_by_key(|&index| (entries[index].owner.is_some(), entries[index].declared.is_none()));
-    let mut merged = Shelves::default();
+    let mut merged = NameIndex::default();
     for index in order {
         let Entry { listing, server, owner, merged: Some(name), .. } = &entries[index] else {
             continue;

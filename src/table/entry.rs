@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock};
 use aws_lc_rs::digest::{SHA256, digest};
 
 use crate::backend::{DeclaredTool, hints};
-use crate::config::{Override, Server, hex};
+use crate::config::{Override, Server};
 use crate::policy::{Kind, Pattern, Subject, normalize_uri};
 use crate::protocol::headers::Mirrors;
 use crate::protocol::{Json, Listing, Object, translate};
+use crate::util::hex;
 
 /// The longest name that every well-known client takes.
 const MAX_NAME: usize = 64;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Principal, Shelves};
-use crate::config::{Provision, Server};
+use super::{NameIndex, Principal};
+use crate::config::Server;
 use crate::policy::Kind;
 use crate::upstream::{Awaited, Catalog, Catalogs, Upstream};
 
@@ -18,7 +18,7 @@ pub struct Group {
     /// Its entries, for all users together.
     pub entries: Range<usize>,
     pub warnings: Vec<String>,
-    pub(super) shelves: Shelves,
+    pub(super) shelves: NameIndex,
     pub(super) shared: Option<Source>,
     pub(super) own: HashMap<Arc<str>, Source>,
     pub(super) schemes: HashSet<String>,
@@ -38,12 +38,8 @@ pub struct Source {
 
 impl Group {
     pub fn is_reached_by(&self, who: &Principal) -> bool {
-        let lacks_credential = match self.server.as_ref().map(|server| &server.launch) {
-            Some(Provision::PerUser(users)) => {
-                !who.user.as_ref().is_some_and(|it| users.contains_key(&**it))
-            }
-            _ => false,
-        };
+        let lacks_credential =
+            self.server.as_ref().is_some_and(|server| server.lacks_credential(who.user.as_deref()));
         !lacks_credential && who.rights.reaches(&self.name)
     }
 

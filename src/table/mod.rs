@@ -31,7 +31,7 @@ pub struct Table {
     pub entries: Vec<Entry>,
     pub groups: BTreeMap<Arc<str>, Arc<Group>>,
     /// The names at `/mcp`.
-    merged: Shelves,
+    merged: NameIndex,
     people: people::People,
     search: OnceLock<search::Index>,
     /// How many bytes of rendered lists are being kept.
@@ -51,13 +51,13 @@ pub enum Scope {
 type Shelf = [HashMap<Arc<str>, usize>; 4];
 
 #[derive(Default)]
-struct Shelves {
+struct NameIndex {
     shared: Shelf,
     /// What was discovered with one user's own credential or process.
     own: HashMap<Arc<str>, Shelf>,
 }
 
-impl Shelves {
+impl NameIndex {
     fn of(&mut self, owner: Option<&Arc<str>>) -> &mut Shelf {
         match owner {
             Some(user) => self.own.entry(user.clone()).or_default(),
@@ -71,7 +71,7 @@ impl Shelves {
 }
 
 impl Table {
-    fn shelves(&self, scope: &Scope) -> Option<&Shelves> {
+    fn shelves(&self, scope: &Scope) -> Option<&NameIndex> {
         match scope {
             Scope::All | Scope::Search => Some(&self.merged),
             Scope::Server(name) => Some(&self.groups.get(name)?.shelves),
@@ -130,12 +130,12 @@ impl Table {
 }
 
 /// Where the control loop and the request path meet.
-pub struct Current {
+pub struct TableHandle {
     table: ArcSwap<Table>,
     news: watch::Sender<()>,
 }
 
-impl Current {
+impl TableHandle {
     pub fn new(table: Table) -> Self {
         Self { table: ArcSwap::from_pointee(table), news: watch::Sender::default() }
     }
@@ -154,7 +154,7 @@ impl Current {
         self.news.send_replace(());
     }
 
-    pub fn news(&self) -> watch::Receiver<()> {
+    pub fn subscribe(&self) -> watch::Receiver<()> {
         self.news.subscribe()
     }
 }

@@ -180,6 +180,6 @@ fn client(url: &Url) -> Result<reqwest::blocking::Client> {
         // The system's roots take memory, and a small image has none.
         client = client.tls_certs_only([]);
     }
-    let is_loopback = url.host_str().is_some_and(crate::config::is_loopback);
+    let is_loopback = url.host_str().is_some_and(crate::util::is_loopback);
     Ok(if is_loopback { client.no_proxy() } else { client }.build()?)
 }

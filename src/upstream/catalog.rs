@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::connection::Connection;
 use crate::protocol::{CallError, Feature, Json, Listing, Object, clip, code};
 
-const FETCH_PATIENCE: Duration = Duration::from_secs(30);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ENTRIES: usize = 100_000;
 const MAX_PAGES: usize = 10_000;
 /// A server may filter a page down to nothing and go on, but not for ever.
@@ -89,7 +89,7 @@ pub(super) async fn fetch_list(
     connection: &Connection,
     listing: Listing,
 ) -> (Vec<Json>, Option<CallError>) {
-    let deadline = Instant::now() + FETCH_PATIENCE;
+    let deadline = Instant::now() + FETCH_TIMEOUT;
     let (mut entries, mut keys, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
     let (mut params, mut barren, mut size, mut unreadable) = (Object::new(), 0, 0, None);
     let fault = loop {
@@ -98,7 +98,7 @@ pub(super) async fn fetch_list(
             Ok(Ok(Err(error))) if error.code == code::METHOD_NOT_FOUND => break None,
             Ok(Ok(Err(error))) => break Some(CallError::sent(clip(&error.message))),
             Ok(Err(error)) => break Some(error),
-            Err(_) => break Some(CallError::sent(format!("it took over {FETCH_PATIENCE:?}"))),
+            Err(_) => break Some(CallError::sent(format!("it took over {FETCH_TIMEOUT:?}"))),
         };
         let before = entries.len();
         for entry in page.get(listing.member()).and_then(Json::items).unwrap_or_default() {

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::channel::{Channel, Wire};
-use crate::config::MASK;
 use crate::protocol::{Json, Object, Outcome, RpcError};
+use crate::secret::MASK;
 
 impl Channel {
     /// A result that is no failure passes untouched.

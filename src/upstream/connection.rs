@@ -16,7 +16,7 @@ use crate::protocol::headers::Mirrors;
 use crate::protocol::{CallError, Json, Listing, Method, Object, Revision, RpcError, clip, code};
 
 const HEALTH_INTERVAL: Duration = Duration::from_secs(15);
-const HEALTH_PATIENCE: Duration = Duration::from_secs(15);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(15);
 /// However many calls fail, they cause one check in this time.
 const DOUBT_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -123,7 +123,7 @@ impl Connection {
             timeout(HEALTH_INTERVAL, channel.doubt.notified()).await.ok();
             let method = if self.revision().is_modern() { Method::Discover } else { Method::Ping };
             let mark = channel.mux.last_id();
-            match timeout(HEALTH_PATIENCE, self.ask(method, Object::new())).await {
+            match timeout(HEALTH_TIMEOUT, self.ask(method, Object::new())).await {
                 Ok(Ok(Err(error))) if self.hints_at_lost_session(&error) => {
                     return CallError::unsent(FORGOTTEN);
                 }

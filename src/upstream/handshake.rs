@@ -19,9 +19,9 @@ use crate::protocol::{
 };
 
 /// How long a server may ignore the probe before it is greeted the old way.
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Some servers hold back the head of their own stream until they have something to say.
-const STREAM_PATIENCE: Duration = Duration::from_millis(250);
+const STREAM_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// What a server said about itself, and in which revision.
 pub struct Greeting {
@@ -95,7 +95,7 @@ async fn conclude(connection: &mut Connection, greeting: Greeting) -> Result<(),
             http.listen(&listening, opened).await;
         }
     });
-    timeout(STREAM_PATIENCE, is_open).await.ok();
+    timeout(STREAM_TIMEOUT, is_open).await.ok();
     Ok(())
 }
 
@@ -122,7 +122,7 @@ async fn detect(channel: &Arc<Channel>) -> Result<Greeting, CallError> {
             None => return legacy_greeting(greeting.await),
         },
         // The probe stays open meanwhile: the server may only be slow to start.
-        reply = async { sleep(PROBE_PATIENCE).await; (&mut greeting).await } => reply,
+        reply = async { sleep(PROBE_TIMEOUT).await; (&mut greeting).await } => reply,
     };
     match reply {
         Ok(Err(error)) if error.code == code::UNSUPPORTED_VERSION => {
@@ -143,9 +143,9 @@ pub async fn over_http(
             Some(probe_http(&connection.channel).await?.ok_or_else(not_modern)?)
         }
         Some(_) => None,
-        None => timeout(PROBE_PATIENCE * 5, probe_http(&connection.channel))
-            .await
-            .unwrap_or(Ok(None))?,
+        None => {
+            timeout(PROBE_TIMEOUT * 5, probe_http(&connection.channel)).await.unwrap_or(Ok(None))?
+        }
     };
     let _opening = instance.opening.lock().await;
     let greeting = match modern {
@@ -153,15 +153,13 @@ pub async fn over_http(
         None => match initialize(&connection.channel, pinned).await {
             Err(error) if !is_a_no(&error) => return Err(error),
             greeted @ Ok(Ok(_)) => legacy_greeting(greeted)?,
-            refused => {
-                match timeout(PROBE_PATIENCE * 5, legacy_sse::open(client, instance)).await {
-                    Ok(Ok(channel)) => {
-                        connection = Connection::new(channel, Some(client));
-                        legacy_greeting(initialize(&connection.channel, pinned).await)?
-                    }
-                    _ => legacy_greeting(refused)?,
+            refused => match timeout(PROBE_TIMEOUT * 5, legacy_sse::open(client, instance)).await {
+                Ok(Ok(channel)) => {
+                    connection = Connection::new(channel, Some(client));
+                    legacy_greeting(initialize(&connection.channel, pinned).await)?
                 }
-            }
+                _ => legacy_greeting(refused)?,
+            },
         },
     };
     conclude(&mut connection, greeting).await?;
@@ -191,7 +189,7 @@ fn is_a_no(error: &CallError) -> bool {
 pub async fn has_richer_past(modern: &Connection) -> bool {
     let Some(client) = &modern.client else { return false };
     let legacy = Connection::new(streamable::open(client, &modern.channel.instance), None);
-    let reply = timeout(PROBE_PATIENCE, initialize(&legacy.channel, None)).await;
+    let reply = timeout(PROBE_TIMEOUT, initialize(&legacy.channel, None)).await;
     let Ok(Ok(greeting)) = reply.map(legacy_greeting) else { return false };
     legacy.take_leave().await;
     let (old, new) =

@@ -15,7 +15,7 @@ use crate::protocol::{Abilities, CallError, Revision};
 
 /// A call waits for a restart that is due within this time, and otherwise fails at once.
 const WORTH_WAITING: Duration = Duration::from_secs(3);
-const OPENING_PATIENCE: Duration = Duration::from_secs(2);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Whose instance it is. Callers with no name count as one user.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -119,7 +119,7 @@ impl Instance {
     /// Returns once a run is to be cut short. A session that is half open could not be ended.
     pub async fn stopping(&self) {
         self.stop.cancelled().await;
-        timeout(OPENING_PATIENCE, self.opening.lock()).await.ok();
+        timeout(OPENING_TIMEOUT, self.opening.lock()).await.ok();
     }
 
     pub fn mark_stale(&self) {

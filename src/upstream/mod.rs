@@ -31,7 +31,7 @@ use tokio::sync::Notify;
 pub use catalog::Catalog;
 pub use channel::Request;
 pub use discovery::{Awaited, Catalogs};
-pub use server::{Owner, Pass, State, Upstream};
+pub use server::{CallPermit, Owner, State, Upstream};
 pub use subscriptions::{Subscription, Updates};
 
 use crate::config::Limits;

@@ -7,7 +7,8 @@ use tokio::sync::mpsc;
 use super::channel::{Channel, Wire};
 use super::instance::Instance;
 use crate::launch::{Reader, Sink};
-use crate::protocol::{CallError, LineReader, Message, write_lines};
+use crate::protocol::{CallError, Message};
+use crate::util::{LineReader, write_lines};
 
 const MAX_QUEUED_LINES: usize = 256;
 

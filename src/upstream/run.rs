@@ -11,17 +11,18 @@ use super::connection::Connection;
 use super::instance::Instance;
 use super::site::Site;
 use super::{handshake, pipe};
-use crate::config::{Runtime, Secret};
+use crate::config::Runtime;
 use crate::launch::{Endpoint, Handle, Reader, Sink};
 use crate::outbound::Client;
 use crate::protocol::{CallError, Revision};
+use crate::secret::Secret;
 
 /// Long enough for `uvx` or `npx` to fetch a package.
-const START_PATIENCE: Duration = Duration::from_secs(120);
-const CHECK_PATIENCE: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 const KNOCK_INTERVAL: Duration = Duration::from_millis(100);
 /// How long after its exit a server's last output may take to arrive.
-const OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
+const OUTPUT_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// What a start has brought about, and must be undone.
 #[derive(Default)]
@@ -80,12 +81,12 @@ impl Run {
         let too_slow = |_| {
             let progress = instance.status.borrow().progress.as_ref().map(|it| format!(" ({it})"));
             CallError::unsent(format!(
-                "it did not answer within {START_PATIENCE:?}{}",
+                "it did not answer within {START_TIMEOUT:?}{}",
                 progress.unwrap_or_default()
             ))
         };
         let connection = tokio::select! {
-            shaken = timeout(START_PATIENCE, shaking) => shaken.map_err(too_slow)??,
+            shaken = timeout(START_TIMEOUT, shaking) => shaken.map_err(too_slow)??,
             cause = exited(&mut self.handle) => return Err(CallError::unsent(cause)),
         };
         Ok((Arc::new(connection), first))
@@ -109,7 +110,7 @@ impl Run {
         let handle = self.handle.as_mut()?;
         let cause = timeout(patience, handle.exited()).await.ok()?;
         if let Some(reading) = &mut self.stderr {
-            timeout(OUTPUT_PATIENCE, reading).await.ok();
+            timeout(OUTPUT_TIMEOUT, reading).await.ok();
         }
         Some(cause + handle.hint(site.stderr.lock().make_contiguous()))
     }
@@ -165,7 +166,7 @@ async fn until_healthy(instance: &Instance, check: &Secret) -> Result<(), CallEr
     loop {
         let mut request = http::Request::default();
         *request.uri_mut() = client.uri().clone();
-        let verdict = match timeout(CHECK_PATIENCE, client.send(request)).await {
+        let verdict = match timeout(CHECK_TIMEOUT, client.send(request)).await {
             Ok(Ok(response)) if response.status().is_success() => return Ok(()),
             Ok(Ok(response)) => format!("HTTP {}", response.status()),
             Ok(Err(error)) => error.message,

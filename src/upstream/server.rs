@@ -17,10 +17,11 @@ use super::site::Site;
 use super::subscriptions::{Subscription, Updates};
 use super::supervisor::Supervisor;
 use super::{Catalog, Context};
-use crate::config::{Isolation, Launch, hex};
+use crate::config::{Isolation, Launch};
 use crate::launch::Job;
 use crate::protocol::{Abilities, CallError, Peer, Revision};
 use crate::store::CatalogFile;
+use crate::util::hex;
 
 /// A session costs far less than a process, so `limits.instances_per_server` is only their floor.
 const MAX_HTTP_SESSIONS: usize = 1024;
@@ -39,7 +40,7 @@ pub struct Owner {
 }
 
 /// The right to make a call that a drain will wait for.
-pub struct Pass {
+pub struct CallPermit {
     pub upstream: Arc<Upstream>,
     _counted: TaskTrackerToken,
 }
@@ -92,7 +93,7 @@ impl Upstream {
             Some(user) => format!("{}.{}", job.server, hex(user.as_bytes())),
             None => job.server.to_string(),
         };
-        let file = |state| CatalogFile::new(state, &id, hex(&job.launch.fingerprint));
+        let file = |state| CatalogFile::new(state, &id, hex(&job.launch.fingerprint()));
         let site = Arc::new(Site {
             discovery: Discovery::new(context.memory.as_ref().map(file), inherited),
             job,
@@ -174,8 +175,8 @@ impl Upstream {
     }
 
     /// `None` once it drains: the caller's table is out of date.
-    pub fn enter(self: &Arc<Self>) -> Option<Pass> {
-        let pass = Pass { upstream: self.clone(), _counted: self.calls.token() };
+    pub fn enter(self: &Arc<Self>) -> Option<CallPermit> {
+        let pass = CallPermit { upstream: self.clone(), _counted: self.calls.token() };
         (!self.calls.is_closed()).then_some(pass)
     }
 
@@ -269,7 +270,7 @@ impl Upstream {
     }
 }
 
-impl Pass {
+impl CallPermit {
     pub async fn call(&self, owner: &Owner, request: &Request) -> Reply {
         let mut is_repeat = false;
         let error = loop {

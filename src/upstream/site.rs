@@ -15,7 +15,8 @@ use super::discovery::Discovery;
 use super::instance::{Instance, Tenant};
 use crate::config::{Isolation, Runtime};
 use crate::launch::{Job, Reader};
-use crate::protocol::{Abilities, Frame, LineReader};
+use crate::protocol::{Abilities, Frame};
+use crate::util::LineReader;
 
 const KEPT_LINES: usize = 50;
 const MAX_LINE: usize = 4096;
@@ -42,7 +43,7 @@ impl Site {
         match &self.job.launch.runtime {
             Runtime::Process(_) => true,
             Runtime::Container(container) => container.http.is_none(),
-            Runtime::Remote { .. } | Runtime::OpenApi { .. } => false,
+            Runtime::Remote { .. } => false,
         }
     }
 

@@ -13,8 +13,9 @@ use super::query::{Pager, Query};
 use super::text::Time;
 use crate::admin::entries::hash_password;
 use crate::admin::request::{bad, failed, not_found};
-use crate::config::{Role, Secret, Section, User};
+use crate::config::{Role, Section, User};
 use crate::identity::Refusal;
+use crate::secret::Secret;
 
 #[derive(Template)]
 #[template(path = "users.html")]

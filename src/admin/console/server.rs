@@ -7,7 +7,7 @@ use super::Visit;
 use super::catalog::{Catalog, kind_of};
 use super::page::{Frame, Page, as_yaml, html};
 use super::text::{Prose, Time};
-use crate::config::{Provision, Runtime, Section, Server};
+use crate::config::{Runtime, Section, Server, ServerKind};
 use crate::reconcile::{ServerStatus, Status};
 use crate::review::differences_as_text;
 use crate::table::Group;
@@ -77,11 +77,14 @@ impl Overview<'_> {
 
 impl Inside<'_> {
     pub fn kind(&self) -> &'static str {
-        match self.server.launch.any().map(|launch| &launch.runtime) {
+        let launch = match &self.server.kind {
+            ServerKind::Mcp(launch) => launch.any(),
+            ServerKind::OpenApi(api) => return if api.any().is_some() { "OpenAPI" } else { "" },
+        };
+        match launch.map(|launch| &launch.runtime) {
             Some(Runtime::Process(_)) => "Process",
             Some(Runtime::Container(_)) => "Container",
             Some(Runtime::Remote { .. }) => "Remote",
-            Some(Runtime::OpenApi { .. }) => "OpenAPI",
             None => "",
         }
     }
@@ -102,7 +105,7 @@ impl Visit<'_> {
         let (status, server) = (at.map(|at| all.servers.swap_remove(at)), group.server.as_deref());
         let entries = self.entries(group.entries.clone());
         let count = |kind| entries.iter().filter(|(_, entry)| kind_of(entry) == kind).count();
-        let is_personal = server.is_some_and(|it| matches!(it.launch, Provision::PerUser(_)));
+        let is_personal = server.is_some_and(|it| it.is_per_user());
         let own = group.upstream(self.actor.user.as_deref()).filter(|_| is_personal);
         let mut declared = entries.iter().filter_map(|(_, entry)| entry.declared.as_ref());
         let state = match (own, &status) {

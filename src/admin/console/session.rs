@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::admin::Admin;
-use crate::config::{User, hash_key};
+use crate::config::User;
 use crate::protocol::{Json, unique_id};
+use crate::secret::hash_key;
 use crate::store::StateFolder;
 use crate::table::{Credential, Table};
 
@@ -81,7 +82,7 @@ impl Admin {
         let cookies = lines.flat_map(|line| line.split(|byte| *byte == b';'));
         let mut tokens = cookies
             .filter_map(|it| it.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="));
-        let payload = tokens.find_map(|token| self.gateway.seal.open(SEALED_AS, token))?;
+        let payload = tokens.find_map(|token| self.gateway.signer.verify(SEALED_AS, token))?;
         let session: Session = serde_json::from_slice(&payload).ok()?;
         let has_ended =
             self.sessions.ended.lock().sessions.contains(&(session.expires, session.id));
@@ -100,7 +101,7 @@ impl Admin {
             id: unique_id(),
             user: user.map(|user| (user.name.clone(), mark_of(user))),
         };
-        let token = self.gateway.seal.close(SEALED_AS, Json::of(&session).as_bytes());
+        let token = self.gateway.signer.sign(SEALED_AS, Json::of(&session).as_bytes());
         self.set_cookie(&token, LIFE, headers, response)
     }
 
@@ -130,11 +131,14 @@ impl Admin {
 
     /// What each form carries, to show that it came from a page of this session.
     pub(super) fn form_token(&self, session: &Session) -> String {
-        self.gateway.seal.close(Json::of(&("form", session)).as_bytes(), b"")
+        self.gateway.signer.sign(Json::of(&("form", session)).as_bytes(), b"")
     }
 
     pub(super) fn is_form_token(&self, session: &Session, token: &str) -> bool {
-        self.gateway.seal.open(Json::of(&("form", session)).as_bytes(), token.as_bytes()).is_some()
+        self.gateway
+            .signer
+            .verify(Json::of(&("form", session)).as_bytes(), token.as_bytes())
+            .is_some()
     }
 
     /// Browsers do not keep the cookies of a host's ports apart.

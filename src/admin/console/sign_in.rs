@@ -15,8 +15,8 @@ use super::page::{Frame, Page, Setback, html_as, status_of};
 use super::query::Query;
 use crate::admin::request::read_body;
 use crate::admin::{Admin, base_url};
-use crate::config::{hash_key, new_key};
 use crate::identity::Refusal;
+use crate::secret::{hash_key, new_key};
 use crate::table::Table;
 
 const LINK_LIFE: Duration = Duration::from_secs(3600);

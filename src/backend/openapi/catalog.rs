@@ -12,8 +12,9 @@ use url::Url;
 use super::document::{Document, list, members};
 use super::inputs::identifier;
 use super::operation::{Operation, Site};
-use crate::config::{Auth, HttpOptions, Secret};
+use crate::config::{Auth, HttpOptions};
 use crate::protocol::clip;
+use crate::secret::Secret;
 
 const METHODS: [&str; 9] =
     ["get", "put", "post", "delete", "patch", "head", "options", "trace", "query"];

@@ -7,9 +7,10 @@ use url::Url;
 
 use super::catalog::{Catalog, Settings};
 use crate::backend::route::{self, Answer};
-use crate::config::{Auth, HttpOptions, Secret};
+use crate::config::{Auth, HttpOptions};
 use crate::outbound::Outbound;
 use crate::protocol::CallError;
+use crate::secret::Secret;
 
 const MOST_BYTES: usize = 64 << 20;
 

@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
 
-use crate::config::hex;
+use crate::util::hex;
 
 /// What clients accept for the name of a tool or an argument.
 const MOST_NAME: usize = 64;

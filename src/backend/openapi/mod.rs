@@ -23,7 +23,7 @@ use super::latest::{Latest, same};
 use super::output::Shape;
 use super::route::Clients;
 use super::{Api, DeclaredTool};
-use crate::config::{Desired, Launch, Output, Provision, Runtime, Server, Spec};
+use crate::config::{Desired, OpenApi, Output, Server, ServerKind, Spec};
 use crate::outbound::Outbound;
 
 pub struct Apis {
@@ -33,8 +33,8 @@ pub struct Apis {
 }
 
 struct Known {
-    /// Of the launch settings that `source` was made from.
-    fingerprint: [u8; 32],
+    /// What `source` was made from.
+    settings: Arc<OpenApi>,
     source: Source,
     /// What `tools` were built from.
     built_from: Option<(Arc<Server>, Option<Arc<Catalog>>)>,
@@ -55,17 +55,17 @@ impl Apis {
         let mut old = std::mem::take(&mut self.known);
         let mut apis = BTreeMap::new();
         for server in &desired.servers {
-            let Some(launch) = server.launch.any() else { continue };
-            let Runtime::OpenApi { spec, base_url } = &launch.runtime else { continue };
+            let ServerKind::OpenApi(resolved) = &server.kind else { continue };
+            let Some(api) = resolved.any() else { continue };
             let mut known = match old.remove(&server.name) {
-                Some(known) if known.fingerprint == launch.fingerprint => known,
+                Some(known) if known.is_made_from(api) => Known { settings: api.clone(), ..known },
                 replaced => {
                     let settings =
-                        Settings { base_url: base_url.clone(), http: launch.http.clone() };
-                    let source = self.source(server, spec, settings);
+                        Settings { base_url: api.base_url.clone(), http: api.http.clone() };
+                    let source = self.source(server, &api.spec, settings);
                     // The old tools hold the connections, until the new ones have taken them over.
                     let tools = replaced.map(|known| known.tools).unwrap_or_default();
-                    Known { fingerprint: launch.fingerprint, source, built_from: None, tools }
+                    Known { settings: api.clone(), source, built_from: None, tools }
                 }
             };
             let timeout = server.timeout.unwrap_or(desired.settings.limits.declared_timeout);
@@ -84,7 +84,7 @@ impl Apis {
                     outbound: self.outbound.clone(),
                     url: url.clone(),
                     settings,
-                    is_shared: matches!(server.launch, Provision::Shared(_)),
+                    is_shared: !server.is_per_user(),
                 });
                 Source::Url { _task: latest.follow(move || fetcher.clone().catalog()), latest }
             }
@@ -93,6 +93,11 @@ impl Apis {
 }
 
 impl Known {
+    fn is_made_from(&self, api: &Arc<OpenApi>) -> bool {
+        // A document may be megabytes, so it is only hashed after a reload.
+        Arc::ptr_eq(&self.settings, api) || self.settings.fingerprint() == api.fingerprint()
+    }
+
     fn api(&mut self, server: &Arc<Server>, timeout: Duration, outbound: &Outbound) -> Api {
         let (pending, catalog, error) = match &self.source {
             Source::File(read) => (false, read.clone().ok(), read.clone().err()),
@@ -119,8 +124,9 @@ fn tools(
     timeout: Duration,
     outbound: &Outbound,
 ) -> Vec<Arc<DeclaredTool>> {
-    let connect = |own: &Launch| outbound.client(&catalog.base_url, &own.http);
-    let clients = Clients::new(&server.launch, connect);
+    let connect = |own: &OpenApi| outbound.client(&catalog.base_url, &own.http);
+    let ServerKind::OpenApi(resolved) = &server.kind else { return Vec::new() };
+    let clients = Clients::new(resolved, connect);
     let group: Arc<str> = server.name.as_str().into();
     let tool = |operation: &operation::Operation| {
         let select = server.overrides.get(&*operation.name).and_then(|it| it.select.clone());

@@ -7,8 +7,9 @@ use http::HeaderValue;
 use super::style::{Form, Style, items};
 use crate::backend::arguments::invalid;
 use crate::backend::mapping::{Arguments, Mapping, text};
-use crate::config::{BodyFormat, random_bytes};
+use crate::config::BodyFormat;
 use crate::protocol::{CallError, Json, Object};
+use crate::util::random_bytes;
 
 pub struct Body {
     /// `None` takes the arguments that have no other place.

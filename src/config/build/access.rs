@@ -13,8 +13,9 @@ use crate::config::format::{
 };
 use crate::config::loader::Load;
 use crate::config::reference::{Wallet, has_reference};
-use crate::config::{ANONYMOUS, Entry, Key, Role, Scopes, Secret, User};
+use crate::config::{ANONYMOUS, Entry, Key, Role, Scopes, User};
 use crate::policy::{Condition, Effect, Rights, Rule, Target};
+use crate::secret::Secret;
 
 /// Grows by one entry at a time. A managed entry with a fault is left out whole.
 #[derive(Default)]

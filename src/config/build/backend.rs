@@ -13,7 +13,8 @@ use crate::config::format::{
 };
 use crate::config::loader::Load;
 use crate::config::reference::Expanded;
-use crate::config::{Backend, BackendCall, Rest, Rpc, RpcProtocol, Secret};
+use crate::config::{Backend, BackendCall, Rest, Rpc, RpcProtocol};
+use crate::secret::Secret;
 
 /// A tool's `backend` over its file's defaults.
 pub struct Draft<'a> {

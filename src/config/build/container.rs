@@ -4,9 +4,10 @@ use super::http::conceal_url;
 use super::scope::Scope;
 use crate::config::fault::Fault;
 use crate::config::format::{BuildEntry, List, SHELL_SIGNS, ServerEntry, Template, Text, value_of};
-use crate::config::secret::secret_arguments;
 use crate::config::yaml::Node;
-use crate::config::{BuildContext, Container, ContainerHttp, Image, Registry, Secret};
+use crate::config::{BuildContext, Container, ContainerHttp, Image, Registry};
+use crate::secret::Secret;
+use crate::secret::secret_arguments;
 
 /// The keys that say where an image comes from.
 pub const SOURCES: [&str; 3] = ["image", "build", "package"];

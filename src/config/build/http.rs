@@ -12,9 +12,10 @@ use crate::config::format::{
 };
 use crate::config::loader::Load;
 use crate::config::reference::Expanded;
-use crate::config::secret::is_sensitive_name;
 use crate::config::yaml::Node;
-use crate::config::{Auth, HttpOptions, OAuth, Secret, Tls};
+use crate::config::{Auth, HttpOptions, OAuth, Tls};
+use crate::secret::Secret;
+use crate::secret::is_sensitive_name;
 
 /// Remora works these out for each request.
 const OWN_HEADERS: [&str; 3] = ["content-length", "transfer-encoding", "connection"];

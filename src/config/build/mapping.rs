@@ -6,8 +6,8 @@ use crate::config::fault::{Fault, Span};
 use crate::config::format::{Argument, Dict, Text, mismatch, to_json};
 use crate::config::loader::Load;
 use crate::config::reference::has_reference;
-use crate::config::secret::is_sensitive_name;
 use crate::config::yaml::{Entry, Node, Shape};
+use crate::secret::is_sensitive_name;
 
 pub struct Mapper<'a> {
     input: Option<&'a Dict<Argument>>,

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::config::Resolved;
 use crate::config::fault::{Fault, Severity, Span};
 use crate::config::format::{Dict, Template};
 use crate::config::loader::Load;
 use crate::config::reference::{self, Expanded, Findings, Wallet};
-use crate::config::secret::is_sensitive_name;
-use crate::config::{Provision, Redactor, Secret};
+use crate::secret::is_sensitive_name;
+use crate::secret::{Redactor, Secret};
 
 /// Every user's `secrets`, by the user's name.
 pub type Wallets = BTreeMap<String, Wallet>;
@@ -140,14 +141,14 @@ pub fn provide<T>(
     wallets: &Wallets,
     (kind, name): (&str, &str),
     mut build: impl FnMut(&mut Scope) -> Option<T>,
-) -> Option<Provision<T>> {
+) -> Option<Resolved<T>> {
     let mut scope = Scope::new(load);
     let shared = build(&mut scope)?;
     if let Some(reason) = scope.shortfall(|| format!("{kind} `{name}`")) {
-        return Some(Provision::Disabled(reason));
+        return Some(Resolved::Disabled(reason));
     }
     if !scope.is_personal() {
-        return Some(Provision::Shared(Arc::new(shared)));
+        return Some(Resolved::Shared(Arc::new(shared)));
     }
     let needed = scope.findings.personal;
     let offline = load.vault.is_offline();
@@ -163,7 +164,7 @@ pub fn provide<T>(
             copies.insert(user.clone(), Arc::new(copy));
         }
     }
-    Some(Provision::PerUser(copies))
+    Some(Resolved::PerUser(copies))
 }
 
 /// One fault for each missing secret, however much shares it.

@@ -1,16 +1,11 @@
 //! Upstream servers.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{Context, SHA256};
-
-use super::container;
 use super::http::{self as web, Request, check_applies};
-use super::mapping;
 use super::names::{Declared, check_tool_name, is_tool_name};
-use super::pins;
 use super::scope::{Scope, Wallets, provide};
+use super::{container, mapping, pins};
 use crate::config::fault::Fault;
 use crate::config::format::{
     ANY_SERVER, CONTAINER, CONTAINER_HTTP, List, OverrideEntry, PROCESS, REMOTE, Revision,
@@ -20,10 +15,11 @@ use crate::config::loader::Load;
 use crate::config::reference::has_reference;
 use crate::config::yaml::Node;
 use crate::config::{
-    Entry, Isolation, Launch, Override, Pin, Process, Provision, Runtime, SWITCHED_OFF, Secret,
-    Server, Spec,
+    Entry, HttpOptions, Isolation, Launch, OpenApi, Override, Pin, Process, Resolved, Runtime,
+    SWITCHED_OFF, Server, ServerKind, Spec,
 };
 use crate::policy::Pattern;
+use crate::secret::Secret;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -57,12 +53,10 @@ pub fn build(
         })
         .collect();
 
-    let launch = if value_of(&entry.enabled) == Some(false) {
-        // It is checked all the same, but its secrets are not missed.
-        launch(&mut Scope::new(load), entry, kind, pin)?;
-        Provision::Disabled(SWITCHED_OFF.into())
+    let server_kind = if kind == Kind::OpenApi {
+        ServerKind::OpenApi(resolve(load, entry, wallets, |scope| open_api(scope, entry))?)
     } else {
-        provide(load, wallets, ("server", &entry.name), |scope| launch(scope, entry, kind, pin))?
+        ServerKind::Mcp(resolve(load, entry, wallets, |scope| launch(scope, entry, kind, pin))?)
     };
     let patterns = |list: &List<Text>| list.iter().map(|text| Pattern::new(text)).collect();
     Some(Server {
@@ -75,9 +69,23 @@ pub fn build(
         hide: entry.hide.as_ref().map(patterns).unwrap_or_default(),
         overrides,
         timeout: value_of(&entry.timeout),
-        launch,
+        kind: server_kind,
         pin: pin.cloned(),
     })
+}
+
+fn resolve<T>(
+    load: &mut Load,
+    entry: &ServerEntry,
+    wallets: &Wallets,
+    build: impl Fn(&mut Scope) -> Option<T>,
+) -> Option<Resolved<T>> {
+    if value_of(&entry.enabled) == Some(false) {
+        // It is checked all the same, but its secrets are not missed.
+        build(&mut Scope::new(load))?;
+        return Some(Resolved::Disabled(SWITCHED_OFF.into()));
+    }
+    provide(load, wallets, ("server", &entry.name), build)
 }
 
 fn kind(load: &mut Load, entry: &ServerEntry) -> Kind {
@@ -158,44 +166,48 @@ fn launch(
             container::build(scope, entry, kind == Kind::HttpContainer)
                 .map(|built| Runtime::Container(built.into()))
         }
-        Kind::Remote => match &entry.url {
+        _ => match &entry.url {
             Some(url) => Some(Runtime::Remote { url: web::url(scope, url, "url") }),
             None => scope.load.missing(&entry.node, "url", "a server with no `image`"),
         },
-        Kind::OpenApi => {
-            let base_url = entry.url.as_ref().map(|url| web::url(scope, url, "url"));
-            spec(scope, entry).map(|spec| Runtime::OpenApi { spec, base_url })
-        }
     };
     if let (Some(Runtime::Container(container)), Some(pin)) = (&mut runtime, pin) {
         pins::apply(scope.load, pin, container, entry.node.span_of("image"));
     }
     let url = match &runtime {
-        Some(Runtime::Remote { url } | Runtime::OpenApi { base_url: Some(url), .. }) => {
-            Some(url.expose())
-        }
+        Some(Runtime::Remote { url }) => Some(url),
         _ => None,
     };
-    let (auth, tls, headers) =
-        (entry.auth.as_ref(), entry.tls.as_ref(), entry.headers.iter().flatten().collect());
-    let http = web::options(scope, Request { owner: &entry.name, url, auth, headers, tls });
+    let http = http_options(scope, entry, url);
     let isolation = isolation(scope, entry, kind);
     let (runtime, http) = (runtime?, http?);
     let protocol_version = value_of(&entry.protocol_version)
         .map(|revision| Revision::words()[revision as usize].into());
     let forward_roots = value_of(&entry.forward_roots).unwrap_or(false);
     let idle_timeout = value_of(&entry.idle_timeout);
-    let fingerprint =
-        fingerprint((&runtime, &http, isolation, &protocol_version, forward_roots, idle_timeout));
-    Some(Launch {
-        runtime,
-        http,
-        isolation,
-        protocol_version,
-        forward_roots,
-        idle_timeout,
-        fingerprint,
-    })
+    Some(Launch { runtime, http, isolation, protocol_version, forward_roots, idle_timeout })
+}
+
+fn open_api(scope: &mut Scope, entry: &ServerEntry) -> Option<OpenApi> {
+    let base_url = entry.url.as_ref().map(|url| web::url(scope, url, "url"));
+    let spec = spec(scope, entry);
+    let http = http_options(scope, entry, spec.as_ref().and(base_url.as_ref()));
+    Some(OpenApi { spec: spec?, base_url, http: http? })
+}
+
+fn http_options(
+    scope: &mut Scope,
+    entry: &ServerEntry,
+    url: Option<&Secret>,
+) -> Option<Arc<HttpOptions>> {
+    let request = Request {
+        owner: &entry.name,
+        url: url.map(Secret::expose),
+        auth: entry.auth.as_ref(),
+        headers: entry.headers.iter().flatten().collect(),
+        tls: entry.tls.as_ref(),
+    };
+    web::options(scope, request)
 }
 
 fn isolation(scope: &mut Scope, entry: &ServerEntry, kind: Kind) -> Isolation {
@@ -247,24 +259,4 @@ fn spec(scope: &mut Scope, entry: &ServerEntry) -> Option<Spec> {
         Ok(text) => Some(Spec::Text(text)),
         Err(why) => load.fail(written.span, format!("cannot read the `spec` file: {why}")),
     }
-}
-
-/// Unlike the standard hasher's result, this is the same in every run and cannot be forged.
-fn fingerprint(value: impl Hash) -> [u8; 32] {
-    struct Sha256(Context);
-
-    impl Hasher for Sha256 {
-        fn write(&mut self, bytes: &[u8]) {
-            self.0.update(bytes);
-        }
-
-        fn finish(&self) -> u64 {
-            self.0.clone().finish().as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
-        }
-    }
-
-    let mut hasher = Sha256(Context::new(&SHA256));
-    value.hash(&mut hasher);
-    let digest = hasher.0.finish();
-    std::array::from_fn(|index| digest.as_ref()[index])
 }

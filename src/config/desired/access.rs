@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::config::{Entry, Secret};
+use crate::config::Entry;
 use crate::policy::{Kind, Place, Rights};
+use crate::secret::Secret;
 
 /// What tests and `can-i` call someone who sends no key.
 pub const ANONYMOUS: &str = "anonymous";

@@ -1,6 +1,6 @@
 //! Credentials, headers and TLS for outgoing requests.
 
-use crate::config::{Redactor, Secret};
+use crate::secret::{Redactor, Secret};
 
 /// How to talk HTTP to a backend or a server.
 #[derive(Clone, Default, PartialEq, Hash)]

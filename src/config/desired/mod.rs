@@ -67,7 +67,7 @@ impl std::fmt::Display for ManagedFault {
 pub const SWITCHED_OFF: &str = "`enabled` is false";
 
 /// Something that needs secrets, once they have been looked for.
-pub enum Provision<T> {
+pub enum Resolved<T> {
     /// Switched off, or a secret is missing; the text says which.
     Disabled(String),
     Shared(Arc<T>),
@@ -75,7 +75,30 @@ pub enum Provision<T> {
     PerUser(BTreeMap<String, Arc<T>>),
 }
 
-impl<T> Provision<T> {
+impl<T> Resolved<T> {
+    pub fn disabled_reason(&self) -> Option<&str> {
+        match self {
+            Self::Disabled(reason) => Some(reason),
+            Self::Shared(_) | Self::PerUser(_) => None,
+        }
+    }
+
+    /// Whether it needs a credential of the user's own, which they do not have.
+    pub fn lacks_credential(&self, user: Option<&str>) -> bool {
+        matches!(self, Self::PerUser(users) if !user.is_some_and(|user| users.contains_key(user)))
+    }
+
+    /// The settings with their user, who is `None` for those that all share.
+    pub fn each(&self) -> impl Iterator<Item = (Option<&str>, &Arc<T>)> {
+        let (shared, users) = match self {
+            Self::Disabled(_) => (None, None),
+            Self::Shared(settings) => (Some((None, settings)), None),
+            Self::PerUser(users) => (None, Some(users)),
+        };
+        let own = users.into_iter().flatten().map(|(user, own)| (Some(user.as_str()), own));
+        shared.into_iter().chain(own)
+    }
+
     /// Anybody's, for the settings that are the same for all users.
     pub fn any(&self) -> Option<&Arc<T>> {
         match self {

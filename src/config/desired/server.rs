@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_lc_rs::digest::{Context, SHA256};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Annotations, HttpOptions, Provision};
-use crate::config::{Entry, Pin, Secret};
+use super::{Annotations, HttpOptions, Resolved};
+use crate::config::{Entry, Pin};
 use crate::policy::{Kind, Pattern, Place, may_name, normalize_uri};
+use crate::secret::Secret;
 
 pub struct Server {
     pub name: String,
@@ -28,12 +30,52 @@ pub struct Server {
     pub overrides: BTreeMap<String, Override>,
     /// Replaces `limits.call_timeout`.
     pub timeout: Option<Duration>,
-    pub launch: Provision<Launch>,
-    /// What the lockfile holds for it. `launch` already has the pinned image.
+    pub kind: ServerKind,
+    /// What the lockfile holds for it. `kind` already has the pinned image.
     pub pin: Option<Arc<Pin>>,
 }
 
+/// Where a server's tools come from.
+pub enum ServerKind {
+    /// An MCP server, which Remora starts or connects to.
+    Mcp(Resolved<Launch>),
+    /// An OpenAPI document, whose operations Remora serves as declared tools.
+    OpenApi(Resolved<OpenApi>),
+}
+
 impl Server {
+    /// `None` unless it is an MCP server.
+    pub fn launch(&self) -> Option<&Resolved<Launch>> {
+        match &self.kind {
+            ServerKind::Mcp(launch) => Some(launch),
+            ServerKind::OpenApi(_) => None,
+        }
+    }
+
+    /// Why nobody can use it: it is switched off, or a secret is missing.
+    pub fn disabled_reason(&self) -> Option<&str> {
+        match &self.kind {
+            ServerKind::Mcp(launch) => launch.disabled_reason(),
+            ServerKind::OpenApi(api) => api.disabled_reason(),
+        }
+    }
+
+    /// Whether it needs each user's own credential.
+    pub fn is_per_user(&self) -> bool {
+        matches!(
+            self.kind,
+            ServerKind::Mcp(Resolved::PerUser(_)) | ServerKind::OpenApi(Resolved::PerUser(_))
+        )
+    }
+
+    /// Whether it needs a credential of the user's own, which they do not have.
+    pub fn lacks_credential(&self, user: Option<&str>) -> bool {
+        match &self.kind {
+            ServerKind::Mcp(launch) => launch.lacks_credential(user),
+            ServerKind::OpenApi(api) => api.lacks_credential(user),
+        }
+    }
+
     /// Whether `expose` and `hide` leave this tool, by the upstream's own name.
     pub fn exposes(&self, tool: &str) -> bool {
         let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(tool));
@@ -61,7 +103,8 @@ pub struct Override {
     pub select: Option<String>,
 }
 
-/// Everything about a server that it must be restarted to change.
+/// Everything about an MCP server that it must be restarted to change.
+#[derive(Hash)]
 pub struct Launch {
     pub runtime: Runtime,
     pub http: Arc<HttpOptions>,
@@ -70,8 +113,30 @@ pub struct Launch {
     pub protocol_version: Option<String>,
     pub forward_roots: bool,
     pub idle_timeout: Option<Duration>,
-    /// SHA-256 over all of the above, secrets included. Stable across runs.
-    pub fingerprint: [u8; 32],
+}
+
+/// An API that is described by an OpenAPI document.
+#[derive(Hash)]
+pub struct OpenApi {
+    pub spec: Spec,
+    /// Replaces the document's own `servers`.
+    pub base_url: Option<Secret>,
+    pub http: Arc<HttpOptions>,
+}
+
+impl Launch {
+    /// Covers every field, secrets included. Catalogs and container labels store it, so it must
+    /// stay the same for the same settings, in every run and every release.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        fingerprint(self)
+    }
+}
+
+impl OpenApi {
+    /// Covers every field, secrets included.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        fingerprint(self)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
@@ -87,7 +152,6 @@ pub enum Runtime {
     Process(Process),
     Container(Box<Container>),
     Remote { url: Secret },
-    OpenApi { spec: Spec, base_url: Option<Secret> },
 }
 
 #[derive(Hash)]
@@ -196,4 +260,24 @@ pub enum Pull {
     #[default]
     Missing,
     Never,
+}
+
+/// Unlike the standard hasher's result, this is the same in every run and cannot be forged.
+fn fingerprint(value: impl Hash) -> [u8; 32] {
+    struct Sha256(Context);
+
+    impl Hasher for Sha256 {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0.update(bytes);
+        }
+
+        fn finish(&self) -> u64 {
+            self.0.clone().finish().as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
+        }
+    }
+
+    let mut hasher = Sha256(Context::new(&SHA256));
+    value.hash(&mut hasher);
+    let digest = hasher.0.finish();
+    std::array::from_fn(|index| digest.as_ref()[index])
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use url::Url;
 
-use crate::config::Secret;
+use crate::secret::Secret;
 
 pub struct Settings {
     pub transport: Transport,

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{HttpOptions, Provision};
-use crate::config::Secret;
+use super::{HttpOptions, Resolved};
 use crate::policy::Place;
+use crate::secret::Secret;
 
 pub struct Tool {
     pub name: String,
@@ -23,7 +23,7 @@ pub struct Tool {
     pub select: Option<String>,
     pub annotations: Annotations,
     pub timeout: Duration,
-    pub backend: Provision<Backend>,
+    pub backend: Resolved<Backend>,
 }
 
 pub struct Input {

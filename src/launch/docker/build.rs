@@ -12,8 +12,9 @@ use glob::{MatchOptions, Pattern};
 
 use super::image::{Progress, id_of, next_word};
 use super::{Engine, Report, package};
-use crate::config::{self, BuildContext, Image, Pull, hex};
+use crate::config::{self, BuildContext, Image, Pull};
 use crate::launch::Job;
+use crate::util::hex;
 
 const MAX_CONTEXT: ByteSize = ByteSize::mib(512);
 /// How much of a failed build's output goes into its error.

@@ -17,13 +17,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::ledger::{Claim, remove};
 use super::{Engine, explain, is_not_found, spec};
-use crate::config::{Runtime, Secret};
+use crate::config::Runtime;
 use crate::launch::{Endpoint, Handle, Job, Running};
+use crate::secret::Secret;
 
 const PIPE_SIZE: usize = 64 << 10;
 /// Between SIGTERM and SIGKILL.
 const GRACE_SECONDS: i32 = 3;
-const STOP_PATIENCE: Duration = Duration::from_secs(20);
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Container {
     docker: Docker,
@@ -204,7 +205,7 @@ impl Container {
             remove(&self.docker, &self.claim.name).await;
         };
         if !matches!(self.end.peek(), Some(End::EngineLost(_))) {
-            timeout(STOP_PATIENCE, stopping).await.ok();
+            timeout(STOP_TIMEOUT, stopping).await.ok();
         }
     }
 }

@@ -14,9 +14,10 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::{Engine, explain};
-use crate::config::{Runtime, hex, random_bytes};
+use crate::config::Runtime;
 use crate::launch::Job;
 use crate::store::StateFolder;
+use crate::util::{hex, random_bytes};
 
 const INSTANCE: &str = "remora.instance";
 /// Absent on the daemon's containers.
@@ -26,7 +27,7 @@ const HASH: &str = "remora.hash";
 /// In the state folder: its random name, which outlives a crash. It is there once Docker was used.
 const INSTANCE_FILE: &str = "instance";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-const FINISH_PATIENCE: Duration = Duration::from_secs(15);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Ledger {
     state: StateFolder,
@@ -214,7 +215,7 @@ impl Engine {
             ledger.starts.wait().await;
             self.sweep(&self.connect().await?).await
         };
-        if let (Ok(Ok(_)), Some((copy, _))) = (timeout(FINISH_PATIENCE, tidy).await, &owner.copy) {
+        if let (Ok(Ok(_)), Some((copy, _))) = (timeout(FINISH_TIMEOUT, tidy).await, &owner.copy) {
             std::fs::remove_file(ledger.state.path(&format!("copies/{copy}"))).ok();
         }
     }

@@ -24,7 +24,7 @@ use crate::config;
 use crate::store::StateFolder;
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Is told what a slow step is busy with.
 pub type Report<'a> = &'a (dyn Fn(String) + Sync);
@@ -48,7 +48,7 @@ impl Engine {
     async fn connect(&self) -> Result<Docker, String> {
         let host = self.host();
         let connecting = async { Docker::connect_with_host(&host)?.negotiate_version().await };
-        let cause = match timeout(CONNECT_PATIENCE, connecting).await {
+        let cause = match timeout(CONNECT_TIMEOUT, connecting).await {
             Ok(Ok(docker)) => return Ok(docker),
             Ok(Err(error)) => explain(&error),
             Err(_) => "it does not answer".into(),

@@ -65,7 +65,7 @@ impl Reach {
 }
 
 fn is_elsewhere(host: &str) -> bool {
-    Url::parse(host).is_ok_and(|url| url.host_str().is_some_and(|it| !config::is_loopback(it)))
+    Url::parse(host).is_ok_and(|url| url.host_str().is_some_and(|it| !crate::util::is_loopback(it)))
 }
 
 /// The networks of the container that this process runs in, if that engine runs it.

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, PortBinding};
 
 use super::network::Reach;
-use crate::config::{Container, Secret};
+use crate::config::Container;
+use crate::secret::Secret;
 
 /// Threads count too, and a browser has hundreds.
 const MAX_PIDS: i64 = 1024;

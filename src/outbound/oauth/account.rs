@@ -14,9 +14,9 @@ use super::discovery::discover;
 use super::provider::{Exchange, SignIn, Tokens};
 use super::vault::Vault;
 use super::{Profile, Transport};
-use crate::config::{Redactor, Secret};
 use crate::outbound::Outbound;
 use crate::protocol::CallError;
+use crate::secret::{Redactor, Secret};
 use crate::store::StateFolder;
 
 /// For this long after a renewal has failed, calls get its error instead of another attempt.

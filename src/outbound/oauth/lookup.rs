@@ -6,8 +6,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use url::Url;
 
 use super::Account;
-use crate::config::{Auth, Desired, HttpOptions, Provision, Runtime, Secret};
+use crate::config::{Auth, Desired, HttpOptions, Resolved, Runtime, ServerKind};
 use crate::outbound::{Outbound, Peer};
+use crate::secret::Secret;
 
 impl Outbound {
     /// A group of declared tools may have several accounts. One that lacks a sign-in comes first.
@@ -17,15 +18,22 @@ impl Outbound {
         server: &str,
         user: Option<&str>,
     ) -> Result<Arc<Account>> {
-        let servers = desired.servers.iter().filter(|it| it.name == server).map(|it| {
-            let launch = provided(&it.launch, server, user)?;
-            let (url, peer) = match &launch.runtime {
-                Runtime::Remote { url } => (Some(url), Peer::Mcp),
-                Runtime::OpenApi { base_url, .. } => (base_url.as_ref(), Peer::Backend),
-                Runtime::Process(_) | Runtime::Container(_) => (None, Peer::Mcp),
-            };
-            self.personal_account(server, user, url, &launch.http, peer)
-        });
+        let servers =
+            desired.servers.iter().filter(|it| it.name == server).map(|it| match &it.kind {
+                ServerKind::Mcp(launch) => {
+                    let launch = provided(launch, server, user)?;
+                    let url = match &launch.runtime {
+                        Runtime::Remote { url } => Some(url),
+                        Runtime::Process(_) | Runtime::Container(_) => None,
+                    };
+                    self.personal_account(server, user, url, &launch.http, Peer::Mcp)
+                }
+                ServerKind::OpenApi(api) => {
+                    let api = provided(api, server, user)?;
+                    let url = api.base_url.as_ref();
+                    self.personal_account(server, user, url, &api.http, Peer::Backend)
+                }
+            });
         let tools = desired.tools.iter().filter(|it| it.server == server).map(|it| {
             let backend = provided(&it.backend, server, user)?;
             self.personal_account(server, user, Some(&backend.url), &backend.http, Peer::Backend)
@@ -65,17 +73,15 @@ impl Outbound {
     }
 }
 
-fn provided<'a, T>(provision: &'a Provision<T>, server: &str, user: Option<&str>) -> Result<&'a T> {
+fn provided<'a, T>(provision: &'a Resolved<T>, server: &str, user: Option<&str>) -> Result<&'a T> {
     match (provision, user) {
-        (Provision::Shared(shared), _) => Ok(shared),
-        (Provision::Disabled(reason), _) => bail!("{server} is disabled: {reason}"),
-        (Provision::PerUser(_), None) => {
+        (Resolved::Shared(shared), _) => Ok(shared),
+        (Resolved::Disabled(reason), _) => bail!("{server} is disabled: {reason}"),
+        (Resolved::PerUser(_), None) => {
             bail!("each user has their own sign-in to {server}; say whose with --user")
         }
-        (Provision::PerUser(each), Some(user)) => {
-            each.get(user).map(Arc::as_ref).ok_or_else(|| {
-                anyhow!("there is no user `{user}`, or they lack a secret that {server} needs")
-            })
-        }
+        (Resolved::PerUser(each), Some(user)) => each.get(user).map(Arc::as_ref).ok_or_else(|| {
+            anyhow!("there is no user `{user}`, or they lack a secret that {server} needs")
+        }),
     }
 }

@@ -24,8 +24,10 @@ pub use login::{
 pub use transport::Transport;
 
 use super::{Outbound, Peer};
-use crate::config::{Auth, HttpOptions, OAuth, Secret, Tls, hex};
+use crate::config::{Auth, HttpOptions, OAuth, Tls};
+use crate::secret::Secret;
 use crate::store::StateFolder;
+use crate::util::hex;
 
 /// What one sign-in is for.
 struct Profile {

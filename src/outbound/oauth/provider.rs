@@ -15,7 +15,7 @@ use url::Url;
 
 use super::transport::{TokenTransport, with_fields};
 use super::{Profile, Transport};
-use crate::config::Secret;
+use crate::secret::Secret;
 
 /// A token is renewed this long before it expires, or halfway through a shorter life.
 const MARGIN: SignedDuration = SignedDuration::from_secs(60);

@@ -13,8 +13,9 @@ use serde::de::DeserializeOwned;
 use url::{Url, form_urlencoded};
 
 use super::guard::Guard;
-use crate::config::{HttpOptions, Secret};
+use crate::config::HttpOptions;
 use crate::outbound::{Outbound, read_body};
+use crate::secret::Secret;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MOST_BYTES: usize = 1024 * 1024;

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 
 use super::provider::SignIn;
-use crate::config::MasterKey;
+use crate::secret::MasterKey;
 use crate::store::StateFolder;
 
 /// The file's first line. The rest is age ciphertext.
 const FORMAT: &str = "remora-oauth 1\n";
 /// Longer than another copy can take over a refresh.
-const LOCK_PATIENCE: Duration = Duration::from_secs(45);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 
 pub struct Vault {
@@ -75,7 +75,7 @@ impl Vault {
         let name = format!("{name}.lock");
         let failed = || format!("cannot lock {}", state.path(&name).display());
         let file = state.prepare(&name).and_then(File::create).with_context(failed)?;
-        let deadline = tokio::time::Instant::now() + LOCK_PATIENCE;
+        let deadline = tokio::time::Instant::now() + LOCK_TIMEOUT;
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(Some(file)),

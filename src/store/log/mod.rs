@@ -31,7 +31,7 @@ pub use keys::KeyUses;
 pub use page::{Page, Paging};
 use rollup::Recent;
 pub use rollup::{Summary, View};
-use shelves::{Shelves, Snapshot};
+use shelves::{NameIndex, Snapshot};
 pub use tally::Tally;
 
 const MINUTE: u64 = 60_000;
@@ -70,7 +70,7 @@ impl RequestLog {
         let (database, path) = file::open(state)?;
         // Readers need the tables to exist.
         let transaction = database.begin_write()?;
-        Shelves::open(&transaction)?;
+        NameIndex::open(&transaction)?;
         key_uses.load(&transaction)?;
         let unshelved = counter(&transaction.open_table(COUNTERS)?, UNSHELVED)?;
         transaction.commit()?;
@@ -85,7 +85,7 @@ impl RequestLog {
     /// Saves a batch and applies the limits. Returns when something will next expire.
     pub fn write(&mut self, batch: &Batch, limits: Limits, now: u64) -> Result<Option<u64>> {
         let transaction = self.database.begin_write()?;
-        let mut shelves = Shelves::open(&transaction)?;
+        let mut shelves = NameIndex::open(&transaction)?;
         let mut counters = transaction.open_table(COUNTERS)?;
 
         let first = append(&mut shelves, &mut counters, REQUESTS, &batch.requests)?;
@@ -134,7 +134,7 @@ impl RequestLog {
         Ok(())
     }
 
-    fn shelve(&mut self, shelves: &mut Shelves, transaction: &WriteTransaction) -> Result<()> {
+    fn shelve(&mut self, shelves: &mut NameIndex, transaction: &WriteTransaction) -> Result<()> {
         self.key_uses.save(transaction)?;
         mem::take(&mut self.recent).shelve(shelves)
     }
@@ -197,7 +197,7 @@ fn counter(counters: &impl ReadableTable<&'static str, u64>, name: &str) -> Resu
 
 /// Puts each block at the id of its first record, and returns the first of those.
 fn append(
-    shelves: &mut Shelves,
+    shelves: &mut NameIndex,
     counters: &mut Table<&'static str, u64>,
     shelf: &str,
     blocks: &Blocks,

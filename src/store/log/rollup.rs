@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::blocks::Requests;
 use super::codec::{Reader, put_bytes};
-use super::shelves::{Shelves, Snapshot};
+use super::shelves::{NameIndex, Snapshot};
 use super::tally::Sparse;
 use super::{MINUTE, Tally};
 
@@ -174,7 +174,7 @@ impl Recent {
         }
     }
 
-    pub fn shelve(self, shelves: &mut Shelves) -> Result<()> {
+    pub fn shelve(self, shelves: &mut NameIndex) -> Result<()> {
         for (part, recent) in &self.parts {
             for scale in &SCALES {
                 let key = (scale.shelf, self.newest / scale.period, &**part);

@@ -18,13 +18,13 @@ const SIZES: TableDefinition<&str, u64> = TableDefinition::new("sizes");
 /// Keeps one transaction short when a limit is lowered by a lot.
 const MOST_REMOVALS: usize = 20_000;
 
-pub struct Shelves<'t> {
+pub struct NameIndex<'t> {
     values: Table<'t, Key, Dated>,
     sizes: Table<'t, &'static str, u64>,
     changed: bool,
 }
 
-impl<'t> Shelves<'t> {
+impl<'t> NameIndex<'t> {
     pub fn open(transaction: &'t redb::WriteTransaction) -> Result<Self> {
         let (values, sizes) = (transaction.open_table(VALUES)?, transaction.open_table(SIZES)?);
         Ok(Self { values, sizes, changed: false })

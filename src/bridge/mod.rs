@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::outbound::Client;
 use crate::protocol::{
-    Feature, Frame, Json, LineReader, Malformed, Message, Method, Object, Revision, RpcError,
-    split_batch, write_lines,
+    Feature, Frame, Json, Malformed, Message, Method, Object, Revision, RpcError, split_batch,
 };
+use crate::util::{LineReader, write_lines};
 use link::{Link, MAX_MESSAGE, Posted};
 
 const REOPEN_AFTER: Duration = Duration::from_millis(250);
@@ -49,7 +49,7 @@ pub async fn run(client: Client) {
             Frame::TooLong(outline) => {
                 bridge
                     .say(
-                        &Malformed { id: outline.id, error: super::body::too_large(MAX_MESSAGE) }
+                        &Malformed { id: outline.id, error: RpcError::too_large(MAX_MESSAGE) }
                             .into(),
                     )
                     .await;

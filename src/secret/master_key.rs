@@ -34,7 +34,7 @@ impl MasterKey {
         Self::find(state)?.with_context(|| format!("{} vanished", path.display()))
     }
 
-    pub(super) fn find(state: &StateFolder) -> anyhow::Result<Option<Self>> {
+    pub fn find(state: &StateFolder) -> anyhow::Result<Option<Self>> {
         if let Some(text) = variable("REMORA_AGE_KEY") {
             return Self::parse(&text).context("REMORA_AGE_KEY is not usable").map(Some);
         }
@@ -48,7 +48,7 @@ impl MasterKey {
         key.with_context(|| format!("the age key in {} is not usable", path.display())).map(Some)
     }
 
-    pub(super) fn file(state: &StateFolder) -> PathBuf {
+    pub fn file(state: &StateFolder) -> PathBuf {
         variable("REMORA_AGE_KEY_FILE").map_or_else(|| state.path(FILE), PathBuf::from)
     }
 

@@ -3,17 +3,11 @@
 use anyhow::{anyhow, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 
-use super::{Secret, hex};
+use super::Secret;
+use crate::util::{hex, random_bytes};
 
 /// Lets people and secret scanners tell what a leaked key is for.
 const KEY_PREFIX: &str = "remora_";
-
-pub fn random_bytes<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    // It has no error to give: without a source of randomness, AWS-LC ends the process.
-    aws_lc_rs::rand::fill(&mut bytes).ok();
-    bytes
-}
 
 pub fn new_key() -> Secret {
     Secret::new(format!("{KEY_PREFIX}{}", hex(&random_bytes::<32>())))

@@ -19,7 +19,7 @@ use crate::protocol::{
 
 pub const MAX_MESSAGE: usize = 256 << 20;
 /// How long a message waits for a gateway that refuses connections.
-const AWAY_PATIENCE: Duration = Duration::from_secs(30);
+const AWAY_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub struct Link {
@@ -106,7 +106,7 @@ impl Link {
         method: http::Method,
         message: Option<&Message>,
     ) -> Result<Response<Incoming>, RpcError> {
-        let deadline = Instant::now() + AWAY_PATIENCE;
+        let deadline = Instant::now() + AWAY_TIMEOUT;
         loop {
             match self.client.send(self.request(method.clone(), message)).await {
                 Err(error) if !error.sent && Instant::now() < deadline => sleep(RETRY_AFTER).await,

@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use super::{Frame, Lines};
+use crate::protocol::{Frame, Lines};
 
 const BUFFER: usize = 32 << 10;
 const MOST_JOINED: usize = 4 << 10;

@@ -1,0 +1,32 @@
+//! Small helpers that several folders need, and that know nothing of the gateway.
+
+mod backoff;
+mod stream;
+
+use std::net::IpAddr;
+
+pub use backoff::Backoff;
+pub use stream::{LineReader, poll_write_joined, write_lines};
+
+/// Lower-case hexadecimal, as the files write digests.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Random bytes that are fit for keys and tokens.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    // `fill` never returns an error: without a source of randomness, AWS-LC ends the process.
+    aws_lc_rs::rand::fill(&mut bytes).ok();
+    bytes
+}
+
+/// Whether a URL's host, in brackets or not, names this machine.
+pub fn is_loopback(host: &str) -> bool {
+    // Every request's `Host` is checked, so the usual spellings skip the parser.
+    if host == "127.0.0.1" || host.eq_ignore_ascii_case("localhost") {
+        return true;
+    }
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    address.is_ok_and(|address| address.to_canonical().is_loopback())
+}
