@@ -9,6 +9,7 @@ mod dispatch;
 mod front;
 #[cfg(test)]
 mod fuzz;
+mod http;
 mod identity;
 mod launch;
 mod outbound;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Actor, Admin};
 use crate::config::{self, Desired, Entry, Section};
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::policy::{Kind, Rights, Rule, Subject, Target};
 
 /// A role or a user.
@@ -130,7 +130,7 @@ impl Admin {
         holder: &Holder<'_>,
         subject: Subject<'_>,
         allow: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpError> {
         actor.require_admin()?;
         let (section, holder) = (holder.section, holder.name.to_owned());
         let verb = if allow { "allowed" } else { "denied" };

@@ -8,17 +8,17 @@ use serde_json::Value;
 use super::request::{bad, failed, not_found};
 use super::{Actor, Admin};
 use crate::config::Section;
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::protocol::clip;
 use crate::telemetry::{METRICS_CONTENT_TYPE, QueryError, ServerGauge, Telemetry};
 
 impl Admin {
-    pub(super) async fn logs(&self, actor: &Actor, query: &str) -> Result<Value, Refusal> {
+    pub(super) async fn logs(&self, actor: &Actor, query: &str) -> Result<Value, HttpError> {
         let (actor, query) = (actor.clone(), query.to_owned());
         self.ask_log(move |log| log.logs(&query, actor.only_user())).await
     }
 
-    pub(super) async fn stats(&self, actor: &Actor, query: &str) -> Result<Value, Refusal> {
+    pub(super) async fn stats(&self, actor: &Actor, query: &str) -> Result<Value, HttpError> {
         let (actor, query) = (actor.clone(), query.to_owned());
         self.ask_log(move |log| log.stats(&query, actor.only_user())).await
     }
@@ -28,7 +28,7 @@ impl Admin {
         actor: &Actor,
         server: &str,
         query: &str,
-    ) -> Result<Value, Refusal> {
+    ) -> Result<Value, HttpError> {
         actor.require_admin()?;
         if !self.control.current.load().groups.contains_key(server) {
             return Err(not_found(Section::Servers.label(clip(server))));
@@ -40,12 +40,12 @@ impl Admin {
     async fn ask_log(
         &self,
         question: impl FnOnce(&Telemetry) -> Result<Value, QueryError> + Send + 'static,
-    ) -> Result<Value, Refusal> {
+    ) -> Result<Value, HttpError> {
         let telemetry = self.gateway.telemetry.clone();
         let answer = tokio::task::spawn_blocking(move || question(&telemetry)).await;
         answer.map_err(failed)?.map_err(|error| match error {
             QueryError::Bad(why) => bad(why),
-            QueryError::Unavailable(why) => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why),
+            QueryError::Unavailable(why) => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, why),
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use crate::identity::Refusal;
+use crate::http::HttpError;
 
 #[derive(Clone)]
 pub struct Actor {
@@ -26,14 +26,14 @@ impl Actor {
         self.user.as_deref().filter(|_| !self.is_admin)
     }
 
-    pub fn require_admin(&self) -> Result<(), Refusal> {
+    pub fn require_admin(&self) -> Result<(), HttpError> {
         match self.is_admin {
             true => Ok(()),
-            false => Err(Refusal::new(StatusCode::FORBIDDEN, "Only an admin may do this")),
+            false => Err(HttpError::new(StatusCode::FORBIDDEN, "Only an admin may do this")),
         }
     }
 
-    pub fn require_admin_or(&self, user: &str) -> Result<(), Refusal> {
+    pub fn require_admin_or(&self, user: &str) -> Result<(), HttpError> {
         if self.is(user) { Ok(()) } else { self.require_admin() }
     }
 }

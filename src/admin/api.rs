@@ -13,11 +13,10 @@ use super::entries::{Declared, Write};
 use super::request::{bad, failed, not_found, read_json};
 use super::{Actor, Admin, Client, plan};
 use crate::config::Section;
-use crate::front::{json, refuse};
-use crate::identity::Refusal;
+use crate::http::{HttpError, json_response};
 use crate::protocol::clip;
 
-type Answer = Result<Response<Bytes>, Refusal>;
+type Answer = Result<Response<Bytes>, HttpError>;
 
 impl Admin {
     pub(super) async fn api(
@@ -48,7 +47,7 @@ impl Admin {
                 let listed = listed.into_iter().find(|key| key["name"] == name);
                 let mut key = listed.unwrap_or_else(|| json!({"name": name}));
                 made.into_iter().for_each(|made| key["key"] = made.expose().into());
-                Ok(json(StatusCode::CREATED, key.to_string()))
+                Ok(json_response(StatusCode::CREATED, key.to_string()))
             }
             ("DELETE", ["users", user, "keys", name]) => {
                 self.revoke_key(actor, user, name).await.map(|()| no_content())
@@ -109,7 +108,10 @@ impl Admin {
 
     fn show(&self, status: StatusCode, section: Section, name: &str) -> Answer {
         let entry = self.describe(section, Some(name)).pop();
-        Ok(json(status, entry.ok_or_else(|| not_found(section.label(clip(name))))?.to_string()))
+        Ok(json_response(
+            status,
+            entry.ok_or_else(|| not_found(section.label(clip(name))))?.to_string(),
+        ))
     }
 
     fn client(&self, head: &Parts, client: &str, server: Option<&str>) -> Answer {
@@ -127,7 +129,7 @@ impl Admin {
 }
 
 fn ok(answer: &impl Serialize) -> Answer {
-    Ok(json(StatusCode::OK, serde_json::to_vec(answer).map_err(failed)?))
+    Ok(json_response(StatusCode::OK, serde_json::to_vec(answer).map_err(failed)?))
 }
 
 fn no_content() -> Response<Bytes> {
@@ -138,8 +140,8 @@ fn no_content() -> Response<Bytes> {
 
 fn only(methods: &'static str) -> Response<Bytes> {
     let refusal =
-        Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("This route takes {methods}"));
-    let mut response = refuse(&refusal);
+        HttpError::new(StatusCode::METHOD_NOT_ALLOWED, format!("This route takes {methods}"));
+    let mut response = refusal.to_response();
     response.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));
     response
 }

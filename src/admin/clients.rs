@@ -1,7 +1,5 @@
 //! Ready-to-paste set-up for well-known MCP clients.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
 use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -41,15 +39,6 @@ pub struct Setup {
     /// A shell command that does the same.
     pub command: Option<String>,
     pub notes: Vec<&'static str>,
-}
-
-/// Where others find the gateway that listens on `address`, with no slash at the end.
-pub fn base_url(settings: &Settings, mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    let public = settings.public_url.as_ref().map(|url| url.as_str().trim_end_matches('/').into());
-    public.unwrap_or_else(|| format!("http://{address}"))
 }
 
 impl Way {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::request::{bad, failed, not_found};
 use super::{Actor, Admin};
 use crate::config::{self, Desired, Entry, Managed, Section};
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::policy::Place;
 
 /// What answers add to an entry. They are dropped from a body, so an answer can be sent back.
@@ -41,13 +41,13 @@ impl<'a> Declared<'a> {
         }
     }
 
-    pub fn find(desired: &'a Desired, section: Section, name: &str) -> Result<Self, Refusal> {
+    pub fn find(desired: &'a Desired, section: Section, name: &str) -> Result<Self, HttpError> {
         let found = Self::all(desired, section).into_iter().find(|it| it.name == name);
         found.ok_or_else(|| not_found(section.label(name)))
     }
 }
 
-impl From<config::Refusal> for Refusal {
+impl From<config::Refusal> for HttpError {
     fn from(refusal: config::Refusal) -> Self {
         let status = match refusal {
             config::Refusal::HandWritten { .. } | config::Refusal::Conflict(_) => {
@@ -88,7 +88,7 @@ impl Admin {
         section: Section,
         write: Write,
         mut entry: Value,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpError> {
         actor.require_admin()?;
         let name = entry["name"].as_str().map(String::from);
         let name = name.ok_or_else(|| bad("An entry is an object with a `name`"))?;
@@ -127,7 +127,7 @@ impl Admin {
         actor: &Actor,
         section: Section,
         name: &str,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpError> {
         actor.require_admin()?;
         let (is_own, name) = (section == Section::Users && actor.is(name), name.to_owned());
         self.edit(actor, format!("deleted {}", section.label(&name)), move |managed| {
@@ -146,7 +146,7 @@ impl Admin {
         actor: &Actor,
         server: &str,
         stopped: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpError> {
         actor.require_admin()?;
         let (verb, server) = (if stopped { "stopped" } else { "started" }, server.to_owned());
         let what = format!("{verb} {}", Section::Servers.label(&server));
@@ -158,7 +158,7 @@ impl Admin {
         actor: &Actor,
         user: &str,
         hash: Value,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpError> {
         actor.require_admin_or(user)?;
         let (patch, user) = (json!({"password_hash": hash}), user.to_owned());
         self.edit(actor, format!("set the password of user `{user}`"), move |managed| {
@@ -175,10 +175,10 @@ impl Admin {
         actor: &Actor,
         what: String,
         change: impl FnOnce(&mut Managed) -> Result<(), config::Refusal> + Send + 'static,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpError> {
         if self.desired().settings.admin_read_only {
             let message = "`admin.read_only` is set, so changes are made in the files alone";
-            return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+            return Err(HttpError::new(StatusCode::FORBIDDEN, message));
         }
         // Writers wait here, and not each on a thread.
         let turn = self.writing.clone().lock_owned().await;
@@ -204,7 +204,7 @@ pub fn remarked(entry: &Entry, place: &Place) -> Value {
 }
 
 /// Turns a user's `password` into their `password_hash`.
-pub async fn hash_password(user: &mut Value) -> Result<(), Refusal> {
+pub async fn hash_password(user: &mut Value) -> Result<(), HttpError> {
     let password = match user.as_object_mut().and_then(|it| it.shift_remove("password")) {
         None | Some(Value::Null) => return Ok(()),
         Some(Value::String(password)) => password,

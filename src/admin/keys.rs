@@ -6,14 +6,14 @@ use super::entries::remarked;
 use super::request::{bad, not_found};
 use super::{Actor, Admin};
 use crate::config::{self, Key, Section, User};
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::secret::{Secret, new_key};
 
 /// How many keys someone who is no admin may make for themselves.
 const MAX_OWN_KEYS: usize = 100;
 
 impl Admin {
-    pub(super) fn keys(&self, actor: &Actor, user: &str) -> Result<Vec<Value>, Refusal> {
+    pub(super) fn keys(&self, actor: &Actor, user: &str) -> Result<Vec<Value>, HttpError> {
         actor.require_admin_or(user)?;
         let desired = self.desired();
         let found = desired.users.iter().find(|it| it.name == user);
@@ -42,7 +42,7 @@ impl Admin {
         actor: &Actor,
         user: &str,
         mut settings: Map<String, Value>,
-    ) -> Result<Option<Secret>, Refusal> {
+    ) -> Result<Option<Secret>, HttpError> {
         actor.require_admin_or(user)?;
         if settings.keys().any(|field| !matches!(field.as_str(), "name" | "expires")) {
             actor.require_admin()?;
@@ -70,7 +70,7 @@ impl Admin {
         actor: &Actor,
         user: &str,
         name: &str,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpError> {
         actor.require_admin_or(user)?;
         let (user, name) = (user.to_owned(), name.to_owned());
         let what = format!("revoked key `{name}` of user `{user}`");

@@ -11,8 +11,7 @@ use serde_json::json;
 
 use super::Admin;
 use super::request::{bad, read_json};
-use crate::front::json;
-use crate::identity::Refusal;
+use crate::http::{HttpError, json_response};
 use crate::outbound::oauth::{Progress, Started, callback_page, redirect_uri};
 use crate::table::Credential;
 
@@ -37,16 +36,16 @@ impl Admin {
     pub(super) async fn login(
         &self,
         (head, body): (&Parts, Incoming),
-        peer: Option<SocketAddr>,
+        client: Option<SocketAddr>,
         server: &str,
         id: Option<&str>,
-    ) -> Result<Response<Bytes>, Refusal> {
-        let only_for = self.limited_to(head, peer, server).await?;
+    ) -> Result<Response<Bytes>, HttpError> {
+        let only_for = self.limited_to(head, client, server).await?;
         let answer = match (&head.method, id) {
             (&Method::POST, None) => {
                 let Start { user } = read_json(body).await?;
                 let started = self.start_login(server, user, only_for).await?;
-                return Ok(json(StatusCode::OK, json!(started).to_string()));
+                return Ok(json_response(StatusCode::OK, json!(started).to_string()));
             }
             (&Method::GET, Some(id)) => self.progress(id)?,
             (&Method::POST, Some(id)) => {
@@ -54,25 +53,26 @@ impl Admin {
                 self.logins.paste(id, &redirect).await.map_err(bad)?;
                 self.progress(id)?
             }
-            _ => return Err(Refusal::new(StatusCode::NOT_FOUND, "There is no such route")),
+            _ => return Err(HttpError::new(StatusCode::NOT_FOUND, "There is no such route")),
         };
-        Ok(json(StatusCode::OK, json!(answer).to_string()))
+        Ok(json_response(StatusCode::OK, json!(answer).to_string()))
     }
 
     /// The one user whom the caller may sign in, or `None` for an admin.
     async fn limited_to(
         &self,
         head: &Parts,
-        peer: Option<SocketAddr>,
+        client: Option<SocketAddr>,
         server: &str,
-    ) -> Result<Option<String>, Refusal> {
-        let Some(peer) = peer else { return Ok(None) };
+    ) -> Result<Option<String>, HttpError> {
+        let Some(client) = client else { return Ok(None) };
         let table = self.control.current.load();
-        let (credential, who) = self.identity.authenticate(&table, &head.headers, peer).await?;
+        let (credential, who) =
+            self.identity.authenticate(&table, &head.headers, client.ip()).await?;
         let reaches = table.groups.get(server).is_some_and(|group| group.is_reached_by(&who));
         match (credential, &who.user) {
             (Credential::Nothing { .. }, _) => {
-                Err(Refusal::new(StatusCode::UNAUTHORIZED, "This route needs a key"))
+                Err(HttpError::new(StatusCode::UNAUTHORIZED, "This route needs a key"))
             }
             _ if who.scopes.admin => Ok(None),
             (_, Some(user)) if who.scopes.mcp && reaches => Ok(Some(user.to_string())),
@@ -85,7 +85,7 @@ impl Admin {
         server: &str,
         user: Option<String>,
         only_for: Option<String>,
-    ) -> Result<Started, Refusal> {
+    ) -> Result<Started, HttpError> {
         if only_for.is_some() && user.is_some() && user != only_for {
             return Err(not_yours());
         }
@@ -96,17 +96,18 @@ impl Admin {
             .map_err(|error| if only_for.is_some() { not_yours() } else { bad(error) })?;
         let started =
             self.logins.start(account, redirect_uri(&desired.settings, self.address)).await;
-        started.map_err(|it| Refusal::new(StatusCode::BAD_GATEWAY, it.to_string()))
+        started.map_err(|it| HttpError::new(StatusCode::BAD_GATEWAY, it.to_string()))
     }
 
-    pub(super) fn progress(&self, id: &str) -> Result<Progress, Refusal> {
-        let gone = || Refusal::new(StatusCode::NOT_FOUND, "This sign-in has expired; start again");
+    pub(super) fn progress(&self, id: &str) -> Result<Progress, HttpError> {
+        let gone =
+            || HttpError::new(StatusCode::NOT_FOUND, "This sign-in has expired; start again");
         self.logins.progress(id).ok_or_else(gone)
     }
 }
 
-fn not_yours() -> Refusal {
+fn not_yours() -> HttpError {
     let message = "Without the `admin` scope, you can only sign in yourself, to a `per_user` \
                    server that you may use";
-    Refusal::new(StatusCode::FORBIDDEN, message)
+    HttpError::new(StatusCode::FORBIDDEN, message)
 }

@@ -20,15 +20,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CACHE_CONTROL, HOST, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http::request::Parts;
+use http::uri::Authority;
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use hyper::body::Incoming;
 
-pub use clients::{Client, Way, base_url};
+pub use clients::{Client, Way};
 
 use crate::config::{Desired, Scopes};
 use crate::dispatch::Gateway;
-use crate::front::refuse;
-use crate::identity::{Identity, Passwords, Refusal};
+use crate::http::{HttpError, base_url, request_base_url};
+use crate::identity::{Identity, Passwords};
 use crate::outbound::oauth::Logins;
 use crate::reconcile::Control;
 use crate::store::StateFolder;
@@ -71,13 +73,15 @@ impl Admin {
         })
     }
 
-    /// `peer` is `None` on the state folder's socket, which only the folder's owner can open.
+    /// `client` is `None` on the state folder's socket, which only the folder's owner can open.
     pub async fn handle(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        peer: Option<SocketAddr>,
+        &self,
+        head: &Parts,
+        body: Incoming,
+        client: Option<SocketAddr>,
     ) -> Response<Bytes> {
-        let mut response = self.route(request, peer).await.unwrap_or_else(|it| refuse(&it));
+        let mut response =
+            self.route(head, body, client).await.unwrap_or_else(|error| error.to_response());
         let headers = response.headers_mut();
         headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -86,10 +90,10 @@ impl Admin {
 
     async fn route(
         &self,
-        request: Request<Incoming>,
-        peer: Option<SocketAddr>,
-    ) -> Result<Response<Bytes>, Refusal> {
-        let (head, body) = request.into_parts();
+        head: &Parts,
+        body: Incoming,
+        client: Option<SocketAddr>,
+    ) -> Result<Response<Bytes>, HttpError> {
         let path = request::segments(&self.desired().settings, head.uri.path());
         let path: Vec<_> = path.iter().map(String::as_str).collect();
         match (&head.method, &path[..]) {
@@ -98,19 +102,21 @@ impl Admin {
                 Ok(self.oauth_callback(head.uri.query().unwrap_or_default()).await)
             }
             (_, ["api", "servers", name, "login", id @ ..]) if id.len() <= 1 => {
-                self.login((&head, body), peer, name, id.first().copied()).await
+                self.login((head, body), client, name, id.first().copied()).await
             }
             (_, ["api", path @ ..]) => {
-                let actor = self.require(&head.headers, peer, "admin", |it| it.admin).await?;
-                self.api(&actor, (&head, body), path).await
+                let actor = self.require(&head.headers, client, "admin", |it| it.admin).await?;
+                self.api(&actor, (head, body), path).await
             }
             (&Method::GET, ["metrics"]) => {
                 if !self.desired().settings.telemetry.public_metrics {
-                    self.require(&head.headers, peer, "metrics", |it| it.metrics).await?;
+                    self.require(&head.headers, client, "metrics", |it| it.metrics).await?;
                 }
                 Ok(self.metrics())
             }
-            (_, path) if let Some(peer) = peer => self.console((&head, body), peer, path).await,
+            (_, path) if let Some(client) = client => {
+                self.console((head, body), client, path).await
+            }
             _ => Err(request::not_found("such route")),
         }
     }
@@ -118,20 +124,20 @@ impl Admin {
     async fn require(
         &self,
         headers: &HeaderMap,
-        peer: Option<SocketAddr>,
+        client: Option<SocketAddr>,
         scope: &str,
         has: impl Fn(Scopes) -> bool,
-    ) -> Result<Actor, Refusal> {
-        let Some(peer) = peer else { return Ok(Actor::OPERATOR) };
+    ) -> Result<Actor, HttpError> {
+        let Some(client) = client else { return Ok(Actor::OPERATOR) };
         if !headers.contains_key(AUTHORIZATION) {
             let message = format!("This route needs a key with the `{scope}` scope");
-            return Err(Refusal::new(StatusCode::UNAUTHORIZED, message));
+            return Err(HttpError::new(StatusCode::UNAUTHORIZED, message));
         }
         let table = self.control.current.load();
-        let (_, who) = self.identity.authenticate(&table, headers, peer).await?;
+        let (_, who) = self.identity.authenticate(&table, headers, client.ip()).await?;
         if !has(who.scopes) {
             let message = format!("This key lacks the `{scope}` scope");
-            return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+            return Err(HttpError::new(StatusCode::FORBIDDEN, message));
         }
         Ok(Actor { user: who.user.clone(), is_admin: who.scopes.admin })
     }
@@ -144,12 +150,10 @@ impl Admin {
     fn way_in(&self, headers: &HeaderMap, server: Option<&str>) -> Way {
         let table = self.control.current.load();
         let settings = &table.desired.settings;
-        let host = headers.get(HOST).and_then(|host| host.to_str().ok()?.parse().ok());
-        let is_https = headers.get("x-forwarded-proto").is_some_and(|it| it == "https");
-        let base = match host.filter(|it: &http::uri::Authority| it != "localhost") {
-            Some(host) if settings.public_url.is_none() => {
-                format!("{}://{host}", if is_https { "https" } else { "http" })
-            }
+        let host = headers.get(HOST).and_then(|host| host.to_str().ok()?.parse::<Authority>().ok());
+        // On the state folder's socket, commands send `localhost`, which lacks the listener's port.
+        let base = match host {
+            Some(host) if host != "localhost" => request_base_url(settings, headers),
             _ => base_url(settings, self.address),
         };
         let is_open = table.is_open() && self.identity.listens_on_loopback;

@@ -12,15 +12,10 @@ use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
 use crate::config::Settings;
-use crate::identity::Refusal;
+use crate::http::{HttpError, public_prefix};
 
 pub const MAX_BODY: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// The path under which a proxy publishes the gateway, with no slash at its end.
-pub fn public_prefix(settings: &Settings) -> &str {
-    settings.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))
-}
 
 /// Decoded, and without the public prefix, which a proxy may or may not have stripped.
 pub fn segments(settings: &Settings, path: &str) -> Vec<String> {
@@ -30,10 +25,10 @@ pub fn segments(settings: &Settings, path: &str) -> Vec<String> {
     path.split('/').filter(|segment| !segment.is_empty()).map(decode).collect()
 }
 
-pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
+pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, HttpError> {
     let too_large = || {
         let message = format!("The request is larger than {}", ByteSize(limit as u64));
-        Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+        HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     };
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
@@ -42,25 +37,25 @@ pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
         Ok(Ok(whole)) => Ok(whole.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(_)) => Err(bad("The request's body broke off")),
-        Err(_) => Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "The body came too slowly")),
+        Err(_) => Err(HttpError::new(StatusCode::REQUEST_TIMEOUT, "The body came too slowly")),
     }
 }
 
 /// No body counts as `{}`.
-pub async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, Refusal> {
+pub async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, HttpError> {
     let bytes = read_body(body, MAX_BODY).await?;
     serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
         .map_err(|error| bad(format!("The body is not the JSON that this route takes: {error}")))
 }
 
-pub fn bad(why: impl Display) -> Refusal {
-    Refusal::new(StatusCode::BAD_REQUEST, format!("{why:#}"))
+pub fn bad(why: impl Display) -> HttpError {
+    HttpError::new(StatusCode::BAD_REQUEST, format!("{why:#}"))
 }
 
-pub fn not_found(what: impl Display) -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, format!("There is no {what}"))
+pub fn not_found(what: impl Display) -> HttpError {
+    HttpError::new(StatusCode::NOT_FOUND, format!("There is no {what}"))
 }
 
-pub fn failed(why: impl Display) -> Refusal {
-    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{why:#}"))
+pub fn failed(why: impl Display) -> HttpError {
+    HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{why:#}"))
 }

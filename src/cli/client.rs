@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::Paths;
-use crate::admin::{Client, Way, base_url};
+use crate::admin::{Client, Way};
 use crate::config::{Desired, Loader, Transport, closest};
+use crate::http::base_url;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -15,6 +15,7 @@ mod login;
 mod logs;
 mod password;
 mod plan;
+mod routes;
 mod running;
 mod schema;
 mod secret;

@@ -6,21 +6,22 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
-use tokio::net::{TcpListener, TcpSocket};
+use http::Request;
+use hyper::body::Incoming;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Paths;
+use super::routes::Routes;
 use super::running::Running;
 use crate::admin::Admin;
 use crate::config::{self, Scalar, Settings};
-use crate::front::{self, Fallback, Front};
+use crate::front::{self, Front};
+use crate::http::{bind, serve_socket, serve_tcp};
 use crate::identity::Identity;
 use crate::reconcile::Mode;
 use crate::store::StateFolder;
 use crate::table::Table;
-
-/// Thousands of clients come back at once after a restart.
-const BACKLOG: u32 = 4096;
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Args {
@@ -100,13 +101,7 @@ fn prepare_daemon(
         bail!("--user is for stdio; over HTTP each caller's key says who they are");
     }
     let address = args.listen.unwrap_or(settings.listen);
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
-    };
-    let listener = bind()
+    let listener = bind(address)
         .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))?;
     let folder = state.path("");
     match state.claim() {
@@ -141,18 +136,27 @@ async fn serve_http(
     let socket = owns_state.then(|| state.listen());
     let admin =
         Admin::new(running.control.clone(), gateway.clone(), identity.clone(), state, address);
-    let handler = admin.clone();
-    let fallback: Fallback =
-        Arc::new(move |request, peer| Box::pin(handler.clone().handle(request, peer)));
     match socket {
-        Some(Ok(socket)) => drop(tokio::spawn(front::serve_socket(socket, fallback.clone()))),
+        Some(Ok(socket)) => {
+            let admin = admin.clone();
+            tokio::spawn(serve_socket(socket, move |request: Request<Incoming>| {
+                let admin = admin.clone();
+                let (head, body) = request.into_parts();
+                async move { admin.handle(&head, body, None).await }
+            }));
+        }
         Some(Err(error)) => tracing::warn!("commands will need --url to find this daemon: {error}"),
         None => {}
     }
     announce(&gateway.current.load(), address);
     admin.offer_sign_in_link();
+    let front = Front::new(gateway.clone(), identity);
+    tokio::spawn(front.clone().expire_idle_sessions());
+    let closing = gateway.closing.clone();
+    let listens_on_loopback = address.ip().is_loopback();
+    let routes = Arc::new(Routes { front, admin, listens_on_loopback, closing: closing.clone() });
     // The main thread is not one of the runtime's workers.
-    tokio::spawn(front::serve_tcp(Front::new(gateway, identity), listener, fallback)).await?;
+    tokio::spawn(serve_tcp(listener, routes, gateway.current.clone(), closing)).await?;
     Ok(())
 }
 

@@ -1,69 +1,30 @@
 //! HTTP bodies: reading a request's within its limits, and what a response's can be.
 
-use std::convert::Infallible;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use http::StatusCode;
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use hyper::body::{Body as _, Incoming};
 use tokio::time::{Instant, timeout_at};
 
 use super::Front;
 use super::capacity::{Capacity, Share, weight_of};
+use crate::http::ResponseBody;
 use crate::protocol::RpcError;
 
 /// A body gets this long, and a second more for each `SLOWEST_RATE` bytes that have come.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const SLOWEST_RATE: usize = 16 << 10;
 
-pub enum Body {
-    Whole(Bytes),
-    Stream(BoxStream<'static, Bytes>),
-}
-
-impl Body {
-    /// Counts what a client that reads slowly leaves with the gateway.
-    pub fn counted(self, capacity: &Capacity) -> Self {
-        match self {
-            Self::Whole(bytes) => Self::Whole(capacity.hold_until_read(bytes)),
-            Self::Stream(chunks) => {
-                let capacity = capacity.clone();
-                Self::Stream(chunks.map(move |chunk| capacity.hold_until_read(chunk)).boxed())
-            }
-        }
-    }
-}
-
-impl hyper::body::Body for Body {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let chunk = match self.get_mut() {
-            Self::Whole(bytes) => {
-                Poll::Ready(Some(std::mem::take(bytes)).filter(|it| !it.is_empty()))
-            }
-            Self::Stream(chunks) => chunks.poll_next_unpin(cx),
-        };
-        chunk.map(|chunk| chunk.map(|bytes| Ok(Frame::data(bytes))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        matches!(self, Self::Whole(bytes) if bytes.is_empty())
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Stream(_) => SizeHint::default(),
+/// Counts what a client that reads slowly leaves with the gateway.
+pub fn counted(body: ResponseBody, capacity: &Capacity) -> ResponseBody {
+    match body {
+        ResponseBody::Whole(bytes) => ResponseBody::Whole(capacity.hold_until_read(bytes)),
+        ResponseBody::Stream(chunks) => {
+            let capacity = capacity.clone();
+            ResponseBody::Stream(chunks.map(move |chunk| capacity.hold_until_read(chunk)).boxed())
         }
     }
 }

@@ -10,12 +10,12 @@ use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
-use super::body::Body;
 use super::duplex::Duplex;
 use super::exchange::Framing;
 use super::sessions::random_id;
 use super::{Front, reply};
 use crate::dispatch::Caller;
+use crate::http::ResponseBody;
 use crate::protocol::RpcError;
 use crate::table::{Credential, Scope};
 
@@ -39,7 +39,7 @@ impl Drop for Listed {
 }
 
 impl Front {
-    pub(super) fn open_legacy_stream(self: &Arc<Self>, caller: Caller) -> Response<Body> {
+    pub(super) fn open_legacy_stream(self: &Arc<Self>, caller: Caller) -> Response<ResponseBody> {
         let id = format!("{:016x}{:016x}", random_id(), random_id());
         let settings = &caller.table.desired.settings;
         // Clients refuse an endpoint on another origin, so by default it names none.
@@ -65,7 +65,7 @@ impl Front {
         head: &Parts,
         body: Incoming,
         address: SocketAddr,
-    ) -> Response<Body> {
+    ) -> Response<ResponseBody> {
         let principal = caller.principal.clone();
         let mut query =
             url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());

@@ -7,10 +7,8 @@ mod body;
 mod capacity;
 mod duplex;
 mod exchange;
-mod guard;
 mod inbound;
 mod legacy_sse;
-mod listener;
 mod oauth;
 mod reply;
 mod router;
@@ -18,27 +16,15 @@ mod sessions;
 mod stdio;
 mod streamable;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::future::BoxFuture;
-use http::{Request, Response};
-use hyper::body::Incoming;
-
-pub use listener::{serve_socket, serve_tcp};
-pub use reply::{json, refuse};
+pub use oauth::resource_metadata;
+pub use router::Endpoint;
 pub use stdio::serve_stdio;
 
 use crate::dispatch::Gateway;
 use crate::identity::Identity;
-
-/// Answers the HTTP routes that are not MCP's. The address is `None` on the state folder's socket.
-pub type Fallback = Arc<
-    dyn Fn(Request<Incoming>, Option<SocketAddr>) -> BoxFuture<'static, Response<Bytes>>
-        + Send
-        + Sync,
->;
 
 pub struct Front {
     gateway: Arc<Gateway>,
@@ -57,5 +43,13 @@ impl Front {
             streams: Default::default(),
             capacity: Default::default(),
         })
+    }
+
+    /// Runs until the gateway closes.
+    pub async fn expire_idle_sessions(self: Arc<Self>) {
+        let mut sweeps = tokio::time::interval(Duration::from_secs(60));
+        while self.gateway.closing.run_until_cancelled(sweeps.tick()).await.is_some() {
+            self.sessions.forget_the_silent();
+        }
     }
 }

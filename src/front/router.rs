@@ -3,16 +3,15 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::header::{ACCESS_CONTROL_REQUEST_HEADERS, ALLOW, WWW_AUTHENTICATE};
+use http::header::{ALLOW, WWW_AUTHENTICATE};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
+use http::{HeaderValue, Method, Response, StatusCode};
 
-use super::body::Body;
-use super::{Fallback, Front, guard, oauth, reply};
+use super::body::counted;
+use super::{Front, oauth, reply};
 use crate::config::Settings;
 use crate::dispatch::Caller;
-use crate::identity::{Refusal, client_address};
+use crate::http::{HttpError, HttpRequest, ResponseBody};
 use crate::protocol::{Malformed, RpcError, clip};
 use crate::table::{Principal, Scope, Table};
 use crate::telemetry::Status;
@@ -50,53 +49,44 @@ pub(super) fn route<'a>(settings: &Settings, path: &'a str) -> Option<(Route, &'
     })
 }
 
+/// An MCP endpoint.
+pub struct Endpoint<'a> {
+    route: Route,
+    server: &'a str,
+}
+
+impl<'a> Endpoint<'a> {
+    pub fn find(settings: &Settings, path: &'a str) -> Option<Self> {
+        route(settings, path).map(|(route, server)| Self { route, server })
+    }
+}
+
 impl Front {
-    pub(super) async fn handle(
+    pub async fn handle(
         self: &Arc<Self>,
-        request: Request<Incoming>,
-        peer: SocketAddr,
-        fallback: &Fallback,
-    ) -> Response<Body> {
-        let table = self.gateway.current.load();
-        let settings = &table.desired.settings;
-        let (head, body) = request.into_parts();
-        let Some((route, name)) = route(settings, head.uri.path()) else {
-            let checked = guard::check(settings, self.identity.listens_on_loopback, &head.headers);
-            let response = match (head.uri.path().trim_end_matches('/'), checked) {
-                ("/readyz", _) if self.gateway.closing.is_cancelled() => {
-                    reply::json(StatusCode::SERVICE_UNAVAILABLE, r#"{"status":"stopping"}"#)
-                }
-                ("/healthz" | "/readyz", _) => reply::json(StatusCode::OK, r#"{"status":"ok"}"#),
-                (_, Err(refusal)) => reply::refuse(&refusal),
-                (path, Ok(foreign))
-                    if let Some(metadata) = oauth::metadata(settings, &head.headers, path) =>
-                {
-                    with_cors(metadata, foreign, &head)
-                }
-                (_, Ok(_)) => fallback(Request::from_parts(head, body), Some(peer)).await,
-            };
-            return response.map(Body::Whole);
+        endpoint: Endpoint<'_>,
+        request: HttpRequest<'_>,
+    ) -> Response<ResponseBody> {
+        let Endpoint { route, server: name } = endpoint;
+        let cors = match request.check_host_and_origin(self.identity.listens_on_loopback) {
+            Ok(cors) => cors,
+            Err(refusal) => return self.refuse(None, request.client, &refusal),
         };
-        let address = client_address(&table, &head.headers, peer);
-        let foreign = match guard::check(settings, self.identity.listens_on_loopback, &head.headers)
-        {
-            Ok(foreign) => foreign,
-            Err(refusal) => return self.refuse(None, address, &refusal),
-        };
+        let HttpRequest { table, head, body, client: address } = request;
         let mut response = match head.method {
-            Method::OPTIONS if foreign.is_some() => reply::empty(StatusCode::NO_CONTENT),
-            _ => match self.admit(table, &head, peer, address, name).await {
+            Method::OPTIONS if cors.is_cross_origin() => reply::empty(StatusCode::NO_CONTENT),
+            _ => match self.admit(table, head, address, name).await {
                 Err(refused) => *refused,
                 Ok(caller) => match (route, &head.method) {
                     (Route::Streamable, &Method::POST) => {
-                        self.post(caller, &head, body, address).await
+                        self.post(caller, head, body, address).await
                     }
                     (Route::Streamable, &Method::GET | &Method::DELETE) => {
-                        self.manage_session(caller, &head, address)
+                        self.manage_session(caller, head, address)
                     }
                     (Route::LegacyStream, &Method::GET) => self.open_legacy_stream(caller),
                     (Route::LegacyMessage, &Method::POST) => {
-                        Box::pin(self.post_legacy(caller, &head, body, address)).await
+                        Box::pin(self.post_legacy(caller, head, body, address)).await
                     }
                     (Route::Streamable, _) => not_allowed("GET, POST, DELETE"),
                     (Route::LegacyStream, _) => not_allowed("GET"),
@@ -110,8 +100,8 @@ impl Front {
                 response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
             }
         }
-        let response = with_cors(response, foreign, &head);
-        recycle(head.headers, response.map(|body| body.counted(&self.capacity)))
+        cors.add_headers(&head.headers, response.headers_mut());
+        response.map(|body| counted(body, &self.capacity))
     }
 
     /// Decides before the body is read.
@@ -119,15 +109,15 @@ impl Front {
         &self,
         table: Arc<Table>,
         head: &Parts,
-        peer: SocketAddr,
         address: SocketAddr,
         server: &str,
-    ) -> Result<Caller, Box<Response<Body>>> {
-        let known = self.identity.authenticate_at(&table, &head.headers, peer, server).await;
+    ) -> Result<Caller, Box<Response<ResponseBody>>> {
+        let known =
+            self.identity.authenticate_at(&table, &head.headers, address.ip(), server).await;
         let (credential, principal) =
-            known.map_err(|refusal| self.refuse(None, address, &refusal))?;
+            known.map_err(|error| self.refuse(None, address, &error.into()))?;
         let refuse = |status, message: String| {
-            Box::new(self.refuse(Some(&principal), address, &Refusal::new(status, message)))
+            Box::new(self.refuse(Some(&principal), address, &HttpError::new(status, message)))
         };
         if !principal.scopes.mcp {
             return Err(refuse(StatusCode::FORBIDDEN, "This key lacks the `mcp` scope".into()));
@@ -152,8 +142,8 @@ impl Front {
         &self,
         who: Option<&Principal>,
         address: SocketAddr,
-        refusal: &Refusal,
-    ) -> Response<Body> {
+        refusal: &HttpError,
+    ) -> Response<ResponseBody> {
         self.turn_away(who, address, refusal.status, reply::as_rpc_error(refusal).into())
     }
 
@@ -164,7 +154,7 @@ impl Front {
         address: SocketAddr,
         status: StatusCode,
         why: Malformed,
-    ) -> Response<Body> {
+    ) -> Response<ResponseBody> {
         let logged = match status {
             StatusCode::UNAUTHORIZED => Status::Unauthorized,
             StatusCode::FORBIDDEN => Status::Denied,
@@ -176,27 +166,7 @@ impl Front {
     }
 }
 
-fn with_cors<B>(
-    mut response: Response<B>,
-    origin: Option<HeaderValue>,
-    head: &Parts,
-) -> Response<B> {
-    if let Some(origin) = origin {
-        let asked = head.headers.get(ACCESS_CONTROL_REQUEST_HEADERS).cloned();
-        guard::allow_origin(origin, asked, response.headers_mut());
-    }
-    response
-}
-
-/// hyper reads the next request into the response's map, and this request's is large enough.
-fn recycle(mut spent: HeaderMap, mut response: Response<Body>) -> Response<Body> {
-    spent.clear();
-    spent.extend(response.headers_mut().drain());
-    *response.headers_mut() = spent;
-    response
-}
-
-pub fn not_allowed(methods: &'static str) -> Response<Body> {
+pub fn not_allowed(methods: &'static str) -> Response<ResponseBody> {
     let error = RpcError::invalid_request(format!("This route takes {methods}"));
     let mut response = reply::error(StatusCode::METHOD_NOT_ALLOWED, error.into());
     response.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));

@@ -14,13 +14,13 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::time::timeout;
 
-use super::body::Body;
 use super::exchange::{Framing, Outgoing};
 use super::inbound::Arrival;
 use super::router::not_allowed;
 use super::sessions::Session;
 use super::{Front, reply};
 use crate::dispatch::Caller;
+use crate::http::{ResponseBody, add_retry_headers, json_response};
 use crate::protocol::{
     Abilities, LogLevel, Malformed, Message, Method, Revision, RpcError, code, headers, split_batch,
 };
@@ -52,7 +52,7 @@ impl Front {
         head: &Parts,
         body: Incoming,
         address: SocketAddr,
-    ) -> Response<Body> {
+    ) -> Response<ResponseBody> {
         let principal = caller.principal.clone();
         let turn_away =
             |status, why: Malformed| self.turn_away(Some(&principal), address, status, why);
@@ -132,7 +132,7 @@ impl Front {
         caller: Caller,
         head: &Parts,
         address: SocketAddr,
-    ) -> Response<Body> {
+    ) -> Response<ResponseBody> {
         match self.session(&caller, &head.headers) {
             Err(error) => self.turn_away(
                 Some(&caller.principal),
@@ -162,7 +162,7 @@ fn accepts_events(head: &HeaderMap) -> bool {
 }
 
 /// Plain JSON if the answer is the first thing to say and comes soon, and otherwise a stream.
-async fn respond<S>(messages: S, is_modern: bool, can_stream: bool) -> Response<Body>
+async fn respond<S>(messages: S, is_modern: bool, can_stream: bool) -> Response<ResponseBody>
 where
     S: Stream<Item = Outgoing> + Unpin + Send + 'static,
 {
@@ -199,10 +199,10 @@ async fn next_turn() {
     .await;
 }
 
-fn plain(answer: &Outgoing, is_modern: bool) -> Response<Body> {
+fn plain(answer: &Outgoing, is_modern: bool) -> Response<ResponseBody> {
     let body = answer.to_bytes(Framing::Body);
     let Outgoing::Answer(Message::Response { outcome: Err(error), .. }) = answer else {
-        return reply::json(StatusCode::OK, body).map(Body::Whole);
+        return json_response(StatusCode::OK, body).map(ResponseBody::Whole);
     };
     let status = match error.code {
         code::RATE_LIMITED => StatusCode::TOO_MANY_REQUESTS,
@@ -211,7 +211,9 @@ fn plain(answer: &Outgoing, is_modern: bool) -> Response<Body> {
         code::HEADER_MISMATCH | code::MISSING_CAPABILITY if is_modern => StatusCode::BAD_REQUEST,
         _ => StatusCode::OK,
     };
-    reply::with_advice(reply::json(status, body), reply::retry_after(error)).map(Body::Whole)
+    let mut response = json_response(status, body);
+    add_retry_headers(&mut response, reply::retry_after(error));
+    response.map(ResponseBody::Whole)
 }
 
 /// Before 2026-07-28 a disconnect does not cancel, so the work goes on with nobody listening.

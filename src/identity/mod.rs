@@ -1,20 +1,21 @@
 //! Who is calling.
 
 mod address;
+mod error;
 mod oidc;
 mod password;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use http::HeaderMap;
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, StatusCode};
 use sha2::{Digest, Sha256};
 
-pub use address::client_address;
+pub use error::AuthError;
 use oidc::Verifier;
 pub use password::Passwords;
 
@@ -35,27 +36,6 @@ pub struct Identity {
     verifier: ArcSwapOption<Verifier>,
 }
 
-pub struct Refusal {
-    pub status: StatusCode,
-    pub message: String,
-    pub retry_after: Option<Duration>,
-}
-
-impl Refusal {
-    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), retry_after: None }
-    }
-
-    fn unauthorized(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, message)
-    }
-
-    pub fn throttled(wait: Duration) -> Self {
-        let message = format!("Too many failed sign-ins; try again in {} s", wait.as_secs() + 1);
-        Self { retry_after: Some(wait), ..Self::new(StatusCode::TOO_MANY_REQUESTS, message) }
-    }
-}
-
 impl Identity {
     pub fn new(listens_on_loopback: bool, outbound: &Outbound) -> Self {
         let (wrong_keys, verifier) = Default::default();
@@ -66,9 +46,9 @@ impl Identity {
         &self,
         table: &Table,
         headers: &HeaderMap,
-        peer: SocketAddr,
-    ) -> Result<(Credential, Arc<Principal>), Refusal> {
-        self.authenticate_at(table, headers, peer, "").await
+        client: IpAddr,
+    ) -> Result<(Credential, Arc<Principal>), AuthError> {
+        self.authenticate_at(table, headers, client, "").await
     }
 
     /// A right key is never throttled: one careless client must not lock out all behind its router.
@@ -78,9 +58,9 @@ impl Identity {
         &self,
         table: &Table,
         headers: &HeaderMap,
-        peer: SocketAddr,
+        client: IpAddr,
         server: &str,
-    ) -> Result<(Credential, Arc<Principal>), Refusal> {
+    ) -> Result<(Credential, Arc<Principal>), AuthError> {
         let key = bearer(headers)?;
         let credential = match key {
             Some(key) => Credential::Key(sha256(key)),
@@ -96,13 +76,12 @@ impl Identity {
             && let Some(jwt) = key.filter(|key| key.matches('.').count() == 2)
         {
             let token = Box::pin(self.verifier(oidc).verify(jwt, server)).await;
-            let credential = Credential::Token(token.map_err(Refusal::unauthorized)?.into());
+            let credential = Credential::Token(token.map_err(AuthError::rejected)?.into());
             let principal = table.resolve(&credential);
-            let principal =
-                principal.map_err(|_| Refusal::unauthorized("The token has expired"))?;
+            let principal = principal.map_err(|_| AuthError::rejected("The token has expired"))?;
             return Ok((credential, principal));
         }
-        Err(Refusal::unauthorized(match unknown {
+        Err(AuthError::rejected(match unknown {
             Unknown::Missing
                 if table.desired.users.is_empty() && table.desired.settings.oidc.is_none() =>
             {
@@ -116,8 +95,8 @@ impl Identity {
                 "The API key is an unexpanded variable; the client did not replace it with its value"
             }
             Unknown::Wrong => {
-                let client = address::network(client_address(table, headers, peer).ip());
-                self.wrong_keys.take(client, WRONG_KEYS, MINUTE).map_err(Refusal::throttled)?;
+                let client = address::network(client);
+                self.wrong_keys.take(client, WRONG_KEYS, MINUTE).map_err(AuthError::throttled)?;
                 "The API key is invalid: it is unknown or has been revoked"
             }
         }))
@@ -132,14 +111,14 @@ impl Identity {
     }
 }
 
-fn bearer(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
+fn bearer(headers: &HeaderMap) -> Result<Option<&str>, AuthError> {
     let mut values = headers.get_all(AUTHORIZATION).iter();
     let Some(value) = values.next() else { return Ok(None) };
     let parts =
         value.to_str().ok().filter(|_| values.next().is_none()).and_then(|it| it.split_once(' '));
     match parts {
         Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(key.trim())),
-        _ => Err(Refusal::unauthorized(
+        _ => Err(AuthError::rejected(
             "The Authorization header is invalid; send one, as `Bearer KEY`",
         )),
     }

@@ -1,13 +1,12 @@
 //! Signing in with a password.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use http::{HeaderMap, StatusCode};
 use tokio::sync::{Mutex, Semaphore};
 
-use super::{MINUTE, Refusal, address, client_address, sha256};
+use super::{AuthError, MINUTE, address, sha256};
 use crate::config::User;
 use crate::policy::Limiter;
 use crate::secret::Secret;
@@ -39,15 +38,15 @@ impl Passwords {
     pub async fn check<'a>(
         &self,
         table: &'a Table,
-        (headers, peer): (&HeaderMap, SocketAddr),
+        client: IpAddr,
         name: &str,
         password: &str,
-    ) -> Result<&'a User, Refusal> {
-        let client = address::network(client_address(table, headers, peer).ip());
+    ) -> Result<&'a User, AuthError> {
+        let client = address::network(client);
         let digest = sha256(name);
         // Taken first and given back, so that guesses made side by side count too.
-        self.by_address.take(client, PER_ADDRESS, MINUTE).map_err(Refusal::throttled)?;
-        self.by_name.take(digest, PER_NAME, MINUTE).map_err(Refusal::throttled)?;
+        self.by_address.take(client, PER_ADDRESS, MINUTE).map_err(AuthError::throttled)?;
+        self.by_name.take(digest, PER_NAME, MINUTE).map_err(AuthError::throttled)?;
 
         let users = table.desired.users.iter();
         let known: Vec<_> = users.filter_map(|it| Some((it, it.password_hash.as_ref()?))).collect();
@@ -62,15 +61,13 @@ impl Passwords {
             }
             _ => {
                 tracing::info!("a sign-in to the console from {client} failed");
-                Err(Refusal::unauthorized("The name or the password is wrong"))
+                Err(AuthError::rejected("The name or the password is wrong"))
             }
         }
     }
 
-    async fn verify(&self, password: &str, hash: &Secret) -> Result<bool, Refusal> {
-        let busy = "Too many people are signing in; try again shortly";
-        let place = self.waiting.try_acquire();
-        let _place = place.map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, busy))?;
+    async fn verify(&self, password: &str, hash: &Secret) -> Result<bool, AuthError> {
+        let _place = self.waiting.try_acquire().map_err(|_| AuthError::Busy)?;
         let turn = self.turn.clone().lock_owned().await;
         let (password, hash) = (password.to_owned(), hash.clone());
         let verdict = tokio::task::spawn_blocking(move || {

@@ -14,7 +14,7 @@ use super::text::shortened;
 use crate::admin::access::{Holder, Verdict};
 use crate::admin::request::{bad, not_found};
 use crate::config::Section;
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::policy::Kind;
 use crate::review::visible;
 use crate::table::Entry;
@@ -153,7 +153,7 @@ impl Visit<'_> {
                      file, or use a role or user that was added here too",
                     refusal.message, subject.server
                 );
-                Setback::new(&Refusal { message, ..refusal })
+                Setback::new(&HttpError { message, ..refusal })
             }
             Ok(mut entry) if is_for_a_file => {
                 if let Some(fields) = entry.as_object_mut() {
@@ -162,7 +162,7 @@ impl Visit<'_> {
                 Setback::new(&refusal).offering(section, entry)
             }
             Ok(_) => Setback::new(&refusal),
-            Err(why) => Setback::new(&Refusal::new(StatusCode::CONFLICT, why)),
+            Err(why) => Setback::new(&HttpError::new(StatusCode::CONFLICT, why)),
         };
         self.grid(Some(setback))
     }

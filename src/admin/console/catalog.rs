@@ -12,7 +12,7 @@ use super::query::{Pager, Query};
 use super::text::shortened;
 use crate::admin::request::not_found;
 use crate::config::Section;
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::policy::Kind;
 use crate::protocol::clip;
 use crate::review::visible;
@@ -74,7 +74,7 @@ impl Visit<'_> {
         self.groups().map(|group| &*group.name).collect()
     }
 
-    pub(super) fn group(&self, name: &str) -> Result<&Arc<Group>, Refusal> {
+    pub(super) fn group(&self, name: &str) -> Result<&Arc<Group>, HttpError> {
         let found = self.groups().find(|group| *group.name == *name);
         found.ok_or_else(|| not_found(Section::Servers.label(clip(name))))
     }

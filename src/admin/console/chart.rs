@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::Visit;
 use super::text::{Time, duration, number};
 use crate::admin::request::failed;
-use crate::identity::Refusal;
+use crate::http::HttpError;
 
 /// A chart is this high, and one unit wide for each step.
 const HEIGHT: f64 = 100.0;
@@ -51,7 +51,7 @@ pub struct Chart {
 }
 
 impl Visit<'_> {
-    pub(super) async fn stats(&self, query: &str) -> Result<Stats, Refusal> {
+    pub(super) async fn stats(&self, query: &str) -> Result<Stats, HttpError> {
         serde_json::from_value(self.admin.stats(&self.actor, query).await?).map_err(failed)
     }
 }

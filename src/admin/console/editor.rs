@@ -11,7 +11,7 @@ use super::{Visit, fields};
 use crate::admin::entries::{Declared, Write, hash_password, merged};
 use crate::admin::request::bad;
 use crate::config::Section;
-use crate::identity::Refusal;
+use crate::http::HttpError;
 
 #[derive(Template)]
 #[template(path = "editor.html")]
@@ -39,7 +39,7 @@ impl Visit<'_> {
         &self,
         section: Section,
         name: Option<&str>,
-    ) -> Result<Option<Declared<'_>>, Refusal> {
+    ) -> Result<Option<Declared<'_>>, HttpError> {
         self.actor.require_admin()?;
         name.map(|name| Declared::find(&self.table.desired, section, name)).transpose()
     }
@@ -133,7 +133,7 @@ impl Visit<'_> {
         &self,
         section: Section,
         existing: Option<Declared<'_>>,
-    ) -> Result<Value, Refusal> {
+    ) -> Result<Value, HttpError> {
         let mut start = json!({"name": ""});
         if section == Section::Servers {
             let kind = self.form.get("kind");

@@ -9,7 +9,7 @@ use super::page::{Frame, Page, Setback, html_as, status_of};
 use super::query::Query;
 use super::text::{Time, duration};
 use crate::admin::request::failed;
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::telemetry::Status;
 
 /// What `/api/logs` answers.
@@ -68,7 +68,7 @@ impl Request {
 }
 
 impl Visit<'_> {
-    pub(super) async fn requests(&self, query: &str) -> Result<Requests, Refusal> {
+    pub(super) async fn requests(&self, query: &str) -> Result<Requests, HttpError> {
         serde_json::from_value(self.admin.logs(&self.actor, query).await?).map_err(failed)
     }
 

@@ -32,7 +32,7 @@ pub use session::Sessions;
 use super::request::{MAX_BODY, not_found, read_body};
 use super::{Actor, Admin};
 use crate::config::Section;
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::table::{Credential, Principal, Table};
 use page::{Frame, Page};
 use query::Query;
@@ -42,7 +42,7 @@ use session::Session;
 struct Visit<'a> {
     admin: &'a Admin,
     head: &'a Parts,
-    peer: SocketAddr,
+    client: SocketAddr,
     table: Arc<Table>,
     session: Session,
     actor: Actor,
@@ -56,7 +56,7 @@ impl Admin {
     pub(super) async fn console(
         &self,
         (head, body): (&Parts, Incoming),
-        peer: SocketAddr,
+        client: SocketAddr,
         path: &[&str],
     ) -> Page {
         let table = self.control.current.load();
@@ -70,7 +70,7 @@ impl Admin {
         match (head.method.as_str(), path) {
             ("GET" | "HEAD", ["assets", name]) => return page::asset(name),
             ("GET" | "HEAD" | "POST", ["login"]) => {
-                return self.sign_in(&table, &frame, (head, body), peer).await;
+                return self.sign_in(&table, &frame, (head, body), client).await;
             }
             ("GET" | "HEAD" | "POST", _) if frame.is_page => {}
             // MCP clients look for well-known paths, and must get JSON.
@@ -90,8 +90,18 @@ impl Admin {
         if is_post && !self.is_form_token(&session, form.get("csrf")) {
             return Ok(frame.refusal(&forged()));
         }
-        let visit =
-            Visit { admin: self, head, peer, table, session, actor, principal, frame, query, form };
+        let visit = Visit {
+            admin: self,
+            head,
+            client,
+            table,
+            session,
+            actor,
+            principal,
+            frame,
+            query,
+            form,
+        };
         let page = if is_post { visit.post(path).await } else { visit.get(path).await };
         Ok(page.unwrap_or_else(|refusal| visit.frame.refusal(&refusal)))
     }
@@ -141,11 +151,11 @@ impl Visit<'_> {
     }
 }
 
-fn section_of(key: &str) -> Result<Section, Refusal> {
+fn section_of(key: &str) -> Result<Section, HttpError> {
     Section::named(key).ok_or_else(|| not_found("such page"))
 }
 
-fn forged() -> Refusal {
+fn forged() -> HttpError {
     let message = "This form did not come from your current session; reload the page and try again";
-    Refusal::new(StatusCode::FORBIDDEN, message)
+    HttpError::new(StatusCode::FORBIDDEN, message)
 }

@@ -7,7 +7,7 @@ use super::Visit;
 use super::page::{Frame, Page, Setback, html_as, status_of};
 use super::text::Prose;
 use crate::admin::request::bad;
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::outbound::oauth::Progress;
 
 /// A sign-in that the visitor may make.
@@ -43,7 +43,7 @@ impl Visit<'_> {
 
     pub(super) async fn oauth_start(&self, server: &str) -> Page {
         self.group(server)?;
-        let none = || Refusal::new(StatusCode::FORBIDDEN, "This server has no sign-in for you");
+        let none = || HttpError::new(StatusCode::FORBIDDEN, "This server has no sign-in for you");
         let user = self.account(server).ok_or_else(none)?.user;
         let only_for = self.actor.only_user().map(Into::into);
         let started = self.admin.start_login(server, user, only_for).await?;
@@ -71,7 +71,7 @@ impl Visit<'_> {
         let (is_done, failure) = match self.admin.progress(id) {
             Ok(Progress::Waiting) => (false, None),
             Ok(Progress::Done) => (true, None),
-            Ok(Progress::Failed(why)) | Err(Refusal { message: why, .. }) => {
+            Ok(Progress::Failed(why)) | Err(HttpError { message: why, .. }) => {
                 (false, Some(Prose::sentence(&why)))
             }
         };

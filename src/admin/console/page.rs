@@ -11,13 +11,12 @@ use serde_json::{Value, json};
 
 use super::text::Prose;
 use crate::admin::Actor;
-use crate::admin::request::{failed, not_found, public_prefix};
+use crate::admin::request::{failed, not_found};
 use crate::config::{Extracted, Section};
-use crate::front::refuse;
-use crate::identity::Refusal;
+use crate::http::{HttpError, public_prefix};
 use crate::table::Table;
 
-pub type Page = Result<Response<Bytes>, Refusal>;
+pub type Page = Result<Response<Bytes>, HttpError>;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; \
@@ -131,15 +130,15 @@ impl Frame {
         response
     }
 
-    pub fn refusal(&self, refusal: &Refusal) -> Response<Bytes> {
+    pub fn refusal(&self, refusal: &HttpError) -> Response<Bytes> {
         let title = refusal.status.canonical_reason().unwrap_or_default();
         let page = RefusalPage { frame: self, title, message: Prose::sentence(&refusal.message) };
-        html_as(refusal.status, &page).unwrap_or_else(|_| refuse(refusal))
+        html_as(refusal.status, &page).unwrap_or_else(|_| refusal.to_response())
     }
 }
 
 impl Setback {
-    pub fn new(refusal: &Refusal) -> Self {
+    pub fn new(refusal: &HttpError) -> Self {
         let message = Prose::sentence(&refusal.message);
         Self { status: refusal.status, message, yaml: None, variables: Vec::new() }
     }

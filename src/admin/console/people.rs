@@ -14,7 +14,7 @@ use super::text::Time;
 use crate::admin::entries::hash_password;
 use crate::admin::request::{bad, failed, not_found};
 use crate::config::{Role, Section, User};
-use crate::identity::Refusal;
+use crate::http::HttpError;
 use crate::secret::Secret;
 
 #[derive(Template)]
@@ -115,7 +115,7 @@ impl Visit<'_> {
         let keys = user.keys.iter().zip(self.admin.describe_keys(user)).map(|(key, shown)| {
             Ok(Key { name: key.name.clone(), ..serde_json::from_value(shown).map_err(failed)? })
         });
-        let mut keys = keys.collect::<Result<_, Refusal>>()?;
+        let mut keys = keys.collect::<Result<_, HttpError>>()?;
         let pager = self.query.page("page", &mut keys, 50, "keys");
         let (path, is_own) = (path_of(Section::Users, name), self.actor.is(name));
         let page = UserPage { frame: &self.frame, user, path, is_own, keys, pager, news };
@@ -147,8 +147,9 @@ impl Visit<'_> {
         self.actor.require_admin_or(user)?;
         let again = |setback| self.user(user, News::of(setback));
         if self.actor.is(user) {
-            let (from, current) = ((&self.head.headers, self.peer), self.form.get("current"));
-            match self.admin.passwords.check(&self.table, from, user, current).await {
+            let current = self.form.get("current");
+            let checked = self.admin.passwords.check(&self.table, self.client.ip(), user, current);
+            match checked.await.map_err(HttpError::from) {
                 Ok(_) => {}
                 Err(refusal) if refusal.retry_after.is_some() => {
                     return again(Setback::new(&refusal));

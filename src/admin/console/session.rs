@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::admin::Admin;
 use crate::config::User;
+use crate::http::may_be_https;
 use crate::protocol::{Json, unique_id};
 use crate::secret::hash_key;
 use crate::store::StateFolder;
@@ -157,11 +158,7 @@ impl Admin {
         mut response: Response<Bytes>,
     ) -> Response<Bytes> {
         let table = self.control.current.load();
-        let header = |name| headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default();
-        let public = table.desired.settings.public_url.as_ref();
-        let is_https = header("origin").starts_with("https:")
-            || header("x-forwarded-proto") == "https"
-            || public.is_some_and(|it| it.scheme() == "https" && it.authority() == header("host"));
+        let is_https = may_be_https(&table.desired.settings, headers);
         let cookie = format!(
             "{}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{}",
             self.cookie_name(&table),

@@ -13,9 +13,9 @@ use hyper::body::Incoming;
 use super::Visit;
 use super::page::{Frame, Page, Setback, html_as, status_of};
 use super::query::Query;
+use crate::admin::Admin;
 use crate::admin::request::read_body;
-use crate::admin::{Admin, base_url};
-use crate::identity::Refusal;
+use crate::http::{HttpError, base_url};
 use crate::secret::{hash_key, new_key};
 use crate::table::Table;
 
@@ -76,7 +76,7 @@ impl Admin {
         table: &Table,
         frame: &Frame,
         (head, body): (&Parts, Incoming),
-        peer: SocketAddr,
+        client: SocketAddr,
     ) -> Page {
         let users = &table.desired.users;
         let has_admin = users.iter().any(|user| user.admin);
@@ -87,12 +87,12 @@ impl Admin {
         let attempt = match (&head.method, given.get("token")) {
             (&Method::POST, _) => {
                 let (name, password) = (given.get("username").trim(), given.get("password"));
-                let checking = self.passwords.check(table, (&head.headers, peer), name, password);
-                Some(checking.await.map(Some))
+                let checking = self.passwords.check(table, client.ip(), name, password);
+                Some(checking.await.map(Some).map_err(HttpError::from))
             }
             (&Method::HEAD, _) | (_, "") => None,
             (_, token) if !has_admin && self.redeem(token) => Some(Ok(None)),
-            _ => Some(Err(Refusal::new(
+            _ => Some(Err(HttpError::new(
                 StatusCode::UNAUTHORIZED,
                 "This link is used up or has expired",
             ))),

@@ -1,0 +1,50 @@
+//! What the daemon mounts on its HTTP listener, in the order in which paths are matched.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Response;
+use tokio_util::sync::CancellationToken;
+
+use crate::admin::Admin;
+use crate::front::{Endpoint, Front, resource_metadata};
+use crate::http::{HttpRequest, ResponseBody, Router, health_response};
+
+pub struct Routes {
+    pub front: Arc<Front>,
+    pub admin: Arc<Admin>,
+    pub listens_on_loopback: bool,
+    pub closing: CancellationToken,
+}
+
+impl Router for Routes {
+    async fn route(&self, request: HttpRequest<'_>) -> Response<ResponseBody> {
+        // `front` checks the host and origin itself, to log a refusal and answer it in JSON-RPC.
+        if let Some(endpoint) = Endpoint::find(request.settings(), request.head.uri.path()) {
+            return self.front.handle(endpoint, request).await;
+        }
+        // Boxed, or the future of every MCP request would be as large as the console's.
+        Box::pin(self.route_other(request)).await.map(ResponseBody::Whole)
+    }
+}
+
+impl Routes {
+    /// Everything but the MCP endpoints.
+    async fn route_other(&self, request: HttpRequest<'_>) -> Response<Bytes> {
+        let head = request.head;
+        // A load balancer's probe may name any host.
+        if let Some(response) = health_response(head.uri.path(), &self.closing) {
+            return response;
+        }
+        let cors = match request.check_host_and_origin(self.listens_on_loopback) {
+            Ok(cors) => cors,
+            Err(error) => return error.to_response(),
+        };
+        if let Some(mut response) = resource_metadata(request.settings(), head) {
+            cors.add_headers(&head.headers, response.headers_mut());
+            return response;
+        }
+        // No CORS headers: other sites' pages may use MCP, but not the API or the console.
+        self.admin.handle(head, request.body, Some(request.client)).await
+    }
+}

@@ -1,0 +1,114 @@
+//! The `Host` and `Origin` checks, which keep web pages from reaching the gateway through a browser.
+
+use std::net::IpAddr;
+
+use http::header::{self, HOST, ORIGIN};
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use super::error::HttpError;
+use crate::config::Settings;
+use crate::protocol::clip;
+use crate::util::is_loopback;
+
+/// Whether the response to a request that passed the checks needs CORS headers.
+pub struct Cors {
+    /// The request's `Origin`, if `allowed_origins` is what let it in.
+    allowed_origin: Option<HeaderValue>,
+}
+
+impl Cors {
+    pub fn is_cross_origin(&self) -> bool {
+        self.allowed_origin.is_some()
+    }
+
+    /// Lets the page read the response. Does nothing unless the request is cross-origin.
+    pub fn add_headers(self, request: &HeaderMap, response: &mut HeaderMap) {
+        let Some(origin) = self.allowed_origin else { return };
+        let text = HeaderValue::from_static;
+        response.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        response.insert(header::VARY, text("Origin"));
+        response.insert(header::ACCESS_CONTROL_ALLOW_METHODS, text("GET, POST, DELETE"));
+        response.insert(
+            header::ACCESS_CONTROL_EXPOSE_HEADERS,
+            text("Mcp-Session-Id, WWW-Authenticate, Retry-After"),
+        );
+        if let Some(requested) = request.get(header::ACCESS_CONTROL_REQUEST_HEADERS) {
+            response.append(header::ACCESS_CONTROL_ALLOW_HEADERS, requested.clone());
+        }
+    }
+}
+
+pub fn check(
+    settings: &Settings,
+    headers: &HeaderMap,
+    listens_on_loopback: bool,
+) -> Result<Cors, HttpError> {
+    let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    if !is_allowed_host(settings, host, listens_on_loopback) {
+        return Err(not_allowed("Host", host, "allowed_hosts"));
+    }
+    let Some(origin_header) = headers.get(ORIGIN) else {
+        return Ok(Cors { allowed_origin: None });
+    };
+    let origin = origin_header.to_str().unwrap_or_default();
+    if is_listed(&settings.allowed_origins, origin) {
+        Ok(Cors { allowed_origin: Some(origin_header.clone()) })
+    } else if is_own_origin(settings, origin, host) {
+        Ok(Cors { allowed_origin: None })
+    } else {
+        Err(not_allowed("Origin", origin, "allowed_origins"))
+    }
+}
+
+/// Stops DNS rebinding, in which a page's own host name is made to resolve to the gateway.
+fn is_allowed_host(settings: &Settings, host: &str, listens_on_loopback: bool) -> bool {
+    let name = host_name(host);
+    if is_loopback(name) {
+        return true;
+    }
+    // Rebinding needs a name, so an address is safe wherever it could be the gateway's own.
+    if !listens_on_loopback && name.parse::<IpAddr>().is_ok() {
+        return true;
+    }
+    let public_host = settings.public_url.as_ref().and_then(|url| url.host_str());
+    public_host.is_some_and(|public_host| host_name(public_host).eq_ignore_ascii_case(name))
+        || is_listed(&settings.allowed_hosts, host)
+        || is_listed(&settings.allowed_hosts, name)
+}
+
+/// Whether the page is the gateway's own, or is on loopback like the gateway.
+fn is_own_origin(settings: &Settings, origin: &str, host: &str) -> bool {
+    let authority = origin.strip_prefix("http://").or_else(|| origin.strip_prefix("https://"));
+    if let Some(authority) = authority {
+        // With any host allowed, a rebound name would be in both headers and vouch for itself.
+        let allows_any_host = settings.allowed_hosts.iter().any(|entry| entry == "*");
+        if authority.eq_ignore_ascii_case(host) && !allows_any_host {
+            return true;
+        }
+        if is_loopback(host_name(host)) && is_loopback(host_name(authority)) {
+            return true;
+        }
+    }
+    settings.public_url.as_ref().is_some_and(|url| url.origin().ascii_serialization() == origin)
+}
+
+/// A host without its port or an IPv6 address's brackets.
+fn host_name(authority: &str) -> &str {
+    let name = match authority.rsplit_once(':') {
+        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
+        _ => authority,
+    };
+    name.trim_start_matches('[').trim_end_matches(']')
+}
+
+fn is_listed(list: &[String], value: &str) -> bool {
+    list.iter().any(|entry| entry == "*" || entry.trim_end_matches('/').eq_ignore_ascii_case(value))
+}
+
+fn not_allowed(header: &str, value: &str, setting: &str) -> HttpError {
+    let message = format!(
+        "The {header} {:?} is not allowed; add it to `{setting}`, or set `public_url`",
+        clip(value)
+    );
+    HttpError::new(StatusCode::FORBIDDEN, message)
+}

@@ -1,0 +1,26 @@
+//! The HTTP server: the listener, who is connected, the public URL and `HttpError`.
+//!
+//! It knows no routes. `front` and `admin` are mounted on it through a [`Router`].
+//!
+//! A path that starts with `http::` always means the `http` crate. Import this module's items by
+//! name from `crate::http`, and never the module itself.
+
+mod body;
+mod client;
+mod connection;
+mod error;
+mod guard;
+mod health;
+mod listener;
+mod public_url;
+mod response;
+mod router;
+mod write_timeout;
+
+pub use body::ResponseBody;
+pub use error::HttpError;
+pub use health::health_response;
+pub use listener::{bind, serve_socket, serve_tcp};
+pub use public_url::{base_url, may_be_https, public_prefix, request_base_url};
+pub use response::{add_retry_headers, json_response};
+pub use router::{HttpRequest, Router};
