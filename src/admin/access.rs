@@ -1,15 +1,16 @@
-//! Which rule decides for a role or a user, and turning one decision over.
+//! Editing the rules of a role or a user, so that one tool becomes allowed or denied.
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Actor, Admin};
 use crate::config::{self, Desired, Entry, Section};
 use crate::http::HttpError;
-use crate::policy::{Kind, Rights, Rule, Subject, Target};
+use crate::policy::{Kind, Pattern, Rights, Rule, Subject, Target};
+use crate::table::{Credential, Principal, Table};
 
-/// A role or a user.
+/// A role or a user: a column of the console's access grid.
 pub struct Holder<'a> {
     pub section: Section,
     pub name: &'a str,
@@ -17,90 +18,90 @@ pub struct Holder<'a> {
     rights: &'a Rights,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
-    Allowed,
-    /// It depends on the arguments.
-    Conditional,
-    Denied,
-}
-
 impl<'a> Holder<'a> {
     pub fn all(desired: &'a Desired, section: Section) -> Vec<Self> {
         let new = |name, entry, rights| Self { section, name, entry, rights };
-        match section {
-            Section::Users => {
-                desired.users.iter().map(|it| new(&it.name, &it.entry, &*it.rights)).collect()
-            }
-            _ => desired.roles.iter().map(|it| new(&it.name, &it.entry, &*it.rights)).collect(),
+        if section == Section::Users {
+            desired.users.iter().map(|user| new(&user.name, &user.entry, &*user.rights)).collect()
+        } else {
+            desired.roles.iter().map(|role| new(&role.name, &role.entry, &*role.rights)).collect()
         }
     }
 
     pub fn find(desired: &'a Desired, section: Section, name: &str) -> Option<Self> {
-        Self::all(desired, section).into_iter().find(|it| it.name == name)
+        Self::all(desired, section).into_iter().find(|holder| holder.name == name)
     }
 
-    /// Without a rule, either nothing allows it or the holder is not restricted at all.
-    pub fn decide(&self, subject: Subject) -> (Verdict, Option<&'a Arc<Rule>>) {
-        let is_certain = |rule: &&Arc<Rule>| rule.when.is_none();
-        let rights = self.rights;
-        if !rights.lists(subject) {
-            return (Verdict::Denied, rights.denials(subject).find(is_certain));
-        }
-        let allow = rights.candidates(subject).min_by_key(|rule| rule.when.is_some());
-        match allow.filter(|rule| !is_certain(rule)).or(rights.denials(subject).next()) {
-            Some(conditional) => (Verdict::Conditional, Some(conditional)),
-            None => (Verdict::Allowed, allow),
+    /// Whom to ask the table about: the user, or somebody who has only this role.
+    pub fn principal(&self, table: &Table) -> Option<Arc<Principal>> {
+        if self.section == Section::Users {
+            table.principal(&Credential::User(self.name.into())).ok()
+        } else {
+            Some(table.principal_with_roles(None, &[self.name.to_owned()]))
         }
     }
 
+    /// Whether the rule is written in its own entry, and not in a role that it has.
     pub fn owns(&self, rule: &Rule) -> bool {
         rule.owner.split_once(' ') == Some((self.section.noun(), self.name))
     }
 
-    /// The entry with the least change that allows or denies this one subject.
+    /// Its entry, with the least change to its rules that allows or denies this one subject.
     pub fn switched(&self, subject: Subject, allow: bool) -> Result<Value, String> {
         let target = target_of(subject)?;
-        let is_other = |rule: &&Arc<Rule>| {
-            !self.owns(rule)
-                || rule.target != target
-                || rule.when.is_some()
-                || rule.read_only.is_some()
+        // A switch only removes the kind of rule that a switch writes.
+        let is_removable = |rule: &Rule| {
+            self.owns(rule)
+                && rule.target == target
+                && rule.when.is_none()
+                && rule.read_only.is_none()
         };
         let is_unrestricted = self.rights.gates().next().is_none();
         let mut allows = self.rights.candidates(subject);
-        let mut denials = self.rights.denials(subject).filter(|rule| rule.when.is_none());
-        let (wanted, unwanted, needs_rule) = if allow {
-            if let Some(rule) = denials.find(is_other) {
+        let mut denies = self.rights.denials(subject).filter(|rule| rule.when.is_none());
+        let mut entry = self.entry.masked();
+        if allow {
+            if let Some(rule) = denies.find(|rule| !is_removable(rule)) {
                 let Rule { owner, place, .. } = &**rule;
                 return Err(format!(
                     "`{rule}` of {owner} ({place}) beats any allow; change that rule"
                 ));
             }
-            ("allow", "deny", !is_unrestricted && allows.next().is_none())
+            remove_rule(&mut entry, "deny", &target);
+            if !is_unrestricted && allows.next().is_none() {
+                add_rule(&mut entry, "allow", &target);
+            }
         } else {
-            let stays_allowed = is_unrestricted || allows.any(|rule| is_other(&rule));
-            ("deny", "allow", stays_allowed && denials.next().is_none())
-        };
-        let mut entry = self.entry.masked();
-        if entry.get(unwanted).is_some() {
-            let is_it = |rule: &Value| {
-                let is_plain = rule.get("when").or(rule.get("read_only")).is_none();
-                let text = rule.as_str().or(rule["match"].as_str()).filter(|_| is_plain);
-                text.is_some_and(|text| Target::parse(text).is_ok_and(|it| it == target))
-            };
-            // An empty `allow` stays, because a user without one may be unrestricted.
-            entry[unwanted] = rules(&entry[unwanted]).into_iter().filter(|it| !is_it(it)).collect();
-        }
-        if needs_rule {
-            entry[wanted] =
-                json!([rules(&entry[wanted]), vec![target.to_string().into()]].concat());
+            remove_rule(&mut entry, "allow", &target);
+            let stays_allowed = is_unrestricted || allows.any(|rule| !is_removable(rule));
+            if stays_allowed && denies.next().is_none() {
+                add_rule(&mut entry, "deny", &target);
+            }
         }
         Ok(entry)
     }
 }
 
-fn rules(written: &Value) -> Vec<Value> {
+/// `list` is `allow` or `deny`. A list that becomes empty stays, because a user without `allow`
+/// may be unrestricted.
+fn remove_rule(entry: &mut Value, list: &str, target: &Target) {
+    let Some(written) = entry.get_mut(list) else { return };
+    let is_for_target = |rule: &Value| {
+        let is_plain = rule.get("when").is_none() && rule.get("read_only").is_none();
+        let text = rule.as_str().or(rule["match"].as_str());
+        is_plain && text.is_some_and(|text| Target::parse(text).as_ref() == Ok(target))
+    };
+    *written = as_list(written).into_iter().filter(|rule| !is_for_target(rule)).collect();
+}
+
+fn add_rule(entry: &mut Value, list: &str, target: &Target) {
+    let mut rules = as_list(&entry[list]);
+    rules.push(target.to_string().into());
+    entry[list] = rules.into();
+}
+
+/// A single rule may be written without a list.
+fn as_list(written: &Value) -> Vec<Value> {
     match written {
         Value::Array(rules) => rules.clone(),
         Value::Null => Vec::new(),
@@ -108,16 +109,16 @@ fn rules(written: &Value) -> Vec<Value> {
     }
 }
 
-/// A template stands for every URI that it expands to.
+/// The target of a rule about this subject alone. A template stands for every URI that it expands to.
 fn target_of(subject: Subject) -> Result<Target, String> {
     let mut text = subject.to_string();
     if subject.kind == Kind::Resource {
-        let literals = text.split('{').map(|part| part.split_once('}').map_or(part, |it| it.1));
-        text = literals.collect::<Vec<_>>().join("*");
+        text = Pattern::for_uri_template(&text).as_str().into();
     }
     // An upstream chooses its names, and must not widen a rule by them.
     let is_exact = |target: &Target| {
-        !subject.name.contains('*') && target.entry.as_ref().is_some_and(|it| it.0 == subject.kind)
+        let has_same_kind = matches!(&target.entry, Some((kind, _)) if *kind == subject.kind);
+        has_same_kind && !subject.name.contains('*')
     };
     let target = Target::parse(&text).ok().filter(is_exact);
     target.ok_or_else(|| format!("no rule can name `{subject}` alone; write one with a wildcard"))

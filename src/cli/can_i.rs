@@ -1,12 +1,13 @@
 //! `remora can-i`: one access decision, with the rule that decides.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 use super::Paths;
 use crate::config::{Loader, Question};
-use crate::review::{Oracle, visible};
+use crate::review::{answer_all, visible};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +17,7 @@ pub struct Args {
     #[arg(value_name = "SERVER/NAME")]
     call: String,
     /// The call's arguments, as a JSON object
-    #[arg(long, value_name = "JSON", value_parser = object)]
+    #[arg(long, value_name = "JSON", value_parser = parse_object)]
     args: Option<Map<String, Value>>,
     /// Ask for one of the user's keys
     #[arg(long, value_name = "NAME")]
@@ -29,7 +30,7 @@ pub struct Args {
     json: bool,
 }
 
-fn object(text: &str) -> serde_json::Result<Map<String, Value>> {
+fn parse_object(text: &str) -> serde_json::Result<Map<String, Value>> {
     serde_json::from_str(text)
 }
 
@@ -39,9 +40,9 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     if let Ok(state) = paths.state() {
         loader = loader.with_managed(&state);
     }
-    let desired = loader.load().result?;
+    let desired = Arc::new(loader.load().result?);
     let question = Question { user, key, call, args: args.unwrap_or_default(), read_only };
-    let answer = match Oracle::new(&desired).answer(&question) {
+    let answer = match answer_all(&desired, &[&question]).remove(0) {
         Ok(answer) => answer,
         Err(why) => {
             // Not 1, which a script would take for "no".

@@ -63,7 +63,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
             let before = before.bundle(true).map_err(|faults| {
                 anyhow!("the configuration to compare with has faults\n\n{faults}")
             })?;
-            Plan::between(&here.for_bundle(before).load().result?, &after)?
+            Plan::between(here.for_bundle(before).load().result?, after)?
         }
         None => {
             let files = serde_json::to_value(after.bundle(false)?)?;

@@ -1,12 +1,13 @@
 //! `remora test`: the access decisions that the files say must hold.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use serde_json::json;
 
 use super::Paths;
 use crate::config::{AccessTest, Loader};
-use crate::review::{Oracle, count, visible};
+use crate::review::{Answer, answer_all, count, visible};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,33 +18,31 @@ pub struct Args {
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let loaded = Loader::offline(&paths.config).load();
-    let desired = loaded.result?;
+    let desired = Arc::new(loaded.result?);
     if loaded.warnings.warnings() > 0 {
         eprintln!("{}\n", loaded.warnings.without_notes());
     }
-    let oracle = Oracle::new(&desired);
-    let (mut results, mut failed) = (Vec::new(), 0);
-    for test in &desired.tests {
-        let answer = oracle.answer(&test.question).map_err(anyhow::Error::msg)?;
+    let questions: Vec<_> = desired.tests.iter().map(|test| &test.question).collect();
+    let mut results = Vec::new();
+    let mut failed = 0;
+    for (test, answer) in desired.tests.iter().zip(answer_all(&desired, &questions)) {
+        let answer = answer.map_err(anyhow::Error::msg)?;
         // A denial of something that does not exist proves nothing.
         let passed = answer.allowed == test.allowed && !answer.matches_nothing;
-        failed += usize::from(!passed);
+        if !passed {
+            failed += 1;
+        }
         if args.json {
-            results.push(json!({"place": test.place.to_string(), "test": claim(test), "passed": passed, "answer": answer}));
+            results.push(json!({
+                "place": test.place.to_string(),
+                "test": describe(test),
+                "passed": passed,
+                "answer": answer,
+            }));
         } else if passed {
-            println!("ok    {}", claim(test));
+            println!("ok    {}", describe(test));
         } else {
-            let outcome = match answer.allowed {
-                _ if answer.matches_nothing => "it matches nothing",
-                true => "it is allowed",
-                false => "it is denied",
-            };
-            println!(
-                "FAIL  {}, {}\n      {outcome}: {}",
-                claim(test),
-                test.place,
-                visible(&answer.reason)
-            );
+            print_failure(test, &answer);
         }
     }
     let total = desired.tests.len();
@@ -57,7 +56,20 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn claim(AccessTest { question, allowed, .. }: &AccessTest) -> String {
+fn print_failure(test: &AccessTest, answer: &Answer) {
+    let outcome = if answer.matches_nothing {
+        "it matches nothing"
+    } else if answer.allowed {
+        "it is allowed"
+    } else {
+        "it is denied"
+    };
+    println!("FAIL  {}, {}", describe(test), test.place);
+    println!("      {outcome}: {}", visible(&answer.reason));
+}
+
+/// What a test expects, as a sentence.
+fn describe(AccessTest { question, allowed, .. }: &AccessTest) -> String {
     let key = question.key.as_ref().map(|key| format!("'s key {key}")).unwrap_or_default();
     let args = if question.args.is_empty() {
         String::new()

@@ -8,12 +8,12 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use cel::{Context, Env, ExecutionError, IdedExpr, Program, Value};
 use serde_json::Value as Json;
 
-use super::spelling::Spellings;
+use super::lookalike::KeysRead;
 
 const MAX_LENGTH: usize = 2048;
 const MAX_DEPTH: usize = 48;
 
-static STANDARD: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
 /// What a condition may look at.
 pub struct Facts<'a> {
@@ -25,7 +25,7 @@ pub struct Facts<'a> {
 pub struct Condition {
     source: String,
     program: Program,
-    reads: Spellings,
+    keys_read: KeysRead,
 }
 
 impl Condition {
@@ -34,15 +34,16 @@ impl Condition {
         if source.len() > MAX_LENGTH {
             return Err(format!("it is longer than {MAX_LENGTH} bytes; split it into rules"));
         }
-        let program = STANDARD.compile(source).map_err(|failure| {
+        let program = STANDARD_LIBRARY.compile(source).map_err(|failure| {
             failure.errors.first().map(|error| error.msg.clone()).unwrap_or_default()
         })?;
-        let mut reads = Spellings::default();
-        check(program.expression(), &[], 0, &mut reads)?;
+        let mut keys_read = KeysRead::default();
+        check(program.expression(), &[], 0, &mut keys_read)?;
+        // This run has no variables, so it only succeeds for a constant.
         if program.execute(&context()).is_ok_and(|value| !matches!(value, Value::Bool(_))) {
             return Err("it gives neither true nor false".into());
         }
-        Ok(Self { source: source.trim().into(), program, reads })
+        Ok(Self { source: source.trim().into(), program, keys_read })
     }
 
     pub fn source(&self) -> &str {
@@ -51,7 +52,7 @@ impl Condition {
 
     /// `None` when it cannot be evaluated, as with a missing argument.
     pub(super) fn holds(&self, facts: &Facts) -> Option<bool> {
-        if self.reads.are_evaded_by(facts.args) {
+        if self.keys_read.has_lookalike_in(facts.args) {
             return None;
         }
         let user = [("name", Value::from(facts.user)), ("roles", facts.roles.to_vec().into())];
@@ -80,7 +81,7 @@ impl Hash for Condition {
 }
 
 fn context() -> Context<'static, 'static> {
-    Context::with_env(STANDARD.clone())
+    Context::with_env(STANDARD_LIBRARY.clone())
 }
 
 /// Whole numbers become `int`, which is what a literal such as `5` is.
@@ -101,12 +102,14 @@ fn to_cel(json: &Json) -> Value {
     }
 }
 
+/// Looks for unknown names and functions in `node`, and adds the keys that it reads to `keys_read`.
+///
 /// `bound` holds the variables of the macros around `node`, such as the `x` of `all(x, …)`.
 fn check(
     node: &IdedExpr,
     bound: &[&str],
     depth: usize,
-    reads: &mut Spellings,
+    keys_read: &mut KeysRead,
 ) -> Result<(), String> {
     if depth > MAX_DEPTH {
         return Err(format!("it nests more than {MAX_DEPTH} deep"));
@@ -114,10 +117,14 @@ fn check(
     let is_user = |node: &IdedExpr| {
         matches!(&node.expr, Expr::Ident(name) if name == "user") && !bound.contains(&"user")
     };
-    if let Some((owner, name)) = member_read(&node.expr).filter(|(owner, _)| !is_user(owner)) {
-        reads.note(name, matches!(&owner.expr, Expr::Ident(owner) if owner == "args"));
+    if let Some((object, key)) = member_read(&node.expr) {
+        if matches!(&object.expr, Expr::Ident(name) if name == "args") {
+            keys_read.add_argument(key);
+        } else if !is_user(object) {
+            keys_read.add_field(key);
+        }
     }
-    let mut child = |node| check(node, bound, depth + 1, reads);
+    let mut check_child = |node| check(node, bound, depth + 1, keys_read);
     match &node.expr {
         Expr::Select(select) if is_user(&select.operand) => match &*select.field {
             "name" | "roles" => Ok(()),
@@ -129,21 +136,26 @@ fn check(
         Expr::Ident(name) => context().resolve(node).map(drop).map_err(|_| {
             format!("`{name}` is unknown; write `args.{name}` for an argument, or quote it")
         }),
-        Expr::Select(select) => child(&select.operand),
+        Expr::Select(select) => check_child(&select.operand),
         Expr::Call(call) => {
             check_function(call)?;
-            call.target.as_deref().into_iter().chain(&call.args).try_for_each(child)
+            if let Some(target) = &call.target {
+                check_child(target)?;
+            }
+            call.args.iter().try_for_each(check_child)
         }
-        Expr::List(list) => list.elements.iter().try_for_each(child),
+        Expr::List(list) => list.elements.iter().try_for_each(check_child),
         Expr::Map(map) => map.entries.iter().try_for_each(|entry| match &entry.expr {
-            EntryExpr::MapEntry(entry) => child(&entry.key).and_then(|()| child(&entry.value)),
-            EntryExpr::StructField(field) => child(&field.value),
+            EntryExpr::MapEntry(entry) => {
+                check_child(&entry.key).and_then(|()| check_child(&entry.value))
+            }
+            EntryExpr::StructField(field) => check_child(&field.value),
         }),
-        Expr::Comprehension(each) => {
-            child(&each.iter_range)?;
-            let mut bound = [bound, &[&each.iter_var, &each.accu_var]].concat();
-            bound.extend(each.iter_var2.as_deref());
-            check(&each.loop_step, &bound, depth + 1, reads)
+        Expr::Comprehension(comprehension) => {
+            check_child(&comprehension.iter_range)?;
+            let mut bound = [bound, &[&comprehension.iter_var, &comprehension.accu_var]].concat();
+            bound.extend(comprehension.iter_var2.as_deref());
+            check(&comprehension.loop_step, &bound, depth + 1, keys_read)
         }
         Expr::Struct(message) => Err(format!("there is no type `{}`", message.type_name)),
         Expr::Literal(_) | Expr::Unspecified => Ok(()),
@@ -166,20 +178,21 @@ fn member_read(expr: &Expr) -> Option<(&IdedExpr, &str)> {
     }
 }
 
-/// Calls the function on stand-ins, which shows an unknown name and a bad regular expression.
+/// Calls the function with placeholders, which shows an unknown name or a bad regular expression.
 fn check_function(call: &CallExpr) -> Result<(), String> {
     let name = &call.func_name;
-    if !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+    let is_operator = !name.starts_with(|c: char| c.is_ascii_alphabetic());
+    if is_operator {
         return Ok(());
     }
-    let stand_in = |node: &IdedExpr| match node.expr {
+    let placeholder = |node: &IdedExpr| match node.expr {
         Expr::Literal(_) => node.clone(),
         _ => IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::String("".into())) },
     };
     let trial = CallExpr {
         func_name: name.clone(),
-        target: call.target.as_deref().map(stand_in).map(Box::new),
-        args: call.args.iter().map(stand_in).collect(),
+        target: call.target.as_deref().map(placeholder).map(Box::new),
+        args: call.args.iter().map(placeholder).collect(),
     };
     match context().resolve(&IdedExpr { id: 0, expr: Expr::Call(trial) }) {
         Err(ExecutionError::UndeclaredReference(_)) => {

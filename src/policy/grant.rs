@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
-use super::{Facts, Rights, Rule, Subject};
+use super::condition::Facts;
+use super::rights::Rights;
+use super::rule::{Rule, Subject};
 
-/// What some rights come to. Subjects are known by their index in the resolver's list.
+/// One set of rights, resolved. Subjects are known by their index in the resolver's list.
 pub struct Grant {
+    /// The subjects that are allowed, always or on a condition.
     listed: FixedBitSet,
+    /// Those of `listed` for which a condition must be evaluated.
     conditional: FixedBitSet,
-    gates: Vec<Coverage>,
+    allow_lists: Vec<Coverage>,
     deny: Coverage,
 }
 
@@ -26,15 +30,19 @@ impl Grant {
     }
 
     pub fn allows(&self, index: usize, facts: &Facts) -> bool {
-        self.listed.contains(index)
-            && (!self.is_conditional(index)
-                || !self.deny.applies(index, facts)
-                    && self.gates.iter().all(|gate| gate.applies(index, facts)))
+        if !self.listed.contains(index) {
+            return false;
+        }
+        if !self.is_conditional(index) {
+            return true;
+        }
+        !self.deny.applies(index, facts)
+            && self.allow_lists.iter().all(|list| list.applies(index, facts))
     }
 }
 
 /// A rule and the subjects that it covers.
-struct Matched {
+struct CoveringRule {
     rule: Arc<Rule>,
     subjects: FixedBitSet,
 }
@@ -44,27 +52,33 @@ struct Coverage {
     always: FixedBitSet,
     /// Those covered only on a condition.
     sometimes: FixedBitSet,
-    conditions: Vec<Arc<Matched>>,
+    /// The rules that have a condition.
+    conditional_rules: Vec<Arc<CoveringRule>>,
 }
 
 impl Coverage {
     fn applies(&self, index: usize, facts: &Facts) -> bool {
-        let holds = |each: &Arc<Matched>| each.subjects.contains(index) && each.rule.holds(facts);
-        self.always.contains(index) || self.conditions.iter().any(holds)
+        let holds = |covering: &Arc<CoveringRule>| {
+            covering.subjects.contains(index) && covering.rule.holds(facts)
+        };
+        self.always.contains(index) || self.conditional_rules.iter().any(holds)
     }
 }
 
-/// Indices into [`Resolver::matched`], sorted.
+/// Indices into [`Resolver::rules`], sorted.
 type RuleSet = Vec<usize>;
 
+/// Turns [`Rights`] into [`Grant`]s. Each rule is matched once, however many callers have it.
 pub struct Resolver<'a> {
-    count: usize,
+    subject_count: usize,
     /// Each server's subjects, with the index of the first.
     servers: Vec<(usize, &'a [Subject<'a>])>,
+    /// The index in `rules` of each rule seen so far.
     ids: HashMap<Arc<Rule>, usize>,
-    matched: Vec<Arc<Matched>>,
+    rules: Vec<Arc<CoveringRule>>,
+    /// The grants made so far, by their allow lists and their deny list.
     by_rules: HashMap<(Vec<RuleSet>, RuleSet), Arc<Grant>>,
-    /// Different rules often come to the same list, which is then rendered once.
+    /// Those with no condition, by what they allow: different rules often come to the same grant.
     by_outcome: HashMap<FixedBitSet, Arc<Grant>>,
 }
 
@@ -73,15 +87,15 @@ impl<'a> Resolver<'a> {
     pub fn new(subjects: &'a [Subject<'a>]) -> Self {
         let mut count = 0;
         let mut servers = Vec::new();
-        for run in subjects.chunk_by(|a, b| a.server == b.server) {
-            servers.push((count, run));
-            count += run.len();
+        for of_server in subjects.chunk_by(|a, b| a.server == b.server) {
+            servers.push((count, of_server));
+            count += of_server.len();
         }
         Self {
-            count,
+            subject_count: count,
             servers,
             ids: HashMap::new(),
-            matched: Vec::new(),
+            rules: Vec::new(),
             by_rules: HashMap::new(),
             by_outcome: HashMap::new(),
         }
@@ -89,12 +103,13 @@ impl<'a> Resolver<'a> {
 
     /// Equal rights give the same `Arc`.
     pub fn resolve(&mut self, rights: &Rights) -> Arc<Grant> {
-        let gates: Vec<_> = rights.gates().map(|gate| self.rule_set(gate)).collect();
-        let key = (gates, self.rule_set(&rights.deny));
+        let allow_lists: Vec<_> = rights.gates().map(|list| self.rule_set(list)).collect();
+        let key = (allow_lists, self.rule_set(&rights.deny));
         if let Some(grant) = self.by_rules.get(&key) {
             return grant.clone();
         }
-        let mut grant = Arc::new(self.grant(&key.0, &key.1));
+        let (allow_lists, deny) = &key;
+        let mut grant = Arc::new(self.grant(allow_lists, deny));
         if grant.conditional.is_clear() {
             grant = self.by_outcome.entry(grant.listed.clone()).or_insert(grant).clone();
         }
@@ -113,45 +128,50 @@ impl<'a> Resolver<'a> {
         if let Some(&id) = self.ids.get(rule) {
             return id;
         }
-        let mut subjects = FixedBitSet::with_capacity(self.count);
-        for &(start, run) in &self.servers {
-            if rule.target.server.matches(run[0].server) {
-                let covered = (start..).zip(run).filter(|(_, each)| rule.covers_entry(**each));
-                subjects.extend(covered.map(|(index, _)| index));
+        let mut subjects = FixedBitSet::with_capacity(self.subject_count);
+        for &(first_index, of_server) in &self.servers {
+            if !rule.target.server.matches(of_server[0].server) {
+                continue;
+            }
+            for (index, &subject) in (first_index..).zip(of_server) {
+                if rule.covers_entry(subject) {
+                    subjects.insert(index);
+                }
             }
         }
-        self.ids.insert(rule.clone(), self.matched.len());
-        self.matched.push(Arc::new(Matched { rule: rule.clone(), subjects }));
-        self.matched.len() - 1
+        self.ids.insert(rule.clone(), self.rules.len());
+        self.rules.push(Arc::new(CoveringRule { rule: rule.clone(), subjects }));
+        self.rules.len() - 1
     }
 
     fn coverage(&self, rules: &RuleSet) -> Coverage {
-        let mut always = FixedBitSet::with_capacity(self.count);
+        let mut always = FixedBitSet::with_capacity(self.subject_count);
         let mut sometimes = always.clone();
-        let mut conditions = Vec::new();
-        for matched in rules.iter().map(|&id| &self.matched[id]) {
-            if matched.rule.when.is_some() {
-                sometimes.union_with(&matched.subjects);
-                conditions.push(matched.clone());
+        let mut conditional_rules = Vec::new();
+        for covering in rules.iter().map(|&id| &self.rules[id]) {
+            if covering.rule.when.is_some() {
+                sometimes.union_with(&covering.subjects);
+                conditional_rules.push(covering.clone());
             } else {
-                always.union_with(&matched.subjects);
+                always.union_with(&covering.subjects);
             }
         }
         sometimes.difference_with(&always);
-        Coverage { always, sometimes, conditions }
+        Coverage { always, sometimes, conditional_rules }
     }
 
-    fn grant(&self, gates: &[RuleSet], deny: &RuleSet) -> Grant {
-        let gates: Vec<_> = gates.iter().map(|gate| self.coverage(gate)).collect();
+    fn grant(&self, allow_lists: &[RuleSet], deny: &RuleSet) -> Grant {
+        let allow_lists: Vec<_> = allow_lists.iter().map(|list| self.coverage(list)).collect();
         let deny = self.coverage(deny);
+        // Start from all that is not denied outright, and let each allow list narrow it.
         let mut listed = deny.always.clone();
         listed.toggle_range(..);
         let mut conditional = deny.sometimes.clone();
-        for gate in &gates {
-            listed.intersect_with(&(&gate.always | &gate.sometimes));
-            conditional.union_with(&gate.sometimes);
+        for list in &allow_lists {
+            listed.intersect_with(&(&list.always | &list.sometimes));
+            conditional.union_with(&list.sometimes);
         }
         conditional.intersect_with(&listed);
-        Grant { listed, conditional, gates, deny }
+        Grant { listed, conditional, allow_lists, deny }
     }
 }

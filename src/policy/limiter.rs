@@ -1,47 +1,60 @@
-//! Rate limits, kept as one instant per key, so that they mean the same after the rate changes.
+//! Rate limits, by the generic cell rate algorithm (GCRA).
+//!
+//! The only state is one instant for each key, so it stays valid when a reload changes the rate.
 
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::num::NonZeroU32;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 const MAX_KEYS: usize = 65_536;
 
-/// Holds, for each key, when its allowance will be whole again.
-pub struct Limiter<K>(Mutex<HashMap<K, Instant>>);
+pub struct Limiter<K> {
+    /// For each key, when its whole allowance will be available again.
+    refilled_at: Mutex<HashMap<K, Instant>>,
+}
 
 impl<K> Default for Limiter<K> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self { refilled_at: Mutex::default() }
     }
 }
 
 impl<K: Hash + Eq> Limiter<K> {
     /// Takes one of `calls` per `period`, or says how long it is until one is free.
     pub fn take(&self, key: K, calls: NonZeroU32, period: Duration) -> Result<(), Duration> {
-        let (now, mut whole_at) = (Instant::now(), self.0.lock());
-        if whole_at.len() >= MAX_KEYS {
-            // Those who owe least are forgiven first.
-            let mut debts: Vec<_> = whole_at.values().copied().collect();
-            let median = *debts.select_nth_unstable(MAX_KEYS / 2).1;
-            whole_at.retain(|_, at| *at > median);
+        let now = Instant::now();
+        let mut keys = self.refilled_at.lock();
+        if keys.len() >= MAX_KEYS {
+            forget_least_used_half(&mut keys);
         }
-        let at = whole_at.entry(key).or_insert(now);
-        let next = (*at).clamp(now, now + period) + period / calls.get();
-        if next > now + period {
-            *at = (*at).min(now + period);
-            return Err(next - (now + period));
+        let refilled_at = keys.entry(key).or_insert(now);
+        // An allowance that is used up refills in one period, also if the period was longer before.
+        let latest = now + period;
+        let after_this_call = (*refilled_at).clamp(now, latest) + period / calls.get();
+        if after_this_call > latest {
+            *refilled_at = (*refilled_at).min(latest);
+            return Err(after_this_call - latest);
         }
-        *at = next;
+        *refilled_at = after_this_call;
         Ok(())
     }
 
     /// Undoes one `take`.
     pub fn give_back(&self, key: &K, calls: NonZeroU32, period: Duration) {
-        if let Some(at) = self.0.lock().get_mut(key) {
-            *at = at.checked_sub(period / calls.get()).unwrap_or(*at);
+        if let Some(refilled_at) = self.refilled_at.lock().get_mut(key)
+            && let Some(earlier) = refilled_at.checked_sub(period / calls.get())
+        {
+            *refilled_at = earlier;
         }
     }
+}
+
+fn forget_least_used_half<K>(keys: &mut HashMap<K, Instant>) {
+    let mut instants: Vec<_> = keys.values().copied().collect();
+    let (_, &mut median, _) = instants.select_nth_unstable(MAX_KEYS / 2);
+    keys.retain(|_, refilled_at| *refilled_at > median);
 }

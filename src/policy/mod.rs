@@ -1,12 +1,15 @@
-//! Rules to decisions, each with the rule that decided. No I/O.
+//! Access rules and rate limits. No I/O.
+//!
+//! A [`Rule`] covers some [`Subject`]s, perhaps on a [`Condition`]. A caller's [`Rights`] are lists
+//! of rules, and a [`Grant`] is the same rights worked out ahead of time, as one bit for each subject.
 
 mod condition;
 mod grant;
 mod limiter;
+mod lookalike;
 mod pattern;
 mod rights;
 mod rule;
-mod spelling;
 #[cfg(test)]
 mod tests;
 mod uri;
@@ -14,8 +17,8 @@ mod uri;
 pub use condition::{Condition, Facts};
 pub use grant::{Grant, Resolver};
 pub use limiter::Limiter;
+pub use lookalike::fold_case;
 pub use pattern::Pattern;
 pub use rights::Rights;
 pub use rule::{Effect, Kind, Place, Rule, Subject, Target};
-pub use spelling::fold;
 pub use uri::{may_name, normalize_uri};

@@ -15,6 +15,15 @@ impl Pattern {
         Self { text: text.into(), stars: text.find('*').zip(text.rfind('*')) }
     }
 
+    /// The URIs that a template expands to: each `{variable}` becomes `*`.
+    pub fn for_uri_template(template: &str) -> Self {
+        let literals = template.split('{').map(|part| match part.split_once('}') {
+            Some((_variable, literal)) => literal,
+            None => part,
+        });
+        Self::new(&literals.collect::<Vec<_>>().join("*"))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.text
     }
@@ -25,12 +34,16 @@ impl Pattern {
 
     pub fn matches(&self, name: &str) -> bool {
         let Some((first, last)) = self.stars else { return *self.text == *name };
-        let (start, end) = (&self.text[..first], &self.text[last + 1..]);
-        let between = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+        let (prefix, suffix) = (&self.text[..first], &self.text[last + 1..]);
+        let Some(mut rest) = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix))
+        else {
+            return false;
+        };
         // Taking each piece at its earliest leaves the most room for the next: no backtracking.
-        let mut pieces = self.text[first..last].split('*').skip(1);
-        between
-            .and_then(|rest| pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1)))
-            .is_some()
+        for piece in self.text[first..last].split('*').skip(1) {
+            let Some((_, after)) = rest.split_once(piece) else { return false };
+            rest = after;
+        }
+        true
     }
 }

@@ -1,19 +1,21 @@
-//! What one caller may do, read plainly from the rules.
+//! What one caller may do, as lists of rules.
 
 use std::sync::Arc;
 
-use super::{Effect, Facts, Rule, Subject};
+use super::condition::Facts;
+use super::rule::{Effect, Rule, Subject};
 
 #[derive(Clone)]
 pub struct Rights {
     /// `None` allows everything.
     allow: Option<Vec<Arc<Rule>>>,
-    /// A key's own `allow`, which must agree as well.
+    /// Further allow lists, such as a key's own, which must agree as well.
     narrowings: Vec<Vec<Arc<Rule>>>,
     pub(super) deny: Vec<Arc<Rule>>,
 }
 
-pub struct Decision {
+/// What the rules say of one call.
+pub struct Ruling {
     pub allowed: bool,
     /// `None` when no rule allows it, or when no rule was needed.
     pub rule: Option<Arc<Rule>>,
@@ -31,7 +33,7 @@ impl Rights {
         Self::new(None, Vec::new())
     }
 
-    /// What any of them allows, less what any of them denies.
+    /// What any of the parts allows, less what any of them denies.
     pub fn union<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut all = Self::new(Some(Vec::new()), Vec::new());
         for part in parts {
@@ -45,7 +47,7 @@ impl Rights {
         all
     }
 
-    /// What both allow.
+    /// What both `self` and `by` allow.
     pub fn narrowed(&self, by: &Self) -> Self {
         let mut both = self.clone();
         both.narrowings.extend(by.gates().map(<[_]>::to_vec));
@@ -58,35 +60,42 @@ impl Rights {
         self.allow.iter().chain(&self.narrowings).map(Vec::as_slice)
     }
 
-    pub fn decide(&self, subject: Subject, facts: &Facts) -> Decision {
+    /// Goes through the rules one by one. A [`super::Grant`] gives the same answer at once, but
+    /// cannot say which rule decided.
+    pub fn decide(&self, subject: Subject, facts: &Facts) -> Ruling {
         let applies = |rule: &&Arc<Rule>| rule.covers(subject) && rule.holds(facts);
         if let Some(rule) = self.deny.iter().find(applies) {
-            return Decision { allowed: false, rule: Some(rule.clone()) };
+            return Ruling { allowed: false, rule: Some(rule.clone()) };
         }
-        let mut first = None;
-        for gate in self.gates() {
-            let Some(rule) = gate.iter().find(applies) else {
-                return Decision { allowed: false, rule: None };
+        let mut first_allow = None;
+        for list in self.gates() {
+            let Some(rule) = list.iter().find(applies) else {
+                return Ruling { allowed: false, rule: None };
             };
-            first.get_or_insert(rule);
+            first_allow.get_or_insert(rule);
         }
-        Decision { allowed: true, rule: first.cloned() }
+        Ruling { allowed: true, rule: first_allow.cloned() }
     }
 
-    /// Allowed, or allowed on a condition.
+    /// The first allow list that has no rule for this call.
+    pub fn refusing_list(&self, subject: Subject, facts: &Facts) -> Option<&[Arc<Rule>]> {
+        self.gates().find(|list| !list.iter().any(|rule| rule.covers(subject) && rule.holds(facts)))
+    }
+
+    /// Whether the subject is allowed, always or on a condition.
     pub fn lists(&self, subject: Subject) -> bool {
         !self.deny.iter().any(|rule| rule.when.is_none() && rule.covers(subject))
-            && self.gates().all(|gate| gate.iter().any(|rule| rule.covers(subject)))
+            && self.gates().all(|list| list.iter().any(|rule| rule.covers(subject)))
     }
 
     /// Whether anything on the server could be allowed, whatever it turns out to offer.
     pub fn reaches(&self, server: &str) -> bool {
-        let is_there = |rule: &Arc<Rule>| rule.target.server.matches(server);
-        let is_total = |rule: &Rule| {
+        let is_about_server = |rule: &Arc<Rule>| rule.target.server.matches(server);
+        let covers_everything = |rule: &Rule| {
             rule.target.entry.is_none() && rule.read_only.is_none() && rule.when.is_none()
         };
-        !self.deny.iter().any(|rule| is_total(rule) && is_there(rule))
-            && self.gates().all(|gate| gate.iter().any(is_there))
+        !self.deny.iter().any(|rule| covers_everything(rule) && is_about_server(rule))
+            && self.gates().all(|list| list.iter().any(is_about_server))
     }
 
     /// The deny rules that are about this subject, whether or not their conditions hold.

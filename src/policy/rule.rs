@@ -4,10 +4,11 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::uri::{is_ambiguous, may_name, split_tail};
-use super::{Condition, Facts, Pattern, normalize_uri};
+use super::condition::{Condition, Facts};
+use super::pattern::Pattern;
+use super::uri::{is_ambiguous, may_name, normalize_uri, split_query};
 
-/// Where something was written.
+/// The file and line where something was written.
 #[derive(Clone, Debug)]
 pub struct Place {
     /// Relative to the top file's folder.
@@ -21,6 +22,7 @@ impl fmt::Display for Place {
     }
 }
 
+/// Rules treat a resource template as a resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Tool,
@@ -48,13 +50,14 @@ impl Kind {
     }
 }
 
-/// Something that a caller may ask for.
-#[derive(Clone, Copy, Debug)]
+/// A tool, prompt or resource, as rules see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subject<'a> {
     pub server: &'a str,
     pub kind: Kind,
     /// The upstream's own name, or a normalized URI or template.
     pub name: &'a str,
+    /// Whether it is a tool that is annotated read-only.
     pub read_only: bool,
 }
 
@@ -119,7 +122,7 @@ pub struct Rule {
     /// Narrows it to the tools that are, or are not, annotated read-only.
     pub read_only: Option<bool>,
     pub when: Option<Arc<Condition>>,
-    /// Such as "role family".
+    /// The role, user or key whose rule it is, such as "role family".
     pub owner: Arc<str>,
     pub place: Place,
 }
@@ -132,31 +135,37 @@ impl Rule {
 
     /// The same, for a subject on a server that is known to match.
     pub(super) fn covers_entry(&self, subject: Subject) -> bool {
-        let annotated = |wanted| subject.kind == Kind::Tool && subject.read_only == wanted;
-        self.read_only.is_none_or(annotated)
-            && match &self.target.entry {
-                None => true,
-                Some((kind, _)) if *kind != subject.kind => false,
-                Some((Kind::Resource, pattern)) => self.covers_uri(pattern, subject.name),
-                Some((_, pattern)) => pattern.matches(subject.name),
-            }
+        if let Some(read_only) = self.read_only
+            && (subject.kind != Kind::Tool || subject.read_only != read_only)
+        {
+            return false;
+        }
+        match &self.target.entry {
+            None => true,
+            Some((kind, _)) if *kind != subject.kind => false,
+            Some((Kind::Resource, pattern)) => self.covers_uri(pattern, subject.name),
+            Some((_, pattern)) => pattern.matches(subject.name),
+        }
     }
 
-    /// Where an upstream may read a URI in several ways, an allow needs all and a deny any.
+    /// A server may read a URI in several ways. An allow must cover every reading, and a deny
+    /// applies if it covers any.
     fn covers_uri(&self, pattern: &Pattern, uri: &str) -> bool {
         match self.effect {
             Effect::Deny => may_name(uri, pattern.as_str()),
             Effect::Allow if is_ambiguous(uri) => pattern.as_str() == "*",
             Effect::Allow if pattern.as_str().contains(['?', '#']) => pattern.matches(uri),
-            Effect::Allow => pattern.matches(uri) && pattern.matches(split_tail(uri).0),
+            Effect::Allow => {
+                let (without_query, _) = split_query(uri);
+                pattern.matches(uri) && pattern.matches(without_query)
+            }
         }
     }
 
     /// A condition that cannot be evaluated fails closed: an allow does not hold and a deny does.
     pub(super) fn holds(&self, facts: &Facts) -> bool {
-        let holds =
-            |when: &Arc<Condition>| when.holds(facts).unwrap_or(self.effect == Effect::Deny);
-        self.when.as_ref().is_none_or(holds)
+        let Some(condition) = &self.when else { return true };
+        condition.holds(facts).unwrap_or(self.effect == Effect::Deny)
     }
 
     fn meaning(&self) -> impl Hash + Eq {
@@ -185,6 +194,9 @@ impl fmt::Display for Rule {
         if let Some(read_only) = self.read_only {
             write!(f, " (read_only: {read_only})")?;
         }
-        self.when.iter().try_for_each(|when| write!(f, " when {}", when.source()))
+        if let Some(condition) = &self.when {
+            write!(f, " when {}", condition.source())?;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! One spelling for each resource URI, so that no other spelling slips past a rule.
 
-use super::Pattern;
+use super::pattern::Pattern;
 
 const MAX_PASSES: usize = 4;
 
@@ -9,26 +9,26 @@ const MAX_PASSES: usize = 4;
 /// Servers disagree on where some `..` segments lead: after an empty segment, beside an encoded
 /// slash, above the root. Those are kept, and [`is_ambiguous`] then makes the rules fail closed.
 pub fn normalize_uri(uri: &str) -> String {
-    // Decoding can bring out what a server that is sent the result would skip or split at.
+    // Decoding can reveal new separators or white space, so repeat until nothing changes.
     let mut normal = uri.to_owned();
     for _ in 0..MAX_PASSES {
-        let next = one_pass(&normal);
+        let next = normalize_once(&normal);
         if next == normal || is_ambiguous(&next) {
             return next;
         }
         normal = next;
     }
-    // What is wrapped in this many layers could name anything.
+    // A URI that is encoded this many times over could name anything, so mark it as ambiguous.
     normal + "/.."
 }
 
-fn one_pass(uri: &str) -> String {
+fn normalize_once(uri: &str) -> String {
     // URL parsers skip these characters.
     let uri = uri.trim_matches(|c| c <= ' ').replace(['\t', '\r', '\n'], "");
-    let (base, tail) = split_tail(&uri);
+    let (base, query) = split_query(&uri);
     let (origin, path) = split_origin(base);
     let path = resolve_path(path).replace('?', "%3F").replace('#', "%23");
-    format!("{origin}{path}{}", decode(tail))
+    format!("{origin}{path}{}", decode(query))
 }
 
 /// Whether a normalized URI still holds a `..` segment, and so could name anything.
@@ -38,14 +38,15 @@ pub(super) fn is_ambiguous(uri: &str) -> bool {
 
 /// Whether some server could take a normalized URI for one that `pattern` matches.
 pub fn may_name(uri: &str, pattern: &str) -> bool {
-    let (uri, pattern) = (uri.to_lowercase(), Pattern::new(&pattern.to_lowercase()));
-    let base = split_tail(&uri).0;
+    let uri = uri.to_lowercase();
+    let pattern = Pattern::new(&pattern.to_lowercase());
+    let (base, _) = split_query(&uri);
     is_ambiguous(&uri)
         || [&uri, base, base.trim_end_matches('/')].iter().any(|form| pattern.matches(form))
 }
 
 /// Splits off the query and the fragment.
-pub(super) fn split_tail(uri: &str) -> (&str, &str) {
+pub(super) fn split_query(uri: &str) -> (&str, &str) {
     uri.split_at(uri.find(['?', '#']).unwrap_or(uri.len()))
 }
 
@@ -79,12 +80,13 @@ fn web_host<'a>(authority: &'a str, default_port: &str) -> &'a str {
     host.strip_suffix(default_port).unwrap_or(host).trim_end_matches('.')
 }
 
+/// Decodes a path, and resolves the dot segments on which every server agrees.
 fn resolve_path(path: &str) -> String {
-    let plain = decode(path).replace('\\', "/");
-    let all: Vec<&str> = plain.split('/').collect();
-    let every_server_agrees = !plain.contains("//") && all.len() == path.split('/').count();
+    let decoded = decode(path).replace('\\', "/");
+    let segments: Vec<&str> = decoded.split('/').collect();
+    let every_server_agrees = !decoded.contains("//") && segments.len() == path.split('/').count();
     let mut kept = Vec::new();
-    for &segment in &all {
+    for &segment in &segments {
         match segment {
             "" | "." => {}
             ".." if every_server_agrees && kept.last().is_some_and(|last| *last != "..") => {
@@ -93,12 +95,13 @@ fn resolve_path(path: &str) -> String {
             _ => kept.push(segment),
         }
     }
-    let is_folder = !kept.is_empty() && matches!(all.last(), Some(&("" | "." | "..")));
-    let slash = |wanted| if wanted { "/" } else { "" };
-    format!("{}{}{}", slash(plain.starts_with('/')), kept.join("/"), slash(is_folder))
+    let is_folder = !kept.is_empty() && matches!(segments.last(), Some(&("" | "." | "..")));
+    let leading = if decoded.starts_with('/') { "/" } else { "" };
+    let trailing = if is_folder { "/" } else { "" };
+    format!("{leading}{}{trailing}", kept.join("/"))
 }
 
-/// Decodes until nothing is left to decode, in one pass, since some servers decode twice.
+/// Percent-decodes until no escape is left, in linear time. Some servers decode twice.
 fn decode(text: &str) -> String {
     let digit = |byte: u8| char::from(byte).to_digit(16);
     let mut bytes = Vec::with_capacity(text.len());

@@ -88,7 +88,7 @@ impl Control {
         let loader = self.loader.clone().without_environment();
         let live = loader.bundle(&self.last_good(), false);
         let [before, after] = [live, files].map(|bundle| loader.for_bundle(bundle).load().result);
-        Plan::between(&before?, &after?)
+        Plan::between(before?, after?)
     }
 
     /// What the live configuration was read from.

@@ -1,4 +1,4 @@
-//! One access decision and the reason for it, as the daemon would make it.
+//! `can-i` and `test`: puts questions to an offline table, and words its decisions.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -7,8 +7,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::backend;
-use crate::config::{ANONYMOUS, Desired, Offer, Question, Resolved, closest};
+use crate::config::{ANONYMOUS, Desired, Offer, Question, closest};
 use crate::policy::{Facts, Kind, Rights, Rule, Subject};
+use crate::protocol::Json;
+use crate::table::{Credential, Entry, Principal, Table, Unavailable, Unknown, compile_offline};
 
 #[derive(Serialize)]
 pub struct Answer {
@@ -22,222 +24,277 @@ pub struct Answer {
 }
 
 impl Answer {
-    fn no(reason: impl Into<String>) -> Self {
-        Self {
-            allowed: false,
-            reason: reason.into(),
-            rule: None,
-            place: None,
-            matches_nothing: false,
-        }
+    fn new(allowed: bool, reason: impl Into<String>) -> Self {
+        Self { allowed, reason: reason.into(), rule: None, place: None, matches_nothing: false }
     }
 
-    fn by(allowed: bool, rule: &Rule) -> Self {
-        let reason = format!("{rule}, in {}, {}", rule.owner, rule.place);
+    fn no(reason: impl Into<String>) -> Self {
+        Self::new(false, reason)
+    }
+
+    fn by_rule(allowed: bool, rule: &Rule) -> Self {
         Self {
-            allowed,
             rule: Some(rule.to_string()),
             place: Some(rule.place.to_string()),
-            ..Self::no(reason)
+            ..Self::new(allowed, cite(rule))
         }
     }
 }
 
-struct Caller {
-    rights: Arc<Rights>,
-    roles: Vec<String>,
+/// Answers each question, in order. An error is a question about a user, key or server that does
+/// not exist.
+pub fn answer_all(desired: &Arc<Desired>, questions: &[&Question]) -> Vec<Result<Answer, String>> {
+    let known = KnownOffers::new(desired);
+    let topics: Vec<_> = questions.iter().map(|question| known.topic(question)).collect();
+    let oracle = Oracle::new(desired, topics.iter().flatten());
+    let answer = |(question, topic): (&&Question, &Result<Topic, String>)| {
+        oracle.answer(question, topic.as_ref().map_err(String::clone)?)
+    };
+    questions.iter().zip(&topics).map(answer).collect()
 }
 
-pub struct Oracle<'a> {
+/// What a question is about, as far as the files and the lockfile know it.
+struct Topic<'a> {
+    server: &'a str,
+    kind: Kind,
+    name: String,
+    read_only: bool,
+    /// Nothing says whether the tool is read-only, so `read_only` is the question's assumption.
+    is_read_only_assumed: bool,
+    /// Set if it is known not to exist, with the words to say so.
+    absence: Option<String>,
+}
+
+impl Topic<'_> {
+    fn subject(&self) -> Subject<'_> {
+        Subject {
+            server: self.server,
+            kind: self.kind,
+            name: &self.name,
+            read_only: self.read_only,
+        }
+    }
+}
+
+struct KnownOffers<'a> {
     desired: &'a Desired,
-    offers: HashMap<&'a str, Vec<Offer<'a>>>,
+    by_server: HashMap<&'a str, Vec<Offer<'a>>>,
+}
+
+impl<'a> KnownOffers<'a> {
+    fn new(desired: &'a Desired) -> Self {
+        let mut by_server: HashMap<_, Vec<_>> = HashMap::new();
+        for offer in desired.offers() {
+            by_server.entry(offer.server).or_default().push(offer);
+        }
+        Self { desired, by_server }
+    }
+
+    fn topic<'q>(&self, question: &'q Question) -> Result<Topic<'q>, String> {
+        let (server_name, kind, name) = Question::subject_of(&question.call).map_err(|why| {
+            match name_in_rules(self.desired, &question.call) {
+                Some(meant) => format!("{why}; did you mean `{meant}`?"),
+                None => why.to_owned(),
+            }
+        })?;
+        let server = self.desired.server(server_name);
+        if server.is_none() && !self.by_server.contains_key(server_name) {
+            let servers = self.desired.servers.iter().map(|server| &*server.name);
+            return Err(unknown(
+                "server",
+                server_name,
+                servers.chain(self.by_server.keys().copied()),
+            ));
+        }
+        let of_server = self.by_server.get(server_name).map_or(&[][..], Vec::as_slice);
+        let offers = of_server.iter().filter(|offer| offer.kind == kind);
+        let offer = offers.clone().find(|offer| offer.name == name);
+        let are_all_known = match server.map(|server| &server.pin) {
+            // A group of declared tools.
+            None => true,
+            Some(Some(pin)) => kind != Kind::Resource || pin.resource_templates.is_empty(),
+            Some(None) => false,
+        };
+        let mut absence = None;
+        if offer.is_none() && are_all_known {
+            absence = Some(unknown(noun(kind), &name, offers.map(|offer| &*offer.name)));
+        }
+        let overridden =
+            server.and_then(|server| server.overrides.get(&name)?.annotations.read_only);
+        let read_only = offer.map(|offer| offer.read_only).or(overridden);
+        Ok(Topic {
+            server: server_name,
+            kind,
+            name,
+            read_only: read_only.unwrap_or(question.read_only),
+            is_read_only_assumed: kind == Kind::Tool && read_only.is_none(),
+            absence,
+        })
+    }
+}
+
+/// A table with an entry for each topic, both as read-only and as not.
+struct Oracle<'a> {
+    table: Table,
+    /// The subject of each entry, sorted.
+    subjects: Vec<Subject<'a>>,
+}
+
+/// Who a question is about.
+enum Asker {
+    Principal(Arc<Principal>),
+    /// The gateway would not let them in, for this reason.
+    Refused(String),
 }
 
 impl<'a> Oracle<'a> {
-    pub fn new(desired: &'a Desired) -> Self {
-        let mut offers: HashMap<_, Vec<_>> = HashMap::new();
-        for offer in desired.offers() {
-            offers.entry(offer.server).or_default().push(offer);
+    fn new(desired: &Arc<Desired>, topics: impl Iterator<Item = &'a Topic<'a>>) -> Self {
+        let mut subjects = BTreeSet::new();
+        for topic in topics {
+            subjects.insert(topic.subject());
+            subjects.insert(Subject { read_only: true, ..topic.subject() });
         }
-        Self { desired, offers }
-    }
-
-    /// An error is a question about a user, key or server that does not exist.
-    pub fn answer(&self, question: &Question) -> Result<Answer, String> {
-        let (server, kind, name) = Question::subject_of(&question.call).map_err(|why| {
-            let hint =
-                self.as_ruled(&question.call).map(|meant| format!("; did you mean `{meant}`?"));
-            format!("{why}{}", hint.unwrap_or_default())
-        })?;
-        let upstream = self.desired.server(server);
-        if upstream.is_none() && !self.offers.contains_key(server) {
-            let servers = self.desired.servers.iter().map(|server| &*server.name);
-            return Err(unknown("server", server, servers.chain(self.offers.keys().copied())));
-        }
-        let caller = self.caller(question)?;
-        let offers =
-            || self.offers.get(server).into_iter().flatten().filter(|offer| offer.kind == kind);
-        let offer = offers().find(|offer| offer.name == name);
-        let is_complete = upstream.is_none_or(|server| {
-            server
-                .pin
-                .as_ref()
-                .is_some_and(|pin| kind != Kind::Resource || pin.resource_templates.is_empty())
-        });
-        let matches_nothing = offer.is_none() && is_complete;
-        // Resources come and go, so the lockfile does not withhold one that it does not list.
-        if matches_nothing && kind != Kind::Resource {
-            let what = if kind == Kind::Tool { "tool" } else { "prompt" };
-            let reason = unknown(what, &name, offers().map(|offer| &*offer.name));
-            return Ok(Answer { matches_nothing, ..Answer::no(reason) });
-        }
-        let stated = upstream.and_then(|server| server.overrides.get(&name)?.annotations.read_only);
-        let read_only = offer.map(|offer| offer.read_only).or(stated).unwrap_or(question.read_only);
-        let subject = Subject { server, kind, name: &name, read_only };
-        let answer = caller.map_or_else(Answer::no, |caller| {
-            let mut answer = self.decide(question, &caller, subject);
-            let is_a_guess = kind == Kind::Tool && offer.is_none() && stated.is_none();
-            let if_read_only = Subject { read_only: true, ..subject };
-            if is_a_guess && !answer.allowed && self.decide(question, &caller, if_read_only).allowed
-            {
-                answer.reason += "; `remora lock` finds out whether it is read-only";
-            }
-            answer
-        });
-        Ok(Answer { matches_nothing, ..answer })
-    }
-
-    /// What rules call the tool that `remora tools` lists under this name.
-    fn as_ruled(&self, listed: &str) -> Option<String> {
-        let Desired { tools, servers, .. } = self.desired;
-        let declared = tools.iter().find(|tool| tool.name == listed);
-        declared.map(|tool| format!("{}/{listed}", tool.server)).or_else(|| {
-            servers.iter().filter(|server| !server.prefix.is_empty()).find_map(|server| {
-                let name = listed.strip_prefix(&server.prefix)?;
-                let mut overrides = server.overrides.iter();
-                let renamed = overrides.find(|(_, changes)| changes.name.as_deref() == Some(name));
-                Some(format!("{}/{}", server.name, renamed.map_or(name, |(own, _)| own)))
-            })
-        })
-    }
-
-    /// The inner error is why this caller may use nothing at all.
-    fn caller(&self, question: &Question) -> Result<Result<Caller, String>, String> {
-        let Desired { users, roles, settings, .. } = self.desired;
-        if question.user == ANONYMOUS {
-            return Ok(
-                match roles.iter().find(|role| Some(&role.name) == settings.anonymous.as_ref()) {
-                    Some(role) => {
-                        Ok(Caller { rights: role.rights.clone(), roles: vec![role.name.clone()] })
-                    }
-                    None if is_open(self.desired) => {
-                        Ok(Caller { rights: Rights::everything().into(), roles: Vec::new() })
-                    }
-                    None => Err("callers need a key, since `anonymous` names no role".into()),
-                },
-            );
-        }
-        let user = users.iter().find(|user| user.name == question.user);
-        let user = user
-            .ok_or_else(|| unknown("user", &question.user, users.iter().map(|user| &*user.name)))?;
-        let caller =
-            |rights: &Arc<Rights>| Caller { rights: rights.clone(), roles: user.roles.clone() };
-        let Some(name) = &question.key else { return Ok(Ok(caller(&user.rights))) };
-        let key = user.keys.iter().find(|key| key.name == *name);
-        let key =
-            key.ok_or_else(|| unknown("key", name, user.keys.iter().map(|key| &*key.name)))?;
-        Ok(match key.expires.filter(|&time| time <= jiff::Timestamp::now()) {
-            Some(time) => Err(format!("the key expired at {time}, {}", key.place)),
-            None if !key.scopes.mcp => Err(format!("the key lacks the `mcp` scope, {}", key.place)),
-            None => Ok(caller(&key.rights)),
-        })
-    }
-
-    fn decide(&self, question: &Question, caller: &Caller, subject: Subject) -> Answer {
-        let args = match self.arguments(question, subject) {
-            Ok(args) => args,
-            Err(reason) => return Answer::no(reason),
+        let offer = |&Subject { server, kind, name, read_only }: &Subject<'a>| {
+            let hidden = desired.server(server).is_some_and(|server| server.hides(kind, name));
+            Offer { server, kind, name: name.into(), read_only, hidden }
         };
-        let facts = Facts { args: &args, user: &question.user, roles: &caller.roles };
-        let decision = caller.rights.decide(subject, &facts);
-        match decision.rule {
-            Some(rule) => Answer::by(decision.allowed, &rule),
-            None if decision.allowed => Answer {
-                allowed: true,
-                ..Answer::no("the files define no role, and no rule restricts it")
-            },
-            None => Answer::no(why_not(&caller.rights, subject, &facts)),
-        }
+        let offers: Vec<_> = subjects.iter().map(offer).collect();
+        Self { table: compile_offline(desired, &offers), subjects: subjects.into_iter().collect() }
     }
 
-    /// What would be sent, or why the call would not get as far as the rules.
-    fn arguments(&self, question: &Question, subject: Subject) -> Result<Value, String> {
-        let mut args = question.args.clone();
-        let lacking = |place| format!("it needs a credential of {}'s own, {place}", question.user);
-        let Some(server) = self.desired.server(subject.server) else {
-            let tool = self.desired.tools.iter().find(|tool| tool.name == subject.name);
-            return match tool {
-                Some(tool) if !is_available(&tool.backend, &question.user) => {
-                    Err(lacking(&tool.place))
+    fn answer(&self, question: &Question, topic: &Topic) -> Result<Answer, String> {
+        let asker = self.asker(question)?;
+        let mut answer = match (&topic.absence, asker) {
+            // Resources come and go, so one that the lockfile does not list is still served.
+            (Some(absence), _) if topic.kind != Kind::Resource => Answer::no(absence),
+            (_, Asker::Refused(why)) => Answer::no(why),
+            (_, Asker::Principal(who)) => {
+                let mut answer = self.ask(&who, topic.subject(), question);
+                let if_read_only = Subject { read_only: true, ..topic.subject() };
+                if !answer.allowed
+                    && topic.is_read_only_assumed
+                    && self.ask(&who, if_read_only, question).allowed
+                {
+                    answer.reason += "; `remora lock` finds out whether it is read-only";
                 }
-                Some(tool) => Ok(backend::fitted(tool, args.into())),
-                None => Ok(args.into()),
-            };
+                answer
+            }
         };
-        if server.lacks_credential(Some(&question.user)) {
-            return Err(lacking(&server.place));
+        answer.matches_nothing = topic.absence.is_some();
+        Ok(answer)
+    }
+
+    fn asker(&self, question: &Question) -> Result<Asker, String> {
+        if question.user == ANONYMOUS {
+            return Ok(match self.table.resolve(&Credential::Nothing { is_local: true }) {
+                Ok(who) => Asker::Principal(who),
+                Err(_) => {
+                    Asker::Refused("callers need a key, since `anonymous` names no role".into())
+                }
+            });
         }
-        if server.hides(subject.kind, subject.name) {
-            return Err(format!("`expose` or `hide` leaves it out, {}", server.place));
+        let users = &self.table.desired.users;
+        let no_user = || unknown("user", &question.user, users.iter().map(|user| &*user.name));
+        let user = users.iter().find(|user| user.name == question.user).ok_or_else(no_user)?;
+        let Some(key_name) = &question.key else {
+            let who = self.table.resolve(&Credential::User(user.name.as_str().into()));
+            return who.map(Asker::Principal).map_err(|_| no_user());
+        };
+        let no_key = || unknown("key", key_name, user.keys.iter().map(|key| &*key.name));
+        let key = user.keys.iter().find(|key| key.name == *key_name).ok_or_else(no_key)?;
+        match (self.table.resolve(&Credential::Key(key.sha256)), key.expires) {
+            (Ok(who), _) if who.scopes.mcp => Ok(Asker::Principal(who)),
+            (Ok(_), _) => {
+                Ok(Asker::Refused(format!("the key lacks the `mcp` scope, {}", key.place)))
+            }
+            (Err(Unknown::Expired), Some(time)) => {
+                Ok(Asker::Refused(format!("the key expired at {time}, {}", key.place)))
+            }
+            (Err(_), _) => Err(no_key()),
         }
-        if subject.kind == Kind::Tool {
-            args.extend(
-                server
-                    .overrides
-                    .get(subject.name)
-                    .into_iter()
-                    .flat_map(|changes| changes.fixed_args.clone()),
-            );
+    }
+
+    /// `subject` must be one that the table was compiled with.
+    fn ask(&self, who: &Principal, subject: Subject, question: &Question) -> Answer {
+        let index = self.subjects.partition_point(|other| *other < subject);
+        let arguments = arguments_as_sent(&self.table.entries[index], question);
+        let decision = self.table.decide(who, index, Some(&arguments));
+        match (&decision.unavailable, &decision.rule) {
+            (Some(Unavailable::MissingCredential(place)), _) => {
+                Answer::no(format!("it needs a credential of {}'s own, {place}", question.user))
+            }
+            (Some(Unavailable::NotOffered), _) => {
+                let server = self.table.desired.server(subject.server);
+                let place = server.map(|server| server.place.to_string()).unwrap_or_default();
+                Answer::no(format!("`expose` or `hide` leaves it out, {place}"))
+            }
+            (None, Some(rule)) => Answer::by_rule(decision.is_allowed(), rule),
+            (None, None) if decision.is_allowed() => {
+                Answer::new(true, "the files define no role, and no rule restricts it")
+            }
+            (None, None) => {
+                Answer::no(why_no_rule_allows(&who.rights, subject, &who.facts(&arguments)))
+            }
         }
-        Ok(args.into())
     }
 }
 
-/// Whether the files let callers in without a key or a role.
-pub(super) fn is_open(desired: &Desired) -> bool {
-    let settings = &desired.settings;
-    desired.users.is_empty()
-        && settings.anonymous.is_none()
-        && settings.oidc.is_none()
-        && settings.public_url.is_none()
+/// With defaults and fixed arguments, as a call's rules see them. They are not validated.
+fn arguments_as_sent(entry: &Entry, question: &Question) -> Value {
+    let given = Value::from(question.args.clone());
+    if let Some(tool) = &entry.declaration {
+        return backend::fitted(tool, given);
+    }
+    let members = Json::of(&given).object().unwrap_or_default();
+    entry.with_fixed_args(members).to_json().read().unwrap_or(given)
 }
 
-fn is_available<T>(provision: &Resolved<T>, user: &str) -> bool {
-    !matches!(provision, Resolved::PerUser(users) if !users.contains_key(user))
+/// Finds the allow list that let nothing through, and in it the rule that came closest.
+fn why_no_rule_allows(rights: &Rights, subject: Subject, facts: &Facts) -> String {
+    let list = rights.refusing_list(subject, facts).unwrap_or_default();
+    if let Some(rule) = list.iter().find(|rule| rule.covers(subject)) {
+        return format!("the condition does not hold: {}", cite(rule));
+    }
+    let annotated_otherwise = Subject { read_only: !subject.read_only, ..subject };
+    if let Some(rule) = list.iter().find(|rule| rule.covers(annotated_otherwise)) {
+        let is = if subject.read_only { "is" } else { "is not" };
+        return format!("it {is} known to be read-only: {}", cite(rule));
+    }
+    let owners: BTreeSet<_> = list.iter().map(|rule| &*rule.owner).collect();
+    if owners.is_empty() {
+        return "no rule allows it".into();
+    }
+    format!("no rule allows it in {}", Vec::from_iter(owners).join(" or "))
 }
 
-/// Looks at the list of allow rules that let nothing through.
-fn why_not(rights: &Rights, subject: Subject, facts: &Facts) -> String {
-    let is_closed = |gate: &&[Arc<Rule>]| {
-        !Rights::new(Some(gate.to_vec()), Vec::new()).decide(subject, facts).allowed
-    };
-    let gate = rights.gates().find(is_closed).unwrap_or_default();
-    let near = |subject| gate.iter().find(move |rule| rule.covers(subject));
-    let owners: BTreeSet<_> = gate.iter().map(|rule| &*rule.owner).collect();
-    match (near(subject), near(Subject { read_only: !subject.read_only, ..subject })) {
-        (Some(rule), _) => {
-            format!("the condition does not hold: {rule}, in {}, {}", rule.owner, rule.place)
-        }
-        (_, Some(rule)) => {
-            let not = if subject.read_only { "" } else { " not" };
-            format!("it is{not} known to be read-only: {rule}, in {}, {}", rule.owner, rule.place)
-        }
-        _ if owners.is_empty() => "no rule allows it".into(),
-        _ => format!("no rule allows it in {}", Vec::from_iter(owners).join(" or ")),
+/// What rules call the tool that `/mcp` lists under this name.
+fn name_in_rules(desired: &Desired, listed: &str) -> Option<String> {
+    if let Some(tool) = desired.tools.iter().find(|tool| tool.name == listed) {
+        return Some(format!("{}/{listed}", tool.server));
+    }
+    for server in desired.servers.iter().filter(|server| !server.prefix.is_empty()) {
+        let Some(name) = listed.strip_prefix(&server.prefix) else { continue };
+        let mut overrides = server.overrides.iter();
+        let renamed = overrides.find(|(_, changes)| changes.name.as_deref() == Some(name));
+        let original = renamed.map_or(name, |(original, _)| original);
+        return Some(format!("{}/{original}", server.name));
+    }
+    None
+}
+
+fn cite(rule: &Rule) -> String {
+    format!("{rule}, in {}, {}", rule.owner, rule.place)
+}
+
+fn noun(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Tool => "tool",
+        Kind::Prompt => "prompt",
+        Kind::Resource => "resource",
     }
 }
 
-fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+fn unknown<'a>(noun: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let hint = closest(name, known).map(|meant| format!("; did you mean `{meant}`?"));
-    format!("there is no {what} `{name}`{}", hint.unwrap_or_default())
+    format!("there is no {noun} `{name}`{}", hint.unwrap_or_default())
 }

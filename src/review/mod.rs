@@ -1,13 +1,18 @@
 //! Questions about a configuration that need no running server: what a user may do, and what a
-//! change would do.
+//! change would do. Access is not decided here: these compile a table and ask it.
 
-mod access;
+mod access_changes;
 mod answer;
-mod names;
+mod completion;
+mod pair;
 mod plan;
 mod render;
+mod server_changes;
+mod subjects;
+mod text;
 
-pub use answer::Oracle;
-pub use names::add_names;
+pub use answer::{Answer, answer_all};
+pub use completion::add_names;
 pub use plan::Plan;
-pub use render::{count, differences_as_text, visible};
+pub use render::differences_as_text;
+pub use text::{count, visible};

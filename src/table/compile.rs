@@ -5,178 +5,208 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::people::People;
-use super::{Entry, Group, NameIndex, Source, Table};
-use crate::backend::{Declared, DeclaredTool};
-use crate::config::{Desired, Server};
+use super::definition::unportable_keyword;
+use super::entry::Entry;
+use super::group::{Group, Source};
+use super::name_index::NameIndex;
+use super::principals::Principals;
+use super::snapshot::Table;
+use crate::backend::{Api, Declared, DeclaredTool};
+use crate::config::{Desired, Server, Tool};
 use crate::protocol::{Listing, Object};
 use crate::upstream::Catalog;
 
 /// However much is wrong with a server, its status stays readable.
 const MAX_WARNINGS: usize = 100;
 
-/// A server, and the user whose own credential it runs with.
+/// A server's name, and the user whose own credential it runs with.
 pub type Id = (Arc<str>, Option<Arc<str>>);
 
+/// What the control loop has seen of the servers and backends.
 #[derive(Default)]
 pub struct Observed {
     pub sources: BTreeMap<Id, Source>,
     pub declared: Declared,
     /// Since when `declared` has been incomplete.
     pub pending_since: Option<Instant>,
-    /// The state folder has served users, so it is never open again.
+    /// The state folder has served users, so the gateway is never open again.
     pub has_served_users: bool,
 }
 
 pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> Table {
-    let mut declared: Vec<(&Arc<str>, Vec<&Arc<DeclaredTool>>)> = Vec::new();
-    let mut places = HashMap::new();
-    for tool in &observed.declared.tools {
-        let place = *places.entry(tool.server()).or_insert(declared.len());
-        if place == declared.len() {
-            declared.push((tool.server(), Vec::new()));
+    let mut entries = Vec::new();
+    let mut groups = BTreeMap::new();
+    let declarations: HashMap<_, _> =
+        desired.tools.iter().map(|tool| (tool.name.as_str(), tool)).collect();
+    for (name, tools) in by_group(&observed.declared.tools) {
+        let mut builder = GroupBuilder::new(name.clone(), None, &mut entries);
+        for tool in tools {
+            builder.add_declared(tool, declarations.get(&**tool.name()).copied());
         }
-        declared[place].1.push(tool);
+        builder.group.fetching_since = observed.pending_since;
+        groups.insert(name.clone(), builder.group);
     }
-    let (mut entries, mut groups) = (Vec::new(), BTreeMap::new());
-    let server_of = |name: &str| desired.servers.iter().find(|server| server.name == name);
-    let named = declared.iter().map(|(name, _)| Arc::clone(name));
-    for name in named.chain(desired.servers.iter().map(|server| server.name.as_str().into())) {
-        groups.entry(name.clone()).or_insert_with(|| {
-            let mut builder = Builder::new(&name, server_of(&name), &mut entries);
-            let tools = places.get(&name).map_or(&[][..], |&place| &declared[place].1);
-            tools.iter().for_each(|tool| builder.add_declared(tool, None));
-            builder.add_discovered(desired, observed);
-            builder.group
-        });
+    for server in &desired.servers {
+        let name: Arc<str> = server.name.as_str().into();
+        let mut builder = GroupBuilder::new(name.clone(), Some(server.clone()), &mut entries);
+        if let Some(api) = observed.declared.apis.get(&server.name)
+            && !desired.stopped.contains(&server.name)
+        {
+            builder.add_api(api, observed.pending_since);
+        }
+        // The shared upstream sorts first, and each user's own follows it.
+        let from_here = observed.sources.range((name.clone(), None)..);
+        for ((_, user), source) in from_here.take_while(|((other, _), _)| *other == name) {
+            builder.add_source(source, user.as_ref());
+        }
+        builder.warn_of_unused_overrides(server);
+        groups.insert(name, builder.group);
     }
-    let merged = merge(&mut entries, &mut groups);
-    groups.values_mut().for_each(|group| group.warnings.truncate(MAX_WARNINGS));
+    let merged_names = merge_names(&mut entries, &mut groups);
+    for group in groups.values_mut() {
+        group.warnings.truncate(MAX_WARNINGS);
+    }
     let groups = groups.into_iter().map(|(name, group)| (name, Arc::new(group))).collect();
     Table {
-        people: People::new(desired, &entries, &groups, observed.has_served_users),
+        principals: Principals::new(desired, &entries, &groups, observed.has_served_users),
         desired: desired.clone(),
         generation,
         entries,
         groups,
-        merged,
-        search: Default::default(),
-        rendered: Default::default(),
+        merged_names,
+        search_index: Default::default(),
+        cached_list_bytes: Default::default(),
     }
 }
 
-struct Builder<'a> {
+/// The groups come in the order in which the files first name them.
+fn by_group(tools: &[Arc<DeclaredTool>]) -> Vec<(&Arc<str>, Vec<&Arc<DeclaredTool>>)> {
+    let mut groups = Vec::new();
+    let mut positions = HashMap::new();
+    for tool in tools {
+        let position = *positions.entry(tool.server()).or_insert_with(|| {
+            groups.push((tool.server(), Vec::new()));
+            groups.len() - 1
+        });
+        let (_, members) = &mut groups[position];
+        members.push(tool);
+    }
+    groups
+}
+
+/// Appends one group's entries to the table's.
+struct GroupBuilder<'a> {
     group: Group,
     entries: &'a mut Vec<Entry>,
 }
 
-impl<'a> Builder<'a> {
-    fn new(name: &Arc<str>, server: Option<&Arc<Server>>, entries: &'a mut Vec<Entry>) -> Self {
-        let group = Group {
-            name: name.clone(),
-            server: server.cloned(),
-            entries: entries.len()..entries.len(),
-            warnings: Vec::new(),
-            shelves: NameIndex::default(),
-            shared: None,
-            own: HashMap::new(),
-            schemes: Default::default(),
-            pending: None,
-        };
-        Self { group, entries }
+impl<'a> GroupBuilder<'a> {
+    fn new(name: Arc<str>, server: Option<Arc<Server>>, entries: &'a mut Vec<Entry>) -> Self {
+        Self { group: Group::new(name, server, entries.len()), entries }
     }
 
-    fn add_declared(&mut self, tool: &Arc<DeclaredTool>, shaped_by: Option<&Server>) {
-        if let Some(mut entry) = self.shape(Listing::Tools, shaped_by, tool.definition().clone()) {
+    fn add_declared(&mut self, tool: &Arc<DeclaredTool>, declaration: Option<&Arc<Tool>>) {
+        if let Some(mut entry) = self.entry(Listing::Tools, tool.definition().clone()) {
             entry.declared = Some(tool.clone());
-            self.shelve(entry);
+            entry.declaration = declaration.cloned();
+            self.add(entry);
         }
     }
 
-    fn add_discovered(&mut self, desired: &Desired, observed: &Observed) {
-        let Some(server) = self.group.server.clone() else {
-            self.group.pending = observed.pending_since;
-            return;
-        };
-        if let Some(api) = observed.declared.apis.get(&server.name)
-            && !desired.stopped.contains(&server.name)
-        {
-            api.tools.iter().for_each(|tool| self.add_declared(tool, Some(&server)));
-            self.group.warnings.extend(api.skipped.iter().map(|why| format!("skipped {why}")));
-            self.group.pending = observed.pending_since.filter(|_| api.pending);
+    fn add_api(&mut self, api: &Api, pending_since: Option<Instant>) {
+        for tool in &api.tools {
+            self.add_declared(tool, None);
         }
-        let name = self.group.name.clone();
-        let sources = observed.sources.range((name.clone(), None)..);
-        for ((_, owner), source) in sources.take_while(|((other, _), _)| *other == name) {
-            let own = source.catalogs.own.iter().map(|(user, catalog)| (Some(user), catalog));
-            let mut catalogs: BTreeMap<_, _> =
-                source.catalogs.shared.iter().map(|it| (owner.as_ref(), it)).collect();
-            catalogs.extend(own);
-            catalogs
-                .into_iter()
-                .for_each(|(owner, catalog)| self.add_catalog(&server, catalog, owner));
-            match owner {
-                Some(user) => drop(self.group.own.insert(user.clone(), source.clone())),
-                None => self.group.shared = Some(source.clone()),
-            }
+        self.group.warnings.extend(api.skipped.iter().map(|why| format!("skipped {why}")));
+        if api.pending {
+            self.group.fetching_since = pending_since;
         }
-        let offered = &self.entries[self.group.entries.clone()];
-        let is_offered =
-            |name: &str| !server.exposes(name) || offered.iter().any(|it| *it.original == *name);
-        let unused =
-            server.overrides.keys().filter(|name| !offered.is_empty() && !is_offered(name));
-        self.group.warnings.extend(
-            unused.map(|name| format!("`overrides` names {name:?}, which it does not offer")),
-        );
     }
 
-    fn add_catalog(&mut self, server: &Server, catalog: &Catalog, owner: Option<&Arc<str>>) {
-        catalog.warnings.iter().for_each(|warning| self.warn(warning.clone()));
-        self.group.shelves.of(owner);
+    /// `user` is the one whose own credential the upstream runs with.
+    fn add_source(&mut self, source: &Source, user: Option<&Arc<str>>) {
+        let mut by_owner = BTreeMap::new();
+        if let Some(catalog) = &source.catalogs.shared {
+            by_owner.insert(user, catalog);
+        }
+        for (owner, catalog) in &source.catalogs.own {
+            by_owner.insert(Some(owner), catalog);
+        }
+        for (owner, catalog) in by_owner {
+            self.add_catalog(catalog, owner);
+        }
+        if let Some(user) = user {
+            self.group.user_sources.insert(user.clone(), source.clone());
+        } else {
+            self.group.shared_source = Some(source.clone());
+        }
+    }
+
+    fn add_catalog(&mut self, catalog: &Catalog, owner: Option<&Arc<str>>) {
+        for warning in &catalog.warnings {
+            self.warn(warning.clone());
+        }
+        // Even an empty catalog of the user's own replaces the shared one.
+        self.group.names.owned_by(owner);
         for listing in Listing::ALL {
-            for definition in catalog.list(listing).iter().flat_map(|it| it.object()) {
-                let Some(mut entry) = self.shape(listing, Some(server), definition) else {
-                    continue;
-                };
-                if let Some(keyword) = entry.awkward_keyword() {
-                    let name = &entry.original;
-                    self.warn(format!("tool {name:?} has `{keyword}` at the root of its input schema, which some clients refuse"));
+            for definition in catalog.list(listing) {
+                let Ok(definition) = definition.object() else { continue };
+                let Some(mut entry) = self.entry(listing, definition) else { continue };
+                if let Some(keyword) = unportable_keyword(&entry.definition) {
+                    self.warn(format!(
+                        "tool {:?} has `{keyword}` at the root of its input schema, \
+                         which some clients refuse",
+                        entry.original
+                    ));
                 }
-                if let (Listing::Resources | Listing::Templates, Some((scheme, _))) =
-                    (listing, entry.name.split_once(':'))
+                if matches!(listing, Listing::Resources | Listing::Templates)
+                    && let Some((scheme, _)) = entry.name.split_once(':')
                 {
                     self.group.schemes.insert(scheme.into());
                 }
                 entry.owner = owner.cloned();
-                self.shelve(entry);
+                self.add(entry);
             }
         }
     }
 
-    fn shape(
-        &mut self,
-        listing: Listing,
-        server: Option<&Server>,
-        definition: Object,
-    ) -> Option<Entry> {
-        Entry::shape(listing, &self.group.name, server, definition)
-            .map_err(|why| self.warn(why))
-            .ok()?
+    /// `None` if the definition is hidden, or withheld with a warning.
+    fn entry(&mut self, listing: Listing, definition: Object) -> Option<Entry> {
+        match Entry::new(listing, &self.group.name, self.group.server.as_deref(), definition) {
+            Ok(entry) => entry,
+            Err(why) => {
+                self.warn(why);
+                None
+            }
+        }
     }
 
-    fn shelve(&mut self, entry: Entry) {
-        let names = &mut self.group.shelves.of(entry.owner.as_ref())[entry.listing as usize];
-        let Some(&taken) = names.get(&entry.name) else {
-            names.insert(entry.name.clone(), self.entries.len());
+    fn add(&mut self, entry: Entry) {
+        let names = self.group.names.owned_by(entry.owner.as_ref());
+        let Some(earlier) = names.get(entry.listing, &entry.name) else {
+            names.insert(entry.listing, entry.name.clone(), self.entries.len());
             self.entries.push(entry);
             self.group.entries.end += 1;
             return;
         };
-        // The name goes to the tool that the files gave it to.
+        // Of two tools with one name, the one that `overrides` gave it to wins.
         let is_renamed = entry.name != entry.original;
         let loser =
-            if is_renamed { std::mem::replace(&mut self.entries[taken], entry) } else { entry };
+            if is_renamed { std::mem::replace(&mut self.entries[earlier], entry) } else { entry };
         self.warn(format!("{:?} is withheld: its name clashes with another's", loser.original));
+    }
+
+    fn warn_of_unused_overrides(&mut self, server: &Server) {
+        let offered = &self.entries[self.group.entries.clone()];
+        if offered.is_empty() {
+            return;
+        }
+        for name in server.overrides.keys() {
+            if server.exposes(name) && !offered.iter().any(|entry| *entry.original == **name) {
+                let warning = format!("`overrides` names {name:?}, which it does not offer");
+                self.group.warnings.push(warning);
+            }
+        }
     }
 
     fn warn(&mut self, warning: String) {
@@ -187,33 +217,31 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Gives out the names at `/mcp`: declared tools first, then what all share, in the files' order.
-fn merge(entries: &mut [Entry], groups: &mut BTreeMap<Arc<str>, Group>) -> NameIndex {
+/// Gives out the names at `/mcp`: to declared tools first, then to shared entries, then to users'
+/// own, each in the files' order. An entry whose name is taken loses its place there.
+fn merge_names(entries: &mut [Entry], groups: &mut BTreeMap<Arc<str>, Group>) -> NameIndex {
     let mut order: Vec<_> = (0..entries.len()).collect();
     order.sort_by_key(|&index| (entries[index].owner.is_some(), entries[index].declared.is_none()));
     let mut merged = NameIndex::default();
     for index in order {
-        let Entry { listing, server, owner, merged: Some(name), .. } = &entries[index] else {
+        let entry = &entries[index];
+        let Some(name) = &entry.merged else { continue };
+        // A user's own entry may have the name of the same server's shared one, which it replaces.
+        let rival = merged
+            .seen_by(entry.owner.as_deref())
+            .filter_map(|names| Some(&entries[names.get(entry.listing, name)?]))
+            .find(|other| other.server != entry.server || other.owner == entry.owner);
+        let Some(rival) = rival else {
+            merged.owned_by(entry.owner.as_ref()).insert(entry.listing, name.clone(), index);
             continue;
         };
-        // A user's own entry may stand in for the shared one of the same server.
-        let holder = (merged.seen_by(owner.as_deref()))
-            .filter_map(|shelf| Some(&entries[*shelf[*listing as usize].get(name)?]))
-            .find(|holder| holder.server != *server || holder.owner == *owner);
-        match holder {
-            None => drop(merged.of(owner.as_ref())[*listing as usize].insert(name.clone(), index)),
-            Some(holder) => {
-                let warning = format!(
-                    "{name:?} is withheld from /mcp: the name clashes with one of `{}`",
-                    holder.server
-                );
-                groups
-                    .get_mut(server)
-                    .into_iter()
-                    .for_each(|group| group.warnings.push(warning.clone()));
-                entries[index].merged = None;
-            }
+        if let Some(group) = groups.get_mut(&entry.server) {
+            group.warnings.push(format!(
+                "{name:?} is withheld from /mcp: the name clashes with one of `{}`",
+                rival.server
+            ));
         }
+        entries[index].merged = None;
     }
     merged
 }

@@ -1,19 +1,16 @@
-//! One tool, prompt, resource or template, shaped as the files ask.
+//! One tool, prompt, resource or template, as the files ask for it to be served.
 
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use aws_lc_rs::digest::{SHA256, digest};
-
-use crate::backend::{DeclaredTool, hints};
-use crate::config::{Override, Server};
-use crate::policy::{Kind, Pattern, Subject, normalize_uri};
+use super::definition::{listed_tool, portable_name};
+use super::scope::Scope;
+use crate::backend::DeclaredTool;
+use crate::config::{Offer, Override, Server, Tool};
+use crate::policy::{Kind, Pattern, Subject, fold_case, normalize_uri};
 use crate::protocol::headers::Mirrors;
 use crate::protocol::{Json, Listing, Object, translate};
-use crate::util::hex;
-
-/// The longest name that every well-known client takes.
-const MAX_NAME: usize = 64;
 
 pub struct Entry {
     pub listing: Listing,
@@ -22,6 +19,7 @@ pub struct Entry {
     pub owner: Option<Arc<str>>,
     /// What the upstream calls it.
     pub original: Arc<str>,
+    /// The same as a JSON string, so that a call need not encode it.
     pub original_json: Json,
     /// What it is called at `/mcp/{server}`.
     pub name: Arc<str>,
@@ -30,110 +28,180 @@ pub struct Entry {
     /// As it is listed at `/mcp/{server}`.
     pub definition: Json,
     pub read_only: bool,
+    /// The arguments that `overrides` sets on every call.
     pub fixed_args: Object,
+    /// The arguments that are mirrored in `Mcp-Param-*` headers.
     pub mirrors: Mirrors,
-    /// `None` for what an upstream serves.
+    /// What serves it, unless an upstream does.
     pub declared: Option<Arc<DeclaredTool>>,
-    /// What rules know it by.
-    ruled_as: Arc<str>,
+    /// The item of the files' `tools:` that it comes from.
+    pub declaration: Option<Arc<Tool>>,
+    /// Only an offline table has entries that are not on offer, to say why they are refused.
+    pub is_offered: bool,
+    /// What rules call it: `original`, and normalized if that is a URI.
+    name_in_rules: Arc<str>,
     /// For a template, the URIs that it stands for.
-    expansions: Option<Pattern>,
+    uri_pattern: Option<Pattern>,
+    /// Whether a legacy client needs a translation of `definition`.
     differs_for_legacy: bool,
+    /// `definition` under the name at `/mcp`, made when it is first listed there.
     merged_definition: OnceLock<Json>,
     digest: OnceLock<u64>,
 }
 
 impl Entry {
+    /// An entry for a definition, with the `prefix` and `overrides` of `server` applied.
+    ///
     /// `Ok(None)` if `expose` or `hide` leaves it out, and an error if no client could use it.
-    pub fn shape(
+    pub(super) fn new(
         listing: Listing,
         group: &Arc<str>,
         server: Option<&Server>,
         mut definition: Object,
     ) -> Result<Option<Self>, String> {
-        let original: Arc<str> = definition.text(listing.key()).unwrap_or_default().into();
+        let original = definition.text(listing.key()).unwrap_or_default();
         if server.is_some_and(|server| server.hides(kind_of(listing), &original)) {
             return Ok(None);
         }
-        let changes = server.and_then(|server| server.overrides.get(&*original));
-        let changes = changes.filter(|_| listing == Listing::Tools);
-        let mut mirrors = Mirrors::default();
-        if listing == Listing::Tools {
-            let schema = definition.get("inputSchema").cloned().unwrap_or(Json::NULL);
-            mirrors = Mirrors::of(&schema)
-                .map_err(|why| format!("tool {original:?} is withheld: {why}"))?;
-            definition = tool(definition, changes);
-        }
-        let name =
-            changes.and_then(|it| it.name.as_deref()).map_or_else(|| original.clone(), Arc::from);
-        let (merged, ruled_as) = match (listing, server) {
-            (Listing::Resources | Listing::Templates, _) => {
-                (name.clone(), normalize_uri(&name).into())
+        let mut entry = Self::named(listing, group, &original);
+        match listing {
+            Listing::Tools => {
+                let schema = definition.get("inputSchema").cloned().unwrap_or(Json::NULL);
+                entry.mirrors = Mirrors::of(&schema)
+                    .map_err(|why| format!("tool {:?} is withheld: {why}", entry.original))?;
+                let overrides = server.and_then(|server| server.overrides.get(&*entry.original));
+                if let Some(overrides) = overrides {
+                    entry.apply(overrides);
+                }
+                definition = listed_tool(definition, overrides);
+                let annotations = definition.object("annotations").unwrap_or_default();
+                entry.read_only = annotations.is_true("readOnlyHint");
+                entry.differs_for_legacy = translate::legacy_tool(&definition).is_some();
             }
-            (_, None) => (name.clone(), original.clone()),
-            (_, Some(server)) => (portable(format!("{}{name}", server.prefix)), original.clone()),
+            Listing::Prompts => {}
+            Listing::Resources => entry.name_in_rules = normalize_uri(&entry.original).into(),
+            Listing::Templates => {
+                entry.name_in_rules = normalize_uri(&entry.original).into();
+                entry.uri_pattern = Some(Pattern::for_uri_template(&entry.original));
+            }
+        }
+        entry.merged = Some(match (listing, server) {
+            (Listing::Tools | Listing::Prompts, Some(server)) => {
+                portable_name(format!("{}{}", server.prefix, entry.name))
+            }
+            _ => entry.name.clone(),
+        });
+        entry.definition = definition.into();
+        Ok(Some(entry))
+    }
+
+    /// An entry for an offline table, with only what an access decision needs.
+    pub(super) fn without_definition(
+        offer: &Offer,
+        group: &Arc<str>,
+        server: Option<&Server>,
+    ) -> Self {
+        let listing = match offer.kind {
+            Kind::Tool => Listing::Tools,
+            Kind::Prompt => Listing::Prompts,
+            Kind::Resource => Listing::Resources,
         };
-        Ok(Some(Self {
+        let mut entry = Self::named(listing, group, &offer.name);
+        entry.read_only = offer.read_only;
+        entry.is_offered = !offer.hidden;
+        if listing == Listing::Tools
+            && let Some(overrides) = server.and_then(|server| server.overrides.get(&*offer.name))
+        {
+            entry.apply(overrides);
+        }
+        entry
+    }
+
+    fn named(listing: Listing, group: &Arc<str>, name: &str) -> Self {
+        let name: Arc<str> = name.into();
+        Self {
             listing,
             server: group.clone(),
             owner: None,
-            expansions: (listing == Listing::Templates).then(|| expansions(&original)),
-            original_json: Json::of(&original),
-            original,
-            name,
-            merged: Some(merged),
-            read_only: listing == Listing::Tools
-                && definition.object("annotations").is_some_and(|it| it.is_true("readOnlyHint")),
-            fixed_args: changes
-                .and_then(|it| Json::of(&it.fixed_args).object().ok())
-                .unwrap_or_default(),
-            mirrors,
+            original: name.clone(),
+            original_json: Json::of(&name),
+            name: name.clone(),
+            merged: None,
+            definition: Json::EMPTY_OBJECT,
+            read_only: false,
+            fixed_args: Object::new(),
+            mirrors: Mirrors::default(),
             declared: None,
-            ruled_as,
-            differs_for_legacy: listing == Listing::Tools
-                && translate::legacy_tool(&definition).is_some(),
-            definition: definition.into(),
+            declaration: None,
+            is_offered: true,
+            name_in_rules: name,
+            uri_pattern: None,
+            differs_for_legacy: false,
             merged_definition: OnceLock::new(),
             digest: OnceLock::new(),
-        }))
+        }
+    }
+
+    fn apply(&mut self, overrides: &Override) {
+        if let Some(name) = &overrides.name {
+            self.name = name.as_str().into();
+        }
+        self.fixed_args = Json::of(&overrides.fixed_args).object().unwrap_or_default();
     }
 
     pub fn subject(&self) -> Subject<'_> {
-        let kind = kind_of(self.listing);
-        Subject { server: &self.server, kind, name: &self.ruled_as, read_only: self.read_only }
+        Subject {
+            server: &self.server,
+            kind: kind_of(self.listing),
+            name: &self.name_in_rules,
+            read_only: self.read_only,
+        }
     }
 
-    /// How much of `uri` a template spells out, if it stands for it.
-    pub(super) fn fit(&self, uri: &str) -> Option<usize> {
-        self.expansions.as_ref().filter(|it| it.matches(uri)).map(|it| it.as_str().len())
+    /// Sets the fixed arguments. The caller's own are dropped in any letter case, since a server
+    /// may take `Owner` for `owner`.
+    pub fn with_fixed_args(&self, mut arguments: Object) -> Object {
+        let fixed: HashSet<_> = self.fixed_args.iter().map(|(name, _)| fold_case(name)).collect();
+        arguments.retain(|name| !fixed.contains(&fold_case(name)));
+        for (name, value) in self.fixed_args.iter() {
+            arguments.insert(name, value.clone());
+        }
+        arguments
     }
 
-    pub fn render(&self, is_merged: bool, is_modern: bool) -> Json {
+    /// Its definition as a route lists it.
+    pub fn render(&self, scope: &Scope, is_modern: bool) -> Json {
         let definition = match &self.merged {
-            Some(merged) if is_merged && *merged != self.name => {
+            Some(merged) if *scope == Scope::All && *merged != self.name => {
                 self.merged_definition.get_or_init(|| {
                     self.definition.object().unwrap_or_default().with("name", &**merged).into()
                 })
             }
             _ => &self.definition,
         };
-        let older = (self.differs_for_legacy && !is_modern)
-            .then(|| translate::legacy_tool(&definition.object().ok()?));
-        older.flatten().map_or_else(|| definition.clone(), Json::from)
+        if self.differs_for_legacy
+            && !is_modern
+            && let Ok(modern) = definition.object()
+            && let Some(legacy) = translate::legacy_tool(&modern)
+        {
+            return legacy.into();
+        }
+        definition.clone()
     }
 
+    /// If it is a template that matches `uri`, how specific it is: the length of its pattern.
+    pub(super) fn template_match(&self, uri: &str) -> Option<usize> {
+        let pattern = self.uri_pattern.as_ref()?;
+        pattern.matches(uri).then_some(pattern.as_str().len())
+    }
+
+    /// A hash of its definition.
     pub(super) fn digest(&self) -> u64 {
         *self.digest.get_or_init(|| {
             let mut hasher = DefaultHasher::new();
             self.definition.hash(&mut hasher);
             hasher.finish()
         })
-    }
-
-    /// A keyword at the root of a tool's input schema that some clients refuse a whole chat for.
-    pub(super) fn awkward_keyword(&self) -> Option<&'static str> {
-        let schema = self.definition.object().ok()?.object("inputSchema")?;
-        ["anyOf", "oneOf", "allOf"].into_iter().find(|keyword| schema.has(keyword))
     }
 }
 
@@ -143,56 +211,4 @@ fn kind_of(listing: Listing) -> Kind {
         Listing::Prompts => Kind::Prompt,
         Listing::Resources | Listing::Templates => Kind::Resource,
     }
-}
-
-fn tool(mut definition: Object, changes: Option<&Override>) -> Object {
-    // Tasks are not carried, so no tool may promise one.
-    definition.remove("execution");
-    let mut schema = definition.object("inputSchema").unwrap_or_default();
-    let mut is_changed = !schema.has("type");
-    if is_changed {
-        schema.set("type", "object");
-    }
-    if let Some(changes) = changes {
-        changes.name.iter().for_each(|name| definition.set("name", name.as_str()));
-        changes.description.iter().for_each(|text| definition.set("description", text.as_str()));
-        let annotations =
-            hints(changes.annotations, definition.object("annotations").unwrap_or_default());
-        if !annotations.is_empty() {
-            definition.set("annotations", annotations);
-        }
-        for fixed in changes.fixed_args.keys() {
-            remove_property(&mut schema, fixed);
-            is_changed = true;
-        }
-    }
-    if is_changed { definition.with("inputSchema", schema) } else { definition }
-}
-
-fn remove_property(schema: &mut Object, name: &str) {
-    if let Some(mut properties) = schema.object("properties") {
-        properties.remove(name);
-        schema.set("properties", properties);
-    }
-    if let Some(mut required) = schema.get("required").and_then(Json::items) {
-        required.retain(|other| other.as_str().as_deref() != Some(name));
-        schema.set("required", Json::array(required));
-    }
-}
-
-/// A name that every client takes. One that has to change ends in a digest, so it stays distinct.
-fn portable(name: String) -> Arc<str> {
-    let is_safe = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-');
-    if name.len() <= MAX_NAME && name.chars().all(is_safe) {
-        return name.into();
-    }
-    let tag = hex(&digest(&SHA256, name.as_bytes()).as_ref()[..4]);
-    let start = name.chars().map(|letter| if is_safe(letter) { letter } else { '_' });
-    format!("{}_{tag}", start.take(MAX_NAME - tag.len() - 1).collect::<String>()).into()
-}
-
-fn expansions(template: &str) -> Pattern {
-    let literals =
-        template.split('{').map(|part| part.split_once('}').map_or(part, |(_, rest)| rest));
-    Pattern::new(&literals.collect::<Vec<_>>().join("*"))
 }

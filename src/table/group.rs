@@ -1,29 +1,38 @@
 //! What is served under one server's name.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{NameIndex, Principal};
-use crate::config::Server;
-use crate::policy::Kind;
+use super::entry::Entry;
+use super::name_index::NameIndex;
+use super::principal::Principal;
+use crate::config::{Resolved, Server};
+use crate::policy::{Kind, Place};
 use crate::upstream::{Awaited, Catalog, Catalogs, Upstream};
 
+pub type Groups = BTreeMap<Arc<str>, Arc<Group>>;
+
+/// A server, or the declared tools that have the same `server:`.
 pub struct Group {
     pub name: Arc<str>,
     /// `None` for a group of declared tools.
     pub server: Option<Arc<Server>>,
-    /// Its entries, for all users together.
+    /// The indices of its entries, for all users together.
     pub entries: Range<usize>,
     pub warnings: Vec<String>,
-    pub(super) shelves: NameIndex,
-    pub(super) shared: Option<Source>,
-    pub(super) own: HashMap<Arc<str>, Source>,
+    /// The names at `/mcp/{server}`.
+    pub(super) names: NameIndex,
+    /// The upstream that all users share.
+    pub(super) shared_source: Option<Source>,
+    /// By user, for a server that runs with each user's own credential.
+    pub(super) user_sources: HashMap<Arc<str>, Source>,
+    /// The URI schemes of its resources and templates.
     pub(super) schemes: HashSet<String>,
-    /// Since when its tools' definitions are being fetched, if they are no upstream's.
-    pub(super) pending: Option<Instant>,
+    /// Since when its declared tools have waited for an OpenAPI document or gRPC descriptors.
+    pub(super) fetching_since: Option<Instant>,
 }
 
 /// An upstream and what it offered when the table was compiled.
@@ -32,34 +41,50 @@ pub struct Source {
     /// `None` in a table that is only looked at.
     pub upstream: Option<Arc<Upstream>>,
     pub catalogs: Catalogs,
-    /// The server has not spoken yet, so these are the lockfile's lists.
+    /// The server has not listed anything yet, so these are the lockfile's lists.
     pub is_from_lock: bool,
 }
 
 impl Group {
+    /// An empty group, whose entries will start at `first_index`.
+    pub(super) fn new(name: Arc<str>, server: Option<Arc<Server>>, first_index: usize) -> Self {
+        Self {
+            name,
+            server,
+            entries: first_index..first_index,
+            warnings: Vec::new(),
+            names: NameIndex::default(),
+            shared_source: None,
+            user_sources: HashMap::new(),
+            schemes: HashSet::new(),
+            fetching_since: None,
+        }
+    }
+
+    /// Whether the principal may know of it: something on it could be allowed to them.
     pub fn is_reached_by(&self, who: &Principal) -> bool {
         let lacks_credential =
             self.server.as_ref().is_some_and(|server| server.lacks_credential(who.user.as_deref()));
         !lacks_credential && who.rights.reaches(&self.name)
     }
 
-    fn source(&self, user: Option<&str>) -> Option<&Source> {
-        self.shared.as_ref().or_else(|| self.own.get(user?))
-    }
-
     pub fn upstream(&self, user: Option<&str>) -> Option<&Arc<Upstream>> {
         self.source(user)?.upstream.as_ref()
     }
 
+    /// Those of all users.
     pub fn upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
-        self.shared.iter().chain(self.own.values()).filter_map(|source| source.upstream.as_ref())
+        let sources = self.shared_source.iter().chain(self.user_sources.values());
+        sources.filter_map(|source| source.upstream.as_ref())
     }
 
     pub fn catalog(&self, user: Option<&str>) -> Option<&Catalog> {
-        let Catalogs { own, shared, .. } = &self.source(user)?.catalogs;
-        user.and_then(|user| own.get(user)).or(shared.as_ref()).map(Arc::as_ref)
+        let catalogs = &self.source(user)?.catalogs;
+        let own = user.and_then(|user| catalogs.own.get(user));
+        own.or(catalogs.shared.as_ref()).map(Arc::as_ref)
     }
 
+    /// Whether the user's lists are still the lockfile's, and not the server's own.
     pub fn is_from_lock(&self, user: Option<&str>) -> bool {
         self.source(user).is_some_and(|source| source.is_from_lock)
     }
@@ -68,11 +93,49 @@ impl Group {
     pub fn awaited(&self, user: Option<&str>) -> Option<Awaited> {
         match self.source(user) {
             Some(source) => source.upstream.as_ref()?.awaited(source.catalogs.version),
-            None => self.pending.map(|since| Awaited { since, is_first: true }),
+            None => self.fetching_since.map(|since| Awaited { since, is_first: true }),
         }
     }
 
-    pub fn hides_resource(&self, uri: &str) -> bool {
+    fn source(&self, user: Option<&str>) -> Option<&Source> {
+        self.shared_source.as_ref().or_else(|| self.user_sources.get(user?))
+    }
+
+    pub(super) fn hides_resource(&self, uri: &str) -> bool {
         self.server.as_ref().is_some_and(|server| server.hides(Kind::Resource, uri))
+    }
+
+    /// Whether one of its entries is there for this user at all, whatever the rules say.
+    pub(super) fn exists_for(&self, entry: &Entry, user: Option<&str>) -> bool {
+        if !entry.is_offered || self.missing_credential(entry, user).is_some() {
+            return false;
+        }
+        match &entry.owner {
+            Some(owner) => Some(&**owner) == user,
+            // A user's own catalog replaces the shared one.
+            None => !user.is_some_and(|user| self.names.has_names_of(user)),
+        }
+    }
+
+    /// Whether [`Group::exists_for`] is certain to hold for every user.
+    pub(super) fn exists_for_all(&self, entry: &Entry) -> bool {
+        let is_per_user = match &entry.declaration {
+            Some(tool) => matches!(tool.backend, Resolved::PerUser(_)),
+            None => self.server.as_ref().is_some_and(|server| server.is_per_user()),
+        };
+        entry.is_offered && !is_per_user && !self.names.has_personal_names()
+    }
+
+    /// Where the tool or server is written, if it needs a credential that the user does not have.
+    pub(super) fn missing_credential<'a>(
+        &'a self,
+        entry: &'a Entry,
+        user: Option<&str>,
+    ) -> Option<&'a Place> {
+        match (&entry.declaration, &self.server) {
+            (Some(tool), _) if tool.backend.lacks_credential(user) => Some(&tool.place),
+            (None, Some(server)) if server.lacks_credential(user) => Some(&server.place),
+            _ => None,
+        }
     }
 }

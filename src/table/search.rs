@@ -2,101 +2,124 @@
 
 use std::collections::HashMap;
 
-use super::{Entry, Principal, Table};
+use super::entry::Entry;
 use crate::protocol::Listing;
 
 /// BM25's usual constants: how soon repetition stops counting, and how much length does.
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
-/// How many times a word in a name counts.
+/// How many times a word counts in a tool's name, and in the description of a parameter.
 const NAME_WEIGHT: f32 = 3.0;
+const PARAMETER_DESCRIPTION_WEIGHT: f32 = 0.5;
 const MAX_QUERY_WORDS: usize = 32;
 
-pub struct Index {
-    /// For each word, the entries that have it and how often.
-    postings: HashMap<String, Vec<(usize, f32)>>,
+/// An inverted index of all tools at `/mcp`. Entries are known by their index in the table.
+pub struct SearchIndex {
+    /// For each word, the tools that have it, in order.
+    postings: HashMap<String, Vec<Posting>>,
+    /// The weighted number of words of each entry.
     lengths: Vec<f32>,
     mean_length: f32,
-    tools: f32,
+    tool_count: f32,
 }
 
-impl Index {
-    fn new(entries: &[Entry]) -> Self {
-        let (mut postings, mut lengths) =
-            (HashMap::<_, Vec<(usize, f32)>>::new(), vec![0.0; entries.len()]);
-        let mut tools = 0.0;
-        for (index, entry) in
-            entries.iter().enumerate().filter(|(_, it)| it.listing == Listing::Tools)
-        {
-            let Some(name) = &entry.merged else { continue };
-            let mut add = |text: &str, weight: f32| {
-                for word in words(text) {
-                    lengths[index] += weight;
-                    let holders = postings.entry(word).or_default();
-                    match holders.last_mut() {
-                        Some((last, count)) if *last == index => *count += weight,
-                        _ => holders.push((index, weight)),
-                    }
-                }
-            };
-            add(name, NAME_WEIGHT);
-            let definition = entry.definition.object().unwrap_or_default();
-            ["title", "description"]
-                .iter()
-                .filter_map(|key| definition.text(key))
-                .for_each(|text| add(&text, 1.0));
-            let properties =
-                definition.object("inputSchema").and_then(|it| it.object("properties"));
-            for (name, property) in properties.unwrap_or_default().iter() {
-                add(name, 1.0);
-                add(
-                    &property.object().unwrap_or_default().text("description").unwrap_or_default(),
-                    0.5,
-                );
+struct Posting {
+    entry: usize,
+    /// The weighted number of times that the entry has the word.
+    frequency: f32,
+}
+
+impl SearchIndex {
+    pub fn new(entries: &[Entry]) -> Self {
+        let mut this = Self {
+            postings: HashMap::new(),
+            lengths: vec![0.0; entries.len()],
+            mean_length: 0.0,
+            tool_count: 0.0,
+        };
+        for (index, entry) in entries.iter().enumerate() {
+            if entry.listing == Listing::Tools
+                && let Some(name) = &entry.merged
+            {
+                this.add_tool(index, name, entry);
             }
-            tools += 1.0;
         }
-        Self {
-            postings,
-            mean_length: lengths.iter().sum::<f32>() / f32::max(tools, 1.0),
-            lengths,
-            tools,
+        this.mean_length = this.lengths.iter().sum::<f32>() / this.tool_count.max(1.0);
+        this
+    }
+
+    fn add_tool(&mut self, index: usize, name: &str, entry: &Entry) {
+        self.tool_count += 1.0;
+        self.add_text(index, name, NAME_WEIGHT);
+        let definition = entry.definition.object().unwrap_or_default();
+        for key in ["title", "description"] {
+            self.add_text(index, &definition.text(key).unwrap_or_default(), 1.0);
+        }
+        let schema = definition.object("inputSchema").unwrap_or_default();
+        for (parameter, property) in schema.object("properties").unwrap_or_default().iter() {
+            self.add_text(index, parameter, 1.0);
+            let property = property.object().unwrap_or_default();
+            let description = property.text("description").unwrap_or_default();
+            self.add_text(index, &description, PARAMETER_DESCRIPTION_WEIGHT);
         }
     }
-}
 
-impl Table {
-    /// The best matches among the tools that the principal may use.
-    pub fn search(&self, who: &Principal, query: &str, limit: usize) -> Vec<&Entry> {
-        let index = self.search.get_or_init(|| Index::new(&self.entries));
-        let mut scores = vec![0.0f32; self.entries.len()];
-        for holders in
-            words(query).take(MAX_QUERY_WORDS).filter_map(|word| index.postings.get(&word))
-        {
-            let count = holders.len() as f32;
-            let rarity = ((index.tools - count + 0.5) / (count + 0.5)).ln_1p();
-            for &(entry, frequency) in holders {
-                let length = 1.0 - B + B * index.lengths[entry] / index.mean_length;
+    fn add_text(&mut self, entry: usize, text: &str, weight: f32) {
+        for word in words(text) {
+            self.lengths[entry] += weight;
+            let postings = self.postings.entry(word).or_default();
+            match postings.last_mut() {
+                Some(last) if last.entry == entry => last.frequency += weight,
+                _ => postings.push(Posting { entry, frequency: weight }),
+            }
+        }
+    }
+
+    /// The indices of the `limit` best matches that are visible, best first.
+    pub fn rank(
+        &self,
+        entries: &[Entry],
+        query: &str,
+        limit: usize,
+        is_visible: impl Fn(usize) -> bool,
+    ) -> Vec<usize> {
+        let mut scores = self.scores(query);
+        let mut found: Vec<_> =
+            (0..scores.len()).filter(|&index| scores[index] > 0.0 && is_visible(index)).collect();
+        for &index in &found {
+            // A tool that is asked for by its exact name comes first.
+            if entries[index].merged.as_deref() == Some(query) {
+                scores[index] = f32::MAX;
+            }
+        }
+        let best_first = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
+        if found.len() > limit {
+            found.select_nth_unstable_by(limit, best_first);
+            found.truncate(limit);
+        }
+        found.sort_unstable_by(best_first);
+        found
+    }
+
+    /// The BM25 score of every entry.
+    fn scores(&self, query: &str) -> Vec<f32> {
+        let mut scores = vec![0.0; self.lengths.len()];
+        for word in words(query).take(MAX_QUERY_WORDS) {
+            let Some(postings) = self.postings.get(&word) else { continue };
+            let with_word = postings.len() as f32;
+            let rarity = ((self.tool_count - with_word + 0.5) / (with_word + 0.5)).ln_1p();
+            for &Posting { entry, frequency } in postings {
+                let length = 1.0 - B + B * self.lengths[entry] / self.mean_length;
                 scores[entry] += rarity * frequency * (K1 + 1.0) / (frequency + K1 * length);
             }
         }
-        let mut found: Vec<_> =
-            (0..scores.len()).filter(|&at| scores[at] > 0.0 && who.lists(at)).collect();
-        let is_named = |at: usize| self.entries[at].merged.as_deref() == Some(query);
-        found.iter().copied().filter(|&at| is_named(at)).for_each(|at| scores[at] = f32::MAX);
-        let better = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
-        if found.len() > limit {
-            found.select_nth_unstable_by(limit, better);
-            found.truncate(limit);
-        }
-        found.sort_unstable_by(better);
-        found.into_iter().map(|at| &self.entries[at]).collect()
+        scores
     }
 }
 
 /// Splits snake_case and camelCase too, and reads a plural as its singular.
 fn words(text: &str) -> impl Iterator<Item = String> {
-    text.split(|letter: char| !letter.is_alphanumeric()).flat_map(humps).map(|word| {
+    text.split(|letter: char| !letter.is_alphanumeric()).flat_map(split_camel_case).map(|word| {
         let word = word.to_lowercase();
         match (word.strip_suffix("ies"), word.strip_suffix('s')) {
             (Some(stem), _) if stem.len() > 2 => format!("{stem}y"),
@@ -106,17 +129,18 @@ fn words(text: &str) -> impl Iterator<Item = String> {
     })
 }
 
-fn humps(mut rest: &str) -> impl Iterator<Item = &str> {
+fn split_camel_case(mut rest: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let starts_word = |&(at, letter): &(usize, char)| {
             let after = &rest[at + letter.len_utf8()..];
             // The last capital of an acronym starts the next word, as in HTTPServer but not in IDs.
-            let ends_acronym = after.chars().take(2).filter(|it| it.is_lowercase()).count() == 2;
+            let ends_acronym =
+                after.chars().take(2).filter(|next| next.is_lowercase()).count() == 2;
             letter.is_uppercase() && (ends_acronym || !rest[..at].ends_with(char::is_uppercase))
         };
         let end = rest.char_indices().skip(1).find(starts_word).map_or(rest.len(), |(at, _)| at);
-        let word;
-        (word, rest) = rest.split_at(end);
+        let word = &rest[..end];
+        rest = &rest[end..];
         (!word.is_empty()).then_some(word)
     })
 }

@@ -11,13 +11,13 @@ use super::catalog::kind_of;
 use super::page::{Frame, Page, Setback, html_as, path_of, status_of};
 use super::query::{Pager, Query};
 use super::text::shortened;
-use crate::admin::access::{Holder, Verdict};
+use crate::admin::access::Holder;
 use crate::admin::request::{bad, not_found};
 use crate::config::Section;
 use crate::http::HttpError;
 use crate::policy::Kind;
 use crate::review::visible;
-use crate::table::Entry;
+use crate::table::{Decision, Entry, Verdict};
 
 const ROWS: usize = 40;
 const COLUMNS: usize = 6;
@@ -56,9 +56,10 @@ struct Cell {
 }
 
 impl Cell {
-    fn new(holder: &Holder, entry: &Entry) -> Self {
+    /// It shows what the rules say, also of a tool for which the user has no credential.
+    fn new(holder: &Holder, entry: &Entry, Decision { verdict, rule, .. }: Decision) -> Self {
         let subject = entry.subject();
-        let (verdict, rule) = holder.decide(subject);
+        let rule = rule.as_deref();
         let (pressed, class, without_rule) = match verdict {
             Verdict::Allowed => ("true", "allowed", "unrestricted"),
             Verdict::Conditional => ("mixed", "conditional", ""),
@@ -90,9 +91,9 @@ impl Visit<'_> {
 
     /// Each once. Rules must be able to name a tool that only some users were shown, but a URI
     /// found with somebody's own credential stays theirs.
-    fn ruled(&self) -> impl Iterator<Item = &Entry> {
+    fn ruled(&self) -> impl Iterator<Item = (usize, &Entry)> {
         let mut seen = HashSet::new();
-        self.table.entries.iter().filter(move |entry| {
+        self.table.entries.iter().enumerate().filter(move |(_, entry)| {
             let subject = entry.subject();
             let is_private = entry.owner.is_some() && entry.owner != self.actor.user;
             !(is_private && subject.kind == Kind::Resource)
@@ -108,12 +109,17 @@ impl Visit<'_> {
         holders.sort_by_key(|holder| holder.name);
         let holder_pager = self.query.page("columns", &mut holders, COLUMNS, section.key());
         let is_wanted = self.entry_filter();
-        let mut entries: Vec<_> = self.ruled().filter(|entry| is_wanted(entry)).collect();
+        let mut entries: Vec<_> = self.ruled().filter(|(_, entry)| is_wanted(entry)).collect();
         let row_pager = self.query.page("page", &mut entries, ROWS, "entries");
-        let rows = entries.into_iter().map(|entry| Row {
+        let columns: Vec<_> = (holders.iter())
+            .filter_map(|holder| Some((holder, holder.principal(&self.table)?)))
+            .collect();
+        let rows = entries.into_iter().map(|(index, entry)| Row {
             entry,
             name: visible(&shortened(&entry.original, 200)),
-            cells: holders.iter().map(|holder| Cell::new(holder, entry)).collect(),
+            cells: (columns.iter())
+                .map(|(holder, who)| Cell::new(holder, entry, self.table.decide(who, index, None)))
+                .collect(),
         });
         let page = Grid {
             frame: &self.frame,
@@ -136,7 +142,10 @@ impl Visit<'_> {
         let section = self.holder_section();
         let holder = Holder::find(&self.table.desired, section, &name);
         let holder = holder.ok_or_else(|| not_found(section.label(&name)))?;
-        let entry = self.ruled().find(|entry| entry.subject().to_string() == subject);
+        let entry = self
+            .ruled()
+            .map(|(_, entry)| entry)
+            .find(|entry| entry.subject().to_string() == subject);
         let subject = entry.ok_or_else(|| not_found(format!("`{subject}` any more")))?.subject();
         let Err(refusal) = self.admin.switch(&self.actor, &holder, subject, allow).await else {
             return Ok(self

@@ -16,14 +16,14 @@ pub fn add_names(schema: &mut Value, desired: &Desired) {
     servers.extend(desired.servers.iter().map(|server| &*server.name));
     servers.sort_unstable();
     servers.dedup();
-    let wholes = servers.iter().map(|server| format!("{server}/*"));
+    let whole_servers = servers.iter().map(|server| format!("{server}/*"));
     let targets: Vec<String> =
-        ["*".into()].into_iter().chain(wholes).chain(calls.iter().cloned()).collect();
+        ["*".into()].into_iter().chain(whole_servers).chain(calls.iter().cloned()).collect();
     let roles: Vec<&str> = desired.roles.iter().map(|role| &*role.name).collect();
     let users: Vec<&str> =
         desired.users.iter().map(|user| &*user.name).chain([ANONYMOUS]).collect();
 
-    for (place, names) in [
+    for (pointer, names) in [
         ("/definitions/RuleOrMatch", json!(targets)),
         ("/definitions/Rule/properties/match", json!(targets)),
         ("/definitions/Test/properties/call", json!(calls)),
@@ -32,15 +32,27 @@ pub fn add_names(schema: &mut Value, desired: &Desired) {
         ("/definitions/Tool/properties/server", json!(servers)),
         ("/properties/anonymous", json!(roles)),
     ] {
-        if let Some(own) = schema.pointer_mut(place).filter(|_| names != json!([])) {
-            let description = own.get("description").cloned();
-            *own = json!({"anyOf": [{"enum": names}, own]});
-            if let Some(description) = description {
-                own["description"] = description;
-            }
+        if let Some(subschema) = schema.pointer_mut(pointer) {
+            suggest(subschema, names);
         }
     }
+    add_locked_tools(schema, desired);
+}
 
+fn suggest(subschema: &mut Value, names: Value) {
+    // An empty `enum` is not a valid schema.
+    if names == json!([]) {
+        return;
+    }
+    let description = subschema.get("description").cloned();
+    *subschema = json!({"anyOf": [{"enum": names}, subschema]});
+    if let Some(description) = description {
+        subschema["description"] = description;
+    }
+}
+
+/// Inside a locked server's entry, suggests its own tools.
+fn add_locked_tools(schema: &mut Value, desired: &Desired) {
     let locked =
         desired.servers.iter().filter_map(|server| Some((&server.name, server.pin.as_ref()?)));
     let cases = locked.filter(|(_, pin)| !pin.tools.is_empty()).map(|(name, pin)| {

@@ -1,0 +1,119 @@
+//! Waiting for servers that have not listed their tools yet.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::caller::Caller;
+use super::gateway::Gateway;
+use crate::protocol::{Listing, RpcError};
+use crate::table::{Group, Scope};
+use crate::upstream::Awaited;
+
+// Each timeout counts from when the catalog was first asked for, so a slow server delays only the
+// requests of its first seconds.
+
+/// For a list of all servers. Some clients give up after 10 s.
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a list of that one server.
+const SINGLE_SERVER_TIMEOUT: Duration = Duration::from_secs(8);
+/// For a call that needs to know whether the server has its name.
+const NAME_TIMEOUT: Duration = Duration::from_secs(60);
+/// Where an older catalog can stand in.
+const REFRESH_TIMEOUT: Duration = Duration::from_millis(1500);
+
+impl Gateway {
+    /// Waits for the catalogs that are on their way, each for as long as `timeout` says, and leaves
+    /// `caller` on the newest table.
+    pub async fn settle(
+        &self,
+        caller: &mut Caller,
+        timeout: impl Fn(&Group, Awaited) -> Duration,
+    ) -> Result<(), RpcError> {
+        let mut published = self.current.subscribe();
+        let began = Instant::now();
+        loop {
+            caller.refresh(&self.current)?;
+            let deadlines = caller.reachable_groups().filter_map(|group| {
+                let awaited = group.awaited(caller.user())?;
+                Some((awaited.since.min(began) + timeout(group, awaited), &group.name))
+            });
+            match deadlines.max() {
+                Some((deadline, server)) if deadline > Instant::now() => {
+                    tracing::debug!(user = caller.user(), server = &**server, "waiting for a catalog");
+                    timeout_at(deadline, published.changed()).await.ok();
+                }
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    /// Waits as long as a client will wait for a list.
+    pub async fn settle_briefly(&self, caller: &mut Caller) -> Result<(), RpcError> {
+        let first_timeout = match caller.scope {
+            Scope::Server(_) => SINGLE_SERVER_TIMEOUT,
+            Scope::All | Scope::Search => LIST_TIMEOUT,
+        };
+        let timeout = |group: &Group, awaited: Awaited| {
+            if !awaited.is_first {
+                REFRESH_TIMEOUT
+            } else if has_lists_from_lock(group) {
+                Duration::ZERO
+            } else {
+                first_timeout
+            }
+        };
+        self.settle(caller, timeout).await
+    }
+
+    /// Gives a name that was not found the time to be discovered.
+    pub(super) async fn wait_for_name(
+        &self,
+        caller: &mut Caller,
+        listing: Listing,
+        name: &str,
+    ) -> Result<(), RpcError> {
+        let scope = caller.scope.clone();
+        let names_have_prefixes = matches!(listing, Listing::Tools | Listing::Prompts);
+        let timeout = |group: &Group, awaited: Awaited| {
+            let is_named = is_named_by(group, &scope, name);
+            let has_prefix = group.server.as_ref().is_some_and(|server| !server.prefix.is_empty());
+            if !is_named && names_have_prefixes && has_prefix {
+                // The name lacks this server's prefix, so it cannot turn up there.
+                Duration::ZERO
+            } else if !awaited.is_first {
+                REFRESH_TIMEOUT
+            } else if is_named {
+                NAME_TIMEOUT
+            } else {
+                LIST_TIMEOUT
+            }
+        };
+        self.settle(caller, timeout).await
+    }
+
+    /// Waits for one server's catalog, as a call to it must.
+    pub(super) async fn wait_for_server(
+        &self,
+        caller: &mut Caller,
+        server: &str,
+    ) -> Result<(), RpcError> {
+        let timeout = |group: &Group, _| {
+            if *group.name == *server { NAME_TIMEOUT } else { Duration::ZERO }
+        };
+        self.settle(caller, timeout).await
+    }
+}
+
+/// Whether the route, or the prefix of `name`, points to this server.
+pub fn is_named_by(group: &Group, scope: &Scope, name: &str) -> bool {
+    let Some(server) = &group.server else { return false };
+    let has_its_prefix = !server.prefix.is_empty() && name.starts_with(&server.prefix);
+    server.disabled_reason().is_none() && (matches!(scope, Scope::Server(_)) || has_its_prefix)
+}
+
+/// The lockfile stands in for an MCP server's lists, but not for an OpenAPI document.
+fn has_lists_from_lock(group: &Group) -> bool {
+    let is_locked = group.server.as_ref().is_some_and(|server| server.pin.is_some());
+    is_locked && group.upstreams().next().is_some()
+}

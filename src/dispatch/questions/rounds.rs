@@ -1,0 +1,269 @@
+//! Calling an MCP server, and carrying its questions to the client and the answers back.
+
+use std::mem::take;
+use std::pin::pin;
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+
+use super::access_watch::{Access, AccessWatch};
+use super::pending::{RoundEnd, SuspendedCall};
+use super::request_state::{CallIdentity, RequestState};
+use crate::dispatch::call::{Call, debug_call};
+use crate::dispatch::failure::Failure;
+use crate::protocol::{
+    Abilities, CallError, Json, Method, Object, Peer, RpcError, code, translate,
+};
+use crate::upstream::{self, CallPermit, Owner};
+
+/// How often a modern server may ask a legacy client in one call.
+const MAX_ROUNDS: usize = 32;
+/// What a server gets in place of the client's roots, unless it has `forward_roots`.
+const NO_ROOTS: Json = Json::literal(r#"{"roots":[]}"#);
+
+/// What a modern client adds to a call when it sends it again.
+struct Answers {
+    request_state: Option<Json>,
+    input_responses: Option<Json>,
+}
+
+/// Takes the parameters out of the call's request.
+pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Object, Failure> {
+    let request = &mut *call.request;
+    let answers = Answers {
+        request_state: request.params.remove("requestState"),
+        input_responses: request.params.remove("inputResponses"),
+    };
+    let outgoing = upstream::Request {
+        method: request.method.clone(),
+        params: take(&mut request.params),
+        meta: take(&mut request.meta),
+        headers: request.mirrored.take().unwrap_or_default(),
+        peer: Some(request.peer.clone()),
+    };
+    if !request.peer.revision.is_modern() {
+        return call_for_legacy_client(call, &permit, &outgoing).await;
+    }
+    let is_first_round = answers.request_state.is_none() && answers.input_responses.is_none();
+    if !is_first_round || request.peer.abilities != Abilities::NONE {
+        return run_round(call, permit, outgoing, answers).await;
+    }
+    // Most clients cannot be asked anything, so their calls are spared the cost of being suspendable.
+    let result = permit.call(&call.caller.owner(), &outgoing).await??;
+    if translate::needs_input(&result) {
+        return Ok(wrap_request_state(call, result, &identity(call, &outgoing)));
+    }
+    Ok(result)
+}
+
+/// The client's request stays open, and it gets each question as a request of the gateway's.
+async fn call_for_legacy_client(
+    call: &Call<'_>,
+    permit: &CallPermit,
+    outgoing: &upstream::Request,
+) -> Result<Object, Failure> {
+    let peer = &call.request.peer;
+    let owner = call.caller.owner();
+    let answered = pin!(async {
+        let result = permit.call(&owner, outgoing).await??;
+        if !translate::needs_input(&result) {
+            return Ok(result);
+        }
+        debug_call!(call, "asking the client the server's questions");
+        Box::pin(ask_until_done(permit, &owner, outgoing.clone(), peer, result)).await
+    });
+    let denied = async {
+        peer.asked.notified().await;
+        let watch = AccessWatch::new(call);
+        // A server that is gone may finish the call, as it may any other.
+        Box::pin(watch.until(&call.gateway.current, |access| access == Access::Denied)).await
+    };
+    tokio::select! {
+        biased;
+        outcome = answered => outcome,
+        () = denied, if peer.abilities != Abilities::NONE => {
+            Err(Failure::Denied(RpcError::invalid_params("The caller may no longer make this call")))
+        }
+    }
+}
+
+/// One round of a modern client's call: until the server has a result, or another question.
+async fn run_round(
+    call: &Call<'_>,
+    permit: CallPermit,
+    outgoing: upstream::Request,
+    answers: Answers,
+) -> Result<Object, Failure> {
+    let peer = &call.request.peer;
+    let identity = identity(call, &outgoing);
+    let input_required = |requests, state: RequestState| {
+        let token = state.sign(&call.gateway.signer, &identity, Timestamp::now());
+        translate::input_required(requests).with("requestState", token)
+    };
+    let suspended = start_or_resume(call, permit, outgoing, answers, &identity)?;
+    match suspended.run_round(peer).await {
+        RoundEnd::NeedsInput(suspended, requests) => {
+            let id = keep_pending(call, suspended)?;
+            Ok(input_required(requests, RequestState::Pending(id)))
+        }
+        RoundEnd::Finished(reply) => match reply? {
+            Ok(result) if translate::needs_input(&result) => {
+                Ok(wrap_request_state(call, result, &identity))
+            }
+            Ok(result) => Ok(result),
+            Err(error) => match pages_to_visit(&error) {
+                Some(requests) if peer.abilities.has(Abilities::URLS) => {
+                    Ok(input_required(requests, RequestState::UrlVisits))
+                }
+                _ => Err(error.into()),
+            },
+        },
+    }
+}
+
+fn start_or_resume(
+    call: &Call,
+    permit: CallPermit,
+    mut outgoing: upstream::Request,
+    answers: Answers,
+    identity: &CallIdentity,
+) -> Result<SuspendedCall, Failure> {
+    let forwards_roots = permit.upstream.launch().forward_roots;
+    let responses = match &answers.input_responses {
+        Some(given) => Some(checked_responses(given, forwards_roots)?),
+        None => None,
+    };
+    if let Some(token) = &answers.request_state {
+        match RequestState::verify(token, &call.gateway.signer, identity, Timestamp::now())? {
+            RequestState::Pending(id) => {
+                debug_call!(call, id, "resuming a pending call");
+                return Ok(call.gateway.pending_calls.resume(id, &responses.unwrap_or_default())?);
+            }
+            RequestState::UrlVisits if responses.as_ref().is_some_and(has_refusal) => {
+                let refused = "the user did not open the page that the server needs";
+                return Err(CallError::bad_arguments(refused).into());
+            }
+            RequestState::Upstream(Some(state)) => outgoing.params.set("requestState", state),
+            RequestState::UrlVisits | RequestState::Upstream(None) => {}
+        }
+    }
+    if let Some(responses) = responses {
+        outgoing.params.set("inputResponses", responses);
+    }
+    let owner = call.caller.owner();
+    Ok(SuspendedCall::new(&call.request.peer, |inbox| {
+        outgoing.peer = Some(inbox);
+        Box::pin(async move { permit.call(&owner, &outgoing).await })
+    }))
+}
+
+/// Keeps the call for its next round, while the caller may make it and the gateway runs.
+fn keep_pending(call: &Call, suspended: SuspendedCall) -> Result<u64, CallError> {
+    let watch = AccessWatch::new(call);
+    let current = call.gateway.current.clone();
+    let closing = call.gateway.closing.clone();
+    let cancelled = async move {
+        // `Gone` ends it too, because the next round could not be routed.
+        let access_ended = watch.until(&current, |access| access != Access::Allowed);
+        closing.run_until_cancelled(access_ended).await;
+    };
+    let user = call.caller.principal.user.clone();
+    let id = call.gateway.pending_calls.insert(suspended, user, cancelled)?;
+    debug_call!(call, id, "call pending until its client answers");
+    Ok(id)
+}
+
+fn identity(call: &Call, outgoing: &upstream::Request) -> CallIdentity {
+    CallIdentity {
+        user: call.caller.principal.user.clone(),
+        server: call.route.group.name.clone(),
+        method: outgoing.method.clone(),
+        name: outgoing.method.target().and_then(|key| outgoing.params.get(key)).cloned(),
+        arguments: outgoing.params.get("arguments").cloned(),
+    }
+}
+
+/// A server may see every user as the gateway, so its own `requestState` is bound to the caller here.
+fn wrap_request_state(call: &Call, mut result: Object, identity: &CallIdentity) -> Object {
+    let state = RequestState::Upstream(result.remove("requestState"));
+    result.with("requestState", state.sign(&call.gateway.signer, identity, Timestamp::now()))
+}
+
+/// A client's `inputResponses`, with its roots withheld unless the server may have them.
+fn checked_responses(responses: &Json, forwards_roots: bool) -> Result<Object, RpcError> {
+    let invalid = |_| RpcError::invalid_params("`inputResponses` must be an object of objects");
+    let mut checked = Object::new();
+    for (key, response) in responses.object().map_err(invalid)?.iter() {
+        let is_withheld = response.object().map_err(invalid)?.has("roots") && !forwards_roots;
+        checked.push(key, if is_withheld { NO_ROOTS } else { response.clone() });
+    }
+    Ok(checked)
+}
+
+fn has_refusal(responses: &Object) -> bool {
+    responses.iter().any(|(_, response)| {
+        response.object().unwrap_or_default().text("action").as_deref() != Some("accept")
+    })
+}
+
+/// The pages that a legacy server's error says must be visited first, as `inputRequests`.
+fn pages_to_visit(error: &RpcError) -> Option<Object> {
+    if error.code != code::URL_ELICITATION_REQUIRED {
+        return None;
+    }
+    let pages = error.data.as_ref()?.object().ok()?.get("elicitations")?.items()?;
+    let mut requests = Object::new();
+    for (number, page) in pages.iter().enumerate() {
+        let request = translate::input_request(&Method::Elicit, page.object().ok()?);
+        requests.push(&number.to_string(), request);
+    }
+    (!requests.is_empty()).then_some(requests)
+}
+
+/// Plays a modern client's part for a legacy one: asks it the questions in `result`, and calls again.
+async fn ask_until_done(
+    permit: &CallPermit,
+    owner: &Owner,
+    mut outgoing: upstream::Request,
+    peer: &Peer,
+    mut result: Object,
+) -> Result<Object, Failure> {
+    let forwards_roots = permit.upstream.launch().forward_roots;
+    for _ in 0..MAX_ROUNDS {
+        let requests = result.object("inputRequests").unwrap_or_default();
+        let questions: Vec<_> =
+            requests.iter().map(|(_, request)| ask(peer, request.clone(), forwards_roots)).collect();
+        let answers = try_join_all(questions).await?;
+        let mut responses = Object::new();
+        for ((key, _), answer) in requests.iter().zip(answers) {
+            responses.push(key, answer);
+        }
+        outgoing.params.retain(|key| key != "requestState" && key != "inputResponses");
+        if let Some(state) = result.remove("requestState") {
+            outgoing.params.set("requestState", state);
+        }
+        if !responses.is_empty() {
+            outgoing.params.set("inputResponses", responses);
+        }
+        peer.next_round();
+        result = permit.call(owner, &outgoing).await??;
+        if !translate::needs_input(&result) {
+            return Ok(result);
+        }
+    }
+    Err(CallError::sent(format!("the server still had questions after {MAX_ROUNDS} rounds")).into())
+}
+
+async fn ask(peer: &Peer, request: Json, forwards_roots: bool) -> Result<Json, CallError> {
+    let request = request.object().unwrap_or_default();
+    let method = Method::parse(&request.text("method").unwrap_or_default());
+    if method == Method::Roots && !forwards_roots {
+        return Ok(NO_ROOTS);
+    }
+    let unanswered =
+        |why: &str| CallError::sent(format!("the server's question was not answered: {why}"));
+    let asked = peer.ask(method, request.object("params").unwrap_or_default());
+    let (_, answered) = asked.map_err(|error| unanswered(&error.message))?;
+    let answer = answered.await.map_err(|_| unanswered("the client has gone"))?;
+    answer.map(Json::from).map_err(|error| unanswered(&error.message))
+}

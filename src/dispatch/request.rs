@@ -1,0 +1,37 @@
+//! A client's request, with its transport's framing taken off.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use super::subscriptions::Subscriptions;
+use crate::protocol::{Json, Method, Object, Peer};
+
+pub struct Request {
+    pub id: Json,
+    pub method: Method,
+    /// Without `_meta`.
+    pub params: Object,
+    /// What is left of `_meta` to pass on.
+    pub meta: Object,
+    /// The `Mcp-Param-*` headers, where the caller's revision and transport have them.
+    pub mirrored: Option<HeaderMap>,
+    pub peer: Arc<Peer>,
+    /// Those of the caller's session, for a request that changes them.
+    pub subscriptions: Option<Arc<Subscriptions>>,
+}
+
+impl Request {
+    /// A request of the gateway's own making, whose caller gets nothing but the result.
+    pub fn new(method: Method, params: Object) -> Self {
+        Self {
+            id: Json::NULL,
+            method,
+            params,
+            meta: Object::new(),
+            mirrored: None,
+            peer: Arc::new(Peer::silent()),
+            subscriptions: None,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Every request's way in and out.
+
+use std::sync::Arc;
+
+use super::caller::Caller;
+use super::failure::Failure;
+use super::gateway::Gateway;
+use super::request::Request;
+use super::stages;
+use crate::protocol::{Method, Object, Outcome, RpcError, translate};
+use crate::table::Scope;
+use crate::telemetry;
+
+impl Gateway {
+    /// Answers a request in its caller's revision, and records it. Dropping the future cancels the
+    /// call upstream, and records it as cancelled.
+    pub async fn serve(
+        self: Arc<Self>,
+        mut caller: Caller,
+        mut request: Request,
+        mut recorder: telemetry::Call,
+    ) -> Outcome {
+        let method = request.method.clone();
+        let revision = request.peer.revision;
+        // The rarer requests are boxed, so that they do not enlarge the future of every call.
+        let result = match &method {
+            Method::CallTool if caller.scope == Scope::Search => {
+                Box::pin(self.call_search_tool(&mut caller, &mut request, &mut recorder)).await
+            }
+            Method::CallTool | Method::GetPrompt | Method::ReadResource | Method::Complete => {
+                stages::run(&self, &mut caller, &mut request, &mut recorder).await
+            }
+            _ => Box::pin(self.answer_locally(&mut caller, &request, &mut recorder)).await,
+        };
+        translate::outcome(stages::record(result, &method, recorder), &method, revision)
+    }
+
+    /// The requests that are not passed on to a server.
+    async fn answer_locally(
+        &self,
+        caller: &mut Caller,
+        request: &Request,
+        recorder: &mut telemetry::Call,
+    ) -> Result<Object, Failure> {
+        if let Scope::Server(name) = &caller.scope {
+            recorder.routed(name, None);
+        }
+        if let Some(listing) = request.method.listing() {
+            return self.list(caller, listing, request).await;
+        }
+        let is_modern = request.peer.revision.is_modern();
+        match &request.method {
+            Method::Discover if is_modern => self.describe(caller, request).await,
+            Method::Listen if is_modern => self.listen(caller, request).await,
+            Method::Initialize if !is_modern => self.describe(caller, request).await,
+            Method::Ping | Method::SetLevel if !is_modern => Ok(Object::new()),
+            Method::Subscribe | Method::Unsubscribe if !is_modern => {
+                self.change_subscription(caller, request, recorder).await
+            }
+            other => Err(RpcError::method_not_found(other.as_str()).into()),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Stage `admit`: makes sure that the server takes calls, and keeps it running for this one.
+
+use std::sync::Arc;
+
+use super::resolve::why_unavailable;
+use crate::backend::DeclaredTool;
+use crate::dispatch::call::{Call, debug_call};
+use crate::dispatch::failure::Failure;
+use crate::protocol::CallError;
+use crate::upstream::CallPermit;
+
+/// What will answer the call.
+pub enum Destination {
+    Backend(Arc<DeclaredTool>),
+    /// A reload or a shutdown lets the server run until the permit is dropped.
+    Upstream(CallPermit),
+}
+
+/// `None` if the caller has moved on to a newer table, and the call must be resolved again.
+pub async fn admit(call: &mut Call<'_>) -> Result<Option<Destination>, Failure> {
+    if let Some(tool) = call.entry().and_then(|entry| entry.declared.clone()) {
+        return Ok(Some(Destination::Backend(tool)));
+    }
+    let group = &call.route.group;
+    if group.is_from_lock(call.caller.user()) {
+        Box::pin(wait_for_real_catalog(call)).await?;
+        return Ok(None);
+    }
+    let upstream = group.upstream(call.caller.user()).ok_or_else(|| call.asked_for.unknown())?;
+    if let Some(permit) = upstream.enter() {
+        return Ok(Some(Destination::Upstream(permit)));
+    }
+    if call.gateway.closing.is_cancelled() {
+        return Err(CallError::gateway("the gateway is shutting down").into());
+    }
+    debug_call!(call, "the server was replaced; resolving the call again");
+    call.caller.refresh(&call.gateway.current)?;
+    Ok(None)
+}
+
+/// Until a locked server has listed its tools, nobody knows whether this one has changed since it
+/// was reviewed.
+async fn wait_for_real_catalog(call: &mut Call<'_>) -> Result<(), Failure> {
+    let server = &call.route.group.name;
+    call.gateway.wait_for_server(call.caller, server).await?;
+    let user = call.caller.user();
+    match call.caller.table.groups.get(server) {
+        Some(group) if group.is_from_lock(user) => {
+            let error = why_unavailable(group, user).unwrap_or_else(|| {
+                CallError::unsent(format!("server `{server}`: it has not listed its tools yet"))
+            });
+            Err(error.into())
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,17 @@
+//! The stages of a call, for declared and proxied tools, prompts and resources alike.
+//!
+//! Each is a plain function over the [`Call`](super::call::Call), in a file of its own. `pipeline`
+//! has their order.
+
+mod admit;
+mod authorize;
+mod invoke;
+mod limit;
+mod pipeline;
+mod prepare;
+mod record;
+mod resolve;
+
+pub use pipeline::{dry_run, run};
+pub use record::record;
+pub use resolve::explain_miss;

@@ -1,0 +1,48 @@
+//! The order of the stages. The first that fails ends the call.
+
+use super::admit::admit;
+use super::authorize::authorize;
+use super::invoke::invoke;
+use super::limit::limit;
+use super::prepare::prepare;
+use super::resolve::resolve;
+use crate::dispatch::call::Call;
+use crate::dispatch::caller::Caller;
+use crate::dispatch::failure::Failure;
+use crate::dispatch::gateway::Gateway;
+use crate::dispatch::request::Request;
+use crate::protocol::Object;
+use crate::telemetry;
+
+/// Runs every stage but the last. `Gateway::serve` runs `record`, since lists need that too.
+pub async fn run(
+    gateway: &Gateway,
+    caller: &mut Caller,
+    request: &mut Request,
+    recorder: &mut telemetry::Call,
+) -> Result<Object, Failure> {
+    loop {
+        let mut call = resolve(gateway, caller, request, recorder).await?;
+        prepare(&mut call)?;
+        authorize(&call)?;
+        let Some(destination) = admit(&mut call).await? else {
+            // There is a newer table, in which the name or the rules may differ.
+            continue;
+        };
+        limit(&call, &destination)?;
+        return invoke(&mut call, destination).await;
+    }
+}
+
+/// Runs the stages that decide what would be sent, and sends nothing.
+pub async fn dry_run<'a>(
+    gateway: &'a Gateway,
+    caller: &'a mut Caller,
+    request: &'a mut Request,
+    recorder: &'a mut telemetry::Call,
+) -> Result<Call<'a>, Failure> {
+    let mut call = resolve(gateway, caller, request, recorder).await?;
+    prepare(&mut call)?;
+    authorize(&call)?;
+    Ok(call)
+}

@@ -1,0 +1,50 @@
+//! Stage `record`: the one place where a failure becomes MCP, and any outcome a line of the log.
+
+use crate::dispatch::failure::Failure;
+use crate::protocol::{Json, Method, Object, Outcome, code};
+use crate::telemetry::{self, Status};
+
+/// Runs for every request, also for one that never became a `Call`.
+pub fn record(
+    result: Result<Object, Failure>,
+    method: &Method,
+    recorder: telemetry::Call,
+) -> Outcome {
+    match result {
+        Ok(result) if result.is_true("isError") => {
+            let block = first_content_block(&result).unwrap_or_default();
+            record_failure(recorder, Status::Error, None, &block.text("text").unwrap_or_default());
+            Ok(result)
+        }
+        Ok(result) => {
+            recorder.finish(Status::Ok, None);
+            Ok(result)
+        }
+        Err(Failure::Call(error)) if *method == Method::CallTool => {
+            record_failure(recorder, Status::Error, None, &error.message);
+            Ok(error.to_tool_result())
+        }
+        Err(Failure::Call(error)) => record(Err(error.to_rpc_error().into()), method, recorder),
+        Err(Failure::Denied(error)) => {
+            record_failure(recorder, Status::Denied, Some(error.code), "denied by the access rules");
+            Err(error)
+        }
+        Err(Failure::Rpc(error)) => {
+            let status = match error.code {
+                code::RATE_LIMITED => Status::RateLimited,
+                code::UNAUTHORIZED => Status::Unauthorized,
+                _ => Status::Error,
+            };
+            record_failure(recorder, status, Some(error.code), &error.message);
+            Err(error)
+        }
+    }
+}
+
+fn record_failure(recorder: telemetry::Call, status: Status, code: Option<i64>, message: &str) {
+    recorder.finish(status, Some(telemetry::Failure { code, message }));
+}
+
+fn first_content_block(result: &Object) -> Option<Object> {
+    result.get("content").and_then(Json::items)?.first()?.object().ok()
+}

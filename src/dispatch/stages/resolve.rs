@@ -1,0 +1,160 @@
+//! Stage `resolve`: from the name that the caller gave to a server and an entry of the table.
+//!
+//! It only finds what the caller's lists show. Anything else fails like a name that does not exist.
+
+use crate::dispatch::call::{AskedFor, Call, Route, debug_call};
+use crate::dispatch::caller::Caller;
+use crate::dispatch::catalogs::is_named_by;
+use crate::dispatch::failure::{Failure, unknown};
+use crate::dispatch::gateway::Gateway;
+use crate::dispatch::request::Request;
+use crate::policy::fold_case;
+use crate::protocol::{CallError, Json, Listing, Method, Object, RpcError, clip};
+use crate::table::Group;
+use crate::telemetry;
+use crate::upstream::State;
+
+/// The parameters that a decision reads, or that are not passed on as they came.
+const GUARDED_KEYS: [&str; 9] =
+    ["name", "arguments", "uri", "ref", "type", "task", "_meta", "requestState", "inputResponses"];
+
+pub async fn resolve<'a>(
+    gateway: &'a Gateway,
+    caller: &'a mut Caller,
+    request: &'a mut Request,
+    recorder: &'a mut telemetry::Call,
+) -> Result<Call<'a>, Failure> {
+    // The caller was let in before the body arrived, which may have been long ago.
+    if !gateway.current.is_current(&caller.table) {
+        caller.refresh(&gateway.current)?;
+    }
+    let asked_for = read_target(request)?;
+    let Some(name) = asked_for.name.as_str() else {
+        return Err(RpcError::invalid_params(format!("`{}` must be text", asked_for.key)).into());
+    };
+    recorder.asked_for(&name);
+    if let Some(arguments) = request.params.get("arguments") {
+        recorder.arguments(arguments.as_bytes());
+    }
+    let listing = asked_for.listing;
+    let route = match find_route(caller, listing, &name, recorder) {
+        Some(route) => route,
+        None => {
+            Box::pin(gateway.wait_for_name(caller, listing, &name)).await?;
+            find_route(caller, listing, &name, recorder)
+                .ok_or_else(|| explain_miss(caller, listing, &name, recorder))?
+        }
+    };
+    let call = Call { gateway, caller, request, recorder, asked_for, route, arguments: None };
+    debug_call!(call, generation = call.caller.table.generation, "call resolved");
+    Ok(call)
+}
+
+fn read_target(request: &Request) -> Result<AskedFor, RpcError> {
+    refuse_lookalike_keys(&request.params)?;
+    let mut reference = None;
+    let listing = match request.method {
+        Method::CallTool => Listing::Tools,
+        Method::GetPrompt => Listing::Prompts,
+        Method::ReadResource => Listing::Resources,
+        _ => completed_listing(reference.insert(request.params.object("ref").unwrap_or_default()))?,
+    };
+    let key = if matches!(listing, Listing::Tools | Listing::Prompts) { "name" } else { "uri" };
+    let name = reference.as_ref().unwrap_or(&request.params).get(key);
+    Ok(AskedFor { listing, name: name.cloned().unwrap_or(Json::NULL), key, reference })
+}
+
+/// What the `ref` of a completion refers to.
+fn completed_listing(reference: &Object) -> Result<Listing, RpcError> {
+    refuse_lookalike_keys(reference)?;
+    match reference.text("type").as_deref() {
+        Some("ref/prompt") => Ok(Listing::Prompts),
+        Some("ref/resource") => Ok(Listing::Templates),
+        _ => Err(RpcError::invalid_params("`ref` must be a ref/prompt or a ref/resource")),
+    }
+}
+
+/// A server that ignores letter case would take `Name` for `name`, which no rule has seen.
+fn refuse_lookalike_keys(params: &Object) -> Result<(), RpcError> {
+    for (key, _) in params.iter() {
+        if GUARDED_KEYS.contains(&key) {
+            continue;
+        }
+        let folded = fold_case(key);
+        if let Some(right) = GUARDED_KEYS.iter().find(|right| right.eq_ignore_ascii_case(&folded)) {
+            let message = format!("The parameter {key:?} must be written {right:?}");
+            return Err(RpcError::invalid_params(message));
+        }
+    }
+    Ok(())
+}
+
+/// `None` if there is no such name, as far as the caller may know.
+fn find_route(
+    caller: &Caller,
+    listing: Listing,
+    name: &str,
+    recorder: &mut telemetry::Call,
+) -> Option<Route> {
+    let index = caller.find(listing, name).filter(|&index| caller.principal.lists(index));
+    let entry = index.map(|index| &caller.table.entries[index]);
+    // A completion may refer to a plain URI as well as to a template.
+    let is_uri = listing == Listing::Resources || (listing == Listing::Templates && entry.is_none());
+    if is_uri {
+        let (group, uri) = caller.readable_resource(name)?;
+        recorder.routed(&group.name, entry.map(|entry| &entry.original));
+        return Some(Route { group, entry: None, upstream_name: uri.as_str().into() });
+    }
+    let entry = entry?;
+    recorder.routed(&entry.server, Some(&entry.original));
+    let group = caller.table.groups.get(&entry.server)?.clone();
+    Some(Route { group, entry: index, upstream_name: entry.original_json.clone() })
+}
+
+/// Why a name was not found: it is denied, its server has never been up, or it does not exist.
+pub fn explain_miss(
+    caller: &Caller,
+    listing: Listing,
+    name: &str,
+    recorder: &mut telemetry::Call,
+) -> Failure {
+    let table = &caller.table;
+    if let Some(index) = caller.find(listing, name) {
+        let entry = &table.entries[index];
+        recorder.routed(&entry.server, Some(&entry.original));
+        tracing::debug!(
+            user = caller.user(),
+            server = &*entry.server,
+            name = clip(name),
+            rule = table.decide(&caller.principal, index, None).rule.map(|rule| rule.to_string()),
+            "call denied"
+        );
+        return Failure::Denied(unknown(listing, name));
+    }
+    let never_listed = caller.reachable_groups().find(|group| {
+        is_named_by(group, &caller.scope, name) && group.catalog(caller.user()).is_none()
+    });
+    if let Some(group) = never_listed
+        && let Some(error) = why_unavailable(group, caller.user())
+    {
+        recorder.routed(&group.name, None);
+        return error.into();
+    }
+    if listing == Listing::Resources
+        && let Some(group) = table.group_for_uri(&caller.principal, &caller.scope, name)
+    {
+        recorder.routed(&group.name, None);
+        return Failure::Denied(unknown(listing, name));
+    }
+    unknown(listing, name).into()
+}
+
+/// What keeps a server from answering, if its health shows a cause.
+pub fn why_unavailable(group: &Group, user: Option<&str>) -> Option<CallError> {
+    let health = group.upstream(user)?.health();
+    let why = match health.state {
+        State::Starting => health.progress.unwrap_or_else(|| "it is still starting".into()),
+        _ => health.last_error?,
+    };
+    Some(CallError::unsent(format!("server `{}`: {why}", group.name)))
+}

@@ -1,0 +1,140 @@
+//! The servers that a change would start, restart, update or stop.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::pair::Pair;
+use crate::config::{
+    Desired, Entry, FieldChange, Pin, Resolved, Runtime, Server, ServerKind, field_changes,
+};
+use crate::launch::Job;
+
+#[derive(Serialize, Deserialize)]
+pub struct ServerChange {
+    pub name: String,
+    pub action: ServerAction,
+    pub fields: Vec<FieldChange>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServerAction {
+    Start,
+    Restart,
+    /// It changes with no restart.
+    Update,
+    Stop,
+}
+
+pub fn servers_by_name(sides: Pair<&Desired>) -> BTreeMap<&str, Pair<Option<&Server>>> {
+    sides.map(|desired| desired.servers.iter().map(|server| (&*server.name, &**server))).by_name()
+}
+
+/// `settings` are the changes to the top-level settings, some of which move containers.
+pub fn server_changes(sides: Pair<&Desired>, settings: &[FieldChange]) -> Vec<ServerChange> {
+    let mut changes = Vec::new();
+    for (name, server) in servers_by_name(sides) {
+        let mut fields = changed_fields(server);
+        let runs = |server: &&Server| {
+            server.disabled_reason().is_none() && !sides.after.stopped.contains(name)
+        };
+        let action = match (server.before.filter(runs), server.after.filter(runs)) {
+            (None, Some(_)) => ServerAction::Start,
+            (Some(_), None) => ServerAction::Stop,
+            (None, None) if server.after.is_none() => ServerAction::Stop,
+            (None, None) => ServerAction::Update,
+            (Some(before), Some(after)) => {
+                if is_container(after) {
+                    let moves_containers = |change: &&FieldChange| {
+                        matches!(&*change.field, "docker.host" | "docker.network")
+                    };
+                    fields.extend(settings.iter().filter(moves_containers).cloned());
+                }
+                let restarted = restarted_for(Pair { before, after }, sides);
+                if fields.is_empty() {
+                    fields = changed_secrets(&restarted, sides);
+                }
+                if restarted.is_empty() { ServerAction::Update } else { ServerAction::Restart }
+            }
+        };
+        if !fields.is_empty() || matches!(action, ServerAction::Start | ServerAction::Stop) {
+            changes.push(ServerChange { name: name.into(), action, fields });
+        }
+    }
+    changes
+}
+
+/// In the files and in the lockfile. Of a server that is removed, nothing is shown.
+fn changed_fields(server: Pair<Option<&Server>>) -> Vec<FieldChange> {
+    let Some(after) = server.after else { return Vec::new() };
+    let mut fields = match server.before {
+        Some(before) => before.entry.changes(&after.entry),
+        None => Entry::default().changes(&after.entry),
+    };
+    fields.retain(|change| change.field != "name");
+    let locked = server.map(lock_summary);
+    fields.extend(field_changes(&locked.before, &locked.after));
+    fields
+}
+
+fn lock_summary(server: Option<&Server>) -> Value {
+    match server.and_then(|server| server.pin.as_deref()) {
+        Some(Pin { digest: Some(digest), .. }) => json!({"locked": true, "digest": digest}),
+        Some(_) => json!({"locked": true}),
+        None => json!({}),
+    }
+}
+
+fn is_container(server: &Server) -> bool {
+    let launch = server.launch().and_then(Resolved::any);
+    launch.is_some_and(|launch| matches!(launch.runtime, Runtime::Container(_)))
+}
+
+/// The users whose instances the daemon would replace. `None` is the instance that all share.
+fn restarted_for<'a>(server: Pair<&'a Server>, sides: Pair<&Desired>) -> Vec<Option<&'a str>> {
+    let fingerprints = Pair {
+        before: fingerprints(server.before, sides.before),
+        after: fingerprints(server.after, sides.after),
+    };
+    let mut users = Vec::new();
+    for (user, Pair { before, after }) in fingerprints.by_name() {
+        // A user who gains or loses a credential starts or stops an instance, and restarts none.
+        let is_added_or_removed = user.is_some() && (before.is_none() || after.is_none());
+        if before != after && !is_added_or_removed {
+            users.push(user);
+        }
+    }
+    users
+}
+
+/// By user, as the daemon computes them to see whether an instance must be replaced.
+fn fingerprints<'a>(server: &'a Server, desired: &Desired) -> Vec<(Option<&'a str>, [u8; 32])> {
+    match &server.kind {
+        ServerKind::Mcp(launches) => {
+            let name = server.name.as_str().into();
+            let job = |launch| Job::new(&name, launch, &desired.settings.docker);
+            launches.each().map(|(user, launch)| (user, job(launch).fingerprint)).collect()
+        }
+        ServerKind::OpenApi(apis) => {
+            apis.each().map(|(user, api)| (user, api.fingerprint())).collect()
+        }
+    }
+}
+
+/// Fingerprints also differ where one side could not read a secret, so the users' entries decide.
+fn changed_secrets(restarted: &[Option<&str>], sides: Pair<&Desired>) -> Vec<FieldChange> {
+    let mut fields = Vec::new();
+    for &name in restarted.iter().flatten() {
+        let user = sides.map(|desired| desired.users.iter().find(|user| user.name == name));
+        let Pair { before: Some(before), after: Some(after) } = user else { continue };
+        let changes = before.entry.changes(&after.entry);
+        if changes.iter().any(|change| change.field.starts_with("secrets.")) {
+            let note = Some(format!("secret of {name} changed"));
+            fields
+                .push(FieldChange { field: "${user:…}".into(), before: None, after: None, note });
+        }
+    }
+    fields
+}

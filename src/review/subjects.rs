@@ -1,0 +1,153 @@
+//! The tools, prompts and resources over which a plan compares access.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::pair::Pair;
+use crate::config::{Desired, Offer, Server};
+use crate::policy::{Kind, Pattern, Rule};
+use crate::table::{Table, compile_offline};
+
+/// Something that either configuration offers. It sorts by server first, as a table needs.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PlanSubject {
+    pub server: String,
+    kind: Kind,
+    /// For a placeholder, a pattern.
+    name: String,
+    /// Whether it is a placeholder that stands for read-only tools alone.
+    pub stands_for_read_only: bool,
+}
+
+pub struct PlanSubjects {
+    /// Sorted.
+    pub all: Vec<PlanSubject>,
+    /// Those of `all` that stand for the unknown tools of a server that is not locked.
+    pub placeholders: BTreeSet<PlanSubject>,
+    /// What each side's files and lockfile list, with whether it is read-only.
+    listed: Pair<BTreeMap<PlanSubject, bool>>,
+}
+
+impl PlanSubject {
+    fn new(server: &str, kind: Kind, name: &str) -> Self {
+        Self { server: server.into(), kind, name: name.into(), stands_for_read_only: false }
+    }
+}
+
+impl PlanSubjects {
+    pub fn new(sides: Pair<&Arc<Desired>>) -> Self {
+        let listed = sides.map(|desired| listed(desired));
+        let placeholders = placeholders(sides);
+        let all: BTreeSet<_> =
+            listed.before.keys().chain(listed.after.keys()).chain(&placeholders).collect();
+        Self { all: all.into_iter().cloned().collect(), placeholders, listed }
+    }
+
+    /// A table for each side. Both have an entry for each of `all`, at the same index.
+    pub fn compile(&self, sides: Pair<&Arc<Desired>>) -> Pair<Table> {
+        let Pair { before, after } = &self.listed;
+        Pair {
+            before: self.compile_side(sides.before, before, after),
+            after: self.compile_side(sides.after, after, before),
+        }
+    }
+
+    fn compile_side(
+        &self,
+        desired: &Arc<Desired>,
+        listed_here: &BTreeMap<PlanSubject, bool>,
+        listed_there: &BTreeMap<PlanSubject, bool>,
+    ) -> Table {
+        let servers: HashMap<_, _> =
+            desired.servers.iter().map(|server| (server.name.as_str(), server)).collect();
+        let mut offers = Vec::new();
+        for subject in &self.all {
+            let PlanSubject { server, kind, name, stands_for_read_only } = subject;
+            let annotated = listed_here.get(subject).or(listed_there.get(subject));
+            let is_offered = match servers.get(server.as_str()) {
+                Some(server) if server.disabled_reason().is_some() => false,
+                Some(server) if server.pin.is_none() => !server.hides(*kind, name),
+                _ => listed_here.contains_key(subject),
+            };
+            offers.push(Offer {
+                server,
+                kind: *kind,
+                name: name.into(),
+                read_only: *annotated.unwrap_or(stands_for_read_only),
+                hidden: !is_offered,
+            });
+        }
+        compile_offline(desired, &offers)
+    }
+}
+
+fn listed(desired: &Desired) -> BTreeMap<PlanSubject, bool> {
+    let offers = desired.offers().into_iter().filter(|offer| !offer.hidden);
+    offers
+        .map(|offer| (PlanSubject::new(offer.server, offer.kind, &offer.name), offer.read_only))
+        .collect()
+}
+
+/// For a server that is not locked, each pattern that is written about it stands for what it
+/// matches, and `*` for the rest.
+fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
+    let rules: HashSet<&Rule> =
+        sides.both().into_iter().flat_map(|desired| rules_in_use(desired)).collect();
+    let servers = sides.map(|desired| desired.servers.iter().map(|server| (&server.name, server)));
+    let mut placeholders = BTreeSet::new();
+    for (server, versions) in servers.by_name() {
+        // When a server is first locked, its list is the best guess for the time before too.
+        if versions.after.or(versions.before).is_some_and(|latest| latest.pin.is_some()) {
+            continue;
+        }
+        let mut patterns = vec![(Kind::Tool, "*")];
+        let mut asks_for_read_only = false;
+        for rule in rules.iter().filter(|rule| rule.target.server.matches(server)) {
+            if let Some((kind, pattern)) = &rule.target.entry {
+                patterns.push((*kind, pattern.as_str()));
+            }
+            asks_for_read_only |= rule.read_only.is_some();
+        }
+        patterns.extend(versions.present().flat_map(|version| expose_and_hide(version)));
+        for (kind, pattern) in patterns {
+            let placeholder = PlanSubject::new(server, kind, pattern);
+            if asks_for_read_only && kind == Kind::Tool {
+                placeholders
+                    .insert(PlanSubject { stands_for_read_only: true, ..placeholder.clone() });
+            }
+            placeholders.insert(placeholder);
+        }
+    }
+    placeholders
+}
+
+/// The rules that apply to somebody who can call.
+fn rules_in_use(desired: &Desired) -> impl Iterator<Item = &Rule> {
+    let settings = &desired.settings;
+    let has_roles_claim = settings.oidc.as_ref().is_some_and(|oidc| oidc.roles_claim.is_some());
+    let mut rights = Vec::new();
+    for role in &desired.roles {
+        if has_roles_claim || settings.anonymous.as_ref() == Some(&role.name) {
+            rights.push(&role.rights);
+        }
+    }
+    for user in &desired.users {
+        rights.push(&user.rights);
+        rights.extend(user.keys.iter().filter(|key| key.scopes.mcp).map(|key| &key.rights));
+    }
+    rights.into_iter().flat_map(|rights| rights.rules()).map(Arc::as_ref)
+}
+
+fn expose_and_hide(server: &Server) -> impl Iterator<Item = (Kind, &str)> {
+    let exposed = server.expose.as_deref().unwrap_or_default();
+    exposed.iter().chain(&server.hide).map(split_kind)
+}
+
+fn split_kind(pattern: &Pattern) -> (Kind, &str) {
+    for kind in [Kind::Prompt, Kind::Resource] {
+        if let Some(name) = pattern.as_str().strip_prefix(kind.prefix()) {
+            return (kind, name);
+        }
+    }
+    (Kind::Tool, pattern.as_str())
+}

@@ -1,0 +1,19 @@
+//! Text for a terminal or a reviewer.
+
+/// Such as "1 tool" or "2 tools".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Escapes the characters that would steer a terminal, or that a model reads and a person cannot see.
+pub fn visible(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\\' | '"' | '\'' => c.to_string(),
+        // Variation selectors can carry hidden data.
+        '\u{fe00}'..='\u{fe0e}' | '\u{e0100}'..='\u{e01ef}' => c.escape_unicode().to_string(),
+        // Other combining marks are ordinary letters in many scripts. `escape_debug` leaves them
+        // alone unless they come first, hence the dot.
+        _ => format!(".{c}").escape_debug().skip(1).collect(),
+    };
+    text.chars().map(escape).collect()
+}

@@ -1,0 +1,196 @@
+//! The access decision: who a credential stands for, and what they may use.
+//!
+//! A call tests the bits of its [`Principal`]. [`Table::decide`] tests the same bits and adds the
+//! reason, for `can-i`, `test`, `plan` and the console.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::credential::{Credential, Token, Unknown};
+use super::entry::Entry;
+use super::group::Group;
+use super::principal::Principal;
+use super::principals::PrincipalBuilder;
+use super::scope::Scope;
+use super::snapshot::Table;
+use crate::policy::{Kind, Place, Rule, Subject, normalize_uri};
+use crate::protocol::Listing;
+
+/// How many principals are cached for bearers of a token whom no file lists.
+const MAX_UNLISTED_USERS: usize = 1024;
+
+/// Whether a principal may use an entry, and why.
+pub struct Decision<'a> {
+    /// What the rules say.
+    pub verdict: Verdict,
+    /// The rule behind the verdict. `None` if no rule allows it, or if none is needed.
+    pub rule: Option<Arc<Rule>>,
+    /// Why they cannot use it even if the rules allow it.
+    pub unavailable: Option<Unavailable<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Allowed,
+    /// It depends on the arguments, and none were given.
+    Conditional,
+    Denied,
+}
+
+pub enum Unavailable<'a> {
+    /// The tool or server that is written at this place needs a credential of the user's own.
+    MissingCredential(&'a Place),
+    /// The files leave it out, or it is in the catalog of other users only.
+    NotOffered,
+}
+
+impl Decision<'_> {
+    pub fn is_allowed(&self) -> bool {
+        self.verdict == Verdict::Allowed && self.unavailable.is_none()
+    }
+}
+
+/// Who is calling.
+impl Table {
+    /// Whether a caller on this machine needs no key and may use everything.
+    pub fn is_open(&self) -> bool {
+        self.principals.is_open
+    }
+
+    /// The principal of a credential that is valid now.
+    pub fn resolve(&self, credential: &Credential) -> Result<Arc<Principal>, Unknown> {
+        let principal = self.principal(credential)?;
+        if principal.expires.is_some_and(|expiry| expiry <= Timestamp::now()) {
+            return Err(Unknown::Expired);
+        }
+        Ok(principal)
+    }
+
+    /// The principal of a credential, even if that has expired. Not for letting a caller in.
+    pub fn principal(&self, credential: &Credential) -> Result<Arc<Principal>, Unknown> {
+        let all = &self.principals;
+        match credential {
+            Credential::Key(hash) => all.keys.get(hash).cloned().ok_or(Unknown::Wrong),
+            Credential::Token(token) => self.bearer_of(token).ok_or(Unknown::Wrong),
+            Credential::User(name) => all.users.get(name).cloned().ok_or(Unknown::Wrong),
+            Credential::Operator => Ok(all.operator.clone()),
+            Credential::Nothing { is_local: true } if self.is_open() => Ok(all.operator.clone()),
+            Credential::Nothing { .. } => all.anonymous.clone().ok_or(Unknown::Missing),
+        }
+    }
+
+    /// A principal who has these roles and nothing else. It costs a pass over all entries.
+    pub fn principal_with_roles(&self, user: Option<&str>, roles: &[String]) -> Arc<Principal> {
+        let subjects: Vec<_> = self.entries.iter().map(Entry::subject).collect();
+        let mut builder = PrincipalBuilder::new(&self.entries, &subjects, &self.groups);
+        Arc::new(builder.for_roles(&self.desired, user.map(Arc::from), roles))
+    }
+
+    fn bearer_of(&self, token: &Token) -> Option<Arc<Principal>> {
+        if self.desired.settings.oidc.as_ref() != Some(&token.oidc) {
+            return None;
+        }
+        let user = match self.principals.users.get(token.user.as_str()) {
+            Some(listed) => listed.clone(),
+            None => self.unlisted_user(token),
+        };
+        Some(Arc::new(Principal { expires: Some(token.expires), admin: false, ..(*user).clone() }))
+    }
+
+    fn unlisted_user(&self, token: &Token) -> Arc<Principal> {
+        let mut cache = self.principals.unlisted_users.lock();
+        if cache.len() >= MAX_UNLISTED_USERS {
+            cache.clear();
+        }
+        let cached = cache.entry((token.user.clone(), token.roles.clone()));
+        cached.or_insert_with(|| self.principal_with_roles(Some(&token.user), &token.roles)).clone()
+    }
+}
+
+/// What they may use.
+impl Table {
+    /// Decides on the entry at `index`: for one call if `arguments` are given, or else for any.
+    pub fn decide(&self, who: &Principal, index: usize, arguments: Option<&Value>) -> Decision<'_> {
+        let entry = &self.entries[index];
+        let (verdict, rule) = match arguments {
+            Some(arguments) => {
+                let facts = who.facts(arguments);
+                let is_allowed = who.grant.allows(index, &facts);
+                let verdict = if is_allowed { Verdict::Allowed } else { Verdict::Denied };
+                (verdict, who.rights.decide(entry.subject(), &facts).rule)
+            }
+            None => {
+                let verdict = verdict_for_any_call(who, index);
+                (verdict, rule_behind(verdict, who, entry.subject()).cloned())
+            }
+        };
+        Decision { verdict, rule, unavailable: self.why_unavailable(entry, who) }
+    }
+
+    /// The server of a resource that the principal may read, and the URI to send to it.
+    pub fn readable_resource(
+        &self,
+        who: &Principal,
+        scope: &Scope,
+        uri: &str,
+    ) -> Option<(Arc<Group>, String)> {
+        let normal = normalize_uri(uri);
+        let group = self
+            .group_for_uri(who, scope, uri)
+            .or_else(|| self.group_for_uri(who, scope, &normal))?;
+        if !group.lets_read(who, &normal) {
+            return None;
+        }
+        // A server may read an odd spelling in its own way, so it only gets the caller's spelling
+        // if it lists that itself, or if the rules allow that too.
+        let is_listed = self.find(who, scope, Listing::Resources, uri).is_some();
+        let to_send = if is_listed || group.lets_read(who, uri) { uri.to_owned() } else { normal };
+        Some((group.clone(), to_send))
+    }
+
+    fn why_unavailable<'a>(&'a self, entry: &'a Entry, who: &Principal) -> Option<Unavailable<'a>> {
+        let group = self.groups.get(&entry.server)?;
+        let user = who.user.as_deref();
+        if group.exists_for(entry, user) {
+            return None;
+        }
+        let missing = group.missing_credential(entry, user);
+        Some(missing.map_or(Unavailable::NotOffered, Unavailable::MissingCredential))
+    }
+}
+
+impl Group {
+    /// A URI need not be listed to be read, so it has no bit, and the rules are asked directly.
+    pub fn lets_read(&self, who: &Principal, uri: &str) -> bool {
+        let subject =
+            Subject { server: &self.name, kind: Kind::Resource, name: uri, read_only: false };
+        !self.hides_resource(uri) && who.rights.decide(subject, &who.facts(&json!({}))).allowed
+    }
+}
+
+fn verdict_for_any_call(who: &Principal, index: usize) -> Verdict {
+    if !who.grant.listed().contains(index) {
+        Verdict::Denied
+    } else if who.grant.is_conditional(index) {
+        Verdict::Conditional
+    } else {
+        Verdict::Allowed
+    }
+}
+
+fn rule_behind<'a>(
+    verdict: Verdict,
+    who: &'a Principal,
+    subject: Subject,
+) -> Option<&'a Arc<Rule>> {
+    let mut denies = who.rights.denials(subject);
+    // The first without a condition, or else the first.
+    let allow = who.rights.candidates(subject).min_by_key(|rule| rule.when.is_some());
+    match verdict {
+        Verdict::Allowed => allow,
+        Verdict::Conditional => allow.filter(|rule| rule.when.is_some()).or(denies.next()),
+        Verdict::Denied => denies.find(|rule| rule.when.is_none()),
+    }
+}

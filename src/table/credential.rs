@@ -1,0 +1,40 @@
+//! What a caller has shown to say who they are.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::config::Oidc;
+
+/// It is looked up again in each new table, which is how access is revoked.
+#[derive(Clone)]
+pub enum Credential {
+    /// An API key, by its SHA-256.
+    Key([u8; 32]),
+    Token(Arc<Token>),
+    /// A user who is known by other means: `--user`, or a password.
+    User(Arc<str>),
+    /// Whoever started the process.
+    Operator,
+    /// `is_local` if the request came straight to a loopback listener.
+    Nothing {
+        is_local: bool,
+    },
+}
+
+/// The claims of a verified JWT.
+pub struct Token {
+    pub user: String,
+    pub roles: Vec<String>,
+    pub expires: Timestamp,
+    /// The settings that it was verified under. It is void once they change.
+    pub oidc: Oidc,
+}
+
+/// Why a credential stands for nobody.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unknown {
+    Missing,
+    Wrong,
+    Expired,
+}

@@ -1,0 +1,76 @@
+//! Changes to the names and definitions that servers give, before clients see them.
+
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+
+use crate::backend::hints;
+use crate::config::Override;
+use crate::protocol::{Json, Object};
+use crate::util::hex;
+
+/// The longest name that every well-known client takes.
+const MAX_NAME: usize = 64;
+
+/// A tool's definition as it is listed, with its `overrides` applied.
+pub fn listed_tool(mut definition: Object, overrides: Option<&Override>) -> Object {
+    // Tasks are not carried, so no tool may promise one.
+    definition.remove("execution");
+    let mut schema = definition.object("inputSchema").unwrap_or_default();
+    // A schema that needs no change keeps its bytes.
+    let mut is_schema_changed = false;
+    if !schema.has("type") {
+        schema.set("type", "object");
+        is_schema_changed = true;
+    }
+    if let Some(overrides) = overrides {
+        if let Some(name) = &overrides.name {
+            definition.set("name", name.as_str());
+        }
+        if let Some(description) = &overrides.description {
+            definition.set("description", description.as_str());
+        }
+        let own_annotations = definition.object("annotations").unwrap_or_default();
+        let annotations = hints(overrides.annotations, own_annotations);
+        if !annotations.is_empty() {
+            definition.set("annotations", annotations);
+        }
+        for fixed in overrides.fixed_args.keys() {
+            remove_property(&mut schema, fixed);
+            is_schema_changed = true;
+        }
+    }
+    if is_schema_changed {
+        definition.set("inputSchema", schema);
+    }
+    definition
+}
+
+fn remove_property(schema: &mut Object, name: &str) {
+    if let Some(mut properties) = schema.object("properties") {
+        properties.remove(name);
+        schema.set("properties", properties);
+    }
+    if let Some(mut required) = schema.get("required").and_then(Json::items) {
+        required.retain(|other| other.as_str().as_deref() != Some(name));
+        schema.set("required", Json::array(required));
+    }
+}
+
+/// A name that every client takes. One that has to change ends in a digest, so it stays distinct.
+pub fn portable_name(name: String) -> Arc<str> {
+    let is_safe = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-');
+    if name.len() <= MAX_NAME && name.chars().all(is_safe) {
+        return name.into();
+    }
+    let tag = hex(&digest(&SHA256, name.as_bytes()).as_ref()[..4]);
+    let letters = name.chars().map(|letter| if is_safe(letter) { letter } else { '_' });
+    let start: String = letters.take(MAX_NAME - tag.len() - 1).collect();
+    format!("{start}_{tag}").into()
+}
+
+/// A keyword at the root of a tool's input schema, for which some clients refuse a whole chat.
+pub fn unportable_keyword(definition: &Json) -> Option<&'static str> {
+    let schema = definition.object().ok()?.object("inputSchema")?;
+    ["anyOf", "oneOf", "allOf"].into_iter().find(|keyword| schema.has(keyword))
+}

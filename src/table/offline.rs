@@ -1,0 +1,48 @@
+//! A table for commands that run no server. It decides on access, and cannot serve.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::entry::Entry;
+use super::group::{Group, Groups};
+use super::principals::Principals;
+use super::snapshot::Table;
+use crate::config::{Desired, Offer};
+
+/// Compiles a table that has one entry for each of `offers`, at the same index. The offers of one
+/// server must be adjacent. An offer that is `hidden` exists for nobody.
+pub fn compile_offline(desired: &Arc<Desired>, offers: &[Offer]) -> Table {
+    let servers: HashMap<_, _> =
+        desired.servers.iter().map(|server| (server.name.as_str(), server)).collect();
+    let tools: HashMap<_, _> = desired
+        .tools
+        .iter()
+        .map(|tool| ((tool.server.as_str(), tool.name.as_str()), tool))
+        .collect();
+    let mut entries = Vec::with_capacity(offers.len());
+    let mut groups = Groups::new();
+    for of_server in offers.chunk_by(|a, b| a.server == b.server) {
+        let name = of_server[0].server;
+        let server = servers.get(name).copied();
+        let mut group = Group::new(name.into(), server.cloned(), entries.len());
+        for offer in of_server {
+            let mut entry = Entry::without_definition(offer, &group.name, server.map(Arc::as_ref));
+            entry.declaration = tools.get(&(name, &*offer.name)).copied().cloned();
+            entries.push(entry);
+        }
+        group.entries.end = entries.len();
+        groups.insert(group.name.clone(), Arc::new(group));
+    }
+    // The files alone decide: what a state folder has served is not known here.
+    let has_served_users = false;
+    Table {
+        principals: Principals::new(desired, &entries, &groups, has_served_users),
+        desired: desired.clone(),
+        generation: 0,
+        entries,
+        groups,
+        merged_names: Default::default(),
+        search_index: Default::default(),
+        cached_list_bytes: Default::default(),
+    }
+}

@@ -1,0 +1,65 @@
+//! One caller, with their rights resolved against the table's entries.
+
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::view::View;
+use crate::config::{ANONYMOUS, Rate, Scopes};
+use crate::policy::{Facts, Grant, Rights};
+use crate::protocol::Json;
+
+/// A user, one of their keys, the operator, or an anonymous caller. Its methods take an entry's
+/// index, so it is only good for the table that it came from.
+#[derive(Clone)]
+pub struct Principal {
+    /// `None` for the operator and for anonymous callers.
+    pub user: Option<Arc<str>>,
+    pub key: Option<Arc<str>>,
+    pub roles: Vec<String>,
+    pub admin: bool,
+    pub scopes: Scopes,
+    pub expires: Option<Timestamp>,
+    pub rate_limit: Option<Rate>,
+    pub rights: Arc<Rights>,
+    /// What `rights` allow.
+    pub(super) grant: Arc<Grant>,
+    /// What `grant` lists, less the entries that do not exist for this user.
+    pub(super) view: Arc<View>,
+}
+
+impl Principal {
+    /// The entries that they may use, always or on a condition.
+    pub fn listed(&self) -> &FixedBitSet {
+        &self.view.visible
+    }
+
+    pub fn lists(&self, index: usize) -> bool {
+        self.listed().contains(index)
+    }
+
+    /// Whether the answer for a listed entry depends on the arguments.
+    pub fn is_conditional(&self, index: usize) -> bool {
+        self.grant.is_conditional(index)
+    }
+
+    /// Whether they may use an entry with these arguments, as they would be sent.
+    pub fn allows(&self, index: usize, arguments: &Json) -> bool {
+        if !self.lists(index) {
+            return false;
+        }
+        if !self.is_conditional(index) {
+            return true;
+        }
+        // Arguments that a condition cannot read allow nothing.
+        let Some(arguments) = arguments.read() else { return false };
+        self.grant.allows(index, &self.facts(&arguments))
+    }
+
+    /// What a condition sees of a call of theirs.
+    pub fn facts<'a>(&'a self, args: &'a Value) -> Facts<'a> {
+        Facts { args, user: self.user.as_deref().unwrap_or(ANONYMOUS), roles: &self.roles }
+    }
+}

@@ -1,0 +1,13 @@
+//! The part of the table that a route serves.
+
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    /// `/mcp`: every server, under prefixed names.
+    All,
+    /// `/mcp/{server}`.
+    Server(Arc<str>),
+    /// `/mcp/_search`: every tool, behind `search_tools` and `call_tool`.
+    Search,
+}

@@ -1,0 +1,100 @@
+//! The table itself, and looking up names and URIs in it.
+
+use std::cmp::Reverse;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
+
+use super::entry::Entry;
+use super::group::{Group, Groups};
+use super::name_index::NameIndex;
+use super::principal::Principal;
+use super::principals::Principals;
+use super::scope::Scope;
+use super::search::SearchIndex;
+use crate::config::Desired;
+use crate::protocol::Listing;
+
+/// Routes, keys, rights and lists as of one moment. A change makes a new table.
+pub struct Table {
+    pub desired: Arc<Desired>,
+    /// Counts the configurations applied since the start.
+    pub generation: u64,
+    /// Everything on offer, to anybody. Elsewhere an entry is known by its index here.
+    pub entries: Vec<Entry>,
+    pub groups: Groups,
+    /// The names at `/mcp`.
+    pub(super) merged_names: NameIndex,
+    pub(super) principals: Principals,
+    /// Built by the first search.
+    pub(super) search_index: OnceLock<SearchIndex>,
+    /// The size of the rendered lists that its principals' views hold.
+    pub(super) cached_list_bytes: AtomicUsize,
+}
+
+impl Table {
+    /// The index of the entry that a name stands for, whether or not the principal may use it.
+    pub fn find(
+        &self,
+        who: &Principal,
+        scope: &Scope,
+        listing: Listing,
+        name: &str,
+    ) -> Option<usize> {
+        let index = match scope {
+            Scope::All | Scope::Search => &self.merged_names,
+            Scope::Server(server) => &self.groups.get(server)?.names,
+        };
+        index.seen_by(who.user.as_deref()).find_map(|names| names.get(listing, name))
+    }
+
+    /// The groups in `scope` that the principal may know of.
+    pub fn reachable_groups<'a>(
+        &'a self,
+        who: &'a Principal,
+        scope: &Scope,
+    ) -> impl Iterator<Item = &'a Arc<Group>> + use<'a> {
+        let groups = match scope {
+            Scope::All | Scope::Search => self.groups.range::<Arc<str>, _>(..),
+            Scope::Server(name) => self.groups.range::<Arc<str>, _>(name..=name),
+        };
+        groups.map(|(_, group)| group).filter(|group| group.is_reached_by(who))
+    }
+
+    /// The server that a URI belongs to: the one that lists it, has the closest template for it,
+    /// or is alone in using its scheme.
+    pub fn group_for_uri<'a>(
+        &'a self,
+        who: &'a Principal,
+        scope: &Scope,
+        uri: &str,
+    ) -> Option<&'a Arc<Group>> {
+        if matches!(scope, Scope::Server(_)) {
+            return self.reachable_groups(who, scope).next();
+        }
+        let listed = self.find(who, scope, Listing::Resources, uri);
+        if let Some(index) = listed.or_else(|| self.closest_template(who, uri)) {
+            return self.groups.get(&self.entries[index].server);
+        }
+        let (scheme, _) = uri.split_once(':')?;
+        let mut with_scheme =
+            self.reachable_groups(who, scope).filter(|group| group.schemes.contains(scheme));
+        match (with_scheme.next(), with_scheme.next()) {
+            (Some(only), None) => Some(only),
+            _ => None,
+        }
+    }
+
+    /// Of the templates that match `uri`, the most specific. The earliest wins a tie.
+    fn closest_template(&self, who: &Principal, uri: &str) -> Option<usize> {
+        let names = self.merged_names.seen_by(who.user.as_deref());
+        let templates = names.flat_map(|names| names.indices(Listing::Templates));
+        let matches = templates
+            .filter_map(|index| Some((self.entries[index].template_match(uri)?, Reverse(index))));
+        let (_, Reverse(index)) = matches.max()?;
+        Some(index)
+    }
+
+    pub(super) fn search_index(&self) -> &SearchIndex {
+        self.search_index.get_or_init(|| SearchIndex::new(&self.entries))
+    }
+}
