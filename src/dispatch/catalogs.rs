@@ -40,7 +40,11 @@ impl Gateway {
             });
             match deadlines.max() {
                 Some((deadline, server)) if deadline > Instant::now() => {
-                    tracing::debug!(user = caller.user(), server = &**server, "waiting for a catalog");
+                    tracing::debug!(
+                        user = caller.user(),
+                        server = &**server,
+                        "waiting for a catalog"
+                    );
                     timeout_at(deadline, published.changed()).await.ok();
                 }
                 _ => return Ok(()),

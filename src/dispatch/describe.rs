@@ -1,11 +1,16 @@
 //! What the gateway answers from the table: who it is, and its lists.
 
-use super::{Caller, Failure, Gateway, Request, search};
+use super::caller::Caller;
+use super::failure::Failure;
+use super::gateway::Gateway;
+use super::request::Request;
+use super::search;
 use crate::protocol::{Feature, Json, Listing, Object, Revision, RpcError, meta};
 use crate::table::Scope;
 
 impl Caller {
-    /// A single server's route mirrors that server, once it is known.
+    /// Whether the caller's route has this feature. A single server's route has what that server
+    /// has, or everything while that is not known yet.
     pub(super) fn offers(&self, feature: Feature) -> bool {
         let Scope::Server(name) = &self.scope else {
             return self.scope == Scope::All || feature == Feature::Tools;
@@ -32,28 +37,31 @@ impl Caller {
         capabilities
     }
 
-    /// Those of the servers on which the caller may use something.
+    /// The instructions of the servers on which the caller may use something.
     fn instructions(&self) -> Option<String> {
         if self.scope == Scope::Search {
             return Some(search::INSTRUCTIONS.into());
         }
-        let (table, who) = (&self.table, &self.principal);
-        let parts: Vec<_> = (table.reached(who, &self.scope))
-            .filter(|group| {
-                group.entries.is_empty() || group.entries.clone().any(|index| who.lists(index))
-            })
-            .filter_map(|group| Some((group, group.catalog(self.user())?.instructions.as_deref()?)))
-            .filter(|(_, text)| !text.is_empty())
-            .map(|(group, text)| match self.scope {
+        let mut parts = Vec::new();
+        for group in self.reachable_groups() {
+            let is_usable = group.entries.is_empty()
+                || group.entries.clone().any(|index| self.principal.lists(index));
+            let catalog = group.catalog(self.user());
+            let text = catalog.and_then(|catalog| catalog.instructions.as_deref()).unwrap_or("");
+            if !is_usable || text.is_empty() {
+                continue;
+            }
+            parts.push(match self.scope {
                 Scope::All => format!("# {}\n\n{text}", group.name),
                 _ => text.into(),
-            })
-            .collect();
+            });
+        }
         (!parts.is_empty()).then(|| parts.join("\n\n"))
     }
 }
 
 impl Gateway {
+    /// Answers `server/discover` or `initialize`.
     pub(super) async fn describe(
         &self,
         caller: &mut Caller,
@@ -61,15 +69,18 @@ impl Gateway {
     ) -> Result<Object, Failure> {
         self.settle_briefly(caller).await?;
         let revision = request.peer.revision;
-        let mut about = match revision.is_modern() {
-            true => Object::new().with("supportedVersions", Revision::all_as_json()),
-            false => Object::new()
-                .with("protocolVersion", revision.as_str())
-                .with("serverInfo", meta::IMPLEMENTATION),
-        };
-        about.set("capabilities", caller.capabilities(revision));
-        caller.instructions().inspect(|text| about.set("instructions", text.as_str()));
-        Ok(about)
+        let mut result = Object::new();
+        if revision.is_modern() {
+            result.set("supportedVersions", Revision::all_as_json());
+        } else {
+            result.set("protocolVersion", revision.as_str());
+            result.set("serverInfo", meta::IMPLEMENTATION);
+        }
+        result.set("capabilities", caller.capabilities(revision));
+        if let Some(instructions) = caller.instructions() {
+            result.set("instructions", instructions.as_str());
+        }
+        Ok(result)
     }
 
     /// A list is one page, so that it is never half of one table and half of the next.
@@ -79,22 +90,20 @@ impl Gateway {
         listing: Listing,
         request: &Request,
     ) -> Result<Object, Failure> {
-        if request
-            .params
-            .get("cursor")
-            .is_some_and(|it| !it.is_null() && it.as_str().as_deref() != Some(""))
+        if let Some(cursor) = request.params.get("cursor")
+            && !cursor.is_null()
+            && cursor.as_str().as_deref() != Some("")
         {
-            return Err(RpcError::invalid_params(
-                "Invalid cursor: every list here is a single page",
-            )
-            .into());
+            let message = "Invalid cursor: every list here is a single page";
+            return Err(RpcError::invalid_params(message).into());
         }
         let is_modern = request.peer.revision.is_modern();
         if caller.scope == Scope::Search && listing == Listing::Tools {
             return Ok(Object::new().with(listing.member(), search::tools()));
         }
         self.settle_briefly(caller).await?;
-        // A legacy client may have been told of more, before the server was up.
+        // A legacy client gets an empty list instead: its `initialize` may have promised the feature,
+        // before the server was up.
         if is_modern && !caller.offers(listing.feature()) {
             return Err(RpcError::method_not_found(request.method.as_str()).into());
         }

@@ -49,5 +49,8 @@ fn describe(call: Call) -> Result<String, CallError> {
         return tool.preview(&arguments, call.caller.user());
     }
     let route = &call.route;
-    Ok(format!("tools/call {} on server {}\n\n{arguments}\n", route.upstream_name, route.group.name))
+    Ok(format!(
+        "tools/call {} on server {}\n\n{arguments}\n",
+        route.upstream_name, route.group.name
+    ))
 }

@@ -1,200 +1,152 @@
-//! Telling an open stream of changed lists and updated resources.
+//! Notifying an open stream of changed lists and updated resources.
 
-use std::collections::HashMap;
 use std::future::pending;
-use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::{Caller, Failure, Gateway, Request};
+use super::caller::Caller;
+use super::failure::Failure;
+use super::gateway::Gateway;
+use super::request::Request;
+use super::stages::explain_miss;
+use super::subscriptions::{MAX_SUBSCRIPTIONS, Subscriptions};
 use crate::policy::normalize_uri;
 use crate::protocol::{Feature, Json, Listing, Method, Object, Peer, RpcError, meta};
 use crate::table::{Credential, Scope};
 use crate::telemetry;
-use crate::upstream::{Subscription, Updates, Upstream};
-
-const MAX_SUBSCRIPTIONS: usize = 1024;
-const MAX_URI: usize = 4096;
-const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
-
-type Held = (Arc<Upstream>, Subscription);
-
-/// The resources that one session or listen request wants to hear about.
-#[derive(Default)]
-pub struct Subscriptions {
-    /// `None` while the server is down or the caller may not hear from it.
-    held: Mutex<HashMap<Arc<str>, Option<Held>>>,
-    updates: Arc<Updates>,
-}
-
-impl Subscriptions {
-    /// Whether the caller may have it.
-    async fn add(&self, caller: &Caller, peer: &Peer, uri: &str) -> Result<bool, RpcError> {
-        let Some((_, uri)) = caller.resource(uri) else { return Ok(false) };
-        let uri: Arc<str> = uri.into();
-        {
-            let mut held = self.held.lock();
-            if held.len() >= MAX_SUBSCRIPTIONS || uri.len() > MAX_URI {
-                let limits =
-                    format!("At most {MAX_SUBSCRIPTIONS} subscriptions, of {MAX_URI} bytes each");
-                return Err(RpcError::invalid_params(limits));
-            }
-            held.entry(uri.clone()).or_default();
-        }
-        self.renew(caller, peer, &uri).await;
-        Ok(true)
-    }
-
-    /// Makes sure that it is held with the upstream that serves the URI now.
-    async fn renew(&self, caller: &Caller, peer: &Peer, uri: &Arc<str>) {
-        let upstream =
-            caller.resource(uri).and_then(|(group, _)| group.upstream(caller.user()).cloned());
-        let is_held_with = |upstream| matches!(self.held.lock().get(uri), Some(Some((it, _))) if Arc::ptr_eq(it, upstream));
-        let renewed = match &upstream {
-            Some(upstream) if is_held_with(upstream) => return,
-            Some(upstream) => {
-                let owner = caller.owner();
-                timeout(SUBSCRIBE_TIMEOUT, upstream.subscribe(&owner, peer, uri, &self.updates))
-                    .await
-                    .ok()
-            }
-            None => None,
-        };
-        let subscription = renewed.and_then(Result::ok);
-        let confirmed = subscription.as_ref().map(Subscription::confirmed);
-        if let Some(slot) = self.held.lock().get_mut(uri) {
-            *slot = upstream.zip(subscription);
-        }
-        if let Some(confirmed) = confirmed {
-            confirmed.await;
-        }
-    }
-}
 
 impl Gateway {
+    /// A legacy client's `resources/subscribe` or `resources/unsubscribe`.
     pub(super) async fn change_subscription(
         &self,
         caller: &mut Caller,
         request: &Request,
-        record: &mut telemetry::Call,
+        recorder: &mut telemetry::Call,
     ) -> Result<Object, Failure> {
-        let uri = request
-            .params
-            .text("uri")
-            .ok_or_else(|| RpcError::invalid_params("`uri` must be text"))?;
-        let sessionless =
-            || RpcError::invalid_request("Subscriptions need a session; send `initialize` first");
-        let subscriptions = request.subscriptions.as_ref().ok_or_else(sessionless)?;
-        record.asked_for(&uri);
+        let Some(uri) = request.params.text("uri") else {
+            return Err(RpcError::invalid_params("`uri` must be text").into());
+        };
+        let Some(subscriptions) = &request.subscriptions else {
+            let message = "Subscriptions need a session; send `initialize` first";
+            return Err(RpcError::invalid_request(message).into());
+        };
+        recorder.asked_for(&uri);
         if request.method == Method::Unsubscribe {
-            let normal = normalize_uri(&uri);
-            subscriptions.held.lock().retain(|held, _| **held != *uri && **held != *normal);
+            subscriptions.remove(&uri);
             return Ok(Object::new());
         }
         self.settle_briefly(caller).await?;
-        match subscriptions.add(caller, &request.peer, &uri).await? {
-            true => Ok(Object::new()),
-            false => Err(caller.explain_miss(Listing::Resources, &uri, record)),
+        if !subscriptions.add(caller, &request.peer, &uri).await? {
+            return Err(explain_miss(caller, Listing::Resources, &uri, recorder));
         }
+        Ok(Object::new())
     }
 
+    /// A modern client's `subscriptions/listen`, which lasts as long as its stream.
     pub(super) async fn listen(
         &self,
         caller: &mut Caller,
         request: &Request,
     ) -> Result<Object, Failure> {
-        let filter = request.params.object("notifications");
-        let filter =
-            filter.ok_or_else(|| RpcError::invalid_params("`notifications` must be an object"))?;
-        let (mut honoured, subscriptions) = (Object::new(), Subscriptions::default());
-        let mut features = Feature::ALL.to_vec();
-        features.retain(|&feature| filter.is_true(feature.filter()) && caller.offers(feature));
-        features.iter().for_each(|feature| honoured.set(feature.filter(), Json::TRUE));
-        if let Some(uris) = filter.get("resourceSubscriptions").and_then(Json::items) {
+        let Some(wanted) = request.params.object("notifications") else {
+            return Err(RpcError::invalid_params("`notifications` must be an object").into());
+        };
+        let peer = &request.peer;
+        let mut granted = Object::new();
+        let mut features = Vec::new();
+        for feature in Feature::ALL {
+            if wanted.is_true(feature.filter()) && caller.offers(feature) {
+                granted.set(feature.filter(), Json::TRUE);
+                features.push(feature);
+            }
+        }
+        let subscriptions = Subscriptions::default();
+        if let Some(uris) = wanted.get("resourceSubscriptions").and_then(Json::items) {
             self.settle_briefly(caller).await?;
-            let mut granted = Vec::new();
+            let mut subscribed = Vec::new();
+            // One more than the limit, so that `add` gets to refuse it.
             for uri in uris.into_iter().take(MAX_SUBSCRIPTIONS + 1) {
-                if subscriptions
-                    .add(caller, &request.peer, &uri.as_str().unwrap_or_default())
-                    .await?
-                {
-                    granted.push(uri);
+                if subscriptions.add(caller, peer, &uri.as_str().unwrap_or_default()).await? {
+                    subscribed.push(uri);
                 }
             }
-            honoured.set("resourceSubscriptions", Json::array(granted));
+            granted.set("resourceSubscriptions", Json::array(subscribed));
         }
-        let tagged = |params: Object| {
+        // Every message on the stream names the request that opened it.
+        let tag = |params: Object| {
             let meta = params.object("_meta").unwrap_or_default();
             params.with("_meta", meta.with(meta::SUBSCRIPTION, request.id.clone()))
         };
-        let peer = &request.peer;
-        peer.notify(Method::Acknowledged, tagged(Object::new().with("notifications", honoured)));
-        self.follow(caller, peer, &features, &subscriptions, tagged).await?;
-        Ok(tagged(Object::new()))
+        peer.notify(Method::Acknowledged, tag(Object::new().with("notifications", granted)));
+        self.follow(caller, peer, &features, &subscriptions, tag).await?;
+        Ok(tag(Object::new()))
     }
 
+    /// Returns when the credential has expired, or a new table no longer accepts it.
     pub async fn until_revoked(&self, credential: Credential) {
-        let mut news = self.current.subscribe();
-        let expiry = || {
-            Caller::new(&self.current, credential.clone(), Scope::All)
-                .map(|it| it.principal.expires)
-        };
-        while let Ok(expires) = expiry() {
-            tokio::select! { _ = news.changed() => {}, () = until(expires) => {} }
+        let mut published = self.current.subscribe();
+        loop {
+            // Only the expiry is kept, so that a long wait does not keep an old table alive.
+            let expires = match Caller::new(&self.current, credential.clone(), Scope::All) {
+                Ok(caller) => caller.principal.expires,
+                Err(_) => return,
+            };
+            tokio::select! {
+                _ = published.changed() => {}
+                () = sleep_until(expires) => {}
+            }
         }
     }
 
     /// Notifies `peer` until the gateway closes or, with an error, the caller's access ends.
+    /// `tag` is applied to the parameters of each notification.
     pub async fn follow(
         &self,
         caller: &mut Caller,
         peer: &Peer,
         features: &[Feature],
         subscriptions: &Subscriptions,
-        tagged: impl Fn(Object) -> Object,
+        tag: impl Fn(Object) -> Object,
     ) -> Result<(), RpcError> {
-        let mut news = self.current.subscribe();
-        let mut seen = caller.table.fingerprints(&caller.principal, &caller.scope);
+        let mut published = self.current.subscribe();
+        let mut old_lists = caller.table.list_fingerprints(&caller.principal, &caller.scope);
+        // Once for each table.
         loop {
             caller.refresh(&self.current)?;
-            let now = caller.table.fingerprints(&caller.principal, &caller.scope);
-            for &feature in features.iter().filter(|&&it| now[it as usize] != seen[it as usize]) {
-                peer.notify(feature.changed(), tagged(Object::new()));
+            let new_lists = caller.table.list_fingerprints(&caller.principal, &caller.scope);
+            for &feature in features {
+                if new_lists[feature as usize] != old_lists[feature as usize] {
+                    peer.notify(feature.changed(), tag(Object::new()));
+                }
             }
-            seen = now;
-            let uris: Vec<_> = subscriptions.held.lock().keys().cloned().collect();
-            for uri in uris {
-                Box::pin(subscriptions.renew(caller, peer, &uri)).await;
-            }
-            let expires = caller.principal.expires;
+            old_lists = new_lists;
+            subscriptions.renew_all(caller, peer).await;
+            // Once for each update of a resource.
             loop {
-                let (subscribed, update) = tokio::select! {
+                let (subscribed_uri, update) = tokio::select! {
                     biased;
                     () = self.closing.cancelled() => return Ok(()),
-                    _ = news.changed() => break,
-                    () = until(expires) => break,
+                    _ = published.changed() => break,
+                    () = sleep_until(caller.principal.expires) => break,
                     update = subscriptions.updates.next() => update,
                 };
-                let uri = normalize_uri(&update.text("uri").unwrap_or_default());
-                if caller
-                    .resource(&subscribed)
-                    .is_some_and(|(group, _)| caller.may_read(&group, &uri))
-                {
-                    peer.notify(Method::ResourceUpdated, tagged(update));
+                if may_receive(caller, &subscribed_uri, &update) {
+                    peer.notify(Method::ResourceUpdated, tag(update));
                 }
             }
         }
     }
 }
 
-async fn until(expiry: Option<Timestamp>) {
-    match expiry {
-        Some(expiry) => {
-            sleep(Timestamp::now().duration_until(expiry).try_into().unwrap_or_default()).await
-        }
-        None => pending().await,
-    }
+/// An update may name a resource below the one that was subscribed to, so both must be allowed.
+fn may_receive(caller: &Caller, subscribed_uri: &str, update: &Object) -> bool {
+    let Some((group, _)) = caller.readable_resource(subscribed_uri) else { return false };
+    group.lets_read(&caller.principal, &normalize_uri(&update.text("uri").unwrap_or_default()))
+}
+
+/// For ever, if there is no expiry.
+async fn sleep_until(expiry: Option<Timestamp>) {
+    let Some(expiry) = expiry else { return pending().await };
+    sleep(Timestamp::now().duration_until(expiry).try_into().unwrap_or_default()).await;
 }

@@ -1,11 +1,12 @@
 //! The two tools of `/mcp/_search`.
 
-use std::sync::Arc;
-
 use serde_json::json;
 
-use super::route::unknown;
-use super::{Caller, Failure, Gateway, Request};
+use super::caller::Caller;
+use super::failure::{Failure, unknown};
+use super::gateway::Gateway;
+use super::request::Request;
+use super::stages;
 use crate::protocol::{CallError, Json, Listing, Object, text_result};
 use crate::table::Scope;
 use crate::telemetry;
@@ -53,46 +54,67 @@ fn unquoted(value: &Json) -> Json {
 }
 
 impl Gateway {
-    pub(super) async fn search(
-        self: &Arc<Self>,
+    pub(super) async fn call_search_tool(
+        &self,
         caller: &mut Caller,
-        mut request: Request,
-        record: &mut telemetry::Call,
+        request: &mut Request,
+        recorder: &mut telemetry::Call,
     ) -> Result<Object, Failure> {
         let tool = request.params.text("name").unwrap_or_default().into_owned();
-        record.asked_for(&tool);
-        let given = request.params.remove("arguments").unwrap_or(Json::EMPTY_OBJECT);
-        let given = given
+        recorder.asked_for(&tool);
+        let arguments = request.params.remove("arguments").unwrap_or(Json::EMPTY_OBJECT);
+        let arguments = arguments
             .object()
             .map_err(|error| CallError::bad_arguments(format!("arguments: {error}")))?;
-        let needs = |what: &str| CallError::bad_arguments(format!("{tool} needs {what}"));
+        // Behind the two tools lies all that `/mcp` has, under the same names.
         caller.scope = Scope::All;
         match tool.as_str() {
-            "search_tools" => {
-                let query = given.text("query").ok_or_else(|| needs("`query`, as text"))?;
-                let limit = given
-                    .get("limit")
-                    .filter(|it| !it.is_null())
-                    .map_or(Some(DEFAULT_LIMIT), |limit| unquoted(limit).read());
-                let limit = limit
-                    .filter(|&limit| limit > 0)
-                    .ok_or_else(|| needs("a `limit` of 1 or more"))?;
-                self.settle_briefly(caller).await?;
-                let found =
-                    caller.table.search(&caller.principal, &query, limit.min(MAX_LIMIT) as usize);
-                let found = Object::new()
-                    .with("tools", Json::array(found.iter().map(|it| it.render(true, true))));
-                Ok(text_result(&found.to_json().to_string()).with("structuredContent", found))
-            }
+            "search_tools" => self.search_tools(caller, &arguments).await,
             "call_tool" => {
-                let name = given.get("name").filter(|name| name.as_str().is_some());
-                request.params.set("name", name.cloned().ok_or_else(|| needs("`name`, as text"))?);
-                given.get("arguments").inspect(|it| request.params.set("arguments", unquoted(it)));
-                // The client has not seen this tool's definition, so it mirrors nothing.
-                request.mirrored = None;
-                self.call(caller, &mut request, record).await
+                unwrap_call(request, &arguments)?;
+                stages::run(self, caller, request, recorder).await
             }
             _ => Err(unknown(Listing::Tools, &tool).into()),
         }
     }
+
+    async fn search_tools(
+        &self,
+        caller: &mut Caller,
+        arguments: &Object,
+    ) -> Result<Object, Failure> {
+        let Some(query) = arguments.text("query") else {
+            return Err(CallError::bad_arguments("search_tools needs `query`, as text").into());
+        };
+        let limit = match arguments.get("limit") {
+            Some(limit) if !limit.is_null() => unquoted(limit).read(),
+            _ => Some(DEFAULT_LIMIT),
+        };
+        let Some(limit @ 1..) = limit else {
+            return Err(
+                CallError::bad_arguments("search_tools needs a `limit` of 1 or more").into()
+            );
+        };
+        self.settle_briefly(caller).await?;
+        let entries = caller.table.search(&caller.principal, &query, limit.min(MAX_LIMIT) as usize);
+        // The model reads these, not the client, so they need no translation for its revision.
+        let is_modern = true;
+        let definitions = entries.iter().map(|entry| entry.render(&Scope::All, is_modern));
+        let found = Object::new().with("tools", Json::array(definitions));
+        Ok(text_result(&found.to_json().to_string()).with("structuredContent", found))
+    }
+}
+
+/// Turns a call of `call_tool` into a call of the tool that its arguments name.
+fn unwrap_call(request: &mut Request, arguments: &Object) -> Result<(), CallError> {
+    let Some(name) = arguments.get("name").filter(|name| name.as_str().is_some()) else {
+        return Err(CallError::bad_arguments("call_tool needs `name`, as text"));
+    };
+    request.params.set("name", name.clone());
+    if let Some(inner) = arguments.get("arguments") {
+        request.params.set("arguments", unquoted(inner));
+    }
+    // The client has not seen this tool's definition, so it mirrors nothing in headers.
+    request.mirrored = None;
+    Ok(())
 }

@@ -31,7 +31,12 @@ struct ActiveSubscription {
 
 impl Subscriptions {
     /// Returns false, and adds nothing, if the caller may not read the resource.
-    pub(super) async fn add(&self, caller: &Caller, peer: &Peer, uri: &str) -> Result<bool, RpcError> {
+    pub(super) async fn add(
+        &self,
+        caller: &Caller,
+        peer: &Peer,
+        uri: &str,
+    ) -> Result<bool, RpcError> {
         let Some((_, uri)) = caller.readable_resource(uri) else { return Ok(false) };
         let uri: Arc<str> = uri.into();
         {

@@ -29,7 +29,7 @@ tools:
 roles:
   - name: staff
     allow: [{match: ops/scale, when: 'args.replicas < 3'}]
-    rate_limit: 2/hour
+    rate_limit: 2/h
 users: [{name: ann, roles: [staff]}]
 ";
 
@@ -54,7 +54,8 @@ impl Fixture {
     /// Serves `API`, whose document is being fetched from now on.
     fn with_pending_api() -> Self {
         Self::with(API, |_, _| {
-            let mut observed = Observed { pending_since: Some(Instant::now()), ..Observed::default() };
+            let mut observed =
+                Observed { pending_since: Some(Instant::now()), ..Observed::default() };
             observed.declared.apis.insert("wiki".into(), Api { pending: true, ..Api::default() });
             observed
         })
@@ -177,7 +178,7 @@ async fn a_backend_that_never_answers_is_given_up_at_its_timeout() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let fixture = Fixture::new(&format!(
-        "tools: [{{name: slow, timeout: 10m, backend: {{type: rest, url: 'http://{address}/'}}}}]"
+        "tools: [{{name: slow, backend: {{type: rest, timeout: 10m, url: 'http://{address}/'}}}}]"
     ));
     let backend = async {
         let (mut connection, _) = listener.accept().await.unwrap();
@@ -223,7 +224,8 @@ async fn a_call_stops_waiting_when_the_catalog_arrives() {
 async fn a_list_waits_longer_for_a_server_at_its_own_route() {
     for (scope, expected) in [(Scope::All, 5), (Scope::Server("wiki".into()), 8)] {
         let fixture = Fixture::with_pending_api();
-        let (seconds, ()) = seconds_taken(fixture.list(fixture.caller(Credential::Operator, scope))).await;
+        let (seconds, ()) =
+            seconds_taken(fixture.list(fixture.caller(Credential::Operator, scope))).await;
         assert_eq!(seconds, expected);
     }
 }

@@ -30,7 +30,9 @@ impl AccessWatch {
         let server = &call.route.group.name;
         let (listing, name) = match call.entry() {
             Some(entry) => (entry.listing, entry.name.clone()),
-            None => (Listing::Resources, call.route.upstream_name.as_str().unwrap_or_default().into()),
+            None => {
+                (Listing::Resources, call.route.upstream_name.as_str().unwrap_or_default().into())
+            }
         };
         Self {
             caller: Caller { scope: Scope::Server(server.clone()), ..call.caller.clone() },

@@ -127,7 +127,12 @@ impl PendingCalls {
         let expiry = tokio::spawn(async move {
             let timed_out = timeout(ANSWER_TIMEOUT, cancelled).await.is_err();
             if let Some(pending) = calls.remove(id) {
-                tracing::debug!(user = pending.user.as_deref(), id, timed_out, "pending call cancelled");
+                tracing::debug!(
+                    user = pending.user.as_deref(),
+                    id,
+                    timed_out,
+                    "pending call cancelled"
+                );
             }
         });
         by_id.insert(id, PendingCall { call, user, _expiry: AbortOnDropHandle::new(expiry) });

@@ -137,7 +137,10 @@ fn start_or_resume(
         match RequestState::verify(token, &call.gateway.signer, identity, Timestamp::now())? {
             RequestState::Pending(id) => {
                 debug_call!(call, id, "resuming a pending call");
-                return Ok(call.gateway.pending_calls.resume(id, &responses.unwrap_or_default())?);
+                return Ok(call
+                    .gateway
+                    .pending_calls
+                    .resume(id, &responses.unwrap_or_default())?);
             }
             RequestState::UrlVisits if responses.as_ref().is_some_and(has_refusal) => {
                 let refused = "the user did not open the page that the server needs";
@@ -231,8 +234,10 @@ async fn ask_until_done(
     let forwards_roots = permit.upstream.launch().forward_roots;
     for _ in 0..MAX_ROUNDS {
         let requests = result.object("inputRequests").unwrap_or_default();
-        let questions: Vec<_> =
-            requests.iter().map(|(_, request)| ask(peer, request.clone(), forwards_roots)).collect();
+        let questions: Vec<_> = requests
+            .iter()
+            .map(|(_, request)| ask(peer, request.clone(), forwards_roots))
+            .collect();
         let answers = try_join_all(questions).await?;
         let mut responses = Object::new();
         for ((key, _), answer) in requests.iter().zip(answers) {

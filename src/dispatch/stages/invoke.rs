@@ -32,7 +32,9 @@ pub async fn invoke(call: &mut Call<'_>, destination: Destination) -> Result<Obj
             match outcome {
                 Ok(Err(Failure::Rpc(error))) => Ok(translate_error(call, error)?),
                 Ok(result) => result,
-                Err(_) => Err(timed_out(&format!("server `{}`", call.route.group.name), limit).into()),
+                Err(_) => {
+                    Err(timed_out(&format!("server `{}`", call.route.group.name), limit).into())
+                }
             }
         }
     }

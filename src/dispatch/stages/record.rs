@@ -26,7 +26,12 @@ pub fn record(
         }
         Err(Failure::Call(error)) => record(Err(error.to_rpc_error().into()), method, recorder),
         Err(Failure::Denied(error)) => {
-            record_failure(recorder, Status::Denied, Some(error.code), "denied by the access rules");
+            record_failure(
+                recorder,
+                Status::Denied,
+                Some(error.code),
+                "denied by the access rules",
+            );
             Err(error)
         }
         Err(Failure::Rpc(error)) => {

@@ -99,7 +99,8 @@ fn find_route(
     let index = caller.find(listing, name).filter(|&index| caller.principal.lists(index));
     let entry = index.map(|index| &caller.table.entries[index]);
     // A completion may refer to a plain URI as well as to a template.
-    let is_uri = listing == Listing::Resources || (listing == Listing::Templates && entry.is_none());
+    let is_uri =
+        listing == Listing::Resources || (listing == Listing::Templates && entry.is_none());
     if is_uri {
         let (group, uri) = caller.readable_resource(name)?;
         recorder.routed(&group.name, entry.map(|entry| &entry.original));
