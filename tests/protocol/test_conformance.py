@@ -4,7 +4,7 @@ The upstream has the habits of that suite's reference server: both eras on one a
 different features in each; results with no `resultType`; subscription ids turned into text; and
 streams sent as lines of JSON.
 
-The suite's checks of headers and statuses are in test_http_serving.py.
+The suite's checks of headers and statuses are in serving/test_http.py.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""A short soak. tests/soak holds the checks, and runs for ten minutes by default."""
+"""A short soak. The rest of this folder holds the checks, and runs for ten minutes by default."""
 
 import subprocess
 import sys
