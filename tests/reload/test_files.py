@@ -1,15 +1,22 @@
 """Save a file and the gateway follows: what is seen, what is touched, and what a fault does."""
 
+import json
 import os
+import re
 import signal
 import ssl
 import time
+import uuid
 
 import pytest
 import trustme
 
 from harness import alive, eventually
 from harness.peers import RemoteMock, inspect, mock
+
+# At this level the gateway logs why it reads the files.
+DEBUG_LOG = {"log": {"level": "debug"}}
+MAX_ATTEMPTS = 10
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +29,17 @@ def backend():
 def tools(backend):
     """A file that declares tools of these names."""
     return lambda *names: {"tools": [backend.tool(name) for name in names]}
+
+
+@pytest.fixture
+def file_with(tools):
+    """The text of a top file that declares one tool, and turns the debug log on."""
+    return lambda name: json.dumps(DEBUG_LOG | tools(name))
+
+
+def new_name():
+    """A tool name that has not been used. All have the same length."""
+    return f"tool_{uuid.uuid4().hex}"
 
 
 def lists(client, *names):
@@ -38,70 +56,112 @@ def relink(link, target):
     draft.replace(link)
 
 
-def test_every_way_of_saving_is_seen(remora, tools):
-    client = remora.serve(tools("first")).http()
+def assert_read_on(trigger, remora, declare):
+    """Shows that `trigger` makes the gateway read a change, which then goes live.
 
-    remora.write(tools("renamed"))
-    lists(client, "renamed")
+    `declare(name)` changes the files to declare just that tool. The poll sees every change, so a
+    reload alone proves nothing: the gateway must log `trigger` as its reason. The poll may also
+    come first by chance, and then another change is made.
+    """
+    client = remora.http()
 
-    remora.config.write_text(remora.config.read_text().replace("renamed", "inplace"))
-    lists(client, "inplace")
+    def reason_for_a_new_change():
+        name = new_name()
+        declare(name)
+        lists(client, name)
+        live = f"generation {remora.status()['generation']} is live"
+        eventually(lambda: live in remora.log)
+        return re.findall(r'reading the files.* trigger="?(\w+)', remora.log.partition(live)[0])[-1]
 
-    # As vim does: the old file moves away, and a new one is written.
-    content = remora.config.rename(remora.folder / "remora.yaml~").read_text()
-    remora.config.write_text(content.replace("inplace", "rewritten"))
-    lists(client, "rewritten")
-
-
-def test_a_change_that_raises_no_event_and_keeps_size_and_time_is_seen(remora, tools, tmp_path):
-    client = remora.serve(tools("before")).http()
-    # A write through a hard link elsewhere is not reported to the folder, as with NFS.
-    elsewhere = tmp_path / "other.yaml"
-    os.link(remora.config, elsewhere)
-    times = elsewhere.stat()
-    with elsewhere.open("r+") as file:
-        content = file.read()
-        file.seek(0)
-        file.write(content.replace("before", "behind"))
-    os.utime(elsewhere, ns=(times.st_atime_ns, times.st_mtime_ns))
-    lists(client, "behind")
+    reasons = [reason_for_a_new_change()]
+    while trigger not in reasons:
+        assert len(reasons) < MAX_ATTEMPTS, f"no change was read on {trigger}: {reasons}"
+        reasons.append(reason_for_a_new_change())
 
 
-def test_sighup_looks_again_and_stops_nothing(remora, tools):
-    client = remora.serve(tools("before")).http()
-    remora.daemon.send_signal(signal.SIGHUP)
-    remora.write(tools("after"))
-    remora.daemon.send_signal(signal.SIGHUP)
-    lists(client, "after")
+def save_by_renaming(path, content):
+    draft = path.with_name(".draft")
+    draft.write_text(content)
+    draft.replace(path)
 
 
-def test_a_checkout_whose_link_is_swapped_is_followed(remora, tools):
+def save_in_place(path, content):
+    path.write_text(content)
+
+
+def save_as_vim_does(path, content):
+    path.rename(f"{path}~")
+    path.write_text(content)
+
+
+@pytest.fixture
+def save_with_no_event(remora, tmp_path):
+    """Overwrites the top file with text of the same size, and keeps its time."""
+
+    def save(content):
+        # A write through a hard link elsewhere is not reported to the folder, as with NFS.
+        elsewhere = tmp_path / "link.yaml"
+        if not elsewhere.exists():
+            elsewhere.hardlink_to(remora.config)
+        before = elsewhere.stat()
+        assert len(content) == before.st_size
+        with elsewhere.open("r+") as file:
+            file.write(content)
+        os.utime(elsewhere, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    return save
+
+
+@pytest.mark.parametrize("save", [save_by_renaming, save_in_place, save_as_vim_does])
+def test_the_watcher_sees_every_way_of_saving(remora, file_with, save):
+    remora.serve(file_with("first"))
+    assert_read_on("watcher", remora, lambda name: save(remora.config, file_with(name)))
+
+
+def test_the_poll_sees_a_change_that_raises_no_event_and_keeps_size_and_time(
+    remora, file_with, save_with_no_event
+):
+    remora.serve(file_with(new_name()))
+    assert_read_on("poll", remora, lambda name: save_with_no_event(file_with(name)))
+
+
+def test_sighup_has_the_files_read_without_waiting_for_the_poll(
+    remora, file_with, save_with_no_event
+):
+    def save_and_signal(name):
+        save_with_no_event(file_with(name))
+        remora.daemon.send_signal(signal.SIGHUP)
+
+    remora.serve(file_with(new_name()))
+    assert_read_on("request", remora, save_and_signal)
+
+
+def test_the_watcher_follows_a_checkout_whose_link_is_swapped(remora, tools):
     def check_out(commit):
-        remora.write({"include": ["./tools/*.yaml"]}, f"{commit}/remora.yaml")
+        remora.write(DEBUG_LOG | {"include": ["./tools/*.yaml"]}, f"{commit}/remora.yaml")
         remora.write(tools(commit), f"{commit}/tools/all.yaml")
         relink(remora.folder / "current", commit)
 
-    check_out("one")
+    def edit_the_checkout(name):
+        remora.write(tools(name), "current/tools/all.yaml")
+
+    check_out("first")
     remora.config = remora.folder / "current/remora.yaml"
-    client = remora.serve().http()
-    for commit in ("two", "three"):
-        check_out(commit)
-        lists(client, commit)
-    remora.write(tools("edited"), "three/tools/all.yaml")
-    lists(client, "edited")
+    remora.serve()
+    for change in (check_out, check_out, edit_the_checkout):
+        assert_read_on("watcher", remora, change)
 
 
-def test_a_config_map_is_followed(remora, tools):
+def test_the_watcher_follows_a_config_map(remora, file_with):
     def project(version):
-        remora.write(tools(version), f"..{version}/remora.yaml")
+        remora.write(file_with(version), f"..{version}/remora.yaml")
         relink(remora.folder / "..data", f"..{version}")
 
-    project("one")
+    project("first")
     remora.config.symlink_to("..data/remora.yaml")
-    client = remora.serve().http()
-    for version in ("two", "three"):
-        project(version)
-        lists(client, version)
+    remora.serve()
+    for _ in range(2):
+        assert_read_on("watcher", remora, project)
 
 
 def test_included_files_come_change_and_go_and_an_editors_litter_is_ignored(remora, tools):
