@@ -2,11 +2,19 @@ import contextlib
 
 import pytest
 
-from harness import Remora, docker
+from harness import REVISIONS, Remora, docker, schemas
 from harness.apis import Certificates, api
 from harness.browser import Tabs, chromium
+from harness.paths import USES_SCHEMAS
 from harness.peers import Gate, Journal, RemoteMock, sdk_service
 from harness.process import ClosedPort
+
+
+def pytest_configure():
+    """Stops the run if messages are to be checked and a revision has no schema."""
+    missing = [str(path) for path in map(schemas.path_of, REVISIONS) if not path.is_file()]
+    if USES_SCHEMAS and missing:
+        raise pytest.UsageError(f"MCP schemas are missing: {', '.join(missing)}")
 
 
 @pytest.fixture

@@ -29,6 +29,24 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - name: Check out the MCP schemas
+        uses: actions/checkout@v4
+        with:
+          repository: modelcontextprotocol/modelcontextprotocol
+          ref: b0f60ba5409db7a6582440a7b473cc0398890f15
+          path: mcp-specification
+          sparse-checkout: /schema/*/schema.json
+          sparse-checkout-cone-mode: false
+          persist-credentials: false
+      - name: Have the tests check every message against them
+        run: |
+          schemas=$RUNNER_TEMP/mcp-schemas
+          mkdir "$schemas"
+          for folder in mcp-specification/schema/*; do
+            cp "$folder/schema.json" "$schemas/${folder##*/}.json"
+          done
+          rm -rf mcp-specification
+          echo "REMORA_MCP_SCHEMAS=$schemas" >>"$GITHUB_ENV"
       - name: Install the oldest Rust that is supported
         run: |
           version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)

@@ -10,6 +10,8 @@ ROOT = Path(__file__).resolve().parents[2]
 PEERS = ROOT / "tests/peers"
 BINARY = Path(os.environ.get("REMORA_BIN", ROOT / "target/debug/remora")).resolve()
 SCHEMAS = Path(os.environ.get("REMORA_MCP_SCHEMAS", ROOT.parent / "shared/mcp-schema"))
+# Whoever names a folder wants the checks, so its absence must not turn them off.
+USES_SCHEMAS = "REMORA_MCP_SCHEMAS" in os.environ or SCHEMAS.is_dir()
 CACHE = Path(os.environ.get("REMORA_TEST_CACHE", ROOT / "tests")).resolve()
 LEGACY_BIN = CACHE / ".venv-legacy/bin"
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import jsonschema
 
-from .paths import SCHEMAS
+from .paths import SCHEMAS, USES_SCHEMAS
 
 RESULTS = {
     "completion/complete": "CompleteResult",
@@ -22,9 +22,13 @@ RESULTS = {
 }
 
 
+def path_of(revision):
+    return SCHEMAS / f"{revision}.json"
+
+
 @cache
 def _validator(revision, name):
-    schema = json.loads((SCHEMAS / f"{revision}.json").read_text())
+    schema = json.loads(path_of(revision).read_text())
     section = "$defs" if "$defs" in schema else "definitions"
     if name not in schema[section]:
         return None
@@ -33,7 +37,7 @@ def _validator(revision, name):
 
 def faults(revision, message, method=None):
     """What is wrong with a server's message. `method` is that of the request it answers."""
-    if not SCHEMAS.is_dir():
+    if not USES_SCHEMAS:
         return []
     if "error" in message and message.get("id") is None:
         # JSON-RPC wants a null id when it could not read one, which no MCP schema can express.

@@ -13,7 +13,7 @@ import re
 import pytest
 
 from harness import ERAS, LEGACY, META, MODERN, REVISIONS, eventually, schemas, text
-from harness.paths import SCHEMAS
+from harness.paths import USES_SCHEMAS
 from harness.peers import RemoteMock, inspect
 from harness.questions import ANSWERS, FORM, ROOTS, SAMPLE, accept
 
@@ -72,7 +72,7 @@ def logs(*words):
 
 
 @pytest.mark.skipif(
-    not SCHEMAS.is_dir(),
+    not USES_SCHEMAS,
     reason="no message is checked against the MCP schemas; set REMORA_MCP_SCHEMAS to their folder",
 )
 @pytest.mark.parametrize("revision", REVISIONS)
