@@ -202,16 +202,28 @@ def compare(rig, other, options):
         table(["CPU a call", "× the other build"], rows)
 
 
+def build_in(name):
+    """The folder that holds `remora`: the one named, or the release folder of that checkout."""
+    for folder in (Path(name), Path(name, "target/release")):
+        if (folder / "remora").is_file():
+            return folder
+    raise argparse.ArgumentTypeError(f"{name} has neither remora nor target/release/remora")
+
+
 def main():
     parts = {part.__name__: part for part in (calls, footprint, scale, reload)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
-    parser.add_argument("--built", type=Path, required=True, help="cargo's release folder")
-    parser.add_argument("--against", type=Path, help="only compare with the build in this folder")
+    parser.add_argument("--built", type=Path, required=True, help="the folder of remora")
+    parser.add_argument("--peers", type=Path, required=True, help="the folder of bench-upstream")
+    parser.add_argument(
+        "--against", type=build_in, help="only compare with the build in this folder"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=3)
     options = parser.parse_args()
-    rig, other = Rig(options.built.resolve()), options.against and Rig(options.against.resolve())
+    rig = Rig(options.built, options.peers)
+    other = Rig(options.against, options.peers) if options.against else None
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         if other:
             compare(rig, other, options)

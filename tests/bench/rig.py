@@ -151,15 +151,16 @@ class Server(subprocess.Popen):
 class Rig:
     """Starts servers in the current folder."""
 
-    def __init__(self, built):
-        self.built = built
+    def __init__(self, built, peers):
+        """`built` is the folder of `remora`, and `peers` that of this folder's Rust programs."""
+        self.built, self.peers = built.resolve(), peers.resolve()
 
     def stdio_upstream(self, tools=3):
-        return [*OTHER, str(self.built / "examples/bench-upstream"), "stdio", str(tools)]
+        return [*OTHER, str(self.peers / "bench-upstream"), "stdio", str(tools)]
 
     def http_upstream(self, tools=3):
         port = free_port()
-        return Server([*OTHER, self.built / "examples/bench-upstream", port, tools], port)
+        return Server([*OTHER, self.peers / "bench-upstream", port, tools], port)
 
     def nginx(self, upstream):
         port, here = free_port(), Path.cwd()
@@ -169,7 +170,7 @@ class Rig:
 
     def bare_proxy(self, upstream):
         port = free_port()
-        return Server([*MEASURED, self.built / "examples/bench-bare", port, upstream.port], port)
+        return Server([*MEASURED, self.peers / "bench-bare", port, upstream.port], port)
 
     def mcp_proxy(self):
         port, program = free_port(), Path(sys.executable).with_name("mcp-proxy")

@@ -42,7 +42,7 @@ def large_things(rig, upstream):
 
 
 def main():
-    rig = Rig(Path(sys.argv[1]).resolve())
+    rig = Rig(built=Path(sys.argv[1]), peers=Path(sys.argv[2]))
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         with rig.http_upstream() as upstream:
             calls(rig, upstream)
