@@ -32,7 +32,7 @@ pub use extract::{Extracted, variable_name};
 pub use fault::{Faults, closest};
 pub use format::{Scalar, included_schema, top_schema};
 pub use inputs::Inputs;
-pub use loader::Loader;
+pub use loader::{Loaded, Loader};
 pub use lock::{Definitions, LOCK_FILE, Lock, Pin};
 pub use managed::{FILE as MANAGED_FILE, Managed, Refusal, Section};
 pub use offer::Offer;

@@ -1,56 +1,47 @@
-//! The upstreams that exist, and carrying out the plan's steps on them.
+//! The upstreams that exist, and carrying out the plan's actions on them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Mode;
-use super::plan::{Duty, Handover, Seen, Step, Wanted, plan};
+use super::mode::Mode;
+use super::plan::{Action, Handover, ObservedUpstream, UpstreamRole, UpstreamSpec, plan};
 use crate::config::{Desired, Runtime};
 use crate::launch::Job;
 use crate::table::{Id, Source};
 use crate::upstream::{Context, State, Upstream};
 
+/// All upstreams of this process.
+///
+/// A server that runs with each user's own credential counts here as one server for each user.
 pub struct Fleet {
     context: Arc<Context>,
     mode: Mode,
+    /// What the files want running.
     jobs: BTreeMap<Id, Job>,
     /// Each server's upstreams, oldest first.
     members: BTreeMap<Id, Vec<Member>>,
 }
 
+/// An upstream, and its part in the plan.
 struct Member {
     upstream: Arc<Upstream>,
-    made_for: Wanted,
-    duty: Duty,
-    gone: CancellationToken,
+    spec: UpstreamSpec,
+    role: UpstreamRole,
+    /// Cancelled once it has drained and stopped. The next pass then forgets it.
+    stopped: CancellationToken,
 }
 
-/// The servers that a new configuration touches.
+/// The names of the servers that a new configuration affects.
 #[derive(Default)]
-pub struct Changes {
+pub struct ServerChanges {
     pub started: Vec<Arc<str>>,
     pub restarted: Vec<Arc<str>>,
     pub stopped: Vec<Arc<str>>,
-}
-
-/// What the files want running.
-pub fn jobs(desired: &Desired) -> BTreeMap<Id, Job> {
-    let mut jobs = BTreeMap::new();
-    for server in desired.servers.iter().filter(|server| !desired.stopped.contains(&server.name)) {
-        let name: Arc<str> = server.name.as_str().into();
-        let Some(launches) = server.launch() else { continue };
-        for (owner, launch) in launches.each() {
-            jobs.insert(
-                (name.clone(), owner.map(Arc::from)),
-                Job::new(&name, launch, &desired.settings.docker),
-            );
-        }
-    }
-    jobs
 }
 
 impl Fleet {
@@ -58,143 +49,238 @@ impl Fleet {
         Self { context, mode, jobs: BTreeMap::new(), members: BTreeMap::new() }
     }
 
-    pub fn want(&mut self, desired: &Desired) -> Changes {
-        let (before, mut changes) =
-            (std::mem::replace(&mut self.jobs, jobs(desired)), Changes::default());
+    /// Sets what [`Self::converge`] works towards.
+    pub fn set_desired(&mut self, desired: &Desired) -> ServerChanges {
+        let previous = std::mem::replace(&mut self.jobs, jobs_of(desired));
+        let mut changes = ServerChanges::default();
         for (id, job) in &self.jobs {
-            match before.get(id) {
-                None => changes.started.push(id.0.clone()),
+            let (server, user) = id;
+            match previous.get(id) {
+                None => changes.started.push(server.clone()),
                 Some(old) if old.fingerprint != job.fingerprint => {
-                    changes.restarted.push(id.0.clone())
+                    changes.restarted.push(server.clone());
                 }
-                Some(_) => {}
+                Some(_) => tracing::debug!(
+                    server = &**server,
+                    user = user.as_deref(),
+                    reason = "its launch settings have not changed",
+                    "keeping a server"
+                ),
             }
         }
-        changes
-            .stopped
-            .extend(before.into_keys().filter(|id| !self.jobs.contains_key(id)).map(|id| id.0));
-        [&mut changes.started, &mut changes.restarted, &mut changes.stopped]
-            .into_iter()
-            .for_each(Vec::dedup);
+        for id @ (server, _) in previous.keys() {
+            if !self.jobs.contains_key(id) {
+                changes.stopped.push(server.clone());
+            }
+        }
+        // The jobs of one server's users are adjacent.
+        changes.started.dedup();
+        changes.restarted.dedup();
+        changes.stopped.dedup();
         self.context.launcher.expect(self.jobs.values());
         changes
     }
 
-    /// With a thousand users, a server that runs once for each starts when that user needs it.
-    fn is_lazy(&self, id: &Id) -> bool {
-        id.1.is_some() || self.mode == Mode::Command
-    }
-
-    fn wanted(&self, id: &Id, job: &Job) -> Wanted {
-        let is_exclusive = job.writes_shared_data();
-        let handover = match job.launch.runtime {
-            Runtime::Container(_) if self.is_lazy(id) => Handover::AtOnce,
-            Runtime::Container(_) if is_exclusive => Handover::WhenPrepared,
-            Runtime::Container(_) => Handover::WhenReady,
-            _ => Handover::AtOnce,
-        };
-        Wanted { fingerprint: job.fingerprint, handover, is_exclusive }
-    }
-
-    /// Takes every step that can be taken now. None of them waits.
+    /// Carries out every action that is possible now. None of them waits.
     pub fn converge(&mut self) {
-        self.members.retain(|_, members| {
-            members.retain(|member| !member.gone.is_cancelled());
-            !members.is_empty()
-        });
-        let desired =
-            self.jobs.iter().map(|(id, job)| (id.clone(), self.wanted(id, job))).collect();
+        self.forget_stopped();
+        let desired = self.jobs.iter().map(|(id, job)| (id.clone(), self.spec(id, job))).collect();
         loop {
-            let observed = self
-                .members
-                .iter()
-                .map(|(id, all)| (id.clone(), all.iter().map(Member::seen).collect()));
-            let steps = plan(&desired, &observed.collect());
-            if steps.is_empty() {
+            let actions = plan(&desired, &self.observe());
+            if actions.is_empty() {
                 return;
             }
-            steps.into_iter().for_each(|(id, step)| self.take(id, step));
-        }
-    }
-
-    fn take(&mut self, id: Id, step: Step) {
-        let (is_lazy, context) = (self.is_lazy(&id), &self.context);
-        let members = self.members.entry(id.clone()).or_default();
-        match step {
-            Step::Start(made_for) | Step::Replace(made_for) => {
-                let Some(job) = self.jobs.get(&id) else { return };
-                let serving = members.iter().find(|member| member.duty == Duty::Serving);
-                let duty = if serving.is_some() { Duty::Successor } else { Duty::Serving };
-                let inherited = serving.and_then(|member| member.upstream.catalogs().shared);
-                let upstream = Upstream::new(job.clone(), id.1, inherited, context);
-                if !is_lazy {
-                    upstream.wake();
-                }
-                members.push(Member { upstream, made_for, duty, gone: CancellationToken::new() });
+            for (id, action) in actions {
+                log_action(&id, action);
+                self.carry_out(id, action);
             }
-            Step::Promote(at) => members[at].duty = Duty::Serving,
-            Step::Drain(at) => members[at].duty = Duty::Draining,
-            Step::Release(at) => members[at].upstream.release(),
         }
     }
 
-    /// Call once no table routes to the draining any more, so that a refused call finds another.
-    pub fn drain(&self) {
-        let draining =
-            self.members.values().flatten().filter(|member| member.duty == Duty::Draining);
-        for Member { upstream, gone, .. } in draining.filter(|member| member.upstream.close()) {
-            let (upstream, gone, context) = (upstream.clone(), gone.clone(), self.context.clone());
-            let patience = context.limits.load().drain_timeout;
-            tokio::spawn(async move {
-                upstream.drain(patience).await;
-                gone.cancel();
-                context.wake.notify_one();
-            });
-        }
+    fn forget_stopped(&mut self) {
+        self.members.retain(|_, members| {
+            members.retain(|member| !member.stopped.is_cancelled());
+            !members.is_empty()
+        });
     }
 
-    fn on_duty(&self, duty: Duty) -> impl Iterator<Item = (&Id, &Arc<Upstream>)> {
-        self.members.iter().filter_map(move |(id, all)| {
-            Some((id, &all.iter().find(|it| it.duty == duty)?.upstream))
-        })
-    }
-
-    pub fn sources(&self) -> BTreeMap<Id, Source> {
-        let source = |upstream: &Arc<Upstream>| Source {
-            catalogs: upstream.catalogs(),
-            upstream: Some(upstream.clone()),
-            is_from_lock: false,
-        };
-        self.on_duty(Duty::Serving).map(|(id, upstream)| (id.clone(), source(upstream))).collect()
-    }
-
-    pub fn successors(&self) -> BTreeMap<Arc<str>, Arc<Upstream>> {
-        self.on_duty(Duty::Successor)
-            .map(|(id, upstream)| (id.0.clone(), upstream.clone()))
+    fn observe(&self) -> BTreeMap<Id, Vec<ObservedUpstream>> {
+        self.members
+            .iter()
+            .map(|(id, members)| (id.clone(), members.iter().map(Member::observe).collect()))
             .collect()
     }
 
-    /// Calls have had their time to finish by now.
+    /// Whether the server starts only when it is first needed. With a thousand users, one that
+    /// runs once for each of them cannot start for all.
+    fn starts_on_demand(&self, (_, user): &Id) -> bool {
+        user.is_some() || self.mode == Mode::Command
+    }
+
+    fn spec(&self, id: &Id, job: &Job) -> UpstreamSpec {
+        let is_exclusive = job.writes_shared_data();
+        let is_container = matches!(job.launch.runtime, Runtime::Container(_));
+        // A container can be slow to pull and start, so its predecessor serves meanwhile. That is
+        // of no use for one that starts on demand, because only a call would start it.
+        let handover = if !is_container || self.starts_on_demand(id) {
+            Handover::AtOnce
+        } else if is_exclusive {
+            Handover::WhenPrepared
+        } else {
+            Handover::WhenReady
+        };
+        UpstreamSpec { fingerprint: job.fingerprint, handover, is_exclusive }
+    }
+
+    fn carry_out(&mut self, id: Id, action: Action) {
+        match action {
+            Action::Start(spec) => self.add_member(id, spec, UpstreamRole::Serving),
+            Action::Replace(spec) => self.add_member(id, spec, UpstreamRole::Successor),
+            Action::Promote { index } => self.members_mut(id)[index].role = UpstreamRole::Serving,
+            Action::Drain { index, .. } => {
+                self.members_mut(id)[index].role = UpstreamRole::Draining
+            }
+            Action::Release { index } => self.members_mut(id)[index].upstream.release(),
+        }
+    }
+
+    fn members_mut(&mut self, id: Id) -> &mut Vec<Member> {
+        self.members.entry(id).or_default()
+    }
+
+    fn add_member(&mut self, id: Id, spec: UpstreamSpec, role: UpstreamRole) {
+        let Some(job) = self.jobs.get(&id) else { return };
+        // A successor offers its predecessor's catalog until it has fetched its own.
+        let predecessor = self.members.get(&id).and_then(|all| in_role(all, UpstreamRole::Serving));
+        let inherited_catalog = predecessor.and_then(|upstream| upstream.catalogs().shared);
+        let (_, user) = &id;
+        let upstream = Upstream::new(job.clone(), user.clone(), inherited_catalog, &self.context);
+        if !self.starts_on_demand(&id) {
+            upstream.wake();
+        }
+        let member = Member { upstream, spec, role, stopped: CancellationToken::new() };
+        self.members_mut(id).push(member);
+    }
+
+    /// Closes the upstreams that the plan drains, and stops each once its calls have finished.
+    ///
+    /// Call this after the table has been swapped. A call that a closed upstream refuses looks at
+    /// the table again, and must find the replacement there.
+    pub fn start_draining(&self) {
+        for (id, members) in &self.members {
+            for member in members {
+                // `close` is true only the first time, so each upstream gets one task.
+                if member.role == UpstreamRole::Draining && member.upstream.close() {
+                    self.spawn_drain(id, member);
+                }
+            }
+        }
+    }
+
+    fn spawn_drain(&self, id: &Id, member: &Member) {
+        let (server, user) = id.clone();
+        let upstream = member.upstream.clone();
+        let stopped = member.stopped.clone();
+        let wake_loop = self.context.wake.clone();
+        let drain_timeout = self.context.limits.load().drain_timeout;
+        tokio::spawn(async move {
+            let started = Instant::now();
+            upstream.drain(drain_timeout).await;
+            tracing::debug!(
+                server = &*server,
+                user = user.as_deref(),
+                elapsed = ?started.elapsed(),
+                "a server has drained and stopped"
+            );
+            stopped.cancel();
+            // An exclusive successor is waiting to be released.
+            wake_loop.notify_one();
+        });
+    }
+
+    /// The upstreams that serve, each with what it offers now.
+    pub fn sources(&self) -> BTreeMap<Id, Source> {
+        let mut sources = BTreeMap::new();
+        for (id, members) in &self.members {
+            if let Some(upstream) = in_role(members, UpstreamRole::Serving) {
+                let source = Source {
+                    catalogs: upstream.catalogs(),
+                    upstream: Some(upstream.clone()),
+                    is_from_lock: false,
+                };
+                sources.insert(id.clone(), source);
+            }
+        }
+        sources
+    }
+
+    /// The upstreams that are waiting to take over, by server name.
+    pub fn successors(&self) -> BTreeMap<Arc<str>, Arc<Upstream>> {
+        let mut successors = BTreeMap::new();
+        for ((server, _), members) in &self.members {
+            if let Some(upstream) = in_role(members, UpstreamRole::Successor) {
+                successors.insert(server.clone(), upstream.clone());
+            }
+        }
+        successors
+    }
+
+    /// Stops every upstream at once. At shutdown, calls have had their time to finish before this.
     pub async fn stop(self) {
-        join_all(
-            self.members.values().flatten().map(|member| member.upstream.drain(Duration::ZERO)),
-        )
-        .await;
+        let members = self.members.values().flatten();
+        join_all(members.map(|member| member.upstream.drain(Duration::ZERO))).await;
         self.context.launcher.finish().await;
     }
 }
 
 impl Member {
-    fn seen(&self) -> Seen {
+    fn observe(&self) -> ObservedUpstream {
         let health = self.upstream.health();
-        Seen {
-            made_for: self.made_for,
-            duty: self.duty,
+        let is_handshake_done = health.revision.is_some();
+        ObservedUpstream {
+            spec: self.spec,
+            role: self.role,
             is_released: self.upstream.is_released(),
             is_prepared: health.is_prepared,
-            is_ready: matches!(health.state, State::Ready | State::Idle)
-                && health.revision.is_some(),
-            is_sound: health.revision.is_some() && health.state != State::Failed,
+            is_ready: is_handshake_done && matches!(health.state, State::Ready | State::Idle),
+            is_usable: is_handshake_done && health.state != State::Failed,
         }
     }
+}
+
+fn in_role(members: &[Member], role: UpstreamRole) -> Option<&Arc<Upstream>> {
+    members.iter().find(|member| member.role == role).map(|member| &member.upstream)
+}
+
+/// A job for each MCP server that is neither disabled nor stopped through the admin API.
+fn jobs_of(desired: &Desired) -> BTreeMap<Id, Job> {
+    let mut jobs = BTreeMap::new();
+    for server in &desired.servers {
+        if desired.stopped.contains(&server.name) {
+            continue;
+        }
+        let Some(launches) = server.launch() else { continue };
+        let name: Arc<str> = server.name.as_str().into();
+        for (user, launch) in launches.each() {
+            let job = Job::new(&name, launch, &desired.settings.docker);
+            jobs.insert((name.clone(), user.map(Arc::from)), job);
+        }
+    }
+    jobs
+}
+
+/// Logs names only. Launch settings hold secrets, and the fingerprint is derived from them.
+fn log_action((server, user): &Id, action: Action) {
+    let (message, reason) = match action {
+        Action::Start(_) => ("starting a server", "it is wanted and does not run"),
+        Action::Replace(_) => ("replacing a server", "its launch settings changed"),
+        Action::Promote { .. } => {
+            ("routing a server's calls to its replacement", "the old one takes no more")
+        }
+        Action::Drain { reason, .. } => ("stopping a server", reason.as_str()),
+        Action::Release { .. } => {
+            ("allowing a server to run", "no older one could write the same data")
+        }
+    };
+    tracing::debug!(server = &**server, user = user.as_deref(), reason, "{message}");
 }

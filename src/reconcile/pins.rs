@@ -1,232 +1,181 @@
-//! Holding what the servers offer to what the lockfile says that they do.
+//! Enforcing the lockfile: a tool or prompt that differs from its server's pin is withheld.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
+use super::drift::Drift;
+use super::pin_format::{catalog_of_api, catalog_of_pin, pin_of, pinned_entry};
 use crate::backend::{Api, Declared};
-use crate::config::{Definitions, Desired, Difference, LOCK_FILE, Pin, Server, ServerKind};
+use crate::config::{Desired, Pin, Server, ServerKind};
 use crate::policy::Kind;
-use crate::protocol::{Json, Listing};
+use crate::protocol::Listing;
 use crate::secret::Redactor;
 use crate::table::{Id, Source};
 use crate::upstream::Catalog;
 
-/// How a server differs from its pin.
-#[derive(Clone, Default)]
-pub struct Drift {
-    pub differences: Vec<Difference>,
-    /// The tools and prompts that would be served, were they locked.
-    pub withheld: Vec<String>,
-}
-
-/// Compares each catalog with its pin once, however often the loop passes.
+/// Applies the pins in each pass of the loop. Passes are frequent and comparing is slow, so each
+/// catalog is compared with its pin once, and the result is cached.
 #[derive(Default)]
-pub struct Pins {
-    /// By the addresses of the pin and of what was offered, which a `Review` keeps from being reused.
-    reviews: HashMap<(usize, usize), Review>,
-    used: HashSet<(usize, usize)>,
-    pub drift: BTreeMap<String, Drift>,
+pub struct PinEnforcer {
+    cache: HashMap<CacheKey, Comparison>,
+    /// The keys that the current pass has used. The others are evicted at its end.
+    used: HashSet<CacheKey>,
+    /// What the last pass found, by server name.
+    drift: BTreeMap<String, Drift>,
 }
 
-struct Review {
+/// Pins and catalogs are immutable and shared, so their addresses identify them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct CacheKey {
+    pin_address: usize,
+    offer_address: usize,
+}
+
+/// The result of comparing what a server offers with its pin.
+struct Comparison {
+    /// What may be served.
     served: Arc<Catalog>,
     drift: Drift,
-    _kept: (Arc<Pin>, Offered),
+    /// These two are kept alive so that nothing else can get the addresses in the [`CacheKey`].
+    _pin: Arc<Pin>,
+    _offered: Offered,
 }
 
-#[derive(Clone)]
+/// What a server says that it has.
 enum Offered {
     NothingYet,
     Catalog(Arc<Catalog>),
     Api(Api),
 }
 
-impl Pins {
-    /// Takes out what is withheld, and puts the locked lists in for a server that has none yet.
-    pub fn hold(
+impl Offered {
+    fn address(&self) -> usize {
+        match self {
+            Self::NothingYet => 0,
+            Self::Catalog(catalog) => Arc::as_ptr(catalog).addr(),
+            // A document's tools are all built together, so the first stands for the rest.
+            Self::Api(api) => api.tools.first().map_or(0, |tool| Arc::as_ptr(tool).addr()),
+        }
+    }
+}
+
+impl PinEnforcer {
+    /// By server name, for the servers that differed from their pins in the last pass.
+    pub fn drift(&self) -> &BTreeMap<String, Drift> {
+        &self.drift
+    }
+
+    /// Removes what is withheld from `sources` and `declared`. An MCP server that has not sent its
+    /// catalog yet gets the pinned one.
+    pub fn enforce(
         &mut self,
         desired: &Desired,
         sources: &mut BTreeMap<Id, Source>,
         declared: &mut Declared,
     ) {
-        let before = std::mem::take(&mut self.drift);
+        let previous_drift = std::mem::take(&mut self.drift);
         for server in &desired.servers {
             let Some(pin) = &server.pin else { continue };
-            let name: Arc<str> = server.name.as_str().into();
-            for (_, source) in
-                sources.range_mut((name.clone(), None)..).take_while(|(id, _)| id.0 == name)
-            {
-                let redactor = source
-                    .upstream
-                    .as_ref()
-                    .map(|it| it.launch().http.redactor.clone())
-                    .unwrap_or_default();
-                let mut serve =
-                    |offered| self.review(server, pin, offered, &redactor).served.clone();
-                let catalogs = &mut source.catalogs;
-                source.is_from_lock = catalogs.shared.is_none();
-                catalogs.shared = Some(serve(
-                    catalogs.shared.take().map_or(Offered::NothingYet, Offered::Catalog),
-                ));
-                catalogs
-                    .own
-                    .values_mut()
-                    .for_each(|own| *own = serve(Offered::Catalog(own.clone())));
+            // A server's sources are adjacent: the shared one, or one for each user.
+            let first_id: Id = (server.name.as_str().into(), None);
+            for ((name, _), source) in sources.range_mut(first_id..) {
+                if **name != *server.name {
+                    break;
+                }
+                self.enforce_on_source(server, pin, source);
             }
-            if let ServerKind::OpenApi(settings) = &server.kind
-                && let Some((api, launch)) = declared
-                    .apis
-                    .get_mut(&server.name)
-                    .filter(|api| !api.tools.is_empty())
-                    .zip(settings.any())
-            {
-                let withheld = &self
-                    .review(server, pin, Offered::Api(api.clone()), &launch.http.redactor)
-                    .drift
-                    .withheld;
-                api.tools.retain(|tool| {
-                    withheld
-                        .binary_search(&launch.http.redactor.redact(tool.name()).into())
-                        .is_err()
-                });
+            if let Some(api) = declared.apis.get_mut(&server.name) {
+                self.enforce_on_api(server, pin, api);
             }
         }
         let used = std::mem::take(&mut self.used);
-        self.reviews.retain(|key, _| used.contains(key));
-        for (server, drift) in &self.drift {
-            if before.get(server).is_none_or(|old| old.withheld != drift.withheld) {
-                drift
-                    .warning(server)
-                    .iter()
-                    .for_each(|warning| tracing::warn!(server, "{warning}"));
-            }
+        self.cache.retain(|key, _| used.contains(key));
+        self.warn_of_new_drift(&previous_drift);
+    }
+
+    fn enforce_on_source(&mut self, server: &Server, pin: &Arc<Pin>, source: &mut Source) {
+        let redactor = match &source.upstream {
+            Some(upstream) => upstream.launch().http.redactor.clone(),
+            None => Default::default(),
+        };
+        let catalogs = &mut source.catalogs;
+        source.is_from_lock = catalogs.shared.is_none();
+        let offered = catalogs.shared.take().map_or(Offered::NothingYet, Offered::Catalog);
+        catalogs.shared = Some(self.compare_cached(server, pin, offered, &redactor).served.clone());
+        for catalog in catalogs.own.values_mut() {
+            let offered = Offered::Catalog(catalog.clone());
+            *catalog = self.compare_cached(server, pin, offered, &redactor).served.clone();
         }
     }
 
-    fn review(
+    fn enforce_on_api(&mut self, server: &Server, pin: &Arc<Pin>, api: &mut Api) {
+        let ServerKind::OpenApi(resolved) = &server.kind else { return };
+        let Some(settings) = resolved.any() else { return };
+        if api.tools.is_empty() {
+            return;
+        }
+        let redactor = &settings.http.redactor;
+        let comparison = self.compare_cached(server, pin, Offered::Api(api.clone()), redactor);
+        api.tools.retain(|tool| {
+            let pinned_name = redactor.redact(tool.name()).into_owned();
+            comparison.drift.withheld.binary_search(&pinned_name).is_err()
+        });
+    }
+
+    /// Compares an offer with the pin, and counts the result towards the server's drift.
+    fn compare_cached(
         &mut self,
         server: &Server,
         pin: &Arc<Pin>,
         offered: Offered,
         redactor: &Redactor,
-    ) -> &Review {
-        let address = match &offered {
-            Offered::NothingYet => 0,
-            Offered::Catalog(catalog) => Arc::as_ptr(catalog).addr(),
-            Offered::Api(api) => api.tools.first().map_or(0, |tool| Arc::as_ptr(tool).addr()),
-        };
-        let key = (Arc::as_ptr(pin).addr(), address);
-        let is_first_use = self.used.insert(key);
-        let review = self.reviews.entry(key).or_insert_with(|| {
+    ) -> &Comparison {
+        let key =
+            CacheKey { pin_address: Arc::as_ptr(pin).addr(), offer_address: offered.address() };
+        let is_first_use_in_pass = self.used.insert(key);
+        let comparison = self.cache.entry(key).or_insert_with(|| {
             let (served, drift) = match &offered {
-                Offered::NothingYet => (catalog_of(pin), Drift::default()),
+                Offered::NothingYet => (catalog_of_pin(pin), Drift::default()),
                 Offered::Catalog(catalog) => compare(server, pin, catalog, redactor),
                 Offered::Api(api) => compare(server, pin, &catalog_of_api(api), redactor),
             };
-            Review { served: served.into(), drift, _kept: (pin.clone(), offered) }
+            Comparison { served: Arc::new(served), drift, _pin: pin.clone(), _offered: offered }
         });
-        if is_first_use && !review.drift.differences.is_empty() {
-            self.drift.entry(server.name.clone()).or_default().add(&review.drift);
+        if is_first_use_in_pass && !comparison.drift.differences.is_empty() {
+            self.drift.entry(server.name.clone()).or_default().merge(&comparison.drift);
         }
-        review
+        comparison
+    }
+
+    fn warn_of_new_drift(&self, previous: &BTreeMap<String, Drift>) {
+        for (server, drift) in &self.drift {
+            let is_new = previous.get(server).is_none_or(|old| old.withheld != drift.withheld);
+            if is_new && let Some(warning) = drift.warning(server) {
+                tracing::warn!(server, "{warning}");
+            }
+        }
     }
 }
 
-impl Drift {
-    /// For a server of which several users each have an instance.
-    fn add(&mut self, other: &Self) {
-        self.differences.extend_from_slice(&other.differences);
-        self.differences.sort_by(|a, b| a.name.cmp(&b.name));
-        self.differences.dedup_by(|a, b| a.name == b.name);
-        self.withheld.extend_from_slice(&other.withheld);
-        self.withheld.sort_unstable();
-        self.withheld.dedup();
-    }
-
-    pub fn warning(&self, server: &str) -> Option<String> {
-        const NAMED: usize = 5;
-        let mut names = self.withheld[..self.withheld.len().min(NAMED)].join(", ");
-        if self.withheld.len() > NAMED {
-            names += &format!(" and {} more", self.withheld.len() - NAMED);
-        }
-        let mend = format!("review the change, then run `remora lock {server}`");
-        (!names.is_empty())
-            .then(|| format!("withheld for not being as in {LOCK_FILE}: {names}; {mend}"))
-    }
-}
-
-/// What of `catalog` may be served, and how it differs.
+/// The part of `catalog` that may be served, and how the whole differs from the pin.
+///
+/// The instructions that are served are always the pinned ones. Resources are never withheld.
 fn compare(server: &Server, pin: &Pin, catalog: &Catalog, redactor: &Redactor) -> (Catalog, Drift) {
     let mut served = Catalog { instructions: pin.instructions.clone(), ..catalog.clone() };
     let mut withheld = Vec::new();
-    for (listing, kind, locked) in
-        [(Listing::Tools, Kind::Tool, &pin.tools), (Listing::Prompts, Kind::Prompt, &pin.prompts)]
-    {
+    for (listing, kind) in [(Listing::Tools, Kind::Tool), (Listing::Prompts, Kind::Prompt)] {
+        let (_, pinned) = pin.lists()[listing as usize];
         served.lists[listing as usize].retain(|entry| {
-            let (name, definition) = lockable(listing, entry, redactor);
-            let is_locked = locked.get(&name) == Some(&definition);
-            withheld.extend(
-                (!is_locked && !server.hides(kind, &name))
-                    .then(|| format!("{}{name}", kind.prefix())),
-            );
-            is_locked
+            let (name, definition) = pinned_entry(listing, entry, redactor);
+            let matches_pin = pinned.get(&name) == Some(&definition);
+            // What the files hide would not be served anyway, so nobody misses it.
+            if !matches_pin && !server.hides(kind, &name) {
+                withheld.push(format!("{}{name}", kind.prefix()));
+            }
+            matches_pin
         });
     }
     withheld.sort_unstable();
-    (served, Drift { differences: pin.differences(&pin_of(catalog, redactor)), withheld })
-}
-
-/// A catalog as the lockfile would have it.
-pub fn pin_of(catalog: &Catalog, redactor: &Redactor) -> Pin {
-    let [tools, prompts, resources, resource_templates] = Listing::ALL.map(|listing| {
-        catalog
-            .list(listing)
-            .iter()
-            .map(|entry| lockable(listing, entry, redactor))
-            .collect::<Definitions>()
-    });
-    let features = catalog.capabilities.iter().map(|(name, _)| name.to_owned());
-    Pin {
-        capabilities: features.collect(),
-        instructions: catalog.instructions.as_ref().map(|text| redactor.redact(text).into()),
-        tools,
-        prompts,
-        resources,
-        resource_templates,
-        ..Pin::default()
-    }
-}
-
-fn lockable(listing: Listing, entry: &Json, redactor: &Redactor) -> (String, Value) {
-    let mut fields = entry.object().unwrap_or_default();
-    let name =
-        fields.remove(listing.key()).and_then(|name| name.read::<String>()).unwrap_or_default();
-    // Clients differ on which of two equal keys counts, so such a definition is locked as text.
-    let definition = entry.check_keys().ok().and_then(|()| fields.to_json().read());
-    let definition = definition.unwrap_or_else(|| json!({"text": entry.to_string()}));
-    (redactor.redact(&name).into(), Pin::canonical(definition, redactor))
-}
-
-pub fn catalog_of_api(api: &Api) -> Catalog {
-    let mut catalog = Catalog::default();
-    catalog.lists[Listing::Tools as usize] =
-        api.tools.iter().map(|tool| tool.definition().to_json()).collect();
-    catalog
-}
-
-fn catalog_of(pin: &Pin) -> Catalog {
-    let lists = Listing::ALL.map(|listing| {
-        let entry = |(name, definition): (&String, &Value)| {
-            Json::of(definition)
-                .object()
-                .unwrap_or_default()
-                .with(listing.key(), name.as_str())
-                .into()
-        };
-        pin.lists()[listing as usize].1.iter().map(entry).collect()
-    });
-    let capabilities = pin.capabilities.iter().map(|name| (name, Json::EMPTY_OBJECT)).collect();
-    Catalog { capabilities, instructions: pin.instructions.clone(), lists, ..Catalog::default() }
+    let differences = pin.differences(&pin_of(catalog, redactor));
+    (served, Drift { differences, withheld })
 }

@@ -2,40 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use super::fleet::Changes;
+use super::fleet::ServerChanges;
+use super::name_list::name_list;
 use crate::config::{Desired, Entry, LOCK_FILE};
 use crate::review::count;
 
-const MOST_NAMED: usize = 5;
-
-pub fn of(before: Option<&Desired>, after: &Desired, changes: &Changes) -> String {
+/// Such as `restarting github; added user ann; 0 declared tools, 2 servers, 1 user`.
+///
+/// `before` is `None` for the first configuration.
+pub fn summarize(before: Option<&Desired>, after: &Desired, changes: &ServerChanges) -> String {
     let mut parts = Vec::new();
-    let mut say = |what: &str, names: Vec<&str>| {
-        let more = names.len().saturating_sub(MOST_NAMED);
-        let named = names[..names.len() - more].join(", ");
-        match more {
-            _ if names.is_empty() => {}
-            0 => parts.push(format!("{what} {named}")),
-            _ => parts.push(format!("{what} {named} and {more} more")),
-        }
-    };
-    for (verb, servers) in [
-        ("starting", &changes.started),
-        ("restarting", &changes.restarted),
-        ("stopping", &changes.stopped),
-    ] {
-        say(verb, servers.iter().map(|name| &**name).collect());
-    }
+    add_part(&mut parts, "starting", &changes.started);
+    add_part(&mut parts, "restarting", &changes.restarted);
+    add_part(&mut parts, "stopping", &changes.stopped);
     if let Some(before) = before {
-        say("changed server", reshaped(before, after, changes));
-        for ((kind, old), (_, new)) in entries(before).into_iter().zip(entries(after)) {
-            let changed =
-                new.iter().filter(|(name, entry)| old.get(*name).is_some_and(|it| it != *entry));
-            say(&format!("added {kind}"), only_in(&new, &old));
-            say(&format!("changed {kind}"), changed.map(|(name, _)| name.as_str()).collect());
-            say(&format!("removed {kind}"), only_in(&old, &new));
+        add_part(&mut parts, "changed server", &changed_without_restart(before, after, changes));
+        add_entry_changes(&mut parts, "tool", &tools(before), &tools(after));
+        add_entry_changes(&mut parts, "role", &roles(before), &roles(after));
+        add_entry_changes(&mut parts, "user", &users(before), &users(after));
+        add_entry_changes(&mut parts, "key", &keys(before), &keys(after));
+        if before.lock != after.lock {
+            parts.push(format!("changed {LOCK_FILE}"));
         }
-        say("changed", Vec::from_iter((before.lock != after.lock).then_some(LOCK_FILE)));
     }
     let totals = [
         (after.tools.len(), "declared tool"),
@@ -46,32 +34,69 @@ pub fn of(before: Option<&Desired>, after: &Desired, changes: &Changes) -> Strin
     parts.join("; ")
 }
 
-/// Declared tools have no entry here: for thousands of them it would cost too much to keep.
-type Entries<'a> = BTreeMap<String, Option<&'a Entry>>;
-
-fn entries(desired: &Desired) -> [(&'static str, Entries<'_>); 4] {
-    let keys = desired.users.iter().flat_map(|user| {
-        user.keys.iter().map(|key| (format!("{}/{}", user.name, key.name), Some(&key.entry)))
-    });
-    [
-        ("tool", desired.tools.iter().map(|tool| (tool.name.clone(), None)).collect()),
-        ("role", desired.roles.iter().map(|it| (it.name.clone(), Some(&it.entry))).collect()),
-        ("user", desired.users.iter().map(|it| (it.name.clone(), Some(&it.entry))).collect()),
-        ("key", keys.collect()),
-    ]
-}
-
-fn only_in<'a>(these: &'a Entries, others: &Entries) -> Vec<&'a str> {
-    these.keys().filter(|name| !others.contains_key(*name)).map(String::as_str).collect()
+/// Adds `label` and the first few names, unless there are none.
+fn add_part(parts: &mut Vec<String>, label: &str, names: &[impl AsRef<str>]) {
+    if !names.is_empty() {
+        parts.push(format!("{label} {}", name_list(names)));
+    }
 }
 
 /// The servers whose entries changed in a way that needs no restart.
-fn reshaped<'a>(before: &Desired, after: &'a Desired, changes: &Changes) -> Vec<&'a str> {
-    let touched = [&changes.started, &changes.restarted, &changes.stopped];
-    let is_touched = |name: &str| touched.into_iter().flatten().any(|it| **it == *name);
-    let changed = after
-        .servers
-        .iter()
-        .filter(|new| before.server(&new.name).is_some_and(|old| old.entry != new.entry));
-    changed.map(|server| &*server.name).filter(|name| !is_touched(name)).collect()
+fn changed_without_restart<'a>(
+    before: &Desired,
+    after: &'a Desired,
+    changes: &ServerChanges,
+) -> Vec<&'a str> {
+    let mut names = Vec::new();
+    for server in &after.servers {
+        let has_changed = before.server(&server.name).is_some_and(|old| old.entry != server.entry);
+        let mut reported = changes.started.iter().chain(&changes.restarted).chain(&changes.stopped);
+        if has_changed && !reported.any(|name| **name == *server.name) {
+            names.push(server.name.as_str());
+        }
+    }
+    names
+}
+
+/// Entries as the files write them, by name.
+type Entries<'a> = BTreeMap<String, Option<&'a Entry>>;
+
+fn add_entry_changes(parts: &mut Vec<String>, kind: &str, old: &Entries, new: &Entries) {
+    let mut added = Vec::new();
+    let mut changed = Vec::new();
+    for (name, entry) in new {
+        match old.get(name) {
+            None => added.push(name),
+            Some(old_entry) if old_entry != entry => changed.push(name),
+            Some(_) => {}
+        }
+    }
+    let removed: Vec<_> = old.keys().filter(|name| !new.contains_key(*name)).collect();
+    add_part(parts, &format!("added {kind}"), &added);
+    add_part(parts, &format!("changed {kind}"), &changed);
+    add_part(parts, &format!("removed {kind}"), &removed);
+}
+
+/// Declared tools do not keep their entries, which would cost too much memory for thousands of
+/// them. So a tool is reported as added or removed, but never as changed.
+fn tools(desired: &Desired) -> Entries<'_> {
+    desired.tools.iter().map(|tool| (tool.name.clone(), None)).collect()
+}
+
+fn roles(desired: &Desired) -> Entries<'_> {
+    desired.roles.iter().map(|role| (role.name.clone(), Some(&role.entry))).collect()
+}
+
+fn users(desired: &Desired) -> Entries<'_> {
+    desired.users.iter().map(|user| (user.name.clone(), Some(&user.entry))).collect()
+}
+
+fn keys(desired: &Desired) -> Entries<'_> {
+    let mut keys = Entries::new();
+    for user in &desired.users {
+        for key in &user.keys {
+            keys.insert(format!("{}/{}", user.name, key.name), Some(&key.entry));
+        }
+    }
+    keys
 }

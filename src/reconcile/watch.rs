@@ -1,44 +1,29 @@
-//! Knowing when to look at the files again. Events make it quick; a timer and SIGHUP, certain.
+//! Deciding when to look at the files again.
+//!
+//! File-system events make a change quick to notice. They can be missed, so there is also a poll.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use notify::event::{AccessKind, ModifyKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::Inputs;
 
-const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// Events come in bursts, and each look reads every file.
-const BURST: Duration = Duration::from_millis(3);
-/// A writer that keeps a file open and silent for longer has probably finished.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// Events come in bursts, and each trigger has every file read, so a burst gets time to end.
+const DEBOUNCE: Duration = Duration::from_millis(3);
+/// A writer that keeps a file open for this long without writing has probably finished.
 const WRITER_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-struct Heard {
-    /// The names of the files that were read.
-    names: HashSet<OsString>,
-    /// Files that have been written to and not yet closed.
-    open: HashMap<PathBuf, Instant>,
-}
-
-pub struct Watcher {
-    events: Option<RecommendedWatcher>,
-    folders: BTreeSet<PathBuf>,
-    heard: Arc<Mutex<Heard>>,
-    bell: Arc<Notify>,
-    /// Folders have just been watched, and a change may have come before that.
-    needs_recheck: bool,
-}
-
 /// Why the files are read.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trigger {
     /// A file-system event.
     Watcher,
@@ -46,7 +31,7 @@ pub enum Trigger {
     Poll,
     /// SIGHUP, or an edit through the admin API.
     Request,
-    /// The watched folders have been renewed.
+    /// The watches have been renewed, and a change just before that raised no event.
     Recheck,
 }
 
@@ -61,118 +46,259 @@ impl Trigger {
     }
 }
 
+pub struct Watcher {
+    /// `None` if the operating system refused, which leaves only the poll.
+    os_watcher: Option<RecommendedWatcher>,
+    watched_folders: BTreeSet<PathBuf>,
+    events: Arc<EventSink>,
+    /// Whether the next trigger is a [`Trigger::Recheck`].
+    needs_recheck: bool,
+}
+
+/// Receives events on the thread of the `notify` crate.
+#[derive(Default)]
+struct EventSink {
+    activity: Mutex<FileActivity>,
+    /// Notified by each event that calls for reading the files.
+    files_may_have_changed: Notify,
+}
+
+#[derive(Default)]
+struct FileActivity {
+    /// The names, without folders, of the files that the last load read.
+    input_names: HashSet<OsString>,
+    /// Files that have been written to and not yet closed, with the time of the last write.
+    open_for_writing: HashMap<PathBuf, Instant>,
+}
+
 impl Watcher {
     pub fn new(inputs: &Inputs) -> Self {
-        let (heard, bell) = (Arc::<Mutex<Heard>>::default(), Arc::new(Notify::new()));
-        let (hearing, ringing) = (heard.clone(), bell.clone());
-        let handler = move |event: notify::Result<Event>| {
-            if event.is_err() || event.is_ok_and(|event| hearing.lock().matters(&event)) {
-                ringing.notify_one();
-            }
-        };
-        let config = notify::Config::default()
-            .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
-        let events = RecommendedWatcher::new(handler, config).inspect_err(|error| {
-            tracing::warn!("changes will take up to {CHECK_INTERVAL:?} to be seen: {error}")
-        });
+        let events = Arc::new(EventSink::default());
         let mut watcher = Self {
-            events: events.ok(),
-            folders: BTreeSet::new(),
-            heard,
-            bell,
+            os_watcher: start_os_watcher(events.clone()),
+            watched_folders: BTreeSet::new(),
+            events,
             needs_recheck: false,
         };
-        watcher.follow(inputs);
+        watcher.watch(inputs);
         watcher
     }
 
-    /// Watches folders, not files, because editors and git-sync replace what they save.
-    pub fn follow(&mut self, inputs: &Inputs) {
-        let files = inputs.files();
-        let targets =
-            files.iter().filter(|file| file.is_symlink()).flat_map(|file| file.canonicalize());
-        let names = files
-            .iter()
-            .cloned()
-            .chain(targets)
-            .filter_map(|file| file.file_name().map(OsStr::to_owned));
-        self.heard.lock().names = names.collect();
-        let (Some(events), folders) = (&mut self.events, inputs.folders()) else { return };
-        self.folders.difference(&folders).for_each(|folder| drop(events.unwatch(folder)));
-        // A folder of the same name may be a new one.
-        folders.iter().for_each(|folder| drop(events.watch(folder, RecursiveMode::NonRecursive)));
-        self.folders = folders;
+    /// Watches what a load has read, in place of whatever was watched before.
+    ///
+    /// The watches are on folders, not files, because editors and git-sync save by replacing.
+    pub fn watch(&mut self, inputs: &Inputs) {
+        let input_names = file_names(inputs);
+        self.events.activity.lock().input_names = input_names;
+
+        let Some(os_watcher) = &mut self.os_watcher else { return };
+        let folders = inputs.folders();
+        for folder in self.watched_folders.difference(&folders) {
+            os_watcher.unwatch(folder).ok();
+        }
+        // Even a folder that was watched already may since have been replaced by another of the
+        // same name. The poll covers any folder that cannot be watched.
+        for folder in &folders {
+            os_watcher.watch(folder, RecursiveMode::NonRecursive).ok();
+        }
+        self.watched_folders = folders;
         self.needs_recheck = true;
     }
 
-    /// Returns when it is time to read the files again.
-    pub async fn changed(&mut self) -> Trigger {
+    /// Returns when it is time to look at the files again.
+    ///
+    /// Each call starts the poll's timer anew. If the future is dropped during the debounce, the
+    /// event is lost and the change is left to the poll.
+    pub async fn next_trigger(&mut self) -> Trigger {
         if self.needs_recheck {
-            sleep(BURST).await;
+            sleep(DEBOUNCE).await;
+            // Cleared after the sleep, because this future may be dropped during it.
             self.needs_recheck = false;
             return Trigger::Recheck;
         }
-        if timeout(CHECK_INTERVAL, self.bell.notified()).await.is_err() {
+        if timeout(POLL_INTERVAL, self.events.files_may_have_changed.notified()).await.is_err() {
             return Trigger::Poll;
         }
-        sleep(BURST).await;
+        sleep(DEBOUNCE).await;
         Trigger::Watcher
     }
 
-    /// Half a file may well be a valid one.
+    /// Whether some program is in the middle of writing a file. Half a file may well be valid YAML.
     pub fn is_being_written(&self) -> bool {
-        let open = &mut self.heard.lock().open;
-        open.retain(|_, written| written.elapsed() < WRITER_TIMEOUT);
-        !open.is_empty()
+        let open_for_writing = &mut self.events.activity.lock().open_for_writing;
+        open_for_writing.retain(|_, last_write| last_write.elapsed() < WRITER_TIMEOUT);
+        !open_for_writing.is_empty()
     }
 }
 
-impl Heard {
-    fn matters(&mut self, event: &Event) -> bool {
-        let Self { names, open } = self;
-        let mut read = event.paths.iter().filter(|path| may_be_read(names, path)).peekable();
-        let is_about_one = read.peek().is_some();
-        match event.kind {
-            // Only Linux tells when a writer has finished.
-            EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => {
-                open.extend(read.map(|path| (path.clone(), Instant::now())));
-                false
-            }
-            kind => {
-                if !matches!(kind, EventKind::Modify(ModifyKind::Metadata(_))) {
-                    read.for_each(|path| _ = open.remove(path));
-                }
-                // Any new name may be a link that was swapped.
-                is_about_one
-                    || !matches!(
-                        kind,
-                        EventKind::Access(AccessKind::Close(_))
-                            | EventKind::Modify(ModifyKind::Data(_))
-                    )
-            }
+fn start_os_watcher(events: Arc<EventSink>) -> Option<RecommendedWatcher> {
+    let config = notify::Config::default()
+        .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
+    match RecommendedWatcher::new(move |event| events.receive(event), config) {
+        Ok(os_watcher) => Some(os_watcher),
+        Err(error) => {
+            tracing::warn!("changes will take up to {POLL_INTERVAL:?} to be seen: {error}");
+            None
         }
     }
 }
 
-fn may_be_read(names: &HashSet<OsString>, path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default();
-    let is_yaml = path.extension().is_some_and(|it| it == "yaml" || it == "yml");
-    names.contains(name) || is_yaml && !name.as_encoded_bytes().starts_with(b".")
+/// The names of the files in `inputs` and, where one is a symbolic link, of its target.
+fn file_names(inputs: &Inputs) -> HashSet<OsString> {
+    let mut names = HashSet::new();
+    for file in inputs.files() {
+        names.extend(file.file_name().map(OsString::from));
+        if file.is_symlink()
+            && let Ok(target) = file.canonicalize()
+        {
+            names.extend(target.file_name().map(OsString::from));
+        }
+    }
+    names
 }
 
-/// A file that is mounted by itself goes on showing its old contents after it is replaced.
-pub fn mount_warnings(inputs: &Inputs) -> Vec<String> {
-    let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    let points: HashSet<_> = mounts.lines().filter_map(|line| line.split(' ').nth(4)).collect();
-    let is_yaml = |file: &PathBuf| file.extension().is_some_and(|it| it == "yaml" || it == "yml");
-    let is_mounted =
-        |file: &PathBuf| points.contains(&*file.to_string_lossy().replace(' ', "\\040"));
-    let mounted = inputs.files().into_iter().filter(is_yaml).filter(is_mounted);
-    let warn = |file: PathBuf| {
-        format!(
-            "{} is a single-file bind mount, so most edits will never be seen; mount its folder instead",
-            file.display()
-        )
-    };
-    mounted.map(warn).collect()
+impl EventSink {
+    fn receive(&self, event: notify::Result<Event>) {
+        let should_read = match event {
+            Ok(event) => self.activity.lock().record(&event),
+            // Events may have been lost.
+            Err(_) => true,
+        };
+        if should_read {
+            self.files_may_have_changed.notify_one();
+        }
+    }
+}
+
+impl FileActivity {
+    /// Keeps track of which files are open, and returns whether the event calls for a read.
+    fn record(&mut self, event: &Event) -> bool {
+        let inputs: Vec<&PathBuf> =
+            event.paths.iter().filter(|path| self.may_be_input(path)).collect();
+        let is_write = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
+        let is_close = matches!(event.kind, EventKind::Access(AccessKind::Close(_)));
+        let is_metadata = matches!(event.kind, EventKind::Modify(ModifyKind::Metadata(_)));
+
+        // Only Linux reports that a writer has closed its file, so only there can a read wait.
+        if is_write && cfg!(target_os = "linux") {
+            for path in inputs {
+                self.open_for_writing.insert(path.clone(), Instant::now());
+            }
+            return false;
+        }
+        if !is_metadata {
+            for path in &inputs {
+                self.open_for_writing.remove(*path);
+            }
+        }
+        // The contents of other files do not matter. Any other event does, whatever its path,
+        // because a new name may be a symbolic link that was swapped on the way to an input.
+        let is_about_contents = is_write || is_close;
+        !inputs.is_empty() || !is_about_contents
+    }
+
+    /// Whether the last load read a file of this name, or an `include` pattern might match it.
+    fn may_be_input(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default();
+        let is_hidden = name.as_encoded_bytes().starts_with(b".");
+        self.input_names.contains(name) || (is_yaml(path) && !is_hidden)
+    }
+}
+
+pub fn is_yaml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
+}
+
+#[cfg(test)]
+mod tests {
+    use notify::event::{AccessMode, CreateKind, DataChange};
+
+    use super::*;
+
+    const CREATE: EventKind = EventKind::Create(CreateKind::Any);
+    const WRITE: EventKind = EventKind::Modify(ModifyKind::Data(DataChange::Any));
+    const CLOSE: EventKind = EventKind::Access(AccessKind::Close(AccessMode::Write));
+
+    /// A watcher that gets no events but those that the test sends.
+    fn watcher() -> Watcher {
+        Watcher {
+            os_watcher: None,
+            watched_folders: BTreeSet::new(),
+            events: Arc::default(),
+            needs_recheck: false,
+        }
+    }
+
+    fn send(events: &EventSink, kind: EventKind, path: &str) {
+        events.receive(Ok(Event::new(kind).add_path(path.into())));
+    }
+
+    async fn timed_trigger(watcher: &mut Watcher) -> (Trigger, Duration) {
+        let started = Instant::now();
+        let trigger = watcher.next_trigger().await;
+        (trigger, started.elapsed())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn without_events_the_files_are_polled_every_two_seconds() {
+        let mut watcher = watcher();
+        for _ in 0..2 {
+            assert_eq!(timed_trigger(&mut watcher).await, (Trigger::Poll, Duration::from_secs(2)));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_of_events_is_one_trigger_after_the_debounce() {
+        let mut watcher = watcher();
+        for _ in 0..10 {
+            send(&watcher.events, CLOSE, "/config/remora.yaml");
+        }
+        assert_eq!(timed_trigger(&mut watcher).await, (Trigger::Watcher, Duration::from_millis(3)));
+        assert_eq!(watcher.next_trigger().await, Trigger::Poll);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_unrelated_file_triggers_a_read_when_it_appears_but_not_when_it_is_written() {
+        let mut watcher = watcher();
+        send(&watcher.events, WRITE, "/config/remora.log");
+        send(&watcher.events, CLOSE, "/config/remora.log");
+        assert_eq!(watcher.next_trigger().await, Trigger::Poll);
+
+        send(&watcher.events, CREATE, "/config/..data");
+        assert_eq!(watcher.next_trigger().await, Trigger::Watcher);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_recheck_survives_an_interrupted_wait_and_comes_once() {
+        let mut watcher = Watcher { needs_recheck: true, ..watcher() };
+        assert!(timeout(Duration::from_millis(1), watcher.next_trigger()).await.is_err());
+        assert_eq!(watcher.next_trigger().await, Trigger::Recheck);
+        assert_eq!(watcher.next_trigger().await, Trigger::Poll);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test(start_paused = true)]
+    async fn a_write_triggers_a_read_only_when_the_file_is_closed() {
+        let mut watcher = watcher();
+        send(&watcher.events, WRITE, "/config/remora.yaml");
+        assert_eq!(watcher.next_trigger().await, Trigger::Poll);
+        assert!(watcher.is_being_written());
+
+        send(&watcher.events, CLOSE, "/config/remora.yaml");
+        assert_eq!(watcher.next_trigger().await, Trigger::Watcher);
+        assert!(!watcher.is_being_written());
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test(start_paused = true)]
+    async fn a_writer_that_never_closes_counts_as_finished_ten_seconds_after_its_last_write() {
+        let watcher = watcher();
+        for _ in 0..2 {
+            send(&watcher.events, WRITE, "/config/remora.yaml");
+            sleep(Duration::from_secs(9)).await;
+            assert!(watcher.is_being_written());
+        }
+        sleep(Duration::from_secs(1)).await;
+        assert!(!watcher.is_being_written());
+    }
 }

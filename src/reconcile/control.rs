@@ -1,0 +1,71 @@
+//! The handle through which the admin API and the commands talk to the control loop.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::loop_state::LoopState;
+use super::status::Status;
+use crate::backend::Api;
+use crate::config::{Bundle, Inputs, Loader};
+use crate::review::Plan;
+use crate::table::TableHandle;
+use crate::upstream::Context;
+
+/// What the rest of the program may ask of the loop.
+pub struct Control {
+    /// The live table.
+    pub current: Arc<TableHandle>,
+    pub context: Arc<Context>,
+    pub loader: Loader,
+    /// The loop holds this lock while it swaps the table, so a reader that takes the lock before
+    /// loading the table sees both from the same pass.
+    pub(super) loop_state: Mutex<LoopState>,
+    pub(super) reload_requests: mpsc::Sender<ReloadRequest>,
+}
+
+/// Asks the loop to read the files now.
+pub struct ReloadRequest {
+    /// Completed once the loop has dealt with whatever it found.
+    pub done: oneshot::Sender<()>,
+}
+
+impl Control {
+    /// Has the files read now, and returns once they are live or have been rejected.
+    pub async fn reload(&self) {
+        let (done, wait_until_done) = oneshot::channel();
+        // Either step fails only if the loop has stopped, which leaves nothing to wait for.
+        if self.reload_requests.send(ReloadRequest { done }).await.is_ok() {
+            wait_until_done.await.ok();
+        }
+    }
+
+    /// What an OpenAPI server's document has yielded so far.
+    pub fn api(&self, server: &str) -> Option<Api> {
+        self.loop_state.lock().apis.get(server).cloned()
+    }
+
+    /// What `files` would change, compared with the live configuration. Blocks.
+    ///
+    /// The files come from a caller, so they are loaded without this machine's environment and
+    /// secrets. The live files are loaded again in the same way, or they would seem to differ.
+    pub fn plan(&self, files: Bundle) -> anyhow::Result<Plan> {
+        let loader = self.loader.clone().without_environment();
+        let live = loader.bundle(&self.last_good(), false);
+        let before = loader.for_bundle(live).load().result;
+        let after = loader.for_bundle(files).load().result;
+        Plan::between(before?, after?)
+    }
+
+    /// What the live configuration was loaded from.
+    pub fn last_good(&self) -> Arc<Inputs> {
+        self.loop_state.lock().last_good.clone()
+    }
+
+    pub fn status(&self) -> Status {
+        let loop_state = self.loop_state.lock();
+        let table = self.current.load();
+        Status::new(&table, &loop_state, self.context.telemetry.log_status())
+    }
+}

@@ -1,0 +1,44 @@
+//! What the control loop knows that the table does not.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::drift::Drift;
+use crate::backend::Api;
+use crate::config::{Faults, Inputs};
+use crate::upstream::Upstream;
+
+/// Written by the loop alone, and read for the status and the admin API.
+pub struct LoopState {
+    /// What the live configuration was loaded from.
+    pub last_good: Arc<Inputs>,
+    /// Why the files on disk were rejected, if they were.
+    pub faults: Option<Faults>,
+    /// The same faults as text, a line for each.
+    pub config_error: Option<String>,
+    /// Warnings about the live configuration.
+    pub warnings: Vec<String>,
+    /// The files name another transport or listen address than they did at the start.
+    pub restart_needed: bool,
+    /// By server name: the replacement that is starting while the old upstream still serves.
+    pub successors: BTreeMap<Arc<str>, Arc<Upstream>>,
+    /// By server name: what each OpenAPI document has yielded.
+    pub apis: BTreeMap<String, Api>,
+    /// By server name, for the servers that differ from the lockfile.
+    pub drift: BTreeMap<String, Drift>,
+}
+
+impl LoopState {
+    pub fn new(last_good: Arc<Inputs>) -> Self {
+        Self {
+            last_good,
+            faults: None,
+            config_error: None,
+            warnings: Vec::new(),
+            restart_needed: false,
+            successors: BTreeMap::new(),
+            apis: BTreeMap::new(),
+            drift: BTreeMap::new(),
+        }
+    }
+}

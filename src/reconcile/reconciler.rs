@@ -1,0 +1,342 @@
+//! The loop that brings the upstreams and the table in line with the files.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::compare::{same_sources, same_tools};
+use super::control::{Control, ReloadRequest};
+use super::files::{ConfigFiles, LoadedConfig, ReadOutcome};
+use super::fleet::Fleet;
+use super::loop_state::LoopState;
+use super::mode::Mode;
+use super::mounts::mount_warnings;
+use super::pins::PinEnforcer;
+use super::summary::summarize;
+use super::watch::{Trigger, Watcher};
+use crate::backend::Backends;
+use crate::config::{Desired, Faults, Inputs, Loader, Settings, Transport};
+use crate::launch::Launcher;
+use crate::outbound::Outbound;
+use crate::store::StateFolder;
+use crate::table::{Observed, Table, TableHandle, compile};
+use crate::telemetry::{self, Telemetry};
+use crate::upstream::Context;
+
+/// A marker file in the state folder. Once it exists, the gateway never again serves callers
+/// without a key merely because the files list no users.
+const SERVED_USERS: &str = "served-users";
+const MAX_QUEUED_RELOADS: usize = 64;
+
+/// The control loop, and everything that only the loop touches.
+pub struct Reconciler {
+    control: Arc<Control>,
+    reload_requests: mpsc::Receiver<ReloadRequest>,
+    mode: Mode,
+    state: StateFolder,
+    files: ConfigFiles,
+    /// The live configuration.
+    desired: Arc<Desired>,
+    /// How many configurations have been applied since the start.
+    generation: u64,
+    /// What the files said at the start. A change to either needs a restart.
+    initial_transport: Transport,
+    initial_listen: SocketAddr,
+    fleet: Fleet,
+    backends: Backends,
+    pins: PinEnforcer,
+    /// What the servers and backends offered in the last pass, after the pins were enforced.
+    observed: Observed,
+}
+
+impl Reconciler {
+    /// Loads the files, sets up telemetry as they say, and publishes the first table.
+    ///
+    /// `choose_mode` is called once the files have been loaded, before any server is started.
+    pub fn start(
+        loader: Loader,
+        state: StateFolder,
+        choose_mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
+    ) -> anyhow::Result<Self> {
+        let config = LoadedConfig::new(loader.load())?;
+        let settings = &config.desired.settings;
+        let mode = choose_mode(settings)?;
+        let context = Arc::new(new_context(settings, mode, &state));
+        let observed =
+            Observed { has_served_users: state.path(SERVED_USERS).exists(), ..Observed::default() };
+        let (request_sender, request_receiver) = mpsc::channel(MAX_QUEUED_RELOADS);
+        let control = Control {
+            // Generation 0 has no upstreams. It is replaced below, before anybody can see it.
+            current: Arc::new(TableHandle::new(compile(&config.desired, &observed, 0))),
+            context: context.clone(),
+            loader,
+            loop_state: Mutex::new(LoopState::new(config.inputs.clone())),
+            reload_requests: request_sender,
+        };
+        let mut reconciler = Self {
+            control: Arc::new(control),
+            reload_requests: request_receiver,
+            mode,
+            files: ConfigFiles::new(config.inputs.clone(), &state),
+            state,
+            desired: config.desired.clone(),
+            generation: 0,
+            initial_transport: settings.transport,
+            initial_listen: settings.listen,
+            backends: Backends::new(context.outbound.clone(), context.wake.clone()),
+            fleet: Fleet::new(context, mode),
+            pins: PinEnforcer::default(),
+            observed,
+        };
+        tracing::info_span!("reconcile", remora.generation = 1)
+            .in_scope(|| reconciler.apply(config));
+        Ok(reconciler)
+    }
+
+    pub fn control(&self) -> Arc<Control> {
+        self.control.clone()
+    }
+
+    /// Runs the loop until `stop` is cancelled, and then stops every server.
+    ///
+    /// The loop has a thread of its own, because loading and compiling block.
+    pub fn spawn(self, stop: CancellationToken) -> JoinHandle<()> {
+        tokio::task::spawn_blocking(move || {
+            tokio::runtime::Handle::current().block_on(self.run(stop))
+        })
+    }
+
+    async fn run(mut self, stop: CancellationToken) {
+        let server_changed = self.control.context.wake.clone();
+        let mut watcher = match self.mode {
+            Mode::Daemon | Mode::Stdio => Some(Watcher::new(self.files.last_read())),
+            Mode::Command => None,
+        };
+        loop {
+            tokio::select! {
+                () = stop.cancelled() => break,
+                () = server_changed.notified() => {
+                    tracing::debug!("reconciling, because a server's state or catalog changed");
+                    self.reconcile();
+                }
+                trigger = next_trigger(watcher.as_mut()) => {
+                    self.reload(trigger, watcher.as_mut()).await;
+                }
+                Some(request) = self.reload_requests.recv() => {
+                    self.reload(Trigger::Request, watcher.as_mut()).await;
+                    request.done.send(()).ok();
+                }
+            }
+        }
+        tracing::debug!("stopping every server, because the gateway is stopping");
+        self.fleet.stop().await;
+    }
+
+    /// Loads the files if they have changed, and acts on the result.
+    async fn reload(&mut self, trigger: Trigger, watcher: Option<&mut Watcher>) {
+        let last_good = self.control.last_good();
+        let is_being_written = || watcher.as_deref().is_some_and(Watcher::is_being_written);
+        let read = self.files.read(trigger, &self.control.loader, &last_good, is_being_written);
+        let Some(outcome) = read.await else { return };
+        self.act_on(outcome);
+        if let Some(watcher) = watcher {
+            // The files may include other files than before.
+            watcher.watch(self.files.last_read());
+        }
+    }
+
+    /// Reports the faults that a read found, and applies the configuration that it yielded.
+    fn act_on(&mut self, ReadOutcome { config, faults }: ReadOutcome) {
+        let span =
+            tracing::info_span!("reconcile", remora.generation = self.generation + 1).entered();
+        let fault_lines = faults.as_ref().map(Faults::lines).unwrap_or_default();
+        let config_error = if fault_lines.is_empty() { None } else { Some(fault_lines.join("\n")) };
+        if config_error.is_some() {
+            telemetry::mark_failed(&span, "the files have faults");
+        }
+
+        // The same faults are logged once, however often the files are saved.
+        let has_error_changed = config_error != self.control.loop_state.lock().config_error;
+        if has_error_changed {
+            for fault in &fault_lines {
+                tracing::error!("nothing was changed, because of {fault}");
+            }
+            if config_error.is_none() && config.is_none() {
+                tracing::info!("the files are as they were before the fault");
+            }
+        }
+        if faults.is_some() || config.is_some() {
+            self.control.context.telemetry.reloaded(config_error.is_none());
+        }
+
+        if let Some(config) = config {
+            self.apply(config);
+        }
+        let mut loop_state = self.control.loop_state.lock();
+        loop_state.config_error = config_error;
+        loop_state.faults = faults;
+    }
+
+    /// Makes a configuration live, as the next generation.
+    fn apply(&mut self, LoadedConfig { desired, inputs, warnings }: LoadedConfig) {
+        self.apply_settings(&desired);
+        let previous = std::mem::replace(&mut self.desired, desired);
+        self.generation += 1;
+        let changes = self.fleet.set_desired(&self.desired);
+        let mut warnings = warnings.lines();
+        warnings.extend(mount_warnings(&inputs));
+        self.reconcile();
+        self.record_applied(inputs, warnings);
+
+        let previous = if self.generation > 1 { Some(&*previous) } else { None };
+        let summary = summarize(previous, &self.desired, &changes);
+        tracing::info!("generation {} is live: {summary}", self.generation);
+    }
+
+    /// Applies the part of a configuration that does not take effect through the table.
+    fn apply_settings(&mut self, desired: &Desired) {
+        let settings = &desired.settings;
+        let context = &self.control.context;
+        context.telemetry.reconfigure(&telemetry_settings(settings, self.mode));
+        context.limits.store(Arc::new(settings.limits));
+        context.launcher.configure(&settings.docker);
+
+        let is_daemon = self.mode == Mode::Daemon;
+        let has_users = !desired.users.is_empty() || settings.oidc.is_some();
+        let serves_many_people = is_daemon && (has_users || settings.anonymous.is_some());
+        context.single_principal.store(!serves_many_people, Relaxed);
+
+        if is_daemon && has_users && !self.observed.has_served_users {
+            self.observed.has_served_users = true;
+            if let Err(error) = self.state.write(SERVED_USERS, b"1\n") {
+                tracing::warn!("cannot note in the state folder that users were served: {error}");
+            }
+        }
+    }
+
+    /// Records what the live configuration was loaded from, and logs the warnings that are new.
+    fn record_applied(&self, inputs: Arc<Inputs>, warnings: Vec<String>) {
+        let settings = &self.desired.settings;
+        let restart_needed =
+            settings.transport != self.initial_transport || settings.listen != self.initial_listen;
+
+        let mut loop_state = self.control.loop_state.lock();
+        for warning in &warnings {
+            if !loop_state.warnings.contains(warning) {
+                tracing::warn!("{warning}");
+            }
+        }
+        if restart_needed && !loop_state.restart_needed {
+            tracing::warn!("a new transport or listen address takes effect at the next restart");
+        }
+        loop_state.last_good = inputs;
+        loop_state.warnings = warnings;
+        loop_state.restart_needed = restart_needed;
+    }
+
+    /// One pass: starts and replaces upstreams, swaps the table if it is out of date, and then
+    /// stops the upstreams that it no longer routes to. A pass with nothing to do is harmless.
+    fn reconcile(&mut self) {
+        self.fleet.converge();
+        let has_offer_changed = self.observe();
+        let is_new_generation = self.control.current.load().generation != self.generation;
+        let table =
+            if has_offer_changed || is_new_generation { Some(self.compile_table()) } else { None };
+        self.publish(table);
+        self.fleet.start_draining();
+    }
+
+    /// Collects what the servers and backends offer, and returns whether that has changed.
+    fn observe(&mut self) -> bool {
+        let mut sources = self.fleet.sources();
+        let mut declared = self.backends.observe(&self.desired);
+        self.pins.enforce(&self.desired, &mut sources, &mut declared);
+        let is_unchanged = same_sources(&sources, &self.observed.sources)
+            && same_tools(&declared, &self.observed.declared);
+
+        if declared.pending {
+            self.observed.pending_since.get_or_insert_with(Instant::now);
+        } else {
+            self.observed.pending_since = None;
+        }
+        self.observed.sources = sources;
+        self.observed.declared = declared;
+        !is_unchanged
+    }
+
+    fn compile_table(&self) -> Table {
+        let started = Instant::now();
+        let table = compile(&self.desired, &self.observed, self.generation);
+        tracing::debug!(
+            generation = self.generation,
+            servers = table.groups.len(),
+            entries = table.entries.len(),
+            users = self.desired.users.len(),
+            elapsed = ?started.elapsed(),
+            "compiled a table"
+        );
+        table
+    }
+
+    /// Publishes the result of a pass. Without a new table, this still wakes those who wait for a
+    /// server's state to change.
+    fn publish(&self, table: Option<Table>) {
+        let is_swap = table.is_some();
+        let mut loop_state = self.control.loop_state.lock();
+        loop_state.successors = self.fleet.successors();
+        loop_state.apis = self.observed.declared.apis.clone();
+        loop_state.drift.clone_from(self.pins.drift());
+        self.control.current.publish(table);
+        drop(loop_state);
+        if is_swap {
+            tracing::debug!(generation = self.generation, "swapped the table");
+        }
+    }
+}
+
+/// Never returns in a process that does not watch the files.
+async fn next_trigger(watcher: Option<&mut Watcher>) -> Trigger {
+    match watcher {
+        Some(watcher) => watcher.next_trigger().await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Starts telemetry, and makes what all of this process's upstreams share.
+fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> Context {
+    let is_daemon = mode == Mode::Daemon;
+    let request_log_folder = is_daemon.then_some(state);
+    let telemetry = Telemetry::start(&telemetry_settings(settings, mode), request_log_folder);
+    let outbound = Outbound::new(state);
+    Context {
+        launcher: Launcher::new(state, is_daemon),
+        outbound,
+        telemetry,
+        memory: if mode == Mode::Command { None } else { Some(state.clone()) },
+        wake: Arc::new(Notify::new()),
+        limits: ArcSwap::from_pointee(settings.limits),
+        single_principal: Default::default(),
+    }
+}
+
+fn telemetry_settings(settings: &Settings, mode: Mode) -> telemetry::Settings {
+    let log = &settings.log;
+    // At the default level, a command would bury its own output under the daemon's usual lines.
+    let is_quiet = mode == Mode::Command && log.level == tracing::Level::INFO;
+    telemetry::Settings {
+        level: if is_quiet { tracing::Level::WARN } else { log.level },
+        json: log.json,
+        retention: log.retention,
+        max_size: log.max_size,
+        arguments: log.arguments,
+        otlp_endpoint: settings.telemetry.otlp_endpoint.clone(),
+        sample_ratio: settings.telemetry.sample_ratio,
+    }
+}
