@@ -1,19 +1,21 @@
-//! `remora bridge`
+//! `remora bridge`: MCP on stdio, passed on to a gateway's HTTP endpoint.
 
 use std::process::ExitCode;
 
-use super::Paths;
+use super::daemon::{http_client, parse_http_url};
+use super::{Paths, block_on};
 use crate::bridge;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The gateway's MCP endpoint, such as http://127.0.0.1:8090/mcp. The key is REMORA_KEY
-    #[arg(value_parser = endpoint)]
+    #[arg(value_parser = parse_endpoint)]
     url: String,
 }
 
-fn endpoint(text: &str) -> Result<String, &'static str> {
-    let mut url = super::daemon::web_url(text)?;
+/// A URL without a path gets the default one.
+fn parse_endpoint(text: &str) -> Result<String, &'static str> {
+    let mut url = parse_http_url(text)?;
     if url.path() == "/" {
         url.set_path("/mcp");
     }
@@ -21,8 +23,8 @@ fn endpoint(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    super::block_on(async {
-        bridge::run(super::daemon::client(paths, &args.url)?).await;
+    block_on(async {
+        bridge::run(http_client(paths, &args.url)?).await;
         Ok(ExitCode::SUCCESS)
     })
 }

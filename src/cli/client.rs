@@ -1,10 +1,14 @@
 //! `remora client`: the set-up that connects a well-known client to this gateway.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use url::Url;
 
 use super::Paths;
+use super::daemon::parse_http_url;
+use super::terminal::print;
 use crate::admin::{Client, Way};
 use crate::config::{Desired, Loader, Transport, closest};
 use crate::http::base_url;
@@ -16,8 +20,8 @@ pub struct Args {
     #[arg(long)]
     server: Option<String>,
     /// The gateway's address. With this the configuration is not read
-    #[arg(long, value_parser = super::daemon::web_url)]
-    url: Option<url::Url>,
+    #[arg(long, value_parser = parse_http_url)]
+    url: Option<Url>,
     /// Print the set-up with its file name and notes, as JSON
     #[arg(long)]
     json: bool,
@@ -25,60 +29,81 @@ pub struct Args {
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let server = args.server.as_deref();
-    let way = match args.url {
-        Some(url) => {
-            let base = url.as_str().trim_end_matches('/').trim_end_matches("/mcp");
-            let below = server.map(|server| format!("/{server}")).unwrap_or_default();
-            Way::Http { url: format!("{base}/mcp{below}"), needs_key: true }
-        }
-        None => way_from_files(paths, server)?,
+    let connection = match &args.url {
+        Some(url) => connection_to_url(url, server),
+        None => connection_from_files(paths, server)?,
     };
-    let setup = args.name.setup(server, &way);
+    let setup = args.name.setup(server, &connection);
     if args.json {
-        return super::print(&(serde_json::to_string_pretty(&setup)? + "\n"));
+        print(&format!("{}\n", serde_json::to_string_pretty(&setup)?))?;
+        return Ok(ExitCode::SUCCESS);
     }
+    // Only the set-up itself goes to stdout, so that it can be redirected to a file.
     eprintln!("Add this to {}:", setup.file);
-    super::print(&(setup.text + "\n"))?;
-    setup.command.iter().for_each(|command| eprintln!("Or run: {command}"));
-    setup.notes.iter().for_each(|note| eprintln!("{note}"));
+    print(&format!("{}\n", setup.text))?;
+    if let Some(command) = &setup.command {
+        eprintln!("Or run: {command}");
+    }
+    for note in &setup.notes {
+        eprintln!("{note}");
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-fn way_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<Way> {
+/// Without the files, the gateway is taken to have the default path and to want a key.
+fn connection_to_url(url: &Url, server: Option<&str>) -> Way {
+    let base = url.as_str().trim_end_matches('/').trim_end_matches("/mcp");
+    let url = match server {
+        Some(server) => format!("{base}/mcp/{server}"),
+        None => format!("{base}/mcp"),
+    };
+    Way::Http { url, needs_key: true }
+}
+
+fn connection_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<Way> {
     let desired = Loader::offline(&paths.config).with_managed(&paths.state()?).load().result?;
-    server.map_or(Ok(()), |server| check_server(&desired, server))?;
+    if let Some(server) = server {
+        check_server_exists(&desired, server)?;
+    }
     let settings = &desired.settings;
     if settings.transport == Transport::Stdio {
         if server.is_none() {
-            return own_copy(paths);
+            return stdio_connection(paths);
         }
         eprintln!("One server alone is served over HTTP: run `remora serve --transport http`.");
     }
-    let has_people = !desired.users.is_empty() || settings.oidc.is_some();
+    let has_users = !desired.users.is_empty() || settings.oidc.is_some();
     let is_local = settings.listen.ip().is_loopback() && settings.public_url.is_none();
-    let needs_key = has_people || !is_local && settings.anonymous.is_none();
+    let needs_key = has_users || (!is_local && settings.anonymous.is_none());
     Ok(Way::http(settings, &base_url(settings, settings.listen), server, needs_key))
 }
 
-/// With absolute paths, because a client has its own working folder and often a short `PATH`.
-fn own_copy(paths: &Paths) -> anyhow::Result<Way> {
-    let mut arguments = vec!["serve".into()];
-    for (flag, path) in
-        [("--config", Some(&paths.config)), ("--state-dir", paths.state_dir.as_ref())]
-    {
-        if let Some(path) = path {
-            arguments.extend([flag.into(), std::path::absolute(path)?.display().to_string()]);
-        }
+/// The command with which a client starts a stdio instance of its own.
+///
+/// Its paths are absolute, because a client has its own working folder and often a short `PATH`.
+fn stdio_connection(paths: &Paths) -> anyhow::Result<Way> {
+    let mut arguments = vec!["serve".into(), "--config".into(), absolute(&paths.config)?];
+    if let Some(state_dir) = &paths.state_dir {
+        arguments.extend(["--state-dir".into(), absolute(state_dir)?]);
     }
-    Ok(Way::Stdio { program: std::env::current_exe()?.display().to_string(), arguments })
+    let program = std::env::current_exe()?.display().to_string();
+    Ok(Way::Stdio { program, arguments })
 }
 
-fn check_server(desired: &Desired, server: &str) -> anyhow::Result<()> {
-    let servers = desired.servers.iter().map(|it| it.name.as_str());
-    let known = servers.chain(desired.tools.iter().map(|it| it.server.as_str())).chain(["_search"]);
-    if known.clone().any(|name| name == server) {
+fn absolute(path: &Path) -> std::io::Result<String> {
+    Ok(std::path::absolute(path)?.display().to_string())
+}
+
+/// Servers, groups of declared tools and `_search` each have an endpoint.
+fn check_server_exists(desired: &Desired, name: &str) -> anyhow::Result<()> {
+    let servers = desired.servers.iter().map(|server| server.name.as_str());
+    let tool_groups = desired.tools.iter().map(|tool| tool.server.as_str());
+    let known: Vec<&str> = servers.chain(tool_groups).chain(["_search"]).collect();
+    if known.contains(&name) {
         return Ok(());
     }
-    let hint = closest(server, known).map(|name| format!("; did you mean `{name}`?"));
-    bail!("there is no server `{server}`{}", hint.unwrap_or_default())
+    match closest(name, known) {
+        Some(meant) => bail!("there is no server `{name}`; did you mean `{meant}`?"),
+        None => bail!("there is no server `{name}`"),
+    }
 }

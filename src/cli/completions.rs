@@ -2,9 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
-use super::{Cli, Paths};
+use super::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,8 +10,10 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args, _: &Paths) -> anyhow::Result<ExitCode> {
+/// `remora` describes the whole command line.
+pub fn run(args: Args, mut remora: clap::Command) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "remora", &mut script);
-    super::print(&String::from_utf8(script)?)
+    clap_complete::generate(args.shell, &mut remora, "remora", &mut script);
+    print(&String::from_utf8(script)?)?;
+    Ok(ExitCode::SUCCESS)
 }

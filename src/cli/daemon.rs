@@ -1,4 +1,4 @@
-//! Asking a running daemon, through its state folder's socket or at a URL.
+//! A client of a running daemon's admin API, through its state folder's socket or at a URL.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +8,10 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
 use http::{Method, Request, StatusCode};
 use http_body_util::Full;
+use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
+use tokio::time::timeout;
 use url::Url;
 
 use super::Paths;
@@ -17,91 +19,117 @@ use crate::config::{Auth, HttpOptions};
 use crate::outbound::{Client, Outbound, read_body};
 use crate::secret::Secret;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-const MAX_ANSWER: usize = 256 << 20;
+/// Covers connecting, sending the request and reading the whole response.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 #[derive(clap::Args)]
-pub struct Remote {
+pub struct DaemonAddress {
     /// Ask the daemon at this address, with the key in REMORA_KEY, and not the local one
-    #[arg(long, value_parser = web_url)]
+    #[arg(long, value_parser = parse_http_url)]
     pub url: Option<Url>,
 }
 
-pub fn web_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("it should be a URL that starts with http:// or https://")
+/// Makes a new connection for each request.
+pub struct DaemonClient<'a> {
+    /// Without a URL, requests go to the socket in the state folder, which needs no key.
+    url: Option<&'a Url>,
+    paths: &'a Paths,
 }
 
-fn key() -> Option<String> {
-    std::env::var("REMORA_KEY").ok().filter(|key| !key.is_empty())
-}
-
-/// A client for a gateway, with the key in `REMORA_KEY` if there is one.
-pub fn client(paths: &Paths, url: &str) -> anyhow::Result<Client> {
-    let auth = key().map_or(Auth::None, |key| Auth::Bearer(Secret::new(key.trim())));
-    let options = Arc::new(HttpOptions { auth, ..HttpOptions::default() });
-    Ok(Outbound::new(&paths.state()?).client(&Secret::new(url), &options)?)
-}
-
-impl Remote {
-    pub async fn get(&self, paths: &Paths, path: &str) -> anyhow::Result<Value> {
-        self.ask(paths, Method::GET, path, Bytes::new()).await
+impl<'a> DaemonClient<'a> {
+    pub fn new(address: &'a DaemonAddress, paths: &'a Paths) -> Self {
+        Self { url: address.url.as_ref(), paths }
     }
 
-    pub async fn post(&self, paths: &Paths, path: &str, body: &Value) -> anyhow::Result<Value> {
-        self.ask(paths, Method::POST, path, body.to_string().into()).await
+    pub async fn get(&self, path: &str) -> anyhow::Result<Value> {
+        self.request(Method::GET, path, Bytes::new()).await
     }
 
-    async fn ask(
-        &self,
-        paths: &Paths,
-        method: Method,
-        path: &str,
-        body: Bytes,
-    ) -> anyhow::Result<Value> {
-        let request = Request::builder().method(method).header(CONTENT_TYPE, "application/json");
-        let exchange = async {
-            let response = match &self.url {
-                Some(url) => {
-                    let base = url.as_str().trim_end_matches('/');
-                    let request = request.uri(format!("{base}{path}")).body(body)?;
-                    client(paths, base)?.send(request).await?
-                }
-                None => {
-                    let stream = paths.state()?.connect().await.map_err(|error| {
-                        let config = paths.config.display();
-                        anyhow!("no daemon is running for {config} ({error}); start one, or use its --config, --state-dir or --url")
-                    })?;
-                    let (mut sender, connection) =
-                        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-                    tokio::spawn(connection);
-                    sender
-                        .send_request(
-                            request.uri(path).header(HOST, "localhost").body(Full::new(body))?,
-                        )
-                        .await?
-                }
-            };
-            anyhow::Ok((response.status(), read_body(response.into_body(), MAX_ANSWER).await?))
-        };
-        let (status, bytes) = tokio::time::timeout(PATIENCE, exchange)
+    pub async fn post(&self, path: &str, body: &Value) -> anyhow::Result<Value> {
+        self.request(Method::POST, path, body.to_string().into()).await
+    }
+
+    /// Returns the JSON of a successful response. Any other status is an error.
+    async fn request(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
+        let (status, bytes) = timeout(REQUEST_TIMEOUT, self.send(method, path, body))
             .await
             .context("the daemon did not answer")??;
         let answer: Value = serde_json::from_slice(&bytes)
             .with_context(|| format!("the answer ({status}) is not Remora's"))?;
         if !status.is_success() {
-            let error = &answer["error"];
-            let why = if error.is_object()
-                && self.url.as_ref().is_some_and(|url| url.path().ends_with("/mcp"))
-            {
-                "--url takes the gateway's address, without /mcp"
-            } else if status == StatusCode::UNAUTHORIZED && key().is_none() {
-                "set REMORA_KEY to an API key"
-            } else {
-                error.as_str().or(error["message"].as_str()).unwrap_or_default()
-            };
-            bail!("the daemon answered {status}: {why}");
+            bail!("the daemon answered {status}: {}", self.explain(status, &answer["error"]));
         }
         Ok(answer)
     }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> anyhow::Result<(StatusCode, Bytes)> {
+        let request = Request::builder().method(method).header(CONTENT_TYPE, "application/json");
+        let response = match self.url {
+            Some(url) => {
+                let base = url.as_str().trim_end_matches('/');
+                let request = request.uri(format!("{base}{path}")).body(body)?;
+                http_client(self.paths, base)?.send(request).await?
+            }
+            None => {
+                let mut sender = self.connect_to_socket().await?;
+                let request = request.uri(path).header(HOST, "localhost").body(Full::new(body))?;
+                sender.send_request(request).await?
+            }
+        };
+        let status = response.status();
+        Ok((status, read_body(response.into_body(), MAX_RESPONSE_BYTES).await?))
+    }
+
+    async fn connect_to_socket(&self) -> anyhow::Result<SendRequest<Full<Bytes>>> {
+        let stream = self.paths.state()?.connect().await.map_err(|error| {
+            let config = self.paths.config.display();
+            anyhow!(
+                "no daemon is running for {config} ({error}); \
+                 start one, or use its --config, --state-dir or --url"
+            )
+        })?;
+        let (sender, connection) = handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+
+    /// Advice for the two common mistakes, and otherwise the daemon's own message.
+    fn explain<'e>(&self, status: StatusCode, error: &'e Value) -> &'e str {
+        // The admin API's `error` is a string. An object is JSON-RPC, from an MCP endpoint.
+        let is_json_rpc = error.is_object();
+        if is_json_rpc && self.url.is_some_and(|url| url.path().ends_with("/mcp")) {
+            "--url takes the gateway's address, without /mcp"
+        } else if status == StatusCode::UNAUTHORIZED && api_key().is_none() {
+            "set REMORA_KEY to an API key"
+        } else {
+            error.as_str().or(error["message"].as_str()).unwrap_or_default()
+        }
+    }
+}
+
+pub fn parse_http_url(text: &str) -> Result<Url, &'static str> {
+    match Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err("it should be a URL that starts with http:// or https://"),
+    }
+}
+
+/// An HTTP client for the gateway at `url`, with the key in `REMORA_KEY` if there is one.
+pub fn http_client(paths: &Paths, url: &str) -> anyhow::Result<Client> {
+    let auth = match api_key() {
+        Some(key) => Auth::Bearer(Secret::new(key.trim())),
+        None => Auth::None,
+    };
+    let options = Arc::new(HttpOptions { auth, ..HttpOptions::default() });
+    Ok(Outbound::new(&paths.state()?).client(&Secret::new(url), &options)?)
+}
+
+fn api_key() -> Option<String> {
+    std::env::var("REMORA_KEY").ok().filter(|key| !key.is_empty())
 }

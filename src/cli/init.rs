@@ -1,7 +1,7 @@
 //! `remora init`: a starter configuration, and the schemas that an editor needs for it.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -17,31 +17,30 @@ pub struct Args {}
 
 pub fn run(_: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let config = &paths.config;
-    if !create(config, STARTER)? {
+    let is_new = create_if_missing(config, STARTER)?;
+    if !is_new {
         bail!("{} exists already; `remora schema` prints a fresh schema for it", config.display());
     }
     for (name, schema) in [("remora", top_schema()), ("included", included_schema())] {
-        create(
-            &config.with_file_name(format!("schema/{name}.schema.json")),
-            &format!("{schema:#}\n"),
-        )?;
+        let path = config.with_file_name(format!("schema/{name}.schema.json"));
+        create_if_missing(&path, &format!("{schema:#}\n"))?;
     }
     println!("\nCheck it with `remora validate`, and serve it with `remora`.");
     Ok(ExitCode::SUCCESS)
 }
 
-/// False where there is a file already, which is left as it is.
-fn create(path: &Path, text: &str) -> anyhow::Result<bool> {
-    let write = || -> io::Result<bool> {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        match File::create_new(path) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            file => file?.write_all(text.as_bytes()).map(|()| true),
-        }
-    };
-    let is_new = write().with_context(|| format!("cannot write {}", path.display()))?;
-    if is_new {
-        println!("wrote {}", path.display());
+/// Returns whether it created the file. One that exists is left as it is.
+fn create_if_missing(path: &Path, text: &str) -> anyhow::Result<bool> {
+    let cannot_write = || format!("cannot write {}", path.display());
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder).with_context(cannot_write)?;
     }
-    Ok(is_new)
+    let mut file = match File::create_new(path) {
+        Ok(file) => file,
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+        Err(error) => return Err(error).with_context(cannot_write),
+    };
+    file.write_all(text.as_bytes()).with_context(cannot_write)?;
+    println!("wrote {}", path.display());
+    Ok(true)
 }

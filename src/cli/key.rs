@@ -2,7 +2,8 @@
 
 use std::process::ExitCode;
 
-use super::Paths;
+use serde_json::json;
+
 use crate::secret::{hash_key, new_key};
 
 #[derive(clap::Args)]
@@ -21,11 +22,13 @@ enum Command {
     },
 }
 
-pub fn run(Args { command: Command::New { json } }: Args, _: &Paths) -> anyhow::Result<ExitCode> {
-    let key = new_key();
-    let (key, sha256) = (key.expose(), hash_key(key.expose()));
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Command::New { json } = args.command;
+    let secret = new_key();
+    let key = secret.expose();
+    let sha256 = hash_key(key);
     if json {
-        println!("{:#}", serde_json::json!({"key": key, "sha256": sha256}));
+        println!("{:#}", json!({"key": key, "sha256": sha256}));
     } else {
         println!("key:    {key}\nsha256: {sha256}");
         eprintln!(

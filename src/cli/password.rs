@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
-use super::Paths;
-use super::secret::read_secret;
+use anyhow::ensure;
+
+use super::terminal::read_secret;
 use crate::secret::hash_password;
 
 #[derive(clap::Args)]
@@ -18,9 +19,10 @@ enum Command {
     Hash,
 }
 
-pub fn run(Args { command: Command::Hash }: Args, _: &Paths) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Command::Hash = args.command;
     let password = read_secret("password")?;
-    anyhow::ensure!(!password.expose().contains('\n'), "a password is one line");
+    ensure!(!password.expose().contains('\n'), "a password is one line");
     println!("{}", hash_password(password.expose())?);
     Ok(ExitCode::SUCCESS)
 }

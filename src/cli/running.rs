@@ -1,97 +1,128 @@
-//! A gateway inside this process, for `serve` and for the commands that work straight from the file.
+//! A gateway inside this process, for `serve` and for the commands that need no daemon.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::Paths;
+use super::{Paths, block_on};
 use crate::config::{Loader, Settings};
 use crate::dispatch::{Caller, Gateway};
 use crate::reconcile::{Control, Mode, Reconciler};
 use crate::table::{Credential, Scope};
 
-/// A person at a terminal would rather wait for a pull than get half a list.
-pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a command waits for a server's image to be pulled or built. A person at a terminal
+/// would rather wait than get half a list.
+pub const IMAGE_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// A gateway and its control loop. It listens on nothing by itself.
 pub struct Running {
     pub control: Arc<Control>,
     pub gateway: Arc<Gateway>,
-    stop: CancellationToken,
-    reconciling: JoinHandle<()>,
+    /// Ends the control loop, which then stops every server.
+    stop_reconciler: CancellationToken,
+    reconciler_task: JoinHandle<()>,
 }
 
 impl Running {
-    /// `mode` is asked once the files have been read. SIGTERM and SIGINT close the gateway.
+    /// `choose_mode` is called once the files have been loaded, before any server is started.
+    ///
+    /// From here on, SIGTERM and SIGINT close the gateway instead of ending the process.
     pub fn start(
         paths: &Paths,
-        mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
+        choose_mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
     ) -> anyhow::Result<Self> {
-        Self::start_with(paths, paths.loader()?, mode)
+        Self::start_with_loader(paths, paths.loader()?, choose_mode)
     }
 
-    fn start_with(
+    fn start_with_loader(
         paths: &Paths,
         loader: Loader,
-        mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
+        choose_mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
     ) -> anyhow::Result<Self> {
-        let (mut term, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        // Before any server is started, so that a signal cannot leave one behind.
+        let signals = StopSignals::listen()?;
         let state = paths.state()?;
-        let reconciler = Reconciler::start(loader, state.clone(), mode)?;
-        let (control, stop) = (reconciler.control(), CancellationToken::new());
+        let reconciler = Reconciler::start(loader, state.clone(), choose_mode)?;
+        let control = reconciler.control();
         let gateway =
             Gateway::new(control.current.clone(), control.context.telemetry.clone(), &state);
-        let (closing, hurry) = (gateway.closing.clone(), stop.clone());
-        tokio::spawn(async move {
-            for (token, words) in
-                [(closing, "stopping once the calls in flight finish"), (hurry, "stopping now")]
-            {
-                tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} }
-                tracing::info!("{words}");
-                token.cancel();
-            }
-        });
-        Ok(Self { control, gateway, reconciling: reconciler.spawn(stop.clone()), stop })
+        let stop_reconciler = CancellationToken::new();
+        tokio::spawn(stop_on_signals(signals, gateway.closing.clone(), stop_reconciler.clone()));
+        let reconciler_task = reconciler.spawn(stop_reconciler.clone());
+        Ok(Self { control, gateway, stop_reconciler, reconciler_task })
     }
 
-    /// Runs a command's `work`, unless a signal comes first, and stops what it started.
+    /// Starts a gateway, runs a command's `work` until it ends or a signal comes, and stops it.
     pub fn for_command<T>(
-        paths: &Paths,
-        work: impl AsyncFnOnce(&Self) -> anyhow::Result<T>,
-    ) -> anyhow::Result<T> {
-        Self::with_loader(paths, paths.loader()?, work)
-    }
-
-    pub fn with_loader<T>(
         paths: &Paths,
         loader: Loader,
         work: impl AsyncFnOnce(&Self) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        super::block_on(async {
-            let running = Self::start_with(paths, loader, |_| Ok(Mode::Command))?;
+        block_on(async {
+            let running = Self::start_with_loader(paths, loader, |_| Ok(Mode::Command))?;
             let outcome = running.gateway.closing.run_until_cancelled(work(&running)).await;
             running.stop().await;
             outcome.context("interrupted")?
         })
     }
 
-    /// The user of that name, or else whoever runs the process, who may use everything.
+    /// The user of that name, or else the operator, who runs the process and may use everything.
     pub fn caller(&self, user: Option<String>) -> anyhow::Result<Caller> {
-        let credential =
-            user.as_deref().map_or(Credential::Operator, |name| Credential::User(name.into()));
+        let credential = match user.as_deref() {
+            Some(name) => Credential::User(name.into()),
+            None => Credential::Operator,
+        };
         Caller::new(&self.control.current, credential, Scope::All)
             .map_err(|_| anyhow!("there is no user {:?}", user.unwrap_or_default()))
     }
 
+    /// Stops every server, and then flushes the request log and the spans.
     pub async fn stop(self) {
         self.gateway.closing.cancel();
-        self.stop.cancel();
-        self.reconciling.await.ok();
+        self.stop_reconciler.cancel();
+        self.reconciler_task.await.ok();
         let telemetry = self.gateway.telemetry.clone();
         tokio::task::spawn_blocking(move || telemetry.shutdown()).await.ok();
     }
+}
+
+/// SIGTERM and SIGINT, which are treated alike.
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+/// The first signal closes the gateway to new calls. A second stops the servers at once.
+async fn stop_on_signals(
+    mut signals: StopSignals,
+    close_gateway: CancellationToken,
+    stop_reconciler: CancellationToken,
+) {
+    signals.next().await;
+    tracing::info!("stopping once the calls in flight finish");
+    close_gateway.cancel();
+
+    signals.next().await;
+    tracing::info!("stopping now");
+    stop_reconciler.cancel();
 }

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use super::Paths;
+use super::terminal::print;
 use crate::config::{Loader, included_schema, top_schema};
 use crate::review::add_names;
 
@@ -19,7 +20,9 @@ pub struct Args {
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let mut schema = if args.included { included_schema() } else { top_schema() };
     if args.names {
-        add_names(&mut schema, &Loader::offline(&paths.config).load().result?);
+        let desired = Loader::offline(&paths.config).load().result?;
+        add_names(&mut schema, &desired);
     }
-    super::print(&format!("{schema:#}\n"))
+    print(&format!("{schema:#}\n"))?;
+    Ok(ExitCode::SUCCESS)
 }

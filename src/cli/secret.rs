@@ -1,18 +1,17 @@
 //! `remora secret`: age keys, and values that are safe to commit.
 
 use std::fs::File;
-use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
-use std::process::{self, ExitCode};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 
 use super::Paths;
+use super::terminal::read_secret;
 use crate::config::encrypted_value;
-use crate::secret::{MasterKey, PublicKey, Secret};
-
-const LONGEST: u64 = 1 << 20;
+use crate::secret::{MasterKey, PublicKey};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,52 +45,33 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 
 fn keygen(output: Option<PathBuf>) -> anyhow::Result<()> {
     let key = MasterKey::generate();
+    let contents = key.to_file();
     match output {
-        None => print!("{}", key.to_file().expose()),
-        Some(path) => File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&path)
-            .and_then(|mut file| file.write_all(key.to_file().expose().as_bytes()))
+        Some(path) => create_private_file(&path, contents.expose())
             .with_context(|| format!("cannot write {}", path.display()))?,
+        None => print!("{}", contents.expose()),
     }
     eprintln!("Public key: {}", key.public());
     Ok(())
 }
 
+/// Fails if the file exists, so that no key is ever overwritten.
+fn create_private_file(path: &Path, contents: &str) -> io::Result<()> {
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(contents.as_bytes())
+}
+
 fn encrypt(recipients: &[String], paths: &Paths) -> anyhow::Result<()> {
-    // Parsed here, because clap would repeat a private key that was given by mistake.
+    // Not parsed by clap, whose error would print a private key that was given by mistake.
     let mut keys: Vec<PublicKey> =
         recipients.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
     let secret = read_secret("secret")?;
     if keys.is_empty() {
-        let own = MasterKey::open(&paths.state()?)?.public();
-        eprintln!("Encrypted for this gateway's key, {own}");
-        keys.push(own);
+        let gateway_key = MasterKey::open(&paths.state()?)?.public();
+        eprintln!("Encrypted for this gateway's key, {gateway_key}");
+        keys.push(gateway_key);
     }
-    println!("{}", encrypted_value(&PublicKey::encrypt(&keys, secret.expose().as_bytes())?));
+    let ciphertext = PublicKey::encrypt(&keys, secret.expose().as_bytes())?;
+    println!("{}", encrypted_value(&ciphertext));
     Ok(())
-}
-
-/// All of a pipe, or one line from a terminal, without its line break.
-pub(super) fn read_secret(what: &str) -> anyhow::Result<Secret> {
-    let (stdin, mut text) = (io::stdin(), String::new());
-    let mut input = stdin.lock().take(LONGEST + 1);
-    let outcome = if stdin.is_terminal() {
-        let stty = |mode| process::Command::new("stty").arg(mode).status();
-        stty("-echo").with_context(|| format!("cannot hide what you type; pipe the {what} in"))?;
-        eprint!("Type the {what}: ");
-        let outcome = input.read_line(&mut text);
-        stty("echo")?;
-        eprintln!();
-        outcome
-    } else {
-        input.read_to_string(&mut text)
-    };
-    let size = outcome.with_context(|| format!("cannot read the {what} from stdin"))?;
-    ensure!(size as u64 <= LONGEST, "the {what} is larger than 1 MiB");
-    let text = text.trim_end_matches(['\r', '\n']);
-    ensure!(!text.is_empty(), "the {what} is empty; give it on stdin");
-    Ok(Secret::new(text))
 }

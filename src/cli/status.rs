@@ -1,53 +1,71 @@
-//! `remora status` and `remora healthcheck`
+//! `remora status`: how the running daemon and its servers are doing.
+//!
+//! The status is read as untyped JSON, because the daemon may be of another version.
 
 use std::process::ExitCode;
 
 use serde_json::Value;
 
-use super::daemon::Remote;
-use super::{Paths, columns};
+use super::daemon::{DaemonAddress, DaemonClient};
+use super::terminal::print;
+use super::{Paths, block_on, columns};
 use crate::config::{Difference, LOCK_FILE};
 use crate::review::differences_as_text;
 use crate::telemetry::Escaped;
 
-/// How much of a failed server's stderr is shown.
-const LAST_LINES: usize = 5;
+/// The fields of a server's status that the table shows.
+const COLUMNS: [&str; 5] = ["name", "state", "revision", "tools", "restarts"];
+const HEADINGS: [&str; 5] = ["SERVER", "STATE", "REVISION", "TOOLS", "RESTARTS"];
+/// How many of a failed server's last lines of stderr are shown.
+const STDERR_LINES: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    remote: Remote,
+    daemon: DaemonAddress,
     /// Print everything as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let status = super::block_on(args.remote.get(paths, "/api/status"))?;
-    super::print(&if args.json { format!("{status:#}\n") } else { readable(&status) })
+    let status = block_on(DaemonClient::new(&args.daemon, paths).get("/api/status"))?;
+    let output = if args.json { format!("{status:#}\n") } else { render(&status) };
+    print(&output)?;
+    Ok(ExitCode::SUCCESS)
 }
 
-pub fn healthcheck(remote: Remote, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let path = if remote.url.is_some() { "/readyz" } else { "/api/status" };
-    super::block_on(remote.get(paths, path))?;
-    super::print("ok\n")
-}
+/// A heading, a table of the servers, and notes on whatever needs attention.
+fn render(status: &Value) -> String {
+    let hash = as_text(&status["config_hash"]);
+    let mut output = format!("generation {}, configuration {hash:.12}\n", status["generation"]);
 
-fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => "-".into(),
-        other => other.to_string(),
+    let servers = as_list(&status["servers"]);
+    if !servers.is_empty() {
+        output += "\n";
+        output += &server_table(servers);
     }
+
+    let mut notes = gateway_notes(status);
+    notes.extend(servers.iter().flat_map(server_notes));
+    if !notes.is_empty() {
+        output += "\n";
+    }
+    for note in &notes {
+        output += &format!("{}\n", Escaped(note));
+    }
+    output
 }
 
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+fn server_table(servers: &[Value]) -> String {
+    let mut rows = vec![HEADINGS.map(String::from).to_vec()];
+    for server in servers {
+        rows.push(COLUMNS.map(|field| as_text(&server[field])).to_vec());
+    }
+    columns::render(&rows)
 }
 
-fn readable(status: &Value) -> String {
-    let hash = text(&status["config_hash"]);
-    let mut out = format!("generation {}, configuration {hash:.12}\n", status["generation"]);
+fn gateway_notes(status: &Value) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(faults) = status["config_error"].as_str() {
         notes.push("error: the files have faults, so the last good ones are still served".into());
@@ -56,47 +74,59 @@ fn readable(status: &Value) -> String {
     if status["restart_needed"] == true {
         notes.push("warning: a restart is needed for the new transport or listen address".into());
     }
-    notes.extend(list(&status["warnings"]).iter().map(|it| format!("warning: {}", text(it))));
-    notes.extend(
-        status["log"]["error"].as_str().map(|error| format!("warning: the request log: {error}")),
-    );
+    for warning in as_list(&status["warnings"]) {
+        notes.push(format!("warning: {}", as_text(warning)));
+    }
+    if let Some(error) = status["log"]["error"].as_str() {
+        notes.push(format!("warning: the request log: {error}"));
+    }
     if let Some(dropped @ 1..) = status["log"]["dropped"].as_u64() {
         notes.push(format!("warning: {dropped} requests are missing from the request log"));
     }
-    let fields = ["name", "state", "revision", "tools", "restarts"];
-    let mut rows =
-        vec![["SERVER", "STATE", "REVISION", "TOOLS", "RESTARTS"].map(String::from).to_vec()];
-    for server in list(&status["servers"]) {
-        rows.push(fields.map(|field| text(&server[field])).to_vec());
-        let (name, is_down) = (text(&server["name"]), server["state"] == "failed");
-        notes.extend(server["progress"].as_str().map(|progress| format!("{name}: {progress}")));
-        let when = if server["state"] == "ready" && server["replacing"] != true {
-            "earlier, "
-        } else {
-            ""
-        };
-        notes.extend(server["last_error"].as_str().map(|error| format!("{name}: {when}{error}")));
-        let stderr = if is_down { list(&server["stderr"]) } else { &[] };
-        notes.extend(
-            stderr[stderr.len().saturating_sub(LAST_LINES)..]
-                .iter()
-                .map(|line| format!("  | {}", text(line))),
-        );
-        notes.extend(
-            list(&server["warnings"]).iter().map(|warning| format!("{name}: {}", text(warning))),
-        );
-        let drift: Vec<Difference> =
-            serde_json::from_value(server["drift"].clone()).unwrap_or_default();
-        if !drift.is_empty() {
-            notes.push(format!("{name}: it differs from {LOCK_FILE}:"));
-            notes.extend(differences_as_text(&drift, false).lines().map(String::from));
+    notes
+}
+
+fn server_notes(server: &Value) -> Vec<String> {
+    let name = as_text(&server["name"]);
+    let mut notes = Vec::new();
+    if let Some(progress) = server["progress"].as_str() {
+        notes.push(format!("{name}: {progress}"));
+    }
+    if let Some(error) = server["last_error"].as_str() {
+        // While a server is being replaced, the error may be its replacement's, and current.
+        let has_recovered = server["state"] == "ready" && server["replacing"] != true;
+        let when = if has_recovered { "earlier, " } else { "" };
+        notes.push(format!("{name}: {when}{error}"));
+    }
+    if server["state"] == "failed" {
+        let stderr = as_list(&server["stderr"]);
+        for line in &stderr[stderr.len().saturating_sub(STDERR_LINES)..] {
+            notes.push(format!("  | {}", as_text(line)));
         }
     }
-    if rows.len() > 1 {
-        out += &format!("\n{}", columns::render(&rows));
+    for warning in as_list(&server["warnings"]) {
+        notes.push(format!("{name}: {}", as_text(warning)));
     }
-    if !notes.is_empty() {
-        out += "\n";
+    let drift: Vec<Difference> =
+        serde_json::from_value(server["drift"].clone()).unwrap_or_default();
+    if !drift.is_empty() {
+        notes.push(format!("{name}: it differs from {LOCK_FILE}:"));
+        // Colour codes would be escaped with the rest of the note.
+        let use_color = false;
+        notes.extend(differences_as_text(&drift, use_color).lines().map(String::from));
     }
-    out + &notes.iter().map(|note| format!("{}\n", Escaped(note))).collect::<String>()
+    notes
+}
+
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => "-".into(),
+        other => other.to_string(),
+    }
+}
+
+/// Empty for anything but an array.
+fn as_list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }

@@ -1,16 +1,21 @@
-//! `remora tools`
+//! `remora tools`: starts the servers in this process, and lists their tools.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::running::{COMMAND_TIMEOUT, Running};
+use anyhow::anyhow;
+
+use super::running::{IMAGE_TIMEOUT, Running};
+use super::terminal::print;
 use super::{Paths, columns};
 use crate::protocol::{Json, Listing};
+use crate::reconcile::ServerStatus;
+use crate::table::Group;
 use crate::upstream::State;
 
-/// For a server that runs and says nothing.
-const PATIENCE: Duration = Duration::from_secs(20);
-const DESCRIPTION_WIDTH: usize = 80;
+/// How long to wait for a server that runs but does not answer.
+const CATALOG_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_DESCRIPTION_CHARS: usize = 80;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,46 +28,58 @@ pub struct Args {
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    Running::for_command(paths, async |running| {
+    Running::for_command(paths, paths.loader()?, async |running| {
         let mut caller = running.caller(args.user)?;
-        let patience = |group: &crate::table::Group, _| {
-            let is_preparing = group.upstreams().any(|it| it.health().progress.is_some());
-            if is_preparing { COMMAND_TIMEOUT } else { PATIENCE }
-        };
-        running
-            .gateway
-            .settle(&mut caller, patience)
-            .await
-            .map_err(|error| anyhow::anyhow!(error.message))?;
-        for server in running.control.status().servers {
-            let why = match server.state {
-                State::Starting => Some("it has not answered".into()),
-                State::Failed | State::NeedsLogin => server.last_error,
-                _ => None,
-            };
-            why.iter().for_each(|why| {
-                eprintln!("warning: the tools of `{}` are missing: {why}", server.name)
-            });
-            server
-                .warnings
-                .iter()
-                .for_each(|warning| eprintln!("warning: server `{}`: {warning}", server.name));
+        let waited = running.gateway.settle(&mut caller, |group, _| catalog_timeout(group)).await;
+        waited.map_err(|error| anyhow!(error.message))?;
+        for server in &running.control.status().servers {
+            print_warnings(server);
         }
-        let tools = caller.table.list(&caller.principal, &caller.scope, Listing::Tools, true);
-        super::print(&if args.json { format!("{tools}\n") } else { columns::render(&rows(&tools)) })
+
+        let is_modern = true;
+        let tools = caller.table.list(&caller.principal, &caller.scope, Listing::Tools, is_modern);
+        let output = if args.json { format!("{tools}\n") } else { render(&tools) };
+        print(&output)?;
+        Ok(ExitCode::SUCCESS)
     })
 }
 
-fn rows(tools: &Json) -> Vec<Vec<String>> {
-    let row = |tool: &Json| {
-        let tool = tool.object().unwrap_or_default();
-        let description = tool.text("description").unwrap_or_default();
-        let first_line = description.trim().lines().next().unwrap_or_default();
-        let mut short: String = first_line.chars().take(DESCRIPTION_WIDTH).collect();
-        if short.len() < first_line.len() {
-            short.push('…');
-        }
-        vec![tool.text("name").unwrap_or_default().into(), short]
+fn catalog_timeout(group: &Group) -> Duration {
+    let is_getting_image = group.upstreams().any(|upstream| upstream.health().progress.is_some());
+    if is_getting_image { IMAGE_TIMEOUT } else { CATALOG_TIMEOUT }
+}
+
+fn print_warnings(server: &ServerStatus) {
+    let why_missing = match server.state {
+        State::Starting => Some("it has not answered"),
+        State::Failed | State::NeedsLogin => server.last_error.as_deref(),
+        _ => None,
     };
-    tools.items().unwrap_or_default().iter().map(row).collect()
+    if let Some(why) = why_missing {
+        eprintln!("warning: the tools of `{}` are missing: {why}", server.name);
+    }
+    for warning in &server.warnings {
+        eprintln!("warning: server `{}`: {warning}", server.name);
+    }
+}
+
+/// A line for each tool, with its name and the start of its description.
+fn render(tools: &Json) -> String {
+    let mut rows = Vec::new();
+    for tool in tools.items().unwrap_or_default() {
+        let tool = tool.object().unwrap_or_default();
+        let name = tool.text("name").unwrap_or_default();
+        let description = tool.text("description").unwrap_or_default();
+        rows.push(vec![name.into(), shorten(&description)]);
+    }
+    columns::render(&rows)
+}
+
+fn shorten(description: &str) -> String {
+    let first_line = description.trim().lines().next().unwrap_or_default();
+    let mut short: String = first_line.chars().take(MAX_DESCRIPTION_CHARS).collect();
+    if short.len() < first_line.len() {
+        short.push('…');
+    }
+    short
 }

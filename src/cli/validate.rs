@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use super::Paths;
+use super::terminal::print;
 use crate::config::{Desired, Loader};
 use crate::review::count;
 
@@ -21,31 +22,39 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     if !loaded.warnings.is_empty() {
         eprintln!("{}\n", loaded.warnings);
     }
-    let warnings = loaded.warnings.warnings();
-    match loaded.result {
-        Err(errors) => eprintln!("{errors}\n\nconfig invalid: {}", count(errors.len(), "error")),
-        Ok(_) if args.strict && warnings > 0 => {
-            eprintln!("config invalid: {} with --strict", count(warnings, "warning"));
+    let desired = match loaded.result {
+        Ok(desired) => desired,
+        Err(errors) => {
+            eprintln!("{errors}\n\nconfig invalid: {}", count(errors.len(), "error"));
+            return Ok(ExitCode::FAILURE);
         }
-        Ok(desired) if args.hash => return super::print(&format!("{}\n", desired.hash)),
-        Ok(desired) => {
-            println!("config OK: {}", summary(&desired));
-            return Ok(ExitCode::SUCCESS);
-        }
+    };
+    // Notes are printed with the warnings, but do not count as such.
+    let warning_count = loaded.warnings.warnings();
+    if args.strict && warning_count > 0 {
+        eprintln!("config invalid: {} with --strict", count(warning_count, "warning"));
+        return Ok(ExitCode::FAILURE);
     }
-    Ok(ExitCode::FAILURE)
+    if args.hash {
+        print(&format!("{}\n", desired.hash))?;
+    } else {
+        println!("config OK: {}", summary(&desired));
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
-/// Always starts with `N tools`, which scripts look for.
+/// Always starts with `N tools`, even for one or none, because scripts look for that.
 fn summary(desired: &Desired) -> String {
-    let others = [
+    let mut parts = vec![format!("{} tools", desired.tools.len())];
+    for (number, noun) in [
         (desired.servers.len(), "server"),
         (desired.roles.len(), "role"),
         (desired.users.len(), "user"),
         (desired.tests.len(), "test"),
-    ];
-    let others = others.into_iter().filter(|&(number, _)| number > 0);
-    others.fold(format!("{} tools", desired.tools.len()), |text, (number, noun)| {
-        format!("{text}, {}", count(number, noun))
-    })
+    ] {
+        if number > 0 {
+            parts.push(count(number, noun));
+        }
+    }
+    parts.join(", ")
 }

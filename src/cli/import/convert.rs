@@ -1,12 +1,15 @@
-//! One server of a client's file, in the shape of Remora's.
+//! Converting one server of a client's file to an entry of Remora's `servers`.
 
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
+use url::Url;
 
+use super::variables::{reference_to, rewrite_references};
 use crate::config::variable_name;
 
-const CARRIED: &[&str] = &[
+/// The fields, in every client's spelling, that need no note. Any other is reported as left out.
+const CONVERTED_FIELDS: &[&str] = &[
     "type",
     "transport",
     "command",
@@ -30,100 +33,112 @@ const CARRIED: &[&str] = &[
     "tool_timeout_sec",
 ];
 
-/// `note` is told of what does not carry over. An error says why the whole server does not.
-pub fn server(
-    name: &str,
-    entry: &Value,
-    workspace: &str,
-    note: &impl Fn(&str),
-) -> Result<Value, &'static str> {
-    let client = Source { entry, workspace };
-    let mut server =
-        match (client.text(&["command"]), client.text(&["url", "serverUrl", "httpUrl"])) {
-            (Some(program), _) => client.process(name, program)?,
-            (None, Some(url)) => client.remote(name, url)?,
-            (None, None) => return Err("it has neither a `command` nor a `url`"),
-        };
-    if entry["disabled"] == true || entry["enabled"] == false {
-        server["enabled"] = false.into();
-    }
-    if entry["enabled_tools"].is_array() {
-        server["expose"] = json!(client.list("enabled_tools"));
-    }
-    let hidden = [client.list("disabled_tools"), client.list("disabledTools")].concat();
-    if !hidden.is_empty() {
-        server["hide"] = json!(hidden);
-    }
-    if let Some(seconds) = entry["tool_timeout_sec"].as_f64().filter(|seconds| *seconds >= 1.0) {
-        server["timeout"] = format!("{seconds:.0}s").into();
-    }
-    let fields = entry.as_object().into_iter().flat_map(Map::keys);
-    for field in fields.filter(|field| !CARRIED.contains(&field.as_str())) {
-        note(&match field.as_str() {
-            "envFile" => "`envFile` is left out; list its variables under `env`".into(),
-            "auth" | "oauth" => format!("`{field}` is left out; add `auth: {{type: oauth}}`"),
-            _ => format!("`{field}` is left out"),
-        });
-    }
-    Ok(server)
+/// One server, as a client's file has it.
+pub struct ClientEntry<'a> {
+    pub fields: &'a Value,
+    /// What `${workspaceFolder}` stands for.
+    pub workspace: &'a str,
 }
 
-struct Source<'a> {
-    entry: &'a Value,
-    workspace: &'a str,
-}
-
-impl Source<'_> {
-    fn process(&self, name: &str, program: String) -> Result<Value, &'static str> {
-        let arguments = self.list("args");
-        // Cursor takes a whole command line, and a path may hold spaces as well.
-        let is_path = program.starts_with('/') && !program.contains(" -") || program.contains('\\');
-        let mut command = match arguments.is_empty() && !is_path {
-            true => program.split_whitespace().map(String::from).collect(),
-            false => vec![program],
+impl ClientEntry<'_> {
+    /// Remora's entry for this server, or the reason why it cannot be imported.
+    pub fn to_server(&self, name: &str) -> Result<Value, &'static str> {
+        let mut server = if let Some(program) = self.first_text(&["command"]) {
+            self.to_stdio_server(name, program)?
+        } else if let Some(url) = self.first_text(&["url", "serverUrl", "httpUrl"]) {
+            self.to_remote_server(name, url)?
+        } else {
+            return Err("it has neither a `command` nor a `url`");
         };
-        command.extend(arguments);
+        if self.fields["disabled"] == true || self.fields["enabled"] == false {
+            server["enabled"] = false.into();
+        }
+        if self.fields["enabled_tools"].is_array() {
+            server["expose"] = json!(self.list("enabled_tools"));
+        }
+        let hidden = [self.list("disabled_tools"), self.list("disabledTools")].concat();
+        if !hidden.is_empty() {
+            server["hide"] = json!(hidden);
+        }
+        if let Some(seconds) = self.fields["tool_timeout_sec"].as_f64()
+            && seconds >= 1.0
+        {
+            server["timeout"] = format!("{seconds:.0}s").into();
+        }
+        Ok(server)
+    }
+
+    /// A note for the user on each field that does not carry over.
+    pub fn left_out_notes(&self) -> Vec<String> {
+        let Some(fields) = self.fields.as_object() else { return Vec::new() };
+        fields
+            .keys()
+            .filter(|field| !CONVERTED_FIELDS.contains(&field.as_str()))
+            .map(|field| match field.as_str() {
+                "envFile" => "`envFile` is left out; list its variables under `env`".into(),
+                "auth" | "oauth" => format!("`{field}` is left out; add `auth: {{type: oauth}}`"),
+                _ => format!("`{field}` is left out"),
+            })
+            .collect()
+    }
+
+    fn to_stdio_server(&self, name: &str, program: String) -> Result<Value, &'static str> {
+        let command = self.command(program);
         if command.first().is_some_and(|program| Path::new(program).ends_with("remora")) {
             return Err("it is Remora itself");
         }
         let mut server = json!({"name": name, "type": "stdio", "command": command});
-        if let Some(folder) = self.text(&["cwd"]) {
+        if let Some(folder) = self.first_text(&["cwd"]) {
             server["working_dir"] = folder.into();
         }
-        let mut env = self.pairs("env");
-        // A client's child inherits these, and Remora's does not.
-        let passed = command.windows(2).filter(|it| matches!(&*it[0], "-e" | "--env"));
-        let passed = passed.map(|it| it[1].clone()).filter(|it| *it == variable_name(it));
-        for variable in self.list("env_vars").into_iter().chain(passed) {
-            env.entry(&variable).or_insert_with(|| format!("${{{variable}}}").into());
-        }
+        let env = self.env(&command);
         if !env.is_empty() {
             server["env"] = env.into();
         }
         Ok(server)
     }
 
-    fn remote(&self, name: &str, url: String) -> Result<Value, &'static str> {
-        let is_http =
-            url::Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-        if !is_http && !url.contains("${") {
+    /// The program and its arguments, as separate words.
+    fn command(&self, program: String) -> Vec<String> {
+        let arguments = self.list("args");
+        // Cursor allows a whole command line in `command`. But a path may hold spaces too, and
+        // must not be split.
+        let is_unix_path = program.starts_with('/') && !program.contains(" -");
+        let is_windows_path = program.contains('\\');
+        if arguments.is_empty() && !is_unix_path && !is_windows_path {
+            return program.split_whitespace().map(String::from).collect();
+        }
+        [vec![program], arguments].concat()
+    }
+
+    /// A client's child process inherits the environment, and Remora's does not. So the variables
+    /// that the entry passes on, in `env_vars` or as in `docker run -e NAME`, are added to `env`.
+    fn env(&self, command: &[String]) -> Map<String, Value> {
+        let mut inherited = self.list("env_vars");
+        for pair in command.windows(2) {
+            if let [flag, variable] = pair
+                && matches!(flag.as_str(), "-e" | "--env")
+                && *variable == variable_name(variable)
+            {
+                inherited.push(variable.clone());
+            }
+        }
+        let mut env = self.map("env");
+        for variable in inherited {
+            env.entry(&variable).or_insert_with(|| reference_to(&variable).into());
+        }
+        env
+    }
+
+    fn to_remote_server(&self, name: &str, url: String) -> Result<Value, &'static str> {
+        let is_http = Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        let has_reference = url.contains("${");
+        if !is_http && !has_reference {
             return Err("its `url` is not an HTTP address");
         }
         let mut server = json!({"name": name, "type": "remote", "url": url});
-        let mut headers = self.pairs("headers");
-        headers.extend(self.pairs("http_headers"));
-        let reference = |variable: &str| format!("${{{variable}}}");
-        for (header, variable) in self.pairs("env_http_headers") {
-            headers.insert(header, reference(variable.as_str().unwrap_or_default()).into());
-        }
-        let mut token = self.text(&["bearer_token_env_var"]).map(|it| reference(&it));
-        token = token.or_else(|| self.text(&["bearer_token"]));
-        headers.retain(|header, value| {
-            let bearer = value.as_str().and_then(|value| value.strip_prefix("Bearer "));
-            let bearer = bearer.filter(|_| header.eq_ignore_ascii_case("authorization"));
-            bearer.inspect(|bearer| token = Some(bearer.trim().into())).is_none()
-        });
-        if let Some(token) = token {
+        let mut headers = self.headers();
+        if let Some(token) = take_bearer_token(&mut headers).or_else(|| self.bearer_token()) {
             server["auth"] = json!({"type": "bearer", "token": token});
         }
         if !headers.is_empty() {
@@ -132,53 +147,65 @@ impl Source<'_> {
         Ok(server)
     }
 
-    /// The first of these fields that is there.
-    fn text(&self, fields: &[&str]) -> Option<String> {
-        let mut texts = fields.iter().filter_map(|field| self.scalar(&self.entry[*field]));
+    fn headers(&self) -> Map<String, Value> {
+        let mut headers = self.map("headers");
+        headers.extend(self.map("http_headers"));
+        for (header, variable) in self.map("env_http_headers") {
+            headers.insert(header, reference_to(variable.as_str().unwrap_or_default()).into());
+        }
+        headers
+    }
+
+    /// Codex has fields for the token, where other clients write a header.
+    fn bearer_token(&self) -> Option<String> {
+        match self.first_text(&["bearer_token_env_var"]) {
+            Some(variable) => Some(reference_to(&variable)),
+            None => self.first_text(&["bearer_token"]),
+        }
+    }
+
+    /// The first of these fields that is there and not blank.
+    fn first_text(&self, fields: &[&str]) -> Option<String> {
+        let mut texts = fields.iter().filter_map(|field| self.scalar(&self.fields[*field]));
         texts.find(|text| !text.trim().is_empty())
     }
 
+    /// The scalars in an array. Empty if the field is anything else.
     fn list(&self, field: &str) -> Vec<String> {
-        self.entry[field]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|it| self.scalar(it))
+        let Some(items) = self.fields[field].as_array() else { return Vec::new() };
+        items.iter().filter_map(|item| self.scalar(item)).collect()
+    }
+
+    /// The scalars in an object, as strings. Empty if the field is anything else.
+    fn map(&self, field: &str) -> Map<String, Value> {
+        let Some(members) = self.fields[field].as_object() else { return Map::new() };
+        members
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), self.scalar(value)?.into())))
             .collect()
     }
 
-    fn pairs(&self, field: &str) -> Map<String, Value> {
-        let pairs = self.entry[field].as_object().into_iter().flatten();
-        pairs.filter_map(|(name, value)| Some((name.clone(), self.scalar(value)?.into()))).collect()
-    }
-
+    /// A string with its references rewritten, or a number or boolean as text.
     fn scalar(&self, value: &Value) -> Option<String> {
         match value {
-            Value::String(text) => Some(self.respelled(text)),
+            Value::String(text) => Some(rewrite_references(text, self.workspace)),
             Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
             _ => None,
         }
     }
+}
 
-    /// Each client spells a variable in its own way.
-    fn respelled(&self, text: &str) -> String {
-        let mut pieces = text.split("${");
-        let start = pieces.next().unwrap_or_default().to_owned();
-        pieces.fold(start, |done, piece| {
-            let Some((inner, rest)) = piece.split_once('}') else { return done + "$${" + piece };
-            let name = inner.strip_prefix("env:").unwrap_or(inner);
-            let variable = name.split(":-").next().unwrap_or_default();
-            let is_variable = variable.starts_with(|c: char| !c.is_ascii_digit())
-                && variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            let meant = match inner {
-                "workspaceFolder" | "workspaceRoot" => self.workspace.into(),
-                "workspaceFolderBasename" => self.workspace.rsplit('/').take(1).collect(),
-                "userHome" => "${HOME}".into(),
-                "pathSeparator" | "/" => "/".into(),
-                _ if is_variable => format!("${{{name}}}"),
-                _ => format!("${{{}}}", variable_name(name.trim_start_matches("input:"))),
-            };
-            done + &meant + rest
-        })
-    }
+/// Removes every `Authorization: Bearer` header, and returns the token of the last.
+fn take_bearer_token(headers: &mut Map<String, Value>) -> Option<String> {
+    let mut token = None;
+    headers.retain(|header, value| {
+        if header.eq_ignore_ascii_case("authorization")
+            && let Some(bearer) = value.as_str().and_then(|value| value.strip_prefix("Bearer "))
+        {
+            token = Some(bearer.trim().to_owned());
+            return false;
+        }
+        true
+    });
+    token
 }

@@ -1,22 +1,23 @@
 //! `remora import`: a client's list of servers, as Remora's YAML.
 
 mod convert;
+mod jsonc;
 mod read;
+mod variables;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
+use super::terminal::print;
 use crate::config::Extracted;
 use crate::telemetry::Escaped;
+use convert::ClientEntry;
 
-/// Claude Code keeps its history in the same file as its servers.
-const MAX_SIZE: u64 = 64 << 20;
-const LONGEST_NAME: usize = 60;
+/// Leaves room for a number after the name.
+const MAX_NAME_CHARS: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,49 +26,59 @@ pub struct Args {
 }
 
 pub fn run(Args { file }: Args) -> anyhow::Result<ExitCode> {
-    let document = text_of(&file).and_then(|text| read::parse(&text));
-    let document = document.with_context(|| format!("cannot read {}", file.display()))?;
-    let workspace = workspace_of(&file)?;
-    let (mut servers, mut secrets) = (Vec::new(), Extracted::default());
-    let mut seen = Vec::new();
-    for (title, entry) in read::servers(&document) {
-        if seen.contains(&(title, entry)) {
-            continue;
-        }
-        seen.push((title, entry));
-        let note = |text: &str| eprintln!("{}: {}", Escaped(title), Escaped(text));
-        match convert::server(&free_name(title, &servers), entry, &workspace, &note) {
-            Ok(mut server) => {
-                secrets.take_from(&mut server);
-                servers.push(server);
-            }
-            Err(why) => note(&format!("skipped, because {why}")),
-        }
-    }
+    let document =
+        read::document(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let mut servers = convert_servers(&document, &workspace_folder(&file)?);
     ensure!(
         !servers.is_empty(),
         "{} has no server to import under `mcpServers`, `servers` or `mcp_servers`",
         file.display()
     );
-    let mut heading = String::new();
-    if !secrets.0.is_empty() {
-        heading += "# Set these variables to the secrets that the client's file holds:\n";
-        secrets.0.iter().for_each(|(variable, _)| heading += &format!("#   {variable}\n"));
+
+    // The YAML is meant to be committed, so each secret in it becomes a reference to a variable.
+    let mut secrets = Extracted::default();
+    for server in &mut servers {
+        secrets.take_from(server);
     }
-    super::print(&(heading + &serde_yaml::to_string(&json!({"servers": servers}))?))
+    let yaml = serde_yaml::to_string(&json!({"servers": servers}))?;
+    print(&(heading(&secrets) + &yaml))?;
+    Ok(ExitCode::SUCCESS)
 }
 
-fn text_of(file: &Path) -> anyhow::Result<String> {
-    let source: Box<dyn Read> =
-        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(file)?) };
-    let mut text = String::new();
-    source.take(MAX_SIZE + 1).read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= MAX_SIZE, "it is larger than 64 MiB");
-    Ok(text)
+/// Converts each server that it can, and says on stderr what does not carry over.
+fn convert_servers(document: &Value, workspace: &str) -> Vec<Value> {
+    let mut servers = Vec::new();
+    for (client_name, fields) in read::servers(document) {
+        let note = |text: &str| eprintln!("{}: {}", Escaped(client_name), Escaped(text));
+        let entry = ClientEntry { fields, workspace };
+        match entry.to_server(&unused_name(client_name, &servers)) {
+            Ok(server) => {
+                for left_out in entry.left_out_notes() {
+                    note(&left_out);
+                }
+                servers.push(server);
+            }
+            Err(why) => note(&format!("skipped, because {why}")),
+        }
+    }
+    servers
 }
 
-/// What an editor means by `${workspaceFolder}`.
-fn workspace_of(file: &Path) -> anyhow::Result<String> {
+/// A YAML comment that names the variables to set. Empty if there are none.
+fn heading(secrets: &Extracted) -> String {
+    if secrets.0.is_empty() {
+        return String::new();
+    }
+    let mut heading =
+        String::from("# Set these variables to the secrets that the client's file holds:\n");
+    for (variable, _) in &secrets.0 {
+        heading += &format!("#   {variable}\n");
+    }
+    heading
+}
+
+/// What an editor means by `${workspaceFolder}` in this file.
+fn workspace_folder(file: &Path) -> anyhow::Result<String> {
     let mut folder = std::path::absolute(file)?;
     folder.pop();
     if folder.ends_with(".vscode") || folder.ends_with(".cursor") {
@@ -76,12 +87,22 @@ fn workspace_of(file: &Path) -> anyhow::Result<String> {
     Ok(folder.display().to_string())
 }
 
-fn free_name(title: &str, servers: &[Value]) -> String {
-    let words = title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let mut stem = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
-    stem.truncate(LONGEST_NAME);
-    let stem = if stem.is_empty() { "server".into() } else { stem };
-    let mut names =
-        [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
-    names.find(|name| !servers.iter().any(|server| server["name"] == *name)).unwrap_or_default()
+/// A valid server name made from the client's, with a number after it if it is taken.
+fn unused_name(client_name: &str, servers: &[Value]) -> String {
+    let words: Vec<&str> = client_name
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    let mut stem = words.join("-").to_ascii_lowercase();
+    stem.truncate(MAX_NAME_CHARS);
+    if stem.is_empty() {
+        stem = "server".into();
+    }
+    let mut name = stem.clone();
+    let mut number = 1;
+    while servers.iter().any(|server| server["name"] == name) {
+        number += 1;
+        name = format!("{stem}-{number}");
+    }
+    name
 }

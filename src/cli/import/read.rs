@@ -1,54 +1,55 @@
-//! Finding the servers in a client's file.
+//! Reading a client's file, and finding the servers in it.
 
-use anyhow::anyhow;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{anyhow, ensure};
 use serde_json::Value;
 
-/// JSON, which may have comments and trailing commas, or TOML.
-pub fn parse(text: &str) -> anyhow::Result<Value> {
+use super::jsonc;
+
+/// Large, because Claude Code keeps its history in the same file as its servers.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+/// Where the various clients keep their servers, as JSON pointers.
+const SERVER_LISTS: [&str; 5] =
+    ["/mcpServers", "/servers", "/mcp_servers", "/mcp/servers", "/mcp.servers"];
+
+/// Parses a file of TOML, or of JSON that may have comments and trailing commas. `-` is stdin.
+pub fn document(file: &Path) -> anyhow::Result<Value> {
+    let text = read_text(file)?;
+    // Editors on Windows may write a byte order mark.
     let text = text.trim_start_matches('\u{feff}');
-    if text.trim_start().starts_with(['{', '/']) {
-        return Ok(serde_json::from_slice(&strict(text))?);
+    let is_json = text.trim_start().starts_with(['{', '/']);
+    if is_json {
+        return Ok(serde_json::from_slice(&jsonc::to_json(text))?);
     }
     basic_toml::from_str(text).map_err(|error| anyhow!("it is neither JSON nor TOML: {error}"))
 }
 
-/// Each server with the client's name for it.
-pub fn servers(document: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let lists = ["/mcpServers", "/servers", "/mcp_servers", "/mcp/servers", "/mcp.servers"];
-    let projects = document["projects"].as_object().into_iter().flat_map(|it| it.values());
-    let lists = (lists.into_iter().filter_map(|place| document.pointer(place)))
-        .chain(projects.map(|project| &project["mcpServers"]));
-    lists.filter_map(Value::as_object).flatten().map(|(title, entry)| (title.as_str(), entry))
+fn read_text(file: &Path) -> anyhow::Result<String> {
+    let input: Box<dyn Read> =
+        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(file)?) };
+    let mut text = String::new();
+    input.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than 64 MiB");
+    Ok(text)
 }
 
-/// Blanks out comments and trailing commas, so that an error keeps its line and column.
-fn strict(text: &str) -> Vec<u8> {
-    let (mut bytes, mut at, mut comma) = (text.as_bytes().to_vec(), 0, None);
-    while at < bytes.len() {
-        let comment = match &bytes[at..] {
-            [b'/', b'/', ..] => Some(text[at..].find('\n')),
-            [b'/', b'*', ..] => Some(text[at + 2..].find("*/").map(|length| length + 4)),
-            _ => None,
-        };
-        if let Some(length) = comment {
-            let end = length.map_or(bytes.len(), |length| at + length);
-            bytes[at..end].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
-            at = end;
-            continue;
-        }
-        match (bytes[at], comma) {
-            (b' ' | b'\t' | b'\r' | b'\n', _) => {}
-            (b',', _) => comma = Some(at),
-            (b'}' | b']', Some(trailing)) => (bytes[trailing], comma) = (b' ', None),
-            (b'"', _) => {
-                (at, comma) = (at + 1, None);
-                while let Some(&byte) = bytes.get(at).filter(|byte| **byte != b'"') {
-                    at += if byte == b'\\' { 2 } else { 1 };
-                }
-            }
-            _ => comma = None,
-        }
-        at += 1;
+/// Each server's name and entry. One that is listed more than once, unchanged, is returned once.
+pub fn servers(document: &Value) -> Vec<(&str, &Value)> {
+    let mut lists: Vec<&Value> =
+        SERVER_LISTS.iter().filter_map(|pointer| document.pointer(pointer)).collect();
+    // Claude Code also has a list for each project.
+    if let Some(projects) = document["projects"].as_object() {
+        lists.extend(projects.values().map(|project| &project["mcpServers"]));
     }
-    bytes
+    let mut servers = Vec::new();
+    for (name, entry) in lists.into_iter().filter_map(Value::as_object).flatten() {
+        let server = (name.as_str(), entry);
+        if !servers.contains(&server) {
+            servers.push(server);
+        }
+    }
+    servers
 }

@@ -1,0 +1,118 @@
+//! Parsing the command line, running the command, and reporting its error.
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use super::daemon::DaemonAddress;
+use super::{
+    Paths, bridge, call, can_i, client, completions, healthcheck, import, init, key, lock, login,
+    logs, password, plan, schema, secret, serve, status, test, tools, validate,
+};
+use crate::config::Faults;
+
+/// An MCP gateway driven by YAML files that it watches.
+#[derive(Parser)]
+#[command(name = "remora", version)]
+struct Cli {
+    #[command(flatten)]
+    paths: Paths,
+    // For `remora` without a command, which serves.
+    #[command(flatten)]
+    serve: serve::Args,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway (the default)
+    Serve(serve::Args),
+    /// Write a starter configuration and its schema
+    Init(init::Args),
+    /// Check the configuration and report every fault
+    Validate(validate::Args),
+    /// Print the configuration's JSON Schema
+    Schema(schema::Args),
+    /// List the tools, straight from the configuration
+    Tools(tools::Args),
+    /// Call a tool, straight from the configuration
+    Call(call::Args),
+    /// Connect a client that only starts commands to a running gateway
+    Bridge(bridge::Args),
+    /// Show how the running daemon and its servers are doing
+    Status(status::Args),
+    /// Show the daemon's request log, and a server's stderr
+    Logs(logs::Args),
+    /// Sign in to a server that wants OAuth
+    Login(login::Args),
+    /// Succeed if the daemon answers
+    Healthcheck(DaemonAddress),
+    /// Show what the configuration would change, access included
+    Plan(plan::Args),
+    /// Pin each server's image and tools in remora.lock
+    Lock(lock::Args),
+    /// Say whether a user may use something, and which rule decides
+    CanI(can_i::Args),
+    /// Run the configuration's access tests
+    Test(test::Args),
+    /// Make an API key
+    Key(key::Args),
+    /// Hash a password
+    Password(password::Args),
+    /// Make an encryption key, or encrypt a value for the configuration
+    Secret(secret::Args),
+    /// Print the set-up that connects a client
+    Client(client::Args),
+    /// Turn a client's list of servers into YAML
+    Import(import::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+/// Runs the `remora` program.
+pub fn main() -> ExitCode {
+    let Cli { paths, serve, command } = Cli::parse();
+    if command.is_some() && serve != serve::Args::default() {
+        let message = "--transport, --listen and --user go after the command's name";
+        Cli::command().error(ErrorKind::ArgumentConflict, message).exit();
+    }
+    match run(command.unwrap_or(Command::Serve(serve)), &paths) {
+        Ok(exit_code) => exit_code,
+        Err(error) => {
+            match error.downcast_ref::<Faults>() {
+                // Each fault has a heading of its own.
+                Some(faults) => eprintln!("{faults}"),
+                None => eprintln!("error: {error:#}"),
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command, paths: &Paths) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(args) => serve::run(args, paths),
+        Command::Init(args) => init::run(args, paths),
+        Command::Validate(args) => validate::run(args, paths),
+        Command::Schema(args) => schema::run(args, paths),
+        Command::Tools(args) => tools::run(args, paths),
+        Command::Call(args) => call::run(args, paths),
+        Command::Bridge(args) => bridge::run(args, paths),
+        Command::Status(args) => status::run(args, paths),
+        Command::Logs(args) => logs::run(args, paths),
+        Command::Login(args) => login::run(args, paths),
+        Command::Healthcheck(address) => healthcheck::run(address, paths),
+        Command::Plan(args) => plan::run(args, paths),
+        Command::Lock(args) => lock::run(args, paths),
+        Command::CanI(args) => can_i::run(args, paths),
+        Command::Test(args) => test::run(args, paths),
+        Command::Key(args) => key::run(args),
+        Command::Password(args) => password::run(args),
+        Command::Secret(args) => secret::run(args, paths),
+        Command::Client(args) => client::run(args, paths),
+        Command::Import(args) => import::run(args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
+    }
+}

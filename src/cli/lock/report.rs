@@ -1,0 +1,69 @@
+//! What `remora lock` says about each server.
+
+use serde_json::{Value, json};
+
+use crate::cli::terminal::use_color;
+use crate::config::{Difference, Pin};
+use crate::review::{count, differences_as_text, visible};
+
+#[derive(Default)]
+pub struct Report {
+    /// A line for each server, followed by its differences if it has any.
+    pub text: String,
+    /// How many servers are new, changed or removed.
+    pub changed: usize,
+    /// How many servers could not be asked.
+    pub failed: usize,
+}
+
+impl Report {
+    /// Adds a server that has no pin in the lockfile, with the sizes of its lists.
+    pub fn add_new(&mut self, server: &str, label: &str, pin: &Pin) {
+        let mut parts = vec![label.to_owned(), count(pin.tools.len(), "tool")];
+        if !pin.prompts.is_empty() {
+            parts.push(count(pin.prompts.len(), "prompt"));
+        }
+        if !pin.resources.is_empty() {
+            parts.push(count(pin.resources.len(), "resource"));
+        }
+        self.changed += 1;
+        self.add_line(server, &parts.join(", "));
+    }
+
+    /// Adds a server that has a pin in the lockfile, with whatever has changed since.
+    pub fn add_comparison(&mut self, server: &str, old: &Pin, new: &Pin) {
+        let mut differences = Vec::new();
+        differences.extend(Difference::of("(image)".into(), Some(&image(old)), Some(&image(new))));
+        differences.extend(old.differences(new));
+        if differences.is_empty() {
+            self.add_line(server, "unchanged");
+        } else {
+            self.changed += 1;
+            self.add_line(server, "changed");
+            self.text += &differences_as_text(&differences, use_color());
+        }
+    }
+
+    pub fn add_removed(&mut self, server: &str) {
+        self.changed += 1;
+        // This name comes from the lockfile, and has not been checked as those in the files are.
+        self.add_line(&visible(server), "no longer in the files");
+    }
+
+    pub fn add_skipped(&mut self, server: &str, why: &str) {
+        self.add_line(server, &format!("skipped, because {why}"));
+    }
+
+    pub fn add_failed(&mut self, server: &str, why: &str) {
+        self.failed += 1;
+        self.add_line(server, &format!("failed: {}", visible(why)));
+    }
+
+    fn add_line(&mut self, server: &str, outcome: &str) {
+        self.text += &format!("{server}: {outcome}\n");
+    }
+}
+
+fn image(pin: &Pin) -> Value {
+    json!({"name": pin.image, "digest": pin.digest})
+}

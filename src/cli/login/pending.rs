@@ -1,0 +1,74 @@
+//! A sign-in that waits for the browser, either in the daemon or in this process.
+
+use anyhow::{Context, Result};
+use percent_encoding::utf8_percent_encode;
+use serde_json::{from_value, json};
+
+use super::callback_server::{CallbackServer, bind_for_redirect};
+use crate::cli::Paths;
+use crate::cli::daemon::DaemonClient;
+use crate::config::Loader;
+use crate::outbound::oauth::{Logins, Progress, Started};
+use crate::outbound::{COMPONENT, Outbound};
+
+pub enum PendingLogin<'a> {
+    /// The daemon receives the redirect, and this process asks it how things stand.
+    InDaemon { daemon: DaemonClient<'a>, api_path: String },
+    /// No daemon runs, so this process receives the redirect.
+    InProcess { logins: Logins, id: String, callback_server: CallbackServer },
+}
+
+impl<'a> PendingLogin<'a> {
+    pub async fn start_in_daemon(
+        daemon: DaemonClient<'a>,
+        server: &str,
+        user: Option<&str>,
+    ) -> Result<(Self, Started)> {
+        let path = format!("/api/servers/{}/login", utf8_percent_encode(server, COMPONENT));
+        let started: Started = from_value(daemon.post(&path, &json!({"user": user})).await?)?;
+        let api_path = format!("{path}/{}", started.id);
+        Ok((Self::InDaemon { daemon, api_path }, started))
+    }
+
+    pub async fn start_in_process(
+        paths: &Paths,
+        server: &str,
+        user: Option<&str>,
+    ) -> Result<(Self, Started)> {
+        let state = paths.state()?;
+        let desired = Loader::new(&paths.config, &state).load().result?;
+        let account = Outbound::new(&state).account_of(&desired, server, user)?;
+        let (listener, redirect_uri) = bind_for_redirect(&desired.settings).await?;
+        let logins = Logins::default();
+        let started = logins.start(account, redirect_uri).await?;
+        let callback_server = CallbackServer::spawn(listener, logins.clone());
+        Ok((Self::InProcess { logins, id: started.id.clone(), callback_server }, started))
+    }
+
+    pub async fn progress(&self) -> Result<Progress> {
+        match self {
+            Self::InDaemon { daemon, api_path } => Ok(from_value(daemon.get(api_path).await?)?),
+            Self::InProcess { logins, id, .. } => {
+                logins.progress(id).context("nobody signed in in time")
+            }
+        }
+    }
+
+    /// Completes the sign-in with the address that the browser was redirected to.
+    pub async fn paste(&self, redirect: &str) -> Result<()> {
+        match self {
+            Self::InDaemon { daemon, api_path } => {
+                daemon.post(api_path, &json!({"redirect": redirect})).await?;
+                Ok(())
+            }
+            Self::InProcess { logins, id, .. } => logins.paste(id, redirect).await,
+        }
+    }
+
+    /// Call this before the process exits, so that the browser still gets its page.
+    pub async fn close(self) {
+        if let Self::InProcess { callback_server, .. } = self {
+            callback_server.finish_responses().await;
+        }
+    }
+}

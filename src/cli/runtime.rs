@@ -1,0 +1,20 @@
+//! The async runtime, which only the commands that need one start.
+
+use tokio::runtime::Builder;
+
+/// How many tasks are polled between checks of the sockets. It is above tokio's default, so that
+/// under load calls pass each stage in batches.
+const EVENT_INTERVAL: u32 = 256;
+
+/// Runs `work` on a new runtime. Tasks that are still running at its end are abandoned.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // On one core, the work-stealing scheduler would only add overhead.
+    let mut builder =
+        if cores == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.event_interval(EVENT_INTERVAL).enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // Dropping the runtime would wait for any read of stdin, which cannot be interrupted.
+    runtime.shutdown_background();
+    outcome
+}
