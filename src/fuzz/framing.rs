@@ -3,26 +3,33 @@
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::json::envelope;
-use super::{for_seeds, pick, string};
+use super::json_text::envelope;
+use super::random::{for_seeds, pick, random_string};
 use crate::protocol::{Frame, Lines, Outline, SseEvent, SseParser};
 
-fn chunks(rng: &mut Rng, stream: &str) -> Vec<Bytes> {
-    let (mut rest, longest) = (Bytes::from(stream.to_owned()), 1 << rng.usize(..10));
-    let cut = || (!rest.is_empty()).then(|| rest.split_to(rng.usize(..=rest.len().min(longest))));
-    std::iter::from_fn(cut).collect()
+/// Cuts `stream` at random places. A chunk may be empty.
+fn random_chunks(rng: &mut Rng, stream: &str) -> Vec<Bytes> {
+    let mut rest = Bytes::from(stream.to_owned());
+    let max_length = 1 << rng.usize(..10);
+    let mut chunks = Vec::new();
+    while !rest.is_empty() {
+        chunks.push(rest.split_to(rng.usize(..=rest.len().min(max_length))));
+    }
+    chunks
 }
 
-fn frame(text: &str, limit: usize) -> Frame {
-    match text.len() <= limit {
-        true => Frame::Whole(text.to_owned().into()),
-        false => Frame::TooLong(Outline::of(text.as_bytes())),
+fn expected_frame(text: &str, limit: usize) -> Frame {
+    if text.len() <= limit {
+        Frame::Whole(text.to_owned().into())
+    } else {
+        Frame::TooLong(Outline::of(text.as_bytes()))
     }
 }
 
-fn events(rng: &mut Rng, stream: &str, limit: usize) -> Vec<SseEvent> {
-    let (mut parser, mut events) = (SseParser::new(limit), Vec::new());
-    for chunk in chunks(rng, stream) {
+fn parse_in_chunks(rng: &mut Rng, stream: &str, limit: usize) -> Vec<SseEvent> {
+    let mut parser = SseParser::new(limit);
+    let mut events = Vec::new();
+    for chunk in random_chunks(rng, stream) {
         parser.push(chunk);
         events.extend(std::iter::from_fn(|| parser.pop()));
     }
@@ -33,15 +40,17 @@ fn events(rng: &mut Rng, stream: &str, limit: usize) -> Vec<SseEvent> {
 fn lines_are_those_of_the_whole_stream() {
     for_seeds(1000, |rng| {
         let stream: String =
-            (0..4).flat_map(|_| [envelope(rng), string(rng, "\n|\n|\r|é", 3)]).collect();
+            (0..4).flat_map(|_| [envelope(rng), random_string(rng, "\n|\n|\r|é", 3)]).collect();
         let limit = rng.usize(..120);
-        let (mut lines, mut frames) = (Lines::new(limit), Vec::new());
-        for chunk in chunks(rng, &stream) {
+        let mut lines = Lines::new(limit);
+        let mut frames = Vec::new();
+        for chunk in random_chunks(rng, &stream) {
             lines.push(chunk);
             frames.extend(std::iter::from_fn(|| lines.pop()));
         }
         frames.extend(lines.finish());
-        let expected: Vec<_> = stream.split_terminator('\n').map(|it| frame(it, limit)).collect();
+        let expected: Vec<_> =
+            stream.split_terminator('\n').map(|line| expected_frame(line, limit)).collect();
         assert_eq!(frames, expected, "{stream:?}");
     });
 }
@@ -51,9 +60,10 @@ fn any_stream_gives_the_same_events_however_it_is_cut_and_none_is_over_the_limit
     for_seeds(3000, |rng| {
         let pieces = "data:|data: |data|event:|endpoint|id:|retry:|:| |\n|\n\n|\r|\r\n|\u{feff}|\
                       {|}|\"|\"id\":1,|xxxxxxxx";
-        let (stream, limit) = (string(rng, pieces, 40), rng.usize(..30));
-        let found = events(rng, &stream, limit);
-        assert_eq!(events(rng, &stream, limit), found, "{stream:?}");
+        let stream = random_string(rng, pieces, 40);
+        let limit = rng.usize(..30);
+        let found = parse_in_chunks(rng, &stream, limit);
+        assert_eq!(parse_in_chunks(rng, &stream, limit), found, "{stream:?}");
         for event in found {
             if let SseEvent::Message(Frame::Whole(data)) | SseEvent::Endpoint(data) = event {
                 assert!(data.len() <= limit, "{stream:?}");
@@ -65,18 +75,20 @@ fn any_stream_gives_the_same_events_however_it_is_cut_and_none_is_over_the_limit
 #[test]
 fn a_message_in_an_event_comes_out_whole_or_with_its_outline() {
     for_seeds(2000, |rng| {
-        let (limit, ending) = (rng.usize(20..150), pick(rng, "\n|\r|\r\n"));
-        let (mut stream, mut expected) = (String::new(), Vec::new());
+        let limit = rng.usize(20..150);
+        let ending = pick(rng, "\n|\r|\r\n");
+        let mut stream = String::new();
+        let mut expected = Vec::new();
         for _ in 0..3 {
             let message = envelope(rng).replace('\r', "").replace('\n', pick(rng, "\n|"));
             for line in message.split('\n') {
-                let aside = pick(rng, "id: 7|: {\"|event: message|other");
+                let other_line = pick(rng, "id: 7|: {\"|event: message|other");
                 let field = if line.starts_with(' ') || rng.bool() { "data: " } else { "data:" };
-                stream.extend([aside, ending, field, line, ending]);
+                stream.extend([other_line, ending, field, line, ending]);
             }
             stream += ending;
-            expected.push(SseEvent::Message(frame(&message, limit)));
+            expected.push(SseEvent::Message(expected_frame(&message, limit)));
         }
-        assert_eq!(events(rng, &stream, limit), expected, "{stream:?} within {limit}");
+        assert_eq!(parse_in_chunks(rng, &stream, limit), expected, "{stream:?} within {limit}");
     });
 }

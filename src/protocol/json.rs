@@ -1,4 +1,6 @@
-//! JSON that stays bytes.
+//! One JSON value, kept as the bytes that it arrived in.
+//!
+//! The methods that look inside an object are in `object.rs`.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,14 +9,15 @@ use bytes::Bytes;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::Object;
-use super::parts::parts;
+use super::parts::Parts;
 
 /// How deep arrays and objects may nest in a message.
 pub const MAX_DEPTH: usize = 128;
-/// A server that is written in Rust may take the text under this key for the object around it.
-const UNWRAPPED: &str = "$serde_json::private::RawValue";
+/// With serde_json's `raw_value` feature, an object with this key is read as the JSON in the key's
+/// string. A server that is written in Rust could then see other arguments than the rules did.
+pub const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 
+/// Why some bytes are not acceptable JSON.
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
     #[error("not valid JSON: {0}")]
@@ -25,13 +28,21 @@ pub enum JsonError {
     NotAnObject,
     #[error("the key {0:?} appears twice")]
     DuplicateKey(String),
-    #[error("the key {UNWRAPPED:?} is reserved; rename it")]
+    #[error("the key {RAW_VALUE_KEY:?} is reserved; rename it")]
     ReservedKey,
 }
 
-/// The text of one valid JSON value. Cloning shares the bytes.
+impl JsonError {
+    pub(super) fn syntax(error: impl fmt::Display) -> Self {
+        Self::Syntax(error.to_string())
+    }
+}
+
+/// The text of one valid JSON value, with no white space around it. Cloning shares the bytes.
+///
+/// Equality compares the text, so `1.0` and `1` differ.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Json(pub(super) Bytes);
+pub struct Json(Bytes);
 
 impl Json {
     pub const NULL: Self = Self::literal("null");
@@ -43,11 +54,17 @@ impl Json {
         Self(Bytes::from_static(text.as_bytes()))
     }
 
-    /// Checks bytes from outside.
-    pub fn parse(bytes: Bytes) -> Result<Self, JsonError> {
-        Ok(Self(bytes.slice_ref(checked(&bytes)?)))
+    /// `bytes` must be valid JSON, such as a value that was cut from a validated message.
+    pub(super) fn from_valid(bytes: Bytes) -> Self {
+        Self(bytes)
     }
 
+    /// Validates untrusted bytes, without copying them.
+    pub fn parse(bytes: Bytes) -> Result<Self, JsonError> {
+        Ok(Self(bytes.slice_ref(validate(&bytes)?)))
+    }
+
+    /// Serializes `value`.
     pub fn of<T: Serialize + ?Sized>(value: &T) -> Self {
         // Only a map with keys that are not text fails to serialize, and no caller has one.
         serde_json::to_vec(value).map_or(Self::NULL, |bytes| Self(bytes.into()))
@@ -66,6 +83,11 @@ impl Json {
     }
 
     pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The bytes as a shared buffer, from which parts can be sliced without a copy.
+    pub(super) fn buffer(&self) -> &Bytes {
         &self.0
     }
 
@@ -94,10 +116,12 @@ impl Json {
         self.0.starts_with(b"\"")
     }
 
+    /// Deserializes the value. `None` if it is not a `T`.
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
         serde_json::from_slice(&self.0).ok()
     }
 
+    /// The text of a string, which is borrowed unless it has escapes.
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
         match &self.0[..] {
             [b'"', text @ .., b'"'] if !text.contains(&b'\\') => {
@@ -107,24 +131,12 @@ impl Json {
         }
     }
 
-    pub fn object(&self) -> Result<Object, JsonError> {
-        Object::split(&self.0, &self.0)
-    }
-
+    /// The items of an array. `None` for any other value.
     pub fn items(&self) -> Option<Vec<Json>> {
-        self.is_array().then(|| parts(&self.0).map(|item| Self(self.0.slice_ref(item))).collect())
-    }
-
-    /// Refuses, at any depth, the keys that two readers could each take in their own way.
-    pub fn check_keys(&self) -> Result<(), JsonError> {
-        match self.0.first() {
-            Some(b'{') => self.object()?.iter().try_for_each(|(key, value)| match key {
-                UNWRAPPED => Err(JsonError::ReservedKey),
-                _ => value.check_keys(),
-            }),
-            Some(b'[') => self.items().iter().flatten().try_for_each(Self::check_keys),
-            _ => Ok(()),
+        if !self.is_array() {
+            return None;
         }
+        Some(Parts::new(&self.0).map(|item| Self(self.0.slice_ref(item))).collect())
     }
 }
 
@@ -140,12 +152,6 @@ impl fmt::Debug for Json {
     }
 }
 
-impl From<Object> for Json {
-    fn from(object: Object) -> Self {
-        object.to_json()
-    }
-}
-
 impl From<&str> for Json {
     fn from(text: &str) -> Self {
         Self::of(text)
@@ -158,21 +164,26 @@ impl From<u64> for Json {
     }
 }
 
-/// The one value that `bytes` hold. Only here is JSON checked; what is cut from it is not again.
-pub(super) fn checked(bytes: &[u8]) -> Result<&[u8], JsonError> {
+/// Checks that `bytes` hold one JSON value, and returns it without the white space around it.
+///
+/// This is the only place where JSON is validated. What is cut from the result is trusted.
+pub(super) fn validate(bytes: &[u8]) -> Result<&[u8], JsonError> {
     check_depth(bytes)?;
-    let text = str::from_utf8(bytes).map_err(syntax)?;
-    serde_json::from_str::<IgnoredAny>(text).map_err(syntax)?;
+    let text = str::from_utf8(bytes).map_err(JsonError::syntax)?;
+    serde_json::from_str::<IgnoredAny>(text).map_err(JsonError::syntax)?;
     Ok(bytes.trim_ascii())
 }
 
 /// serde_json skips over ignored values without counting their depth, so it is counted here.
 fn check_depth(bytes: &[u8]) -> Result<(), JsonError> {
+    // Nearly every message is too short to nest that deep, or has too few opening brackets.
     let is_short = bytes.len() <= 2 * MAX_DEPTH;
     if is_short || memchr::memchr2_iter(b'{', b'[', bytes).nth(MAX_DEPTH).is_none() {
         return Ok(());
     }
-    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut escaped = false;
     for &byte in bytes {
         match byte {
             _ if escaped => escaped = false,
@@ -186,8 +197,4 @@ fn check_depth(bytes: &[u8]) -> Result<(), JsonError> {
         }
     }
     Ok(())
-}
-
-pub(super) fn syntax(error: impl fmt::Display) -> JsonError {
-    JsonError::Syntax(error.to_string())
 }

@@ -2,11 +2,16 @@
 
 use bytes::Bytes;
 
-use super::object::pick;
+use super::object::extract_members;
 use super::{Json, JsonError, Method, Object, RpcError, code};
 
+/// Room for everything around a payload: the envelope, the id, the method and the framing.
+const ENVELOPE_CAPACITY: usize = 160;
+
+/// What a response holds: its `result` or its `error`.
 pub type Outcome = Result<Object, RpcError>;
 
+/// One JSON-RPC message. Missing `params` are an empty object.
 #[derive(Debug)]
 pub enum Message {
     Request {
@@ -50,6 +55,7 @@ impl From<RpcError> for Malformed {
     }
 }
 
+/// The error response to a malformed message.
 impl From<Malformed> for Message {
     fn from(Malformed { id, error }: Malformed) -> Self {
         Self::Response { id, outcome: Err(error) }
@@ -57,10 +63,12 @@ impl From<Malformed> for Message {
 }
 
 impl Message {
+    /// Validates untrusted bytes. The message shares them.
     pub fn parse(bytes: &Bytes) -> Result<Self, Malformed> {
         let [version, id, method, params, result, error] =
-            pick(bytes, ["jsonrpc", "id", "method", "params", "result", "error"])?;
-        let (has_id, id) = (id.is_some(), id.filter(is_id));
+            extract_members(bytes, ["jsonrpc", "id", "method", "params", "result", "error"])?;
+        let has_id_member = id.is_some();
+        let id = id.filter(is_id);
         let malformed = |error: RpcError| Malformed { id: id.clone(), error };
         let invalid = |reason: &str| malformed(RpcError::invalid_request(reason));
 
@@ -78,15 +86,15 @@ impl Message {
             return Ok(Self::Response { id, outcome });
         };
         let method = Method::parse(&method.as_str().ok_or_else(|| invalid("method must be text"))?);
-        let params = match params.filter(|params| !params.is_null()) {
-            None => Object::new(),
-            Some(params) => params
+        let params = match params {
+            Some(params) if !params.is_null() => params
                 .object()
                 .map_err(|error| malformed(RpcError::invalid_params(format!("params: {error}"))))?,
+            _ => Object::new(),
         };
         match id {
             Some(id) => Ok(Self::Request { id, method, params }),
-            None if has_id => {
+            None if has_id_member => {
                 Err(RpcError::invalid_request("id must be a string or an integer").into())
             }
             None => Ok(Self::Notification { method, params }),
@@ -102,24 +110,27 @@ impl Message {
         self.framed(b"", b"")
     }
 
+    /// The message on one line, with its line ending.
     pub fn to_line(&self) -> Vec<u8> {
         self.framed(b"", b"\n")
     }
 
+    /// The message on one line, between `prefix` and `suffix`.
+    ///
     /// The payload is copied once, into a buffer of the right size.
-    pub fn framed(&self, before: &[u8], after: &[u8]) -> Vec<u8> {
-        let error;
-        let (id, method, member, payload): (_, _, &[u8], _) = match self {
+    pub fn framed(&self, prefix: &[u8], suffix: &[u8]) -> Vec<u8> {
+        let error_object;
+        let (id, method, payload_key, payload): (_, _, &[u8], _) = match self {
             Self::Request { id, method, params } => (Some(id), Some(method), b"params", params),
             Self::Notification { method, params } => (None, Some(method), b"params", params),
             Self::Response { id, outcome: Ok(result) } => (id.as_ref(), None, b"result", result),
-            Self::Response { id, outcome: Err(failure) } => {
-                error = failure.to_object();
-                (id.as_ref(), None, b"error", &error)
+            Self::Response { id, outcome: Err(error) } => {
+                error_object = error.to_object();
+                (id.as_ref(), None, b"error", &error_object)
             }
         };
-        let mut out = Vec::with_capacity(payload.size_hint() + 160);
-        out.extend_from_slice(before);
+        let mut out = Vec::with_capacity(payload.size_hint() + ENVELOPE_CAPACITY);
+        out.extend_from_slice(prefix);
         out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
         if let Some(id) = id {
             out.extend_from_slice(br#""id":"#);
@@ -128,27 +139,33 @@ impl Message {
         }
         if let Some(method) = method {
             out.extend_from_slice(br#""method":"#);
+            // Writing to a `Vec` cannot fail.
             serde_json::to_writer(&mut out, method.as_str()).ok();
             out.push(b',');
         }
         out.push(b'"');
-        out.extend_from_slice(member);
+        out.extend_from_slice(payload_key);
         out.extend_from_slice(b"\":");
         payload.write(&mut out);
         out.push(b'}');
 
-        // In valid JSON a raw line break can only be white space, and it would end the frame.
-        let mut from = before.len();
-        while let Some(at) = memchr::memchr2(b'\n', b'\r', &out[from..]) {
-            from += at;
-            out[from] = b' ';
-        }
-        out.extend_from_slice(after);
+        replace_line_breaks(&mut out[prefix.len()..]);
+        out.extend_from_slice(suffix);
         out
     }
 }
 
-/// Whether `value` can be a request id or a progress token.
+/// A raw line break would end the frame. In valid JSON it can only be white space, so a space
+/// means the same.
+fn replace_line_breaks(json: &mut [u8]) {
+    let mut at = 0;
+    while let Some(offset) = memchr::memchr2(b'\n', b'\r', &json[at..]) {
+        at += offset;
+        json[at] = b' ';
+    }
+}
+
+/// Whether `value` can be a request id or a progress token: a string or an integer.
 pub fn is_id(value: &Json) -> bool {
     let bytes = value.as_bytes();
     bytes.starts_with(b"\"") || bytes.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-')
@@ -156,10 +173,15 @@ pub fn is_id(value: &Json) -> bool {
 
 /// The messages of a batch, or `None` if the bytes are not an array.
 pub fn split_batch(bytes: &Bytes) -> Option<Result<Vec<Bytes>, Malformed>> {
-    bytes.trim_ascii_start().starts_with(b"[").then(|| {
-        let items = Json::parse(bytes.clone())?.items().unwrap_or_default();
-        Ok(items.iter().map(|item| bytes.slice_ref(item.as_bytes())).collect())
-    })
+    if !bytes.trim_ascii_start().starts_with(b"[") {
+        return None;
+    }
+    Some(array_items(bytes))
+}
+
+fn array_items(bytes: &Bytes) -> Result<Vec<Bytes>, Malformed> {
+    let items = Json::parse(bytes.clone())?.items().unwrap_or_default();
+    Ok(items.iter().map(|item| bytes.slice_ref(item.as_bytes())).collect())
 }
 
 #[cfg(test)]

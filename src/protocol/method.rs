@@ -1,4 +1,4 @@
-//! The methods that Remora understands.
+//! The methods that Remora understands, and the lists and capabilities that they belong to.
 
 /// The four lists that a server offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +31,7 @@ impl Listing {
         }
     }
 
+    /// The capability that a server needs to offer this list.
     pub const fn feature(self) -> Feature {
         match self {
             Self::Tools => Feature::Tools,
@@ -39,6 +40,7 @@ impl Listing {
         }
     }
 
+    /// The request that fetches the list.
     pub const fn method(self) -> Method {
         match self {
             Self::Tools => Method::ListTools,
@@ -60,6 +62,7 @@ pub enum Feature {
 impl Feature {
     pub const ALL: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
 
+    /// Its key in a server's `capabilities`.
     pub const fn capability(self) -> &'static str {
         match self {
             Self::Tools => "tools",
@@ -68,7 +71,7 @@ impl Feature {
         }
     }
 
-    /// Its switch in the filter of `subscriptions/listen`.
+    /// The key in the filter of `subscriptions/listen` that asks for its changes.
     pub const fn filter(self) -> &'static str {
         match self {
             Self::Tools => "toolsListChanged",
@@ -77,6 +80,7 @@ impl Feature {
         }
     }
 
+    /// The notification that says that its list has changed.
     pub const fn changed(self) -> Method {
         match self {
             Self::Tools => Method::ToolsChanged,
@@ -86,11 +90,14 @@ impl Feature {
     }
 }
 
+/// Defines [`Method`] and its conversions from one table of names.
 macro_rules! methods {
     ($($variant:ident = $name:literal,)*) => {
+        /// The `method` of a request or a notification.
         #[derive(Clone, Debug, PartialEq, Eq)]
         pub enum Method {
             $($variant,)*
+            /// One that Remora does not know.
             Other(Box<str>),
         }
 
@@ -152,11 +159,12 @@ methods! {
 }
 
 impl Method {
+    /// The list that this method fetches, if any.
     pub fn listing(&self) -> Option<Listing> {
         Listing::ALL.into_iter().find(|listing| listing.method() == *self)
     }
 
-    /// For the three methods that use one named thing, the parameter that names it.
+    /// The parameter that names the tool, prompt or resource, if the method uses one.
     pub fn target(&self) -> Option<&'static str> {
         match self {
             Self::CallTool | Self::GetPrompt => Some("name"),

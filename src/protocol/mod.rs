@@ -1,26 +1,41 @@
 //! JSON-RPC envelopes, the five revisions of MCP and translation between them. No I/O.
+//!
+//! "Modern" means revision 2026-07-28, which is stateless. "Legacy" means the four before it, which
+//! begin with `initialize`.
+//!
+//! Every call passes through this code, so it avoids copies: a message is validated once, and its
+//! payload then stays a slice of the buffer that it arrived in ([`Json`], [`Object`]).
 
+mod abilities;
 mod error;
+mod frame;
 pub mod headers;
 mod json;
 mod lines;
+mod log_level;
 mod message;
 pub mod meta;
 mod method;
 mod object;
+mod outline;
 mod parts;
 mod peer;
 mod revision;
 mod sse;
 pub mod translate;
+mod unique_id;
 
+pub use abilities::Abilities;
 pub use error::{CallError, RpcError, clip, code, text_result};
+pub use frame::Frame;
 pub use json::{Json, JsonError};
-pub use lines::{Frame, Lines, Outline};
+pub use lines::Lines;
+pub use log_level::LogLevel;
 pub use message::{Malformed, Message, Outcome, is_id, split_batch};
-pub use meta::{Abilities, LogLevel};
 pub use method::{Feature, Listing, Method};
 pub use object::Object;
-pub use peer::{Event, Peer, unique_id};
+pub use outline::Outline;
+pub use peer::{Event, Peer};
 pub use revision::Revision;
 pub use sse::{KEEP_ALIVE, SseEvent, SseParser};
+pub use unique_id::unique_id;

@@ -9,14 +9,25 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::json::{Json, JsonError, checked, syntax};
-use super::parts::{is_plain, parts};
+use super::json::{Json, JsonError, RAW_VALUE_KEY, validate};
+use super::parts::{Parts, is_plain};
+
+/// Up to this many members, comparing each key with the others costs less than hashing them.
+const MAX_MEMBERS_TO_SCAN: usize = 16;
 
 /// A JSON object with distinct keys, in their original order.
+///
+/// Objects in messages have few members, so a lookup is a linear search.
 #[derive(Clone, Default, PartialEq)]
 pub struct Object {
-    /// Keys are held unescaped, so that two spellings of one key are one key.
-    members: Vec<(Bytes, Json)>,
+    members: Vec<Member>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Member {
+    /// UTF-8 and unescaped, so that two spellings of one key are one key.
+    key: Bytes,
+    value: Json,
 }
 
 impl Object {
@@ -24,36 +35,37 @@ impl Object {
         Self::default()
     }
 
-    /// Checks and splits bytes from outside.
+    /// Validates and splits untrusted bytes.
     pub fn parse(bytes: &Bytes) -> Result<Self, JsonError> {
-        Self::split(bytes, checked(bytes)?)
+        Self::split(bytes, validate(bytes)?)
     }
 
-    /// `value` is valid JSON within `buffer`.
-    pub(super) fn split(buffer: &Bytes, value: &[u8]) -> Result<Self, JsonError> {
+    /// `json` is valid JSON, and a slice of `buffer`.
+    fn split(buffer: &Bytes, json: &[u8]) -> Result<Self, JsonError> {
         let mut members = Vec::new();
-        each_member(value, |key, value| {
+        visit_members(json, |key, value| {
             let key = match key {
                 Cow::Borrowed(plain) => buffer.slice_ref(plain),
                 Cow::Owned(unescaped) => unescaped.into(),
             };
-            members.push((key, Json(buffer.slice_ref(value))));
+            members.push(Member { key, value: Json::from_valid(buffer.slice_ref(value)) });
             Ok(())
         })?;
-        match repeated_key(&members) {
+        match find_duplicate_key(&members) {
             Some(key) => Err(JsonError::DuplicateKey(key_text(key).into())),
             None => Ok(Self { members }),
         }
     }
 
     fn position(&self, key: &str) -> Option<usize> {
-        self.members.iter().position(|(name, _)| name == key.as_bytes())
+        self.members.iter().position(|member| member.key == key.as_bytes())
     }
 
     pub fn get(&self, key: &str) -> Option<&Json> {
-        self.position(key).map(|at| &self.members[at].1)
+        self.position(key).map(|index| &self.members[index].value)
     }
 
+    /// The member `key`, if it is a string.
     pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
         self.get(key)?.as_str()
     }
@@ -63,6 +75,7 @@ impl Object {
         self.get(key)?.object().ok()
     }
 
+    /// Whether the member `key` is there and is not `null`.
     pub fn has(&self, key: &str) -> bool {
         self.get(key).is_some_and(|value| !value.is_null())
     }
@@ -75,37 +88,40 @@ impl Object {
         self.members.is_empty()
     }
 
+    /// Replaces the member `key` in its place, or adds it at the end. The key is not copied.
     pub fn set(&mut self, key: &'static str, value: impl Into<Json>) {
-        self.put(Bytes::from_static(key.as_bytes()), value.into());
+        self.replace_or_push(Bytes::from_static(key.as_bytes()), value.into());
     }
 
     /// [`Object::set`] for a key that is only known at run time.
     pub fn insert(&mut self, key: &str, value: impl Into<Json>) {
-        self.put(Bytes::copy_from_slice(key.as_bytes()), value.into());
+        self.replace_or_push(Bytes::copy_from_slice(key.as_bytes()), value.into());
     }
 
-    fn put(&mut self, key: Bytes, value: Json) {
-        match self.members.iter_mut().find(|(name, _)| *name == key) {
-            Some(member) => member.1 = value,
-            None => self.members.push((key, value)),
+    fn replace_or_push(&mut self, key: Bytes, value: Json) {
+        match self.members.iter_mut().find(|member| member.key == key) {
+            Some(member) => member.value = value,
+            None => self.members.push(Member { key, value }),
         }
     }
 
     /// [`Object::insert`] for a key that is known to be new, without the search.
     pub fn push(&mut self, key: &str, value: impl Into<Json>) {
-        self.members.push((Bytes::copy_from_slice(key.as_bytes()), value.into()));
+        let key = Bytes::copy_from_slice(key.as_bytes());
+        self.members.push(Member { key, value: value.into() });
     }
 
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        self.members.retain(|(key, _)| keep(key_text(key)));
+        self.members.retain(|member| keep(key_text(&member.key)));
     }
 
+    /// [`Object::set`], for chaining.
     pub fn with(mut self, key: &'static str, value: impl Into<Json>) -> Self {
         self.set(key, value);
         self
     }
 
-    /// A copy that takes one more member without growing.
+    /// A clone to which one member can be added without reallocating.
     pub fn copy_with_room(&self) -> Self {
         let mut members = Vec::with_capacity(self.members.len() + 1);
         members.extend_from_slice(&self.members);
@@ -113,23 +129,26 @@ impl Object {
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Json> {
-        self.position(key).map(|at| self.members.remove(at).1)
+        self.position(key).map(|index| self.members.remove(index).value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Json)> {
-        self.members.iter().map(|(key, value)| (key_text(key), value))
+        self.members.iter().map(|member| (key_text(&member.key), &member.value))
     }
 
     /// The written length, unless a key needs escapes.
     pub fn size_hint(&self) -> usize {
-        let members = self.members.iter().map(|(key, value)| key.len() + value.0.len() + 4);
-        1 + members.sum::<usize>().max(1)
+        // A member adds two quotes, a colon, and a comma or the closing brace.
+        let size = |member: &Member| member.key.len() + member.value.as_bytes().len() + 4;
+        let after_opening_brace = self.members.iter().map(size).sum::<usize>().max(1);
+        1 + after_opening_brace
     }
 
+    /// Appends the object as JSON.
     pub fn write(&self, out: &mut Vec<u8>) {
         out.push(b'{');
-        for (at, (key, value)) in self.members.iter().enumerate() {
-            if at > 0 {
+        for (index, Member { key, value }) in self.members.iter().enumerate() {
+            if index > 0 {
                 out.push(b',');
             }
             if is_plain(key) {
@@ -137,10 +156,10 @@ impl Object {
                 out.extend_from_slice(key);
                 out.push(b'"');
             } else {
-                out.extend_from_slice(&Json::of(key_text(key)).0);
+                out.extend_from_slice(Json::of(key_text(key)).as_bytes());
             }
             out.push(b':');
-            out.extend_from_slice(&value.0);
+            out.extend_from_slice(value.as_bytes());
         }
         out.push(b'}');
     }
@@ -148,15 +167,49 @@ impl Object {
     pub fn to_json(&self) -> Json {
         let mut out = Vec::with_capacity(self.size_hint());
         self.write(&mut out);
-        Json(out.into())
+        Json::from_valid(out.into())
+    }
+}
+
+impl Json {
+    /// Splits the value into its members, without validating it again.
+    pub fn object(&self) -> Result<Object, JsonError> {
+        Object::split(self.buffer(), self.as_bytes())
+    }
+
+    /// Refuses duplicate and reserved keys at any depth. Parsers disagree about them, so a server
+    /// could read another value than Remora did.
+    pub fn check_keys(&self) -> Result<(), JsonError> {
+        if self.is_object() {
+            for (key, value) in self.object()?.iter() {
+                if key == RAW_VALUE_KEY {
+                    return Err(JsonError::ReservedKey);
+                }
+                value.check_keys()?;
+            }
+        } else if let Some(items) = self.items() {
+            for item in &items {
+                item.check_keys()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<Object> for Json {
+    fn from(object: Object) -> Self {
+        object.to_json()
     }
 }
 
 /// The keys must be distinct, as those of another object or map are.
 impl<K: AsRef<str>> FromIterator<(K, Json)> for Object {
     fn from_iter<I: IntoIterator<Item = (K, Json)>>(members: I) -> Self {
-        let owned = |key: K| Bytes::copy_from_slice(key.as_ref().as_bytes());
-        Self { members: members.into_iter().map(|(key, value)| (owned(key), value)).collect() }
+        let to_member = |(key, value): (K, Json)| Member {
+            key: Bytes::copy_from_slice(key.as_ref().as_bytes()),
+            value,
+        };
+        Self { members: members.into_iter().map(to_member).collect() }
     }
 }
 
@@ -166,56 +219,64 @@ impl fmt::Debug for Object {
     }
 }
 
-/// The members `wanted` of an object from outside, for less than splitting all of it would cost.
-pub fn pick<const N: usize>(
+/// Validates an untrusted object, and returns the values of the keys `wanted`, in that order.
+///
+/// It refuses what [`Object::parse`] does, but allocates nothing unless there are other keys.
+pub fn extract_members<const N: usize>(
     bytes: &Bytes,
     wanted: [&str; N],
 ) -> Result<[Option<Json>; N], JsonError> {
-    let (mut found, mut others) = ([const { None }; N], BTreeSet::new());
-    each_member(checked(bytes)?, |key, value| {
+    let mut found = [const { None }; N];
+    let mut other_keys = BTreeSet::new();
+    visit_members(validate(bytes)?, |key, value| {
         let is_new = match wanted.iter().position(|name| name.as_bytes() == &*key) {
-            Some(at) => found[at].replace(Json(bytes.slice_ref(value))).is_none(),
-            None => others.insert(key.clone()),
+            Some(index) => found[index].replace(Json::from_valid(bytes.slice_ref(value))).is_none(),
+            None => other_keys.insert(key.clone()),
         };
         if is_new { Ok(()) } else { Err(JsonError::DuplicateKey(key_text(&key).into())) }
     })?;
     Ok(found)
 }
 
-/// `object` is valid JSON. Keys are given unescaped.
-fn each_member<'a>(
-    object: &'a [u8],
-    mut take: impl FnMut(Cow<'a, [u8]>, &'a [u8]) -> Result<(), JsonError>,
+/// Calls `visit` with each member's unescaped key and its value. `json` must be valid.
+fn visit_members<'a>(
+    json: &'a [u8],
+    mut visit: impl FnMut(Cow<'a, [u8]>, &'a [u8]) -> Result<(), JsonError>,
 ) -> Result<(), JsonError> {
-    if !object.starts_with(b"{") {
+    if !json.starts_with(b"{") {
         return Err(JsonError::NotAnObject);
     }
-    let mut parts = parts(object);
-    while !parts.is_over() {
-        let key = match parts.plain_key() {
+    let mut parts = Parts::new(json);
+    while !parts.is_at_end() {
+        let key = match parts.next_plain_key() {
             Some(plain) => Cow::Borrowed(plain),
             None => {
                 let escaped = parts.next().unwrap_or_default();
-                serde_json::from_slice::<String>(escaped).map_err(syntax)?.into_bytes().into()
+                let key: String = serde_json::from_slice(escaped).map_err(JsonError::syntax)?;
+                Cow::Owned(key.into_bytes())
             }
         };
-        take(key, parts.next().unwrap_or_default())?;
+        visit(key, parts.next().unwrap_or_default())?;
     }
     Ok(())
 }
 
+/// Keys are always UTF-8, so the default is never used.
 fn key_text(key: &[u8]) -> &str {
     str::from_utf8(key).unwrap_or_default()
 }
 
-fn repeated_key(members: &[(Bytes, Json)]) -> Option<&Bytes> {
-    let keys = members.iter().map(|(key, _)| key);
-    if members.len() <= 16 {
-        let seen_before = |at: usize, key| members[..at].iter().any(|(other, _)| other == key);
-        return keys.enumerate().find(|&(at, key)| seen_before(at, key)).map(|(_, key)| key);
+fn find_duplicate_key(members: &[Member]) -> Option<&Bytes> {
+    if members.len() > MAX_MEMBERS_TO_SCAN {
+        let mut seen = HashSet::new();
+        return members.iter().map(|member| &member.key).find(|&key| !seen.insert(key));
     }
-    let mut seen = HashSet::new();
-    keys.into_iter().find(|&key| !seen.insert(key))
+    for (index, member) in members.iter().enumerate() {
+        if members[..index].iter().any(|earlier| earlier.key == member.key) {
+            return Some(&member.key);
+        }
+    }
+    None
 }
 
 #[cfg(test)]

@@ -1,23 +1,32 @@
-//! Where the parts of an object or array end, in JSON that is known to be valid.
+//! Splits a JSON object or array one level deep, without parsing its values.
+//!
+//! The JSON must be valid already, so that finding the separators is all there is to do.
 
-/// An array's items, or an object's keys and values in turn, without the space around them.
-pub struct Parts<'a>(&'a [u8]);
-
-pub fn parts(container: &[u8]) -> Parts<'_> {
-    Parts(container.get(1..).unwrap_or_default())
+/// Yields an array's items, or an object's keys and values in turn, without the white space around
+/// them. A key comes with its quotes.
+pub struct Parts<'a> {
+    /// The text after the opening bracket, or after the last separator that was passed.
+    unread: &'a [u8],
 }
 
 impl<'a> Parts<'a> {
-    /// Whether an object has no more members.
-    pub fn is_over(&self) -> bool {
-        matches!(self.0.trim_ascii_start(), [] | [b'}'])
+    /// `container` begins with its opening bracket.
+    pub fn new(container: &'a [u8]) -> Self {
+        Self { unread: container.get(1..).unwrap_or_default() }
     }
 
-    /// An object's next key, less its quotes. If it has an escape, it is left for `next`.
-    pub fn plain_key(&mut self) -> Option<&'a [u8]> {
-        let text = self.0.trim_ascii_start().strip_prefix(b"\"")?;
+    /// Whether an object has no more members.
+    pub fn is_at_end(&self) -> bool {
+        matches!(self.unread.trim_ascii_start(), [] | [b'}'])
+    }
+
+    /// The fast path for an object's next key, which it returns without the quotes.
+    ///
+    /// If the key has an escape, nothing is consumed, and `next` yields it.
+    pub fn next_plain_key(&mut self) -> Option<&'a [u8]> {
+        let text = self.unread.trim_ascii_start().strip_prefix(b"\"")?;
         let (key, rest) = text.split_at(plain_length(text));
-        self.0 = rest.strip_prefix(b"\"")?.trim_ascii_start().strip_prefix(b":")?;
+        self.unread = rest.strip_prefix(b"\"")?.trim_ascii_start().strip_prefix(b":")?;
         Some(key)
     }
 }
@@ -26,7 +35,9 @@ impl<'a> Iterator for Parts<'a> {
     type Item = &'a [u8];
 
     fn next(&mut self) -> Option<&'a [u8]> {
-        let (text, mut at, mut depth) = (self.0, 0, 0_usize);
+        let text = self.unread;
+        let mut at = 0;
+        let mut depth = 0_usize;
         loop {
             match text.get(at)? {
                 b'"' => at = closing_quote(text, at)?,
@@ -37,16 +48,19 @@ impl<'a> Iterator for Parts<'a> {
             }
             at += 1;
         }
-        self.0 = &text[at + 1..];
-        Some(text[..at].trim_ascii()).filter(|part| !part.is_empty())
+        self.unread = &text[at + 1..];
+        let part = text[..at].trim_ascii();
+        // Only an empty container has nothing before its separator.
+        if part.is_empty() { None } else { Some(part) }
     }
 }
 
-/// Whether text is the same in JSON's quotes as it is without them.
+/// Whether `text` can be put in JSON's quotes as it is, with no escapes.
 pub fn is_plain(text: &[u8]) -> bool {
     plain_length(text) == text.len()
 }
 
+/// The index of the quote that ends the string which begins at `opening`.
 fn closing_quote(text: &[u8], opening: usize) -> Option<usize> {
     let mut at = opening + 1;
     loop {
@@ -54,25 +68,33 @@ fn closing_quote(text: &[u8], opening: usize) -> Option<usize> {
         if *text.get(at)? == b'"' {
             return Some(at);
         }
+        // Skip a backslash and the byte that it escapes.
         at += 2;
     }
 }
 
 /// How many bytes come before the first quote, backslash or control character.
 ///
-/// Eight are tested at once. Most strings end sooner than `memchr` has set itself up.
+/// It tests eight bytes at once in a `u64` (SWAR). `memchr` is slower here, because most strings
+/// end before its setup has paid off.
 #[inline(always)]
 fn plain_length(text: &[u8]) -> usize {
-    let all = |byte: u8| u64::from_le_bytes([byte; 8]);
-    // The lowest bit that is set lies in the first byte that is less than `limit`.
-    let below = |word: u64, limit| word.wrapping_sub(all(limit)) & !word & all(0x80);
+    let repeated = |byte: u8| u64::from_le_bytes([byte; 8]);
+    // Sets the high bit of the first byte that is less than `limit`. The subtraction's borrow may
+    // set it in later bytes too, so only the lowest set bit has a meaning.
+    let bytes_below =
+        |word: u64, limit| word.wrapping_sub(repeated(limit)) & !word & repeated(0x80);
+    // The XOR turns equal bytes into zero.
+    let bytes_equal = |word: u64, byte| bytes_below(word ^ repeated(byte), 1);
+
     let mut rest = text;
-    while let Some((word, later)) = rest.split_first_chunk() {
+    while let Some((word, after_word)) = rest.split_first_chunk() {
         let word = u64::from_le_bytes(*word);
-        match below(word ^ all(b'"'), 1) | below(word ^ all(b'\\'), 1) | below(word, b' ') {
-            0 => rest = later,
-            found => return text.len() - rest.len() + found.trailing_zeros() as usize / 8,
+        let found = bytes_equal(word, b'"') | bytes_equal(word, b'\\') | bytes_below(word, b' ');
+        if found != 0 {
+            return text.len() - rest.len() + found.trailing_zeros() as usize / 8;
         }
+        rest = after_word;
     }
     let tail = rest.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' '));
     text.len() - rest.len() + tail.count()
@@ -85,14 +107,14 @@ mod tests {
 
     #[test]
     fn plain_text_ends_at_just_the_bytes_that_json_escapes_wherever_they_stand() {
-        for (filler, at) in
-            b" !#[]\x7f\x80\xa2\xff".iter().flat_map(|&it| [it; 20].into_iter().zip(0..))
-        {
-            for byte in 0..=u8::MAX {
-                let mut text = [filler; 20];
-                text[at] = byte;
-                let is_escaped = Json::of(&char::from(byte)).as_bytes().starts_with(b"\"\\");
-                assert_eq!(plain_length(&text), if is_escaped { at } else { 20 }, "{text:?}");
+        for &filler in b" !#[]\x7f\x80\xa2\xff" {
+            for at in 0..20 {
+                for byte in 0..=u8::MAX {
+                    let mut text = [filler; 20];
+                    text[at] = byte;
+                    let is_escaped = Json::of(&char::from(byte)).as_bytes().starts_with(b"\"\\");
+                    assert_eq!(plain_length(&text), if is_escaped { at } else { 20 }, "{text:?}");
+                }
             }
         }
     }

@@ -1,128 +1,181 @@
 //! The handle through which an upstream reaches the one caller that it is working for.
 
 use std::collections::VecDeque;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
-use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::meta::PROGRESS_TOKEN;
+use super::unique_id::unique_id;
 use super::{Abilities, Json, LogLevel, Method, Object, Outcome, Revision, RpcError, code};
 
-/// A caller that reads slowly loses progress notes first, then logs.
+/// The limits on what is queued for a caller that reads slowly. At either one, the queued progress
+/// notifications are dropped. If that makes no room, so is the new event.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 const MAX_QUEUED_EVENTS: usize = 4096;
 
+/// What a server sends to a caller before the result.
 pub enum Event {
     Notification(Method, Object),
-    Question(Question),
+    Question(ServerQuestion),
 }
 
 /// A server's request for elicitation, sampling or roots, in the middle of a call.
-pub struct Question {
+pub struct ServerQuestion {
     /// Not used before, by this process or an earlier one.
     pub id: u64,
     pub method: Method,
     pub params: Object,
+    /// Takes the client's response back to the server.
     pub answer: oneshot::Sender<Outcome>,
 }
 
-/// Who is waiting for a call, and what they asked to hear meanwhile.
+/// The caller of one request: what it supports, which notifications it wants, and the queue of
+/// events on their way to it.
 pub struct Peer {
     pub revision: Revision,
     pub abilities: Abilities,
     /// Tells one client from another. `None` for a request that belongs to no session.
     pub client: Option<u64>,
+    /// The least severe log message that the caller wants, if it has said so.
     pub log_level: Option<LogLevel>,
+    /// `None` if the caller wants no progress notifications.
     pub progress_token: Option<Json>,
-    /// A question has been put.
+    /// Notified each time that a question is queued.
     pub asked: Notify,
     mailbox: Mutex<Mailbox>,
 }
 
+/// The part of a [`Peer`] that changes during a call.
 #[derive(Default)]
 struct Mailbox {
-    events: VecDeque<(Event, usize)>,
-    bytes: usize,
+    events: VecDeque<QueuedEvent>,
+    /// The sum of the sizes in `events`.
+    queued_bytes: usize,
+    /// Wakes the task that waits in [`Peer::poll_event`].
     reader: Option<Waker>,
     is_cancelled: bool,
-    progress: Option<f64>,
+    /// The last progress value that was forwarded, with its offset.
+    last_progress: Option<f64>,
     /// Added to progress, so that it keeps rising when a later round counts from zero.
     progress_offset: f64,
 }
 
-impl Peer {
-    pub fn new(revision: Revision, abilities: Abilities, client: Option<u64>) -> Self {
-        let (asked, mailbox) = Default::default();
-        Self { revision, abilities, client, log_level: None, progress_token: None, asked, mailbox }
+struct QueuedEvent {
+    event: Event,
+    /// The length of its `params` in bytes.
+    size: usize,
+}
+
+impl Mailbox {
+    fn is_full(&self) -> bool {
+        self.queued_bytes > MAX_QUEUED_BYTES || self.events.len() >= MAX_QUEUED_EVENTS
     }
 
-    /// A peer for Remora's own use, which asks for nothing.
+    fn drop_queued_progress(&mut self) {
+        let is_progress = |event: &Event| matches!(event, Event::Notification(Method::Progress, _));
+        self.events.retain(|queued| !is_progress(&queued.event));
+        self.queued_bytes = self.events.iter().map(|queued| queued.size).sum();
+    }
+
+    /// Records a server's progress value, and returns what to add so that the caller never sees
+    /// progress fall.
+    fn record_progress(&mut self, value: f64) -> f64 {
+        if let Some(last) = self.last_progress
+            && value + self.progress_offset < last
+        {
+            self.progress_offset = last + 1.0 - value;
+        }
+        self.last_progress = Some(value + self.progress_offset);
+        self.progress_offset
+    }
+
+    fn wake_reader(&mut self) {
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
+    }
+}
+
+impl Peer {
+    pub fn new(revision: Revision, abilities: Abilities, client: Option<u64>) -> Self {
+        Self {
+            revision,
+            abilities,
+            client,
+            log_level: None,
+            progress_token: None,
+            asked: Notify::new(),
+            mailbox: Mutex::default(),
+        }
+    }
+
+    /// A peer for Remora's own requests, which wants no notifications and answers no questions.
     pub fn silent() -> Self {
         Self::new(Revision::MODERN, Abilities::NONE, None)
     }
 
+    /// Sets which log messages and progress notifications the caller wants.
     pub fn hearing(self, log_level: Option<LogLevel>, progress_token: Option<Json>) -> Self {
         Self { log_level, progress_token, ..self }
     }
 
+    /// Forwards a server's progress notification under the caller's own token, if it gave one.
     pub fn progress(&self, mut params: Object) {
         let number = |params: &Object, key| params.get(key).and_then(Json::read::<f64>);
-        let (Some(token), Some(value)) = (&self.progress_token, number(&params, "progress")) else {
-            return;
-        };
-        let offset = {
-            let mut mailbox = self.mailbox.lock();
-            if let Some(last) = mailbox.progress
-                && value + mailbox.progress_offset < last
-            {
-                mailbox.progress_offset = last + 1.0 - value;
-            }
-            mailbox.progress = Some(value + mailbox.progress_offset);
-            mailbox.progress_offset
-        };
-        for key in ["progress", "total"] {
-            if let Some(value) = number(&params, key).filter(|_| offset > 0.0) {
-                params.set(key, Json::of(&(value + offset)));
+        let Some(token) = &self.progress_token else { return };
+        let Some(progress) = number(&params, "progress") else { return };
+        let offset = self.mailbox.lock().record_progress(progress);
+        if offset > 0.0 {
+            for key in ["progress", "total"] {
+                if let Some(value) = number(&params, key) {
+                    params.set(key, Json::of(&(value + offset)));
+                }
             }
         }
         self.notify(Method::Progress, params.with(PROGRESS_TOKEN, token.clone()));
     }
 
-    /// Makes the next progress note come out above all earlier ones, even if it repeats a value.
+    /// Call this before a request is sent again with the answers to its questions. The next
+    /// progress value then comes out above all earlier ones, even if the server repeats one.
     pub fn next_round(&self) {
         let mut mailbox = self.mailbox.lock();
-        mailbox.progress = mailbox.progress.map(f64::next_up);
+        mailbox.last_progress = mailbox.last_progress.map(f64::next_up);
     }
 
+    /// Forwards a server's log message, if the caller wants its level.
     pub fn log(&self, params: Object) {
         let Some(level) = params.get("level").and_then(Json::read::<LogLevel>) else { return };
-        // Before 2026-07-28 a client that sets no level gets whatever the server sends.
-        if self.log_level.map_or(!self.revision.is_modern(), |wanted| level >= wanted) {
+        let is_wanted = match self.log_level {
+            Some(minimum) => level >= minimum,
+            // Before 2026-07-28 a client that sets no level gets whatever the server sends.
+            None => !self.revision.is_modern(),
+        };
+        if is_wanted {
             self.notify(Method::Log, params);
         }
     }
 
+    /// Queues a notification for the caller.
     pub fn notify(&self, method: Method, params: Object) {
         let size = params.size_hint();
-        self.post(Event::Notification(method, params), size);
+        self.enqueue(Event::Notification(method, params), size);
     }
 
-    /// The caller no longer wants an answer, or anything else.
+    /// Marks the request as cancelled by its caller, and wakes the reader to drop the call.
     pub fn cancel(&self) {
         let mut mailbox = self.mailbox.lock();
         mailbox.is_cancelled = true;
-        mailbox.reader.take().into_iter().for_each(Waker::wake);
+        mailbox.wake_reader();
     }
 
     pub fn is_cancelled(&self) -> bool {
         self.mailbox.lock().is_cancelled
     }
 
-    /// Returns the question's id and where its answer will arrive.
+    /// Queues a question, and returns its id and where its answer will arrive. Fails if the caller
+    /// cannot answer this kind of question.
     pub fn ask(
         &self,
         method: Method,
@@ -133,52 +186,38 @@ impl Peer {
             let message = format!("The calling client does not support {}", method.as_str());
             return Err(RpcError::new(code::METHOD_NOT_FOUND, message));
         }
-        let (id, size) = (unique_id(), params.size_hint());
-        let (answer, answered) = oneshot::channel();
-        self.post(Event::Question(Question { id, method, params, answer }), size);
+        let id = unique_id();
+        let size = params.size_hint();
+        let (answer, answer_receiver) = oneshot::channel();
+        self.enqueue(Event::Question(ServerQuestion { id, method, params, answer }), size);
         self.asked.notify_one();
-        Ok((id, answered))
+        Ok((id, answer_receiver))
     }
 
-    fn post(&self, event: Event, size: usize) {
+    fn enqueue(&self, event: Event, size: usize) {
         let mut mailbox = self.mailbox.lock();
-        let is_progress = |event: &Event| matches!(event, Event::Notification(Method::Progress, _));
-        let is_full = |mailbox: &Mailbox| {
-            mailbox.bytes > MAX_QUEUED_BYTES || mailbox.events.len() >= MAX_QUEUED_EVENTS
-        };
-        if is_full(&mailbox) {
-            mailbox.events.retain(|(queued, _)| !is_progress(queued));
-            mailbox.bytes = mailbox.events.iter().map(|(_, size)| size).sum();
+        if mailbox.is_full() {
+            mailbox.drop_queued_progress();
         }
-        if !is_full(&mailbox) {
-            mailbox.bytes += size;
-            mailbox.events.push_back((event, size));
+        if !mailbox.is_full() {
+            mailbox.queued_bytes += size;
+            mailbox.events.push_back(QueuedEvent { event, size });
         }
-        if let Some(reader) = mailbox.reader.take() {
-            reader.wake();
-        }
+        mailbox.wake_reader();
     }
 
-    /// The next event. A peer has one reader.
+    /// The next event. The one reader must also check [`Self::is_cancelled`] at each poll.
     pub fn poll_event(&self, cx: &mut Context<'_>) -> Poll<Event> {
         let mut mailbox = self.mailbox.lock();
-        let Some((event, size)) = mailbox.events.pop_front() else {
+        let Some(QueuedEvent { event, size }) = mailbox.events.pop_front() else {
             mailbox.reader = Some(cx.waker().clone());
+            // A `cancel` since the reader's own check may have found no waker to wake.
             if mailbox.is_cancelled {
                 cx.waker().wake_by_ref();
             }
             return Poll::Pending;
         };
-        mailbox.bytes -= size;
+        mailbox.queued_bytes -= size;
         Poll::Ready(event)
     }
-}
-
-/// Counts up from the clock, because a session outlives a restart and must not see an id twice.
-pub fn unique_id() -> u64 {
-    static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        AtomicU64::new(now.as_micros() as u64)
-    });
-    NEXT.fetch_add(1, Ordering::Relaxed)
 }

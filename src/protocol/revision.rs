@@ -45,7 +45,7 @@ impl Revision {
         self >= Self::MODERN
     }
 
-    /// Every revision, newest first.
+    /// The names of all revisions as a JSON array, newest first.
     pub fn all_as_json() -> Json {
         Json::array(Self::ALL.iter().rev().map(|revision| revision.as_str().into()))
     }

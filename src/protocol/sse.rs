@@ -5,33 +5,42 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 
-use super::Frame;
-use super::lines::Partial;
+use super::frame::{Frame, FrameBuffer};
 
 /// An event stream's comment, which keeps a quiet connection open.
 pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
-/// How much is kept of a line that is not data.
-const LONGEST_FIELD: usize = 8 << 10;
+/// How many bytes are kept of a line that is not data.
+const MAX_FIELD_BYTES: usize = 8 << 10;
 
+/// The events that MCP uses. Others are skipped.
 #[derive(Debug, PartialEq)]
 pub enum SseEvent {
     Message(Frame),
-    /// Where the 2024-11-05 transport takes its messages.
+    /// The URL to which a client of the 2024-11-05 transport posts its messages.
     Endpoint(Bytes),
 }
 
-/// Data is passed on piece by piece, so that all of an oversize event goes into its outline.
+/// Splits the chunks that it is given into events.
+///
+/// A `data` line is never buffered whole. Its pieces go straight into the event's frame, so that
+/// the outline of an oversize event is made from all of it.
 #[derive(Default)]
 pub struct SseParser {
+    /// The most bytes of data that an event may have.
     limit: usize,
+    /// What is left of the last chunk.
     unread: Bytes,
+    /// The last line ended with `\r`, so a `\n` that follows belongs to the same line ending.
     after_cr: bool,
-    /// The line so far, or only its start once that has shown it to be data.
+    /// The current line so far. It stops growing once it is known to be a `data` line.
     line: Vec<u8>,
-    in_data: bool,
-    name: Vec<u8>,
-    data: Option<Partial>,
-    /// Where to resume the stream from.
+    /// The rest of the current line goes into `data`.
+    in_data_line: bool,
+    /// The current event's `event` field.
+    event_name: Vec<u8>,
+    /// The current event's data. `None` until its first `data` line.
+    data: Option<FrameBuffer>,
+    /// The last `id` field, which resumes the stream when it is sent as `Last-Event-ID`.
     pub last_id: Option<Bytes>,
     /// How long the server wants a client to wait before it resumes.
     pub retry: Option<Duration>,
@@ -47,11 +56,12 @@ impl SseParser {
         *self = Self { last_id: self.last_id.take(), retry: self.retry, ..Self::new(self.limit) };
     }
 
-    /// Call only once [`SseParser::pop`] has returned `None`.
+    /// Takes the next chunk. Call it only after [`Self::pop`] has returned `None`.
     pub fn push(&mut self, chunk: Bytes) {
         self.unread = chunk;
     }
 
+    /// The next event. `None` if that needs another chunk.
     pub fn pop(&mut self) -> Option<SseEvent> {
         while !self.unread.is_empty() {
             if take(&mut self.after_cr) && self.unread[0] == b'\n' {
@@ -59,7 +69,7 @@ impl SseParser {
             }
             let end = memchr::memchr2(b'\n', b'\r', &self.unread);
             let piece = self.unread.split_to(end.unwrap_or(self.unread.len()));
-            self.read(&piece);
+            self.extend_line(&piece);
             if end.is_some() {
                 self.after_cr = self.unread.get_u8() == b'\r';
                 if let Some(event) = self.end_line() {
@@ -70,57 +80,69 @@ impl SseParser {
         None
     }
 
-    fn read(&mut self, piece: &[u8]) {
-        let room = if self.in_data { 0 } else { LONGEST_FIELD - self.line.len() };
+    /// Takes a piece of the current line, with no line ending in it.
+    fn extend_line(&mut self, piece: &[u8]) {
+        let room = if self.in_data_line { 0 } else { MAX_FIELD_BYTES - self.line.len() };
         let (start, rest) = piece.split_at(room.min(piece.len()));
         self.line.extend_from_slice(start);
-        // With a value, the optional space before it has been seen.
-        if !self.in_data && matches!(field(&self.line), (b"data", [_, ..])) {
-            self.begin_data();
+        // Wait for a byte of the value: only then is the optional space after the colon past.
+        if !self.in_data_line && matches!(split_field(&self.line), (b"data", [_, ..])) {
+            self.begin_data_line();
         }
-        if let Some(data) = self.data.as_mut().filter(|_| self.in_data) {
-            data.add(rest, self.limit);
+        if self.in_data_line
+            && let Some(data) = &mut self.data
+        {
+            data.append(rest, self.limit);
         }
     }
 
-    fn begin_data(&mut self) {
-        self.in_data = true;
-        self.data.iter_mut().for_each(|earlier| earlier.add(b"\n", self.limit));
-        self.data.get_or_insert_default().add(field(&self.line).1, self.limit);
+    /// Adds the value in `line` to the event's data, whose lines are joined by `\n`.
+    fn begin_data_line(&mut self) {
+        self.in_data_line = true;
+        if let Some(earlier_lines) = &mut self.data {
+            earlier_lines.append(b"\n", self.limit);
+        }
+        let (_, value) = split_field(&self.line);
+        self.data.get_or_insert_default().append(value, self.limit);
     }
 
+    /// An empty line ends an event.
     fn end_line(&mut self) -> Option<SseEvent> {
         if self.line.is_empty() {
             return self.end_event();
         }
-        match field(&self.line) {
-            (b"data", _) if !self.in_data => self.begin_data(),
-            (b"event", name) => self.name = name.into(),
+        match split_field(&self.line) {
+            // A `data` line with no value.
+            (b"data", _) if !self.in_data_line => self.begin_data_line(),
+            (b"event", name) => self.event_name = name.into(),
             (b"id", id) => {
-                let is_whole = self.line.len() < LONGEST_FIELD;
-                self.last_id = is_whole.then(|| Bytes::copy_from_slice(id));
+                let may_be_truncated = self.line.len() >= MAX_FIELD_BYTES;
+                self.last_id =
+                    if may_be_truncated { None } else { Some(Bytes::copy_from_slice(id)) };
             }
-            (b"retry", wait) => {
-                self.retry = serde_json::from_slice(wait).ok().map(Duration::from_millis);
+            (b"retry", millis) => {
+                self.retry = serde_json::from_slice(millis).ok().map(Duration::from_millis);
             }
             _ => {}
         }
         self.line.clear();
-        self.in_data = false;
+        self.in_data_line = false;
         None
     }
 
     fn end_event(&mut self) -> Option<SseEvent> {
-        match (&take(&mut self.name)[..], self.data.take()?.take()?) {
+        let name = take(&mut self.event_name);
+        let mut data = self.data.take()?;
+        match (name.as_slice(), data.take()?) {
             (b"" | b"message", frame) => Some(SseEvent::Message(frame)),
-            (b"endpoint", Frame::Whole(data)) => Some(SseEvent::Endpoint(data)),
+            (b"endpoint", Frame::Whole(url)) => Some(SseEvent::Endpoint(url)),
             _ => None,
         }
     }
 }
 
-/// A line's name and value.
-fn field(line: &[u8]) -> (&[u8], &[u8]) {
+/// A line's name and value, without a byte order mark and the optional space after the colon.
+fn split_field(line: &[u8]) -> (&[u8], &[u8]) {
     let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
     let (name, rest) = text.split_at(memchr::memchr(b':', text).unwrap_or(text.len()));
     (name, rest.strip_prefix(b": ").or(rest.strip_prefix(b":")).unwrap_or(rest))
@@ -139,7 +161,9 @@ mod tests {
         );
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..200 {
-            let (mut parser, mut rest, mut events) = (SseParser::new(16), stream.clone(), vec![]);
+            let mut parser = SseParser::new(16);
+            let mut rest = stream.clone();
+            let mut events = Vec::new();
             while !rest.is_empty() {
                 parser.push(rest.split_to(random.usize(1..=rest.len().min(9))));
                 events.extend(std::iter::from_fn(|| parser.pop()));
@@ -158,8 +182,8 @@ mod tests {
 
     #[test]
     fn an_oversize_answer_on_several_lines_still_names_its_call() {
-        let long = "x".repeat(2 * LONGEST_FIELD);
-        let mut parser = SseParser::new(LONGEST_FIELD);
+        let long = "x".repeat(2 * MAX_FIELD_BYTES);
+        let mut parser = SseParser::new(MAX_FIELD_BYTES);
         parser.push(format!("data: {{\"result\":\ndata: \"{long}\",\ndata: \"id\":3}}\n\n").into());
         let dropped = Frame::TooLong(Outline { id: Some(3.into()), is_answer: true });
         assert_eq!(parser.pop(), Some(SseEvent::Message(dropped)));
@@ -168,7 +192,7 @@ mod tests {
     #[test]
     fn a_long_comment_costs_no_event() {
         let mut parser = SseParser::new(16);
-        parser.push(format!(": {}\ndata: 1\n\n", "x".repeat(2 * LONGEST_FIELD)).into());
+        parser.push(format!(": {}\ndata: 1\n\n", "x".repeat(2 * MAX_FIELD_BYTES)).into());
         assert_eq!(parser.pop(), Some(SseEvent::Message(Frame::Whole("1".into()))));
     }
 }

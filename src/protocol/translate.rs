@@ -1,10 +1,12 @@
-//! Saying in the caller's revision what a server said in its own.
+//! Translates what a server sent in its revision into the caller's revision.
 
 use super::error::text_block;
 use super::{Json, Method, Object, Outcome, Revision, RpcError, code, meta};
 
+/// The `resultType` with which a modern server asks questions, instead of sending requests.
 pub const INPUT_REQUIRED: Json = Json::literal(r#""input_required""#);
 
+/// Whether the request has to be sent again, with the answers to the questions in `result`.
 pub fn needs_input(result: &Object) -> bool {
     result.get("resultType") == Some(&INPUT_REQUIRED)
 }
@@ -14,11 +16,12 @@ pub fn outcome(outcome: Outcome, method: &Method, revision: Revision) -> Outcome
     match outcome {
         Ok(result) if revision.is_modern() => Ok(modern_result(result, method)),
         Ok(result) => Ok(legacy_result(result, method, revision)),
-        Err(failure) => Err(error(failure, revision)),
+        Err(error) => Err(translate_error(error, revision)),
     }
 }
 
-fn error(mut error: RpcError, revision: Revision) -> RpcError {
+/// Replaces the error codes that the modern revision does not have.
+fn translate_error(mut error: RpcError, revision: Revision) -> RpcError {
     error.code = match error.code {
         code::RESOURCE_NOT_FOUND if revision.is_modern() => code::INVALID_PARAMS,
         code::URL_ELICITATION_REQUIRED if revision.is_modern() => code::INTERNAL,
@@ -27,17 +30,18 @@ fn error(mut error: RpcError, revision: Revision) -> RpcError {
     error
 }
 
+/// Adds the members that the modern revision requires.
 fn modern_result(mut result: Object, method: &Method) -> Object {
     if !result.has("resultType") {
         result.set("resultType", Json::literal(r#""complete""#));
     }
-    let cacheable =
+    let is_cacheable =
         matches!(method, Method::Discover | Method::ReadResource) || method.listing().is_some();
-    if cacheable && !needs_input(&result) {
+    if is_cacheable && !needs_input(&result) {
         if result.get("ttlMs").and_then(Json::read::<u64>).is_none() {
             result.set("ttlMs", Json::literal("0"));
         }
-        // What a caller sees depends on who they are, whatever the server behind believes.
+        // What a caller sees depends on their rights, even if the server's own result is public.
         result.set("cacheScope", Json::literal(r#""private""#));
     }
     let meta = match result.object("_meta") {
@@ -47,6 +51,7 @@ fn modern_result(mut result: Object, method: &Method) -> Object {
     result.with("_meta", meta)
 }
 
+/// Removes the members that only the modern revision has, and downgrades the content.
 fn legacy_result(mut result: Object, method: &Method, revision: Revision) -> Object {
     for key in ["resultType", "ttlMs", "cacheScope"] {
         result.remove(key);
@@ -61,47 +66,62 @@ fn legacy_result(mut result: Object, method: &Method, revision: Revision) -> Obj
     }
     match method {
         Method::CallTool => legacy_tool_result(result, revision),
-        Method::GetPrompt => older_messages(result, revision),
+        Method::GetPrompt => downgrade_messages(result, revision),
         _ => result,
     }
 }
 
-fn legacy_tool_result(mut result: Object, revision: Revision) -> Object {
+fn legacy_tool_result(result: Object, revision: Revision) -> Object {
     if revision >= Revision::V2025_06_18 {
-        return match result.get("structuredContent").filter(|value| !value.is_object()).cloned() {
-            Some(value) if value.is_null() => {
-                result.remove("structuredContent");
-                result
-            }
-            Some(value) => result.with("structuredContent", Object::new().with("result", value)),
-            None => result,
-        };
+        wrap_structured_content(result)
+    } else {
+        without_structured_content(result, revision)
     }
+}
+
+/// A legacy `structuredContent` must be an object, so any other value goes under `result`.
+fn wrap_structured_content(mut result: Object) -> Object {
+    let Some(value) = result.get("structuredContent") else { return result };
+    if value.is_null() {
+        result.remove("structuredContent");
+    } else if !value.is_object() {
+        let wrapped = Object::new().with("result", value.clone());
+        result.set("structuredContent", wrapped);
+    }
+    result
+}
+
+/// Before 2025-06-18 there is no `structuredContent`. It becomes text if there is no other content.
+fn without_structured_content(mut result: Object, revision: Revision) -> Object {
     let blocks = result.get("content").and_then(Json::items).unwrap_or_default();
     let content = match result.remove("structuredContent") {
         Some(value) if blocks.is_empty() => Json::array([text_block(&value.to_string())]),
-        _ => Json::array(blocks.into_iter().map(|block| older_block(block, revision))),
+        _ => Json::array(blocks.into_iter().map(|block| downgrade_block(block, revision))),
     };
     result.with("content", content)
 }
 
 /// Rewrites the content of each of `holder`'s messages, for a prompt or a sampling request.
-fn older_messages(holder: Object, revision: Revision) -> Object {
-    let messages = holder.get("messages").filter(|_| revision < Revision::V2025_11_25);
-    let Some(messages) = messages.and_then(Json::items) else { return holder };
-    let rewritten = messages.iter().flat_map(|message| {
-        let message = message.object().unwrap_or_default();
-        let content = message.get("content").cloned().unwrap_or(Json::NULL);
-        // A message held one block until 2025-11-25.
-        let blocks = content.items().unwrap_or_else(|| vec![content]);
-        let with_block = move |block| message.clone().with("content", older_block(block, revision));
-        blocks.into_iter().map(with_block).map(Json::from)
-    });
+fn downgrade_messages(holder: Object, revision: Revision) -> Object {
+    if revision >= Revision::V2025_11_25 {
+        return holder;
+    }
+    let Some(messages) = holder.get("messages").and_then(Json::items) else { return holder };
+    let rewritten = messages.iter().flat_map(|message| split_message(message, revision));
     holder.with("messages", Json::array(rewritten))
 }
 
+/// One message for each block of content, since a message holds only one before 2025-11-25.
+fn split_message(message: &Json, revision: Revision) -> impl Iterator<Item = Json> {
+    let message = message.object().unwrap_or_default();
+    let content = message.get("content").cloned().unwrap_or(Json::NULL);
+    let blocks = content.items().unwrap_or_else(|| vec![content]);
+    let with_block = move |block| message.clone().with("content", downgrade_block(block, revision));
+    blocks.into_iter().map(with_block).map(Json::from)
+}
+
 /// Describes in text a block of content that `revision` does not know.
-fn older_block(block: Json, revision: Revision) -> Json {
+fn downgrade_block(block: Json, revision: Revision) -> Json {
     let fields = block.object().unwrap_or_default();
     let field = |key| fields.text(key).unwrap_or_default();
     match &*field("type") {
@@ -115,26 +135,35 @@ fn older_block(block: Json, revision: Revision) -> Json {
     }
 }
 
-/// A tool's definition for a legacy client, if it has to differ: its output schema is of objects.
+/// A tool's definition for a legacy client, or `None` if it needs no change.
+///
+/// A legacy `outputSchema` must describe an object, so any other is left out.
 pub fn legacy_tool(definition: &Object) -> Option<Object> {
     let schema = definition.get("outputSchema")?.object().unwrap_or_default();
-    (schema.text("type").as_deref() != Some("object")).then(|| {
-        let mut definition = definition.clone();
-        definition.remove("outputSchema");
-        definition
-    })
+    if schema.text("type").as_deref() == Some("object") {
+        return None;
+    }
+    let mut definition = definition.clone();
+    definition.remove("outputSchema");
+    Some(definition)
 }
 
 /// The parameters of a server's question, for a client that speaks `revision`.
+///
+/// `id` becomes the `elicitationId` of a URL elicitation that has none, which 2025-11-25 requires.
 pub fn question(mut params: Object, method: &Method, id: u64, revision: Revision) -> Object {
     params.remove("task");
     match method {
-        Method::Elicit if revision.is_modern() => drop(params.remove("elicitationId")),
+        Method::Elicit if revision.is_modern() => {
+            params.remove("elicitationId");
+        }
         Method::Elicit if params.has("url") && !params.has("elicitationId") => {
             params.set("elicitationId", id.to_string().as_str());
         }
-        Method::Elicit if revision < Revision::V2025_11_25 => drop(params.remove("mode")),
-        Method::Sample => return older_messages(params, revision),
+        Method::Elicit if revision < Revision::V2025_11_25 => {
+            params.remove("mode");
+        }
+        Method::Sample => return downgrade_messages(params, revision),
         _ => {}
     }
     params
@@ -142,10 +171,12 @@ pub fn question(mut params: Object, method: &Method, id: u64, revision: Revision
 
 /// One entry of `inputRequests`.
 pub fn input_request(method: &Method, params: Object) -> Object {
+    // The id is not used for a modern client.
     let params = question(params, method, 0, Revision::MODERN);
     Object::new().with("method", method.as_str()).with("params", params)
 }
 
+/// A result that asks a modern client the questions in `requests`.
 pub fn input_required(requests: Object) -> Object {
     Object::new().with("resultType", INPUT_REQUIRED).with("inputRequests", requests)
 }

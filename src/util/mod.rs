@@ -1,14 +1,16 @@
 //! Small helpers that several folders need, and that know nothing of the gateway.
 
 mod backoff;
-mod stream;
+mod joined_write;
+mod line_io;
 
 use std::net::IpAddr;
 
 pub use backoff::Backoff;
-pub use stream::{LineReader, poll_write_joined, write_lines};
+pub use joined_write::poll_write_joined;
+pub use line_io::{LineReader, write_lines};
 
-/// Lower-case hexadecimal, as the files write digests.
+/// Lower-case hexadecimal, two digits for each byte.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,8 +1,6 @@
-//! Reading and writing a stream of bytes, whatever is at its other end.
+//! Reads and writes lines on any async stream, such as a pipe or stdio.
 
-use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::io;
 
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -10,9 +8,12 @@ use tokio::sync::mpsc;
 
 use crate::protocol::{Frame, Lines};
 
-const BUFFER: usize = 32 << 10;
-const MOST_JOINED: usize = 4 << 10;
+/// The size of a read buffer, and of a batch after which no more lines join a write.
+const BUFFER_SIZE: usize = 32 << 10;
+/// Lines are split off the read buffer, which shrinks it. Below this size it is renewed.
+const MIN_READ_SIZE: usize = BUFFER_SIZE / 8;
 
+/// Reads lines of bounded length.
 pub struct LineReader<R> {
     source: R,
     buffer: BytesMut,
@@ -21,17 +22,21 @@ pub struct LineReader<R> {
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
     pub fn new(source: R) -> Self {
+        // `next` sets the limit before any bytes are split.
         Self { source, buffer: BytesMut::new(), lines: Lines::new(0) }
     }
 
-    /// `None` at the end of the stream. The limit is asked for anew at each read.
+    /// The next line. `None` at the end of the stream, which a read error counts as.
+    ///
+    /// `limit` gives the most bytes that a line may have. It is called after each read, because a
+    /// reload may change the limit while this waits.
     pub async fn next(&mut self, limit: impl Fn() -> usize) -> Option<Frame> {
         loop {
             if let Some(frame) = self.lines.pop() {
                 return Some(frame);
             }
-            if self.buffer.capacity() < BUFFER / 8 {
-                self.buffer.reserve(BUFFER);
+            if self.buffer.capacity() < MIN_READ_SIZE {
+                self.buffer.reserve(BUFFER_SIZE);
             }
             if self.source.read_buf(&mut self.buffer).await.unwrap_or(0) == 0 {
                 return self.lines.finish();
@@ -42,13 +47,14 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     }
 }
 
-/// Writes until the queue closes. Short lines that wait together leave in one write.
+/// Writes the queued lines, which have their line endings, until the queue closes. Short lines
+/// that are queued together leave in one write.
 pub async fn write_lines(
     mut queue: mpsc::Receiver<impl Into<Vec<u8>>>,
     mut sink: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
     while let Some(mut batch) = queue.recv().await.map(Into::into) {
-        while batch.len() < BUFFER
+        while batch.len() < BUFFER_SIZE
             && let Ok(line) = queue.try_recv()
         {
             batch.extend_from_slice(&line.into());
@@ -57,19 +63,4 @@ pub async fn write_lines(
         sink.flush().await?;
     }
     Ok(())
-}
-
-/// A vectored write that joins small parts: `writev` costs the kernel more than `send` and a copy.
-pub fn poll_write_joined(
-    sink: &mut (impl AsyncWrite + Unpin),
-    cx: &mut Context<'_>,
-    parts: &[IoSlice<'_>],
-) -> Poll<io::Result<usize>> {
-    let size = parts.iter().map(|part| part.len()).sum();
-    if size > MOST_JOINED {
-        return Pin::new(sink).poll_write_vectored(cx, parts);
-    }
-    let mut joined = Vec::with_capacity(size);
-    parts.iter().for_each(|part| joined.extend_from_slice(part));
-    Pin::new(sink).poll_write(cx, &joined)
 }
