@@ -167,7 +167,8 @@ impl Verifier {
 
     async fn fetch(&self) -> anyhow::Result<Keys> {
         let issuer = &self.settings.issuer;
-        let transport = Transport::new(&self.outbound, &Url::parse(issuer)?, &Arc::default(), []);
+        let transport =
+            Transport::new(self.outbound.pools(), &Url::parse(issuer)?, &Arc::default(), []);
         let url = issuer_metadata(&transport, issuer).await?.jwks_uri;
         let url = url.context("its metadata has no jwks_uri")?;
         let set: Value = transport.get_json(&url).await?.unwrap_or_default();

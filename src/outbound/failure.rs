@@ -1,42 +1,45 @@
 //! What to tell a caller when HTTP itself fails.
+//!
+//! `peer` is what a message calls the other side. It holds no secret.
 
 use std::error::Error;
 
 use bytesize::ByteSize;
+use hyper_util::client::legacy;
 
 use crate::protocol::CallError;
 
-pub struct NoAnswer {
-    cause: String,
-    mend: &'static str,
-    was_connected: bool,
+/// No connection was made, so the request has not run.
+pub fn connect_failed(peer: &str, error: &dyn Error) -> CallError {
+    let cause = root_cause(error);
+    let hint = hint_for(&cause).unwrap_or_default();
+    CallError::unsent(format!("could not connect to {peer}: {cause}{hint}"))
 }
 
-impl NoAnswer {
-    pub fn new(error: &dyn Error, was_connected: bool) -> Self {
-        let cause = root_cause(error);
-        Self { mend: mend(&cause), cause, was_connected }
-    }
-
-    /// An HTTP/1 server may hang up before anything that it says gives it away.
-    pub fn over_http2(mut self) -> Self {
-        if self.was_connected && self.mend.is_empty() {
-            self.mend = "; if it never does, check that it speaks HTTP/2, which gRPC needs";
-        }
-        self
-    }
-
-    /// `peer` is how the other side may be named.
-    pub fn of(self, peer: &str) -> CallError {
-        let Self { cause, mend, was_connected } = self;
-        match was_connected {
-            true => CallError::sent(format!("{peer} did not answer: {cause}{mend}")),
-            false => CallError::unsent(format!("could not connect to {peer}: {cause}{mend}")),
-        }
-    }
+/// The connection failed before a response arrived, so the request may have run.
+pub fn no_response(peer: &str, error: &dyn Error) -> CallError {
+    no_response_with(peer, error, "")
 }
 
-pub fn broke_off(error: &hyper::Error) -> CallError {
+pub fn http2_failed(peer: &str, error: &legacy::Error) -> CallError {
+    if error.is_connect() {
+        return connect_failed(peer, error);
+    }
+    // An HTTP/1 server may close the connection without a byte that shows what it speaks.
+    no_response_with(
+        peer,
+        error,
+        "; if it never does, check that it speaks HTTP/2, which gRPC needs",
+    )
+}
+
+fn no_response_with(peer: &str, error: &dyn Error, default_hint: &str) -> CallError {
+    let cause = root_cause(error);
+    let hint = hint_for(&cause).unwrap_or(default_hint);
+    CallError::sent(format!("{peer} did not answer: {cause}{hint}"))
+}
+
+pub fn body_interrupted(error: &hyper::Error) -> CallError {
     CallError::sent(format!("the answer broke off: {}", root_cause(error)))
 }
 
@@ -52,19 +55,22 @@ fn root_cause(mut error: &dyn Error) -> String {
     error.to_string()
 }
 
-/// rustls's errors arrive wrapped in `io::Error`s that give up only their text.
-fn mend(cause: &str) -> &'static str {
+/// Advice on a common mistake in the configuration, to append to a message.
+///
+/// It goes by the text because `Error::source` skips the rustls error inside an `io::Error`, and
+/// hyper keeps the kinds of its parse errors private. Only the wording depends on it.
+fn hint_for(cause: &str) -> Option<&'static str> {
     if cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
-        "; to trust a private CA or a self-signed certificate, set tls.ca_file"
+        Some("; to trust a private CA or a self-signed certificate, set tls.ca_file")
     } else if cause.contains("CertificateRequired") {
-        "; it wants a client certificate, so set tls.cert_file and tls.key_file"
+        Some("; it wants a client certificate, so set tls.cert_file and tls.key_file")
     } else if cause.contains("InvalidContentType") {
-        "; it does not seem to speak TLS, so try http://"
+        Some("; it does not seem to speak TLS, so try http://")
     } else if cause.contains("frame with invalid size") {
-        "; it does not seem to speak HTTP/2, which gRPC needs"
+        Some("; it does not seem to speak HTTP/2, which gRPC needs")
     } else if cause.contains("invalid HTTP version") || cause.contains("unexpected message") {
-        "; if it does not speak HTTP/1.1, try https:// or `protocol: grpc`"
+        Some("; if it does not speak HTTP/1.1, try https:// or `protocol: grpc`")
     } else {
-        ""
+        None
     }
 }

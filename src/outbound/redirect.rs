@@ -1,22 +1,23 @@
-//! Follows redirects, but never to another origin: the credentials would go along.
+//! What a redirect asks for. One to another origin is refused: the credentials would go along.
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, LOCATION};
-use http::{Method, Request, Response, StatusCode, Uri};
+use http::{Method, Request, Response, StatusCode};
 use url::Url;
 
+use super::uri::to_uri;
 use crate::protocol::CallError;
-
-pub const MAX_REDIRECTS: usize = 5;
 
 /// Where `response` sends the request next, if it is a redirect.
 pub fn location<B>(response: &Response<B>) -> Option<&str> {
-    let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
-    is_redirect.then(|| str::from_utf8(response.headers().get(LOCATION)?.as_bytes()).ok())?
+    if !matches!(response.status().as_u16(), 301..=303 | 307 | 308) {
+        return None;
+    }
+    str::from_utf8(response.headers().get(LOCATION)?.as_bytes()).ok()
 }
 
-/// Turns a request into the one that a redirect asks for.
-pub fn follow(
+/// Turns `request` into the one that a redirect asks for.
+pub fn rewrite(
     request: &mut Request<Bytes>,
     status: StatusCode,
     location: &str,
@@ -32,10 +33,7 @@ pub fn follow(
         )));
     }
     *request.uri_mut() = to_uri(&to).ok_or_else(invalid)?;
-    // 301 keeps the method: as a GET, a write to a moved URL would seem to succeed and do nothing.
-    let was_handled = status == StatusCode::SEE_OTHER
-        || (status == StatusCode::FOUND && request.method() == Method::POST);
-    if was_handled && request.method() != Method::HEAD {
+    if becomes_get(request.method(), status) {
         *request.method_mut() = Method::GET;
         request.headers_mut().remove(CONTENT_TYPE);
         request.body_mut().clear();
@@ -43,15 +41,13 @@ pub fn follow(
     Ok(())
 }
 
-/// Without the user name, password and fragment, which are not part of a request's target.
-pub fn to_uri(url: &Url) -> Option<Uri> {
-    let rest = &url[url::Position::BeforeHost..url::Position::AfterQuery];
-    format!("{}://{rest}", url.scheme()).parse().ok()
-}
-
-pub fn same_origin(a: &Uri, b: &Uri) -> bool {
-    let default_port = if a.scheme_str() == Some("https") { 443 } else { 80 };
-    let port = |uri: &Uri| uri.port_u16().unwrap_or(default_port);
-    a.scheme() == b.scheme()
-        && (a.authority() == b.authority() || (a.host() == b.host() && port(a) == port(b)))
+/// Whether the server has acted on the request, and the redirect only leads to the result.
+///
+/// 301 keeps the method: as a GET, a write to a moved URL would seem to succeed and do nothing.
+fn becomes_get(method: &Method, status: StatusCode) -> bool {
+    match status {
+        StatusCode::SEE_OTHER => method != Method::HEAD,
+        StatusCode::FOUND => method == Method::POST,
+        _ => false,
+    }
 }

@@ -1,4 +1,4 @@
-//! The `tls:` settings as a rustls configuration.
+//! Turns the `tls:` settings into a rustls configuration.
 
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
@@ -11,17 +11,18 @@ use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
+use rustls_platform_verifier::Verifier as PlatformVerifier;
 
-use super::Version;
+use super::version::HttpVersion;
 use crate::config::Tls;
 use crate::protocol::CallError;
 
-/// Plain HTTP has no settings, and trusts nobody.
-pub fn client_config(tls: Option<&Tls>, version: Version) -> Result<ClientConfig, CallError> {
+/// `tls` is `None` for plain HTTP, whose connector gets a configuration that trusts nobody.
+pub fn client_config(tls: Option<&Tls>, version: HttpVersion) -> Result<ClientConfig, CallError> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
-        .map_err(unusable("TLS"))?;
+        .map_err(|error| unusable("TLS", error))?;
     let Some(tls) = tls else {
         return Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth());
     };
@@ -32,53 +33,56 @@ pub fn client_config(tls: Option<&Tls>, version: Version) -> Result<ClientConfig
         Some((cert, key)) => {
             // The parser's own error could quote the key.
             let key = PrivateKeyDer::from_pem_slice(key.expose().as_bytes())
-                .map_err(|_| unusable("tls.key_file")("it holds no unencrypted PEM key"))?;
+                .map_err(|_| unusable("tls.key_file", "it holds no unencrypted PEM key"))?;
             builder
-                .with_client_auth_cert(certificates(cert, "tls.cert_file")?, key)
-                .map_err(unusable("tls.cert_file with tls.key_file"))?
+                .with_client_auth_cert(parse_certificates(cert, "tls.cert_file")?, key)
+                .map_err(|error| unusable("tls.cert_file with tls.key_file", error))?
         }
     };
     config.alpn_protocols = vec![match version {
-        Version::Http1 => b"http/1.1".to_vec(),
-        Version::Http2 => b"h2".to_vec(),
+        HttpVersion::Http1 => b"http/1.1".to_vec(),
+        HttpVersion::Http2 => b"h2".to_vec(),
     }];
     Ok(config)
 }
 
-fn certificates(pem: &str, setting: &str) -> Result<Vec<CertificateDer<'static>>, CallError> {
-    CertificateDer::pem_slice_iter(pem.as_bytes())
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
-        .filter(|certificates| !certificates.is_empty())
-        .ok_or_else(|| unusable(setting)("it holds no PEM certificate"))
+fn parse_certificates(pem: &str, setting: &str) -> Result<Vec<CertificateDer<'static>>, CallError> {
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(unusable(setting, "it holds no PEM certificate")),
+    }
 }
 
-fn unusable<E: Display>(setting: &str) -> impl Fn(E) -> CallError {
-    move |cause| CallError::gateway(format!("{setting} cannot be used: {cause}"))
+fn unusable(setting: &str, cause: impl Display) -> CallError {
+    CallError::gateway(format!("{setting} cannot be used: {cause}"))
 }
 
+/// Checks a server's certificate against the system's roots and `tls.ca_file`.
 #[derive(Debug)]
 struct Verifier {
+    /// Any certificate is accepted.
     insecure: bool,
-    /// The system's roots and `ca_file`. Reading them is slow, so it waits for a connection.
-    roots: OnceLock<Result<rustls_platform_verifier::Verifier, Error>>,
-    ca_file: Vec<CertificateDer<'static>>,
+    /// The certificates in `tls.ca_file`.
+    extra_roots: Vec<CertificateDer<'static>>,
+    /// Made at the first handshake, because reading the system's roots is slow.
+    platform: OnceLock<Result<PlatformVerifier, Error>>,
     provider: Arc<CryptoProvider>,
 }
 
 impl Verifier {
     fn new(tls: &Tls, provider: Arc<CryptoProvider>) -> Result<Self, CallError> {
-        let ca_file = tls.ca.as_deref().map(|pem| certificates(pem, "tls.ca_file"));
-        let ca_file = ca_file.transpose()?.unwrap_or_default();
-        Ok(Self { insecure: tls.insecure, roots: OnceLock::new(), ca_file, provider })
+        let extra_roots = match &tls.ca {
+            Some(pem) => parse_certificates(pem, "tls.ca_file")?,
+            None => Vec::new(),
+        };
+        Ok(Self { insecure: tls.insecure, extra_roots, platform: OnceLock::new(), provider })
     }
 
-    fn roots(&self) -> Result<&rustls_platform_verifier::Verifier, Error> {
-        let load = || {
-            let (extra, provider) = (self.ca_file.clone(), self.provider.clone());
-            rustls_platform_verifier::Verifier::new_with_extra_roots(extra, provider)
-        };
-        self.roots.get_or_init(load).as_ref().map_err(Error::clone)
+    fn platform(&self) -> Result<&PlatformVerifier, Error> {
+        let loaded = self.platform.get_or_init(|| {
+            PlatformVerifier::new_with_extra_roots(self.extra_roots.clone(), self.provider.clone())
+        });
+        loaded.as_ref().map_err(Error::clone)
     }
 }
 
@@ -94,11 +98,11 @@ impl ServerCertVerifier for Verifier {
         if self.insecure {
             return Ok(ServerCertVerified::assertion());
         }
-        match self.roots()?.verify_server_cert(leaf, intermediates, name, ocsp, now) {
-            // `openssl req -x509` marks a self-signed certificate as a CA, and webpki, having
-            // checked its dates, refuses that from a server even when it is the trusted one.
+        match self.platform()?.verify_server_cert(leaf, intermediates, name, ocsp, now) {
+            // `openssl req -x509` marks a self-signed certificate as a CA. webpki refuses a CA as a
+            // leaf even if it is trusted. It has checked the dates first, so only the name is left.
             Err(Error::InvalidCertificate(CertificateError::Other(_)))
-                if self.ca_file.contains(leaf) =>
+                if self.extra_roots.contains(leaf) =>
             {
                 rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
                 Ok(ServerCertVerified::assertion())

@@ -1,4 +1,4 @@
-//! Finding a server's provider: from the file, from the server's metadata, or from both.
+//! Finds a server's provider: from the configuration, from published metadata, or from both.
 
 use std::sync::Arc;
 
@@ -10,139 +10,196 @@ use rmcp::transport::auth::{
 };
 use url::Url;
 
-use super::provider::Provider;
-use super::{Profile, Transport};
+use super::form::field;
+use super::profile::Profile;
+use super::sign_in::Provider;
+use super::transport::Transport;
 
-const MEND: &str = "name the provider with auth_url, token_url and client_id";
+/// How to do without discovery, for error messages.
+const CONFIGURE_PROVIDER: &str = "name the provider with auth_url, token_url and client_id";
 
-/// The provider, and the scopes to ask it for.
-pub(super) async fn discover(
-    profile: &Profile,
-    transport: Arc<Transport>,
-) -> Result<(Provider, Vec<String>)> {
-    let settings = &profile.settings;
-    let auth_url = settings.auth_url.as_ref();
-    // This grant never visits the authorization endpoint, but rmcp wants one.
-    let auth_url = auth_url.or(settings.token_url.as_ref().filter(|_| settings.client_credentials));
-    let (mut provider, mut scopes) = match auth_url.zip(settings.token_url.as_ref()) {
-        None => published(profile, transport.clone()).await.context(format!(
-            "the provider could not be discovered (to do without that, {MEND})"
-        ))?,
-        Some((auth_url, token_url)) => {
-            // Metadata that agrees with the file adds the issuer, the resource and the scopes.
-            let mut found = None;
-            if profile.is_mcp || settings.client_id.is_none() {
-                found = published(profile, transport.clone()).await.ok();
-            }
-            let (mut provider, scopes) = found.unwrap_or_else(|| {
-                let resource = profile.is_mcp.then(|| profile.url.to_string());
-                (Provider { metadata: AuthorizationMetadata::default(), resource }, Vec::new())
-            });
-            if provider.metadata.token_endpoint != *token_url {
-                provider.metadata = AuthorizationMetadata::default();
-            }
-            provider.metadata.authorization_endpoint.clone_from(auth_url);
-            trust_with_pkce(&mut provider.metadata);
-            (provider, scopes)
-        }
-    };
-    let metadata = &mut provider.metadata;
-    metadata.authorization_endpoint =
-        settings.auth_url.clone().unwrap_or(metadata.authorization_endpoint.clone());
-    metadata.token_endpoint = settings.token_url.clone().unwrap_or(metadata.token_endpoint.clone());
-    if settings.client_credentials {
-        scopes.retain(|scope| scope != "offline_access");
-    } else {
-        ensure!(
-            metadata.code_challenge_methods_supported.iter().flatten().any(|it| it == "S256"),
-            "the provider does not say that it supports PKCE with S256; if it does, {MEND}"
-        );
-        // A person's browser is sent there.
-        let endpoint = Url::parse(&metadata.authorization_endpoint);
-        transport.guard.check(&endpoint.context("the authorization URL is not valid")?).await?;
-    }
-    Ok((provider, if settings.scopes.is_empty() { scopes } else { settings.scopes.clone() }))
+pub struct Discovered {
+    pub provider: Provider,
+    /// The scopes to ask it for.
+    pub scopes: Vec<String>,
 }
 
-fn trust_with_pkce(metadata: &mut AuthorizationMetadata) {
+/// Whatever is configured wins over what is published.
+pub async fn discover(profile: &Profile, transport: Transport) -> Result<Discovered> {
+    let transport = Arc::new(transport);
+    let settings = &profile.settings;
+    let auth_url = match &settings.auth_url {
+        // This grant never visits the authorization endpoint, but rmcp wants one.
+        None if settings.client_credentials => &settings.token_url,
+        auth_url => auth_url,
+    };
+    let mut found = match (auth_url, &settings.token_url) {
+        (Some(auth_url), Some(token_url)) => {
+            from_configuration(profile, &transport, auth_url, token_url).await
+        }
+        _ => from_metadata(profile, &transport).await.with_context(|| {
+            format!(
+                "the provider could not be discovered (to do without that, {CONFIGURE_PROVIDER})"
+            )
+        })?,
+    };
+
+    let metadata = &mut found.provider.metadata;
+    if let Some(auth_url) = &settings.auth_url {
+        metadata.authorization_endpoint.clone_from(auth_url);
+    }
+    if let Some(token_url) = &settings.token_url {
+        metadata.token_endpoint.clone_from(token_url);
+    }
+    if settings.client_credentials {
+        // This scope asks for a refresh token, which the grant does not use.
+        found.scopes.retain(|scope| scope != "offline_access");
+    } else {
+        check_fit_for_login(metadata, &transport).await?;
+    }
+    if !settings.scopes.is_empty() {
+        found.scopes.clone_from(&settings.scopes);
+    }
+    Ok(found)
+}
+
+/// The provider must support PKCE, and the guard must allow the URL that a browser is sent to.
+async fn check_fit_for_login(
+    metadata: &AuthorizationMetadata,
+    transport: &Transport,
+) -> Result<()> {
+    let pkce_methods = metadata.code_challenge_methods_supported.as_deref().unwrap_or_default();
+    ensure!(
+        pkce_methods.iter().any(|method| method == "S256"),
+        "the provider does not say that it supports PKCE with S256; if it does, \
+         {CONFIGURE_PROVIDER}"
+    );
+    let url = Url::parse(&metadata.authorization_endpoint);
+    transport.guard.check(&url.context("the authorization URL is not valid")?).await
+}
+
+/// Takes S256 for granted, unless the metadata lists its PKCE methods.
+fn assume_pkce(metadata: &mut AuthorizationMetadata) {
     metadata.code_challenge_methods_supported.get_or_insert_with(|| vec!["S256".into()]);
 }
 
-async fn published(
+/// The provider at the configured endpoints.
+///
+/// Published metadata is optional here. It adds the resource and the scopes and, if it names the
+/// same token endpoint, the issuer and the registration endpoint.
+async fn from_configuration(
     profile: &Profile,
-    transport: Arc<Transport>,
-) -> Result<(Provider, Vec<String>)> {
-    let is_mcp = profile.is_mcp;
-    let challenge = if is_mcp { challenge(&profile.url, &transport).await? } else { None };
+    transport: &Arc<Transport>,
+    auth_url: &str,
+    token_url: &str,
+) -> Discovered {
+    let wants_metadata = profile.is_mcp() || profile.settings.client_id.is_none();
+    let mut found = if wants_metadata && let Ok(published) = from_metadata(profile, transport).await
+    {
+        published
+    } else {
+        let resource = profile.is_mcp().then(|| profile.url.to_string());
+        let provider = Provider { metadata: AuthorizationMetadata::default(), resource };
+        Discovered { provider, scopes: Vec::new() }
+    };
+    let metadata = &mut found.provider.metadata;
+    if metadata.token_endpoint != token_url {
+        *metadata = AuthorizationMetadata::default();
+    }
+    metadata.authorization_endpoint = auth_url.into();
+    assume_pkce(metadata);
+    found
+}
+
+/// The provider that the server's own metadata leads to.
+async fn from_metadata(profile: &Profile, transport: &Arc<Transport>) -> Result<Discovered> {
+    let is_mcp = profile.is_mcp();
+    let challenge = if is_mcp { fetch_challenge(&profile.url, transport).await? } else { None };
     let mut manager =
         AuthorizationManager::new_with_oauth_http_client(profile.url.clone(), transport.clone())
             .await?;
-    let (metadata, names_resource) =
-        match manager.resolve_metadata_from_challenge(challenge.as_deref()).await {
-            Ok(mut found) => {
-                if !found.source.is_discovered() {
-                    // 2025-03-26 has fixed endpoints for a server without metadata, and PKCE.
-                    ensure!(is_mcp, "the backend publishes no OAuth metadata");
-                    trust_with_pkce(&mut found.metadata);
-                }
-                let source = AuthorizationMetadataSource::ProtectedResourceMetadata;
-                (found.metadata, found.source == source)
+    // Whether the server publishes protected resource metadata (RFC 9728).
+    let has_resource_metadata;
+    let metadata = match manager.resolve_metadata_from_challenge(challenge.as_deref()).await {
+        Ok(mut resolved) => {
+            if !resolved.source.is_discovered() {
+                // For a server without metadata, MCP 2025-03-26 has fixed endpoints, with PKCE.
+                ensure!(is_mcp, "the backend publishes no OAuth metadata");
+                assume_pkce(&mut resolved.metadata);
             }
-            // rmcp passes over a provider at a private address, which the guard may well allow.
-            Err(AuthError::AuthorizationServersUnavailable { authorization_servers, .. }) => {
-                let issuer = authorization_servers.first().context("no provider is named")?;
-                (issuer_metadata(&transport, issuer).await?, true)
-            }
-            Err(error) => return Err(error.into()),
-        };
+            has_resource_metadata =
+                resolved.source == AuthorizationMetadataSource::ProtectedResourceMetadata;
+            resolved.metadata
+        }
+        // rmcp skips a provider at a private address, which the guard may allow.
+        Err(AuthError::AuthorizationServersUnavailable { authorization_servers, .. }) => {
+            let issuer = authorization_servers.first().context("no provider is named")?;
+            has_resource_metadata = true;
+            issuer_metadata(transport, issuer).await?
+        }
+        Err(error) => return Err(error.into()),
+    };
     manager.set_metadata(metadata.clone());
     let scopes = manager.select_initial_scopes(&[]).await;
-    let resource = resource(manager, &profile.url).await?.filter(|_| is_mcp || names_resource);
-    Ok((Provider { metadata, resource }, scopes))
+    let resource = resolved_resource(manager, &profile.url).await?;
+    // MCP requires `resource`. A backend is only sent one that it has published.
+    let resource = if is_mcp || has_resource_metadata { resource } else { None };
+    Ok(Discovered { provider: Provider { metadata, resource }, scopes })
 }
 
-/// rmcp probes with a GET, which many servers turn away before they look at credentials.
-async fn challenge(url: &Url, transport: &Transport) -> Result<Option<String>> {
+/// The `WWW-Authenticate` with which an MCP server answers a request that has no token.
+///
+/// rmcp would probe with a GET, which many servers refuse before they look at credentials.
+async fn fetch_challenge(url: &Url, transport: &Transport) -> Result<Option<String>> {
     let ping = Request::post(url.as_str())
         .header(ACCEPT, "application/json, text/event-stream")
         .header(CONTENT_TYPE, "application/json")
         .body(br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#.into())?;
     let response = transport.send(ping).await?;
     let values = response.headers().get_all(WWW_AUTHENTICATE).iter();
-    let all = values.filter_map(|value| value.to_str().ok()).collect::<Vec<_>>().join(", ");
-    Ok(Some(all).filter(|all| !all.is_empty()))
+    let challenge = values.filter_map(|value| value.to_str().ok()).collect::<Vec<_>>().join(", ");
+    Ok(if challenge.is_empty() { None } else { Some(challenge) })
 }
 
-/// The `resource` that rmcp has settled on, which it only gives away in an authorization URL.
-async fn resource(mut manager: AuthorizationManager, any_url: &Url) -> Result<Option<String>> {
+/// The `resource` that rmcp has chosen. It shows that only in an authorization URL, so this builds
+/// one with placeholder endpoints and reads it back.
+async fn resolved_resource(
+    mut manager: AuthorizationManager,
+    placeholder: &Url,
+) -> Result<Option<String>> {
     let mut metadata = AuthorizationMetadata::default();
-    metadata.authorization_endpoint = any_url.to_string();
-    metadata.token_endpoint = any_url.to_string();
-    trust_with_pkce(&mut metadata);
+    metadata.authorization_endpoint = placeholder.to_string();
+    metadata.token_endpoint = placeholder.to_string();
+    assume_pkce(&mut metadata);
     manager.set_metadata(metadata);
     manager.configure_client_id("")?;
     let url = Url::parse(&manager.get_authorization_url(&[]).await?)?;
-    Ok(url.query_pairs().find(|(name, _)| name == "resource").map(|(_, value)| value.into()))
+    Ok(field(url.query().unwrap_or_default(), "resource"))
 }
 
 /// A provider's metadata, from the first of RFC 8414's and OpenID's locations that has it.
 pub async fn issuer_metadata(transport: &Transport, issuer: &str) -> Result<AuthorizationMetadata> {
     let url = Url::parse(issuer).context("the issuer is not a URL")?;
-    let (origin, path) = (url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
+    let origin = url.origin().ascii_serialization();
+    let path = url.path().trim_end_matches('/');
     let mut locations = vec![
         format!("{origin}/.well-known/oauth-authorization-server{path}"),
         format!("{origin}/.well-known/openid-configuration{path}"),
         format!("{origin}{path}/.well-known/openid-configuration"),
     ];
+    // The last two are the same if the issuer has no path.
     locations.dedup();
-    let mut other = None;
+    let mut other_issuer = None;
     for location in locations {
-        match transport.get_json::<AuthorizationMetadata>(&location).await? {
-            Some(metadata) if metadata.issuer.as_deref() == Some(issuer) => return Ok(metadata),
-            found => other = found.and_then(|metadata| metadata.issuer).or(other),
+        let Some(metadata) = transport.get_json::<AuthorizationMetadata>(&location).await? else {
+            continue;
+        };
+        if metadata.issuer.as_deref() == Some(issuer) {
+            return Ok(metadata);
         }
+        other_issuer = metadata.issuer.or(other_issuer);
     }
-    match other {
+    match other_issuer {
         Some(other) => bail!("the provider calls itself {other}, not {issuer}"),
         None => bail!("{issuer} publishes no OAuth or OpenID metadata"),
     }

@@ -1,24 +1,29 @@
-//! Which addresses a server's metadata may send Remora to.
+//! Limits the addresses that a server's OAuth metadata may send Remora to, against SSRF.
 
-use anyhow::{Result, bail, ensure};
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::{Result, ensure};
 use rmcp::transport::auth::OAuthAddressPolicy;
 use url::{Host, Origin, Url};
 
-/// What the operator wrote is trusted. Anything else may be no more private than the server is.
-pub struct Guard {
+/// Configured origins are trusted. Any other may be no more private than the server's own.
+pub struct AddressGuard {
     server: Url,
     trusted: Vec<Origin>,
 }
 
-impl Guard {
-    pub fn new<'a>(server: &Url, written: impl IntoIterator<Item = &'a String>) -> Self {
-        let written = written.into_iter().filter_map(|url| Url::parse(url).ok());
-        let trusted = written.map(|url| url.origin()).chain([server.origin()]).collect();
+impl AddressGuard {
+    /// `configured_urls` are those besides `server` that the operator wrote.
+    pub fn new<'a>(server: &Url, configured_urls: impl IntoIterator<Item = &'a String>) -> Self {
+        let configured = configured_urls.into_iter().filter_map(|url| Url::parse(url).ok());
+        let trusted = configured.map(|url| url.origin()).chain([server.origin()]).collect();
         Self { server: server.clone(), trusted }
     }
 
-    /// A name could resolve differently when it is dialled, but over TLS the certificate of the
-    /// host that is then reached would not match.
+    /// Fails unless Remora may connect to `url`.
+    ///
+    /// The name could resolve to another address when the connection is made (DNS rebinding). Over
+    /// TLS, the certificate of the host that is then reached would not match.
     pub async fn check(&self, url: &Url) -> Result<()> {
         if self.trusted.contains(&url.origin()) {
             return Ok(());
@@ -28,39 +33,38 @@ impl Guard {
             url.scheme() == "https" || (url.scheme() == "http" && self.server.scheme() == "http"),
             "the metadata points to {origin}, which is not an https:// address"
         );
+        let policy = self.policy().await;
+        for address in resolve(url).await {
+            ensure!(
+                policy.allows_resolved_ip(address),
+                "the metadata points to {origin}, an address more private than the server's own"
+            );
+        }
+        Ok(())
+    }
+
+    /// Which addresses are allowed, given the one that the server's name resolves to.
+    async fn policy(&self) -> OAuthAddressPolicy {
         let mut server = self.server.clone();
         if let Some(address) = resolve(&server).await.first() {
             server.set_ip_host(*address).ok();
         }
-        if !resolve(url)
-            .await
-            .into_iter()
-            .all(|address| policy(&server).allows_resolved_ip(address))
-        {
-            bail!("the metadata points to {origin}, an address more private than the server's own");
-        }
-        Ok(())
+        let policy = OAuthAddressPolicy::new(&server);
+        // A server on this machine may have its provider elsewhere on the local network.
+        let is_server_local = policy.allows_resolved_ip(Ipv4Addr::LOCALHOST.into());
+        if is_server_local { policy.allowing_private_addresses() } else { policy }
     }
 }
 
-/// A server on this machine may well have its provider elsewhere on the local network.
-fn policy(server: &Url) -> OAuthAddressPolicy {
-    let policy = OAuthAddressPolicy::new(server);
-    match policy.allows_resolved_ip(std::net::Ipv4Addr::LOCALHOST.into()) {
-        true => policy.allowing_private_addresses(),
-        false => policy,
-    }
-}
-
-/// Empty for a name that only a proxy can resolve.
-async fn resolve(url: &Url) -> Vec<std::net::IpAddr> {
+/// The addresses of the URL's host. Empty for a name that only a proxy can resolve.
+async fn resolve(url: &Url) -> Vec<IpAddr> {
     match url.host() {
         Some(Host::Ipv4(address)) => vec![address.into()],
         Some(Host::Ipv6(address)) => vec![address.into()],
-        Some(Host::Domain(name)) => {
-            let found = tokio::net::lookup_host((name, 0)).await;
-            found.into_iter().flatten().map(|address| address.ip()).collect()
-        }
+        Some(Host::Domain(name)) => match tokio::net::lookup_host((name, 0)).await {
+            Ok(addresses) => addresses.map(|address| address.ip()).collect(),
+            Err(_) => Vec::new(),
+        },
         None => Vec::new(),
     }
 }
@@ -71,8 +75,8 @@ mod tests {
 
     /// Addresses are only judged here; nothing is dialled.
     #[tokio::test]
-    async fn metadata_cannot_lead_further_in_than_the_server_is() {
-        let written = ["http://10.9.9.9/token".to_owned()];
+    async fn metadata_cannot_point_to_an_address_more_private_than_the_servers() {
+        let configured = ["http://10.9.9.9/token".to_owned()];
         for (server, target, allowed) in [
             ("https://192.0.2.1/mcp", "https://192.0.2.2/token", true),
             ("https://192.0.2.1/mcp", "http://192.0.2.2/token", false),
@@ -87,7 +91,7 @@ mod tests {
             ("http://localhost/mcp", "https://10.0.0.2/token", true),
             ("http://localhost/mcp", "javascript:alert(1)", false),
         ] {
-            let guard = Guard::new(&server.parse().unwrap(), &written);
+            let guard = AddressGuard::new(&server.parse().unwrap(), &configured);
             let verdict = guard.check(&target.parse().unwrap()).await;
             assert_eq!(verdict.is_ok(), allowed, "{server} to {target}");
         }

@@ -1,89 +1,102 @@
-//! The HTTP requests of OAuth itself: guarded, bounded, and with the server's TLS settings.
+//! Sends OAuth's own HTTP requests: guarded, bounded, and with the server's TLS settings.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{Request, Response};
-use parking_lot::Mutex;
+use http::{HeaderMap, Request, Response};
 use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
 use serde::de::DeserializeOwned;
-use url::{Url, form_urlencoded};
+use url::Url;
 
-use super::guard::Guard;
+use super::guard::AddressGuard;
 use crate::config::HttpOptions;
-use crate::outbound::{Outbound, read_body};
+use crate::outbound::body::read_body;
+use crate::outbound::endpoint::Endpoint;
+use crate::outbound::pools::Pools;
+use crate::outbound::version::HttpVersion;
 use crate::secret::Secret;
 
-const TIMEOUT: Duration = Duration::from_secs(15);
-const MOST_BYTES: usize = 1024 * 1024;
+/// For one request, from the guard's name lookup to the end of the response.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
+/// Makes the requests that discover, register with and get tokens from one server's provider.
 pub struct Transport {
-    outbound: Outbound,
+    pools: Pools,
     server: Url,
+    /// The server's own options.
     options: Arc<HttpOptions>,
-    pub(super) guard: Guard,
+    pub(super) guard: AddressGuard,
 }
 
 impl Transport {
-    /// `written` are the URLs besides `server` that the operator wrote.
+    /// `configured_urls` are those besides `server` that the operator wrote. They are trusted.
     pub fn new<'a>(
-        outbound: &Outbound,
+        pools: &Pools,
         server: &Url,
         options: &Arc<HttpOptions>,
-        written: impl IntoIterator<Item = &'a String>,
+        configured_urls: impl IntoIterator<Item = &'a String>,
     ) -> Self {
-        let guard = Guard::new(server, written);
-        Self { outbound: outbound.clone(), server: server.clone(), options: options.clone(), guard }
+        let guard = AddressGuard::new(server, configured_urls);
+        Self { pools: pools.clone(), server: server.clone(), options: options.clone(), guard }
+    }
+
+    /// `None` if there is no such document, or it is not a `T`. A 5xx status is an error.
+    pub async fn get_json<T: DeserializeOwned>(&self, url: &str) -> Result<Option<T>> {
+        let request = Request::get(url).header(ACCEPT, "application/json").body(Vec::new())?;
+        let response = self.send(request).await?;
+        let status = response.status();
+        ensure!(!status.is_server_error(), "{url} answered {status}");
+        if !status.is_success() {
+            return Ok(None);
+        }
+        Ok(serde_json::from_slice(response.body()).ok())
     }
 
     pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<Vec<u8>>> {
         let url = Url::parse(&request.uri().to_string()).context("a URL is not valid")?;
-        let exchange = tokio::time::timeout(TIMEOUT, self.exchange(&url, request)).await;
-        let origin = url.origin().ascii_serialization();
-        exchange.ok().with_context(|| format!("{origin} did not answer within {TIMEOUT:?}"))?
+        match tokio::time::timeout(REQUEST_TIMEOUT, self.check_and_send(&url, request)).await {
+            Ok(result) => result,
+            Err(_) => {
+                let origin = url.origin().ascii_serialization();
+                bail!("{origin} did not answer within {REQUEST_TIMEOUT:?}")
+            }
+        }
     }
 
-    async fn exchange(&self, url: &Url, request: Request<Vec<u8>>) -> Result<Response<Vec<u8>>> {
+    async fn check_and_send(
+        &self,
+        url: &Url,
+        request: Request<Vec<u8>>,
+    ) -> Result<Response<Vec<u8>>> {
         self.guard.check(url).await?;
-        let HttpOptions { headers, tls, redactor, .. } = &*self.options;
-        // The server's own headers, such as those for an access proxy, go to nobody else.
-        let is_server = url.origin() == self.server.origin();
-        let headers = headers.iter().filter(|(name, _)| is_server && !is_oauths_own(name));
-        let options = HttpOptions {
-            headers: headers.cloned().collect(),
-            tls: tls.clone(),
-            redactor: redactor.clone(),
-            ..HttpOptions::default()
-        };
-        let client = self.outbound.client(&Secret::new(url.as_str()), &Arc::new(options))?;
-        let (head, body) = client.send(request.map(Bytes::from)).await?.into_parts();
+        let options = Arc::new(self.options_for(url));
+        let endpoint =
+            Endpoint::new(&self.pools, &Secret::new(url.as_str()), &options, HttpVersion::Http1)?;
+        let (head, body) = endpoint.send(request.map(Bytes::from)).await?.into_parts();
         // A probe of an MCP endpoint may open a stream that never ends.
-        let kind = head.headers.get(CONTENT_TYPE);
-        let body = match kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
-        {
-            true => Vec::new(),
-            false => read_body(body, MOST_BYTES).await?.into(),
-        };
-        Ok(Response::from_parts(head, body))
+        if is_event_stream(&head.headers) {
+            return Ok(Response::from_parts(head, Vec::new()));
+        }
+        let body = read_body(body, MAX_RESPONSE_BYTES).await?;
+        Ok(Response::from_parts(head, body.into()))
     }
 
-    /// `None` if there is no such document.
-    pub async fn get_json<T: DeserializeOwned>(&self, url: &str) -> Result<Option<T>> {
-        let request = Request::get(url).header(ACCEPT, "application/json").body(Vec::new())?;
-        let response = self.send(request).await?;
-        ensure!(!response.status().is_server_error(), "{url} answered {}", response.status());
-        let found = response.status().is_success().then(|| serde_json::from_slice(response.body()));
-        Ok(found.and_then(Result::ok))
+    /// The server's TLS settings go to every URL. Its fixed headers, such as those for an access
+    /// proxy, go only to its own origin.
+    fn options_for(&self, url: &Url) -> HttpOptions {
+        let HttpOptions { headers, tls, redactor, .. } = &*self.options;
+        let mut options =
+            HttpOptions { tls: tls.clone(), redactor: redactor.clone(), ..HttpOptions::default() };
+        if url.origin() == self.server.origin() {
+            options.headers =
+                headers.iter().filter(|(name, _)| !is_set_by_oauth(name)).cloned().collect();
+        }
+        options
     }
-}
-
-fn is_oauths_own(header: &str) -> bool {
-    [ACCEPT, AUTHORIZATION, CONTENT_TYPE]
-        .iter()
-        .any(|own| header.eq_ignore_ascii_case(own.as_str()))
 }
 
 impl OAuthHttpClient for Transport {
@@ -92,61 +105,15 @@ impl OAuthHttpClient for Transport {
     }
 }
 
-/// Carries rmcp's token requests, and mends the two things about them that it cannot be told.
-pub struct TokenTransport {
-    pub transport: Transport,
-    /// Exactly as the server spells it. rmcp would normalize it, and can never leave it out.
-    pub resource: Option<String>,
-    pub client_id: String,
-    pub client_secret: Option<Secret>,
-    /// Why the last request got no usable answer, which rmcp's error does not say.
-    pub failure: Mutex<Option<anyhow::Error>>,
+/// Whether OAuth's requests have their own value for a header, which a fixed one must not replace.
+fn is_set_by_oauth(header: &str) -> bool {
+    [ACCEPT, AUTHORIZATION, CONTENT_TYPE]
+        .iter()
+        .any(|name| header.eq_ignore_ascii_case(name.as_str()))
 }
 
-impl TokenTransport {
-    async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<Vec<u8>>> {
-        // Nothing says whether a client was registered to put its secret in a header or in the form.
-        let mut response = self.transport.send(self.rewrite(&request, false)).await?;
-        let is_refused = response.status() == 401
-            || memchr::memmem::find(response.body(), b"\"invalid_client\"").is_some();
-        if is_refused && request.headers().contains_key(AUTHORIZATION) {
-            response = self.transport.send(self.rewrite(&request, true)).await?;
-        }
-        let status = response.status();
-        let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(response.body()).is_ok();
-        ensure!(is_json && !status.is_server_error(), "the token endpoint answered {status}");
-        Ok(response)
-    }
-
-    fn rewrite(&self, request: &Request<Vec<u8>>, secret_in_form: bool) -> Request<Vec<u8>> {
-        let mut request = request.clone();
-        let mut changes = vec![("resource", self.resource.as_deref())];
-        if secret_in_form {
-            request.headers_mut().remove(AUTHORIZATION);
-            changes.push(("client_id", Some(&self.client_id)));
-            changes.push(("client_secret", self.client_secret.as_ref().map(Secret::expose)));
-        }
-        *request.body_mut() = with_fields(request.body(), &changes).into_bytes();
-        request
-    }
-}
-
-impl OAuthHttpClient for TokenTransport {
-    fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
-        Box::pin(async {
-            self.send(request.request).await.map_err(|error| {
-                *self.failure.lock() = Some(error);
-                "no answer".into()
-            })
-        })
-    }
-}
-
-/// A form or a query string, with some fields replaced or, where there is no value, removed.
-pub fn with_fields(form: &[u8], changes: &[(&str, Option<&str>)]) -> String {
-    let is_kept = |name: &str| changes.iter().all(|(changed, _)| *changed != name);
-    form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(form_urlencoded::parse(form).filter(|(name, _)| is_kept(name)))
-        .extend_pairs(changes.iter().filter_map(|(name, value)| Some((name, (*value)?))))
-        .finish()
+fn is_event_stream(headers: &HeaderMap) -> bool {
+    headers
+        .get(CONTENT_TYPE)
+        .is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
 }

@@ -1,0 +1,69 @@
+//! Makes HTTP clients that share their connections and OAuth accounts.
+
+use std::sync::Arc;
+
+use super::client::Client;
+use super::endpoint::Endpoint;
+use super::oauth::{Account, Accounts, ResourceKind, find_account};
+use super::pools::Pools;
+use super::version::HttpVersion;
+use crate::config::{Desired, HttpOptions};
+use crate::protocol::CallError;
+use crate::secret::Secret;
+use crate::store::StateFolder;
+
+/// Makes [`Client`]s. Clones share the same pools and accounts.
+#[derive(Clone)]
+pub struct Outbound {
+    pools: Pools,
+    accounts: Arc<Accounts>,
+}
+
+impl Outbound {
+    pub fn new(state: &StateFolder) -> Self {
+        let pools = Pools::new();
+        let accounts = Arc::new(Accounts::new(&pools, state));
+        Self { pools, accounts }
+    }
+
+    /// A client for the origin of `url`.
+    pub fn client(&self, url: &Secret, http: &Arc<HttpOptions>) -> Result<Client, CallError> {
+        self.new_client(url, http, HttpVersion::Http1, ResourceKind::Backend)
+    }
+
+    /// A client for the MCP endpoint `url`, which follows MCP's rules for OAuth.
+    pub fn mcp_client(&self, url: &Secret, http: &Arc<HttpOptions>) -> Result<Client, CallError> {
+        self.new_client(url, http, HttpVersion::Http1, ResourceKind::Mcp)
+    }
+
+    /// A client that speaks only HTTP/2, with or without TLS, as gRPC needs.
+    pub fn http2_client(&self, url: &Secret, http: &Arc<HttpOptions>) -> Result<Client, CallError> {
+        self.new_client(url, http, HttpVersion::Http2, ResourceKind::Backend)
+    }
+
+    fn new_client(
+        &self,
+        url: &Secret,
+        options: &Arc<HttpOptions>,
+        version: HttpVersion,
+        kind: ResourceKind,
+    ) -> Result<Client, CallError> {
+        let endpoint = Endpoint::new(&self.pools, url, options, version)?;
+        let account = self.accounts.get_or_create(&endpoint.url, options, kind);
+        Ok(Client::new(endpoint, account))
+    }
+
+    /// The account that a person signs in to for `server`: that of `user`, or the shared one.
+    pub fn account_of(
+        &self,
+        desired: &Desired,
+        server: &str,
+        user: Option<&str>,
+    ) -> anyhow::Result<Arc<Account>> {
+        find_account(&self.accounts, desired, server, user)
+    }
+
+    pub fn pools(&self) -> &Pools {
+        &self.pools
+    }
+}

@@ -1,0 +1,111 @@
+//! The two halves of the authorization code flow: before a person consents, and after.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use rmcp::transport::auth::{AuthorizationManager, OAuthClientConfig};
+use url::Url;
+
+use super::account::Account;
+use super::discovery::{Discovered, discover};
+use super::form::field;
+use super::sign_in::SignIn;
+use super::token_client::TokenClient;
+use crate::config::OAuth;
+
+/// A flow that waits for a person to open `url`.
+pub struct Authorization {
+    pub url: Url,
+    /// Holds the PKCE verifier for the challenge in `url`.
+    client: TokenClient,
+}
+
+impl Authorization {
+    /// Discovers the provider, and registers a client there unless one is configured.
+    pub async fn begin(account: &Account, redirect_uri: &str) -> Result<Self> {
+        let settings = &account.profile.settings;
+        let previous = account.vault.load()?;
+        let Discovered { provider, scopes } =
+            discover(&account.profile, account.transport()).await?;
+        let client_id = settings.client_id.clone().unwrap_or_default();
+        let mut sign_in = SignIn { provider, client_id, client_secret: None, scopes, tokens: None };
+        if let Some(previous) = previous {
+            carry_over(&previous, &mut sign_in, settings)?;
+        }
+        if settings.client_id.is_none() {
+            let registered =
+                register_client(account, &sign_in, redirect_uri).await.with_context(|| {
+                    format!(
+                        "could not register; make a client for {redirect_uri} and set client_id"
+                    )
+                })?;
+            sign_in.client_id = registered.client_id;
+            sign_in.client_secret = registered.client_secret;
+        }
+        let client = account.token_client(&sign_in, Some(redirect_uri)).await?;
+        Ok(Self { url: client.authorization_url().await?, client })
+    }
+
+    /// Exchanges the code in the redirect's `query` for tokens, and saves them.
+    pub async fn complete(&self, account: &Account, state: &str, query: &str) -> Result<()> {
+        if let Some(error) = field(query, "error") {
+            match field(query, "error_description") {
+                Some(description) => bail!("the provider said {error} ({description})"),
+                None => bail!("the provider said {error}"),
+            }
+        }
+        let code = field(query, "code").context("the provider sent no code")?;
+        let issuer = field(query, "iss");
+        let sign_in = self.client.exchange_code(&code, state, issuer.as_deref()).await?;
+        let _lock = account.vault.lock().await?;
+        // Fails if a newer Remora has written the file meanwhile, which must not be overwritten.
+        account.vault.load()?;
+        account.vault.save(sign_in).await
+    }
+}
+
+/// Keeps the previous sign-in's scopes if the provider is the same.
+///
+/// Fails if discovery alone has moved a configured client to another provider, which would then be
+/// sent the client's credentials.
+fn carry_over(previous: &SignIn, sign_in: &mut SignIn, settings: &OAuth) -> Result<()> {
+    let old_issuer = previous.provider.metadata.issuer.as_deref();
+    let new_issuer = sign_in.provider.metadata.issuer.as_deref();
+    if old_issuer == new_issuer {
+        sign_in.add_scopes(previous.scope_names());
+    } else if let Some(old_issuer) = old_issuer
+        && settings.client_id.is_some()
+        && settings.token_url.is_none()
+    {
+        let new_issuer = new_issuer.unwrap_or("no provider");
+        bail!(
+            "client_id was used at {old_issuer}, but the server now names {new_issuer}; if that is \
+             right, set auth_url and token_url"
+        );
+    }
+    Ok(())
+}
+
+/// Dynamic client registration (RFC 7591). Each login registers again, because the redirect URI may
+/// have changed, and providers forget idle clients.
+async fn register_client(
+    account: &Account,
+    sign_in: &SignIn,
+    redirect_uri: &str,
+) -> Result<OAuthClientConfig> {
+    let url = account.profile.url.clone();
+    let transport = Arc::new(account.transport());
+    let mut manager = AuthorizationManager::new_with_oauth_http_client(url, transport).await?;
+    manager.set_metadata(sign_in.provider.metadata.clone());
+    // rmcp registers a native application by default, which is meant for loopback redirects.
+    if redirect_uri.starts_with("https:") {
+        let web_client = OAuthClientConfig::new("", redirect_uri).with_application_type("web");
+        manager.configure_client(web_client)?;
+    }
+    // The provider shows this name, so whoever consents can see whose sign-in it becomes.
+    let name = match &account.profile.settings.user {
+        Some(user) => format!("Remora ({user})"),
+        None => "Remora".to_owned(),
+    };
+    Ok(manager.register_client(&name, redirect_uri, &sign_in.scope_names()).await?)
+}

@@ -1,0 +1,23 @@
+//! Escapes, converts and compares the URIs of requests.
+
+use http::Uri;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+use url::{Position, Url};
+
+/// What is escaped in one path segment or query field: all but RFC 3986's unreserved characters.
+pub const COMPONENT: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Leaves out the user name, password and fragment, which are not part of a request's target.
+pub fn to_uri(url: &Url) -> Option<Uri> {
+    let host_to_query = &url[Position::BeforeHost..Position::AfterQuery];
+    format!("{}://{host_to_query}", url.scheme()).parse().ok()
+}
+
+/// Whether the scheme, host and port are the same, with or without the default port written out.
+pub fn same_origin(a: &Uri, b: &Uri) -> bool {
+    let default_port = if a.scheme_str() == Some("https") { 443 } else { 80 };
+    let port = |uri: &Uri| uri.port_u16().unwrap_or(default_port);
+    a.scheme() == b.scheme()
+        && (a.authority() == b.authority() || (a.host() == b.host() && port(a) == port(b)))
+}
