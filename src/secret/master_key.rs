@@ -1,4 +1,4 @@
-//! The gateway's age key, which opens encrypted values and from which other keys are derived.
+//! The gateway's age key, which decrypts encrypted values and from which other keys are derived.
 #![expect(deprecated, reason = "X25519 keys are the only ones that every release of age can read")]
 
 use std::io::{ErrorKind, Write};
@@ -11,13 +11,14 @@ use age::x25519::{Identity, Recipient};
 use anyhow::{Context, anyhow};
 use aws_lc_rs::hmac;
 
-use super::Secret;
+use super::value::Secret;
 use crate::store::StateFolder;
 
-const FILE: &str = "age.key";
+const KEY_FILE: &str = "age.key";
 
 #[derive(Clone)]
 pub struct MasterKey {
+    /// Encrypts, decrypts, and is the source of derived keys.
     current: Identity,
     /// Further keys in the same file. They only decrypt, which allows for rotation.
     older: Vec<Identity>,
@@ -29,53 +30,72 @@ impl MasterKey {
         if let Some(key) = Self::find(state)? {
             return Ok(key);
         }
-        let path = state.path(FILE);
-        Self::generate().save(state).with_context(|| format!("cannot write {}", path.display()))?;
+        let path = state.path(KEY_FILE);
+        Self::generate()
+            .save_unless_present(state)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        // Read back, because another process may have saved its key first.
         Self::find(state)?.with_context(|| format!("{} vanished", path.display()))
     }
 
+    /// The key in `REMORA_AGE_KEY`, or else in the key file. `None` only if that file is the state
+    /// folder's and does not exist: a missing `REMORA_AGE_KEY_FILE` is an error.
     pub fn find(state: &StateFolder) -> anyhow::Result<Option<Self>> {
-        if let Some(text) = variable("REMORA_AGE_KEY") {
-            return Self::parse(&text).context("REMORA_AGE_KEY is not usable").map(Some);
+        if let Some(text) = non_empty_variable("REMORA_AGE_KEY") {
+            let key = Self::parse(&text).context("REMORA_AGE_KEY is not usable")?;
+            return Ok(Some(key));
         }
         let path = Self::file(state);
-        let key = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound && path == state.path(FILE) => {
-                return Ok(None);
+        let unusable = || format!("the age key in {} is not usable", path.display());
+        match fs::read_to_string(&path) {
+            Ok(text) => Ok(Some(Self::parse(&text).with_context(unusable)?)),
+            Err(error) if error.kind() == ErrorKind::NotFound && path == state.path(KEY_FILE) => {
+                Ok(None)
             }
-            text => text.map_err(anyhow::Error::from).and_then(|text| Self::parse(&text)),
-        };
-        key.with_context(|| format!("the age key in {} is not usable", path.display())).map(Some)
+            Err(error) => Err(error).with_context(unusable),
+        }
     }
 
+    /// The path of the key file: `REMORA_AGE_KEY_FILE`, or else the one in the state folder.
     pub fn file(state: &StateFolder) -> PathBuf {
-        variable("REMORA_AGE_KEY_FILE").map_or_else(|| state.path(FILE), PathBuf::from)
+        match non_empty_variable("REMORA_AGE_KEY_FILE") {
+            Some(path) => path.into(),
+            None => state.path(KEY_FILE),
+        }
     }
 
     pub fn generate() -> Self {
         Self { current: Identity::generate(), older: Vec::new() }
     }
 
+    /// Reads the format of `age-keygen`: comments, and one key a line. The first is current.
     fn parse(text: &str) -> anyhow::Result<Self> {
-        let lines =
-            text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let mut keys = lines.map(|line| line.parse::<Identity>().ok());
-        let wrong = "expected `AGE-SECRET-KEY-1…`, as `remora secret keygen` prints";
-        let current = keys.next().flatten().context(wrong)?;
-        Ok(Self { current, older: keys.collect::<Option<_>>().context(wrong)? })
+        const EXPECTED: &str = "expected `AGE-SECRET-KEY-1…`, as `remora secret keygen` prints";
+        let mut keys = Vec::new();
+        for line in text.lines().map(str::trim) {
+            if !line.is_empty() && !line.starts_with('#') {
+                keys.push(line.parse::<Identity>().ok().context(EXPECTED)?);
+            }
+        }
+        let mut keys = keys.into_iter();
+        let current = keys.next().context(EXPECTED)?;
+        Ok(Self { current, older: keys.collect() })
     }
 
-    /// Many copies may start at once. The first key to land whole is the one that all then use.
-    fn save(&self, state: &StateFolder) -> std::io::Result<()> {
-        let path = state.prepare(FILE)?;
+    /// Writes the state folder's key file, unless it exists. Many stdio instances may start at
+    /// once, and all must end up with the same key: the first that is completely written.
+    fn save_unless_present(&self, state: &StateFolder) -> std::io::Result<()> {
+        let path = state.prepare(KEY_FILE)?;
         let folder = path.parent().unwrap_or(&path);
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(self.to_file().expose().as_bytes())?;
-        draft.as_file().sync_all()?;
-        match draft.persist_noclobber(&path) {
-            Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
-            _ => fs::File::open(folder)?.sync_all(),
+        let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
+        temporary.write_all(self.to_file().expose().as_bytes())?;
+        temporary.as_file().sync_all()?;
+        if let Err(failure) = temporary.persist_noclobber(&path)
+            && failure.error.kind() != ErrorKind::AlreadyExists
+        {
+            return Err(failure.error);
         }
+        fs::File::open(folder)?.sync_all()
     }
 
     /// The key in the format of `age-keygen`.
@@ -88,7 +108,7 @@ impl MasterKey {
         PublicKey(self.current.to_public())
     }
 
-    /// A key of its own for each purpose, the same wherever this key is.
+    /// Derives a separate key for each purpose. Replicas that share this key derive the same ones.
     pub fn derive(&self, purpose: &str) -> [u8; 32] {
         let key =
             hmac::Key::new(hmac::HMAC_SHA256, self.current.to_string().expose_secret().as_bytes());
@@ -100,18 +120,20 @@ impl MasterKey {
         PublicKey::encrypt(&[self.public()], plaintext)
     }
 
+    /// Tries the current key and then the older ones.
     pub fn decrypt(&self, ciphertext: &[u8]) -> anyhow::Result<Vec<u8>> {
         for key in std::iter::once(&self.current).chain(&self.older) {
             match age::decrypt(key, ciphertext) {
+                Ok(plaintext) => return Ok(plaintext),
                 Err(age::DecryptError::NoMatchingKeys) => {}
-                outcome => return outcome.map_err(|_| anyhow!("the ciphertext is damaged")),
+                Err(_) => return Err(anyhow!("the ciphertext is damaged")),
             }
         }
         Err(anyhow!("it was encrypted for another key than {}", self.public()))
     }
 }
 
-fn variable(name: &str) -> Option<String> {
+fn non_empty_variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
@@ -122,7 +144,8 @@ pub struct PublicKey(Recipient);
 impl PublicKey {
     /// Any one of the matching keys can decrypt the result.
     pub fn encrypt(keys: &[Self], plaintext: &[u8]) -> anyhow::Result<Vec<u8>> {
-        let encryptor = age::Encryptor::with_recipients(keys.iter().map(|key| &key.0 as _))?;
+        let recipients = keys.iter().map(|Self(recipient)| recipient as &dyn age::Recipient);
+        let encryptor = age::Encryptor::with_recipients(recipients)?;
         let mut writer = encryptor.wrap_output(Vec::new())?;
         writer.write_all(plaintext)?;
         Ok(writer.finish()?)

@@ -2,10 +2,15 @@
 
 mod credentials;
 mod master_key;
+mod patterns;
+mod redactor;
+mod sensitive;
 mod signer;
 mod value;
 
 pub use credentials::{hash_key, hash_password, new_key};
 pub use master_key::{MasterKey, PublicKey};
+pub use redactor::Redactor;
+pub use sensitive::{is_sensitive_name, secret_arguments};
 pub use signer::Signer;
-pub use value::{MASK, Redactor, Secret, is_sensitive_name, secret_arguments};
+pub use value::{MASK, Secret};

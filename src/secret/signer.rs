@@ -7,11 +7,13 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::MasterKey;
+use super::master_key::MasterKey;
 use crate::store::StateFolder;
 
 /// How many bytes of the HMAC a token ends with.
 const TAG_SIZE: usize = 16;
+/// Part of the tokens' format: changing it would end every session.
+const KEY_PURPOSE: &str = "seal";
 
 /// Signs with a key derived from the gateway's, so tokens survive a restart and work on replicas.
 pub struct Signer {
@@ -31,7 +33,7 @@ impl Signer {
         BASE64_URL_SAFE_NO_PAD.encode([payload, &tag[..TAG_SIZE]].concat())
     }
 
-    /// The payload of a token that [`Signer::sign`] made for `bound_to`.
+    /// The payload of a token that [`Signer::sign`] made for `bound_to`. `None` for any other.
     pub fn verify(&self, bound_to: &[u8], token: &[u8]) -> Option<Vec<u8>> {
         let mut bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
         let (payload, tag) = bytes.split_last_chunk::<TAG_SIZE>()?;
@@ -52,9 +54,8 @@ impl Signer {
             MasterKey::generate()
         });
         // HMAC pads a short key with zeros itself, but only through a constructor that can fail.
-        let mut block = [0; 64];
-        // The label is part of the tokens' format: another would end every session.
-        block[..32].copy_from_slice(&master.derive("seal"));
-        Hmac::new(&block.into())
+        let mut padded_key = [0; 64];
+        padded_key[..32].copy_from_slice(&master.derive(KEY_PURPOSE));
+        Hmac::new(&padded_key.into())
     }
 }

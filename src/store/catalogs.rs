@@ -1,41 +1,50 @@
-//! What each server offered when it was last up, so that its list outlives a restart.
+//! The cache of each server's catalog, so that its lists are known after a restart.
 //!
-//! These are plain files, not rows in the request log's database: stdio copies of Remora never
-//! open that database, and a damaged log must not cost a sleeping server its list.
+//! These are plain files, not rows in the request log's database: stdio instances of Remora never
+//! open that database, and a damaged log must not cost a sleeping server its lists.
 
 use std::io;
 
-use super::StateFolder;
+use super::folder::StateFolder;
 use crate::protocol::{Json, Object};
 
-const VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 1;
 
-/// The place of one server's catalog.
+/// The file that caches one server's catalog.
 #[derive(Clone)]
 pub struct CatalogFile {
     state: StateFolder,
+    /// Its name in the state folder.
     name: String,
-    /// The settings it was fetched with. A catalog says nothing about any others.
-    launch: String,
+    /// A fingerprint of the server's launch settings. A catalog that was fetched with other
+    /// settings is ignored.
+    fingerprint: String,
 }
 
 impl CatalogFile {
     /// `id` must be safe as a file name.
-    pub fn new(state: &StateFolder, id: &str, launch: String) -> Self {
-        Self { state: state.clone(), name: format!("catalogs/{id}.json"), launch }
+    pub fn new(state: &StateFolder, id: &str, fingerprint: String) -> Self {
+        Self { state: state.clone(), name: format!("catalogs/{id}.json"), fingerprint }
     }
 
     /// A catalog can be fetched again, so one that cannot be read counts as absent.
     pub fn read(&self) -> Option<Json> {
-        let mut stored = Object::parse(&self.state.read(&self.name).ok()??.into()).ok()?;
-        let is_ours =
-            *stored.get("version")? == VERSION.into() && stored.text("launch")? == self.launch;
-        stored.remove("catalog").filter(|_| is_ours)
+        let Ok(Some(contents)) = self.state.read(&self.name) else { return None };
+        let mut stored = Object::parse(&contents.into()).ok()?;
+        if *stored.get("version")? != FORMAT_VERSION.into()
+            || stored.text("launch")? != self.fingerprint
+        {
+            return None;
+        }
+        stored.remove("catalog")
     }
 
     pub fn write(&self, catalog: Json) -> io::Result<()> {
-        let stored = Object::new().with("version", VERSION).with("launch", &*self.launch);
-        self.state.write(&self.name, stored.with("catalog", catalog).to_json().as_bytes())
+        let stored = Object::new()
+            .with("version", FORMAT_VERSION)
+            .with("launch", &*self.fingerprint)
+            .with("catalog", catalog);
+        self.state.write(&self.name, stored.to_json().as_bytes())
     }
 }
 
@@ -52,6 +61,7 @@ mod tests {
         file("ab12").write(catalog.clone()).unwrap();
         let stored = r#"{"version":1,"launch":"ab12","catalog":{"tools":[{"name":"a","n":1.50}]}}"#;
         assert_eq!(state.read("catalogs/s.json").unwrap().unwrap(), stored.as_bytes());
-        assert_eq!((file("ab12").read(), file("other").read()), (Some(catalog), None));
+        assert_eq!(file("ab12").read(), Some(catalog));
+        assert_eq!(file("other").read(), None);
     }
 }

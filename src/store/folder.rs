@@ -1,4 +1,4 @@
-//! Where the state folder is, and writing small files in it safely.
+//! The state folder: where it is, and reading and atomically replacing small files in it.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
@@ -8,59 +8,74 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::digest::{SHA256, digest};
 use tempfile::NamedTempFile;
 
-/// The folder is only made when something is written, so offline commands leave no trace.
+use crate::util::hex;
+
+/// The folder in which a gateway keeps what outlives its process. It is only created when something
+/// is written, so offline commands leave no trace.
+///
+/// A `name` in its methods is a path relative to the folder, such as `log/format`.
 #[derive(Clone, Debug)]
-pub struct StateFolder(PathBuf);
+pub struct StateFolder {
+    /// Always absolute.
+    root: PathBuf,
+}
 
 impl StateFolder {
     pub fn at(path: &Path) -> io::Result<Self> {
-        std::path::absolute(path).map(Self)
+        Ok(Self { root: std::path::absolute(path)? })
     }
 
-    /// Links stay unresolved, so a checkout that is published by swapping one keeps its state.
+    /// The default folder for a config file, named by a hash of the file's path.
+    ///
+    /// Symlinks are not resolved, so a checkout that is published by swapping one keeps its state.
     pub fn for_config(config: &Path) -> io::Result<Self> {
         let base = dirs::state_dir().or_else(dirs::data_local_dir).ok_or_else(|| {
             io::Error::other("this user has no home folder; choose a place with --state-dir")
         })?;
-        Ok(Self(base.join("remora").join(short_id(&std::path::absolute(config)?))))
+        let config = std::path::absolute(config)?;
+        Ok(Self { root: base.join("remora").join(short_hash(&config)) })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.join(name)
+        self.root.join(name)
     }
 
-    /// Tells this folder from any other on the machine.
+    /// A short id that tells this folder from any other on the machine.
     pub fn id(&self) -> String {
-        short_id(&self.0)
+        short_hash(&self.root)
     }
 
-    /// Makes the folder that `name` lies in, readable by its owner alone.
+    /// Creates the folder that `name` lies in, readable by its owner alone. Returns `name`'s path.
     pub fn prepare(&self, name: &str) -> io::Result<PathBuf> {
         let path = self.path(name);
-        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&self.0))?;
+        let parent = path.parent().unwrap_or(&self.root);
+        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
         Ok(path)
     }
 
+    /// `None` if there is no such file.
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         match std::fs::read(self.path(name)) {
+            Ok(contents) => Ok(Some(contents)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            other => other.map(Some),
+            Err(error) => Err(error),
         }
     }
 
     /// Replaces a file. After a crash it holds the old contents or the new, never a mix.
     pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
         let path = self.prepare(name)?;
-        let folder = path.parent().unwrap_or(&self.0);
-        let mut draft = NamedTempFile::new_in(folder)?;
-        draft.write_all(contents)?;
-        draft.as_file().sync_all()?;
-        draft.persist(&path)?;
+        let folder = path.parent().unwrap_or(&self.root);
+        let mut temporary = NamedTempFile::new_in(folder)?;
+        temporary.write_all(contents)?;
+        temporary.as_file().sync_all()?;
+        temporary.persist(&path)?;
+        // The rename is only durable once the folder is synced.
         File::open(folder)?.sync_all()
     }
 }
 
-fn short_id(path: &Path) -> String {
+fn short_hash(path: &Path) -> String {
     let hash = digest(&SHA256, path.as_os_str().as_encoded_bytes());
-    hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&hash.as_ref()[..8])
 }

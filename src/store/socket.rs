@@ -1,4 +1,4 @@
-//! The socket through which commands find the daemon that uses a state folder.
+//! The Unix socket through which commands reach a state folder's daemon, and the lock on it.
 
 use std::fs::{File, Permissions, TryLockError};
 use std::io;
@@ -8,17 +8,25 @@ use std::path::PathBuf;
 
 use tokio::net::{UnixListener, UnixStream};
 
-use super::StateFolder;
+use super::folder::StateFolder;
 
-const SOCKET: &str = "remora.sock";
-const LOCK: &str = "daemon.lock";
-/// A socket's address holds about a hundred bytes.
-const MAX_ADDRESS: usize = 100;
+const SOCKET_FILE: &str = "remora.sock";
+const LOCK_FILE: &str = "daemon.lock";
+/// `sockaddr_un` has room for a path of only a little more than this.
+const MAX_SOCKET_PATH_BYTES: usize = 100;
+
+/// A path to the socket that is short enough to bind or connect to.
+struct SocketAddress {
+    path: PathBuf,
+    /// `path` may lead through this descriptor, so it must stay open while `path` is used.
+    _folder: File,
+}
 
 impl StateFolder {
-    /// Makes this process the folder's one daemon, until the file is dropped. `None` if it has one.
+    /// Takes the lock that makes this process the folder's only daemon, until the returned file is
+    /// dropped. `None` if another process holds it.
     pub fn claim(&self) -> io::Result<Option<File>> {
-        let lock = File::create(self.prepare(LOCK)?)?;
+        let lock = File::create(self.prepare(LOCK_FILE)?)?;
         match lock.try_lock() {
             Ok(()) => Ok(Some(lock)),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -26,24 +34,27 @@ impl StateFolder {
         }
     }
 
-    /// Call only with the folder claimed: it replaces the socket of an earlier daemon.
+    /// Call only while holding the daemon's lock: this replaces the socket of an earlier daemon.
     pub fn listen(&self) -> io::Result<UnixListener> {
-        std::fs::remove_file(self.path(SOCKET)).ok();
-        let (address, _folder) = self.address()?;
-        let listener = UnixListener::bind(address)?;
-        std::fs::set_permissions(self.path(SOCKET), Permissions::from_mode(0o600))?;
+        std::fs::remove_file(self.path(SOCKET_FILE)).ok();
+        let address = self.socket_address()?;
+        let listener = UnixListener::bind(&address.path)?;
+        std::fs::set_permissions(self.path(SOCKET_FILE), Permissions::from_mode(0o600))?;
         Ok(listener)
     }
 
     pub async fn connect(&self) -> io::Result<UnixStream> {
-        let (address, _folder) = self.address()?;
-        UnixStream::connect(address).await
+        let address = self.socket_address()?;
+        UnixStream::connect(&address.path).await
     }
 
-    /// A path that is too long is reached through the open folder, which must stay open meanwhile.
-    fn address(&self) -> io::Result<(PathBuf, File)> {
-        let (path, folder) = (self.path(SOCKET), File::open(self.path(""))?);
-        let short = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd());
-        Ok((if path.as_os_str().len() > MAX_ADDRESS { short.into() } else { path }, folder))
+    /// A path that is too long is replaced by one through `/proc` and the open folder.
+    fn socket_address(&self) -> io::Result<SocketAddress> {
+        let folder = File::open(self.path(""))?;
+        let mut path = self.path(SOCKET_FILE);
+        if path.as_os_str().len() > MAX_SOCKET_PATH_BYTES {
+            path = format!("/proc/self/fd/{}/{SOCKET_FILE}", folder.as_raw_fd()).into();
+        }
+        Ok(SocketAddress { path, _folder: folder })
     }
 }

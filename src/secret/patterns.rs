@@ -1,0 +1,105 @@
+//! The strings to search for when masking a secret: its parts, in every likely encoding.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::{Position, Url};
+
+use super::value::Secret;
+
+/// Text that is shorter than this also occurs by chance. So a short secret is masked only as a
+/// whole word, and a short line or path segment of a secret is not searched for on its own.
+pub const MIN_DISTINCTIVE_BYTES: usize = 8;
+
+/// Everything but RFC 3986's unreserved characters.
+const URL_ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// What may come before the token in an `Authorization` header.
+const AUTH_SCHEMES: [&str; 4] = ["Bearer ", "Basic ", "Token ", "token "];
+
+const COMMON_WORDS: [&str; 8] = ["true", "false", "null", "none", "debug", "info", "warn", "error"];
+
+/// Every string that would give away one of the secrets, without duplicates.
+pub fn patterns_for(secrets: &[Secret]) -> Vec<String> {
+    let mut patterns = Vec::new();
+    for secret in secrets {
+        for part in parts(secret.expose()) {
+            if !is_trivial(&part) {
+                patterns.extend(encodings(part));
+            }
+        }
+    }
+    patterns.sort_unstable();
+    patterns.dedup();
+    patterns
+}
+
+fn is_distinctive(text: &str) -> bool {
+    text.len() >= MIN_DISTINCTIVE_BYTES
+}
+
+/// Switches, ports, log levels and the like. A reference such as `${env:PORT}` may hold one, but
+/// it is no secret.
+fn is_trivial(value: &str) -> bool {
+    value.len() < 4
+        || value.parse::<u16>().is_ok()
+        || COMMON_WORDS.iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
+/// The secret, and the parts of it that may be printed on their own: the lines of a key file, the
+/// token after `Bearer`, and the private parts of a URL.
+fn parts(secret: &str) -> Vec<String> {
+    let mut parts = vec![secret.to_owned()];
+    for line in secret.lines().map(str::trim) {
+        if is_distinctive(line) {
+            parts.push(line.to_owned());
+        }
+    }
+    if let Some(token) = AUTH_SCHEMES.iter().find_map(|scheme| secret.strip_prefix(scheme)) {
+        parts.push(token.to_owned());
+    }
+    if let Ok(url) = Url::parse(secret)
+        && url.has_host()
+    {
+        parts.extend(url_parts(&url));
+    }
+    parts
+}
+
+/// Everything in a URL but its origin, both as it is written and percent-decoded.
+fn url_parts(url: &Url) -> Vec<String> {
+    let mut written = vec![&url[Position::BeforePath..], url.path(), url.username()];
+    written.extend(url.path().split('/'));
+    written.extend(url.query());
+    written.retain(|part| is_distinctive(part));
+    // A password is a secret even if it is short.
+    written.extend(url.password());
+
+    let mut parts = Vec::new();
+    for part in written {
+        parts.push(part.to_owned());
+        parts.push(percent_decode_str(part).decode_utf8_lossy().into_owned());
+    }
+    for (_name, value) in url.query_pairs() {
+        if is_distinctive(&value) {
+            parts.push(value.into_owned());
+        }
+    }
+    parts
+}
+
+/// The forms in which a value travels in URLs, forms, JSON and Basic credentials.
+fn encodings(value: String) -> [String; 7] {
+    let json_string = serde_json::Value::from(value.as_str()).to_string();
+    let json_escaped = &json_string[1..json_string.len() - 1];
+    [
+        utf8_percent_encode(&value, URL_ESCAPED).to_string(),
+        utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string(),
+        url::form_urlencoded::byte_serialize(value.as_bytes()).collect(),
+        // Some JSON encoders also escape slashes.
+        json_escaped.replace('/', "\\/"),
+        json_escaped.to_owned(),
+        BASE64_STANDARD.encode(&value),
+        value,
+    ]
+}
