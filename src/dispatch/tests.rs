@@ -75,7 +75,7 @@ impl Fixture {
             otlp_endpoint: None,
             sample_ratio: None,
         };
-        let telemetry = Telemetry::start(&settings, None);
+        let telemetry = Telemetry::start(&settings, None, Outbound::new(&state));
         let gateway = Gateway::new(Arc::new(TableHandle::new(table)), telemetry, &state);
         Self { gateway, folder, state }
     }

@@ -55,6 +55,13 @@ impl Client {
         result.map_err(|error| endpoint.redact_error(error, &self.redactor()))
     }
 
+    /// Like [`Client::send`], but a redirect is returned as the response.
+    pub async fn send_without_redirects(&self, request: Request<Bytes>) -> HttpResult {
+        let endpoint = &self.0.endpoint;
+        let result = async { self.send_hop(endpoint.check_origin(request)?)?.await }.await;
+        result.map_err(|error| endpoint.redact_error(error, &self.redactor()))
+    }
+
     /// It is not `async`, because that future would hold two more copies of the request.
     fn send_hop(
         &self,

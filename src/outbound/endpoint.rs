@@ -121,7 +121,7 @@ impl Endpoint {
         Ok(response)
     }
 
-    fn check_origin(&self, request: Request<Bytes>) -> Result<Request<Bytes>, CallError> {
+    pub fn check_origin(&self, request: Request<Bytes>) -> Result<Request<Bytes>, CallError> {
         if !same_origin(request.uri(), &self.uri) {
             return Err(CallError::unsent("refused to send credentials to another origin"));
         }

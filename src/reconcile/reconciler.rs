@@ -313,8 +313,9 @@ async fn next_trigger(watcher: Option<&mut Watcher>) -> Trigger {
 fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> Context {
     let is_daemon = mode == Mode::Daemon;
     let request_log_folder = is_daemon.then_some(state);
-    let telemetry = Telemetry::start(&telemetry_settings(settings, mode), request_log_folder);
     let outbound = Outbound::new(state);
+    let telemetry =
+        Telemetry::start(&telemetry_settings(settings, mode), request_log_folder, outbound.clone());
     Context {
         launcher: Launcher::new(state, is_daemon),
         outbound,

@@ -192,3 +192,40 @@ def test_a_dead_collector_is_reported_once_and_without_its_password(remora, clos
     client.ask("mock__echo")
     remora.daemon.stop()
     assert remora.log.count("do not reach") == 1 and "hunter2" not in remora.log
+
+
+def test_a_redirect_is_a_failed_export_and_is_not_followed(remora, collector):
+    collector.refusals.append(307)
+    client = serve(remora, collector).http()
+    eventually(lambda: "status code: 307" in remora.log)
+    client.ask("mock__echo")
+    eventually(lambda: "reach the collector again" in remora.log)
+    assert {path for path, _ in collector.requests} == {"/v1/traces"}
+
+
+def test_an_export_that_a_busy_collector_refuses_is_sent_again(remora, collector):
+    collector.refusals.append(503)
+    serve(remora, collector, servers=[])
+    eventually(lambda: collector.named("reconcile"))
+    assert not collector.refusals and "do not reach" not in remora.log
+
+
+def test_an_export_gives_up_after_its_timeout(remora):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        env = PROMPTLY | {"OTEL_EXPORTER_OTLP_TIMEOUT": "100"}
+        remora.serve({"telemetry": {"otlp_endpoint": endpoint}}, env=env)
+        eventually(lambda: "do not reach" in remora.log, timeout=8)
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"), [("", "Basic YW5uOmFAYg=="), ("authorization=Token", "Token")]
+)
+def test_a_password_in_the_url_is_sent_unless_a_header_replaces_it(
+    remora, collector, headers, expected
+):
+    endpoint = collector.url.replace("//", "//ann:a%40b@")
+    env = PROMPTLY | {"OTEL_EXPORTER_OTLP_HEADERS": headers}
+    remora.serve({"telemetry": {"otlp_endpoint": endpoint}}, env=env)
+    [(_, sent), *_] = eventually(lambda: collector.requests)
+    assert sent.get_all("Authorization") == [expected]

@@ -16,6 +16,8 @@ class Collector(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Receiver)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.spans, self.requests = [], []
+        # Statuses to refuse the next exports with.
+        self.refusals = []
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_):
@@ -33,6 +35,12 @@ class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests.append((self.path, self.headers))
+        if self.server.refusals:
+            self.send_response(self.server.refusals.pop(0))
+            self.send_header("Location", "/elsewhere")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+            return
         self.server.spans += [
             SimpleNamespace(
                 name=span.name,

@@ -1,170 +1,148 @@
-//! Records packed into blocks. A block is one value in the database, which makes a record cheap.
+//! Packs records into blocks and reads them back.
+//!
+//! A block is one value in the database, so hundreds of records share the cost of one insert. All
+//! its records are from the same minute. That lets the statistics count a block as a whole, and
+//! lets each record store only its offset in the minute.
+//!
+//! ```text
+//! request      labels index, [labels], offset, duration, status, error, trace id, arguments
+//! labels       user, key, server, method, name, asked for
+//! stderr line  offset, text
+//! ```
+//!
+//! The labels follow their index only the first time that a block has them.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
-use super::MINUTE;
-use super::codec::{Reader, put_bytes, put_number};
+use super::codec::{ValueReader, put_bytes, put_number};
+use super::record::{RequestLabels, RequestOutcome, Status, StderrLine};
+use super::units::{MINUTE, in_same_minute, round_down};
 
-/// redb rounds a large value up to a power of two, so a block closes just short of one.
-const FULL: usize = 31 * 1024;
-
-/// How a request ended. The order is part of the stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Ok,
-    Error,
-    Denied,
-    RateLimited,
-    Unauthorized,
-    Cancelled,
-}
-
-impl Status {
-    pub const ALL: [Self; 6] = [
-        Self::Ok,
-        Self::Error,
-        Self::Denied,
-        Self::RateLimited,
-        Self::Unauthorized,
-        Self::Cancelled,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Error => "error",
-            Self::Denied => "denied",
-            Self::RateLimited => "rate_limited",
-            Self::Unauthorized => "unauthorized",
-            Self::Cancelled => "cancelled",
-        }
-    }
-
-    /// A caller that gives up is nobody's failure.
-    pub fn is_error(self) -> bool {
-        !matches!(self, Self::Ok | Self::Cancelled)
-    }
-}
-
-/// Who asked for what. A block spells each combination out once. Empty text means none.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Labels<'a> {
-    pub user: &'a str,
-    pub key: &'a str,
-    pub server: &'a str,
-    pub method: &'a str,
-    /// The name in the server's catalog. Unlike `asked_for`, no caller can invent it.
-    pub name: &'a str,
-    pub asked_for: &'a str,
-}
-
-/// What differs from one request to the next. Empty bytes mean none.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Outcome<'a> {
-    /// When the request ended, in Unix milliseconds.
-    pub time: u64,
-    pub micros: u64,
-    pub status: Status,
-    pub error: &'a str,
-    pub trace_id: &'a [u8],
-    pub arguments: &'a [u8],
-}
+/// A block of this size takes no more records. redb rounds a large value up to a power of two, so
+/// this is just short of one.
+const FULL_BLOCK_BYTES: usize = 31 * 1024;
 
 #[derive(Default)]
 pub struct Block {
-    pub(super) bytes: Vec<u8>,
-    pub(super) records: u64,
-    pub(super) newest: u64,
+    pub bytes: Vec<u8>,
+    pub record_count: u64,
+    pub newest_time: u64,
 }
 
-/// A run of blocks, of which the last is still being filled.
+impl Block {
+    fn accepts(&self, time: u64) -> bool {
+        self.bytes.len() < FULL_BLOCK_BYTES && in_same_minute(self.newest_time, time)
+    }
+}
+
+/// Encodes either requests or lines of stderr into a run of blocks.
 #[derive(Default)]
-pub struct Blocks {
-    pub(super) all: Vec<Block>,
-    size: usize,
-    /// The number of each set of labels that the last block has spelled out.
-    spelled: HashMap<Box<[u8]>, u64>,
-    scratch: Vec<u8>,
+pub struct BlockWriter {
+    /// Oldest first. Only the last one still takes records.
+    blocks: Vec<Block>,
+    /// The size of all blocks together.
+    byte_count: usize,
+    /// The index of each set of labels in the last block, by its encoding.
+    label_indexes: HashMap<Box<[u8]>, u64>,
+    /// The labels of the request being pushed. Reused, so that looking them up allocates nothing.
+    encoded_labels: Vec<u8>,
 }
 
-impl Blocks {
-    pub fn size(&self) -> usize {
-        self.size
+impl BlockWriter {
+    pub(super) fn blocks(&self) -> &[Block] {
+        &self.blocks
     }
 
-    pub fn records(&self) -> u64 {
-        self.all.iter().map(|block| block.records).sum()
+    pub fn byte_count(&self) -> usize {
+        self.byte_count
     }
 
-    pub fn push_request(&mut self, labels: &Labels, outcome: &Outcome) {
-        let mut block = self.take_open(outcome.time);
+    pub fn record_count(&self) -> u64 {
+        self.blocks.iter().map(|block| block.record_count).sum()
+    }
+
+    pub fn push_request(&mut self, labels: &RequestLabels, outcome: &RequestOutcome) {
+        let mut block = self.start_record(outcome.time);
         let out = &mut block.bytes;
-        let Labels { user, key, server, method, name, asked_for } = labels;
-        self.scratch.clear();
-        for text in [user, key, server, method, name, asked_for] {
-            put_bytes(&mut self.scratch, text.as_bytes());
-        }
-        if let Some(&number) = self.spelled.get(&self.scratch[..]) {
-            put_number(out, number);
-        } else {
-            let number = self.spelled.len() as u64;
-            self.spelled.insert(self.scratch[..].into(), number);
-            put_number(out, number);
-            out.extend_from_slice(&self.scratch);
-        }
+        self.put_labels(out, labels);
         put_number(out, outcome.time % MINUTE);
-        put_number(out, outcome.micros);
+        put_number(out, outcome.duration_micros);
         put_number(out, outcome.status as u64);
         put_bytes(out, outcome.error.as_bytes());
         put_bytes(out, outcome.trace_id);
         put_bytes(out, outcome.arguments);
-        self.put_back(block, outcome.time);
+        self.finish_record(block, outcome.time);
     }
 
-    pub fn push_line(&mut self, time: u64, line: &str) {
-        let mut block = self.take_open(time);
-        put_number(&mut block.bytes, time % MINUTE);
-        put_bytes(&mut block.bytes, line.as_bytes());
-        self.put_back(block, time);
+    pub fn push_line(&mut self, line: StderrLine) {
+        let mut block = self.start_record(line.time);
+        put_number(&mut block.bytes, line.time % MINUTE);
+        put_bytes(&mut block.bytes, line.text.as_bytes());
+        self.finish_record(block, line.time);
     }
 
-    /// A block stays within one minute, so it is counted as a whole and its times are short.
-    fn take_open(&mut self, time: u64) -> Block {
-        let has_room =
-            |last: &mut Block| last.bytes.len() < FULL && last.newest / MINUTE == time / MINUTE;
-        let block = self.all.pop_if(has_room).unwrap_or_else(|| {
-            self.spelled.clear();
-            Block::default()
-        });
-        self.size -= block.bytes.len();
-        block
+    /// Writes the labels' index, and the labels themselves if they are new to this block.
+    fn put_labels(&mut self, out: &mut Vec<u8>, labels: &RequestLabels) {
+        let RequestLabels { user, key, server, method, name, asked_for } = labels;
+        self.encoded_labels.clear();
+        for label in [user, key, server, method, name, asked_for] {
+            put_bytes(&mut self.encoded_labels, label.as_bytes());
+        }
+        let encoded = self.encoded_labels.as_slice();
+        if let Some(&index) = self.label_indexes.get(encoded) {
+            put_number(out, index);
+        } else {
+            let index = self.label_indexes.len() as u64;
+            self.label_indexes.insert(encoded.into(), index);
+            put_number(out, index);
+            out.extend_from_slice(encoded);
+        }
     }
 
-    fn put_back(&mut self, mut block: Block, time: u64) {
-        block.records += 1;
-        block.newest = block.newest.max(time);
-        self.size += block.bytes.len();
-        self.all.push(block);
+    /// Takes out the block for a record of this time: the last one, or else a new one.
+    /// [`Self::finish_record`] puts it back.
+    fn start_record(&mut self, time: u64) -> Block {
+        if let Some(block) = self.blocks.pop_if(|last| last.accepts(time)) {
+            self.byte_count -= block.bytes.len();
+            return block;
+        }
+        self.label_indexes.clear();
+        Block::default()
+    }
+
+    fn finish_record(&mut self, mut block: Block, time: u64) {
+        block.record_count += 1;
+        block.newest_time = block.newest_time.max(time);
+        self.byte_count += block.bytes.len();
+        self.blocks.push(block);
     }
 }
 
-/// A block of requests, read back.
-pub struct Requests<'a> {
-    pub labels: Vec<Labels<'a>>,
-    /// Oldest first, each with its index in `labels`.
-    pub outcomes: Vec<(usize, Outcome<'a>)>,
+/// A block of requests, decoded.
+pub struct RequestBlock<'a> {
+    /// Each distinct set of labels, once.
+    pub labels: Vec<RequestLabels<'a>>,
+    /// Oldest first.
+    pub requests: Vec<StoredRequest<'a>>,
 }
 
-pub fn read_requests(newest: u64, bytes: &[u8]) -> Result<Requests<'_>> {
-    let minute = newest - newest % MINUTE;
-    let mut reader = Reader(bytes);
-    let (mut labels, mut outcomes) = (Vec::new(), Vec::new());
+pub struct StoredRequest<'a> {
+    /// A valid index into [`RequestBlock::labels`].
+    pub labels_index: usize,
+    pub outcome: RequestOutcome<'a>,
+}
+
+/// Decodes a block of requests. `newest_time` tells which minute it is from.
+pub fn read_requests(newest_time: u64, bytes: &[u8]) -> Result<RequestBlock<'_>> {
+    let minute = round_down(newest_time, MINUTE);
+    let mut reader = ValueReader::new(bytes);
+    let mut block = RequestBlock { labels: Vec::new(), requests: Vec::new() };
     while !reader.is_empty() {
-        let index = usize::try_from(reader.number()?)?;
-        anyhow::ensure!(index <= labels.len(), "a stored request has no labels");
-        if index == labels.len() {
-            labels.push(Labels {
+        let labels_index = usize::try_from(reader.number()?)?;
+        ensure!(labels_index <= block.labels.len(), "a stored request has no labels");
+        if labels_index == block.labels.len() {
+            block.labels.push(RequestLabels {
                 user: reader.text()?,
                 key: reader.text()?,
                 server: reader.text()?,
@@ -173,26 +151,27 @@ pub fn read_requests(newest: u64, bytes: &[u8]) -> Result<Requests<'_>> {
                 asked_for: reader.text()?,
             });
         }
-        let outcome = Outcome {
+        let outcome = RequestOutcome {
             time: minute.saturating_add(reader.number()?),
-            micros: reader.number()?,
+            duration_micros: reader.number()?,
             status: *Status::ALL.get(reader.number()? as usize).context("unknown status")?,
             error: reader.text()?,
             trace_id: reader.bytes()?,
             arguments: reader.bytes()?,
         };
-        outcomes.push((index, outcome));
+        block.requests.push(StoredRequest { labels_index, outcome });
     }
-    Ok(Requests { labels, outcomes })
+    Ok(block)
 }
 
-/// The times and texts in a block of stderr, oldest first.
-pub fn read_lines(newest: u64, bytes: &[u8]) -> Result<Vec<(u64, &str)>> {
-    let minute = newest - newest % MINUTE;
-    let mut reader = Reader(bytes);
+/// Decodes a block of stderr, oldest line first. `newest_time` tells which minute it is from.
+pub fn read_lines(newest_time: u64, bytes: &[u8]) -> Result<Vec<StderrLine<'_>>> {
+    let minute = round_down(newest_time, MINUTE);
+    let mut reader = ValueReader::new(bytes);
     let mut lines = Vec::new();
     while !reader.is_empty() {
-        lines.push((minute.saturating_add(reader.number()?), reader.text()?));
+        let time = minute.saturating_add(reader.number()?);
+        lines.push(StderrLine { time, text: reader.text()? });
     }
     Ok(lines)
 }
@@ -201,15 +180,19 @@ pub fn read_lines(newest: u64, bytes: &[u8]) -> Result<Vec<(u64, &str)>> {
 mod tests {
     use super::*;
 
-    fn sample(random: &mut fastrand::Rng, time: u64) -> (Labels<'static>, Outcome<'static>) {
+    fn sample(
+        random: &mut fastrand::Rng,
+        time: u64,
+    ) -> (RequestLabels<'static>, RequestOutcome<'static>) {
         let mut text = || ["", "a", "ünï", "a longer name"][random.usize(..4)];
-        let labels = Labels { user: text(), server: text(), name: text(), ..Labels::default() };
-        let outcome = Outcome {
+        let labels =
+            RequestLabels { user: text(), server: text(), name: text(), ..Default::default() };
+        let outcome = RequestOutcome {
             time,
             error: text(),
             arguments: text().as_bytes(),
             trace_id: &[7; 16],
-            micros: random.u64(..),
+            duration_micros: random.u64(..),
             status: Status::ALL[random.usize(..6)],
         };
         (labels, outcome)
@@ -219,23 +202,27 @@ mod tests {
     fn requests_read_back_as_written_across_blocks_and_minutes() {
         let mut random = fastrand::Rng::with_seed(1);
         let written: Vec<_> = (0..5000).map(|n| sample(&mut random, n * 40)).collect();
-        let mut blocks = Blocks::default();
-        written.iter().for_each(|(labels, outcome)| blocks.push_request(labels, outcome));
-        let mut read = Vec::new();
-        for block in &blocks.all {
-            let Requests { labels, outcomes } = read_requests(block.newest, &block.bytes).unwrap();
-            read.extend(outcomes.into_iter().map(|(index, outcome)| (labels[index], outcome)));
+        let mut writer = BlockWriter::default();
+        for (labels, outcome) in &written {
+            writer.push_request(labels, outcome);
         }
-        assert!(blocks.all.len() > 4);
+        let mut read = Vec::new();
+        for block in writer.blocks() {
+            let decoded = read_requests(block.newest_time, &block.bytes).unwrap();
+            for request in decoded.requests {
+                read.push((decoded.labels[request.labels_index], request.outcome));
+            }
+        }
+        assert!(writer.blocks().len() > 4);
         assert_eq!(read, written);
     }
 
     #[test]
     fn a_block_that_is_cut_short_is_an_error() {
         let (labels, outcome) = sample(&mut fastrand::Rng::with_seed(2), 0);
-        let mut blocks = Blocks::default();
-        blocks.push_request(&labels, &outcome);
-        let bytes = &blocks.all[0].bytes;
+        let mut writer = BlockWriter::default();
+        writer.push_request(&labels, &outcome);
+        let bytes = &writer.blocks()[0].bytes;
         assert!((1..bytes.len()).all(|end| read_requests(0, &bytes[..end]).is_err()));
     }
 }

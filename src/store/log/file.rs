@@ -1,53 +1,77 @@
-//! Opening the database without harming one that is damaged or newer.
+//! Opens the database file without writing to one that is damaged, or from a newer release.
 
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use redb::{Database, DatabaseError, StorageError};
 
 use crate::store::StateFolder;
 
-const FORMAT: u32 = 1;
-/// Beside the database, because opening that after a crash already writes to it.
+const FORMAT_VERSION: u32 = 1;
+/// The version has a file of its own, because merely opening the database after a crash writes to
+/// it.
 const FORMAT_FILE: &str = "log/format";
-const DATABASE: &str = "log/requests.redb";
-/// The kernel caches the file too, and its cache does not count against the gateway.
-const CACHE_SIZE: usize = 512 * 1024;
+const DATABASE_FILE: &str = "log/requests.redb";
+/// Small, because the kernel caches the file too, and that does not count as the gateway's memory.
+const CACHE_BYTES: usize = 512 * 1024;
 
+/// Opens or creates the database, and also returns its path.
 pub fn open(state: &StateFolder) -> Result<(Database, PathBuf)> {
-    let mend = format!("to start a new log, move {} away", state.path("log").display());
-    let damaged = |cause: &dyn std::fmt::Display| {
-        anyhow!("it is damaged ({cause}) and was left as it is; {mend}")
+    check_format_version(state)?;
+    let path = state.prepare(DATABASE_FILE)?;
+    let database = open_database(&path).map_err(|error| explain(state, error))?;
+    Ok((database, path))
+}
+
+/// Writes the version if there is none yet.
+fn check_format_version(state: &StateFolder) -> Result<()> {
+    let Some(contents) = state.read(FORMAT_FILE)? else {
+        state.write(FORMAT_FILE, format!("{FORMAT_VERSION}\n").as_bytes())?;
+        return Ok(());
     };
-    match state.read(FORMAT_FILE)? {
-        None => state.write(FORMAT_FILE, format!("{FORMAT}\n").as_bytes())?,
-        Some(text) => {
-            let format: u32 = (String::from_utf8_lossy(&text).trim().parse())
-                .map_err(|_| damaged(&"its format file holds no number"))?;
-            ensure!(
-                format == FORMAT,
-                "it has format {format} and this Remora knows only {FORMAT}, so it was left as \
-                 it is; upgrade Remora or, {mend}"
-            );
+    let Ok(version) = String::from_utf8_lossy(&contents).trim().parse::<u32>() else {
+        return Err(damaged(state, "its format file holds no number"));
+    };
+    ensure!(
+        version == FORMAT_VERSION,
+        "it has format {version} and this Remora knows only {FORMAT_VERSION}, so it was left as \
+         it is; upgrade Remora or, {}",
+        how_to_start_anew(state)
+    );
+    Ok(())
+}
+
+/// Checks an existing file's integrity read-only, and only then opens it for writing.
+fn open_database(path: &Path) -> Result<Database, DatabaseError> {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES);
+    if path.metadata().is_ok_and(|file| file.len() > 0) {
+        match builder.set_check_integrity_on_open(true).open_read_only(path) {
+            Ok(_) => {}
+            // The file needs recovery after a crash. `create` does that, with the same check.
+            Err(DatabaseError::RepairAborted) => {}
+            Err(error) => return Err(error),
         }
     }
-    let explain = |error| match error {
+    builder.set_check_integrity_on_open(false).create(path)
+}
+
+fn explain(state: &StateFolder, error: DatabaseError) -> anyhow::Error {
+    match error {
         DatabaseError::DatabaseAlreadyOpen => anyhow!("another process has it open"),
+        // An I/O error that is not from the operating system is redb rejecting the contents.
         DatabaseError::Storage(StorageError::Io(error)) if error.raw_os_error().is_some() => {
             error.into()
         }
-        other => damaged(&other),
-    };
-    let path = state.prepare(DATABASE)?;
-    let mut builder = Database::builder();
-    builder.set_cache_size(CACHE_SIZE);
-    if path.metadata().is_ok_and(|file| file.len() > 0) {
-        match builder.set_check_integrity_on_open(true).open_read_only(&path) {
-            // After a crash, the recovery below makes the same check.
-            Ok(_) | Err(DatabaseError::RepairAborted) => {}
-            Err(error) => return Err(explain(error)),
-        }
+        other => damaged(state, other),
     }
-    let database = builder.set_check_integrity_on_open(false).create(&path).map_err(explain)?;
-    Ok((database, path))
+}
+
+fn damaged(state: &StateFolder, cause: impl Display) -> anyhow::Error {
+    anyhow!("it is damaged ({cause}) and was left as it is; {}", how_to_start_anew(state))
+}
+
+fn how_to_start_anew(state: &StateFolder) -> String {
+    format!("to start a new log, move {} away", state.path("log").display())
 }

@@ -1,21 +1,26 @@
-//! The parts of the log that depend on the clock, which a test of the binary cannot turn.
+//! Tests of the log that need control of the clock, which tests of the binary do not have.
 
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+
+use super::units::{HOUR, MINUTE};
 use super::*;
+use crate::store::StateFolder;
+use crate::util::hex;
 
-const HOUR: u64 = 60 * MINUTE;
-const DAY: u64 = 24 * HOUR;
 const START: u64 = 20_000 * DAY;
-const ROOMY: Limits = Limits { retention: 400 * DAY, max_size: 1 << 34 };
+const ROOMY: LogLimits = LogLimits { retention: 400 * DAY, max_size: 1 << 34 };
 
 struct Fixture {
     log: RequestLog,
+    key_uses: KeyUses,
     folder: tempfile::TempDir,
 }
 
 impl Fixture {
     fn open(folder: tempfile::TempDir) -> Self {
         let state = StateFolder::at(folder.path()).unwrap();
-        Self { log: RequestLog::open(&state, KeyUses::default()).unwrap(), folder }
+        let key_uses = KeyUses::default();
+        Self { log: RequestLog::open(&state, key_uses.clone()).unwrap(), key_uses, folder }
     }
 
     fn new() -> Self {
@@ -27,17 +32,23 @@ impl Fixture {
         Self::open(self.folder)
     }
 
-    fn total(&self, view: View, window: u64, now: u64) -> u64 {
+    fn total(&self, view: StatsView, window: u64, now: u64) -> u64 {
         let summary = self.log.summary(view, window, now).unwrap();
-        summary.groups.iter().map(|(_, _, tally)| tally.total).sum()
+        summary.groups.iter().map(|group| group.histogram.total).sum()
     }
 }
 
-fn push(batch: &mut Batch, user: &str, name: &str, time: u64, micros: u64) {
+fn push(batch: &mut LogBatch, user: &str, name: &str, time: u64, duration_micros: u64) {
     let labels =
-        Labels { user, key: "k", server: "s", method: "tools/call", name, asked_for: name };
-    let outcome =
-        Outcome { time, micros, status: Status::Ok, error: "", trace_id: &[], arguments: &[] };
+        RequestLabels { user, key: "k", server: "s", method: "tools/call", name, asked_for: name };
+    let outcome = RequestOutcome {
+        time,
+        duration_micros,
+        status: Status::Ok,
+        error: "",
+        trace_id: &[],
+        arguments: &[],
+    };
     batch.requests.push_request(&labels, &outcome);
 }
 
@@ -45,9 +56,10 @@ fn push(batch: &mut Batch, user: &str, name: &str, time: u64, micros: u64) {
 fn statistics_agree_with_the_requests_in_any_window_and_across_restarts() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut fixture = Fixture::new();
-    let (mut now, mut times) = (START, Vec::new());
+    let mut now = START;
+    let mut times = Vec::new();
     for round in 0..40 {
-        let mut batch = Batch::default();
+        let mut batch = LogBatch::default();
         for _ in 0..random.usize(1..6) {
             let gap = [1000, 5 * MINUTE, 10 * HOUR][random.usize(..3)];
             now += random.u64(..gap);
@@ -58,17 +70,22 @@ fn statistics_agree_with_the_requests_in_any_window_and_across_restarts() {
         if round % 7 == 0 {
             fixture = fixture.reopen();
         }
-        assert_eq!(fixture.log.key_uses.last("ann", "k"), Some(now));
+        assert_eq!(fixture.key_uses.last_used("ann", "k"), Some(now));
         for window in [MINUTE, HOUR, 3 * HOUR, DAY, 7 * DAY, 8 * DAY, u64::MAX] {
-            let Summary { since, step, timeline, .. } =
-                fixture.log.summary(View::Servers, window, now).unwrap();
-            for (start, tally) in &timeline {
+            let StatsSummary { since, step, timeline, .. } =
+                fixture.log.summary(StatsView::Servers, window, now).unwrap();
+            for (start, histogram) in &timeline {
                 let within = times.iter().filter(|time| (*start..start + step).contains(time));
-                assert_eq!(tally.total, within.count() as u64);
+                assert_eq!(histogram.total, within.count() as u64);
             }
             let expected = times.iter().filter(|time| **time >= since).count() as u64;
             assert!(since <= now.saturating_sub(window).max(START));
-            for view in [View::Servers, View::Names, View::Users, View::NamesOf("ann")] {
+            for view in [
+                StatsView::Servers,
+                StatsView::Names,
+                StatsView::Users,
+                StatsView::NamesOfUser("ann"),
+            ] {
                 assert_eq!(fixture.total(view, window, now), expected);
             }
         }
@@ -78,24 +95,89 @@ fn statistics_agree_with_the_requests_in_any_window_and_across_restarts() {
 #[test]
 fn names_beyond_the_limit_are_counted_under_their_server() {
     let mut fixture = Fixture::new();
-    let mut batch = Batch::default();
-    (0..500).for_each(|n| push(&mut batch, "ann", &n.to_string(), START + n * 1000, 1));
+    let mut batch = LogBatch::default();
+    for n in 0..500 {
+        push(&mut batch, "ann", &n.to_string(), START + n * 1000, 1);
+    }
     let now = START + 10 * MINUTE;
     fixture.log.write(&batch, ROOMY, now).unwrap();
-    let summary = fixture.log.summary(View::NamesOf("ann"), DAY, now).unwrap();
+    let summary = fixture.log.summary(StatsView::NamesOfUser("ann"), DAY, now).unwrap();
     assert!(summary.groups.iter().count() < 200);
-    assert!(summary.groups.iter().all(|(server, ..)| server == "s"));
-    assert_eq!(fixture.total(View::NamesOf("ann"), DAY, now), 500);
+    assert!(summary.groups.iter().all(|group| group.server == "s"));
+    assert_eq!(fixture.total(StatsView::NamesOfUser("ann"), DAY, now), 500);
 }
 
 #[test]
 fn everything_expires_and_then_nothing_is_due() {
     let mut fixture = Fixture::new();
-    let limits = Limits { retention: DAY, ..ROOMY };
-    let mut batch = Batch::default();
+    let limits = LogLimits { retention: DAY, ..ROOMY };
+    let mut batch = LogBatch::default();
     push(&mut batch, "ann", "a", START, 1);
-    batch.stderr.entry("s".into()).or_default().push_line(START, "line");
+    batch.stderr.entry("s".into()).or_default().push_line(StderrLine { time: START, text: "line" });
     assert_eq!(fixture.log.write(&batch, limits, START).unwrap(), Some(START + DAY));
-    assert_eq!(fixture.log.write(&Batch::default(), limits, START + DAY).unwrap(), None);
-    assert_eq!(fixture.reopen().total(View::Names, 30 * DAY, START + DAY), 0);
+    assert_eq!(fixture.log.write(&LogBatch::default(), limits, START + DAY).unwrap(), None);
+    assert_eq!(fixture.reopen().total(StatsView::Names, 30 * DAY, START + DAY), 0);
+}
+
+/// Every row of the file, one a line. The tables are defined again here, because redb refuses to
+/// open one under another name or with other types.
+fn dump_rows(database: &Database) -> String {
+    let transaction = database.begin_read().unwrap();
+    let mut rows = String::new();
+    let values = TableDefinition::<(&str, u64, &str), (u64, &[u8])>::new("values");
+    for row in transaction.open_table(values).unwrap().iter().unwrap() {
+        let (key, value) = row.unwrap();
+        let (time, bytes) = value.value();
+        rows += &format!("values {:?} {time} {}\n", key.value(), hex(bytes));
+    }
+    for name in ["sizes", "counters"] {
+        let numbers = TableDefinition::<&str, u64>::new(name);
+        for row in transaction.open_table(numbers).unwrap().iter().unwrap() {
+            let (key, number) = row.unwrap();
+            rows += &format!("{name} {:?} {}\n", key.value(), number.value());
+        }
+    }
+    let keys = TableDefinition::<(&str, &str), u64>::new("keys");
+    for row in transaction.open_table(keys).unwrap().iter().unwrap() {
+        let (key, time) = row.unwrap();
+        rows += &format!("keys {:?} {}\n", key.value(), time.value());
+    }
+    rows
+}
+
+/// `format_1.txt` holds the rows that the first release wrote for this batch. Do not regenerate it.
+#[test]
+fn the_log_stores_the_same_bytes_as_the_first_release() {
+    let mut batch = LogBatch::default();
+    // Durations on both sides of the lengths of a varint, up to the longest.
+    let durations = [0, 127, 128, 16_383, 16_384, 1 << 32, u64::MAX];
+    for (index, duration_micros) in durations.into_iter().enumerate() {
+        let labels = RequestLabels {
+            user: ["ann", "bö"][index % 2],
+            key: "laptop",
+            server: "git",
+            method: "tools/call",
+            name: "log",
+            asked_for: "git__log",
+        };
+        let outcome = RequestOutcome {
+            time: START + 9_000 * index as u64,
+            duration_micros,
+            status: Status::ALL[index % 6],
+            error: ["", "no"][index % 2],
+            trace_id: if index == 2 { &[7; 16] } else { &[] },
+            arguments: if index == 3 { br#"{"n":1}"# } else { &[] },
+        };
+        batch.requests.push_request(&labels, &outcome);
+    }
+    // A request in the next minute makes the log roll up the one before.
+    push(&mut batch, "ann", "a", START + MINUTE, 1);
+    let line = StderrLine { time: START + 300, text: "ready" };
+    batch.stderr.entry("git".into()).or_default().push_line(line);
+
+    let mut fixture = Fixture::new();
+    fixture.log.write(&batch, ROOMY, START + MINUTE).unwrap();
+    drop(fixture.log);
+    let database = Database::open(fixture.folder.path().join("log/requests.redb")).unwrap();
+    assert_eq!(dump_rows(&database), include_str!("format_1.txt"));
 }

@@ -1,0 +1,75 @@
+//! What the log holds about one request, and about one line of a server's stderr.
+
+/// How a request ended. The order of the variants is part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Ok,
+    Error,
+    Denied,
+    RateLimited,
+    Unauthorized,
+    Cancelled,
+}
+
+impl Status {
+    /// In the order of the variants, so `status as usize` is an index into it.
+    pub const ALL: [Self; 6] = [
+        Self::Ok,
+        Self::Error,
+        Self::Denied,
+        Self::RateLimited,
+        Self::Unauthorized,
+        Self::Cancelled,
+    ];
+
+    /// The name that users see in the API, metrics and traces.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Error => "error",
+            Self::Denied => "denied",
+            Self::RateLimited => "rate_limited",
+            Self::Unauthorized => "unauthorized",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    /// Whether it counts towards error rates. A cancellation is the caller's choice, and does not.
+    pub fn is_error(self) -> bool {
+        !matches!(self, Self::Ok | Self::Cancelled)
+    }
+}
+
+/// Who asked for what: the part of a record that many requests share. Empty text means none.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RequestLabels<'a> {
+    pub user: &'a str,
+    /// The name of the user's API key.
+    pub key: &'a str,
+    pub server: &'a str,
+    pub method: &'a str,
+    /// The tool, prompt or resource as the server's catalog names it. No caller can invent one.
+    pub name: &'a str,
+    /// The tool, prompt or resource as the caller wrote it, which may be anything.
+    pub asked_for: &'a str,
+}
+
+/// The part of a record that differs from one request to the next. Empty means none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RequestOutcome<'a> {
+    /// When the request ended, in Unix milliseconds.
+    pub time: u64,
+    pub duration_micros: u64,
+    pub status: Status,
+    pub error: &'a str,
+    pub trace_id: &'a [u8],
+    /// JSON, unless it was truncated.
+    pub arguments: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+pub struct StderrLine<'a> {
+    /// When the line was read, in Unix milliseconds.
+    pub time: u64,
+    pub text: &'a str,
+}

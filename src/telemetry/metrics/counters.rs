@@ -1,0 +1,107 @@
+//! The numbers that requests and reloads add to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::store::log::Status;
+
+/// The upper bound of each bucket of durations, in seconds. The last one stands for infinity.
+pub const BUCKET_BOUNDS: [f64; 15] =
+    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 60., 300., f64::MAX];
+/// Beyond this many series, a new name is counted under its server and method alone.
+const MAX_SERIES: usize = 2000;
+
+/// The labels of a series. It holds nothing that a caller can invent, so callers cannot add series.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SeriesKey {
+    pub server: Option<Arc<str>>,
+    /// `None` for a method that Remora does not know.
+    pub method: Option<&'static str>,
+    pub name: Option<Arc<str>>,
+}
+
+/// The requests that had one [`SeriesKey`].
+#[derive(Clone, Default)]
+pub struct Series {
+    /// Indexed by `status as usize`.
+    status_counts: [u64; Status::ALL.len()],
+    pub durations: Durations,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Durations {
+    /// Indexed like [`BUCKET_BOUNDS`]. Each request is in one bucket only.
+    pub bucket_counts: [u64; BUCKET_BOUNDS.len()],
+    pub total_seconds: f64,
+}
+
+impl Series {
+    fn count(&mut self, status: Status, seconds: f64) {
+        self.status_counts[status as usize] += 1;
+        let bucket = BUCKET_BOUNDS.partition_point(|bound| *bound < seconds);
+        self.durations.bucket_counts[bucket] += 1;
+        self.durations.total_seconds += seconds;
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        add_counts(&mut self.status_counts, &other.status_counts);
+        add_counts(&mut self.durations.bucket_counts, &other.durations.bucket_counts);
+        self.durations.total_seconds += other.durations.total_seconds;
+    }
+
+    pub fn counts_by_status(&self) -> impl Iterator<Item = (Status, u64)> {
+        Status::ALL.into_iter().zip(self.status_counts)
+    }
+
+    pub fn error_count(&self) -> u64 {
+        let errors = self.counts_by_status().filter(|(status, _)| status.is_error());
+        errors.map(|(_, count)| count).sum()
+    }
+}
+
+fn add_counts(sums: &mut [u64], counts: &[u64]) {
+    for (sum, count) in sums.iter_mut().zip(counts) {
+        *sum += count;
+    }
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    series: Mutex<HashMap<SeriesKey, Series>>,
+    successful_reloads: AtomicU64,
+    failed_reloads: AtomicU64,
+}
+
+impl Metrics {
+    pub fn count_request(&self, mut key: SeriesKey, status: Status, duration: Duration) {
+        let mut series = self.series.lock();
+        if series.len() >= MAX_SERIES && !series.contains_key(&key) {
+            key.name = None;
+        }
+        series.entry(key).or_default().count(status, duration.as_secs_f64());
+    }
+
+    pub fn count_reload(&self, succeeded: bool) {
+        let counter = if succeeded { &self.successful_reloads } else { &self.failed_reloads };
+        counter.fetch_add(1, Relaxed);
+    }
+
+    pub fn sorted_series(&self) -> BTreeMap<SeriesKey, Series> {
+        // Copied first, so that no request waits for the sorting.
+        let series = self.series.lock().clone();
+        series.into_iter().collect()
+    }
+
+    pub fn successful_reloads(&self) -> u64 {
+        self.successful_reloads.load(Relaxed)
+    }
+
+    pub fn failed_reloads(&self) -> u64 {
+        self.failed_reloads.load(Relaxed)
+    }
+}

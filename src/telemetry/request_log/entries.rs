@@ -1,0 +1,135 @@
+//! Answers the queries for a page of entries: requests, or lines of a server's stderr.
+
+use serde_json::{Value, json};
+
+use super::error::QueryError;
+use super::json::{micros_to_millis, non_empty, sortable_time};
+use super::parameters::QueryParameters;
+use super::queue::LogQueue;
+use crate::store::log::{LogPage, RequestLabels, RequestOutcome, Status, StderrLine};
+
+const REQUEST_PARAMETERS: &[&str] = &[
+    "limit", "cursor", "after", "since", "user", "key", "server", "method", "name", "status",
+    "trace_id",
+];
+const STDERR_PARAMETERS: &[&str] = &["limit", "cursor", "after", "since"];
+
+pub fn query_requests(
+    queue: &LogQueue,
+    query: &str,
+    only_user: Option<&str>,
+) -> Result<Value, QueryError> {
+    let mut parameters = QueryParameters::parse(query, REQUEST_PARAMETERS)?;
+    let paging = parameters.take_paging(queue.limits().retention)?;
+    let filter = RequestFilter::new(&mut parameters, only_user)?;
+    queue.run_query(move |log| {
+        let page = log.requests(paging, |id, labels, outcome| {
+            if filter.matches(labels, outcome) {
+                Some(request_json(id, labels, outcome))
+            } else {
+                None
+            }
+        })?;
+        Ok(page_json(page))
+    })
+}
+
+pub fn query_stderr(queue: &LogQueue, server: &str, query: &str) -> Result<Value, QueryError> {
+    let mut parameters = QueryParameters::parse(query, STDERR_PARAMETERS)?;
+    let paging = parameters.take_paging(queue.limits().retention)?;
+    let server = server.to_owned();
+    queue.run_query(move |log| log.stderr(&server, paging, line_json).map(page_json))
+}
+
+/// A request must match every field. `None` matches anything.
+struct RequestFilter {
+    user: Option<String>,
+    key: Option<String>,
+    server: Option<String>,
+    method: Option<String>,
+    /// Matches the server's name for it, or the one that the caller wrote.
+    name: Option<String>,
+    trace_id: Option<[u8; 16]>,
+    /// Matches any one of them.
+    statuses: Vec<Status>,
+}
+
+impl RequestFilter {
+    fn new(parameters: &mut QueryParameters, only_user: Option<&str>) -> Result<Self, QueryError> {
+        Ok(Self {
+            user: parameters.take_user(only_user)?,
+            key: parameters.take("key"),
+            server: parameters.take("server"),
+            method: parameters.take("method"),
+            name: parameters.take("name"),
+            trace_id: match parameters.take("trace_id") {
+                Some(hex) => Some(parse_trace_id(&hex)?),
+                None => None,
+            },
+            statuses: match parameters.take("status") {
+                Some(names) => names.split(',').map(parse_status).collect::<Result<_, _>>()?,
+                None => Status::ALL.into(),
+            },
+        })
+    }
+
+    fn matches(&self, labels: &RequestLabels, outcome: &RequestOutcome) -> bool {
+        let accepts =
+            |wanted: &Option<String>, label| wanted.as_deref().is_none_or(|wanted| wanted == label);
+        accepts(&self.user, labels.user)
+            && accepts(&self.key, labels.key)
+            && accepts(&self.server, labels.server)
+            && accepts(&self.method, labels.method)
+            && (accepts(&self.name, labels.name) || accepts(&self.name, labels.asked_for))
+            && self.trace_id.is_none_or(|wanted| wanted == outcome.trace_id)
+            && self.statuses.contains(&outcome.status)
+    }
+}
+
+fn parse_trace_id(hex: &str) -> Result<[u8; 16], QueryError> {
+    match u128::from_str_radix(hex, 16) {
+        Ok(id) => Ok(id.to_be_bytes()),
+        Err(_) => Err(QueryError::Bad("`trace_id` must be 32 hexadecimal digits".into())),
+    }
+}
+
+fn parse_status(name: &str) -> Result<Status, QueryError> {
+    Status::ALL.into_iter().find(|status| status.name() == name).ok_or_else(|| {
+        let names = Status::ALL.map(Status::name).join(", ");
+        QueryError::Bad(format!("`status` must be one or more of {names}"))
+    })
+}
+
+fn page_json(page: LogPage<Value>) -> Value {
+    let next = page.next.map(|id| id.to_string());
+    json!({"entries": page.entries, "next": next, "latest": page.latest})
+}
+
+fn request_json(id: u64, labels: &RequestLabels, outcome: &RequestOutcome) -> Value {
+    // A request without a trace has an empty id, which does not convert.
+    let trace_id = outcome.trace_id.try_into().ok().map(u128::from_be_bytes);
+    let mut entry = json!({
+        "id": id,
+        "time": sortable_time(outcome.time),
+        "user": non_empty(labels.user),
+        "key": non_empty(labels.key),
+        "server": non_empty(labels.server),
+        "method": non_empty(labels.method),
+        "name": non_empty(labels.name).or(non_empty(labels.asked_for)),
+        "asked_for": non_empty(labels.asked_for),
+        "duration_ms": micros_to_millis(outcome.duration_micros),
+        "status": outcome.status.name(),
+        "error": non_empty(outcome.error),
+        "trace_id": trace_id.map(|id| format!("{id:032x}")),
+    });
+    if !outcome.arguments.is_empty() {
+        // Arguments that were truncated are no longer JSON, and come back as text.
+        entry["arguments"] = serde_json::from_slice(outcome.arguments)
+            .unwrap_or_else(|_| String::from_utf8_lossy(outcome.arguments).into());
+    }
+    entry
+}
+
+fn line_json(id: u64, line: &StderrLine) -> Value {
+    json!({"id": id, "time": sortable_time(line.time), "line": line.text})
+}

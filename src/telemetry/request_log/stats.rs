@@ -1,0 +1,138 @@
+//! Answers the query for statistics: totals, error rates and percentiles, by group and over time.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::error::QueryError;
+use super::json::{micros_to_millis, non_empty};
+use super::parameters::QueryParameters;
+use super::queue::LogQueue;
+use crate::store::log::{DAY, Histogram, StatsSummary, StatsView};
+use crate::telemetry::clock::{now_millis, to_timestamp};
+
+const PARAMETERS: &[&str] = &["since", "by", "user", "limit"];
+const DEFAULT_WINDOW: u64 = DAY;
+const DEFAULT_GROUP_LIMIT: u64 = 1000;
+const MAX_GROUP_LIMIT: u64 = 20_000;
+
+#[derive(Clone, Copy)]
+enum GroupBy {
+    Server,
+    Name,
+    User,
+}
+
+/// One group in the answer. What the query does not group by is empty.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct GroupKey<'a> {
+    server: &'a str,
+    /// A tool, prompt, resource or user.
+    name: &'a str,
+}
+
+pub fn query_stats(
+    queue: &LogQueue,
+    query: &str,
+    only_user: Option<&str>,
+) -> Result<Value, QueryError> {
+    let mut parameters = QueryParameters::parse(query, PARAMETERS)?;
+    let window = parameters.take_window()?.unwrap_or(DEFAULT_WINDOW);
+    let limit =
+        parameters.take_number("limit", 1..=MAX_GROUP_LIMIT)?.unwrap_or(DEFAULT_GROUP_LIMIT);
+    let group_by = match parameters.take("by").as_deref() {
+        None | Some("server") => GroupBy::Server,
+        Some("name") => GroupBy::Name,
+        Some("user") => GroupBy::User,
+        Some(_) => return Err(QueryError::Bad("`by` must be server, name or user".into())),
+    };
+    let user = parameters.take_user(only_user)?;
+
+    let summary = queue.run_query({
+        let user = user.clone();
+        move |log| log.summary(stored_view(group_by, user.as_deref()), window, now_millis())
+    })?;
+
+    let mut total = Histogram::default();
+    let mut timeline = Vec::new();
+    for (start, histogram) in &summary.timeline {
+        total.add(histogram);
+        timeline.push(with_figures(json!({"time": to_timestamp(*start)}), histogram));
+    }
+    let window = json!({"since": to_timestamp(summary.since), "step_seconds": summary.step / 1000});
+    let mut answer = with_figures(window, &total);
+    answer["groups"] = busiest_groups(&summary, group_by, user.as_deref(), limit as usize).into();
+    answer["timeline"] = timeline.into();
+    Ok(answer)
+}
+
+/// One user's requests are stored only by name, however they are to be grouped.
+fn stored_view(group_by: GroupBy, user: Option<&str>) -> StatsView<'_> {
+    if let Some(user) = user {
+        return StatsView::NamesOfUser(user);
+    }
+    match group_by {
+        GroupBy::Server => StatsView::Servers,
+        GroupBy::Name => StatsView::Names,
+        GroupBy::User => StatsView::Users,
+    }
+}
+
+/// The `limit` groups with the most requests. Groups with equally many are in order of their names.
+fn busiest_groups(
+    summary: &StatsSummary,
+    group_by: GroupBy,
+    user: Option<&str>,
+    limit: usize,
+) -> Vec<Value> {
+    let mut groups: Vec<_> = regroup(summary, group_by, user).into_iter().collect();
+    groups.sort_by_key(|(_, histogram)| Reverse(histogram.total));
+    let mut busiest = Vec::new();
+    for (key, histogram) in groups.iter().take(limit) {
+        let server = non_empty(key.server);
+        let name = non_empty(key.name);
+        let heading = match group_by {
+            GroupBy::Server => json!({"server": server}),
+            GroupBy::Name => json!({"server": server, "name": name}),
+            GroupBy::User => json!({"user": name}),
+        };
+        busiest.push(with_figures(heading, histogram));
+    }
+    busiest
+}
+
+/// Merges the groups of [`stored_view`] into those that were asked for. A histogram is copied only
+/// if another is added to it.
+fn regroup<'a>(
+    summary: &'a StatsSummary,
+    group_by: GroupBy,
+    user: Option<&'a str>,
+) -> BTreeMap<GroupKey<'a>, Cow<'a, Histogram>> {
+    let mut merged = BTreeMap::<_, Cow<Histogram>>::new();
+    for group in summary.groups.iter() {
+        let key = match group_by {
+            GroupBy::Server => GroupKey { server: group.server, name: "" },
+            GroupBy::Name => GroupKey { server: group.server, name: group.name },
+            GroupBy::User => GroupKey { server: "", name: user.unwrap_or(group.name) },
+        };
+        merged
+            .entry(key)
+            .and_modify(|sum| sum.to_mut().add(group.histogram))
+            .or_insert(Cow::Borrowed(group.histogram));
+    }
+    merged
+}
+
+/// Adds a histogram's counts and percentiles to a JSON object.
+fn with_figures(mut object: Value, histogram: &Histogram) -> Value {
+    let percentile = |percent| json!(histogram.percentile(percent).map(micros_to_millis));
+    object["total"] = json!(histogram.total);
+    object["errors"] = json!(histogram.errors);
+    object["error_rate"] = json!(histogram.errors as f64 / histogram.total.max(1) as f64);
+    object["p50_ms"] = percentile(50);
+    object["p95_ms"] = percentile(95);
+    object["p99_ms"] = percentile(99);
+    object
+}
