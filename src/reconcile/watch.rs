@@ -12,7 +12,7 @@ use notify::event::{AccessKind, ModifyKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::config::Inputs;
 
@@ -51,8 +51,8 @@ pub struct Watcher {
     os_watcher: Option<RecommendedWatcher>,
     watched_folders: BTreeSet<PathBuf>,
     events: Arc<EventSink>,
-    /// Whether the next trigger is a [`Trigger::Recheck`].
-    needs_recheck: bool,
+    /// The next trigger and when it is due. `None` from one trigger until the next wait begins.
+    scheduled: Option<(Trigger, Instant)>,
 }
 
 /// Receives events on the thread of the `notify` crate.
@@ -78,7 +78,7 @@ impl Watcher {
             os_watcher: start_os_watcher(events.clone()),
             watched_folders: BTreeSet::new(),
             events,
-            needs_recheck: false,
+            scheduled: None,
         };
         watcher.watch(inputs);
         watcher
@@ -102,25 +102,24 @@ impl Watcher {
             os_watcher.watch(folder, RecursiveMode::NonRecursive).ok();
         }
         self.watched_folders = folders;
-        self.needs_recheck = true;
+        self.scheduled = Some((Trigger::Recheck, Instant::now() + DEBOUNCE));
     }
 
     /// Returns when it is time to look at the files again.
     ///
-    /// Each call starts the poll's timer anew. If the future is dropped during the debounce, the
-    /// event is lost and the change is left to the poll.
+    /// The control loop drops this future whenever a server changes. The deadline is kept in `self`,
+    /// so that this neither loses an event nor puts off the poll.
     pub async fn next_trigger(&mut self) -> Trigger {
-        if self.needs_recheck {
-            sleep(DEBOUNCE).await;
-            // Cleared after the sleep, because this future may be dropped during it.
-            self.needs_recheck = false;
-            return Trigger::Recheck;
+        let (mut trigger, mut due) =
+            *self.scheduled.get_or_insert((Trigger::Poll, Instant::now() + POLL_INTERVAL));
+        if trigger == Trigger::Poll
+            && timeout_at(due, self.events.files_may_have_changed.notified()).await.is_ok()
+        {
+            (trigger, due) = *self.scheduled.insert((Trigger::Watcher, Instant::now() + DEBOUNCE));
         }
-        if timeout(POLL_INTERVAL, self.events.files_may_have_changed.notified()).await.is_err() {
-            return Trigger::Poll;
-        }
-        sleep(DEBOUNCE).await;
-        Trigger::Watcher
+        sleep_until(due).await;
+        self.scheduled = None;
+        trigger
     }
 
     /// Whether some program is in the middle of writing a file. Half a file may well be valid YAML.
@@ -212,6 +211,7 @@ pub fn is_yaml(path: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use notify::event::{AccessMode, CreateKind, DataChange};
+    use tokio::time::{sleep, timeout};
 
     use super::*;
 
@@ -225,7 +225,7 @@ mod tests {
             os_watcher: None,
             watched_folders: BTreeSet::new(),
             events: Arc::default(),
-            needs_recheck: false,
+            scheduled: None,
         }
     }
 
@@ -270,10 +270,26 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_recheck_survives_an_interrupted_wait_and_comes_once() {
-        let mut watcher = Watcher { needs_recheck: true, ..watcher() };
+        let scheduled = Some((Trigger::Recheck, Instant::now() + DEBOUNCE));
+        let mut watcher = Watcher { scheduled, ..watcher() };
         assert!(timeout(Duration::from_millis(1), watcher.next_trigger()).await.is_err());
         assert_eq!(watcher.next_trigger().await, Trigger::Recheck);
         assert_eq!(watcher.next_trigger().await, Trigger::Poll);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_interrupted_wait_does_not_put_off_the_poll() {
+        let mut watcher = watcher();
+        assert!(timeout(Duration::from_millis(1900), watcher.next_trigger()).await.is_err());
+        assert_eq!(timed_trigger(&mut watcher).await, (Trigger::Poll, Duration::from_millis(100)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_event_survives_an_interrupted_debounce() {
+        let mut watcher = watcher();
+        send(&watcher.events, CLOSE, "/config/remora.yaml");
+        assert!(timeout(Duration::from_millis(1), watcher.next_trigger()).await.is_err());
+        assert_eq!(timed_trigger(&mut watcher).await, (Trigger::Watcher, Duration::from_millis(2)));
     }
 
     #[cfg(target_os = "linux")]
