@@ -54,10 +54,13 @@ impl From<config::Refusal> for HttpError {
                 StatusCode::CONFLICT
             }
             config::Refusal::NotFound(_) => StatusCode::NOT_FOUND,
-            config::Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
+            config::Refusal::Invalid(_) | config::Refusal::NeedsHandWrittenFile(_) => {
+                StatusCode::BAD_REQUEST
+            }
             config::Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self::new(status, refusal.to_string())
+        let needs_hand_written_file = matches!(refusal, config::Refusal::NeedsHandWrittenFile(_));
+        Self { needs_hand_written_file, ..Self::new(status, refusal.to_string()) }
     }
 }
 

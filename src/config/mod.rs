@@ -1,39 +1,45 @@
-//! Files to [`Desired`]: types, includes, secrets and diagnostics.
+//! Configuration: from the YAML files to a checked [`Desired`].
 //!
-//! A load goes from text to a tree with positions (`yaml`), to the file's own types (`format`),
-//! to what the rest of the program uses (`build`). Each step reports its faults and carries on.
+//! A load parses each file into a tree with positions, reads the tree into the file format's
+//! types, and builds `Desired` from those. Each step reports its faults and carries on, so that one
+//! run finds them all. Each folder imports only from those above it:
+//!
+//! | Folder | Its job |
+//! |---|---|
+//! | `source` | Reads files, and records what was read |
+//! | `diagnostics` | Collects faults, and renders them with secrets masked |
+//! | `yaml` | Parses text into a tree with positions |
+//! | `entry` | An entry as it was written: masking it, and comparing two |
+//! | `lock` | `remora.lock` |
+//! | `desired` | The result of a load, which the rest of the program uses |
+//! | `context` | The state of one load, and `${…}` references |
+//! | `format` | The keys that the files may have, and the JSON Schema |
+//! | `build` | Defaults, and the checks that span several values |
+//! | `loader` | Follows includes, and runs the steps |
+//! | `managed` | Changes `managed.yaml` |
 
 mod build;
-mod bundle;
-mod change;
+mod context;
 mod desired;
+mod diagnostics;
 mod entry;
-mod excerpt;
-mod extract;
-mod fault;
 mod format;
-mod glob;
-mod include;
-mod inputs;
 mod loader;
 mod lock;
 mod managed;
-mod offer;
-mod reference;
+mod source;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
-pub use bundle::Bundle;
-pub use change::{Action, Difference, FieldChange, field_changes};
 pub use desired::*;
-pub use entry::Entry;
-pub use extract::{Extracted, variable_name};
-pub use fault::{Faults, closest};
-pub use format::{Scalar, included_schema, top_schema};
-pub use inputs::Inputs;
+pub use diagnostics::{Faults, closest};
+pub use entry::{
+    Action, Difference, Entry, Extracted, FieldChange, encrypted_value, field_changes,
+    variable_name,
+};
+pub use format::{MANAGED_FILE, Scalar, included_schema, top_schema};
 pub use loader::{Loaded, Loader};
 pub use lock::{Definitions, LOCK_FILE, Lock, Pin};
-pub use managed::{FILE as MANAGED_FILE, Managed, Refusal, Section};
-pub use offer::Offer;
-pub use reference::encrypted_value;
+pub use managed::{Managed, Refusal, Section};
+pub use source::{Bundle, Inputs};

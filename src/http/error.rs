@@ -15,11 +15,13 @@ pub struct HttpError {
     pub message: String,
     /// Set if the client is being throttled.
     pub retry_after: Option<Duration>,
+    /// Set if the request was for a change that only a hand-written file can make.
+    pub needs_hand_written_file: bool,
 }
 
 impl HttpError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), retry_after: None }
+        Self { status, message: message.into(), retry_after: None, needs_hand_written_file: false }
     }
 
     /// `{"error": message}`, for the routes that do not speak JSON-RPC.
@@ -37,9 +39,8 @@ impl From<AuthError> for HttpError {
         match error {
             AuthError::Rejected(_) => Self::new(StatusCode::UNAUTHORIZED, message),
             AuthError::Throttled { retry_after } => Self {
-                status: StatusCode::TOO_MANY_REQUESTS,
-                message,
                 retry_after: Some(retry_after),
+                ..Self::new(StatusCode::TOO_MANY_REQUESTS, message)
             },
             AuthError::Busy => Self::new(StatusCode::SERVICE_UNAVAILABLE, message),
         }

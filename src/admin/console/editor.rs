@@ -116,7 +116,7 @@ impl Visit<'_> {
         if let Err(refusal) = self.admin.save(&self.actor, section, write, entry.clone()).await {
             let is_for_a_file = existing.is_some_and(|it| !it.entry.managed)
                 || refusal.status == StatusCode::FORBIDDEN
-                || refusal.message.contains("belongs in a hand-written file");
+                || refusal.needs_hand_written_file;
             let setback = Setback::new(&refusal);
             return again(if is_for_a_file { setback.offering(section, entry) } else { setback });
         }

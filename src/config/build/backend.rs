@@ -1,38 +1,44 @@
-//! The API call behind a declared tool.
+//! Building the API call behind a declared tool.
 
 use std::time::Duration;
 
-use super::http::{self as web, Request, check_applies, check_header_name, check_url};
+use http::Method;
+
+use super::header::check_header_name;
+use super::http::{HttpKeys, options};
 use super::mapping::Mapper;
-use super::proto::Pools;
+use super::proto::ProtoCache;
 use super::scope::Scope;
-use crate::config::fault::{Fault, Span};
+use super::url::{check_url, parse_http_url};
+use crate::config::context::{Expanded, Load};
+use crate::config::desired::{Backend, BackendCall, Rest, Rpc, RpcProtocol};
+use crate::config::diagnostics::{Fault, Severity, Span};
 use crate::config::format::{
-    ArrayFormat, BACKEND_KEYS, BackendDefaults, BackendEntry, BackendType, BoolFormat, Protocol,
-    Template, Text, ToolEntry, value_of,
+    ArrayFormat, BackendDefaults, BackendEntry, BackendType, BoolFormat, Protocol, Template,
+    ToolEntry, value_of,
 };
-use crate::config::loader::Load;
-use crate::config::reference::Expanded;
-use crate::config::{Backend, BackendCall, Rest, Rpc, RpcProtocol};
+use crate::config::yaml::Text;
 use crate::secret::Secret;
 
-/// A tool's `backend` over its file's defaults.
-pub struct Draft<'a> {
-    pub kind: BackendType,
+/// A tool's `backend` together with its file's defaults.
+pub struct BackendBuilder<'a> {
+    kind: BackendType,
     entry: &'a BackendEntry,
     defaults: Option<&'a BackendDefaults>,
+    /// The group that the tool is served under.
     group: &'a str,
     mapper: Mapper<'a>,
 }
 
 /// The tool's own value for a key, or else the default.
-macro_rules! inherited {
-    ($draft:expr, $field:ident) => {
-        $draft.entry.$field.as_ref().or_else(|| $draft.defaults?.$field.as_ref())
+macro_rules! own_or_default {
+    ($builder:expr, $field:ident) => {
+        $builder.entry.$field.as_ref().or_else(|| $builder.defaults?.$field.as_ref())
     };
 }
 
-impl<'a> Draft<'a> {
+impl<'a> BackendBuilder<'a> {
+    /// Finds the backend's type, and checks that its keys apply to that.
     pub fn new(
         load: &mut Load,
         tool: &'a ToolEntry,
@@ -40,198 +46,232 @@ impl<'a> Draft<'a> {
         group: &'a str,
     ) -> Option<Self> {
         let entry = &tool.backend;
-        let kind = match value_of(&entry.r#type) {
-            None if entry.node.has("type") => return None,
-            own => own.or_else(|| value_of(&defaults?.r#type)),
+        // A bad `type` of the tool's own does not fall back to the default.
+        let kind = if entry.node.has("type") {
+            value_of(&entry.r#type)
+        } else {
+            defaults.and_then(|defaults| value_of(&defaults.r#type))
         };
-        let mapper = Mapper::new(tool.input.as_ref());
-        let draft =
-            Self { kind: kind.unwrap_or(BackendType::Rest), entry, defaults, group, mapper };
-        draft.needs(load, kind, "type")?;
-        let (name, keys) = BACKEND_KEYS[draft.kind as usize];
-        check_applies(load, &entry.node, BackendEntry::keys(), keys, &format!("`type: {name}`"));
-        Some(draft)
+        let kind = kind.or_else(|| missing_key(load, entry, defaults, "type"))?;
+        entry.check_keys(load, kind);
+        Some(Self { kind, entry, defaults, group, mapper: Mapper::new(tool.input.as_ref()) })
     }
 
-    pub fn method(&self) -> http::Method {
-        self.entry.http_method.as_ref().map_or(http::Method::GET, |method| method.0.clone())
+    /// Whether it is a REST call whose method changes nothing, such as GET.
+    pub fn has_safe_method(&self) -> bool {
+        self.kind == BackendType::Rest && self.method().is_safe()
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        inherited!(self, timeout).map(|timeout| timeout.0)
+        own_or_default!(self, timeout).map(|timeout| timeout.0)
     }
 
-    fn needs<T>(&self, load: &mut Load, value: Option<T>, key: &str) -> Option<T> {
-        let is_reported = self.defaults.is_some_and(|defaults| defaults.node.has(key));
-        value.or_else(|| {
-            if is_reported { None } else { load.missing(&self.entry.node, key, "`backend`") }
+    pub fn build(&self, scope: &mut Scope, protos: &mut ProtoCache) -> Option<Backend> {
+        let (url, call) = match self.kind {
+            BackendType::Rest => (self.url(scope), Some(self.rest(scope))),
+            BackendType::Graphql => (self.url(scope), self.graphql(scope)),
+            BackendType::Grpc => (self.address(scope), self.rpc(scope, protos)),
+        };
+        let mut fixed_headers = Vec::new();
+        let mut mapped_headers = Vec::new();
+        for header @ (name, value) in self.headers() {
+            match self.mapper.path(scope.load, value, value.span) {
+                Some(path) => {
+                    check_header_name(scope.load, name);
+                    mapped_headers.push((name.to_string(), path));
+                }
+                None => fixed_headers.push(header),
+            }
+        }
+        let keys = HttpKeys {
+            owner: self.group,
+            url: url.as_deref(),
+            auth: own_or_default!(self, auth),
+            headers: fixed_headers,
+            tls: own_or_default!(self, tls),
+        };
+        let http = options(scope, keys);
+        Some(Backend { url: Secret::new(url?), http: http?, mapped_headers, call: call? })
+    }
+
+    fn required<T>(&self, load: &mut Load, value: Option<T>, key: &str) -> Option<T> {
+        value.or_else(|| missing_key(load, self.entry, self.defaults, key))
+    }
+
+    fn method(&self) -> Method {
+        self.entry.http_method.as_ref().map_or(Method::GET, |method| method.0.clone())
+    }
+
+    /// The defaults' headers that the tool does not replace, and then its own.
+    fn headers(&self) -> Vec<&'a (Text, Template)> {
+        let own = self.entry.headers.as_deref().unwrap_or_default();
+        let defaults = self.defaults.and_then(|defaults| defaults.headers.as_deref());
+        let is_replaced = |name: &str| own.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
+        let kept = defaults.unwrap_or_default().iter().filter(|(name, _)| !is_replaced(name));
+        kept.chain(own).collect()
+    }
+
+    /// The tool's `url`, the defaults' `base_url`, or the two joined if `url` is relative.
+    fn url(&self, scope: &mut Scope) -> Option<String> {
+        let base = self.defaults.and_then(|defaults| defaults.base_url.as_ref());
+        let written = self.required(scope.load, self.entry.url.as_ref().or(base), "url")?;
+        let mut url = scope.expand(written);
+        // Where the scheme and host were written.
+        let mut origin_span = written.span;
+        if let Some(base) = base
+            && self.entry.url.is_some()
+            && !is_absolute(&url.text)
+        {
+            url = join_url(scope.expand(base), &url);
+            origin_span = base.span;
+        }
+        match self.check_placeholders(scope.load, &url.text, written.span) {
+            Ok(()) => {
+                let key = if origin_span == written.span { "url" } else { "base_url" };
+                check_url(scope, &url, origin_span, key);
+            }
+            Err(fault) => scope.load.add(fault),
+        }
+        Some(url.text.trim().into())
+    }
+
+    /// Arguments may fill a segment of the path or a field of the query, but never the host.
+    /// Returns the first misplaced `{`, and reports undeclared names itself.
+    fn check_placeholders(&self, load: &mut Load, url: &str, span: Span) -> Result<(), Fault> {
+        const ESCAPE_HELP: &str = "write `%7B` for a brace";
+        for (offset, _) in url.match_indices('{') {
+            // This `${` is a reference that found nothing.
+            if url[..offset].ends_with('$') {
+                continue;
+            }
+            if self.kind != BackendType::Rest {
+                let fault = Fault::error(span, "only a REST URL can hold `{name}`");
+                return Err(fault.help(ESCAPE_HELP));
+            }
+            if offset < end_of_host(url) {
+                let fault = Fault::error(span, "`{name}` cannot stand in the host");
+                return Err(fault.help("write `${NAME}` for a variable"));
+            }
+            let name = url[offset + 1..].split_once('}').map_or("", |(name, _)| name);
+            if name.is_empty() || name.contains(['{', '/']) {
+                let fault = Fault::error(span, "this `{` does not start a `{name}`");
+                return Err(fault.help(ESCAPE_HELP));
+            }
+            self.mapper.check_declared(load, name, span, Severity::Error);
+        }
+        Ok(())
+    }
+
+    fn rest(&self, scope: &mut Scope) -> BackendCall {
+        let Self { entry, mapper, .. } = self;
+        let params = entry.params.iter().flatten();
+        BackendCall::Rest(Rest {
+            method: self.method(),
+            params: params
+                .map(|(name, value)| (name.to_string(), mapper.field(scope, name, &value.0)))
+                .collect(),
+            body: entry.body.as_ref().map(|body| mapper.value(scope, &body.0)),
+            body_format: value_of(&entry.body_format).unwrap_or_default(),
+            comma_arrays: value_of(&entry.array_format) == Some(ArrayFormat::Comma),
+            int_bools: value_of(&entry.bool_format) == Some(BoolFormat::Int),
         })
     }
 
-    /// The defaults' headers that the tool does not replace, then its own.
-    fn headers(&self) -> impl Iterator<Item = &'a (Text, Template)> {
-        let own = self.entry.headers.iter().flatten();
-        let defaults =
-            self.defaults.into_iter().flat_map(|defaults| defaults.headers.iter().flatten());
-        let replacements = own.clone();
-        defaults
-            .filter(move |(name, _)| {
-                !replacements.clone().any(|(own, _)| own.eq_ignore_ascii_case(name))
-            })
-            .chain(own)
-    }
-}
-
-pub fn build(scope: &mut Scope, draft: &Draft, pools: &mut Pools) -> Option<Backend> {
-    let (url, call) = match draft.kind {
-        BackendType::Rest => (url(scope, draft), Some(rest(scope, draft))),
-        BackendType::Graphql => (url(scope, draft), graphql(scope, draft)),
-        BackendType::Grpc => (address(scope, draft), rpc(scope, draft, pools)),
-    };
-    let (mut headers, mut mapped_headers) = (Vec::new(), Vec::new());
-    for header @ (name, value) in draft.headers() {
-        match draft.mapper.path(scope.load, value, value.span) {
-            Some(path) => {
-                check_header_name(scope.load, name);
-                mapped_headers.push((name.to_string(), path));
-            }
-            None => headers.push(header),
+    fn graphql(&self, scope: &mut Scope) -> Option<BackendCall> {
+        let variables = self.mapper.object(scope, &self.entry.variables, "variables");
+        let query = self.required(scope.load, self.entry.query.as_ref(), "query")?;
+        if let Some(error) = apollo_parser::Parser::new(query).parse().errors().next() {
+            let line = query.get(..error.index()).unwrap_or(query).matches('\n').count() + 1;
+            let problem = error.message();
+            let message =
+                format!("this is not valid GraphQL: {problem}, on line {line} of the query");
+            scope.load.error(query.span, message);
         }
+        Some(BackendCall::GraphQl { query: query.to_string(), variables })
     }
-    let (auth, tls) = (inherited!(draft, auth), inherited!(draft, tls));
-    let http = web::options(
-        scope,
-        Request { owner: draft.group, url: url.as_deref(), auth, headers, tls },
-    );
-    Some(Backend { url: Secret::new(url?), http: http?, mapped_headers, call: call? })
-}
 
-fn url(scope: &mut Scope, draft: &Draft) -> Option<String> {
-    let base = draft.defaults.and_then(|defaults| defaults.base_url.as_ref());
-    let written = draft.needs(scope.load, draft.entry.url.as_ref().or(base), "url")?;
-    let mut url = scope.expand(written);
-    let is_absolute = url.text.split(['?', '#']).next().is_some_and(|start| start.contains("://"));
-    let mut span = written.span;
-    if let Some(base) = base.filter(|_| draft.entry.url.is_some() && !is_absolute) {
-        let start = scope.expand(base);
-        let slash = if url.text.is_empty() || url.text.starts_with('?') { "" } else { "/" };
-        let (head, tail) =
-            (start.text.trim().trim_end_matches('/'), url.text.trim_start_matches('/'));
-        url = Expanded {
-            text: format!("{head}{slash}{tail}"),
-            incomplete: url.incomplete || start.incomplete,
-            ..start
-        };
-        span = base.span;
+    /// A gRPC `address` as a URL.
+    fn address(&self, scope: &mut Scope) -> Option<String> {
+        let written = self.required(scope.load, own_or_default!(self, address), "address")?;
+        let address = scope.expand(written);
+        let scheme = if address.text.contains("://") { "" } else { "http://" };
+        let url = format!("{scheme}{}", address.text.trim().trim_end_matches('/'));
+        if parse_http_url(&url).is_none() {
+            let message = "`address` should be `host:port`, or an http:// or https:// URL";
+            scope.invalid(&address, written.span, message);
+        }
+        Some(url)
     }
-    if check_placeholders(scope.load, draft, &url.text, written.span).is_some() {
-        check_url(scope, &url, span, if span == written.span { "url" } else { "base_url" });
-    }
-    Some(url.text.trim().into())
-}
 
-/// Arguments may fill a segment of the path or a field of the query, but never the host.
-fn check_placeholders(load: &mut Load, draft: &Draft, url: &str, span: Span) -> Option<()> {
-    let host_end = url
-        .find("://")
-        .map_or(0, |at| url[at + 3..].find(['/', '?']).map_or(url.len(), |end| at + 3 + end));
-    for (at, _) in url.match_indices('{').filter(|&(at, _)| !url[..at].ends_with('$')) {
-        let name = url[at + 1..].split_once('}').map(|(name, _)| name);
-        let name = name.filter(|name| !name.is_empty() && !name.contains(['{', '/']));
-        let (message, help) = match name {
-            _ if draft.kind != BackendType::Rest => {
-                ("only a REST URL can hold `{name}`", "write `%7B` for a brace")
+    fn rpc(&self, scope: &mut Scope, protos: &mut ProtoCache) -> Option<BackendCall> {
+        let entry = self.entry;
+        let request = self.mapper.object(scope, &entry.request_mapping, "request_mapping");
+        let load = &mut *scope.load;
+        let service = self.required(load, own_or_default!(self, service), "service");
+        let method = self.required(load, entry.method.as_ref(), "method");
+        for name in [service, method].into_iter().flatten() {
+            check_proto_name(load, name);
+        }
+        let (service, method) = (service?, method?);
+        let protocol = match (value_of(&entry.protocol).unwrap_or(Protocol::Connect), &entry.proto)
+        {
+            (Protocol::Connect, None) => RpcProtocol::Connect,
+            (Protocol::Connect, Some(_)) => {
+                return load.fail(entry.node.span_of("proto"), "`proto` needs `protocol: grpc`");
             }
-            _ if at < host_end => {
-                ("`{name}` cannot stand in the host", "write `${NAME}` for a variable")
-            }
-            None => ("this `{` does not start a `{name}`", "write `%7B` for a brace"),
-            Some(name) => {
-                draft.mapper.check_declared(load, name, |message| Fault::error(span, message));
-                continue;
+            (Protocol::Grpc, None) => RpcProtocol::Grpc(None),
+            (Protocol::Grpc, Some(files)) => {
+                RpcProtocol::Grpc(Some(protos.descriptors(load, files, service, method)?))
             }
         };
-        load.add(Fault::error(span, message).help(help));
+        Some(BackendCall::Rpc(Rpc {
+            service: service.to_string(),
+            method: method.to_string(),
+            request,
+            protocol,
+        }))
+    }
+}
+
+/// Reports a missing key, unless the defaults have it with a bad value, which has been reported.
+fn missing_key<T>(
+    load: &mut Load,
+    entry: &BackendEntry,
+    defaults: Option<&BackendDefaults>,
+    key: &str,
+) -> Option<T> {
+    if defaults.is_some_and(|defaults| defaults.node.has(key)) {
         return None;
     }
-    Some(())
+    load.missing_key(&entry.node, key, "`backend`")
 }
 
-fn rest(scope: &mut Scope, draft: &Draft) -> BackendCall {
-    let Draft { entry, mapper, .. } = draft;
-    let params = entry.params.iter().flatten();
-    BackendCall::Rest(Rest {
-        method: draft.method(),
-        params: params
-            .map(|(name, value)| (name.to_string(), mapper.field(scope, name, &value.0)))
-            .collect(),
-        body: entry.body.as_ref().map(|body| mapper.value(scope, &body.0)),
-        body_format: value_of(&entry.body_format).unwrap_or_default(),
-        comma_arrays: value_of(&entry.array_format) == Some(ArrayFormat::Comma),
-        int_bools: value_of(&entry.bool_format) == Some(BoolFormat::Int),
-    })
+/// A `://` in the query or the fragment does not count.
+fn is_absolute(url: &str) -> bool {
+    url.split(['?', '#']).next().is_some_and(|before_query| before_query.contains("://"))
 }
 
-fn graphql(scope: &mut Scope, draft: &Draft) -> Option<BackendCall> {
-    let variables = draft
-        .entry
-        .variables
-        .as_ref()
-        .and_then(|value| draft.mapper.object(scope, &value.0, "variables"));
-    let query = draft.needs(scope.load, draft.entry.query.as_ref(), "query")?;
-    if let Some(error) = apollo_parser::Parser::new(query).parse().errors().next() {
-        let before = query.get(..error.index()).unwrap_or(query);
-        let place = format!("line {} of the query", before.matches('\n').count() + 1);
-        scope.load.error(
-            query.span,
-            format!("this is not valid GraphQL: {}, on {place}", error.message()),
-        );
+fn join_url(base: Expanded, relative: &Expanded) -> Expanded {
+    let has_path = !relative.text.is_empty() && !relative.text.starts_with('?');
+    let separator = if has_path { "/" } else { "" };
+    let head = base.text.trim().trim_end_matches('/');
+    let tail = relative.text.trim_start_matches('/');
+    Expanded {
+        text: format!("{head}{separator}{tail}"),
+        is_incomplete: base.is_incomplete || relative.is_incomplete,
+        is_external: base.is_external,
     }
-    Some(BackendCall::GraphQl { query: query.to_string(), variables })
 }
 
-fn address(scope: &mut Scope, draft: &Draft) -> Option<String> {
-    let written = draft.needs(scope.load, inherited!(draft, address), "address")?;
-    let address = scope.expand(written);
-    let scheme = if address.text.contains("://") { "" } else { "http://" };
-    let url = format!("{scheme}{}", address.text.trim().trim_end_matches('/'));
-    let message = "`address` should be `host:port`, or an http:// or https:// URL";
-    scope.require(web::web_url(&url).is_some(), &address, written.span, message);
-    Some(url)
+/// The offset at which the path or the query starts. 0 if there is no scheme.
+fn end_of_host(url: &str) -> usize {
+    let Some(scheme_end) = url.find("://") else { return 0 };
+    let host_start = scheme_end + "://".len();
+    url[host_start..].find(['/', '?']).map_or(url.len(), |host_len| host_start + host_len)
 }
 
-fn rpc(scope: &mut Scope, draft: &Draft, pools: &mut Pools) -> Option<BackendCall> {
-    let entry = draft.entry;
-    let request = entry
-        .request_mapping
-        .as_ref()
-        .and_then(|value| draft.mapper.object(scope, &value.0, "request_mapping"));
-    let load = &mut *scope.load;
-    let service = draft.needs(load, inherited!(draft, service), "service");
-    let method = draft.needs(load, entry.method.as_ref(), "method");
-    for name in service.iter().chain(&method) {
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c)) {
-            load.error(
-                name.span,
-                "a service or method is named as in its .proto file, with no slash",
-            );
-        }
+fn check_proto_name(load: &mut Load, name: &Text) {
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c)) {
+        load.error(name.span, "a service or method is named as in its .proto file, with no slash");
     }
-    let (service, method) = (service?, method?);
-    let protocol = match (value_of(&entry.protocol), &entry.proto) {
-        (Some(Protocol::Grpc), None) => RpcProtocol::Grpc(None),
-        (Some(Protocol::Grpc), Some(files)) => {
-            RpcProtocol::Grpc(Some(pools.describing(load, files, service, method)?))
-        }
-        (_, Some(_)) => {
-            return load.fail(entry.node.span_of("proto"), "`proto` needs `protocol: grpc`");
-        }
-        (_, None) => RpcProtocol::Connect,
-    };
-    Some(BackendCall::Rpc(Rpc {
-        service: service.to_string(),
-        method: method.to_string(),
-        request,
-        protocol,
-    }))
 }

@@ -1,28 +1,27 @@
-//! A tool's `input` as a JSON Schema.
+//! Turning a tool's `input` into a JSON Schema and its validator.
 
-use jsonschema::PatternCache;
 use jsonschema::error::ValidationErrorKind;
+use jsonschema::{PatternCache, Validator};
 use serde_json::{Map, Value, json};
 
-use crate::config::Input;
-use crate::config::fault::{Fault, Span};
-use crate::config::format::{Argument, Dict, Fixed, Read, mismatch, to_json, unquoted};
-use crate::config::loader::Load;
-use crate::config::yaml::{Entry, Node, Shape};
+use crate::config::context::Load;
+use crate::config::desired::Input;
+use crate::config::diagnostics::{Fault, Span};
+use crate::config::format::{Argument, Dict, Fixed, Read, wrong_shape};
+use crate::config::yaml::{MapEntry, Node, Shape, Text, to_json};
 
 pub fn build(
     load: &mut Load,
     arguments: &Dict<Argument>,
     patterns: &PatternCache,
 ) -> Option<Input> {
-    let mut schema = Map::from_iter([("type".into(), json!("object"))]);
-    let nodes = arguments.into_iter().map(|(name, argument)| (&**name, &argument.0));
-    // Both were reported as they were read.
-    if nodes.clone().any(|(name, node)| Argument::begins_schema(name, node)) {
+    // A pasted schema, and an argument that is not a mapping, were reported as they were read.
+    let properties = arguments.iter().map(|(name, Argument(node))| (name.as_str(), node));
+    if properties.clone().any(|(name, node)| Argument::is_root_type(name, node)) {
         return None;
     }
-    let nodes = nodes.filter(|(_, node)| matches!(node.shape, Shape::Map(_)));
-    add_properties(load, nodes, &mut schema);
+    let mut schema = Map::from_iter([("type".into(), json!("object"))]);
+    add_properties(load, properties.filter(|(_, node)| node.is_map()), &mut schema);
     hoist_definitions(&mut schema);
     let schema = Value::Object(schema);
 
@@ -30,8 +29,8 @@ pub fn build(
     let validator = match options.build(&schema) {
         Ok(validator) => validator,
         Err(error) => {
-            let path = error.instance_path().as_str();
-            let span = locate(arguments, path.strip_prefix("/properties").unwrap_or(path))?;
+            let pointer = error.instance_path().as_str();
+            let span = span_of(arguments, pointer.strip_prefix("/properties").unwrap_or(pointer))?;
             return load.fail(span, format!("this is not a valid JSON Schema: {error}"));
         }
     };
@@ -39,18 +38,19 @@ pub fn build(
     Some(Input { schema, validator })
 }
 
-/// Turns each `required: true` into the list that JSON Schema wants.
+/// Sets `properties`, and turns each `required: true` into the list that JSON Schema wants.
 fn add_properties<'a>(
     load: &mut Load,
     nodes: impl Iterator<Item = (&'a str, &'a Node)>,
     parent: &mut Map<String, Value>,
 ) {
-    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut properties = Map::new();
+    let mut required = Vec::new();
     for (name, node) in nodes {
-        let flag = node.get("required").filter(|flag| !matches!(flag.shape, Shape::List(_)));
-        if flag
-            .and_then(|flag| Fixed::<bool>::read(flag, "required", load))
-            .is_some_and(|flag| flag.0)
+        // A list is JSON Schema's own `required`, which is about the property's properties.
+        if let Some(flag) = node.get("required")
+            && !matches!(flag.shape, Shape::List(_))
+            && read_bool(load, flag, "required")
         {
             required.push(Value::from(name));
         }
@@ -58,143 +58,163 @@ fn add_properties<'a>(
     }
     parent.insert("properties".into(), properties.into());
     if !required.is_empty()
-        && let Value::Array(names) = parent.entry("required").or_insert(json!([]))
+        && let Value::Array(listed) = parent.entry("required").or_insert(json!([]))
     {
-        required.retain(|name| !names.contains(name));
-        names.extend(required);
+        required.retain(|name| !listed.contains(name));
+        listed.extend(required);
     }
 }
 
 fn subschema(load: &mut Load, node: &Node) -> Value {
-    if !matches!(node.shape, Shape::Map(_)) {
-        return to_json(&unquoted(node), load);
+    // `true` and `false` are schemas too.
+    if !node.is_map() {
+        return to_json(&node.unquoted(), &mut load.report);
     }
-    let kind = node
-        .get("type")
-        .and_then(Node::text)
-        .map(|name| known_type(load, name, node.span_of("type")));
+    let type_name = node.get_str("type").map(|name| known_type(load, name, node.span_of("type")));
     let mut schema = Map::new();
-    for Entry { key, span, value } in node.entries() {
-        if !key.starts_with("x-") && !Argument::KEYWORDS.contains(&&**key) {
-            unknown_keyword(load, key, *span);
-            continue;
+    for MapEntry { key, value } in node.entries() {
+        if !key.starts_with("x-") && !Argument::KEYWORDS.contains(&key.as_str()) {
+            report_unknown_keyword(load, key);
+        } else if let Some(value) = keyword_value(load, key, value, type_name) {
+            schema.insert(key.to_string(), value);
         }
-        let converted = match (&**key, &value.shape) {
-            ("type", Shape::Scalar { .. }) => kind.into(),
-            ("type", Shape::Null) => {
-                mismatch(value, key, "the name of a type", load).unwrap_or(json!("string"))
-            }
-            ("type", Shape::List(names)) => {
-                names.iter().map(|name| name.text().unwrap_or("null")).collect()
-            }
-            ("properties", Shape::Map(_)) | ("required", Shape::Scalar { .. } | Shape::Null) => {
-                continue;
-            }
-            ("items" | "additionalProperties", _) => subschema(load, value),
-            ("description" | "title" | "pattern" | "format", Shape::Scalar { text, .. }) => {
-                text.trim_end_matches('\n').into()
-            }
-            ("default" | "const", _) => typed(load, value, kind),
-            ("enum" | "examples", Shape::List(items)) => {
-                items.iter().map(|item| typed(load, item, kind)).collect()
-            }
-            _ if key.starts_with("min")
-                || key.starts_with("max")
-                || key.starts_with("exclusive") =>
-            {
-                to_json(&unquoted(value), load)
-            }
-            ("multipleOf" | "uniqueItems" | "deprecated" | "readOnly" | "writeOnly", _) => {
-                to_json(&unquoted(value), load)
-            }
-            _ => to_json(value, load),
-        };
-        schema.insert(key.to_string(), converted);
     }
-    if let Some(Node { shape: Shape::Map(entries), .. }) = node.get("properties") {
-        add_properties(load, entries.iter().map(|entry| (&*entry.key, &entry.value)), &mut schema);
+    if let Some(properties) = node.get("properties")
+        && properties.is_map()
+    {
+        let nodes = properties.entries().iter().map(|entry| (entry.key.as_str(), &entry.value));
+        add_properties(load, nodes, &mut schema);
     }
     schema.into()
 }
 
-fn unknown_keyword(load: &mut Load, key: &str, span: Span) {
-    let fault = Fault::error(span, format!("JSON Schema has no keyword `{key}`"))
-        .suggest(key, Argument::KEYWORDS.iter().copied());
-    load.add(fault.help("inside `{…}`, put a description that holds a comma in quotes"));
-}
-
-fn known_type(load: &mut Load, name: &str, span: Span) -> &'static str {
-    Argument::TYPES.into_iter().find(|known| *known == name).unwrap_or_else(|| {
-        let fault = Fault::warning(span, format!("there is no type `{name}`, so this is a string"));
-        let meant =
-            Argument::TYPES.into_iter().find(|known| name.len() > 2 && known.starts_with(name));
-        let fault = match meant {
-            Some(meant) => fault.help(format!("did you mean `{meant}`?")),
-            None => fault.suggest(name, Argument::TYPES),
-        };
-        load.add(fault.help(format!("the types are {}", Argument::TYPES.join(", "))));
-        "string"
+/// Converts a keyword's value to the type that the keyword takes, however it was quoted. `None`
+/// for the keywords that `add_properties` handles.
+fn keyword_value(
+    load: &mut Load,
+    keyword: &str,
+    node: &Node,
+    type_name: Option<&str>,
+) -> Option<Value> {
+    Some(match (keyword, &node.shape) {
+        ("properties", Shape::Map(_)) | ("required", Shape::Scalar { .. } | Shape::Null) => {
+            return None;
+        }
+        ("type", Shape::Scalar { .. }) => type_name.into(),
+        ("type", Shape::Null) => {
+            load.add(wrong_shape(node, keyword, "the name of a type"));
+            json!("string")
+        }
+        // YAML reads the type name `null` as a null.
+        ("type", Shape::List(names)) => {
+            names.iter().map(|name| name.as_str().unwrap_or("null")).collect()
+        }
+        ("items" | "additionalProperties", _) => subschema(load, node),
+        ("description" | "title" | "pattern" | "format", Shape::Scalar { text, .. }) => {
+            text.trim_end_matches('\n').into()
+        }
+        ("default" | "const", _) => typed_value(load, node, type_name),
+        ("enum" | "examples", Shape::List(items)) => {
+            items.iter().map(|item| typed_value(load, item, type_name)).collect()
+        }
+        _ if takes_number_or_bool(keyword) => to_json(&node.unquoted(), &mut load.report),
+        _ => to_json(node, &mut load.report),
     })
 }
 
-/// Where the type is stated, it says what a value is, and quotes do not.
-fn typed(load: &mut Load, node: &Node, kind: Option<&str>) -> Value {
-    match (kind, node.text()) {
+fn takes_number_or_bool(keyword: &str) -> bool {
+    ["min", "max", "exclusive"].iter().any(|prefix| keyword.starts_with(prefix))
+        || matches!(keyword, "multipleOf" | "uniqueItems" | "deprecated" | "readOnly" | "writeOnly")
+}
+
+/// A value for the argument. A stated `type` decides what it is, whether or not it is quoted.
+fn typed_value(load: &mut Load, node: &Node, type_name: Option<&str>) -> Value {
+    match (type_name, node.as_str()) {
         (Some("string"), Some(text)) => text.into(),
-        (Some("boolean"), Some(_)) => {
-            Fixed::<bool>::read(node, "a boolean's value", load).is_some_and(|flag| flag.0).into()
-        }
-        (Some("integer" | "number"), _) => to_json(&unquoted(node), load),
-        _ => to_json(node, load),
+        (Some("boolean"), Some(_)) => read_bool(load, node, "a boolean's value").into(),
+        (Some("integer" | "number"), _) => to_json(&node.unquoted(), &mut load.report),
+        _ => to_json(node, &mut load.report),
     }
 }
 
-/// `#/$defs/…` is looked up at the root, which the file has no way to write.
+/// A bad value is reported, and counts as false.
+fn read_bool(load: &mut Load, node: &Node, label: &str) -> bool {
+    Fixed::<bool>::read(node, label, load).is_some_and(|flag| flag.0)
+}
+
+fn report_unknown_keyword(load: &mut Load, key: &Text) {
+    let fault = Fault::error(key.span, format!("JSON Schema has no keyword `{key}`"))
+        .suggest(key, Argument::KEYWORDS.iter().copied())
+        .help("inside `{…}`, put a description that holds a comma in quotes");
+    load.add(fault);
+}
+
+/// An unknown type gets a warning, and means `string`.
+fn known_type<'a>(load: &mut Load, name: &'a str, span: Span) -> &'a str {
+    if Argument::TYPES.contains(&name) {
+        return name;
+    }
+    // An abbreviation, such as `int`, is too far from its type to count as a typo.
+    let abbreviated =
+        Argument::TYPES.into_iter().find(|known| name.len() > 2 && known.starts_with(name));
+    let fault = Fault::warning(span, format!("there is no type `{name}`, so this is a string"))
+        .maybe_help(abbreviated.map(|meant| format!("did you mean `{meant}`?")))
+        .suggest(name, Argument::TYPES)
+        .help(format!("the types are {}", Argument::TYPES.join(", ")));
+    load.add(fault);
+    "string"
+}
+
+/// Moves the arguments' definitions to the root. `#/$defs/…` is looked up there, and the file has
+/// no way to write the root.
 fn hoist_definitions(schema: &mut Map<String, Value>) {
-    for key in ["$defs", "definitions"] {
-        let arguments = schema["properties"].as_object_mut().into_iter().flat_map(Map::values_mut);
-        let found =
-            arguments.filter_map(|argument| match argument.as_object_mut()?.shift_remove(key)? {
-                Value::Object(definitions) => Some(definitions),
-                _ => None,
-            });
-        let all: Map<_, _> = found.flatten().collect();
-        if !all.is_empty() {
-            schema.insert(key.into(), all.into());
+    for keyword in ["$defs", "definitions"] {
+        let Some(Value::Object(arguments)) = schema.get_mut("properties") else { return };
+        let mut hoisted = Map::new();
+        for argument in arguments.values_mut().filter_map(Value::as_object_mut) {
+            if let Some(Value::Object(definitions)) = argument.shift_remove(keyword) {
+                hoisted.extend(definitions);
+            }
+        }
+        if !hoisted.is_empty() {
+            schema.insert(keyword.into(), hoisted.into());
         }
     }
 }
 
+/// Validates all the defaults as if they were the arguments of one call.
 fn check_defaults(
     load: &mut Load,
     arguments: &Dict<Argument>,
     schema: &Value,
-    validator: &jsonschema::Validator,
+    validator: &Validator,
 ) {
-    let properties = schema["properties"].as_object().into_iter().flatten();
+    let Some(properties) = schema["properties"].as_object() else { return };
     let defaults: Value = properties
-        .filter_map(|(name, property)| {
-            Some((name, property.get("default").filter(|value| !value.is_null())?.clone()))
-        })
+        .iter()
+        .map(|(name, property)| (name, property["default"].clone()))
+        .filter(|(_, default)| !default.is_null())
         .collect();
     for error in validator.iter_errors(&defaults) {
-        let path = error.instance_path().as_str();
-        if !matches!(error.kind(), ValidationErrorKind::Required { .. })
-            && let Some(span) = locate(arguments, &format!("{path}/default"))
-        {
+        // A required argument need not have a default.
+        if matches!(error.kind(), ValidationErrorKind::Required { .. }) {
+            continue;
+        }
+        let pointer = format!("{}/default", error.instance_path().as_str());
+        if let Some(span) = span_of(arguments, &pointer) {
             load.add(Fault::warning(span, format!("the default is not a valid value: {error}")));
         }
     }
 }
 
-/// The nearest place to what a JSON pointer names among the arguments.
-fn locate(arguments: &Dict<Argument>, pointer: &str) -> Option<Span> {
+/// The nearest place to what a JSON pointer names. Its first step is an argument's name.
+fn span_of(arguments: &Dict<Argument>, pointer: &str) -> Option<Span> {
     let mut steps =
         pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"));
-    let first = steps.next().unwrap_or_default();
-    let named = arguments.into_iter().find(|(name, _)| **name == first);
-    let (_, Argument(start)) = named.or(arguments.into_iter().next())?;
-    let mut node = start;
+    let argument_name = steps.next().unwrap_or_default();
+    let named = arguments.iter().find(|(name, _)| name.as_str() == argument_name);
+    let (_, Argument(argument)) = named.or(arguments.first())?;
+    let mut node = argument;
     for step in steps {
         node = node.get(&step).unwrap_or(node);
     }

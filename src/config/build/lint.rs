@@ -1,172 +1,196 @@
-//! Warnings that take knowing what the servers offer: names that match nothing, and what is
-//! known to break clients.
+//! Warnings that need to know what the servers offer: names that match nothing, and things that
+//! are known to break clients.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use super::all;
+use serde_json::Value;
+
 use super::names::is_tool_name;
-use crate::config::fault::{Fault, Span};
+use super::rules::PlacedRule;
+use crate::config::context::Load;
+use crate::config::desired::{Desired, Offer, Question, Server, User};
+use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{IncludedFile, ServerEntry};
-use crate::config::loader::Load;
-use crate::config::{Desired, LOCK_FILE, Offer, Question, Server};
-use crate::policy::{Kind, Pattern, Resolver, Rights, Rule, Target};
+use crate::config::lock::{LOCK_FILE, Pin};
+use crate::policy::{Kind, Pattern, Resolver, Rights, Target};
 
 /// VS Code refuses a request with more.
-const MOST_TOOLS: usize = 128;
-const RELOCK: &str = "if the server has changed, run `remora lock`";
+const MAX_TOOLS: usize = 128;
+const RELOCK_HELP: &str = "if the server has changed, run `remora lock`";
 
-pub fn check(
-    load: &mut Load,
-    desired: &Desired,
-    files: &[IncludedFile],
-    rules: &[(Span, Arc<Rule>)],
-) {
+pub fn check(load: &mut Load, desired: &Desired, files: &[IncludedFile], rules: &[PlacedRule]) {
     let offers = desired.offers();
-    let by_server = offers.chunk_by(|a, b| a.server == b.server).map(|run| (run[0].server, run));
-    let known = Known { desired, offers: by_server.collect() };
-    for (span, rule) in rules.iter().filter(|(span, _)| !load.is_managed(*span)).collect::<Vec<_>>()
-    {
-        known.check(load, *span, "rule", &rule.target);
+    let index = OfferIndex::new(desired, &offers);
+    for PlacedRule { span, rule } in rules {
+        if !load.is_managed(*span) {
+            index.check_target(load, &rule.target, "rule", *span);
+        }
     }
-    for test in all(files, |file| &file.tests) {
+    for test in files.iter().flat_map(IncludedFile::tests) {
         if let Ok((server, kind, name)) = Question::subject_of(&test.call) {
             let target =
                 Target { server: Pattern::new(server), entry: Some((kind, Pattern::new(&name))) };
-            known.check(load, test.call.span, "test", &target);
+            index.check_target(load, &target, "test", test.call.span);
         }
     }
-    for entry in all(files, |file| &file.servers) {
-        desired
-            .server(&entry.name)
-            .into_iter()
-            .for_each(|server| check_server(load, entry, server));
+    for entry in files.iter().flat_map(IncludedFile::servers) {
+        let Some(server) = desired.server(&entry.name) else { continue };
+        let Some(pin) = &server.pin else { continue };
+        check_tool_patterns(load, entry, pin);
+        for (tool, definition) in pin.tools.iter().filter(|(tool, _)| server.exposes(tool)) {
+            check_tool(load, server, tool, definition, entry.name.span);
+        }
     }
     if desired.lock.is_some() {
-        check_counts(load, desired, files, &offers);
+        check_tool_count(load, desired, files, &offers);
     }
 }
 
-struct Known<'a> {
+struct OfferIndex<'a> {
     desired: &'a Desired,
-    offers: BTreeMap<&'a str, &'a [Offer<'a>]>,
+    by_server: BTreeMap<&'a str, &'a [Offer<'a>]>,
 }
 
-impl Known<'_> {
-    fn check(&self, load: &mut Load, span: Span, what: &str, target: &Target) {
-        let servers =
-            || self.desired.servers.iter().filter(|server| target.server.matches(&server.name));
-        let offers = || {
-            self.offers
-                .iter()
-                .filter(|(name, _)| target.server.matches(name))
-                .flat_map(|(_, run)| *run)
+impl<'a> OfferIndex<'a> {
+    /// `offers` must be sorted by server.
+    fn new(desired: &'a Desired, offers: &'a [Offer<'a>]) -> Self {
+        let groups = offers.chunk_by(|a, b| a.server == b.server);
+        Self { desired, by_server: groups.map(|group| (group[0].server, group)).collect() }
+    }
+
+    /// Warns if the target of a rule or a test is known to match nothing.
+    fn check_target(&self, load: &mut Load, target: &Target, what: &str, span: Span) {
+        let is_everything = target.server.as_str() == "*" && target.entry.is_none();
+        let is_match = |offer: &Offer| match &target.entry {
+            Some((kind, name)) => *kind == offer.kind && name.matches(&offer.name),
+            None => true,
         };
-        let is_open_ended = |server: &Arc<Server>| match (&server.pin, &target.entry) {
-            (Some(pin), Some((Kind::Resource, _))) => !pin.resource_templates.is_empty(),
-            (pin, entry) => pin.is_none() || entry.is_none(),
-        };
-        if target.server.as_str() == "*" && target.entry.is_none() || servers().any(is_open_ended) {
+        if is_everything
+            || self.servers_of(target).any(|server| may_match_unlisted(target, server))
+            || self.offers_of(target).any(is_match)
+        {
             return;
         }
-        let fits = |offer: &Offer| {
-            target
-                .entry
-                .as_ref()
-                .is_none_or(|(kind, name)| *kind == offer.kind && name.matches(&offer.name))
-        };
-        if offers().any(fits) {
-            return;
-        }
+
         let mut fault = Fault::warning(span, format!("this {what} matches nothing"));
         if let Some((kind, name)) = &target.entry {
             let name = name.as_str();
-            let overrides = servers().flat_map(|server| &server.overrides);
-            for (own, _) in overrides.filter(|(_, changes)| changes.name.as_deref() == Some(name)) {
+            let mut overrides = self.servers_of(target).flat_map(|server| &server.overrides);
+            if let Some((own, _)) = overrides.find(|(_, tool)| tool.name.as_deref() == Some(name)) {
                 fault = fault.help(format!("use the server's own name, `{own}`"));
             }
-            fault = fault.suggest(
-                name,
-                offers().filter(|offer| offer.kind == *kind).map(|offer| &*offer.name),
-            );
+            let same_kind = self.offers_of(target).filter(|offer| offer.kind == *kind);
+            fault = fault.suggest(name, same_kind.map(|offer| &*offer.name));
         }
-        load.add(if servers().next().is_some() { fault.help(RELOCK) } else { fault });
+        if self.servers_of(target).next().is_some() {
+            fault = fault.help(RELOCK_HELP);
+        }
+        load.add(fault);
+    }
+
+    fn servers_of(&self, target: &Target) -> impl Iterator<Item = &'a Server> {
+        let servers = self.desired.servers.iter().map(|server| &**server);
+        servers.filter(|server| target.server.matches(&server.name))
+    }
+
+    /// Everything that the target's servers and groups of tools offer.
+    fn offers_of(&self, target: &Target) -> impl Iterator<Item = &'a Offer<'a>> {
+        let matching = self.by_server.iter().filter(|(server, _)| target.server.matches(server));
+        matching.flat_map(|(_, offers)| *offers)
     }
 }
 
-fn check_server(load: &mut Load, entry: &ServerEntry, server: &Server) {
-    let Some(pin) = &server.pin else { return };
-    let tools = || pin.tools.keys().map(String::as_str);
-    let patterns = [&entry.expose, &entry.hide].into_iter().flatten().flatten();
-    for name in patterns.chain(entry.overrides.iter().flatten().map(|(name, _)| name)) {
+/// Whether `target` could match something of `server` that the lockfile does not list.
+fn may_match_unlisted(target: &Target, server: &Server) -> bool {
+    match (&server.pin, &target.entry) {
+        (None, _) | (_, None) => true,
+        (Some(pin), Some((kind, _))) => {
+            *kind == Kind::Resource && !pin.resource_templates.is_empty()
+        }
+    }
+}
+
+/// Warns of a name in `expose`, `hide` or `overrides` that matches no locked tool.
+fn check_tool_patterns(load: &mut Load, entry: &ServerEntry, pin: &Pin) {
+    let tools = pin.tools.keys().map(String::as_str);
+    let listed = [&entry.expose, &entry.hide].into_iter().flatten().flatten();
+    let overridden = entry.overrides.iter().flatten().map(|(name, _)| name);
+    for name in listed.chain(overridden) {
+        let (kind, _) = Kind::split(name);
         let pattern = Pattern::new(name);
-        if Kind::split(name).0 == Kind::Tool && !tools().any(|tool| pattern.matches(tool)) {
+        if kind == Kind::Tool && !tools.clone().any(|tool| pattern.matches(tool)) {
             let fault = Fault::warning(name.span, format!("this matches no tool in {LOCK_FILE}"));
-            load.add(fault.suggest(name, tools()).help(RELOCK));
-        }
-    }
-    for (tool, definition) in pin.tools.iter().filter(|(tool, _)| server.exposes(tool)) {
-        let name =
-            server.overrides.get(tool).and_then(|changes| changes.name.as_ref()).unwrap_or(tool);
-        let mut warn = |problem: &str, help| {
-            let tool = tool.escape_debug();
-            load.add(
-                Fault::warning(entry.name.span, format!("the tool `{tool}` {problem}")).help(help),
-            );
-        };
-        if !is_tool_name(name) {
-            warn(
-                "has a name that many clients refuse",
-                "rename it under `overrides`, with up to 64 letters, digits, `_` and `-`",
-            );
-        } else if !is_tool_name(&format!("{}{name}", server.prefix)) {
-            warn(
-                "has its name shortened at /mcp, to 64 characters",
-                "rename it under `overrides`, or shorten `prefix`",
-            );
-        }
-        if ["anyOf", "oneOf", "allOf"]
-            .iter()
-            .any(|key| definition["inputSchema"].get(key).is_some())
-        {
-            warn(
-                "has anyOf, oneOf or allOf at the root of its schema, which breaks some clients",
-                "leave it out with `hide`",
-            );
+            load.add(fault.suggest(name, tools.clone()).help(RELOCK_HELP));
         }
     }
 }
 
-fn check_counts(load: &mut Load, desired: &Desired, files: &[IncludedFile], offers: &[Offer]) {
+/// Warns of a name or a schema that some clients cannot use.
+fn check_tool(load: &mut Load, server: &Server, tool: &str, definition: &Value, span: Span) {
+    let mut warn = |problem: &str, help: &str| {
+        let message = format!("the tool `{}` {problem}", tool.escape_debug());
+        load.add(Fault::warning(span, message).help(help));
+    };
+    let renamed = server.overrides.get(tool).and_then(|changes| changes.name.as_deref());
+    let name = renamed.unwrap_or(tool);
+    if !is_tool_name(name) {
+        warn(
+            "has a name that many clients refuse",
+            "rename it under `overrides`, with up to 64 letters, digits, `_` and `-`",
+        );
+    } else if !is_tool_name(&format!("{}{name}", server.prefix)) {
+        warn(
+            "has its name shortened at /mcp, to 64 characters",
+            "rename it under `overrides`, or shorten `prefix`",
+        );
+    }
+    let schema = &definition["inputSchema"];
+    if ["anyOf", "oneOf", "allOf"].iter().any(|keyword| schema.get(keyword).is_some()) {
+        warn(
+            "has anyOf, oneOf or allOf at the root of its schema, which breaks some clients",
+            "leave it out with `hide`",
+        );
+    }
+}
+
+/// Warns once, of the hand-written user who sees the most tools, if that is too many.
+fn check_tool_count(load: &mut Load, desired: &Desired, files: &[IncludedFile], offers: &[Offer]) {
     let tools: Vec<_> = offers
         .iter()
         .filter(|offer| offer.kind == Kind::Tool && !offer.hidden)
         .map(Offer::subject)
         .collect();
-    if tools.len() <= MOST_TOOLS {
+    if tools.len() <= MAX_TOOLS {
+        return;
+    }
+    let mut warn = |span: Span, problem: String| {
+        let fault =
+            Fault::warning(span, format!("{problem}, and VS Code takes at most {MAX_TOOLS}"));
+        load.add(fault.help(
+            "narrow them with `expose` or rules, or connect such clients to /mcp/SERVER or /mcp/_search",
+        ));
+    };
+    if desired.users.is_empty() {
+        if let Some(top) = files.first() {
+            warn(top.node.span, format!("/mcp lists {} tools", tools.len()));
+        }
         return;
     }
     let mut resolver = Resolver::new(&tools);
+    let hand_written = desired.users.iter().filter(|user| !user.entry.managed);
+    let counts = hand_written.map(|user| (most_tools_listed(&mut resolver, user), &user.name));
+    let mut entries = files.iter().flat_map(IncludedFile::users);
+    if let Some((count, user)) = counts.max()
+        && count > MAX_TOOLS
+        && let Some(entry) = entries.find(|entry| entry.name.as_str() == user)
+    {
+        warn(entry.name.span, format!("`{user}` sees {count} tools at /mcp"));
+    }
+}
+
+/// The most that one of the user's MCP keys lists. Without such a key, what the user's rights list.
+fn most_tools_listed(resolver: &mut Resolver, user: &User) -> usize {
     let mut count = |rights: &Rights| resolver.resolve(rights).listed().count_ones(..);
-    let crowded = desired.users.iter().filter(|user| !user.entry.managed).filter_map(|user| {
-        let keys = user.keys.iter().filter(|key| key.scopes.mcp);
-        let most = keys.map(|key| count(&key.rights)).max().unwrap_or_else(|| count(&user.rights));
-        (most > MOST_TOOLS).then_some((most, &user.name))
-    });
-    let (span, message) = match crowded.max() {
-        Some((most, user)) => {
-            let entry = all(files, |file| &file.users).find(|entry| *entry.name == **user);
-            (entry.map(|entry| entry.name.span), format!("`{user}` sees {most} tools at /mcp"))
-        }
-        None if desired.users.is_empty() => {
-            (files.first().map(|top| top.node.span), format!("/mcp lists {} tools", tools.len()))
-        }
-        None => return,
-    };
-    let help = "narrow them with `expose` or rules, or connect such clients to /mcp/SERVER or /mcp/_search";
-    let fault = |span| {
-        Fault::warning(span, format!("{message}, and VS Code takes at most {MOST_TOOLS}"))
-            .help(help)
-    };
-    span.map(fault).into_iter().for_each(|fault| load.add(fault));
+    let keys = user.keys.iter().filter(|key| key.scopes.mcp);
+    keys.map(|key| count(&key.rights)).max().unwrap_or_else(|| count(&user.rights))
 }

@@ -1,142 +1,140 @@
-//! What `managed.yaml` adds. Each entry is built apart, so that a fault costs only that entry.
+//! Building the entries of `managed.yaml`. A faulty one is left out, and never fails the load.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::sync::Arc;
 
 use super::access::Access;
 use super::names::Names;
-use super::scope::Wallets;
+use super::scope::SecretsByUser;
 use super::server;
-use crate::config::fault::Fault;
-use crate::config::format::{IssuedKey, KeyEntry, Read, RoleEntry, ServerEntry, UserEntry};
-use crate::config::include::{File, Origin};
-use crate::config::loader::Load;
-use crate::config::managed::{FILE, FORMAT};
-use crate::config::yaml::{self, Node};
-use crate::config::{ManagedFault, Server};
+use crate::config::context::Load;
+use crate::config::desired::{ManagedFault, Server};
+use crate::config::diagnostics::Span;
+use crate::config::format::{
+    IssuedKey, KeyEntry, MANAGED_FILE, Read, RoleEntry, Section, ServerEntry, UserEntry,
+    parse_managed,
+};
+use crate::config::source::{ConfigFile, Origin, ReadError};
+use crate::config::yaml::Node;
 
 #[derive(Default)]
-pub struct ManagedPart {
+pub struct ManagedEntries {
+    /// `None` if there is no usable file.
     root: Option<Node>,
+    /// Servers that have been read and not yet built.
     servers: Vec<ServerEntry>,
-    faults: Vec<ManagedFault>,
+    pub faults: Vec<ManagedFault>,
 }
 
-impl ManagedPart {
-    pub fn read(load: &mut Load, names: &mut Names) -> Self {
-        let mut part = Self::default();
-        let Some(text) = load.managed.take() else { return part };
-        let file = load.files.len();
-        let (text, unreadable) =
-            text.map_or_else(|why| ("".into(), Some(why)), |text| (text, None));
-        load.files.push(File {
-            name: FILE.into(),
+impl ManagedEntries {
+    /// Parses the file, and declares its servers' names so that its rules can refer to them.
+    pub fn read(load: &mut Load, text: Result<Arc<str>, ReadError>, names: &mut Names) -> Self {
+        let file = load.add_file(ConfigFile {
+            name: MANAGED_FILE.into(),
             folder: "/".into(),
-            text: text.clone(),
+            text: text.clone().unwrap_or_default(),
             origin: Origin::Managed,
         });
-        part.root = part.apart(load, "file", FILE, |load| {
-            let root = yaml::parse(&text, file, &mut load.report)?;
-            let version =
-                root.get("version").and_then(Node::text).and_then(|text| text.parse::<u32>().ok());
-            let problem = match (unreadable, version) {
-                (Some(why), _) => format!("it cannot be read: {why}"),
-                (None, Some(FORMAT)) => return Some(root),
-                (None, Some(_)) => "it was written by a newer Remora".into(),
-                (None, None) => "it has no `version`".into(),
-            };
-            load.fail(root.span_of("version"), problem)
+        let mut entries = Self::default();
+        entries.root = entries.isolated(load, "file", MANAGED_FILE, |load| match text {
+            Ok(text) => parse_managed(&text, file, &mut load.report).ok(),
+            Err(error) => {
+                load.fail(Span::new(file, 1, 0, 0), format!("it cannot be read: {error}"))
+            }
         });
-        for node in part.list("servers") {
-            let entry = part.apart(load, "server", name_of(&node), |load| {
-                let entry = ServerEntry::read(&node, "a server", load)?;
-                names.claim_server(load, &entry.name).map(|()| entry)
+        for node in entries.list("servers") {
+            let server = entries.isolated(load, "server", name_of(&node), |load| {
+                let server = ServerEntry::read(&node, "a server", load)?;
+                names.declare_server(load, &server.name);
+                Some(server)
             });
-            part.servers.extend(entry);
+            entries.servers.extend(server);
         }
-        part
+        entries
     }
 
     pub fn add_access(&mut self, load: &mut Load, access: &mut Access, names: &mut Names) {
         let roles = self.list("roles");
         access.has_roles |= !roles.is_empty();
         for node in roles {
-            self.apart(load, "role", name_of(&node), |load| {
-                let entry = RoleEntry::read(&node, "a role", load)?;
-                access.add_role(load, &entry, names)
+            self.isolated(load, "role", name_of(&node), |load| {
+                let role = RoleEntry::read(&node, "a role", load)?;
+                access.add_role(load, &role, names);
+                Some(())
             });
         }
         for node in self.list("users") {
-            self.apart(load, "user", name_of(&node), |load| {
-                let entry = UserEntry::read(&node, "a user", load)?;
-                access.add_user(load, &entry, names)
+            self.isolated(load, "user", name_of(&node), |load| {
+                let user = UserEntry::read(&node, "a user", load)?;
+                access.add_user(load, &user, names);
+                Some(())
             });
         }
         for node in self.list("keys") {
-            let user = node.get("user").and_then(Node::text).unwrap_or_default();
-            self.apart(load, "key", &format!("{user}/{}", name_of(&node)), |load| {
+            let name = format!("{}/{}", node.get_str("user").unwrap_or_default(), name_of(&node));
+            self.isolated(load, "key", &name, |load| {
                 let user = IssuedKey::read(&node, "a key", load)?.user;
-                if access.user(&user).is_none() {
+                if !access.has_user(&user) {
                     return load.fail(user.span, format!("there is no user `{user}`"));
                 }
-                let entry = KeyEntry::read_fields(&node, load)?;
-                access.add_key(load, &user, &entry, names)
+                let key = KeyEntry::read_fields(&node, load)?;
+                access.add_key(load, &user, &key, names);
+                Some(())
             });
         }
     }
 
-    pub fn servers(&mut self, load: &mut Load, wallets: &Wallets) -> Vec<Arc<Server>> {
-        let entries = std::mem::take(&mut self.servers);
-        let build = |entry: &ServerEntry| {
-            self.apart(load, "server", &entry.name, |load| {
-                server::build(load, entry, wallets, None)
-            })
-        };
-        entries.iter().filter_map(build).map(Arc::new).collect()
+    pub fn build_servers(&mut self, load: &mut Load, secrets: &SecretsByUser) -> Vec<Arc<Server>> {
+        let mut servers = Vec::new();
+        for entry in mem::take(&mut self.servers) {
+            let server = self.isolated(load, "server", &entry.name, |load| {
+                server::build(load, &entry, secrets, None)
+            });
+            servers.extend(server.map(Arc::new));
+        }
+        servers
     }
 
-    /// The stopped servers, and what was wrong.
-    pub fn finish(self) -> (BTreeSet<String>, Vec<ManagedFault>) {
-        (
-            self.list("stopped").iter().filter_map(Node::text).map(String::from).collect(),
-            self.faults,
-        )
+    pub fn stopped_servers(&self) -> BTreeSet<String> {
+        self.list("stopped").iter().filter_map(Node::as_str).map(String::from).collect()
     }
 
     fn list(&self, key: &str) -> Vec<Node> {
-        self.root
-            .as_ref()
-            .and_then(|root| root.get(key))
-            .map_or_else(Vec::new, |list| list.items().to_vec())
+        let list = self.root.as_ref().and_then(|root| root.get(key));
+        list.map(|list| list.items().to_vec()).unwrap_or_default()
     }
 
-    /// Turns the errors of one entry into warnings, and gives nothing if there were any.
-    fn apart<T>(
+    /// Runs `build` with an empty report. Its errors become warnings of the load, and make the
+    /// result `None`.
+    fn isolated<T>(
         &mut self,
         load: &mut Load,
         kind: &'static str,
         name: &str,
         build: impl FnOnce(&mut Load) -> Option<T>,
     ) -> Option<T> {
-        let outer = std::mem::take(&mut load.report);
+        let load_report = mem::take(&mut load.report);
         let built = build(load);
-        let inner = std::mem::replace(&mut load.report, outer);
-        let errors = load.report.absorb_all_but_errors(inner);
+        let entry_report = mem::replace(&mut load.report, load_report);
+        let errors = load.report.merge_warnings(entry_report);
+
         let is_ignored = !errors.is_empty();
-        for fault in errors.into_iter().chain(std::mem::take(&mut load.stale)) {
+        let outcome = if is_ignored { " is ignored" } else { "" };
+        for fault in errors.into_iter().chain(mem::take(&mut load.dangling_names)) {
             self.faults.push(ManagedFault {
                 kind,
                 name: name.into(),
                 message: fault.summary(),
                 is_ignored,
+                needs_hand_written_file: fault.needs_hand_written_file,
             });
-            let outcome = if is_ignored { " is ignored" } else { "" };
-            load.add(Fault::demoted(fault, &format!("{kind} `{name}`{outcome}")));
+            load.add(fault.into_warning(&format!("{kind} `{name}`{outcome}")));
         }
-        built.filter(|_| !is_ignored)
+        if is_ignored { None } else { built }
     }
 }
 
 fn name_of(node: &Node) -> &str {
-    node.get("name").and_then(Node::text).unwrap_or_default()
+    node.get_str("name").unwrap_or_default()
 }

@@ -1,14 +1,16 @@
 //! Mappings, which build a request from a call's arguments, and the gjson paths in them.
 
+use serde_json::Value;
+
 use super::scope::Scope;
-use crate::config::Mapping;
-use crate::config::fault::{Fault, Span};
-use crate::config::format::{Argument, Dict, Text, mismatch, to_json};
-use crate::config::loader::Load;
-use crate::config::reference::has_reference;
-use crate::config::yaml::{Entry, Node, Shape};
+use crate::config::context::{Load, has_reference};
+use crate::config::desired::Mapping;
+use crate::config::diagnostics::{Fault, Severity, Span};
+use crate::config::format::{Any, Argument, Dict, wrong_shape};
+use crate::config::yaml::{MapEntry, Node, Shape, Text, to_json};
 use crate::secret::is_sensitive_name;
 
+/// Builds one tool's mappings, and checks their paths against its `input`.
 pub struct Mapper<'a> {
     input: Option<&'a Dict<Argument>>,
 }
@@ -20,96 +22,106 @@ impl<'a> Mapper<'a> {
 
     pub fn value(&self, scope: &mut Scope, node: &Node) -> Mapping {
         match &node.shape {
+            Shape::Null => Mapping::Literal(Value::Null),
             Shape::List(items) => {
                 Mapping::List(items.iter().map(|item| self.value(scope, item)).collect())
             }
             Shape::Map(entries) => {
-                let field = |entry: &Entry| {
-                    (entry.key.to_string(), self.field(scope, &entry.key, &entry.value))
-                };
-                Mapping::Object(entries.iter().map(field).collect())
+                let fields = entries.iter().map(|MapEntry { key, value }| {
+                    (key.to_string(), self.field(scope, key, value))
+                });
+                Mapping::Object(fields.collect())
             }
-            Shape::Scalar { text, .. } if has_reference(text) && !text.starts_with("$.") => {
-                match scope.expand(&Text { text: text.clone(), span: node.span }) {
-                    expanded if expanded.referenced => Mapping::Secret(expanded.secret()),
-                    expanded => Mapping::Literal(expanded.text.into()),
+            Shape::Scalar { text, .. } => {
+                if let Some(path) = self.path(scope.load, text, node.span) {
+                    return Mapping::Path(path);
+                }
+                if !has_reference(text) {
+                    return Mapping::Literal(to_json(node, &mut scope.load.report));
+                }
+                let expanded = scope.expand(&Text { text: text.clone(), span: node.span });
+                if expanded.is_external {
+                    Mapping::Secret(expanded.into_secret())
+                } else {
+                    Mapping::Literal(expanded.text.into())
                 }
             }
-            _ => match node.text().and_then(|text| self.path(scope.load, text, node.span)) {
-                Some(path) => Mapping::Path(path),
-                None => Mapping::Literal(to_json(node, scope.load)),
-            },
         }
     }
 
-    /// The same for a named field, whose name may show that a literal is a secret.
+    /// Like `value`, for a field whose name may show that a literal is a secret.
     pub fn field(&self, scope: &mut Scope, name: &str, node: &Node) -> Mapping {
         let mapping = self.value(scope, node);
-        if let Mapping::Literal(serde_json::Value::String(text)) = &mapping
+        if let Mapping::Literal(Value::String(text)) = &mapping
             && is_sensitive_name(name)
         {
-            scope.conceal(text);
+            scope.add_secret(text);
         }
         mapping
     }
 
-    /// For a request that can only be an object.
-    pub fn object(&self, scope: &mut Scope, node: &Node, key: &str) -> Option<Mapping> {
+    /// Like `value`, for an optional key whose result must be an object.
+    pub fn object(&self, scope: &mut Scope, written: &Option<Any>, key: &str) -> Option<Mapping> {
+        let Any(node) = written.as_ref()?;
         match &node.shape {
             Shape::Null => None,
             Shape::Map(_) => Some(self.value(scope, node)),
             Shape::Scalar { text, .. } if text.starts_with("$.") => Some(self.value(scope, node)),
-            _ => mismatch(node, key, "a mapping or a `$.` path", scope.load),
+            _ => scope.load.reject(wrong_shape(node, key, "a mapping or a `$.` path")),
         }
     }
 
-    /// The path without its `$.`, if the text is one.
+    /// If `text` is a path, checks it and returns it without its `$.`.
     pub fn path(&self, load: &mut Load, text: &str, span: Span) -> Option<String> {
         let path = text.strip_prefix("$.")?;
-        check_dialect(load, path, span);
+        warn_of_json_path(load, path, span);
         let mut steps = path.split(['.', '|']);
         match (steps.next(), steps.next()) {
-            (Some("input"), Some(name)) if is_plain(name) => {
-                self.check_declared(load, name, |message| Fault::warning(span, message));
+            (Some("input"), Some(name)) if is_plain_key(name) => {
+                self.check_declared(load, name, span, Severity::Warning);
             }
-            (Some(first), _) if first != "input" && is_plain(first) => {
-                let fault = Fault::warning(span, "this path finds nothing");
-                load.add(
-                    fault.help(format!("arguments lie under `$.input`, as in `$.input.{first}`")),
-                );
+            (Some(first), _) if first != "input" && is_plain_key(first) => {
+                let help = format!("arguments lie under `$.input`, as in `$.input.{first}`");
+                load.add(Fault::warning(span, "this path finds nothing").help(help));
             }
             _ => {}
         }
         Some(path.into())
     }
 
-    pub fn check_declared(&self, load: &mut Load, name: &str, fault: impl FnOnce(String) -> Fault) {
+    /// Reports an argument that `input` lacks. A tool without `input` takes any argument.
+    pub fn check_declared(&self, load: &mut Load, name: &str, span: Span, severity: Severity) {
         let Some(input) = self.input else { return };
-        let names = || input.into_iter().map(|(name, _)| &**name);
-        if !names().any(|declared| declared == name) {
-            load.add(fault(format!("`input` has no argument `{name}`")).suggest(name, names()));
+        let declared = input.iter().map(|(name, _)| name.as_str());
+        if !declared.clone().any(|argument| argument == name) {
+            let fault = Fault::new(severity, span, format!("`input` has no argument `{name}`"));
+            load.add(fault.suggest(name, declared));
         }
     }
 }
 
-/// `None` for the whole response.
+/// A `select` path without its `$.`. `None` selects the whole response.
 pub fn select(load: &mut Load, text: &Text) -> Option<String> {
     let path = text.strip_prefix("$.").unwrap_or(text);
-    check_dialect(load, path, text.span);
-    (!matches!(path, "" | "$")).then(|| path.into())
+    warn_of_json_path(load, path, text.span);
+    match path {
+        "" | "$" => None,
+        _ => Some(path.into()),
+    }
 }
 
-fn is_plain(step: &str) -> bool {
+/// Whether a step of a path is just a key, with no wildcard, query or modifier.
+fn is_plain_key(step: &str) -> bool {
     !step.is_empty() && step.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
 }
 
-/// `$.` invites JSONPath, whose brackets find nothing here.
-fn check_dialect(load: &mut Load, path: &str, span: Span) {
-    let is_index = |(at, _): (usize, _)| {
-        path[..at].ends_with(|c: char| c.is_alphanumeric() || c == '$')
-            && path[at + 1..].starts_with(|c: char| c.is_ascii_digit() || "*?'".contains(c))
-    };
-    if path.match_indices('[').any(is_index) {
+/// The `$.` suggests JSONPath, but its subscripts, such as `items[0]`, find nothing in gjson.
+fn warn_of_json_path(load: &mut Load, path: &str, span: Span) {
+    let has_subscript = path.match_indices('[').any(|(offset, _)| {
+        path[..offset].ends_with(|c: char| c.is_alphanumeric() || c == '$')
+            && path[offset + 1..].starts_with(|c: char| c.is_ascii_digit() || "*?'".contains(c))
+    });
+    if has_subscript {
         let fault = Fault::warning(span, "this looks like JSONPath, but paths are gjson");
         load.add(fault.help("write `items.0` for `items[0]`, and `items.#.id` for `items[*].id`"));
     }

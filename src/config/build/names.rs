@@ -1,90 +1,94 @@
-//! The names that the files declare: each well formed, and each once.
+//! The names that the files declare: each well formed, each once, and each use of one declared.
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use super::all;
-use crate::config::fault::{Fault, Span};
-use crate::config::format::{IncludedFile, Text, ToolEntry};
-use crate::config::loader::Load;
+use crate::config::context::Load;
+use crate::config::diagnostics::{Fault, Span};
+use crate::config::format::{IncludedFile, ToolEntry};
+use crate::config::yaml::Text;
 
-/// The group of declared tools that name none.
-pub const DEFAULT_GROUP: &str = "tools";
-const LONGEST: usize = 64;
-const LONGEST_PERSON: usize = 128;
+/// The group of a declared tool that names none.
+const DEFAULT_GROUP: &str = "tools";
+/// For servers and tools.
+const MAX_NAME_LEN: usize = 64;
+/// For users, roles and keys.
+const MAX_ACCOUNT_NAME_LEN: usize = 128;
 
 /// Names of one kind, and where each was declared.
 #[derive(Default)]
-pub struct Declared(BTreeMap<Rc<str>, Span>);
+pub struct NameSet(BTreeMap<Rc<str>, Span>);
 
-impl Declared {
-    pub fn claim(&mut self, load: &mut Load, what: &str, name: &Text) -> Option<()> {
-        let Some(&first) = self.0.get(&name.text) else {
-            self.0.insert(name.text.clone(), name.span);
-            return Some(());
-        };
-        let fault = Fault::error(name.span, format!("there is already a {what} `{name}`"));
-        load.add(fault.also(first, "first declared at"));
-        None
+impl NameSet {
+    /// Returns whether the name is new, and reports it if it is not.
+    pub fn declare(&mut self, load: &mut Load, what: &str, name: &Text) -> bool {
+        if let Some(&first) = self.0.get(&name.text) {
+            let fault = Fault::error(name.span, format!("there is already a {what} `{name}`"));
+            load.add(fault.related("first declared at", first));
+            return false;
+        }
+        self.0.insert(name.text.clone(), name.span);
+        true
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    /// Reports the use at `span` of a name that is not in the set.
+    pub fn check_declared(&self, load: &mut Load, what: &str, name: &str, span: Span) {
+        if !self.contains(name) {
+            load.unknown_name(span, what, name, self.0.keys().map(Rc::as_ref));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn contains(&self, name: &str) -> bool {
         self.0.contains_key(name)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(|name| &**name)
     }
 }
 
 #[derive(Default)]
 pub struct Names {
     /// Groups of declared tools count as servers.
-    pub servers: Declared,
-    pub roles: Declared,
-    pub users: Declared,
+    servers: NameSet,
+    pub roles: NameSet,
+    pub users: NameSet,
 }
 
 impl Names {
-    pub fn of_servers(load: &mut Load, files: &[IncludedFile]) -> Self {
+    /// Starts with the servers and groups of `files`, so that any rule can refer to any of them.
+    pub fn with_servers(load: &mut Load, files: &[IncludedFile]) -> Self {
         let mut names = Self::default();
         for file in files {
-            for tool in file.tools.iter().flatten() {
+            for tool in file.tools() {
                 let group = group_of(tool, file);
-                if !names.servers.has(&group) {
+                if !names.servers.contains(&group) {
                     check_server_name(load, &group);
-                    names.servers.claim(load, "server", &group);
+                    names.servers.declare(load, "server", &group);
                 }
             }
         }
-        for server in all(files, |file| &file.servers) {
-            names.claim_server(load, &server.name);
+        for server in files.iter().flat_map(IncludedFile::servers) {
+            names.declare_server(load, &server.name);
         }
         names
     }
 
-    pub fn claim_server(&mut self, load: &mut Load, name: &Text) -> Option<()> {
+    pub fn declare_server(&mut self, load: &mut Load, name: &Text) {
         check_server_name(load, name);
-        self.servers.claim(load, "server or group of tools", name)
+        self.servers.declare(load, "server or group of tools", name);
     }
 
-    pub fn has_roles(&self) -> bool {
-        !self.roles.0.is_empty()
-    }
-
-    pub fn check_server(&self, load: &mut Load, span: Span, name: &str) {
-        if !self.servers.has(name) {
-            load.unknown(span, "server", name, self.servers.iter());
-        }
+    pub fn check_server(&self, load: &mut Load, name: &str, span: Span) {
+        self.servers.check_declared(load, "server", name, span);
     }
 
     pub fn check_role(&self, load: &mut Load, name: &Text) {
-        if !self.roles.has(name) {
-            load.unknown(name.span, "role", name, self.roles.iter());
-        }
+        self.roles.check_declared(load, "role", name, name.span);
     }
 }
 
+/// The tool's own `server`, that of its file's defaults, or the default group.
 pub fn group_of(tool: &ToolEntry, file: &IncludedFile) -> Text {
     let named = tool.server.as_ref().or_else(|| file.defaults.as_ref()?.server.as_ref());
     named.cloned().unwrap_or_else(|| Text { text: DEFAULT_GROUP.into(), span: tool.name.span })
@@ -92,59 +96,65 @@ pub fn group_of(tool: &ToolEntry, file: &IncludedFile) -> Text {
 
 fn check_server_name(load: &mut Load, name: &Text) {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_valid = name.starts_with(is_plain) && name.chars().all(|c| is_plain(c) || c == '-');
-    if !is_valid || name.len() > LONGEST {
-        let rule = format!("up to {LONGEST} lowercase letters and digits, with `-` between");
-        let mended = name.to_lowercase().replace(|c| !is_plain(c), "-");
-        let mut fault = Fault::error(name.span, format!("a server's name is {rule}"));
-        if !is_valid && !mended.trim_matches('-').is_empty() {
-            fault = fault.help(format!("try `{}`", mended.trim_matches('-')));
-        }
-        load.add(fault);
+    let has_valid_characters =
+        name.starts_with(is_plain) && name.chars().all(|c| is_plain(c) || c == '-');
+    if has_valid_characters && name.len() <= MAX_NAME_LEN {
+        return;
     }
+    let rule = format!("up to {MAX_NAME_LEN} lowercase letters and digits, with `-` between");
+    let mut fault = Fault::error(name.span, format!("a server's name is {rule}"));
+    let dashed = name.to_lowercase().replace(|c| !is_plain(c), "-");
+    let suggestion = dashed.trim_matches('-');
+    if !has_valid_characters && !suggestion.is_empty() {
+        fault = fault.help(format!("try `{suggestion}`"));
+    }
+    load.add(fault);
 }
 
 pub fn is_tool_name(name: &str) -> bool {
-    (1..=LONGEST).contains(&name.len())
+    (1..=MAX_NAME_LEN).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 pub fn check_tool_name(load: &mut Load, name: &Text) {
     if !is_tool_name(name) {
-        let message = format!("a tool's name is 1 to {LONGEST} letters, digits, `_` and `-`");
+        let message = format!("a tool's name is 1 to {MAX_NAME_LEN} letters, digits, `_` and `-`");
         load.add(Fault::error(name.span, message).help("many clients refuse any other"));
     }
 }
 
 /// For users, roles and keys, whose names go into paths and logs.
-pub fn check_plain_name(load: &mut Load, what: &str, name: &Text) {
-    let is_valid = (1..=LONGEST_PERSON).contains(&name.len())
-        && name.trim() == &**name
-        && !matches!(&**name, "." | "..")
+pub fn check_account_name(load: &mut Load, what: &str, name: &Text) {
+    let is_valid = (1..=MAX_ACCOUNT_NAME_LEN).contains(&name.len())
+        && name.trim() == name.as_str()
+        && !matches!(name.as_str(), "." | "..")
         && !name.contains(|c: char| c.is_control() || c == '/');
     if !is_valid {
-        let rule = format!("1 to {LONGEST_PERSON} characters, with no `/` and no space at an end");
+        let rule =
+            format!("1 to {MAX_ACCOUNT_NAME_LEN} characters, with no `/` and no space at an end");
         load.error(name.span, format!("a {what}'s name is {rule}"));
     }
 }
 
-/// Finds tools that would be renamed to a name that is taken at `/mcp`.
+/// Reports an override that renames a tool to a name that another tool has at `/mcp`.
 pub fn check_renames(load: &mut Load, files: &[IncludedFile]) {
-    let mut renamed = HashMap::new();
-    let mut claims = Vec::new();
-    for server in all(files, |file| &file.servers) {
+    let mut report_clash = |name: &str, rename: Span, other: Span| {
+        let fault = Fault::error(rename, format!("two tools would be called `{name}`"));
+        load.add(fault.related("the other is at", other));
+    };
+    let mut renames = HashMap::new();
+    for server in files.iter().flat_map(IncludedFile::servers) {
         for (_, changes) in server.overrides.iter().flatten() {
             let Some(name) = &changes.name else { continue };
-            let full = format!("{}{name}", server.prefix());
-            claims.extend(renamed.insert(full.clone(), name.span).map(|at| (full, name.span, at)));
+            let prefixed = format!("{}{name}", server.prefix());
+            if let Some(earlier) = renames.insert(prefixed.clone(), name.span) {
+                report_clash(&prefixed, name.span, earlier);
+            }
         }
     }
-    for tool in all(files, |file| &file.tools) {
-        let clash = renamed.get(&*tool.name);
-        claims.extend(clash.map(|&span| (tool.name.to_string(), span, tool.name.span)));
-    }
-    for (name, span, other) in claims {
-        let fault = Fault::error(span, format!("two tools would be called `{name}`"));
-        load.add(fault.also(other, "the other is at"));
+    for tool in files.iter().flat_map(IncludedFile::tools) {
+        if let Some(&rename) = renames.get(tool.name.as_str()) {
+            report_clash(&tool.name, rename, tool.name.span);
+        }
     }
 }

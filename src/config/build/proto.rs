@@ -7,18 +7,21 @@ use std::rc::Rc;
 use prost_reflect::DescriptorPool;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
-use crate::config::fault::Fault;
-use crate::config::format::Text;
-use crate::config::inputs::Recorder;
-use crate::config::loader::Load;
+use crate::config::context::Load;
+use crate::config::diagnostics::Fault;
+use crate::config::source::Recorder;
+use crate::config::yaml::Text;
 
-/// Each list of files is compiled once in a load.
+/// How many folders above a file's import root are also searched for imports.
+const EXTRA_IMPORT_LEVELS: usize = 3;
+
+/// Compiles each list of files once in a load.
 #[derive(Default)]
-pub struct Pools(HashMap<Vec<PathBuf>, Result<DescriptorPool, String>>);
+pub struct ProtoCache(HashMap<Vec<PathBuf>, Result<DescriptorPool, String>>);
 
-impl Pools {
-    /// The descriptors in `files`, which must have this method.
-    pub fn describing(
+impl ProtoCache {
+    /// The descriptors in `files`, which must have this service and method.
+    pub fn descriptors(
         &mut self,
         load: &mut Load,
         files: &[Text],
@@ -28,70 +31,76 @@ impl Pools {
         let Some(first) = files.first() else {
             return load.fail(method.span, "`proto` names no file");
         };
-        let paths = files.iter().map(|file| load.path(file.span, file)).collect();
-        let pool = match self.0.entry(paths).or_insert_with_key(|paths| compile(paths, &load.disk))
-        {
+        let paths = files.iter().map(|file| load.resolve_path(file.span, file)).collect();
+        let compiled =
+            self.0.entry(paths).or_insert_with_key(|paths| compile(paths, &load.recorder));
+        let pool = match compiled {
             Ok(pool) => pool.clone(),
             Err(why) => return load.fail(first.span, format!("cannot use `proto`: {why}")),
         };
-        let fault = match pool.get_service_by_name(service) {
-            None => {
-                unknown("service", service, pool.services().map(|each| each.full_name().into()))
-            }
-            Some(found) if found.methods().any(|each| each.name() == &**method) => {
-                return Some(pool);
-            }
-            Some(found) => {
-                unknown("method", method, found.methods().map(|each| each.name().into()))
-            }
+        let Some(descriptor) = pool.get_service_by_name(service) else {
+            let known = pool.services().map(|known| known.full_name().into());
+            return load.reject(not_found("service", service, known));
         };
-        load.add(fault);
-        None
+        if !descriptor.methods().any(|known| known.name() == method.as_str()) {
+            let known = descriptor.methods().map(|known| known.name().into());
+            return load.reject(not_found("method", method, known));
+        }
+        Some(pool)
     }
 }
 
-fn unknown(what: &str, name: &Text, known: impl Iterator<Item = String>) -> Fault {
+fn not_found(what: &str, name: &Text, known: impl Iterator<Item = String>) -> Fault {
     let known: Vec<_> = known.collect();
     Fault::error(name.span, format!("the .proto files have no {what} `{name}`"))
         .suggest(name, known.iter().map(String::as_str))
         .help(format!("they have: {}", known.join(", ")))
 }
 
-fn compile(paths: &[PathBuf], disk: &Rc<Recorder>) -> Result<DescriptorPool, String> {
+fn compile(paths: &[PathBuf], recorder: &Rc<Recorder>) -> Result<DescriptorPool, String> {
     let mut roots = Vec::new();
     let mut names = Vec::new();
     for path in paths {
-        let name = path.file_name().unwrap_or_default();
-        let text = disk.read(path).map_err(|why| format!("{}: {why}", name.display()))?;
-        let file = File::from_source(&name.to_string_lossy(), &text)
+        let file_name = path.file_name().unwrap_or_default();
+        let text =
+            recorder.read(path).map_err(|error| format!("{}: {error}", file_name.display()))?;
+        let file = File::from_source(&file_name.to_string_lossy(), &text)
             .map_err(|error| format!("{error:?}"))?;
-        let folder = path.parent().unwrap_or(path);
-        // By custom `shop.v1` lies in `shop/v1`, and imports start from the folder above that.
-        let package: PathBuf = file.file_descriptor_proto().package().split('.').collect();
-        let depth = if folder.ends_with(&package) { package.components().count() } else { 0 };
-        let root = folder.ancestors().nth(depth).unwrap_or(folder);
-        names.push(path.strip_prefix(root).unwrap_or(Path::new(name)));
-        roots.push(root.to_owned());
+        let root = import_root(path, file.file_descriptor_proto().package());
+        names.push(path.strip_prefix(root).unwrap_or(Path::new(file_name)));
+        roots.push(root);
     }
-    let above: Vec<_> =
-        roots.iter().flat_map(|root| root.ancestors().skip(1).take(3)).map(PathBuf::from).collect();
-    roots.extend(above);
-    let mut compiler = protox::Compiler::with_file_resolver(Imports { roots, disk: disk.clone() });
+    let above = roots.iter().flat_map(|root| root.ancestors().skip(1).take(EXTRA_IMPORT_LEVELS));
+    let roots = roots.iter().copied().chain(above).map(PathBuf::from).collect();
+    let resolver = ImportResolver { roots, recorder: recorder.clone() };
+    let mut compiler = protox::Compiler::with_file_resolver(resolver);
     compiler.open_files(names).map_err(|error| format!("{error:?}"))?;
     Ok(compiler.descriptor_pool())
 }
 
-/// Reads through the load, so that an edit of an imported file counts as a change.
-struct Imports {
-    roots: Vec<PathBuf>,
-    disk: Rc<Recorder>,
+/// The folder that a file's imports are relative to. By convention the package `shop.v1` is in
+/// `shop/v1` below that. Otherwise it is the file's own folder.
+fn import_root<'a>(path: &'a Path, package: &str) -> &'a Path {
+    let folder = path.parent().unwrap_or(path);
+    let package: PathBuf = package.split('.').collect();
+    let depth = if folder.ends_with(&package) { package.components().count() } else { 0 };
+    folder.ancestors().nth(depth).unwrap_or(folder)
 }
 
-impl FileResolver for Imports {
+/// Reads through the recorder, so that editing an imported file causes a reload.
+struct ImportResolver {
+    roots: Vec<PathBuf>,
+    recorder: Rc<Recorder>,
+}
+
+impl FileResolver for ImportResolver {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        GoogleFileResolver::new().open_file(name).or_else(|_| {
-            let text = self.roots.iter().find_map(|root| self.disk.read(&root.join(name)).ok());
-            File::from_source(name, &text.ok_or_else(|| protox::Error::file_not_found(name))?)
-        })
+        if let Ok(well_known) = GoogleFileResolver::new().open_file(name) {
+            return Ok(well_known);
+        }
+        match self.roots.iter().find_map(|root| self.recorder.read(&root.join(name)).ok()) {
+            Some(text) => File::from_source(name, &text),
+            None => Err(protox::Error::file_not_found(name)),
+        }
     }
 }

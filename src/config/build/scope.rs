@@ -1,186 +1,180 @@
-//! The references of one tool, server or key, and what a missing one means for it.
+//! Expanding the references of one tool, server or key. A missing secret disables only that one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::config::Resolved;
-use crate::config::fault::{Fault, Severity, Span};
-use crate::config::format::{Dict, Template};
-use crate::config::loader::Load;
-use crate::config::reference::{self, Expanded, Findings, Wallet};
-use crate::secret::is_sensitive_name;
+use crate::config::context::{Expanded, Load, Lookups, MissingValue, UserSecrets, expand};
+use crate::config::desired::Resolved;
+use crate::config::diagnostics::{Fault, Severity, Span};
+use crate::config::format::Template;
 use crate::secret::{Redactor, Secret};
 
 /// Every user's `secrets`, by the user's name.
-pub type Wallets = BTreeMap<String, Wallet>;
+pub type SecretsByUser = BTreeMap<String, UserSecrets>;
 
-/// For each reference that found nothing, what is disabled for want of it.
-pub type Shortfalls = BTreeMap<(Span, String), Vec<String>>;
-
+/// Collects the secrets that one tool, server or key uses, and those that it lacks.
 pub struct Scope<'a> {
     pub load: &'a mut Load,
-    /// Whose copy is being built, of something that differs by user.
-    user: Option<(&'a str, &'a Wallet)>,
-    findings: Findings,
-    signs_in_per_user: bool,
+    /// Whose copy is being built, if the settings differ by user.
+    user: Option<CurrentUser<'a>>,
+    lookups: Lookups,
+    has_per_user_sign_in: bool,
+}
+
+#[derive(Clone, Copy)]
+struct CurrentUser<'a> {
+    name: &'a str,
+    secrets: &'a UserSecrets,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(load: &'a mut Load) -> Self {
-        Self { load, user: None, findings: Findings::default(), signs_in_per_user: false }
+        Self { load, user: None, lookups: Lookups::default(), has_per_user_sign_in: false }
     }
 
+    /// What the references find counts as a secret, and is masked in output.
     pub fn expand(&mut self, value: &Template) -> Expanded {
-        reference::expand(self.load, value, None, &mut self.findings)
+        expand(self.load, value, None, &mut self.lookups)
     }
 
-    /// The same, in a place where `${user:…}` is allowed.
+    /// Like `expand`, in a place where `${user:…}` is allowed.
     pub fn expand_personal(&mut self, value: &Template) -> Expanded {
-        let nobody = Wallet::new();
-        let wallet = self.user.map_or(&nobody, |(_, wallet)| wallet);
-        reference::expand(self.load, value, Some(wallet), &mut self.findings)
+        let no_secrets = UserSecrets::new();
+        let user_secrets = self.user.map_or(&no_secrets, |user| user.secrets);
+        expand(self.load, value, Some(user_secrets), &mut self.lookups)
     }
 
-    /// Expands something that is shown in status and logs, such as an image's name.
-    pub fn text(&mut self, value: &Template) -> String {
-        self.shown(value).text
-    }
-
-    pub fn shown(&mut self, value: &Template) -> Expanded {
-        let known = self.findings.secrets.len();
+    /// Like `expand`, for a value that status and logs show, such as an image's name.
+    pub fn expand_public(&mut self, value: &Template) -> Expanded {
+        let secret_count = self.lookups.secrets.len();
         let expanded = self.expand(value);
-        self.findings.secrets.truncate(known);
+        self.lookups.secrets.truncate(secret_count);
         expanded
     }
 
-    /// Environment variables or build arguments.
-    pub fn variables(
-        &mut self,
-        values: &Option<Dict<Template>>,
-        personal: bool,
-    ) -> BTreeMap<String, Secret> {
-        let expand = |(name, value): &(Template, Template)| {
-            if name.is_empty() || name.contains(['=', '\0']) {
-                self.load.error(name.span, "a variable's name cannot be empty or hold `=`");
-            }
-            let expanded = if personal { self.expand_personal(value) } else { self.expand(value) };
-            if is_sensitive_name(name) {
-                self.conceal(&expanded.text);
-            }
-            (name.to_string(), expanded.secret())
-        };
-        values.iter().flatten().map(expand).collect()
-    }
-
-    /// The contents of the file that `path` names. One that cannot be read is a missing secret.
-    pub fn file(&mut self, path: &Template) -> String {
-        if self.load.only_in_files(path.span, "a file on the host") {
+    /// The text of the file that `path` names. If it cannot be read, that is a missing secret, and
+    /// the result is empty.
+    pub fn read_file(&mut self, path: &Template) -> String {
+        if self.load.require_hand_written(path.span, "a file on the host").is_none() {
             return String::new();
         }
-        let name = self.shown(path);
-        if name.incomplete {
+        let expanded = self.expand_public(path);
+        if expanded.is_incomplete {
             return String::new();
         }
-        match self.load.read_secret(path.span, &name.text) {
+        match self.load.read_secret(path.span, &expanded.text) {
             Ok(text) => text.to_string(),
-            Err(why) => {
-                self.findings.gaps.push((path.span, format!("cannot read `{path}`: {why}")));
+            Err(error) => {
+                let reason = format!("cannot read `{path}`: {error}");
+                self.lookups.missing.push(MissingValue { span: path.span, reason });
                 String::new()
             }
         }
     }
 
-    /// A bad value is the file's fault if it is written there, and otherwise as bad as a missing one.
-    pub fn require(&mut self, holds: bool, value: &Expanded, span: Span, message: &str) {
-        match value.referenced {
-            _ if holds || value.incomplete => {}
-            // What `managed.yaml` encrypts was given as a literal.
-            true if !self.load.is_managed(span) => self.findings.gaps.push((span, message.into())),
-            _ => self.load.error(span, message),
+    /// Reports a value that is not valid. That is an error if the file holds the value, and counts
+    /// as a missing secret if it came from outside.
+    pub fn invalid(&mut self, value: &Expanded, span: Span, message: &str) {
+        if value.is_incomplete {
+            return;
+        }
+        // In `managed.yaml` an encrypted value was given as a literal, so it counts as written.
+        if value.is_external && !self.load.is_managed(span) {
+            self.lookups.missing.push(MissingValue { span, reason: message.into() });
+        } else {
+            self.load.error(span, message);
         }
     }
 
-    /// Has a secret masked although it was not reached through a reference.
-    pub fn conceal(&mut self, secret: &str) {
-        self.findings.secrets.push(Secret::new(secret));
+    /// Has a secret masked in output although it did not come from a reference.
+    pub fn add_secret(&mut self, secret: &str) {
+        self.lookups.secrets.push(Secret::new(secret));
     }
 
-    /// Masks what has been expanded so far.
+    /// Masks the secrets that have been collected so far.
     pub fn redactor(&self) -> Redactor {
-        Redactor::new(self.findings.secrets.iter().cloned())
+        Redactor::new(self.lookups.secrets.iter().cloned())
     }
 
-    /// Makes this differ by user, and gives the user whose turn it is.
+    /// Makes the settings differ by user, and returns the user whose copy is being built.
     pub fn sign_in_per_user(&mut self) -> Option<String> {
-        self.signs_in_per_user = true;
-        self.user.map(|(name, _)| name.into())
+        self.has_per_user_sign_in = true;
+        self.user.map(|user| user.name.into())
     }
 
-    pub fn is_personal(&self) -> bool {
-        self.signs_in_per_user || !self.findings.personal.is_empty()
+    /// Whether the settings so far differ by user.
+    pub fn is_per_user(&self) -> bool {
+        self.has_per_user_sign_in || !self.lookups.user_secret_names.is_empty()
     }
 
-    /// Whether something was found to be missing.
-    pub fn is_short(&self) -> bool {
-        !self.findings.gaps.is_empty()
+    pub fn has_missing_values(&self) -> bool {
+        !self.lookups.missing.is_empty()
     }
 
-    /// Why `what` cannot be used, if that is so. Offline, everything can.
-    pub fn shortfall(&mut self, what: impl Fn() -> String) -> Option<String> {
-        let reason = self.findings.gaps.first()?.1.clone();
-        for gap in self.findings.gaps.drain(..) {
-            self.load.shortfalls.entry(gap).or_default().push(what());
+    /// Records that the missing values disable `subject`, and fails with the first one's reason.
+    /// An offline load records the same, but does not fail.
+    pub fn check_complete(&mut self, subject: impl Fn() -> String) -> Result<(), String> {
+        let Some(first) = self.lookups.missing.first() else { return Ok(()) };
+        let reason = first.reason.clone();
+        for missing in self.lookups.missing.drain(..) {
+            self.load.disabled_by.entry(missing).or_default().push(subject());
         }
-        (!self.load.vault.is_offline()).then_some(reason)
+        if self.load.is_offline() { Ok(()) } else { Err(reason) }
     }
 }
 
-/// Builds once, or once for each user who has the secrets that it turns out to need.
-pub fn provide<T>(
+/// Runs `build` once. If that shows that the settings differ by user, runs it again for each user
+/// who has the secrets that it needs. `kind` and `name` are for messages.
+pub fn resolve<T>(
     load: &mut Load,
-    wallets: &Wallets,
-    (kind, name): (&str, &str),
+    secrets_by_user: &SecretsByUser,
+    kind: &str,
+    name: &str,
     mut build: impl FnMut(&mut Scope) -> Option<T>,
 ) -> Option<Resolved<T>> {
     let mut scope = Scope::new(load);
     let shared = build(&mut scope)?;
-    if let Some(reason) = scope.shortfall(|| format!("{kind} `{name}`")) {
+    if let Err(reason) = scope.check_complete(|| format!("{kind} `{name}`")) {
         return Some(Resolved::Disabled(reason));
     }
-    if !scope.is_personal() {
+    if !scope.is_per_user() {
         return Some(Resolved::Shared(Arc::new(shared)));
     }
-    let needed = scope.findings.personal;
-    let offline = load.vault.is_offline();
+
+    let needed = scope.lookups.user_secret_names;
+    let is_offline = load.is_offline();
+    let is_usable = |secret: &Expanded| is_offline || !secret.is_incomplete;
     let mut copies = BTreeMap::new();
-    for (user, wallet) in wallets {
-        let has = |name| wallet.get(name).is_some_and(|value| offline || !value.incomplete);
-        if !needed.iter().all(has) {
+    for (user, secrets) in secrets_by_user {
+        if !needed.iter().all(|name| secrets.get(name).is_some_and(is_usable)) {
             continue;
         }
-        let mut scope = Scope { user: Some((user, wallet)), ..Scope::new(load) };
+        let mut scope =
+            Scope { user: Some(CurrentUser { name: user, secrets }), ..Scope::new(load) };
         let copy = build(&mut scope)?;
-        if scope.shortfall(|| format!("{kind} `{name}` of user `{user}`")).is_none() {
+        if scope.check_complete(|| format!("{kind} `{name}` of user `{user}`")).is_ok() {
             copies.insert(user.clone(), Arc::new(copy));
         }
     }
     Some(Resolved::PerUser(copies))
 }
 
-/// One fault for each missing secret, however much shares it.
-pub fn report_shortfalls(load: &mut Load) {
-    const NAMED: usize = 3;
-    for ((span, reason), mut affected) in std::mem::take(&mut load.shortfalls) {
-        affected.dedup();
-        let mut list = affected[..affected.len().min(NAMED)].join(", ");
-        if affected.len() > NAMED {
-            list += &format!(" and {} more", affected.len() - NAMED);
+/// Reports each missing secret once, with what it disables.
+pub fn report_disabled(load: &mut Load) {
+    const MAX_NAMED: usize = 3;
+    for (MissingValue { span, reason }, mut subjects) in std::mem::take(&mut load.disabled_by) {
+        subjects.dedup();
+        let mut list = subjects[..subjects.len().min(MAX_NAMED)].join(", ");
+        if subjects.len() > MAX_NAMED {
+            list += &format!(" and {} more", subjects.len() - MAX_NAMED);
         }
-        let (severity, verb) = match (load.vault.is_offline(), affected.len()) {
-            (true, _) => (Severity::Note, "would be disabled on this machine"),
-            (false, 1) => (Severity::Warning, "is disabled"),
-            (false, _) => (Severity::Warning, "are disabled"),
+        let (severity, outcome) = if load.is_offline() {
+            (Severity::Note, "would be disabled on this machine")
+        } else if subjects.len() == 1 {
+            (Severity::Warning, "is disabled")
+        } else {
+            (Severity::Warning, "are disabled")
         };
-        load.add(Fault::new(severity, span, format!("{list} {verb}: {reason}")));
+        load.add(Fault::new(severity, span, format!("{list} {outcome}: {reason}")));
     }
 }

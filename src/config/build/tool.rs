@@ -1,87 +1,81 @@
-//! Declared tools.
+//! Building declared tools.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::backend::{self, Draft};
-use super::names::{Declared, check_tool_name, group_of};
-use super::proto::Pools;
-use super::scope::{Wallets, provide};
-use super::{input, mapping};
-use crate::config::Tool;
-use crate::config::format::{BackendType, IncludedFile, ToolEntry, TopFile, value_of};
-use crate::config::loader::Load;
+use jsonschema::PatternCache;
 
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+use super::backend::BackendBuilder;
+use super::names::{NameSet, check_tool_name, group_of};
+use super::proto::ProtoCache;
+use super::scope::{SecretsByUser, resolve};
+use super::{input, mapping};
+use crate::config::context::Load;
+use crate::config::desired::{Settings, Tool};
+use crate::config::format::{AnnotationsEntry, IncludedFile, ToolEntry, value_of};
 
 pub fn build_all(
     load: &mut Load,
     files: &[IncludedFile],
-    top: &TopFile,
-    wallets: &Wallets,
+    settings: &Settings,
+    secrets: &SecretsByUser,
 ) -> Vec<Arc<Tool>> {
-    let timeout = top.limits.as_ref().and_then(|limits| value_of(&limits.call_timeout));
-    let mut shared = Shared {
-        wallets,
-        timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
-        pools: Pools::default(),
-        patterns: jsonschema::PatternCache::new(),
+    let mut builder = ToolBuilder {
+        secrets,
+        default_timeout: settings.limits.declared_timeout,
+        protos: ProtoCache::default(),
+        patterns: PatternCache::new(),
     };
-    let (mut names, mut tools) = (Declared::default(), Vec::new());
+    let mut names = NameSet::default();
+    let mut tools = Vec::new();
     for file in files {
-        for entry in file.tools.iter().flatten() {
+        for entry in file.tools() {
             check_tool_name(load, &entry.name);
-            names.claim(load, "tool", &entry.name);
-            tools.extend(shared.build(load, entry, file).map(Arc::new));
+            names.declare(load, "tool", &entry.name);
+            tools.extend(builder.build(load, entry, file).map(Arc::new));
         }
     }
     tools
 }
 
-/// What the tools of one load have in common.
-struct Shared<'a> {
-    wallets: &'a Wallets,
-    timeout: Duration,
-    pools: Pools,
-    patterns: jsonschema::PatternCache,
+/// What the tools of one load share.
+struct ToolBuilder<'a> {
+    secrets: &'a SecretsByUser,
+    default_timeout: Duration,
+    protos: ProtoCache,
+    /// The compiled regular expressions of the tools' schemas.
+    patterns: PatternCache,
 }
 
-impl Shared<'_> {
+impl ToolBuilder<'_> {
     fn build(&mut self, load: &mut Load, entry: &ToolEntry, file: &IncludedFile) -> Option<Tool> {
         let defaults = file.defaults.as_ref();
-        let input = entry
-            .input
-            .as_ref()
-            .and_then(|arguments| input::build(load, arguments, &self.patterns));
+        let input = entry.input.as_ref().and_then(|args| input::build(load, args, &self.patterns));
         let select = entry.select.as_ref().and_then(|path| mapping::select(load, path));
-        let server = group_of(entry, file);
-        let draft = Draft::new(
-            load,
-            entry,
-            defaults.and_then(|defaults| defaults.backend.as_ref()),
-            &server,
-        )?;
+        let output = value_of(&entry.output).or_else(|| value_of(&defaults?.output));
+
+        let group = group_of(entry, file);
+        let backend_defaults = defaults.and_then(|defaults| defaults.backend.as_ref());
+        let builder = BackendBuilder::new(load, entry, backend_defaults, &group)?;
+        let backend = resolve(load, self.secrets, "tool", &entry.name, |scope| {
+            builder.build(scope, &mut self.protos)
+        })?;
 
         let mut annotations =
-            entry.annotations.as_ref().map(|hints| hints.to_annotations()).unwrap_or_default();
-        if draft.kind == BackendType::Rest && draft.method().is_safe() {
+            entry.annotations.as_ref().map(AnnotationsEntry::values).unwrap_or_default();
+        if builder.has_safe_method() {
             annotations.read_only.get_or_insert(true);
         }
-        let backend = provide(load, self.wallets, ("tool", &entry.name), |scope| {
-            backend::build(scope, &draft, &mut self.pools)
-        })?;
         Some(Tool {
             name: entry.name.to_string(),
             description: entry.description.as_ref().map(|text| text.trim_end().into()),
-            server: server.to_string(),
+            server: group.to_string(),
             place: load.place(entry.name.span),
             input,
-            output: value_of(&entry.output)
-                .or_else(|| value_of(&defaults?.output))
-                .unwrap_or_default(),
+            output: output.unwrap_or_default(),
             select,
             annotations,
-            timeout: draft.timeout().unwrap_or(self.timeout),
+            timeout: builder.timeout().unwrap_or(self.default_timeout),
             backend,
         })
     }

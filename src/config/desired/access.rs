@@ -1,11 +1,12 @@
-//! Roles, users and keys.
+//! Roles, users, keys and access tests.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::config::Entry;
+use crate::config::entry::Entry;
 use crate::policy::{Kind, Place, Rights};
 use crate::secret::Secret;
 
@@ -20,9 +21,10 @@ pub struct Role {
     pub rate_limit: Option<Rate>,
 }
 
+/// A rate limit, such as `120/min`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate {
-    pub calls: std::num::NonZeroU32,
+    pub calls: NonZeroU32,
     pub per: Duration,
 }
 
@@ -43,7 +45,7 @@ pub struct User {
     pub rights: Arc<Rights>,
     /// The highest among their roles.
     pub rate_limit: Option<Rate>,
-    /// Without those whose secret is missing.
+    /// A key whose secret is missing is left out.
     pub keys: Vec<Key>,
 }
 
@@ -60,6 +62,7 @@ pub struct Key {
     pub rights: Arc<Rights>,
 }
 
+/// Which routes a key may be used for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Scopes {
     pub mcp: bool,
@@ -67,7 +70,7 @@ pub struct Scopes {
     pub metrics: bool,
 }
 
-/// May this user make this call?
+/// What `remora can-i` and an access test ask: may this user make this call?
 pub struct Question {
     pub user: String,
     pub key: Option<String>,
@@ -79,19 +82,26 @@ pub struct Question {
 }
 
 impl Question {
-    /// The server, kind and name that a call is about.
+    /// Splits a `call` into its server, kind and name.
     pub fn subject_of(call: &str) -> Result<(&str, Kind, String), &'static str> {
-        let parts = call.split_once('/').map(|(server, rest)| (server, Kind::split(rest)));
-        match parts.filter(|(server, (_, name))| !server.is_empty() && !name.is_empty()) {
-            None => Err("a call is `SERVER/TOOL`, `SERVER/prompt:NAME` or `SERVER/resource:URI`"),
-            Some(_) if call.contains('*') => Err("a call names one thing, with no `*`"),
-            Some((server, (kind, name))) => Ok((server, kind, name)),
+        const MALFORMED: &str =
+            "a call is `SERVER/TOOL`, `SERVER/prompt:NAME` or `SERVER/resource:URI`";
+        let (server, rest) = call.split_once('/').ok_or(MALFORMED)?;
+        let (kind, name) = Kind::split(rest);
+        if server.is_empty() || name.is_empty() {
+            return Err(MALFORMED);
         }
+        if call.contains('*') {
+            return Err("a call names one thing, with no `*`");
+        }
+        Ok((server, kind, name))
     }
 }
 
+/// An entry of `tests`.
 pub struct AccessTest {
     pub place: Place,
     pub question: Question,
+    /// The expected answer.
     pub allowed: bool,
 }

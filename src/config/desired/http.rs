@@ -1,4 +1,6 @@
 //! Credentials, headers and TLS for outgoing requests.
+//!
+//! These are part of a server's fingerprint, including the order of their fields and variants.
 
 use crate::secret::{Redactor, Secret};
 
@@ -18,10 +20,12 @@ pub enum Auth {
     #[default]
     None,
     Bearer(Secret),
+    /// An API key in a header.
     Header {
         name: String,
         token: Secret,
     },
+    /// An API key in a query parameter.
     Param {
         name: String,
         token: Secret,
@@ -30,6 +34,7 @@ pub enum Auth {
         username: String,
         password: Secret,
     },
+    /// The URL itself is the secret.
     PrivateUrl,
     OAuth(OAuth),
 }
@@ -40,6 +45,7 @@ pub struct OAuth {
     pub server: String,
     /// Whose sign-in it is, with `per_user`.
     pub user: Option<String>,
+    /// Whether the grant is `client_credentials` rather than `authorization_code`.
     pub client_credentials: bool,
     pub auth_url: Option<String>,
     pub token_url: Option<String>,
@@ -48,7 +54,7 @@ pub struct OAuth {
     pub scopes: Vec<String>,
 }
 
-/// The files' contents, in PEM.
+/// Holds the contents of the PEM files, not their paths.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Tls {
     pub ca: Option<String>,

@@ -1,21 +1,22 @@
-//! Upstream servers and how to start or reach them.
+//! Upstream servers, and which of their tools are offered.
 
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::digest::{Context, SHA256};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Annotations, HttpOptions, Resolved};
-use crate::config::{Entry, Pin};
+use super::fingerprint::fingerprint;
+use super::http::HttpOptions;
+use super::launch::Launch;
+use super::resolved::Resolved;
+use super::tool::Annotations;
+use crate::config::entry::Entry;
+use crate::config::lock::Pin;
 use crate::policy::{Kind, Pattern, Place, may_name, normalize_uri};
 use crate::secret::Secret;
 
+/// Only a change to `kind` restarts a server.
 pub struct Server {
     pub name: String,
     pub display_name: Option<String>,
@@ -76,43 +77,35 @@ impl Server {
         }
     }
 
-    /// Whether `expose` and `hide` leave this tool, by the upstream's own name.
+    /// Whether `expose` and `hide` let this tool through. `tool` is the upstream's own name.
     pub fn exposes(&self, tool: &str) -> bool {
-        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(tool));
-        self.expose.as_deref().is_none_or(any) && !any(&self.hide)
+        let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(tool));
+        self.expose.as_deref().is_none_or(matches) && !matches(&self.hide)
     }
 
-    /// `expose` is about tools. `hide` reaches the other kinds when it names them as a rule would.
+    /// `expose` only applies to tools. `hide` also takes `prompt:NAME` and `resource:URI`.
     pub fn hides(&self, kind: Kind, name: &str) -> bool {
         let mut patterns =
-            self.hide.iter().filter_map(|it| it.as_str().strip_prefix(kind.prefix()));
+            self.hide.iter().filter_map(|pattern| pattern.as_str().strip_prefix(kind.prefix()));
         match kind {
             Kind::Tool => !self.exposes(name),
-            Kind::Prompt => patterns.any(|it| Pattern::new(it).matches(name)),
-            Kind::Resource => patterns.any(|it| may_name(&normalize_uri(name), &normalize_uri(it))),
+            Kind::Prompt => patterns.any(|pattern| Pattern::new(pattern).matches(name)),
+            Kind::Resource => {
+                patterns.any(|pattern| may_name(&normalize_uri(name), &normalize_uri(pattern)))
+            }
         }
     }
 }
 
+/// Changes to one of a server's tools.
 #[derive(Clone, Default, PartialEq)]
 pub struct Override {
     pub name: Option<String>,
     pub description: Option<String>,
     pub annotations: Annotations,
     pub fixed_args: Map<String, Value>,
+    /// A gjson path, without its `$.`. Only for an OpenAPI server.
     pub select: Option<String>,
-}
-
-/// Everything about an MCP server that it must be restarted to change.
-#[derive(Hash)]
-pub struct Launch {
-    pub runtime: Runtime,
-    pub http: Arc<HttpOptions>,
-    pub isolation: Isolation,
-    /// One of the five revisions.
-    pub protocol_version: Option<String>,
-    pub forward_roots: bool,
-    pub idle_timeout: Option<Duration>,
 }
 
 /// An API that is described by an OpenAPI document.
@@ -124,14 +117,6 @@ pub struct OpenApi {
     pub http: Arc<HttpOptions>,
 }
 
-impl Launch {
-    /// Covers every field, secrets included. Catalogs and container labels store it, so it must
-    /// stay the same for the same settings, in every run and every release.
-    pub fn fingerprint(&self) -> [u8; 32] {
-        fingerprint(self)
-    }
-}
-
 impl OpenApi {
     /// Covers every field, secrets included.
     pub fn fingerprint(&self) -> [u8; 32] {
@@ -139,145 +124,10 @@ impl OpenApi {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Isolation {
-    Shared,
-    User,
-    Session,
-}
-
-#[derive(Hash)]
-pub enum Runtime {
-    Process(Process),
-    Container(Box<Container>),
-    Remote { url: Secret },
-}
-
+/// Where an OpenAPI document comes from.
 #[derive(Hash)]
 pub enum Spec {
     /// The contents of a file.
     Text(Arc<str>),
     Url(Secret),
-}
-
-#[derive(Hash)]
-pub struct Process {
-    /// Never empty.
-    pub command: Vec<Secret>,
-    /// Absolute; by default the folder of the file that declares the server.
-    pub working_dir: PathBuf,
-    pub env: BTreeMap<String, Secret>,
-}
-
-pub struct Container {
-    pub image: Image,
-    pub pull: Pull,
-    pub entrypoint: Option<Vec<Secret>>,
-    pub command: Option<Vec<Secret>>,
-    pub working_dir: Option<String>,
-    pub env: BTreeMap<String, Secret>,
-    /// `None` for a server that speaks stdio.
-    pub http: Option<ContainerHttp>,
-    pub network: Option<String>,
-    /// `SOURCE:TARGET[:MODE]` or `TARGET`, with host paths made absolute.
-    pub volumes: Vec<String>,
-    /// `HOST:ADDRESS`.
-    pub extra_hosts: Vec<String>,
-    pub user: Option<String>,
-    pub memory: Option<u64>,
-    pub cpus: Option<f64>,
-    pub read_only: bool,
-    pub cap_add: Vec<String>,
-}
-
-/// Written out because `cpus` is a float. The pattern is exhaustive, so no field is forgotten.
-impl Hash for Container {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self {
-            image,
-            pull,
-            entrypoint,
-            command,
-            working_dir,
-            env,
-            http,
-            network,
-            volumes,
-            extra_hosts,
-            user,
-            memory,
-            cpus,
-            read_only,
-            cap_add,
-        } = self;
-        (image, pull, entrypoint, command, working_dir, env, http, network).hash(state);
-        (volumes, extra_hosts, user, memory, cpus.map(f64::to_bits), read_only, cap_add)
-            .hash(state);
-    }
-}
-
-#[derive(Hash)]
-pub struct ContainerHttp {
-    pub port: u16,
-    pub path: String,
-    pub health_check: Option<String>,
-}
-
-#[derive(Hash)]
-pub enum Image {
-    Named(String),
-    Build {
-        context: BuildContext,
-        dockerfile: Option<String>,
-        args: BTreeMap<String, Secret>,
-    },
-    /// `base` is the `base_image` setting.
-    Package {
-        registry: Registry,
-        name: String,
-        version: Option<String>,
-        base: Option<String>,
-    },
-}
-
-#[derive(Hash)]
-pub enum BuildContext {
-    Folder(PathBuf),
-    Git(Secret),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub enum Registry {
-    Npm,
-    PyPi,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Pull {
-    Always,
-    #[default]
-    Missing,
-    Never,
-}
-
-/// Unlike the standard hasher's result, this is the same in every run and cannot be forged.
-fn fingerprint(value: impl Hash) -> [u8; 32] {
-    struct Sha256(Context);
-
-    impl Hasher for Sha256 {
-        fn write(&mut self, bytes: &[u8]) {
-            self.0.update(bytes);
-        }
-
-        fn finish(&self) -> u64 {
-            self.0.clone().finish().as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
-        }
-    }
-
-    let mut hasher = Sha256(Context::new(&SHA256));
-    value.hash(&mut hasher);
-    let digest = hasher.0.finish();
-    std::array::from_fn(|index| digest.as_ref()[index])
 }

@@ -71,7 +71,7 @@ pub struct RegistryLogin {
     pub password: Secret,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Telemetry {
     pub otlp_endpoint: Option<String>,
     pub sample_ratio: Option<f64>,
@@ -82,7 +82,10 @@ pub struct Telemetry {
 pub struct Log {
     pub level: tracing::Level,
     pub json: bool,
+    /// How long the request log keeps an entry.
     pub retention: Duration,
+    /// The request log's size limit, in bytes.
     pub max_size: u64,
+    /// Whether the request log keeps the arguments of calls.
     pub arguments: bool,
 }

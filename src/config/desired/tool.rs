@@ -7,13 +7,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{HttpOptions, Resolved};
+use super::http::HttpOptions;
+use super::resolved::Resolved;
 use crate::policy::Place;
 use crate::secret::Secret;
 
 pub struct Tool {
     pub name: String,
     pub description: Option<String>,
+    /// The group that it is served under. Rules treat a group as a server.
     pub server: String,
     pub place: Place,
     /// `None` where the file declares no `input`.
@@ -53,7 +55,7 @@ pub struct Backend {
     /// Absolute. For REST its path may hold `{name}`; for RPC it is the address alone.
     pub url: Secret,
     pub http: Arc<HttpOptions>,
-    /// Headers whose value is a `$.` path, which is given without the `$.`.
+    /// Headers that are filled from the arguments: a name, and a gjson path without its `$.`.
     pub mapped_headers: Vec<(String, String)>,
     pub call: BackendCall,
 }
@@ -69,7 +71,9 @@ pub struct Rest {
     pub params: Vec<(String, Mapping)>,
     pub body: Option<Mapping>,
     pub body_format: BodyFormat,
+    /// Whether a list is sent as `tag=a,b` rather than `tag=a&tag=b`.
     pub comma_arrays: bool,
+    /// Whether booleans are sent as `1` and `0`.
     pub int_bools: bool,
 }
 
@@ -92,7 +96,7 @@ pub struct Rpc {
 
 pub enum RpcProtocol {
     Connect,
-    /// With the descriptors compiled from `proto:`, or none to ask the server.
+    /// With the descriptors compiled from `proto:`, or `None` to ask the server by reflection.
     Grpc(Option<prost_reflect::DescriptorPool>),
 }
 

@@ -5,12 +5,14 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
+use super::collection::{Dict, List};
+use super::key_rules::requires_one_of;
+use super::read::Read;
 use super::scalar::Choice;
-use super::schema::one_key_of;
-use super::{Any, Dict, Fixed, List, Read, Setting, Template, Text};
-use crate::config::Rate;
-use crate::config::loader::Load;
-use crate::config::yaml::{Node, Shape};
+use super::value::{Any, Fixed, Setting, Template};
+use crate::config::context::Load;
+use crate::config::desired::Rate;
+use crate::config::yaml::{Node, Text};
 
 section! {
     /// Rules that several users share.
@@ -52,7 +54,7 @@ section! {
 
 section! {
     /// An API key, from `remora key new`.
-    #[schemars(rename = "Key", extend("allOf" = [one_key_of(&["sha256", "key"])]))]
+    #[schemars(rename = "Key", extend("allOf" = [requires_one_of(&["sha256", "key"])]))]
     KeyEntry, "a key" {
         /// Its name in logs.
         name: Text,
@@ -63,7 +65,7 @@ section! {
         /// When it stops working: a date, meaning its start in UTC, or a time with its zone.
         expires: Option<Fixed<jiff::Timestamp>>,
         /// What it is good for. Default `[mcp]`.
-        scopes: Option<List<Fixed<Scope>>>,
+        scopes: Option<List<Fixed<KeyScope>>>,
         /// Limits the key to these, among what its user may use.
         allow: Option<List<RuleEntry>>,
         /// What the key may not use, although its user may.
@@ -81,7 +83,7 @@ section! {
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Scope {
+pub enum KeyScope {
     /// Listing and calling tools, prompts and resources.
     Mcp,
     /// The admin API. Its user must be an admin.
@@ -107,11 +109,11 @@ section! {
 pub struct RuleEntry(pub LongRule);
 
 impl Read for RuleEntry {
-    fn read(node: &Node, key: &str, load: &mut Load) -> Option<Self> {
-        if matches!(node.shape, Shape::Map(_)) {
-            return LongRule::read(node, key, load).map(Self);
+    fn read(node: &Node, label: &str, load: &mut Load) -> Option<Self> {
+        if node.is_map() {
+            return LongRule::read(node, label, load).map(Self);
         }
-        let r#match = Text::read(node, key, load)?;
+        let r#match = Text::read(node, label, load)?;
         Some(Self(LongRule { node: node.clone(), r#match, read_only: None, when: None }))
     }
 }
@@ -153,5 +155,5 @@ pub enum Expectation {
     Deny,
 }
 
-impl Choice for Scope {}
+impl Choice for KeyScope {}
 impl Choice for Expectation {}

@@ -9,15 +9,18 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::access::{RoleEntry, TestEntry, UserEntry};
+use super::collection::{Dict, List};
 use super::scalar::Choice;
-use super::{
-    Defaults, Dict, List, RoleEntry, ServerEntry, Setting, Template, TestEntry, Text, ToolEntry,
-    UserEntry,
-};
+use super::section::Section;
+use super::server::ServerEntry;
+use super::tool::{Defaults, ToolEntry};
+use super::value::{Setting, Template};
+use crate::config::yaml::Text;
 
 section! {
     /// A file that the configuration includes.
-    IncludedFile, "an included file" {
+    IncludedFile, "an included file", help misplaced_setting {
         /// Further files, patterns such as `./tools/*.yaml`, or folders, relative to this file.
         include: Option<List<Template>>,
         /// What the tools of this file have unless they say otherwise.
@@ -33,6 +36,33 @@ section! {
         /// Access decisions that `remora test` checks.
         tests: Option<List<TestEntry>>,
     }
+}
+
+impl IncludedFile {
+    pub fn tools(&self) -> &[ToolEntry] {
+        self.tools.as_deref().unwrap_or_default()
+    }
+
+    pub fn servers(&self) -> &[ServerEntry] {
+        self.servers.as_deref().unwrap_or_default()
+    }
+
+    pub fn roles(&self) -> &[RoleEntry] {
+        self.roles.as_deref().unwrap_or_default()
+    }
+
+    pub fn users(&self) -> &[UserEntry] {
+        self.users.as_deref().unwrap_or_default()
+    }
+
+    pub fn tests(&self) -> &[TestEntry] {
+        self.tests.as_deref().unwrap_or_default()
+    }
+}
+
+fn misplaced_setting(key: &str) -> Option<&'static str> {
+    let is_setting = TopFile::keys().any(|setting| setting == key);
+    is_setting.then_some("it belongs in the top file")
 }
 
 section! {
@@ -144,7 +174,7 @@ section! {
     #[schemars(rename = "Log")]
     LogEntry, "`log`" {
         /// How much Remora writes to stderr. Default `info`.
-        level: Option<Setting<Level>>,
+        level: Option<Setting<LogLevel>>,
         /// How it writes there. Default `text`.
         format: Option<Setting<LogFormat>>,
         /// How long the request log keeps an entry. Default `30d`.
@@ -173,7 +203,7 @@ section! {
     }
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TransportName {
     /// One client, which starts Remora itself.
@@ -184,9 +214,9 @@ pub enum TransportName {
     Sse,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Level {
+pub enum LogLevel {
     Error,
     Warn,
     Info,
@@ -202,5 +232,5 @@ pub enum LogFormat {
 }
 
 impl Choice for TransportName {}
-impl Choice for Level {}
+impl Choice for LogLevel {}
 impl Choice for LogFormat {}

@@ -3,27 +3,16 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::collection::List;
+use super::key_rules::{allowed_keys_by_type, check_keys_apply};
 use super::scalar::Choice;
-use super::schema::{KeysByType, keys_by_type};
-use super::{Fixed, List, Setting, Template, Text};
-
-const TOKEN: &[&str] = &["type", "token", "token_env"];
-const OAUTH: &[&str] =
-    &["type", "grant", "auth_url", "token_url", "client_id", "client_secret", "scopes", "per_user"];
-
-/// In the order of [`AuthType`].
-pub const AUTH_KEYS: KeysByType = &[
-    ("none", &[&["type"]]),
-    ("bearer", &[TOKEN]),
-    ("api_key", &[TOKEN, &["header", "param"]]),
-    ("basic", &[TOKEN, &["username"]]),
-    ("private_url", &[&["type"]]),
-    ("oauth", &[OAUTH]),
-];
+use super::value::{Fixed, Setting, Template};
+use crate::config::context::Load;
+use crate::config::yaml::Text;
 
 section! {
     /// How Remora proves who it is to a backend or a server.
-    #[schemars(rename = "Auth", extend("allOf" = keys_by_type(AUTH_KEYS)))]
+    #[schemars(rename = "Auth", extend("allOf" = allowed_keys_by_type(AuthType::keys)))]
     AuthEntry, "`auth`" {
         /// The kind of credential.
         r#type: Fixed<AuthType>,
@@ -55,6 +44,15 @@ section! {
     }
 }
 
+impl AuthEntry {
+    /// Reports the keys that its `type` does not take.
+    pub fn check_keys(&self, load: &mut Load) {
+        let kind = self.r#type.0;
+        let what = format!("`type: {}`", kind.name());
+        check_keys_apply::<Self>(load, &self.node, &kind.keys(), &what);
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AuthType {
@@ -70,6 +68,28 @@ pub enum AuthType {
     PrivateUrl,
     /// OAuth 2.1, with discovery and dynamic registration.
     Oauth,
+}
+
+impl AuthType {
+    /// The keys that it takes.
+    fn keys(self) -> Vec<&'static str> {
+        let own: &[&str] = match self {
+            Self::None | Self::PrivateUrl => &[],
+            Self::Bearer => &["token", "token_env"],
+            Self::ApiKey => &["token", "token_env", "header", "param"],
+            Self::Basic => &["token", "token_env", "username"],
+            Self::Oauth => &[
+                "grant",
+                "auth_url",
+                "token_url",
+                "client_id",
+                "client_secret",
+                "scopes",
+                "per_user",
+            ],
+        };
+        [&["type"], own].concat()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]

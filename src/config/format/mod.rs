@@ -1,13 +1,20 @@
-//! The file's own types. The loader reads them, and the JSON Schema is derived from them, so the
-//! comments on their fields are what an editor shows.
+//! The file format: which keys there are, and what their values may be.
+//!
+//! The JSON Schema is derived from these types. The doc comments on sections, their fields and
+//! their enums are therefore user documentation, which editors show.
 
 #[macro_use]
-mod read;
+mod section;
 
 mod access;
+mod advice;
+mod argument;
+mod collection;
 mod files;
-mod habits;
 mod http;
+mod key_rules;
+mod managed;
+mod read;
 mod scalar;
 mod schema;
 mod server;
@@ -16,11 +23,14 @@ mod value;
 
 pub use self::http::*;
 pub use access::*;
+pub use argument::Argument;
+pub use collection::{Dict, List};
 pub use files::*;
-pub use habits::advice;
-pub use read::{Dict, List, Read, mismatch};
-pub use scalar::{Fixed, Scalar, Setting, Template, Text, value_of};
+pub use managed::{MANAGED_FILE, MANAGED_VERSION, UnusableFile, parse_managed};
+pub use read::{Read, wrong_shape};
+pub use scalar::{Choice, Scalar};
 pub use schema::{included_schema, top_schema};
+pub use section::Section;
 pub use server::*;
 pub use tool::*;
-pub use value::{Any, as_written, to_json, unquoted};
+pub use value::{Any, Fixed, Template, value_of};

@@ -1,10 +1,7 @@
-//! Single values. Quotes never matter here: `8000` and `"8000"` are the same port.
+//! Parsing single values. Quotes never matter here: `8000` and `"8000"` are the same port.
 
-use std::borrow::Cow;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::{NonZeroU16, NonZeroU32};
-use std::ops::Deref;
-use std::rc::Rc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -13,126 +10,41 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned};
 
-use super::Read;
-use super::habits::advice;
-use super::read::mismatch;
-use crate::config::Rate;
-use crate::config::fault::{Fault, Span};
-use crate::config::loader::Load;
-use crate::config::reference::expand_setting;
-use crate::config::yaml::{Node, Shape};
+use crate::config::desired::Rate;
 
-const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
-
-/// Text that is used as written.
-#[derive(Clone)]
-pub struct Text {
-    pub text: Rc<str>,
-    pub span: Span,
-}
-
-/// Text that may hold references. What it belongs to decides what a missing one means.
-pub type Template = Text;
-
-impl Deref for Text {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.text
-    }
-}
-
-impl std::fmt::Display for Text {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.text.fmt(f)
-    }
-}
-
-impl Read for Text {
-    fn read(node: &Node, key: &str, load: &mut Load) -> Option<Self> {
-        match &node.shape {
-            Shape::Scalar { text, .. } => Some(Self { text: text.clone(), span: node.span }),
-            _ => mismatch(node, key, "text", load),
-        }
-    }
-}
-
-impl JsonSchema for Text {
-    fn schema_name() -> Cow<'static, str> {
-        "Text".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "number", "boolean"]})
-    }
-}
-
-/// A value that is parsed as it is read.
-pub struct Parsed<T, const EXPANDS: bool>(pub T);
-
-/// It may come from a reference.
-pub type Setting<T> = Parsed<T, true>;
-/// It must be written out, because it decides what the rest means or who may do what.
-pub type Fixed<T> = Parsed<T, false>;
-
-pub fn value_of<T: Copy, const EXPANDS: bool>(parsed: &Option<Parsed<T, EXPANDS>>) -> Option<T> {
-    parsed.as_ref().map(|parsed| parsed.0)
-}
-
-impl<T: Scalar, const EXPANDS: bool> Read for Parsed<T, EXPANDS> {
-    fn read(node: &Node, key: &str, load: &mut Load) -> Option<Self> {
-        let Shape::Scalar { text, .. } = &node.shape else {
-            return mismatch(node, key, &T::expected(), load);
-        };
-        let text = Text { text: text.clone(), span: node.span };
-        let expanded = if EXPANDS { expand_setting(load, &text)? } else { text.to_string() };
-        T::parse(expanded.trim()).map(Self).or_else(|| {
-            let key = if key.contains(' ') { key.into() } else { format!("`{key}`") };
-            let fault = Fault::error(node.span, format!("{key} should be {}", T::expected()));
-            let words = T::words().iter().copied();
-            load.add(fault.maybe_help(advice(&expanded, words.clone())).suggest(&expanded, words));
-            None
-        })
-    }
-}
-
-impl<T: Scalar, const EXPANDS: bool> JsonSchema for Parsed<T, EXPANDS> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        format!("{}{EXPANDS}", std::any::type_name::<T>()).into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let reference = json_schema!({"type": "string", "pattern": r"\$\{|^encrypted:"});
-        let own = T::schema(generator);
-        if EXPANDS {
-            json_schema!({"anyOf": [own, reference]})
-        } else {
-            json_schema!({"anyOf": [own]})
-        }
-    }
-}
+/// Ten years.
+const MAX_DURATION: Duration = Duration::from_hours(10 * 366 * 24);
 
 pub trait Scalar: Sized {
     fn parse(text: &str) -> Option<Self>;
-    /// Finishes "it should be …".
+
+    /// Finishes the sentence "it should be …".
     fn expected() -> String;
+
     fn schema(generator: &mut SchemaGenerator) -> Schema;
 
+    /// Every valid spelling, if it is one of a few words.
     fn words() -> &'static [&'static str] {
         &[]
     }
 }
 
-/// An enum that is written as one of its variants' names.
-pub trait Choice: DeserializeOwned + JsonSchema {}
+/// An enum that is written as the name of one of its variants.
+pub trait Choice: Copy + PartialEq + DeserializeOwned + JsonSchema {
+    /// Every variant, with its name.
+    fn all() -> impl Iterator<Item = (&'static str, Self)> {
+        Self::words().iter().filter_map(|&name| Some((name, Self::parse(name)?)))
+    }
+
+    /// As the files spell it.
+    fn name(self) -> &'static str {
+        Self::all().find(|(_, variant)| *variant == self).map_or("", |(name, _)| name)
+    }
+}
 
 impl<T: Choice> Scalar for T {
     fn parse(text: &str) -> Option<Self> {
-        T::deserialize(StrDeserializer::<Variants>::new(text)).ok()
+        T::deserialize(StrDeserializer::<UnknownVariant>::new(text)).ok()
     }
 
     fn expected() -> String {
@@ -143,26 +55,32 @@ impl<T: Choice> Scalar for T {
         T::json_schema(generator)
     }
 
+    /// Serde reveals an enum's names only in the error for an unknown one, so this provokes that.
     fn words() -> &'static [&'static str] {
-        T::deserialize(StrDeserializer::<Variants>::new("")).err().map_or(&[], |names| names.0)
+        match T::deserialize(StrDeserializer::<UnknownVariant>::new("")) {
+            Err(error) => error.expected,
+            Ok(_) => &[],
+        }
     }
 }
 
-/// Serde tells an enum's names only to the error for an unknown one.
 #[derive(Debug, thiserror::Error)]
 #[error("unknown variant")]
-struct Variants(&'static [&'static str]);
+struct UnknownVariant {
+    expected: &'static [&'static str],
+}
 
-impl de::Error for Variants {
+impl de::Error for UnknownVariant {
     fn custom<T>(_: T) -> Self {
-        Self(&[])
+        Self { expected: &[] }
     }
 
     fn unknown_variant(_: &str, expected: &'static [&'static str]) -> Self {
-        Self(expected)
+        Self { expected }
     }
 }
 
+/// Implements [`Scalar`] from a type, what it "should be", its JSON Schema and its parser.
 macro_rules! scalar {
     ($type:ty, $expected:literal, $schema:tt, $parse:expr) => {
         impl Scalar for $type {
@@ -214,7 +132,7 @@ scalar!(
     Duration,
     "a time with its unit, such as 500ms, 30s or 10m, above zero and up to ten years",
     {"type": "string", "pattern": r"^([0-9.]+ *[A-Za-z]+ *)+$"},
-    duration
+    parse_duration
 );
 scalar!(
     ByteSize,
@@ -228,7 +146,9 @@ scalar!(
     {"type": "string", "pattern": r"^[0-9]+ */ *[0-9.]* *[A-Za-z]+$"},
     |text| {
         let (calls, per) = text.split_once('/')?;
-        let per = duration(per.trim()).or_else(|| duration(&format!("1{}", per.trim())))?;
+        let per = per.trim();
+        // A bare unit, such as `min`, means one of it.
+        let per = parse_duration(per).or_else(|| parse_duration(&format!("1{per}")))?;
         Some(Rate { calls: calls.trim().parse().ok()?, per })
     }
 );
@@ -242,15 +162,15 @@ scalar!(
     IpNet,
     "an IP address or a network, such as 10.0.0.0/8",
     {"type": "string", "pattern": "^[0-9A-Fa-f.:]+(/[0-9]+)?$"},
-    |text| text.parse().ok().or_else(|| text.parse::<std::net::IpAddr>().ok().map(IpNet::from))
+    |text| text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 );
 scalar!(
     jiff::Timestamp,
     "a date such as 2027-06-01, or a time with its zone such as 2027-06-01T12:00:00Z",
     {"type": "string", "pattern": "^[0-9]{4}-[0-9]{2}-[0-9]{2}([Tt ].+)?$"},
-    |text| match text.len() {
-        10 => format!("{text}T00:00:00Z").parse().ok(),
-        _ => text.parse().ok(),
+    |text| {
+        let is_date = text.len() == "2027-06-01".len();
+        if is_date { format!("{text}T00:00:00Z").parse().ok() } else { text.parse().ok() }
     }
 );
 scalar!(
@@ -275,13 +195,16 @@ scalar!(
     |text| {
         let text = text.to_ascii_lowercase();
         let text = text.trim_end_matches(['b', 'i']);
-        let binary = if text.ends_with(char::is_alphabetic) { "ib" } else { "" };
-        <ByteSize as Scalar>::parse(&format!("{text}{binary}")).map(|size| Memory(size.0))
+        let binary_suffix = if text.ends_with(char::is_alphabetic) { "ib" } else { "" };
+        <ByteSize as Scalar>::parse(&format!("{text}{binary_suffix}")).map(|size| Memory(size.0))
     }
 );
 
-fn duration(text: &str) -> Option<Duration> {
-    // `10M` would be ten months.
-    let duration = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'))?;
-    (!duration.is_zero() && duration <= LONGEST).then_some(duration)
+fn parse_duration(text: &str) -> Option<Duration> {
+    // humantime would read `10M` as ten months, where ten minutes were meant.
+    if text.contains('M') {
+        return None;
+    }
+    let duration = humantime::parse_duration(text).ok()?;
+    Some(duration).filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION)
 }

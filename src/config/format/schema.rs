@@ -5,7 +5,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
 
-use super::{IncludedFile, TopFile};
+use super::files::{IncludedFile, TopFile};
 
 /// The top file of Remora's configuration.
 #[derive(JsonSchema)]
@@ -34,44 +34,33 @@ fn generate<T: JsonSchema>(title: &str) -> Value {
     schema.to_value()
 }
 
+/// Makes one derived subschema accept what the loader accepts.
 fn match_the_loader(schema: &mut Schema) {
     if schema.get("additionalProperties") == Some(&Value::Bool(false)) {
         let anchors = json!({"^x-": {"description": "Ignored: a place for YAML anchors."}});
         schema.insert("patternProperties".into(), anchors);
     }
-    // A key may be left out, but only a list or a mapping may be left empty.
-    if let Some(Value::Array(choices)) = schema.get_mut("anyOf") {
-        choices.retain(|choice| choice.get("type") != Some(&json!("null")));
+    // An `Option` may be left out, but only a list or a mapping may be left empty.
+    if let Some(Value::Array(alternatives)) = schema.get_mut("anyOf") {
+        alternatives.retain(|alternative| alternative.get("type") != Some(&json!("null")));
     }
-    while let Some([Value::Object(only)]) =
-        schema.get("anyOf").and_then(Value::as_array).map(Vec::as_slice)
-    {
-        let only = only.clone();
-        schema.remove("anyOf");
-        // The field's own description is the more specific.
-        for (key, value) in only {
-            schema.ensure_object().entry(key).or_insert(value);
-        }
-    }
-    // A comment's line breaks are not the reader's.
+    inline_single_alternative(schema);
+    // Doc comments are wrapped for the source, not for an editor's tooltip.
     if let Some(Value::String(description)) = schema.get_mut("description") {
         *description = description.replace('\n', " ");
     }
 }
 
-/// For each value of `type`, the keys that apply. The loader and the schema both go by this.
-pub type KeysByType = &'static [(&'static str, &'static [&'static [&'static str]])];
-
-pub fn keys_by_type(table: KeysByType) -> Vec<Value> {
-    let case = |&(name, keys): &(&str, &[&[&str]])| {
-        json!({
-            "if": {"properties": {"type": {"const": name}}, "required": ["type"]},
-            "then": {"propertyNames": {"anyOf": [{"enum": keys.concat()}, {"pattern": "^x-"}]}},
-        })
-    };
-    table.iter().map(case).collect()
-}
-
-pub fn one_key_of(keys: &[&str]) -> Value {
-    json!({"anyOf": Vec::from_iter(keys.iter().map(|key| json!({"required": [key]})))})
+/// Replaces `anyOf: [only]` with the keywords of `only`.
+fn inline_single_alternative(schema: &mut Schema) {
+    while let Some([Value::Object(only)]) =
+        schema.get("anyOf").and_then(Value::as_array).map(Vec::as_slice)
+    {
+        let only = only.clone();
+        schema.remove("anyOf");
+        // The outer keywords win, since a field's description is more specific than its type's.
+        for (key, value) in only {
+            schema.ensure_object().entry(key).or_insert(value);
+        }
+    }
 }

@@ -1,82 +1,71 @@
-//! Upstream servers.
+//! The keys of a server, and which variant of server takes which.
+//!
+//! To add a key, add it to the table in `server_keys!`, and copy its value into a field of
+//! `desired` in `build`. The reader, the schema, the check that the key applies and the fingerprint
+//! all follow from that. `diagnostics::visibility` lists the keys whose value a fault may show, and
+//! `entry::mask` those whose value is a secret.
 
 use std::num::NonZeroU16;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::collection::{Dict, List};
+use super::http::{AuthEntry, TlsEntry};
+use super::key_rules::{allowed_keys_by_type, by_type, check_keys_apply, requires_one_of};
 use super::scalar::{Choice, Memory};
-use super::schema::{KeysByType, keys_by_type, one_key_of};
-use super::{
-    AnnotationsEntry, Any, AuthEntry, Dict, Fixed, List, Setting, Template, Text, TlsEntry,
-};
-use crate::config::{Isolation, Pull};
+use super::section::key_of;
+use super::tool::AnnotationsEntry;
+use super::value::{Any, Fixed, Setting, Template};
+use crate::config::context::Load;
+use crate::config::desired::{Isolation, Pull};
+use crate::config::yaml::Text;
 
-pub const ANY_SERVER: &[&str] = &[
-    "name",
-    "display_name",
-    "type",
-    "enabled",
-    "prefix",
-    "expose",
-    "hide",
-    "overrides",
-    "timeout",
-];
-pub const SPEAKS_MCP: &[&str] = &["protocol_version", "forward_roots", "isolation", "idle_timeout"];
-pub const PROCESS: &[&str] = &["command", "working_dir", "env"];
-pub const CONTAINER: &[&str] = &[
-    "image",
-    "build",
-    "package",
-    "base_image",
-    "pull",
-    "entrypoint",
-    "network",
-    "volumes",
-    "extra_hosts",
-    "user",
-    "memory",
-    "cpus",
-    "read_only",
-    "cap_add",
-];
-pub const CONTAINER_HTTP: &[&str] = &["port", "path", "health_check", "auth", "headers"];
-pub const REMOTE: &[&str] = &["url", "auth", "headers", "tls"];
+/// The keys that say where an image comes from. A server with one of them is a container.
+pub const IMAGE_KEYS: [&str; 3] = ["image", "build", "package"];
 
-/// What makes a one-line command more than words with spaces between.
-pub const SHELL_SIGNS: [char; 8] = ['"', '\'', '\\', '|', '&', ';', '<', '>'];
+/// Characters that only a shell would interpret, which a one-line command may not have.
+pub const SHELL_CHARACTERS: [char; 8] = ['"', '\'', '\\', '|', '&', ';', '<', '>'];
 
-const SERVER_KEYS: KeysByType = &[
-    ("stdio", &[ANY_SERVER, SPEAKS_MCP, PROCESS, CONTAINER]),
-    ("http", &[ANY_SERVER, SPEAKS_MCP, PROCESS, CONTAINER, CONTAINER_HTTP, &["url", "tls"]]),
-    ("remote", &[ANY_SERVER, SPEAKS_MCP, REMOTE]),
-    ("openapi", &[ANY_SERVER, REMOTE, &["spec"]]),
-];
-
-/// What each type takes, and the keys of which it needs one.
-fn server_cases() -> Vec<Value> {
-    let needs = |(name, keys): (&str, &[&str])| {
-        json!({
-            "if": {"properties": {"type": {"const": name}}, "required": ["type"]},
-            "then": one_key_of(keys),
-        })
-    };
-    let needed: [(_, &[_]); 4] = [
-        ("stdio", &["command", "image", "build", "package"]),
-        ("http", &["url", "image", "build", "package"]),
-        ("remote", &["url"]),
-        ("openapi", &["spec"]),
-    ];
-    keys_by_type(SERVER_KEYS).into_iter().chain(needed.map(needs)).collect()
+/// What a server is, which its `type` and whether it has an image decide together.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ServerVariant {
+    Process,
+    StdioContainer,
+    HttpContainer,
+    Remote,
+    OpenApi,
 }
 
-section! {
-    /// An MCP server to proxy, or an API to serve as one.
-    #[schemars(rename = "Server", extend("allOf" = server_cases()))]
-    ServerEntry, "a server" {
+/// Declares `ServerEntry` and `ServerVariant::keys` from one table, so that there cannot be a key
+/// without the variants that take it.
+macro_rules! server_keys {
+    ($($($variant:ident)|+ => { $($(#[$meta:meta])* $field:ident: $type:ty,)* })*) => {
+        section! {
+            /// An MCP server to proxy, or an API to serve as one.
+            #[schemars(rename = "Server", extend("allOf" = schemas_by_type()))]
+            ServerEntry, "a server" {
+                $($($(#[$meta])* $field: $type,)*)*
+            }
+        }
+
+        impl ServerVariant {
+            /// The keys that it takes.
+            fn keys(self) -> Vec<&'static str> {
+                let mut keys = Vec::new();
+                $(if [$(Self::$variant),+].contains(&self) {
+                    keys.extend([$(key_of(stringify!($field))),*]);
+                })*
+                keys
+            }
+        }
+    };
+}
+
+server_keys! {
+    Process | StdioContainer | HttpContainer | Remote | OpenApi => {
         /// Its name in URLs and rules: lowercase letters, digits and `-`.
         #[schemars(extend("pattern" = "^[a-z0-9][a-z0-9-]{0,63}$"))]
         name: Text,
@@ -97,6 +86,8 @@ section! {
         overrides: Option<Dict<OverrideEntry>>,
         /// How long a call may take, instead of `limits.call_timeout`.
         timeout: Option<Setting<Duration>>,
+    }
+    Process | StdioContainer | HttpContainer | Remote => {
         /// The MCP revision to speak with it. Default: find out.
         protocol_version: Option<Fixed<Revision>>,
         /// Whether it may ask clients for their roots. Default false.
@@ -106,12 +97,16 @@ section! {
         isolation: Option<Fixed<Isolation>>,
         /// Stop it after this long without a call, and start it again at the next.
         idle_timeout: Option<Setting<Duration>>,
+    }
+    Process | StdioContainer | HttpContainer => {
         /// The program and its arguments. In a container they follow the image's entrypoint.
         command: Option<List<Template>>,
         /// The folder to run in. Default: this file's folder, or the image's own.
         working_dir: Option<Template>,
         /// Environment variables. A local process inherits only `PATH`, `HOME` and the like.
         env: Option<Dict<Template>>,
+    }
+    StdioContainer | HttpContainer => {
         /// The container image to run.
         image: Option<Template>,
         /// Build the image from a Dockerfile.
@@ -140,28 +135,60 @@ section! {
         read_only: Option<Setting<bool>>,
         /// Linux capabilities to give back. All are dropped by default.
         cap_add: Option<List<Text>>,
+    }
+    HttpContainer => {
         /// For an HTTP container: the port that it listens on.
         port: Option<Setting<NonZeroU16>>,
         /// For an HTTP container: the path of its MCP endpoint. Default `/mcp`.
         path: Option<Template>,
         /// For an HTTP container: a path that answers with success once it is ready.
         health_check: Option<Template>,
+    }
+    Remote | OpenApi => {
         /// The MCP endpoint. For `openapi`: the API's base URL, instead of the document's own.
         url: Option<Template>,
+    }
+    OpenApi => {
         /// For `openapi`: a file or a URL with a Swagger 2.0 or OpenAPI 3 document.
         spec: Option<Template>,
+    }
+    HttpContainer | Remote | OpenApi => {
         /// The credential to send.
         auth: Option<AuthEntry>,
         /// Headers to send with every request.
         headers: Option<Dict<Template>>,
+    }
+    Remote | OpenApi => {
         /// Certificates for HTTPS.
         tls: Option<TlsEntry>,
     }
 }
 
 impl ServerEntry {
+    pub fn variant(&self) -> ServerVariant {
+        let has_image = IMAGE_KEYS.iter().any(|key| self.node.has(key));
+        self.r#type.0.variant(has_image)
+    }
+
+    /// Reports the keys that its variant does not take.
+    pub fn check_keys(&self, load: &mut Load) {
+        let variant = self.variant();
+        let what = match variant {
+            ServerVariant::Process => "a local process, which this is without an `image`",
+            ServerVariant::StdioContainer => "a container that speaks stdio",
+            ServerVariant::HttpContainer => "a container that speaks HTTP",
+            ServerVariant::Remote => "a server that is reached by `url`",
+            ServerVariant::OpenApi => "`type: openapi`",
+        };
+        check_keys_apply::<Self>(load, &self.node, &variant.keys(), what);
+    }
+
+    /// Its `prefix`, or the default.
     pub fn prefix(&self) -> String {
-        self.prefix.as_ref().map_or_else(|| format!("{}__", self.name), ToString::to_string)
+        match &self.prefix {
+            Some(prefix) => prefix.to_string(),
+            None => format!("{}__", self.name),
+        }
     }
 }
 
@@ -208,7 +235,47 @@ pub enum ServerType {
     Openapi,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+impl ServerType {
+    fn variant(self, has_image: bool) -> ServerVariant {
+        match self {
+            Self::Stdio if has_image => ServerVariant::StdioContainer,
+            Self::Stdio => ServerVariant::Process,
+            Self::Http if has_image => ServerVariant::HttpContainer,
+            Self::Http | Self::Remote => ServerVariant::Remote,
+            Self::Openapi => ServerVariant::OpenApi,
+        }
+    }
+
+    /// The keys that it takes, with an image or without.
+    fn keys(self) -> Vec<&'static str> {
+        let mut keys = self.variant(true).keys();
+        for key in self.variant(false).keys() {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        // The published schema lists `spec` last.
+        keys.sort_by_key(|key| *key == "spec");
+        keys
+    }
+
+    /// The keys of which it needs at least one.
+    fn required_keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Stdio => &["command", "image", "build", "package"],
+            Self::Http => &["url", "image", "build", "package"],
+            Self::Remote => &["url"],
+            Self::Openapi => &["spec"],
+        }
+    }
+}
+
+fn schemas_by_type() -> Vec<Value> {
+    let required = by_type(|kind: ServerType| requires_one_of(kind.required_keys()));
+    [allowed_keys_by_type(ServerType::keys), required].concat()
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 pub enum Revision {
     #[serde(rename = "2024-11-05")]
     November2024,

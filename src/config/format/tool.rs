@@ -1,30 +1,19 @@
-//! Declared tools.
+//! The keys of declared tools, their backends and a file's `defaults`.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::read::mismatch;
+use super::argument::Argument;
+use super::collection::{Dict, List};
+use super::http::{AuthEntry, TlsEntry};
+use super::key_rules::{allowed_keys_by_type, check_keys_apply};
 use super::scalar::Choice;
-use super::schema::{KeysByType, keys_by_type};
-use super::{Any, AuthEntry, Dict, Fixed, List, Read, Setting, Template, Text, TlsEntry, value_of};
-use crate::config::fault::Fault;
-use crate::config::loader::Load;
-use crate::config::yaml::{Node, Shape};
-use crate::config::{Annotations, BodyFormat, Output};
-
-const COMMON: &[&str] = &["type", "auth", "headers", "tls", "timeout"];
-const REST: &[&str] =
-    &["url", "http_method", "params", "body", "body_format", "array_format", "bool_format"];
-
-/// In the order of [`BackendType`].
-pub const BACKEND_KEYS: KeysByType = &[
-    ("rest", &[COMMON, REST]),
-    ("graphql", &[COMMON, &["url", "query", "variables"]]),
-    ("grpc", &[COMMON, &["address", "service", "method", "request_mapping", "protocol", "proto"]]),
-];
+use super::value::{Any, Fixed, Setting, Template, value_of};
+use crate::config::context::Load;
+use crate::config::desired::{Annotations, BodyFormat, Output};
+use crate::config::yaml::Text;
 
 section! {
     /// A tool that Remora serves by calling an API.
@@ -67,7 +56,7 @@ section! {
 }
 
 impl AnnotationsEntry {
-    pub fn to_annotations(&self) -> Annotations {
+    pub fn values(&self) -> Annotations {
         Annotations {
             read_only: value_of(&self.read_only),
             destructive: value_of(&self.destructive),
@@ -80,7 +69,7 @@ impl AnnotationsEntry {
 section! {
     /// An API call. In a mapping, text that starts with `$.` is a gjson path over
     /// `{"input": arguments}`, and anything else is a literal.
-    #[schemars(rename = "Backend", extend("allOf" = keys_by_type(BACKEND_KEYS)))]
+    #[schemars(rename = "Backend", extend("allOf" = allowed_keys_by_type(BackendType::keys)))]
     BackendEntry, "`backend`" {
         /// The kind of API. Needed unless the file's defaults give it.
         r#type: Option<Fixed<BackendType>>,
@@ -124,6 +113,14 @@ section! {
         tls: Option<TlsEntry>,
         /// How long a call may take. Default `60s`.
         timeout: Option<Setting<Duration>>,
+    }
+}
+
+impl BackendEntry {
+    /// Reports the keys that `kind` does not take. The type may come from the file's defaults.
+    pub fn check_keys(&self, load: &mut Load, kind: BackendType) {
+        let what = format!("`type: {}`", kind.name());
+        check_keys_apply::<Self>(load, &self.node, &kind.keys(), &what);
     }
 }
 
@@ -172,6 +169,26 @@ pub enum BackendType {
     Grpc,
 }
 
+impl BackendType {
+    /// The keys that it takes.
+    fn keys(self) -> Vec<&'static str> {
+        let own: &[&str] = match self {
+            Self::Rest => &[
+                "url",
+                "http_method",
+                "params",
+                "body",
+                "body_format",
+                "array_format",
+                "bool_format",
+            ],
+            Self::Graphql => &["url", "query", "variables"],
+            Self::Grpc => &["address", "service", "method", "request_mapping", "protocol", "proto"],
+        };
+        [&["type", "auth", "headers", "tls", "timeout"], own].concat()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
@@ -205,64 +222,3 @@ impl Choice for ArrayFormat {}
 impl Choice for BoolFormat {}
 impl Choice for BodyFormat {}
 impl Choice for Output {}
-
-/// The JSON Schema of one argument.
-pub struct Argument(pub Node);
-
-impl Argument {
-    pub const TYPES: [&str; 7] =
-        ["string", "integer", "number", "boolean", "array", "object", "null"];
-
-    #[rustfmt::skip]
-    pub const KEYWORDS: &[&str] = &[
-        "type", "description", "required", "default", "enum", "const", "title", "examples",
-        "deprecated", "readOnly", "writeOnly", "format", "pattern", "minLength", "maxLength",
-        "contentEncoding", "contentMediaType", "contentSchema", "minimum", "maximum",
-        "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "items", "prefixItems", "minItems",
-        "maxItems", "uniqueItems", "contains", "minContains", "maxContains", "unevaluatedItems",
-        "properties", "patternProperties", "additionalProperties", "unevaluatedProperties",
-        "propertyNames", "minProperties", "maxProperties", "dependentRequired", "dependentSchemas",
-        "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "$ref", "$defs", "$id", "$anchor",
-        "$dynamicRef", "$dynamicAnchor", "$comment", "definitions",
-    ];
-
-    /// Whether this is the `type: object` of a schema that was pasted in whole.
-    pub fn begins_schema(name: &str, node: &Node) -> bool {
-        name == "type" && node.text() == Some("object")
-    }
-}
-
-impl Read for Argument {
-    fn read(node: &Node, key: &str, load: &mut Load) -> Option<Self> {
-        if Self::begins_schema(key, node) {
-            let fault = Fault::error(node.span, "`input` is not a whole JSON Schema");
-            load.add(
-                fault.help("list the arguments by name: `{q: {type: string, required: true}}`"),
-            );
-        } else if !matches!(node.shape, Shape::Map(_)) {
-            mismatch::<()>(node, key, "a mapping such as `{type: string}`", load);
-        }
-        Some(Self(node.clone()))
-    }
-}
-
-impl JsonSchema for Argument {
-    fn schema_name() -> Cow<'static, str> {
-        "Argument".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "description": "One argument, described with any JSON Schema keywords.",
-            "type": "object",
-            "propertyNames": {"anyOf": [{"enum": Self::KEYWORDS}, {"pattern": "^x-"}]},
-            "properties": {
-                "type": {"description": "Its JSON type. An unknown one means string.", "examples": Self::TYPES},
-                "description": {"description": "Tells the model what to pass."},
-                "required": {"description": "Whether a call must give it. Default false."},
-                "default": {"description": "The value when a call leaves it out."},
-                "enum": {"description": "The only values that are allowed.", "type": "array"},
-            },
-        })
-    }
-}

@@ -1,15 +1,90 @@
-//! Free-form values, in which YAML's own rules say what is a number.
+//! The types of a section's single values: text, parsed scalars, and free-form YAML.
 
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde_json::Value;
 
-use super::Read;
-use crate::config::fault::Fault;
-use crate::config::loader::Load;
-use crate::config::yaml::{Node, Shape};
+use super::advice::advice;
+use super::read::{Read, is_phrase, wrong_shape};
+use super::scalar::Scalar;
+use crate::config::context::{Load, expand_setting};
+use crate::config::diagnostics::Fault;
+use crate::config::yaml::{Node, Text};
 
+/// Text that may hold references, which `build` expands. A plain [`Text`] is used as written.
+pub type Template = Text;
+
+impl Read for Text {
+    fn read(node: &Node, label: &str, load: &mut Load) -> Option<Self> {
+        node.to_text().or_else(|| {
+            let help = "put text in quotes if it starts with `[` or `{`, or holds `: `";
+            load.reject(wrong_shape(node, label, "text").help(help))
+        })
+    }
+}
+
+impl JsonSchema for Text {
+    fn schema_name() -> Cow<'static, str> {
+        "Text".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "number", "boolean"]})
+    }
+}
+
+/// A scalar that is parsed as it is read.
+pub struct Parsed<T, const ALLOWS_REFERENCES: bool>(pub T);
+
+/// A parsed value that may come from a reference.
+pub type Setting<T> = Parsed<T, true>;
+/// A parsed value that must be written out, because it decides what other keys mean or who may do
+/// what.
+pub type Fixed<T> = Parsed<T, false>;
+
+/// The value of an optional [`Setting`] or [`Fixed`].
+pub fn value_of<T: Copy, const ALLOWS_REFERENCES: bool>(
+    parsed: &Option<Parsed<T, ALLOWS_REFERENCES>>,
+) -> Option<T> {
+    parsed.as_ref().map(|parsed| parsed.0)
+}
+
+impl<T: Scalar, const ALLOWS_REFERENCES: bool> Read for Parsed<T, ALLOWS_REFERENCES> {
+    fn read(node: &Node, label: &str, load: &mut Load) -> Option<Self> {
+        let Some(written) = node.to_text() else {
+            return load.reject(wrong_shape(node, label, &T::expected()));
+        };
+        let text =
+            if ALLOWS_REFERENCES { expand_setting(load, &written)? } else { written.to_string() };
+        if let Some(value) = T::parse(text.trim()) {
+            return Some(Self(value));
+        }
+        let label = if is_phrase(label) { label.into() } else { format!("`{label}`") };
+        let fault = Fault::error(node.span, format!("{label} should be {}", T::expected()));
+        let words = T::words().iter().copied();
+        load.reject(fault.maybe_help(advice(&text, words.clone())).suggest(&text, words))
+    }
+}
+
+impl<T: Scalar, const ALLOWS_REFERENCES: bool> JsonSchema for Parsed<T, ALLOWS_REFERENCES> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        format!("{}{ALLOWS_REFERENCES}", std::any::type_name::<T>()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut alternatives = vec![T::schema(generator)];
+        if ALLOWS_REFERENCES {
+            alternatives.push(json_schema!({"type": "string", "pattern": r"\$\{|^encrypted:"}));
+        }
+        json_schema!({"anyOf": alternatives})
+    }
+}
+
+/// Any YAML value.
 pub struct Any(pub Node);
 
 impl Read for Any {
@@ -29,73 +104,5 @@ impl JsonSchema for Any {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({})
-    }
-}
-
-pub fn to_json(node: &Node, load: &mut Load) -> Value {
-    match &node.shape {
-        Shape::Null => Value::Null,
-        Shape::Scalar { text, quoted: true } => Value::from(&**text),
-        Shape::Scalar { text, .. } => plain(text).unwrap_or_else(|doubt| {
-            let fault = Fault::error(node.span, doubt);
-            load.add(
-                fault.help("put it in quotes if it is text, or write it as a plain decimal number"),
-            );
-            Value::Null
-        }),
-        Shape::List(items) => items.iter().map(|item| to_json(item, load)).collect(),
-        Shape::Map(entries) => {
-            entries.iter().map(|entry| (&*entry.key, to_json(&entry.value, load))).collect()
-        }
-    }
-}
-
-/// The same without judging: what does not read back as it was written stays text.
-pub fn as_written(node: &Node) -> Value {
-    match &node.shape {
-        Shape::Null => Value::Null,
-        Shape::Scalar { text, quoted } => {
-            let typed = plain(text).ok().filter(|value| !quoted && !value.is_string());
-            typed
-                .filter(|value| value.to_string().eq_ignore_ascii_case(text))
-                .unwrap_or_else(|| Value::from(&**text))
-        }
-        Shape::List(items) => items.iter().map(as_written).collect(),
-        Shape::Map(entries) => {
-            let own = entries
-                .iter()
-                .filter(|entry| !entry.key.starts_with("x-") || entry.value.text().is_some());
-            own.map(|entry| (&*entry.key, as_written(&entry.value))).collect()
-        }
-    }
-}
-
-/// For a place where only a number or a boolean makes sense, so that quotes do not matter.
-pub fn unquoted(node: &Node) -> Node {
-    let mut node = node.clone();
-    if let Shape::Scalar { quoted, .. } = &mut node.shape {
-        *quoted = false;
-    }
-    node
-}
-
-fn plain(text: &str) -> Result<Value, &'static str> {
-    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
-    let is_whole = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-    let is_decimal = digits.starts_with(|c: char| c.is_ascii_digit() || c == '.');
-    match text {
-        "true" | "True" | "TRUE" => Ok(true.into()),
-        "false" | "False" | "FALSE" => Ok(false.into()),
-        _ if is_whole && digits.len() > 1 && digits.starts_with('0') => {
-            Err("a number with a leading zero could be text, decimal or octal")
-        }
-        _ if is_whole => (text.parse::<i64>().map(Value::from))
-            .or_else(|_| text.parse::<u64>().map(Value::from))
-            .map_err(|_| "this number is too large to keep all its digits"),
-        _ => match text.parse::<f64>().ok().filter(|_| is_decimal) {
-            Some(number) if number.is_finite() => Ok(number.into()),
-            Some(_) => Err("this reads as a number that is too large"),
-            None => Ok(text.into()),
-        },
     }
 }

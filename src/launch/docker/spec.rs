@@ -34,7 +34,7 @@ pub fn of(
         binds: Some(binds),
         extra_hosts: Some(container.extra_hosts.clone()),
         memory: container.memory.map(u64::cast_signed),
-        nano_cpus: container.cpus.map(|cpus| (cpus * 1e9) as i64),
+        nano_cpus: container.cpus.map(|cpus| (cpus.0 * 1e9) as i64),
         readonly_rootfs: Some(container.read_only),
         network_mode: match reach {
             Some(Reach::Shared(name)) => Some(name.clone()),

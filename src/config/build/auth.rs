@@ -1,0 +1,138 @@
+//! Building the credential of a backend or a server from `auth`.
+
+use super::header::{check_header_name, check_header_value};
+use super::scope::Scope;
+use super::url::check_url;
+use crate::config::context::Load;
+use crate::config::desired::{Auth, OAuth};
+use crate::config::diagnostics::Fault;
+use crate::config::format::{AuthEntry, AuthType, Grant, Template, value_of};
+use crate::config::yaml::Text;
+use crate::secret::Secret;
+
+/// How a token is sent, which limits the characters that it may have.
+#[derive(PartialEq)]
+enum SentAs {
+    HeaderValue,
+    /// Percent-encoded or in base64, so any character will do.
+    Encoded,
+}
+
+/// `owner` is the server or group of tools that an OAuth sign-in is stored under.
+pub fn build(scope: &mut Scope, entry: &AuthEntry, owner: &str) -> Option<Auth> {
+    entry.check_keys(scope.load);
+    match entry.r#type.0 {
+        AuthType::None => Some(Auth::None),
+        AuthType::PrivateUrl => Some(Auth::PrivateUrl),
+        AuthType::Bearer => token(scope, entry, SentAs::HeaderValue).map(Auth::Bearer),
+        AuthType::ApiKey => api_key(scope, entry),
+        AuthType::Basic => basic(scope, entry),
+        AuthType::Oauth => Some(Auth::OAuth(oauth(scope, entry, owner))),
+    }
+}
+
+fn api_key(scope: &mut Scope, entry: &AuthEntry) -> Option<Auth> {
+    if let Some(param) = &entry.param {
+        if entry.header.is_some() {
+            return scope.load.fail(param.span, "give either `header` or `param`");
+        }
+        let token = token(scope, entry, SentAs::Encoded)?;
+        return Some(Auth::Param { name: param.to_string(), token });
+    }
+    if let Some(header) = &entry.header {
+        check_header_name(scope.load, header);
+    }
+    let name = entry.header.as_deref().unwrap_or("X-API-Key").into();
+    Some(Auth::Header { name, token: token(scope, entry, SentAs::HeaderValue)? })
+}
+
+fn basic(scope: &mut Scope, entry: &AuthEntry) -> Option<Auth> {
+    let password = token(scope, entry, SentAs::Encoded)?;
+    let username = match (&entry.username, &entry.token_env) {
+        (Some(username), _) => scope.expand_personal(username).text,
+        (None, Some(variable)) => {
+            let message = format!("with no `username`, the user name sent is `{variable}`");
+            scope.load.add(Fault::warning(variable.span, message).help("add `username`"));
+            variable.to_string()
+        }
+        (None, None) => return scope.load.missing_key(&entry.node, "username", "`type: basic`"),
+    };
+    // The header holds the base64 of the pair, which the password alone would not match.
+    scope.add_secret(&format!("{username}:{}", password.expose()));
+    Some(Auth::Basic { username, password })
+}
+
+fn token(scope: &mut Scope, entry: &AuthEntry, sent_as: SentAs) -> Option<Secret> {
+    let written = token_template(scope.load, entry)?;
+    let mut token = scope.expand_personal(&written);
+    if token.text.is_empty() {
+        // `${NAME:-}` with no variable is a missing secret, not an error in the file.
+        token.is_external |= written.contains("${");
+        scope.invalid(&token, written.span, "the token is empty");
+    }
+    if sent_as == SentAs::HeaderValue {
+        check_header_value(scope, &token, written.span);
+    }
+    scope.add_secret(&token.text);
+    Some(token.into_secret())
+}
+
+/// `token`, or `token_env` as a reference.
+fn token_template(load: &mut Load, entry: &AuthEntry) -> Option<Template> {
+    match (&entry.token, &entry.token_env) {
+        (Some(token), None) => Some(token.clone()),
+        (None, Some(name)) if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
+            Some(Text { text: format!("${{{name}}}").into(), span: name.span })
+        }
+        (None, Some(name)) => {
+            let fault = Fault::error(name.span, "`token_env` is the bare name of a variable");
+            load.reject(fault.help("use `token` for a value or a `${…}` reference"))
+        }
+        (Some(_), Some(name)) => load.fail(name.span, "give either `token` or `token_env`"),
+        // Its bad value has been reported.
+        (None, None) if entry.node.has("token_env") => None,
+        (None, None) => load.missing_key(&entry.node, "token", "`auth`"),
+    }
+}
+
+fn oauth(scope: &mut Scope, entry: &AuthEntry, owner: &str) -> OAuth {
+    let client_credentials = value_of(&entry.grant) == Some(Grant::ClientCredentials);
+    if client_credentials {
+        for key in ["client_id", "client_secret"] {
+            if !entry.node.has(key) {
+                scope.load.missing_key::<()>(&entry.node, key, "`grant: client_credentials`");
+            }
+        }
+    } else if entry.client_secret.is_some() && entry.client_id.is_none() {
+        scope.load.missing_key::<()>(&entry.node, "client_id", "`client_secret`");
+    }
+
+    let auth_url = entry.auth_url.as_ref().map(|url| endpoint(scope, url, "auth_url"));
+    let token_url = entry.token_url.as_ref().map(|url| endpoint(scope, url, "token_url"));
+    let client_id = entry.client_id.as_ref().map(|id| scope.expand_personal(id).text);
+    let client_secret =
+        entry.client_secret.as_ref().map(|secret| scope.expand_personal(secret).into_secret());
+    if let Some(secret) = &client_secret {
+        scope.add_secret(secret.expose());
+    }
+    // Tokens that were obtained with one user's own client belong to that user alone.
+    let is_per_user = value_of(&entry.per_user) == Some(true) || scope.is_per_user();
+    let user = if is_per_user { scope.sign_in_per_user() } else { None };
+    let scopes = entry.scopes.iter().flatten().flat_map(|text| text.split_whitespace());
+    OAuth {
+        server: owner.into(),
+        user,
+        client_credentials,
+        auth_url,
+        token_url,
+        client_id,
+        client_secret,
+        scopes: scopes.map(String::from).collect(),
+    }
+}
+
+fn endpoint(scope: &mut Scope, written: &Template, key: &str) -> String {
+    let url = scope.expand_public(written);
+    check_url(scope, &url, written.span, key);
+    url.text
+}

@@ -1,0 +1,94 @@
+//! Builds the parts of [`Desired`], each after those that it refers to.
+
+use std::sync::Arc;
+
+use super::access::Access;
+use super::managed::ManagedEntries;
+use super::names::{self, Names};
+use super::{access_test, entry, lint, scope, server, settings, tool};
+use crate::config::context::Load;
+use crate::config::desired::{Desired, Written};
+use crate::config::format::{IncludedFile, TopFile};
+use crate::config::lock::Lock;
+use crate::config::source::ReadError;
+
+/// The result is only valid if `load` has no errors afterwards.
+pub fn desired(
+    load: &mut Load,
+    top: &TopFile,
+    files: &[IncludedFile],
+    lock: Option<Lock>,
+    managed_text: Option<Result<Arc<str>, ReadError>>,
+) -> Desired {
+    // Before `managed.yaml` is added, which differs from machine to machine.
+    let hash = load.hash_files();
+    let settings = settings::build(load, top);
+    let mut names = Names::with_servers(load, files);
+    let mut access = hand_written_access(load, top, files, &mut names);
+    let tests = files
+        .iter()
+        .flat_map(IncludedFile::tests)
+        .map(|test| access_test::build(load, test, &names, &access, &settings))
+        .collect();
+
+    // After all hand-written names are checked, so that none can refer to a managed entry.
+    let mut managed = match managed_text {
+        Some(text) => ManagedEntries::read(load, text, &mut names),
+        None => ManagedEntries::default(),
+    };
+    managed.add_access(load, &mut access, &mut names);
+
+    // After all users are known, since a tool or server may need each user's secrets.
+    let tools = tool::build_all(load, files, &settings, &access.secrets);
+    let mut servers = Vec::new();
+    for entry in files.iter().flat_map(IncludedFile::servers) {
+        let pin = lock.as_ref().and_then(|lock| lock.servers.get(entry.name.as_str()));
+        servers.extend(server::build(load, entry, &access.secrets, pin).map(Arc::new));
+    }
+    names::check_renames(load, files);
+    servers.extend(managed.build_servers(load, &access.secrets));
+    scope::report_disabled(load);
+
+    let mut desired = Desired {
+        settings,
+        tools,
+        servers,
+        roles: access.roles,
+        users: access.users,
+        tests,
+        stopped: managed.stopped_servers(),
+        managed_faults: managed.faults,
+        lock,
+        written: Written::default(),
+        hash,
+    };
+    // These only help whoever reviews the files, so the daemon does not spend time on them.
+    if load.is_offline() && !load.report.has_errors() {
+        desired.written = entry::settings_and_tools(load, top, files);
+        if !load.skipped_a_file {
+            lint::check(load, &desired, files, &access.rules.all);
+        }
+    }
+    desired
+}
+
+fn hand_written_access(
+    load: &mut Load,
+    top: &TopFile,
+    files: &[IncludedFile],
+    names: &mut Names,
+) -> Access {
+    let mut access = Access::default();
+    for role in files.iter().flat_map(IncludedFile::roles) {
+        access.add_role(load, role, names);
+    }
+    // A file that was skipped may have had roles.
+    access.has_roles = !names.roles.is_empty() || load.skipped_a_file;
+    for user in files.iter().flat_map(IncludedFile::users) {
+        access.add_user(load, user, names);
+    }
+    if let Some(role) = &top.anonymous {
+        names.check_role(load, role);
+    }
+    access
+}

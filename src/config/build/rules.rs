@@ -1,0 +1,100 @@
+//! Compiling the `allow` and `deny` lists of roles, users and keys.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::names::Names;
+use crate::config::context::Load;
+use crate::config::diagnostics::Span;
+use crate::config::format::{List, RuleEntry, value_of};
+use crate::config::yaml::Text;
+use crate::policy::{Condition, Effect, Rule, Target};
+
+#[derive(Default)]
+pub struct RuleCompiler {
+    /// Every rule so far, for the lints.
+    pub all: Vec<PlacedRule>,
+    /// By source text. Compiling is slow, and many users tend to have the same condition.
+    conditions: HashMap<String, Result<Arc<Condition>, String>>,
+}
+
+pub struct PlacedRule {
+    pub span: Span,
+    pub rule: Arc<Rule>,
+}
+
+/// The rules of one role, user or key.
+pub struct Rules {
+    /// `None` if there is no `allow` key, which is not the same as an empty list.
+    pub allow: Option<Vec<Arc<Rule>>>,
+    pub deny: Vec<Arc<Rule>>,
+}
+
+impl RuleCompiler {
+    /// `owner` is how a decision names whose rule it was, such as "role staff".
+    pub fn compile(
+        &mut self,
+        load: &mut Load,
+        names: &Names,
+        owner: &str,
+        allow: &Option<List<RuleEntry>>,
+        deny: &Option<List<RuleEntry>>,
+    ) -> Rules {
+        let owner = Arc::from(owner);
+        let mut compile_list = |list: &List<RuleEntry>, effect| -> Vec<_> {
+            list.iter().filter_map(|entry| self.rule(load, names, &owner, entry, effect)).collect()
+        };
+        Rules {
+            allow: allow.as_ref().map(|list| compile_list(list, Effect::Allow)),
+            deny: deny.as_ref().map(|list| compile_list(list, Effect::Deny)).unwrap_or_default(),
+        }
+    }
+
+    fn rule(
+        &mut self,
+        load: &mut Load,
+        names: &Names,
+        owner: &Arc<str>,
+        RuleEntry(entry): &RuleEntry,
+        effect: Effect,
+    ) -> Option<Arc<Rule>> {
+        let when = entry.when.as_ref().and_then(|source| self.condition(load, source));
+        let target = target(load, names, &entry.r#match)?;
+        if entry.when.is_some() && when.is_none() {
+            return None;
+        }
+        let span = entry.r#match.span;
+        let rule = Arc::new(Rule {
+            effect,
+            target,
+            read_only: value_of(&entry.read_only),
+            when,
+            owner: owner.clone(),
+            place: load.place(span),
+        });
+        self.all.push(PlacedRule { span, rule: rule.clone() });
+        Some(rule)
+    }
+
+    fn condition(&mut self, load: &mut Load, source: &Text) -> Option<Arc<Condition>> {
+        let cached = self.conditions.entry(source.to_string());
+        match cached.or_insert_with(|| Condition::compile(source).map(Arc::new)) {
+            Ok(condition) => Some(condition.clone()),
+            Err(why) => load.fail(source.span, format!("this condition is not usable: {why}")),
+        }
+    }
+}
+
+fn target(load: &mut Load, names: &Names, text: &Text) -> Option<Target> {
+    if text.contains("${") {
+        return load.fail(text.span, "references are not expanded in rules");
+    }
+    let target = match Target::parse(text) {
+        Ok(target) => target,
+        Err(why) => return load.fail(text.span, format!("this is not a rule: {why}")),
+    };
+    if target.server.is_literal() {
+        names.check_server(load, target.server.as_str(), text.span);
+    }
+    Some(target)
+}

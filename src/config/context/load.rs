@@ -1,0 +1,181 @@
+//! [`Load`]: the files that one load has read, and the faults that it has found.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+use super::decrypt::Decryptor;
+use crate::config::diagnostics::{Fault, Report, Span, closest};
+use crate::config::source::{ConfigFile, Origin, ReadError, Recorder};
+use crate::config::yaml::Node;
+use crate::policy::Place;
+use crate::util::hex;
+
+/// What the steps of one load share.
+///
+/// A step that returns `None` has reported why, and its caller carries on without that piece.
+pub struct Load {
+    pub recorder: Rc<Recorder>,
+    /// `None` for an offline load.
+    pub(super) decryptor: Option<Decryptor>,
+    /// If false, every environment variable counts as not set.
+    pub(super) sees_environment: bool,
+    /// A span's `file` is an index into this.
+    pub files: Vec<ConfigFile>,
+    /// The text of the files that values name, such as a `ca_file`, by the value's span.
+    pub referenced_files: BTreeMap<Span, Arc<str>>,
+    pub report: Report,
+    /// For each missing secret, the tools, servers and keys that it disables.
+    pub disabled_by: BTreeMap<MissingValue, Vec<String>>,
+    /// The names in the current entry of `managed.yaml` that nothing declares any longer.
+    pub dangling_names: Vec<Fault>,
+    /// Whether a file could not be included. It may have declared any name, so none is then
+    /// reported as unknown.
+    pub skipped_a_file: bool,
+    /// The names of entries that could not be read, which are not reported as unknown either.
+    skipped_names: HashSet<String>,
+}
+
+/// A reference that found nothing, or found a value that cannot be used.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct MissingValue {
+    pub span: Span,
+    pub reason: String,
+}
+
+impl Load {
+    pub fn new(recorder: Recorder, decryptor: Option<Decryptor>, sees_environment: bool) -> Self {
+        Self {
+            recorder: Rc::new(recorder),
+            decryptor,
+            sees_environment,
+            files: Vec::new(),
+            referenced_files: BTreeMap::new(),
+            report: Report::default(),
+            disabled_by: BTreeMap::new(),
+            dangling_names: Vec::new(),
+            skipped_a_file: false,
+            skipped_names: HashSet::new(),
+        }
+    }
+
+    /// An offline load is only for inspection. It decrypts nothing, and disables nothing.
+    pub fn is_offline(&self) -> bool {
+        self.decryptor.is_none()
+    }
+
+    /// Returns the index that spans in the file must have.
+    pub fn add_file(&mut self, file: ConfigFile) -> usize {
+        self.files.push(file);
+        self.files.len() - 1
+    }
+
+    pub fn add(&mut self, fault: Fault) {
+        self.report.add(fault);
+    }
+
+    pub fn error(&mut self, span: Span, message: impl Into<String>) {
+        self.add(Fault::error(span, message));
+    }
+
+    /// Like `add`, and returns `None` for the step to return.
+    pub fn reject<T>(&mut self, fault: Fault) -> Option<T> {
+        self.add(fault);
+        None
+    }
+
+    /// Like `error`, and returns `None` for the step to return.
+    pub fn fail<T>(&mut self, span: Span, message: impl Into<String>) -> Option<T> {
+        self.reject(Fault::error(span, message))
+    }
+
+    /// Reports that `what` needs `key`, and returns `None`. A key that is misspelt or has a bad
+    /// value has been reported already, and is not reported again.
+    pub fn missing_key<T>(&mut self, node: &Node, key: &str, what: &str) -> Option<T> {
+        let written_keys = node.entries().iter().map(|entry| entry.key.as_str());
+        let is_misspelt = closest(key, written_keys).is_some() && self.report.has_errors();
+        if node.has(key) || is_misspelt {
+            return None;
+        }
+        self.fail(node.span, format!("{what} needs `{key}`"))
+    }
+
+    /// Records the names that an entry would have declared if it could have been read.
+    pub fn skip_entry(&mut self, node: &Node) {
+        let names = ["name", "server"].into_iter().filter_map(|key| node.get_str(key));
+        self.skipped_names.extend(names.map(String::from));
+    }
+
+    /// Reports a name that nothing declares.
+    pub fn unknown_name<'a>(
+        &mut self,
+        span: Span,
+        what: &str,
+        name: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) {
+        let fault = Fault::error(span, format!("there is no {what} `{name}`"));
+        let may_be_declared = self.skipped_a_file || self.skipped_names.contains(name);
+        if self.is_managed(span) {
+            self.dangling_names.push(fault);
+        } else if !may_be_declared && !self.report.is_full() {
+            self.add(fault.suggest(name, known));
+        }
+    }
+
+    pub fn is_managed(&self, span: Span) -> bool {
+        self.files[span.file()].origin == Origin::Managed
+    }
+
+    /// Fails if `span` is in `managed.yaml`. It guards whatever reaches into the host, which the
+    /// admin API must not be able to do.
+    pub fn require_hand_written(&mut self, span: Span, what: &str) -> Option<()> {
+        if self.is_managed(span) {
+            return self.reject(Fault::not_for_managed(span, what));
+        }
+        Some(())
+    }
+
+    /// Whether the entry at `span` is in `managed.yaml` and has an error, and so must be left out.
+    /// A faulty hand-written entry stays, to be checked further.
+    pub fn is_faulty_managed_entry(&self, span: Span) -> bool {
+        // Each managed entry is built with a report of its own.
+        self.is_managed(span) && self.report.has_errors()
+    }
+
+    pub fn place(&self, span: Span) -> Place {
+        Place { file: self.files[span.file()].name.clone(), line: span.line() }
+    }
+
+    /// Makes `path` absolute, relative to the file that `span` is in.
+    pub fn resolve_path(&self, span: Span, path: &str) -> PathBuf {
+        self.files[span.file()].folder.join(path).components().collect()
+    }
+
+    /// Reads the file that the value at `span` names.
+    pub fn read_referenced(&mut self, span: Span, path: &str) -> Result<Arc<str>, ReadError> {
+        let text = self.recorder.read_document(&self.resolve_path(span, path))?;
+        self.referenced_files.insert(span, text.clone());
+        Ok(text)
+    }
+
+    /// Like `read_referenced`, for a file that holds a secret.
+    pub fn read_secret(&mut self, span: Span, path: &str) -> Result<Arc<str>, ReadError> {
+        let text = self.recorder.read_secret(&self.resolve_path(span, path))?;
+        self.referenced_files.insert(span, text.clone());
+        Ok(text)
+    }
+
+    /// A hex digest of the names and text of the files that have been added so far.
+    pub fn hash_files(&self) -> String {
+        let mut digest = Context::new(&SHA256);
+        for part in self.files.iter().flat_map(|file| [&file.name, &file.text]) {
+            digest.update(&(part.len() as u64).to_be_bytes());
+            digest.update(part.as_bytes());
+        }
+        hex(digest.finish().as_ref())
+    }
+}

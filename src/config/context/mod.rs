@@ -1,0 +1,9 @@
+//! What the steps of one load share, and the expansion of `${…}` references.
+
+mod decrypt;
+mod expand;
+mod load;
+
+pub use decrypt::Decryptor;
+pub use expand::{Expanded, Lookups, UserSecrets, expand, expand_setting, has_reference};
+pub use load::{Load, MissingValue};

@@ -1,0 +1,140 @@
+//! How to start or reach an MCP server.
+//!
+//! Every type here derives `Hash`, so a new field cannot be left out of the fingerprint.
+//! The order of fields and variants is part of it too.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::fingerprint::fingerprint;
+use super::http::HttpOptions;
+use crate::secret::Secret;
+
+/// The settings of an MCP server that it must be restarted to change.
+#[derive(Hash)]
+pub struct Launch {
+    pub runtime: Runtime,
+    pub http: Arc<HttpOptions>,
+    pub isolation: Isolation,
+    /// One of the five revisions. `None` negotiates.
+    pub protocol_version: Option<String>,
+    pub forward_roots: bool,
+    pub idle_timeout: Option<Duration>,
+}
+
+impl Launch {
+    /// Covers every field, secrets included. Catalogs and container labels store it, so it must
+    /// stay the same for the same settings, in every run and every release. A field that is added
+    /// later must therefore hash nothing while it is unset.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        fingerprint(self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    Shared,
+    User,
+    Session,
+}
+
+#[derive(Hash)]
+pub enum Runtime {
+    Process(Process),
+    Container(Box<Container>),
+    Remote { url: Secret },
+}
+
+#[derive(Hash)]
+pub struct Process {
+    /// Never empty.
+    pub command: Vec<Secret>,
+    /// Absolute; by default the folder of the file that declares the server.
+    pub working_dir: PathBuf,
+    pub env: BTreeMap<String, Secret>,
+}
+
+#[derive(Hash)]
+pub struct Container {
+    pub image: Image,
+    pub pull: Pull,
+    pub entrypoint: Option<Vec<Secret>>,
+    pub command: Option<Vec<Secret>>,
+    pub working_dir: Option<String>,
+    pub env: BTreeMap<String, Secret>,
+    /// `None` for a server that speaks stdio.
+    pub http: Option<ContainerHttp>,
+    pub network: Option<String>,
+    /// `SOURCE:TARGET[:MODE]` or `TARGET`, with host paths made absolute.
+    pub volumes: Vec<String>,
+    /// `HOST:ADDRESS`.
+    pub extra_hosts: Vec<String>,
+    pub user: Option<String>,
+    /// In bytes.
+    pub memory: Option<u64>,
+    pub cpus: Option<Cpus>,
+    pub read_only: bool,
+    pub cap_add: Vec<String>,
+}
+
+/// A number of processors, such as 0.5. It is a type of its own because `f64` is not `Hash`.
+#[derive(Clone, Copy)]
+pub struct Cpus(pub f64);
+
+impl Hash for Cpus {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
+    }
+}
+
+#[derive(Hash)]
+pub struct ContainerHttp {
+    pub port: u16,
+    pub path: String,
+    pub health_check: Option<String>,
+}
+
+#[derive(Hash)]
+pub enum Image {
+    Named(String),
+    Build {
+        context: BuildContext,
+        dockerfile: Option<String>,
+        args: BTreeMap<String, Secret>,
+    },
+    Package {
+        registry: Registry,
+        name: String,
+        version: Option<String>,
+        /// The `base_image` setting.
+        base: Option<String>,
+    },
+}
+
+#[derive(Hash)]
+pub enum BuildContext {
+    Folder(PathBuf),
+    Git(Secret),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Registry {
+    Npm,
+    PyPi,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Pull {
+    Always,
+    #[default]
+    Missing,
+    Never,
+}

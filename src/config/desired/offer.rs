@@ -1,0 +1,70 @@
+//! What the servers offer, as far as the files and the lockfile tell.
+
+use std::borrow::Cow;
+
+use super::root::Desired;
+use super::server::Server;
+use crate::policy::{Kind, Subject, normalize_uri};
+
+/// A tool, prompt, resource or resource template.
+pub struct Offer<'a> {
+    pub server: &'a str,
+    pub kind: Kind,
+    /// As rules name it.
+    pub name: Cow<'a, str>,
+    pub read_only: bool,
+    /// Left out by `expose` or `hide`.
+    pub hidden: bool,
+}
+
+impl Offer<'_> {
+    pub fn subject(&self) -> Subject<'_> {
+        Subject {
+            server: self.server,
+            kind: self.kind,
+            name: &self.name,
+            read_only: self.read_only,
+        }
+    }
+}
+
+impl Desired {
+    /// Sorted by server. A server that is not in the lockfile has none here.
+    pub fn offers(&self) -> Vec<Offer<'_>> {
+        let declared = self.tools.iter().map(|tool| Offer {
+            server: &tool.server,
+            kind: Kind::Tool,
+            name: tool.name.as_str().into(),
+            read_only: tool.annotations.read_only == Some(true),
+            hidden: false,
+        });
+        let locked = self.servers.iter().flat_map(|server| locked_offers(server));
+        let mut offers: Vec<_> = declared.chain(locked).collect();
+        offers.sort_by_key(|offer| offer.server);
+        offers
+    }
+}
+
+fn locked_offers<'a>(server: &'a Server) -> Vec<Offer<'a>> {
+    let Some(pin) = &server.pin else { return Vec::new() };
+    let offer = |kind, name: Cow<'a, str>| Offer {
+        server: &server.name,
+        kind,
+        hidden: server.hides(kind, &name),
+        name,
+        read_only: false,
+    };
+    let mut offers = Vec::new();
+    for (name, definition) in &pin.tools {
+        let overridden = server.overrides.get(name).and_then(|tool| tool.annotations.read_only);
+        let read_only = overridden.unwrap_or(definition["annotations"]["readOnlyHint"] == true);
+        offers.push(Offer { read_only, ..offer(Kind::Tool, name.into()) });
+    }
+    for name in pin.prompts.keys() {
+        offers.push(offer(Kind::Prompt, name.into()));
+    }
+    for uri in pin.resources.keys().chain(pin.resource_templates.keys()) {
+        offers.push(offer(Kind::Resource, normalize_uri(uri).into()));
+    }
+    offers
+}

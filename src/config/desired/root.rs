@@ -1,0 +1,70 @@
+//! [`Desired`], the result of a load.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use super::access::{AccessTest, Role, User};
+use super::server::Server;
+use super::settings::Settings;
+use super::tool::Tool;
+use crate::config::entry::Entry;
+use crate::config::lock::Lock;
+
+/// The whole configuration: the state that the daemon reconciles towards.
+pub struct Desired {
+    pub settings: Settings,
+    pub tools: Vec<Arc<Tool>>,
+    pub servers: Vec<Arc<Server>>,
+    pub roles: Vec<Role>,
+    pub users: Vec<User>,
+    pub tests: Vec<AccessTest>,
+    /// The servers that were stopped through the admin API.
+    pub stopped: BTreeSet<String>,
+    /// What is wrong in `managed.yaml`, which never stops a load.
+    pub managed_faults: Vec<ManagedFault>,
+    /// Each server also has its own part of this, as `pin`.
+    pub lock: Option<Lock>,
+    /// Empty unless the load was offline.
+    pub written: Written,
+    /// Hex digest of the hand-written files and the lockfile, the same on every machine.
+    pub hash: String,
+}
+
+impl Desired {
+    pub fn server(&self, name: &str) -> Option<&Server> {
+        self.servers.iter().map(Arc::as_ref).find(|server| server.name == name)
+    }
+}
+
+/// The settings and tools as their files have them, which only `remora plan` needs.
+#[derive(Default)]
+pub struct Written {
+    pub settings: Entry,
+    /// By name, each with its file's defaults filled in.
+    pub tools: BTreeMap<String, Entry>,
+    /// Whether an include was skipped because a reference in it found nothing.
+    pub is_partial: bool,
+}
+
+/// A fault in one entry of `managed.yaml`, or in the file as a whole.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct ManagedFault {
+    /// `server`, `role`, `user`, `key` or `file`.
+    pub kind: &'static str,
+    /// For a key, `USER/KEY`.
+    pub name: String,
+    pub message: String,
+    /// Whether the entry was left out. If not, it names a role or server that no longer exists,
+    /// and that name grants nothing.
+    pub is_ignored: bool,
+    /// Whether the entry asks for something that only a hand-written file may.
+    #[serde(skip)]
+    pub needs_hand_written_file: bool,
+}
+
+impl fmt::Display for ManagedFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} `{}`: {}", self.kind, self.name, self.message)
+    }
+}

@@ -1,0 +1,13 @@
+//! Collecting what is wrong with the files, and showing it as a compiler would.
+
+mod excerpt;
+mod fault;
+mod render;
+mod report;
+mod visibility;
+
+pub use excerpt::MAX_DEPTH;
+pub use fault::{Fault, Severity, Span, closest};
+pub use render::{Faults, Rendered, render};
+pub use report::Report;
+pub use visibility::quote_key;

@@ -1,0 +1,85 @@
+//! What the lockfile holds for one server.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::config::entry::Difference;
+use crate::secret::Redactor;
+
+/// Definitions by name or URI, each without that field.
+pub type Definitions = BTreeMap<String, Value>;
+
+/// One server, in its own names and before `expose`, `hide` and `overrides`.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pin {
+    /// The image as the files named it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// `NAME@sha256:…`, or the bare id of an image that no registry has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub capabilities: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tools: Definitions,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub prompts: Definitions,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub resources: Definitions,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub resource_templates: Definitions,
+}
+
+impl Pin {
+    /// The four lists in the protocol's order, each with the prefix that rules give its names.
+    pub fn lists(&self) -> [(&'static str, &Definitions); 4] {
+        [
+            ("", &self.tools),
+            ("prompt:", &self.prompts),
+            ("resource:", &self.resources),
+            ("resource:", &self.resource_templates),
+        ]
+    }
+
+    /// A definition as it is locked: with sorted keys, and no secret that the server echoed.
+    pub fn canonical(value: Value, redactor: &Redactor) -> Value {
+        match value {
+            Value::String(text) => redactor.redact(&text).into(),
+            Value::Array(items) => {
+                items.into_iter().map(|item| Self::canonical(item, redactor)).collect()
+            }
+            Value::Object(fields) => {
+                let mut sorted = BTreeMap::new();
+                for (key, field) in fields {
+                    let key = redactor.redact(&key).into_owned();
+                    sorted.insert(key, Self::canonical(field, redactor));
+                }
+                sorted.into_iter().collect()
+            }
+            other => other,
+        }
+    }
+
+    /// How what `after` offers differs from this, under the names that rules use.
+    pub fn differences(&self, after: &Self) -> Vec<Difference> {
+        let instructions = |pin: &Self| pin.instructions.as_ref().map(|text| json!({"text": text}));
+        let mut differences = Vec::new();
+        differences.extend(Difference::of(
+            "(instructions)".into(),
+            instructions(self).as_ref(),
+            instructions(after).as_ref(),
+        ));
+        for ((prefix, old), (_, new)) in self.lists().into_iter().zip(after.lists()) {
+            let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+            differences.extend(names.into_iter().filter_map(|name| {
+                Difference::of(format!("{prefix}{name}"), old.get(name), new.get(name))
+            }));
+        }
+        differences
+    }
+}

@@ -1,0 +1,179 @@
+//! The contents of `managed.yaml` as JSON that can be edited and written back.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::section::Section;
+use crate::config::diagnostics::Report;
+use crate::config::format::{MANAGED_FILE, MANAGED_VERSION, UnusableFile, parse_managed};
+use crate::config::source::decode_text;
+use crate::config::yaml::to_json_lenient;
+use crate::store::StateFolder;
+
+const HEADING: &str = "# Written by Remora's console and admin API. Your own files win a clash.\n";
+
+/// Entries have the same shape as in a hand-written file.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Contents {
+    version: u32,
+    #[serde(default)]
+    servers: Vec<Value>,
+    #[serde(default)]
+    roles: Vec<Value>,
+    #[serde(default)]
+    users: Vec<Value>,
+    /// Listed apart from their users, because a user may be hand-written.
+    #[serde(default)]
+    pub keys: Vec<Value>,
+    #[serde(default)]
+    pub stopped: BTreeSet<String>,
+}
+
+impl Contents {
+    /// Fails for a file that is damaged or newer, so that it is never overwritten.
+    pub fn read(state: &StateFolder) -> anyhow::Result<Self> {
+        let path = state.path(MANAGED_FILE);
+        let path = path.display();
+        let Some(bytes) =
+            state.read(MANAGED_FILE).with_context(|| format!("cannot read {path}"))?
+        else {
+            return Ok(Self { version: MANAGED_VERSION, ..Self::default() });
+        };
+        let text = decode_text(bytes).map_err(|_| UnusableFile::Damaged);
+        match text.and_then(|text| Self::parse(&text)) {
+            Ok(contents) => Ok(contents),
+            Err(UnusableFile::Damaged) => bail!("{path} is damaged; mend it or move it away"),
+            Err(UnusableFile::Newer) => bail!("{path} was written by a newer Remora"),
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self, UnusableFile> {
+        let root = parse_managed(text, 0, &mut Report::default())?;
+        serde_json::from_value(to_json_lenient(&root)).map_err(|_| UnusableFile::Damaged)
+    }
+
+    pub fn to_text(&self) -> anyhow::Result<String> {
+        let yaml =
+            HEADING.to_owned() + &serde_yaml::to_string(self).context("cannot write YAML")?;
+        if Self::parse(&yaml).is_ok_and(|read_back| read_back == *self) {
+            return Ok(yaml);
+        }
+        // The writer follows YAML 1.1, where U+2028 and U+2029 end a line, and the reader does not.
+        // JSON is valid YAML, and holds text with those characters unchanged.
+        Ok(format!("{HEADING}{}\n", serde_json::to_string_pretty(self)?))
+    }
+
+    pub fn list(&self, section: Section) -> &[Value] {
+        match section {
+            Section::Servers => &self.servers,
+            Section::Roles => &self.roles,
+            Section::Users => &self.users,
+        }
+    }
+
+    pub fn list_mut(&mut self, section: Section) -> &mut Vec<Value> {
+        match section {
+            Section::Servers => &mut self.servers,
+            Section::Roles => &mut self.roles,
+            Section::Users => &mut self.users,
+        }
+    }
+
+    pub fn index_of(&self, section: Section, name: &str) -> Option<usize> {
+        self.list(section).iter().position(|entry| entry["name"] == name)
+    }
+
+    /// Removes what refers to an entry by name: a user's keys, or a server's rules and its place in
+    /// `stopped`.
+    pub fn remove_dependents(&mut self, section: Section, name: &str) {
+        match section {
+            Section::Users => self.keys.retain(|key| key["user"] != name),
+            Section::Servers => {
+                self.stopped.remove(name);
+                for owner in self.roles.iter_mut().chain(&mut self.users).chain(&mut self.keys) {
+                    remove_rules_for(owner, name);
+                }
+            }
+            Section::Roles => {}
+        }
+    }
+}
+
+/// Removes the rules of a role, user or key that name `server`.
+fn remove_rules_for(owner: &mut Value, server: &str) {
+    let names_server = |rule: &Value| {
+        let target = rule.as_str().or(rule["match"].as_str()).unwrap_or_default();
+        target.split_once('/').is_some_and(|(named, _)| named == server)
+    };
+    for effect in ["allow", "deny"] {
+        match owner.get_mut(effect) {
+            Some(Value::Array(rules)) => rules.retain(|rule| !names_server(rule)),
+            // The key stays, since leaving `allow` out could allow everything.
+            Some(rule) if names_server(rule) => *rule = json!([]),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    #[test]
+    fn whatever_is_written_reads_back_the_same() {
+        let pieces = [
+            "\n",
+            " ",
+            "\t",
+            "#",
+            ": ",
+            "- ",
+            "'",
+            "\"",
+            "\\",
+            "null",
+            "~",
+            "True",
+            "1e3",
+            "1e999",
+            "0x1",
+            "0",
+            "1",
+            ".",
+            "+",
+            "-",
+            "_",
+            "inf",
+            "99999999999999999999",
+            "\u{85}",
+            "\u{2028}",
+            "\u{2029}",
+            "\u{feff}",
+            "\0",
+            "\r",
+            "é",
+            "!a",
+            "---",
+            "x-",
+            "a",
+        ];
+        let mut rng = Rng::with_seed(7);
+        let mut draw =
+            || String::from_iter((0..rng.usize(..5)).map(|_| pieces[rng.usize(..pieces.len())]));
+        let others = json!([1.0, 1e300, -0.1, u64::MAX, i64::MIN, true, {}, [], null]);
+        for _ in 0..5000 {
+            let server = json!({"name": draw(), draw(): others, "command": [draw()]});
+            let written = Contents { version: 1, servers: vec![server], ..Contents::default() };
+            let text = written.to_text().unwrap();
+            assert!(Contents::parse(&text).is_ok_and(|read| read == written), "{text:?}");
+            let is_yaml = text.contains("\nversion: 1\n");
+            assert!(is_yaml || text.contains(['\u{2028}', '\u{2029}']), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! One edit of `managed.yaml`: lock, change, check with a trial load, write.
+
+use std::fs::File;
+use std::io;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use super::contents::Contents;
+use super::error::Refusal;
+use super::sanitize::{check_literal, name_of, split_commands};
+use super::secrets::encrypt_secrets;
+use super::section::Section;
+use crate::config::desired::{Desired, Key, User};
+use crate::config::entry::{masked, text_of};
+use crate::config::format::MANAGED_FILE;
+use crate::config::loader::Loader;
+use crate::config::source::{Inputs, MAX_FILE_SIZE};
+use crate::policy::Place;
+use crate::secret::hash_key;
+use crate::store::StateFolder;
+
+/// The file, open for one edit. Entries are JSON in the shape of a hand-written file's.
+pub struct Managed<'a> {
+    contents: Contents,
+    /// The last good hand-written files with the managed entries, as they were before the edit.
+    pub before: &'a Desired,
+    state: &'a StateFolder,
+}
+
+impl Managed<'_> {
+    /// Applies `change` on top of the last good files, and writes the result unless it has a fault
+    /// that was not there before. Blocks, also while another process is editing.
+    pub fn edit<T>(
+        loader: &Loader,
+        last_good: &Inputs,
+        change: impl FnOnce(&mut Managed) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        const LOAD_FAILED: &str = "the last good files no longer load";
+        let state = loader.state().context("there is no state folder")?;
+        let _lock = lock_for_writing(state).context("cannot lock the state folder")?;
+        let original = Contents::read(state)?;
+        let before = loader.load_over(last_good).result.context(LOAD_FAILED)?;
+
+        let mut managed = Managed { contents: original.clone(), before: &before, state };
+        let outcome = change(&mut managed)?;
+        if managed.contents == original {
+            return Ok(outcome);
+        }
+
+        let text = managed.contents.to_text()?;
+        if text.len() as u64 > MAX_FILE_SIZE {
+            return Err(Refusal::Invalid(format!("{MANAGED_FILE} would be larger than 16 MiB")));
+        }
+        let after = loader.load_draft(last_good, &text).result.context(LOAD_FAILED)?;
+        let mut new_faults = after.managed_faults;
+        new_faults.retain(|fault| !before.managed_faults.contains(fault));
+        if !new_faults.is_empty() {
+            return Err(Refusal::from_faults(&new_faults));
+        }
+        state
+            .write(MANAGED_FILE, text.as_bytes())
+            .with_context(|| format!("cannot write {}", state.path(MANAGED_FILE).display()))?;
+        Ok(outcome)
+    }
+
+    /// An entry with its secrets masked, even one that a load ignores for a fault.
+    pub fn get(&self, section: Section, name: &str) -> Option<Value> {
+        let index = self.contents.index_of(section, name)?;
+        Some(masked(&self.contents.list(section)[index]))
+    }
+
+    /// The error for a name that `get` does not find.
+    pub fn absence(&self, section: Section, name: &str) -> Refusal {
+        let what = section.label(name);
+        match self.hand_written_at(section, name) {
+            Some(place) => Refusal::HandWritten { what, place: place.clone() },
+            None => Refusal::NotFound(what),
+        }
+    }
+
+    /// Adds or replaces an entry. Secrets are encrypted, and one given as `***` keeps its value.
+    /// A user's `keys` are issued in addition to those that they have.
+    pub fn put(&mut self, section: Section, mut entry: Value) -> Result<(), Refusal> {
+        let name = name_of(&entry)?;
+        if let Some(place) = self.hand_written_at(section, &name) {
+            return Err(Refusal::HandWritten { what: section.label(&name), place: place.clone() });
+        }
+        check_literal(&entry)?;
+        split_commands(&mut entry)?;
+        let mut new_keys = None;
+        if let Some(fields) = entry.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+            if section == Section::Users {
+                new_keys = fields.shift_remove("keys");
+            }
+        }
+
+        if let Some(index) = self.contents.index_of(section, &name) {
+            let stored = &mut self.contents.list_mut(section)[index];
+            encrypt_secrets(&mut entry, Some(stored), self.state)?;
+            *stored = entry;
+        } else {
+            encrypt_secrets(&mut entry, None, self.state)?;
+            // A new entry must not inherit the keys or rules of an earlier one with its name.
+            self.contents.remove_dependents(section, &name);
+            self.contents.list_mut(section).push(entry);
+        }
+
+        match new_keys {
+            None => Ok(()),
+            Some(Value::Array(keys)) => {
+                keys.into_iter().try_for_each(|key| self.issue_key(&name, key))
+            }
+            Some(_) => Err(Refusal::Invalid("`keys` should be a list".into())),
+        }
+    }
+
+    /// Also removes a user's keys, and the managed rules that name a server.
+    pub fn remove(&mut self, section: Section, name: &str) -> Result<(), Refusal> {
+        let Some(index) = self.contents.index_of(section, name) else {
+            return Err(self.absence(section, name));
+        };
+        self.contents.list_mut(section).remove(index);
+        // If a hand-written entry shadowed this one, whatever uses the name refers to that.
+        if self.hand_written_at(section, name).is_some() {
+            return Ok(());
+        }
+        let has_role = |user: &&User| user.roles.iter().any(|role| role == name);
+        if section == Section::Roles
+            && let Some(user) = self.before.users.iter().find(has_role)
+        {
+            let message = format!("user `{}` still has the role `{name}`", user.name);
+            return Err(Refusal::Conflict(message));
+        }
+        self.contents.remove_dependents(section, name);
+        Ok(())
+    }
+
+    /// `key` has the shape of an entry of `keys`. Of its field `key`, only the hash is stored.
+    pub fn issue_key(&mut self, user: &str, key: Value) -> Result<(), Refusal> {
+        let name = name_of(&key)?;
+        if self.loaded_user(user).is_none()
+            && self.contents.index_of(Section::Users, user).is_none()
+        {
+            return Err(Refusal::NotFound(Section::Users.label(user)));
+        }
+        let is_hand_written = self.loaded_keys(user).any(|key| !key.managed && key.name == name);
+        if is_hand_written || self.contents.keys.iter().any(|key| is_key(key, user, &name)) {
+            return Err(Refusal::Conflict(format!("user `{user}` already has a key `{name}`")));
+        }
+        check_literal(&key)?;
+        self.contents.keys.push(stored_key(user, key)?);
+        Ok(())
+    }
+
+    pub fn revoke_key(&mut self, user: &str, name: &str) -> Result<(), Refusal> {
+        let count_before = self.contents.keys.len();
+        self.contents.keys.retain(|key| !is_key(key, user, name));
+        if self.contents.keys.len() < count_before {
+            return Ok(());
+        }
+        let what = format!("key `{name}` of user `{user}`");
+        match self.loaded_keys(user).find(|key| key.name == name) {
+            Some(key) => Err(Refusal::HandWritten { what, place: key.place.clone() }),
+            None => Err(Refusal::NotFound(what)),
+        }
+    }
+
+    /// Works for hand-written servers too.
+    pub fn set_stopped(&mut self, server: &str, stopped: bool) -> Result<(), Refusal> {
+        if self.before.server(server).is_none() {
+            return Err(Refusal::NotFound(Section::Servers.label(server)));
+        }
+        if stopped {
+            self.contents.stopped.insert(server.into());
+        } else {
+            self.contents.stopped.remove(server);
+        }
+        Ok(())
+    }
+
+    /// Where a hand-written file declares this name, if one does.
+    fn hand_written_at(&self, section: Section, name: &str) -> Option<&Place> {
+        match section {
+            Section::Servers => match self.before.server(name) {
+                Some(server) if !server.entry.managed => Some(&server.place),
+                // A group of declared tools takes the name too.
+                _ => Some(&self.before.tools.iter().find(|tool| tool.server == name)?.place),
+            },
+            Section::Roles => {
+                let role = self.before.roles.iter().find(|role| role.name == name);
+                role.filter(|role| !role.entry.managed).map(|role| &role.place)
+            }
+            Section::Users => {
+                self.loaded_user(name).filter(|user| !user.entry.managed).map(|user| &user.place)
+            }
+        }
+    }
+
+    fn loaded_user(&self, name: &str) -> Option<&User> {
+        self.before.users.iter().find(|user| user.name == name)
+    }
+
+    fn loaded_keys(&self, user: &str) -> std::slice::Iter<'_, Key> {
+        self.loaded_user(user).map(|user| user.keys.iter()).unwrap_or_default()
+    }
+}
+
+/// The lock is held until the file is dropped.
+fn lock_for_writing(state: &StateFolder) -> io::Result<File> {
+    let file = File::create(state.prepare("managed.lock")?)?;
+    file.lock()?;
+    Ok(file)
+}
+
+fn is_key(stored: &Value, user: &str, name: &str) -> bool {
+    stored["user"] == user && stored["name"] == name
+}
+
+/// A key as the file holds it: with its user, and with `sha256` in place of `key`.
+fn stored_key(user: &str, key: Value) -> Result<Value, Refusal> {
+    let mut stored = json!({"user": user});
+    let Value::Object(fields) = key else { return Ok(stored) };
+    for (field, value) in fields {
+        if value.is_null() || field == "user" {
+            continue;
+        }
+        if field != "key" {
+            stored[field] = value;
+            continue;
+        }
+        let secret = text_of(&value);
+        if secret.trim().is_empty() {
+            return Err(Refusal::Invalid("the key is empty".into()));
+        }
+        stored["sha256"] = hash_key(&secret).into();
+    }
+    Ok(stored)
+}

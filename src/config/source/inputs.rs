@@ -1,0 +1,118 @@
+//! Everything that one load read or looked for, which tells the daemon what to watch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::bundle::Bundle;
+use super::glob::{self, GlobMatches};
+use super::tree::{Disk, FileTree, ReadError};
+
+/// As many symlinks as the kernel follows in one path.
+const MAX_SYMLINKS: usize = 40;
+
+/// What one load saw, whether or not it succeeded.
+#[derive(Clone)]
+pub struct Inputs {
+    pub(super) tree: Arc<dyn FileTree>,
+    pub(super) files: BTreeMap<PathBuf, Result<Arc<str>, ReadError>>,
+    /// By folder and pattern.
+    pub(super) globs: BTreeMap<(PathBuf, String), Result<GlobMatches, ReadError>>,
+    pub(super) canonical_paths: BTreeMap<PathBuf, PathBuf>,
+    /// Those of `files` that are in the state folder, which changes too often to watch.
+    pub(super) state_files: BTreeSet<PathBuf>,
+    /// Those of `files` that hold a secret.
+    pub(super) secret_files: BTreeSet<PathBuf>,
+}
+
+impl Inputs {
+    pub(super) fn new(tree: Arc<dyn FileTree>) -> Self {
+        Self {
+            tree,
+            files: BTreeMap::new(),
+            globs: BTreeMap::new(),
+            canonical_paths: BTreeMap::new(),
+            state_files: BTreeSet::new(),
+            secret_files: BTreeSet::new(),
+        }
+    }
+
+    /// Whether another load would see the same. Reads every file again.
+    pub fn unchanged(&self) -> bool {
+        let tree = &*self.tree;
+        let mut globs = self.globs.iter();
+        self.files.iter().all(|(path, seen)| tree.read_text(path) == *seen)
+            && globs.all(|((folder, pattern), seen)| glob::find(tree, folder, pattern) == *seen)
+    }
+
+    /// What was read for `top_file`, apart from the state folder.
+    pub(in crate::config) fn bundle(&self, top_file: &Path, with_secrets: bool) -> Bundle {
+        let folder = top_file.parent().unwrap_or(top_file);
+        let mut files = BTreeMap::new();
+        for (path, contents) in &self.files {
+            let is_withheld = !with_secrets && self.secret_files.contains(path);
+            if is_withheld || self.state_files.contains(path) {
+                continue;
+            }
+            let text = match contents {
+                Ok(text) => Some(text.to_string()),
+                Err(error) if error.kind == ErrorKind::IsADirectory => None,
+                Err(_) => continue,
+            };
+            files.insert(path.strip_prefix(folder).unwrap_or(path).into(), text);
+        }
+        Bundle { top: top_file.file_name().unwrap_or_default().into(), files }
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.files.keys().cloned().collect()
+    }
+
+    /// The existing folders in which a change could alter the next load, except the state folder.
+    pub fn folders(&self) -> BTreeSet<PathBuf> {
+        let mut folders = BTreeSet::new();
+        for path in self.files.keys().filter(|path| !self.state_files.contains(*path)) {
+            if let Some(parent) = path.parent() {
+                folders.insert(parent.to_owned());
+            }
+            if path.is_symlink() {
+                add_symlink_folders(path, &mut folders);
+            }
+        }
+        for ((folder, _), matches) in &self.globs {
+            folders.insert(folder.clone());
+            if let Ok(matches) = matches {
+                folders.extend(matches.folders.iter().cloned());
+            }
+        }
+        for folder in folders.clone() {
+            add_symlink_folders(&folder, &mut folders);
+        }
+        // A folder that does not exist yet will appear in its nearest ancestor that does.
+        let existing = folders.iter().filter_map(|path| path.ancestors().find(|up| up.is_dir()));
+        existing.flat_map(|folder| [folder.into(), Disk.canonicalize(folder)]).collect()
+    }
+}
+
+/// Adds the folder of every symlink on the way to `path`, and of every file that one points to.
+fn add_symlink_folders(path: &Path, folders: &mut BTreeSet<PathBuf>) {
+    let mut pending = vec![path.to_owned()];
+    for _ in 0..MAX_SYMLINKS {
+        let Some(path) = pending.pop() else { break };
+        for ancestor in path.ancestors() {
+            let (Ok(target), Some(folder)) = (fs::read_link(ancestor), ancestor.parent()) else {
+                continue;
+            };
+            let target = folder.join(target);
+            folders.insert(folder.into());
+            if let Some(target_folder) = target.parent()
+                && !target.is_dir()
+            {
+                folders.insert(target_folder.into());
+            }
+            pending.push(target);
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Tests of whole loads and edits.
+
+mod fingerprint;
+mod fixture;
+mod load;
+mod managed;
