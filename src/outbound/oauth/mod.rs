@@ -20,6 +20,8 @@ mod profile;
 mod rejection;
 mod sign_in;
 #[cfg(test)]
+mod stored_names;
+#[cfg(test)]
 mod tests;
 mod token_client;
 mod token_transport;
