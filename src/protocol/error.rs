@@ -6,6 +6,9 @@ use bytesize::ByteSize;
 
 use super::{Json, Object, Revision};
 
+const MAX_QUOTED_BYTES: usize = 200;
+
+/// JSON-RPC error codes.
 pub mod code {
     pub const PARSE: i64 = -32700;
     pub const INVALID_REQUEST: i64 = -32600;
@@ -58,6 +61,7 @@ impl RpcError {
         Self::new(code::UNSUPPORTED_VERSION, "Unsupported protocol version").with_data(data)
     }
 
+    /// `wait` is rounded up, so that a caller who obeys it does not retry too early.
     pub fn rate_limited(wait: Duration) -> Self {
         let seconds = wait.as_secs() + 1;
         Self::new(code::RATE_LIMITED, format!("Rate limit reached; try again in {seconds} s"))
@@ -74,7 +78,7 @@ impl RpcError {
         self
     }
 
-    /// Reads a peer's error, making do with whatever parts of it are there.
+    /// Reads the other side's error leniently: a missing code or message gets a default.
     pub fn from_json(error: &Json) -> Self {
         let object = error.object().unwrap_or_default();
         Self {
@@ -105,10 +109,19 @@ pub enum Culprit {
     Upstream,
 }
 
+/// The failures that Remora reacts to in a special way. Code decides on this, never on a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The server is running but no longer knows Remora's session, so a new handshake is needed.
+    SessionLost,
+    Other,
+}
+
 /// A call that got no answer from its server, or a failed answer from its backend.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct CallError {
+    pub kind: ErrorKind,
     pub culprit: Culprit,
     /// The request may have run, so it must never be repeated.
     pub sent: bool,
@@ -121,26 +134,33 @@ pub struct CallError {
 }
 
 impl CallError {
-    fn new(culprit: Culprit, sent: bool, message: impl Into<String>) -> Self {
-        Self { culprit, sent, message: message.into(), status: None, body: None }
+    fn new(culprit: Culprit, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { kind: ErrorKind::Other, culprit, sent: false, message, status: None, body: None }
     }
 
     pub fn bad_arguments(message: impl Into<String>) -> Self {
-        Self::new(Culprit::Caller, false, message)
+        Self::new(Culprit::Caller, message)
     }
 
+    /// The configuration, or one of its limits, kept the request from being sent.
     pub fn gateway(message: impl Into<String>) -> Self {
-        Self::new(Culprit::Gateway, false, message)
+        Self::new(Culprit::Gateway, message)
     }
 
     /// The upstream certainly did not act on the request.
     pub fn unsent(message: impl Into<String>) -> Self {
-        Self::new(Culprit::Upstream, false, message)
+        Self::new(Culprit::Upstream, message)
     }
 
     /// The upstream may have acted on the request.
     pub fn sent(message: impl Into<String>) -> Self {
-        Self::new(Culprit::Upstream, true, message)
+        Self { sent: true, ..Self::new(Culprit::Upstream, message) }
+    }
+
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.kind = kind;
+        self
     }
 
     pub fn with_status(mut self, status: u16) -> Self {
@@ -165,6 +185,7 @@ impl CallError {
         text_result(&details.to_json().to_string()).with("isError", Json::TRUE)
     }
 
+    /// The failure as the answer to any request other than a tool call.
     pub fn to_rpc_error(&self) -> RpcError {
         let code = match self.culprit {
             Culprit::Caller => code::INVALID_PARAMS,
@@ -174,6 +195,7 @@ impl CallError {
     }
 }
 
+/// A content block of type `text`.
 pub fn text_block(text: &str) -> Json {
     Object::new().with("type", Json::literal(r#""text""#)).with("text", text).into()
 }
@@ -183,7 +205,7 @@ pub fn text_result(text: &str) -> Object {
     Object::new().with("content", Json::array([text_block(text)]))
 }
 
-/// The start of a peer's text, short enough to quote in a message or a log.
+/// The start of a client's or a server's text, short enough to quote in a message or a log.
 pub fn clip(text: &str) -> &str {
-    &text[..text.floor_char_boundary(200)]
+    &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)]
 }

@@ -81,7 +81,8 @@ def test_a_server_that_cannot_start_is_tried_ever_more_slowly(remora):
     client = serve(remora, broken)
     eventually(lambda: len(starts.read_text().split()) >= 5)
     times = [float(time) for time in starts.read_text().split()]
-    assert times[4] - times[0] >= 0.1 + 0.2 + 0.4 + 0.8
+    # Jitter takes up to a quarter off each delay.
+    assert times[4] - times[0] >= 0.75 * (0.1 + 0.2 + 0.4 + 0.8)
     server = remora.wait_for("mock", "failed")
     assert "status 7" in server["last_error"]
     assert "no such module" in str(server["stderr"])

@@ -1,0 +1,127 @@
+//! A server's latest catalogs, in memory and on disk, and whether a newer one is being fetched.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::lists::Catalog;
+use crate::store::CatalogFile;
+
+/// All that is known of what one server offers.
+#[derive(Clone, Default)]
+pub struct Catalogs {
+    /// Rises with every change. It is 0 until a catalog has been fetched.
+    pub version: u64,
+    /// `None` if none has been fetched, stored by an earlier run, or inherited.
+    pub shared: Option<Arc<Catalog>>,
+    /// By user, for those whose own instance lists something other than `shared`.
+    pub own: BTreeMap<Arc<str>, Arc<Catalog>>,
+}
+
+/// A catalog that is being fetched, or has not reached the caller's table yet.
+#[derive(Clone, Copy)]
+pub struct Awaited {
+    pub since: Instant,
+    /// There is no older catalog to fall back on.
+    pub is_first: bool,
+}
+
+pub struct CatalogCache {
+    state: Mutex<CacheState>,
+    /// Where the shared catalog is saved between runs.
+    file: Option<CatalogFile>,
+}
+
+struct CacheState {
+    catalogs: Catalogs,
+    /// Set while a fetch is running or due, which includes the start of the server before it.
+    fetching_since: Option<Instant>,
+}
+
+impl CatalogCache {
+    /// Until the first fetch it holds the catalog in `file`, or else `inherited`: that of the
+    /// upstream which this one replaces.
+    pub fn new(file: Option<CatalogFile>, inherited: Option<Arc<Catalog>>) -> Self {
+        let stored = file.as_ref().and_then(|file| file.read()?.object().ok());
+        let shared = stored.map(|stored| Arc::new(Catalog::from_json(&stored))).or(inherited);
+        let catalogs = Catalogs { shared, ..Catalogs::default() };
+        Self { state: Mutex::new(CacheState { catalogs, fetching_since: None }), file }
+    }
+
+    pub fn catalogs(&self) -> Catalogs {
+        self.state.lock().catalogs.clone()
+    }
+
+    pub fn has_shared_catalog(&self) -> bool {
+        self.state.lock().catalogs.shared.is_some()
+    }
+
+    pub fn fetch_requested(&self) {
+        self.state.lock().fetching_since.get_or_insert_with(Instant::now);
+    }
+
+    pub fn fetch_ended(&self) {
+        self.state.lock().fetching_since = None;
+    }
+
+    /// The catalog that a caller who has `seen_version` could wait for.
+    pub fn pending(&self, seen_version: u64) -> Option<Awaited> {
+        let state = self.state.lock();
+        let since = if state.catalogs.version == seen_version {
+            state.fetching_since?
+        } else {
+            // It has been fetched, and the next table will have it.
+            Instant::now()
+        };
+        Some(Awaited { since, is_first: state.catalogs.shared.is_none() })
+    }
+
+    pub fn set_shared(&self, catalog: Catalog) {
+        let catalogs = &mut self.state.lock().catalogs;
+        let is_unchanged = catalogs.shared.as_deref() == Some(&catalog);
+        // The first fetch always counts: an inherited catalog is not on disk under these settings.
+        if is_unchanged && catalogs.version > 0 {
+            return;
+        }
+        let catalog = Arc::new(catalog);
+        self.save_in_background(catalog.clone());
+        catalogs.own.retain(|_, own| *own != catalog);
+        catalogs.shared = Some(catalog);
+        catalogs.version += 1;
+    }
+
+    fn save_in_background(&self, catalog: Arc<Catalog>) {
+        let Some(file) = self.file.clone() else { return };
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = file.write(catalog.to_json()) {
+                tracing::warn!("a server's list will not outlive a restart: {error}");
+            }
+        });
+    }
+
+    /// Records what a user's own instance lists. It is only kept if it differs from the shared.
+    pub fn set_for_user(&self, user: &Arc<str>, catalog: Catalog) {
+        let catalogs = &mut self.state.lock().catalogs;
+        if catalogs.shared.as_deref() == Some(&catalog) {
+            catalogs.remove_user(user);
+        } else if catalogs.own.get(user).map(Arc::as_ref) != Some(&catalog) {
+            catalogs.own.insert(user.clone(), Arc::new(catalog));
+            catalogs.version += 1;
+        }
+    }
+
+    /// Returns the user to the shared catalog.
+    pub fn remove_user(&self, user: &str) {
+        self.state.lock().catalogs.remove_user(user);
+    }
+}
+
+impl Catalogs {
+    fn remove_user(&mut self, user: &str) {
+        if self.own.remove(user).is_some() {
+            self.version += 1;
+        }
+    }
+}

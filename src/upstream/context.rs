@@ -1,0 +1,27 @@
+//! What all upstreams of one process share.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use arc_swap::ArcSwap;
+use tokio::sync::Notify;
+
+use crate::config::Limits;
+use crate::launch::Launcher;
+use crate::outbound::Outbound;
+use crate::store::StateFolder;
+use crate::telemetry::Telemetry;
+
+/// The services that upstreams use, and the settings that change without restarting them.
+pub struct Context {
+    pub launcher: Launcher,
+    pub outbound: Outbound,
+    pub telemetry: Telemetry,
+    /// Where catalogs are saved between runs. `None` keeps them in memory only.
+    pub memory: Option<StateFolder>,
+    /// Wakes the reconciler when a server's state or catalog has changed.
+    pub wake: Arc<Notify>,
+    pub limits: ArcSwap<Limits>,
+    /// Every caller is the same person, so no server needs isolating by user.
+    pub single_principal: AtomicBool,
+}

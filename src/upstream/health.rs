@@ -1,0 +1,74 @@
+//! How a server is doing, as operators and the reconciler see it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::Serialize;
+
+use super::instance::{Instance, Phase};
+use crate::protocol::Revision;
+
+/// A server that runs once for each user is shown with the greatest of its states, so they are
+/// ordered by how much they tell an operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Disabled,
+    Stopped,
+    Idle,
+    NeedsLogin,
+    Failed,
+    Starting,
+    Ready,
+}
+
+impl State {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Disabled => "disabled",
+            Self::Stopped => "stopped",
+            Self::Idle => "idle",
+            Self::NeedsLogin => "needs_login",
+            Self::Failed => "failed",
+            Self::Starting => "starting",
+            Self::Ready => "ready",
+        }
+    }
+}
+
+pub struct Health {
+    pub state: State,
+    /// Its image has been pulled or built, if it needs one.
+    pub is_prepared: bool,
+    /// `None` if it has never been ready.
+    pub revision: Option<Revision>,
+    /// Of all its instances together.
+    pub restarts: u64,
+    pub last_error: Option<String>,
+    /// What a slow start is doing or waiting for.
+    pub progress: Option<String>,
+}
+
+impl Health {
+    /// A server's health is that of its primary instance.
+    pub(super) fn of(primary: &Instance) -> Self {
+        let status = primary.status.borrow();
+        let state = match status.phase {
+            Phase::Ready(_) => State::Ready,
+            // It has fetched the catalog, and the callers' own instances do the rest.
+            Phase::Asleep if primary.is_catalog_only() && status.revision.is_some() => State::Ready,
+            Phase::Asleep => State::Idle,
+            Phase::Starting if !status.last_start_failed => State::Starting,
+            Phase::Starting | Phase::Failed { .. } => State::Failed,
+            Phase::NeedsLogin => State::NeedsLogin,
+            Phase::Stopped => State::Stopped,
+        };
+        Self {
+            state,
+            is_prepared: status.is_prepared,
+            revision: status.revision,
+            restarts: primary.shared.restarts.load(Relaxed),
+            last_error: status.last_error.as_ref().map(|error| error.message.clone()),
+            progress: status.progress.clone(),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Holding an instance for a call or a subscription, and waiting for its connection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::handle::Instance;
+use super::status::Phase;
+use crate::protocol::CallError;
+use crate::upstream::session::Connection;
+
+/// A call waits for a restart that is due within this time, and otherwise fails at once.
+const MAX_WAIT_FOR_RESTART: Duration = Duration::from_secs(3);
+
+/// While an instance has a lease, it is neither stopped for being idle nor evicted.
+pub struct Lease {
+    instance: Arc<Instance>,
+}
+
+/// The leases that one call or subscription needs.
+pub struct Leases {
+    /// Keeps the primary running, if `serving` is a further session of an HTTP server.
+    pub(super) _primary: Option<Lease>,
+    /// On the instance that gets the requests.
+    pub serving: Lease,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.instance.lease_ended();
+    }
+}
+
+impl Lease {
+    pub(super) fn new(instance: &Arc<Instance>) -> Self {
+        instance.lease_taken();
+        tracing::debug!(server = instance.server(), %instance, "leased an instance");
+        Self { instance: instance.clone() }
+    }
+
+    pub(super) fn instance(&self) -> &Instance {
+        &self.instance
+    }
+
+    /// The instance's connection, once it has one. It is started if need be.
+    pub async fn connection(&self) -> Result<Arc<Connection>, CallError> {
+        if let Some(connection) = self.instance.status.borrow().open_connection() {
+            return Ok(connection);
+        }
+        // Boxed, so that the rare wait does not enlarge every call's future.
+        Box::pin(self.wait_for_connection()).await
+    }
+
+    async fn wait_for_connection(&self) -> Result<Arc<Connection>, CallError> {
+        let instance = &self.instance;
+        tracing::debug!(server = instance.server(), %instance, "a call waits for the instance");
+        let mut changes = instance.status.subscribe();
+        let failed_starts_before = changes.borrow().failed_starts;
+        loop {
+            {
+                let status = changes.borrow_and_update();
+                if let Some(connection) = status.open_connection() {
+                    return Ok(connection);
+                }
+                match status.phase {
+                    Phase::Stopped => return Err(CallError::unsent("it has been stopped")),
+                    Phase::NeedsLogin => return Err(status.unsent_error()),
+                    _ if status.failed_starts > failed_starts_before => {
+                        return Err(status.unsent_error());
+                    }
+                    Phase::Failed { earliest_retry }
+                        if earliest_retry > Instant::now() + MAX_WAIT_FOR_RESTART =>
+                    {
+                        return Err(status.unsent_error());
+                    }
+                    Phase::Asleep | Phase::Failed { .. } => instance.wanted.notify_one(),
+                    Phase::Ready(_) | Phase::Starting => {}
+                }
+            }
+            changes.changed().await.ok();
+        }
+    }
+}

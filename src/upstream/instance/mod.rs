@@ -1,0 +1,28 @@
+//! The instances of a server: each is one process, container or HTTP session.
+//!
+//! Every server has a *primary* instance, which fetches the shared catalog and owns the container
+//! of an HTTP server. Callers who must not share it get a *tenant* instance of their own.
+//!
+//! Callers take a lease from the `pool`, and wait on the instance's `status`. Each instance has a
+//! `supervisor` task, which asks the `lifecycle` what to do next and has the `runner` do it.
+
+mod connector;
+mod events;
+mod handle;
+mod launched;
+mod lease;
+mod lifecycle;
+mod pool;
+mod refresh;
+mod runner;
+mod shared;
+mod status;
+mod subscription;
+mod supervisor;
+mod tenants;
+
+pub use handle::{Instance, Owner};
+pub use pool::InstancePool;
+pub use shared::ServerShared;
+pub use status::Phase;
+pub use subscription::Subscription;

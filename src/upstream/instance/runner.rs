@@ -1,0 +1,274 @@
+//! Starting, serving and stopping an instance: the I/O behind its supervisor's states.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
+
+use super::connector::{Connector, Target};
+use super::handle::Instance;
+use super::launched::Launched;
+use super::lease::Lease;
+use super::lifecycle::Diagnosis;
+use super::refresh::{keep_catalog_fresh, refresh_catalog};
+use super::status::Phase;
+use crate::config::Runtime;
+use crate::launch::Endpoint;
+use crate::outbound::Client;
+use crate::protocol::{CallError, Revision};
+use crate::telemetry;
+use crate::upstream::session::{Connection, SubscriptionSync, until_unhealthy};
+use crate::upstream::transport::CloseReason;
+
+/// For a tenant instance whose server has no `idle_timeout`.
+const TENANT_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// While an instance is leased, it is checked for idleness no more often than this.
+const MIN_IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// After a failure, how long pending calls wait for an exit status that would explain it.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
+/// How much longer the instance's status waits for it, since a busy Docker engine is slow to tell.
+const LATE_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Holds whatever a start has set up, so that it can be undone even if the start is cancelled.
+pub struct Runner {
+    instance: Arc<Instance>,
+    connector: Connector,
+    launched: Option<Launched>,
+    connection: Option<Arc<Connection>>,
+    /// Passed from [`Runner::start`] to [`Runner::serve`].
+    session: Option<Session>,
+}
+
+struct Session {
+    connection: Arc<Connection>,
+    /// For a tenant of an HTTP server, the primary's connection at the time of its start.
+    primary: Option<Arc<Connection>>,
+    subscriptions: SubscriptionSync,
+}
+
+impl Runner {
+    pub fn new(instance: Arc<Instance>) -> Self {
+        let connector = Connector::default();
+        Self { instance, connector, launched: None, connection: None, session: None }
+    }
+
+    /// Launches the server unless it is running, connects, subscribes and fetches the catalog.
+    pub async fn start(&mut self) -> Result<Arc<Connection>, CallError> {
+        let span = tracing::info_span!("start", remora.server = self.instance.server());
+        let connected = self.connect().instrument(span.clone()).await;
+        let instance = &self.instance;
+        let mut session = connected.inspect_err(|error| {
+            telemetry::mark_failed(&span, &instance.shared.redact(&error.message));
+        })?;
+        drop(span);
+
+        let connection = self.connection.insert(session.connection.clone());
+        let preparing = async {
+            session.subscriptions.sync(&instance.events.subscribers, connection).await;
+            if instance.is_primary() {
+                refresh_catalog(instance, connection).await?;
+            }
+            Ok(())
+        };
+        let lost = until_lost(instance, &mut self.launched, connection, session.primary.as_deref());
+        tokio::select! {
+            prepared = preparing => prepared?,
+            error = lost => return Err(error),
+        }
+        self.session = Some(session);
+        Ok(connection.clone())
+    }
+
+    async fn connect(&mut self) -> Result<Session, CallError> {
+        let shared = self.instance.shared.clone();
+        let mut pinned = shared.job.launch.protocol_version.as_deref().and_then(Revision::parse);
+        let mut primary_connection = None;
+        if let Some(tenancy) = &self.instance.tenancy
+            && !shared.speaks_stdio()
+        {
+            // The tenant opens a legacy session on the server that the primary has reached.
+            let primary = Lease::new(&tenancy.primary).connection().await?;
+            pinned = Some(primary.revision().min(Revision::NEWEST_LEGACY));
+            self.connector.client = primary.client.clone();
+            primary_connection = Some(primary);
+        }
+        let target = match &self.connector.client {
+            Some(client) => Target::Client(client.clone()),
+            None => Target::Endpoint(self.endpoint().await?),
+        };
+        let connection = tokio::select! {
+            connected = self.connector.connect(&self.instance, target, pinned) => connected?,
+            cause = until_exit(&mut self.launched) => return Err(CallError::unsent(cause)),
+        };
+        let subscriptions = SubscriptionSync::default();
+        Ok(Session { connection: Arc::new(connection), primary: primary_connection, subscriptions })
+    }
+
+    /// Where the server can be reached. One that is not remote is launched for this.
+    async fn endpoint(&mut self) -> Result<Endpoint, CallError> {
+        #[cfg(test)]
+        if let Some(endpoint) = crate::upstream::fake_server::start_if_installed() {
+            return Ok(endpoint);
+        }
+        if let Runtime::Remote { url } = &self.instance.shared.job.launch.runtime {
+            return Ok(Endpoint::Http { url: url.clone(), health_check: None });
+        }
+        let (launched, endpoint) = Launched::start(&self.instance).await?;
+        self.launched = Some(launched);
+        Ok(endpoint)
+    }
+
+    /// Looks after a started instance until it fails, or else until it is idle.
+    pub async fn serve(&mut self) -> Result<(), CallError> {
+        let Some(Session { connection, primary, mut subscriptions }) = self.session.take() else {
+            return Err(CallError::unsent("it is down"));
+        };
+        let instance = &self.instance;
+        let subscribers = &instance.events.subscribers;
+        let lost = until_lost(instance, &mut self.launched, &connection, primary.as_deref());
+        tokio::select! {
+            () = until_idle(instance) => Ok(()),
+            error = until_unhealthy(&connection) => Err(error),
+            error = lost => Err(error),
+            never = keep_catalog_fresh(instance, &connection) => match never {},
+            never = subscriptions.keep_in_sync(subscribers, &connection) => match never {},
+        }
+    }
+
+    /// Gives up a connection whose session the server has lost. The container keeps running.
+    pub fn drop_lost_session(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            connection.channel.state.close(&CloseReason::session_lost());
+        }
+    }
+
+    /// Closes the connection after a failure, and finds out what happened. How the process or
+    /// container exited, if it did, says more than `error` and replaces it.
+    pub async fn diagnose(&mut self, mut error: CallError) -> Diagnosis {
+        let mut exit = self.explain_exit(EXIT_TIMEOUT).await;
+        self.close_failed_connection(exit.as_ref().unwrap_or(&error.message));
+        if exit.is_none() {
+            exit = self.explain_exit(LATE_EXIT_TIMEOUT).await;
+        }
+
+        let shared = &self.instance.shared;
+        let mut last_stderr_line = None;
+        if let Some(exit) = exit {
+            error = CallError::sent(exit);
+            last_stderr_line = shared.stderr.lock().back().cloned();
+        }
+        error.message = shared.redact(&error.message).into_owned();
+        let connection = self.connection.take();
+        Diagnosis {
+            error,
+            last_stderr_line,
+            has_answered_a_caller: connection
+                .is_some_and(|connection| connection.channel.state.mux.has_answered_a_caller()),
+            needs_login: self.client().is_some_and(Client::needs_login),
+            next_start_skips_probe: self.connector.skips_probe,
+        }
+    }
+
+    async fn explain_exit(&mut self, wait: Duration) -> Option<String> {
+        self.launched.as_mut()?.explain_exit(&self.instance.shared, wait).await
+    }
+
+    fn close_failed_connection(&self, cause: &str) {
+        let Some(connection) = &self.connection else { return };
+        let reason = CloseReason::new(self.instance.shared.redact(cause));
+        // An HTTP server that is not about to be stopped may yet answer the pending calls, since
+        // each has a stream of its own.
+        if connection.client.is_some() && self.launched.is_none() {
+            connection.channel.state.close(&reason);
+        } else {
+            connection.channel.state.end(&reason);
+        }
+    }
+
+    /// For a server on HTTP, the client that this run used.
+    pub fn client(&self) -> Option<&Client> {
+        self.connector.client.as_ref()
+    }
+
+    /// Fails the pending calls of a healthy instance, and ends its session.
+    pub async fn disconnect(&self) {
+        if let Some(connection) = &self.connection {
+            connection.channel.state.end(&CloseReason::new("it was stopped"));
+            connection.channel.delete_session().await;
+        }
+    }
+
+    /// Undoes the start, and waits until the process or container has stopped.
+    pub async fn clean_up(&mut self) {
+        self.session = None;
+        self.connection = None;
+        self.connector.client = None;
+        if let Some(launched) = self.launched.take() {
+            launched.stop().await;
+        }
+    }
+}
+
+/// Waits until the server exits or either connection closes, and says why.
+async fn until_lost(
+    instance: &Instance,
+    launched: &mut Option<Launched>,
+    connection: &Connection,
+    primary: Option<&Connection>,
+) -> CallError {
+    let primary_closed = async {
+        match primary {
+            // A session in the primary's container ends with it. One on a remote server does not.
+            Some(primary) if !instance.shared.is_remote() => primary.channel.state.closed().await,
+            _ => pending().await,
+        }
+    };
+    tokio::select! {
+        cause = until_exit(launched) => CallError::sent(cause),
+        reason = connection.channel.state.closed() => reason.to_sent_error(),
+        reason = primary_closed => reason.to_sent_error(),
+    }
+}
+
+async fn until_exit(launched: &mut Option<Launched>) -> String {
+    match launched {
+        Some(launched) => launched.exited().await,
+        None => pending().await,
+    }
+}
+
+/// Waits until the instance has gone unused for its idle timeout, and marks it as asleep.
+async fn until_idle(instance: &Instance) {
+    let Some(idle_timeout) = idle_timeout(instance) else { return pending().await };
+    let ready_at = Instant::now();
+    // `None` while the instance is leased.
+    let idle_at = || Some(instance.unused_since()?.max(ready_at) + idle_timeout);
+    loop {
+        let next_check = Instant::now() + idle_timeout.max(MIN_IDLE_CHECK_INTERVAL);
+        sleep_until(idle_at().unwrap_or(next_check)).await;
+        // Checked under the status's lock, so that no call gets the connection in between.
+        let fell_asleep = instance.status.send_if_modified(|status| {
+            let is_idle = idle_at().is_some_and(|idle_at| idle_at <= Instant::now());
+            if is_idle {
+                status.phase = Phase::Asleep;
+            }
+            is_idle
+        });
+        if fell_asleep {
+            return;
+        }
+    }
+}
+
+fn idle_timeout(instance: &Instance) -> Option<Duration> {
+    let configured = instance.shared.job.launch.idle_timeout;
+    if instance.is_catalog_only() {
+        Some(Duration::ZERO)
+    } else if instance.is_primary() {
+        configured
+    } else {
+        Some(configured.unwrap_or(TENANT_IDLE_TIMEOUT))
+    }
+}

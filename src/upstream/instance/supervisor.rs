@@ -1,0 +1,226 @@
+//! The task that drives one instance through its lifecycle, and publishes its status.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+
+use super::handle::Instance;
+use super::lifecycle::{
+    Failure, FailureStage, InstanceKind, Lifecycle, LifecycleEvent, LifecycleState, StopReason,
+};
+use super::runner::Runner;
+use super::status::Phase;
+use super::tenants::Tenants;
+use crate::outbound::Client;
+
+/// How long a stop waits for a session that is being opened, which could not be deleted otherwise.
+const OPENING_SESSION_TIMEOUT: Duration = Duration::from_secs(2);
+const LOGIN_POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Runs until the instance has stopped for good.
+pub async fn supervise(instance: Arc<Instance>, tenants: Arc<Tenants>) {
+    let mut lifecycle = Lifecycle::new(InstanceKind {
+        is_tenant: !instance.is_primary(),
+        is_remote: instance.shared.is_remote(),
+        runs_http_container: instance.runs_http_container(),
+    });
+    let mut supervisor = Supervisor { runner: Runner::new(instance.clone()), instance, tenants };
+    loop {
+        // The work is boxed, so that a sleeping instance does not hold the memory that it needs.
+        let event = match &lifecycle.state {
+            LifecycleState::Asleep => supervisor.wait_until_wanted().await,
+            LifecycleState::Starting => Box::pin(supervisor.start()).await,
+            LifecycleState::Reconnecting => Box::pin(supervisor.reconnect()).await,
+            LifecycleState::Ready { .. } => Box::pin(supervisor.serve()).await,
+            LifecycleState::Stopping(reason) => Box::pin(supervisor.stop(*reason)).await,
+            LifecycleState::Failing { error, .. } => {
+                LifecycleEvent::Diagnosed(Box::pin(supervisor.runner.diagnose(error.clone())).await)
+            }
+            LifecycleState::BackingOff { failure, earliest_retry, retry_at } => {
+                Box::pin(supervisor.back_off(failure, *earliest_retry, *retry_at)).await
+            }
+            LifecycleState::NeedsLogin { failure } => {
+                Box::pin(supervisor.wait_for_login(failure)).await
+            }
+            LifecycleState::Stopped => return supervisor.finish(),
+        };
+        lifecycle = lifecycle.step(event, Instant::now());
+    }
+}
+
+/// Has a method for the work of each [`LifecycleState`].
+struct Supervisor {
+    instance: Arc<Instance>,
+    tenants: Arc<Tenants>,
+    runner: Runner,
+}
+
+impl Supervisor {
+    /// The primary sleeps until it is wanted. A tenant that is not wanted right now is removed.
+    async fn wait_until_wanted(&self) -> LifecycleEvent {
+        let instance = &self.instance;
+        let wanted = async {
+            if instance.is_primary() {
+                if !instance.is_leased() {
+                    instance.wanted.notified().await;
+                }
+            } else if self.tenants.remove_if_unleased(instance) {
+                return LifecycleEvent::Unwanted;
+            }
+            LifecycleEvent::Wanted
+        };
+        wait_unless_stopped(instance, wanted).await
+    }
+
+    async fn start(&mut self) -> LifecycleEvent {
+        let instance = &self.instance;
+        tracing::debug!(server = instance.server(), %instance, "starting the instance");
+        instance.update_status(|status| status.phase = Phase::Starting);
+        self.connect().await
+    }
+
+    /// The phase stays `Ready`, with a closed connection, so calls wait for the new one.
+    async fn reconnect(&mut self) -> LifecycleEvent {
+        let instance = &self.instance;
+        tracing::debug!(server = instance.server(), %instance, "reconnecting after a lost session");
+        self.runner.drop_lost_session();
+        self.connect().await
+    }
+
+    async fn connect(&mut self) -> LifecycleEvent {
+        let instance = &self.instance;
+        let connection = tokio::select! {
+            biased;
+            () = stop_requested(instance) => return LifecycleEvent::StopRequested,
+            started = self.runner.start() => match started {
+                Ok(connection) => connection,
+                Err(error) => return LifecycleEvent::Failed(error),
+            },
+        };
+        let server = instance.server();
+        let revision = connection.revision().as_str();
+        if instance.is_primary() {
+            tracing::info!(server, revision, "the server is ready");
+        } else {
+            tracing::debug!(server, %instance, revision, "the instance is ready");
+        }
+        instance.update_status(|status| status.set_ready(connection));
+        LifecycleEvent::Started
+    }
+
+    async fn serve(&mut self) -> LifecycleEvent {
+        tokio::select! {
+            biased;
+            () = stop_requested(&self.instance) => LifecycleEvent::StopRequested,
+            served = self.runner.serve() => match served {
+                Ok(()) => LifecycleEvent::Idle,
+                Err(error) => LifecycleEvent::Failed(error),
+            },
+        }
+    }
+
+    async fn stop(&mut self, reason: StopReason) -> LifecycleEvent {
+        let instance = &self.instance;
+        tracing::debug!(server = instance.server(), %instance, ?reason, "stopping the instance");
+        self.runner.disconnect().await;
+        self.forget_earlier_wants();
+        instance.update_status(|status| status.phase = Phase::Asleep);
+        self.runner.clean_up().await;
+        LifecycleEvent::CleanedUp
+    }
+
+    async fn back_off(
+        &mut self,
+        failure: &Failure,
+        earliest_retry: Instant,
+        retry_at: Instant,
+    ) -> LifecycleEvent {
+        self.report(failure, Phase::Failed { earliest_retry });
+        let instance = &self.instance;
+        let delay = retry_at - Instant::now();
+        tracing::debug!(server = instance.server(), %instance, ?delay, "waiting to restart");
+        self.runner.clean_up().await;
+        let retry_due = async {
+            sleep_until(earliest_retry).await;
+            timeout_at(retry_at, instance.wanted.notified()).await.ok();
+            instance.shared.restarts.fetch_add(1, Relaxed);
+            LifecycleEvent::RetryDue
+        };
+        wait_unless_stopped(instance, retry_due).await
+    }
+
+    async fn wait_for_login(&mut self, failure: &Failure) -> LifecycleEvent {
+        self.report(failure, Phase::NeedsLogin);
+        let instance = &self.instance;
+        tracing::debug!(server = instance.server(), %instance, "waiting for a sign-in");
+        let client = self.runner.client().cloned();
+        self.runner.clean_up().await;
+        let signed_in = async {
+            while client.as_ref().is_some_and(Client::needs_login) {
+                sleep(LOGIN_POLL_INTERVAL).await;
+            }
+            instance.shared.catalogs.fetch_requested();
+            LifecycleEvent::SignedIn
+        };
+        wait_unless_stopped(instance, signed_in).await
+    }
+
+    /// Logs a failure and publishes it with the new phase.
+    fn report(&self, failure: &Failure, phase: Phase) {
+        let Failure { stage, error, last_stderr_line } = failure;
+        let instance = &self.instance;
+        let server = instance.server();
+        tracing::debug!(server, %instance, ?stage, %error, "the instance failed");
+        // A series of failed starts gets one warning.
+        if *stage != FailureStage::Probe && !instance.status.borrow().last_start_failed {
+            tracing::warn!(server, stderr = last_stderr_line, "the server failed: {error}");
+        }
+        let start_failed = *stage == FailureStage::Start;
+        if start_failed && instance.is_primary() {
+            instance.shared.catalogs.fetch_ended();
+        }
+        self.forget_earlier_wants();
+        instance.update_status(|status| {
+            status.phase = phase;
+            status.failed_starts += u64::from(start_failed);
+            status.last_start_failed = start_failed;
+            status.last_error = Some(error.clone());
+            status.progress = None;
+        });
+    }
+
+    /// Uses up a stored notification, which would start the instance for a call that is long gone.
+    /// Calls that are still waiting notify again when the status changes.
+    fn forget_earlier_wants(&self) {
+        self.instance.wanted.notified().now_or_never();
+    }
+
+    fn finish(self) {
+        let instance = &self.instance;
+        if let Some(tenancy) = &instance.tenancy {
+            self.tenants.remove(instance);
+            if let Some(user) = &tenancy.owner.user {
+                instance.shared.catalogs.remove_user(user);
+            }
+        }
+        tracing::debug!(server = instance.server(), %instance, "the instance has stopped for good");
+        instance.update_status(|status| status.phase = Phase::Stopped);
+        instance.stopped.cancel();
+    }
+}
+
+async fn wait_unless_stopped(
+    instance: &Instance,
+    wait: impl Future<Output = LifecycleEvent>,
+) -> LifecycleEvent {
+    instance.stop.run_until_cancelled(wait).await.unwrap_or(LifecycleEvent::StopRequested)
+}
+
+/// Waits for a stop, and then for a session that is being opened.
+async fn stop_requested(instance: &Instance) {
+    instance.stop.cancelled().await;
+    timeout(OPENING_SESSION_TIMEOUT, instance.opening_session.lock()).await.ok();
+}

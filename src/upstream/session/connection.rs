@@ -1,0 +1,146 @@
+//! A channel together with what its server said in the handshake, and making calls on it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use super::greeting::{Greeting, PROBE_TIMEOUT, initialize};
+use super::pagination::fetch_list;
+use crate::outbound::Client;
+use crate::protocol::headers::Mirrors;
+use crate::protocol::{Listing, Method, Object, Revision, RpcError, clip, code};
+use crate::upstream::transport::{Channel, CloseReason, Request, UpstreamReply};
+
+const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Owns its channel: dropping the connection ends it.
+pub struct Connection {
+    pub channel: Arc<Channel>,
+    /// For a server on HTTP, the client with which to open another session.
+    pub client: Option<Client>,
+    pub capabilities: Object,
+    pub instructions: Option<String>,
+    /// Set once the first caller who wants logs has had them enabled.
+    logs_enabled: OnceCell<()>,
+    /// The cached result of [`Connection::legacy_offers_more`].
+    legacy_offers_more: OnceCell<bool>,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.channel.state.end(&CloseReason::new("the connection was closed"));
+    }
+}
+
+impl Connection {
+    /// It is made before the handshake, so that one which fails or is cancelled ends the channel.
+    pub(super) fn new(channel: Arc<Channel>, client: Option<&Client>) -> Self {
+        Self {
+            channel,
+            client: client.cloned(),
+            capabilities: Object::new(),
+            instructions: None,
+            logs_enabled: OnceCell::new(),
+            legacy_offers_more: OnceCell::new(),
+        }
+    }
+
+    pub(super) fn set_greeting(&mut self, Greeting { revision, result }: Greeting) {
+        self.channel.state.set_revision(revision);
+        if let Some(capabilities) = result.get("capabilities") {
+            self.capabilities = capabilities.detached().object().unwrap_or_default();
+        }
+        self.instructions = result.text("instructions").map(String::from);
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.channel.state.revision().unwrap_or(Revision::NEWEST_LEGACY)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.channel.state.is_closed()
+    }
+
+    /// Sends a caller's request. The rare steps are boxed, to keep every call's future small.
+    pub async fn call(&self, request: &Request) -> UpstreamReply {
+        if request.peer.as_ref().is_some_and(|peer| peer.log_level.is_some()) {
+            self.logs_enabled.get_or_init(|| Box::pin(self.enable_all_logs())).await;
+        }
+        let reply = self.channel.request(request).await;
+        if let Ok(Err(error)) = &reply {
+            let state = &self.channel.state;
+            if error.code == code::HEADER_MISMATCH {
+                // The tool mirrors other arguments into headers than the catalog says.
+                state.settings.events.lists_changed();
+                if let Some(retry) = Box::pin(self.with_fresh_headers(request)).await {
+                    return Box::pin(self.channel.request(&retry)).await;
+                }
+            } else if self.may_mean_session_lost(error) {
+                state.check_health.notify_one();
+            }
+        }
+        reply
+    }
+
+    /// The call with the headers that its tool asks for now. `None` if a retry would not differ.
+    async fn with_fresh_headers(&self, request: &Request) -> Option<Request> {
+        if request.method != Method::CallTool {
+            return None;
+        }
+        let name = request.params.text("name")?;
+        let tools = fetch_list(&self.channel, Listing::Tools).await.entries;
+        let tool = tools
+            .iter()
+            .filter_map(|tool| tool.object().ok())
+            .find(|tool| tool.text("name").as_ref() == Some(&name))?;
+        let mirrors = Mirrors::of(tool.get("inputSchema")?).ok()?;
+        let mut retry = request.clone();
+        mirrors.write(request.params.get("arguments"), &mut retry.headers);
+        (retry.headers != request.headers).then_some(retry)
+    }
+
+    /// A legacy session has one log level for all callers, so the server is asked for everything
+    /// and each caller's own level is applied on the way out.
+    async fn enable_all_logs(&self) {
+        if !self.revision().is_modern() && self.capabilities.has("logging") {
+            let params = Object::new().with("level", "debug");
+            let request = self.channel.own_request(Method::SetLevel, params);
+            timeout(SET_LEVEL_TIMEOUT, request).await.ok();
+        }
+    }
+
+    /// MCP has no error code for a lost session, so the server's wording is all there is to go by.
+    pub(super) fn may_mean_session_lost(&self, error: &RpcError) -> bool {
+        self.client.is_some() && clip(&error.message).to_lowercase().contains("session")
+    }
+
+    /// Whether this modern server has capabilities that only its legacy sessions get. A legacy
+    /// client is then better served by such a session.
+    pub async fn legacy_offers_more(&self) -> bool {
+        *self.legacy_offers_more.get_or_init(|| Box::pin(self.compare_with_legacy())).await
+    }
+
+    async fn compare_with_legacy(&self) -> bool {
+        let Some(legacy) = self.legacy_capabilities().await else { return false };
+        let modern = &self.capabilities;
+        let can_subscribe = |capabilities: &Object| {
+            capabilities.object("resources").is_some_and(|resources| resources.is_true("subscribe"))
+        };
+        let only_legacy_has = |name| legacy.has(name) && !modern.has(name);
+        (can_subscribe(&legacy) && !can_subscribe(modern))
+            || only_legacy_has("logging")
+            || only_legacy_has("completions")
+    }
+
+    /// Opens a legacy session just to read its capabilities.
+    async fn legacy_capabilities(&self) -> Option<Object> {
+        let channel = Channel::streamable(self.client.as_ref()?, &self.channel.state.settings);
+        let trial = Self::new(channel, None);
+        let reply = timeout(PROBE_TIMEOUT, initialize(&trial.channel, None)).await.ok()?;
+        let greeting = Greeting::from_initialize(reply).ok()?;
+        trial.channel.delete_session().await;
+        greeting.result.object("capabilities")
+    }
+}

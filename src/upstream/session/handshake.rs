@@ -1,0 +1,161 @@
+//! Finding out which transport and revision a server speaks, and connecting to it.
+//!
+//! Throughout, `pinned` is a revision that is known beforehand, which skips the detection.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::connection::Connection;
+use super::greeting::{Greeting, PROBE_TIMEOUT, initialize, probe};
+use crate::launch::{Reader, Sink};
+use crate::outbound::Client;
+use crate::protocol::{CallError, Message, Method, Object, Revision, code};
+use crate::upstream::transport::{Channel, ChannelSettings, is_auth_or_transient};
+
+/// How long an HTTP server may ignore the probe, or the GET that tries legacy HTTP+SSE.
+const HTTP_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the handshake waits for the session's GET stream. Some servers hold back its headers
+/// until they have an event to send.
+const SESSION_STREAM_TIMEOUT: Duration = Duration::from_millis(250);
+
+pub async fn over_stdio(
+    stdin: Sink,
+    stdout: Reader,
+    settings: &ChannelSettings,
+    pinned: Option<Revision>,
+) -> Result<Connection, CallError> {
+    let mut connection = Connection::new(Channel::stdio(stdin, stdout, settings), None);
+    let closed = connection.channel.state.closed_token();
+    let handshake = async {
+        let channel = &connection.channel;
+        let greeting = match pinned {
+            Some(Revision::MODERN) => probe(channel).await?.ok_or_else(not_modern)?,
+            Some(_) => Greeting::from_initialize(initialize(channel, pinned).await)?,
+            None => detect_over_stdio(channel).await?,
+        };
+        finish(&mut connection, greeting).await
+    };
+    match closed.run_until_cancelled(handshake).await {
+        Some(finished) => finished.map(|()| connection),
+        None => Err(CallError::unsent("it closed its output")),
+    }
+}
+
+/// Probes for the modern revision, and sends `initialize` if the probe is refused or ignored.
+async fn detect_over_stdio(channel: &Arc<Channel>) -> Result<Greeting, CallError> {
+    // Neither request is sent until its future is first polled.
+    let mut probing = pin!(probe(channel));
+    let mut initializing = pin!(initialize(channel, None));
+    let reply = tokio::select! {
+        probed = &mut probing => match probed? {
+            Some(modern) => return Ok(modern),
+            None => return Greeting::from_initialize(initializing.await),
+        },
+        // The probe stays pending meanwhile: the server may only be slow to start.
+        reply = async { sleep(PROBE_TIMEOUT).await; (&mut initializing).await } => reply,
+    };
+    match reply {
+        // Only a modern server gives this error, so it must have missed the first probe.
+        Ok(Err(error)) if error.code == code::UNSUPPORTED_VERSION => {
+            probe(channel).await?.ok_or_else(not_modern)
+        }
+        reply => Greeting::from_initialize(reply),
+    }
+}
+
+/// Tries modern HTTP, then legacy Streamable HTTP, then legacy HTTP+SSE.
+///
+/// `opening_session` is locked for as long as the server may hold a session that the caller could
+/// not delete, because it has no connection yet.
+pub async fn over_http(
+    client: &Client,
+    settings: &ChannelSettings,
+    pinned: Option<Revision>,
+    opening_session: &Mutex<()>,
+) -> Result<Connection, CallError> {
+    let mut connection = Connection::new(Channel::streamable(client, settings), Some(client));
+    let channel = &connection.channel;
+    let modern = match pinned {
+        Some(Revision::MODERN) => Some(probe_over_http(channel).await?.ok_or_else(not_modern)?),
+        Some(_) => None,
+        None => timeout(HTTP_PROBE_TIMEOUT, probe_over_http(channel)).await.unwrap_or(Ok(None))?,
+    };
+    let _opening = opening_session.lock().await;
+    let greeting = match modern {
+        Some(greeting) => greeting,
+        None => initialize_over_http(&mut connection, client, settings, pinned).await?,
+    };
+    finish(&mut connection, greeting).await?;
+    Ok(connection)
+}
+
+async fn probe_over_http(channel: &Arc<Channel>) -> Result<Option<Greeting>, CallError> {
+    let is_500 = |error: &CallError| error.status == Some(500);
+    let mut probed = probe(channel).await;
+    // One 500 may be chance. After two, that is how this server answers an unknown method.
+    if probed.as_ref().is_err_and(is_500) {
+        probed = probe(channel).await;
+    }
+    match probed {
+        Err(error) if is_500(&error) || is_rejection(&error) => Ok(None),
+        probed => probed,
+    }
+}
+
+/// Sends `initialize`. If that is rejected, replaces `connection` by one over legacy HTTP+SSE.
+async fn initialize_over_http(
+    connection: &mut Connection,
+    client: &Client,
+    settings: &ChannelSettings,
+    pinned: Option<Revision>,
+) -> Result<Greeting, CallError> {
+    let reply = initialize(&connection.channel, pinned).await;
+    let was_rejected = match &reply {
+        Ok(outcome) => outcome.is_err(),
+        Err(error) => is_rejection(error),
+    };
+    if was_rejected
+        && let Ok(Ok(channel)) =
+            timeout(HTTP_PROBE_TIMEOUT, Channel::legacy_sse(client, settings)).await
+    {
+        *connection = Connection::new(channel, Some(client));
+        return Greeting::from_initialize(initialize(&connection.channel, pinned).await);
+    }
+    Greeting::from_initialize(reply)
+}
+
+/// Whether the server was reached, and does not take this kind of request.
+fn is_rejection(error: &CallError) -> bool {
+    let status = error.status.and_then(|status| StatusCode::from_u16(status).ok());
+    status.is_some_and(|status| !is_auth_or_transient(status))
+}
+
+fn not_modern() -> CallError {
+    CallError::unsent(format!(
+        "it does not speak {}; change its `protocol_version`",
+        Revision::MODERN
+    ))
+}
+
+/// Records the greeting, and takes the last steps that a legacy session needs.
+async fn finish(connection: &mut Connection, greeting: Greeting) -> Result<(), CallError> {
+    connection.set_greeting(greeting);
+    let channel = &connection.channel;
+    if !connection.revision().is_modern() {
+        let params = Object::new();
+        channel.send(Message::Notification { method: Method::Initialized, params }).await?;
+        timeout(SESSION_STREAM_TIMEOUT, channel.open_session_stream()).await.ok();
+    }
+    tracing::debug!(
+        server = &*channel.state.settings.server,
+        transport = channel.transport_name(),
+        revision = connection.revision().as_str(),
+        "connected"
+    );
+    Ok(())
+}

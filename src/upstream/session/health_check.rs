@@ -1,0 +1,47 @@
+//! Checking that a connected server still answers.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::connection::Connection;
+use crate::protocol::{CallError, Method, Object};
+use crate::upstream::transport::CloseReason;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(15);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
+/// However many calls fail and ask for an early check, checks are at least this far apart.
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Checks the server regularly and when its channel asks. Returns the first check's failure.
+pub async fn until_unhealthy(connection: &Connection) -> CallError {
+    loop {
+        sleep(MIN_CHECK_INTERVAL).await;
+        timeout(CHECK_INTERVAL, connection.channel.state.check_health.notified()).await.ok();
+        if let Err(error) = check(connection).await {
+            return error;
+        }
+    }
+}
+
+async fn check(connection: &Connection) -> Result<(), CallError> {
+    let channel = &connection.channel;
+    let method = if connection.revision().is_modern() { Method::Discover } else { Method::Ping };
+    let last_id_before_check = channel.state.mux.last_id();
+    let Ok(reply) = timeout(CHECK_TIMEOUT, channel.own_request(method, Object::new())).await else {
+        if channel.state.mux.may_be_alive(last_id_before_check) {
+            return Ok(());
+        }
+        return Err(CallError::sent("it stopped answering"));
+    };
+    match reply {
+        Ok(Err(error)) if connection.may_mean_session_lost(&error) => {
+            Err(CloseReason::session_lost().to_unsent_error())
+        }
+        // Any other JSON-RPC error is an answer too.
+        Ok(_) => Ok(()),
+        // A server that limits the rate of requests is alive.
+        Err(error) if error.status == Some(429) => Ok(()),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,229 @@
+//! Sending requests and notifications over any transport, before and after the handshake.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::conceal::Concealer;
+use super::http_status::no_answer;
+use super::inbox::Inbox;
+use super::legacy_sse::{LegacySseStream, LegacySseTransport};
+use super::mux::UpstreamReply;
+use super::request::Request;
+use super::settings::ChannelSettings;
+use super::state::ChannelState;
+use super::stdio::StdioTransport;
+use super::streamable::StreamableTransport;
+use crate::launch::{Reader, Sink};
+use crate::outbound::Client;
+use crate::protocol::{CallError, Frame, Message, Method, Object, Outcome, Revision};
+
+/// How long a message that expects no answer may take to be sent.
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// JSON-RPC with one server. Its background tasks keep it alive until [`ChannelState::end`].
+pub struct Channel {
+    pub state: Arc<ChannelState>,
+    inbox: Arc<Inbox>,
+    transport: AnyTransport,
+}
+
+enum AnyTransport {
+    Stdio(StdioTransport),
+    Streamable(StreamableTransport),
+    LegacySse(LegacySseTransport),
+}
+
+/// Cancels a request that is still pending when its future is dropped.
+struct CancelOnDrop<'a> {
+    channel: &'a Arc<Channel>,
+    id: u64,
+    /// Whether the server is to be sent `notifications/cancelled`.
+    notifies_server: bool,
+}
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        let state = &self.channel.state;
+        let was_pending = state.mux.cancel(self.id);
+        if was_pending && self.notifies_server {
+            tracing::debug!(server = &*state.settings.server, id = self.id, "cancelling a request");
+            let params = Object::new().with("requestId", self.id);
+            let cancelled = Message::Notification { method: Method::Cancelled, params };
+            self.channel.send_in_background(cancelled, None);
+            // The caller may have given up because the server hangs.
+            state.check_health.notify_one();
+        }
+    }
+}
+
+impl Channel {
+    pub fn stdio(stdin: Sink, stdout: Reader, settings: &ChannelSettings) -> Arc<Self> {
+        Self::open(settings, Concealer::Stdio(settings.redactor.clone()), |inbox| {
+            AnyTransport::Stdio(StdioTransport::start(stdin, stdout, inbox))
+        })
+    }
+
+    /// Does not contact the server yet.
+    pub fn streamable(client: &Client, settings: &ChannelSettings) -> Arc<Self> {
+        Self::open(settings, Concealer::Http(client.clone()), |inbox| {
+            AnyTransport::Streamable(StreamableTransport::new(client, inbox))
+        })
+    }
+
+    pub async fn legacy_sse(
+        client: &Client,
+        settings: &ChannelSettings,
+    ) -> Result<Arc<Self>, CallError> {
+        let stream = LegacySseStream::open(client, settings).await?;
+        Ok(Self::open(settings, Concealer::Http(client.clone()), |inbox| {
+            AnyTransport::LegacySse(LegacySseTransport::start(client, stream, inbox))
+        }))
+    }
+
+    fn open(
+        settings: &ChannelSettings,
+        concealer: Concealer,
+        start_transport: impl FnOnce(&Arc<Inbox>) -> AnyTransport,
+    ) -> Arc<Self> {
+        let state = Arc::new(ChannelState::new(settings.clone()));
+        let (answers, mut queued_answers) = mpsc::unbounded_channel();
+        let inbox = Arc::new(Inbox::new(state.clone(), concealer, answers));
+        let transport = start_transport(&inbox);
+        let channel = Arc::new(Self { state, inbox, transport });
+
+        let sender = channel.clone();
+        channel.state.spawn(async move {
+            while let Some(answer) = queued_answers.recv().await {
+                sender.send_in_background(answer.message, answer.permit);
+            }
+        });
+        channel
+    }
+
+    pub fn is_streamable(&self) -> bool {
+        matches!(self.transport, AnyTransport::Streamable(_))
+    }
+
+    pub fn transport_name(&self) -> &'static str {
+        match self.transport {
+            AnyTransport::Stdio(_) => "stdio",
+            AnyTransport::Streamable(_) => "streamable_http",
+            AnyTransport::LegacySse(_) => "legacy_sse",
+        }
+    }
+
+    /// Sends a request of Remora's own, and waits for its reply.
+    pub async fn own_request(self: &Arc<Self>, method: Method, params: Object) -> UpstreamReply {
+        self.request(&Request::new(method, params)).await
+    }
+
+    /// Sends a request and waits for its reply. Dropping the future cancels the request.
+    pub async fn request(self: &Arc<Self>, request: &Request) -> UpstreamReply {
+        let negotiated = self.state.revision();
+        let revision = match negotiated {
+            // The handshake's probe is a modern request, whatever the server turns out to speak.
+            None if request.method == Method::Discover => Some(Revision::MODERN),
+            _ => negotiated,
+        };
+        let is_modern = revision.is_some_and(Revision::is_modern);
+        let (id, mut replied) = self.state.mux.register(request.peer.clone())?;
+        // On modern HTTP, closing the connection is the cancellation.
+        let cancels_by_closing = is_modern && self.is_streamable();
+        let notifies_server = negotiated.is_some() && !cancels_by_closing;
+        let mut cancel_on_drop = CancelOnDrop { channel: self, id, notifies_server };
+
+        let params = if is_modern {
+            request.modern_params(id, &self.state.settings)
+        } else {
+            request.legacy_params(id)
+        };
+        let message = Message::Request { id: id.into(), method: request.method.clone(), params };
+        // Yields the response's body if Streamable HTTP returned it in one piece.
+        let sending = pin!(async move {
+            match &self.transport {
+                AnyTransport::Streamable(http) => {
+                    http.exchange(id, &message, request, revision).await
+                }
+                AnyTransport::Stdio(stdio) => stdio.send(message).await.map(|()| None),
+                // Boxed, so that the rare transport does not enlarge every call's future.
+                AnyTransport::LegacySse(sse) => Box::pin(sse.send(message)).await.map(|()| None),
+            }
+        });
+        let reply = tokio::select! {
+            biased;
+            sent = sending => match sent {
+                Ok(None) => replied.await,
+                Ok(Some(body)) => {
+                    // Poll `replied` with a no-op waker first. `receive_frame` completes that
+                    // oneshot, which would otherwise wake this running task for one useless poll.
+                    let earlier_reply = (&mut replied).now_or_never();
+                    self.inbox.receive_frame(Frame::Whole(body), Some(id));
+                    match earlier_reply {
+                        Some(reply) => reply,
+                        None if self.state.mux.is_pending(id) => Ok(Err(no_answer())),
+                        None => replied.await,
+                    }
+                }
+                Err(error) => {
+                    cancel_on_drop.notifies_server &= error.sent;
+                    Ok(Err(error))
+                }
+            },
+            reply = &mut replied => reply,
+        };
+        reply.unwrap_or_else(|_| Err(CallError::sent("the connection was dropped")))
+    }
+
+    /// Sends a notification or a response.
+    pub async fn send(&self, message: Message) -> Result<(), CallError> {
+        match &self.transport {
+            AnyTransport::Stdio(stdio) => stdio.send(message).await,
+            AnyTransport::Streamable(http) => http.send(message).await,
+            AnyTransport::LegacySse(sse) => sse.send(message).await,
+        }
+    }
+
+    /// `permit` is held until the message has been sent, or has failed to be.
+    fn send_in_background(
+        self: &Arc<Self>,
+        message: Message,
+        permit: Option<OwnedSemaphorePermit>,
+    ) {
+        let channel = self.clone();
+        self.state.spawn(async move {
+            timeout(SEND_TIMEOUT, channel.send(message)).await.ok();
+            drop(permit);
+        });
+    }
+
+    /// Keeps the GET stream of a Streamable HTTP session open. Other transports have none.
+    ///
+    /// The future completes when the first attempt to open it has succeeded or failed.
+    pub fn open_session_stream(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        let (attempted, first_attempt) = oneshot::channel();
+        let channel = self.clone();
+        self.state.spawn(async move {
+            if let AnyTransport::Streamable(http) = &channel.transport {
+                http.keep_session_stream_open(attempted).await;
+            }
+        });
+        first_attempt.map(drop)
+    }
+
+    /// Tells a Streamable HTTP server that the session is over. Other transports need not.
+    pub async fn delete_session(&self) {
+        if let AnyTransport::Streamable(http) = &self.transport {
+            http.delete_session().await;
+        }
+    }
+
+    /// Masks this channel's secrets in an outcome that is a failure.
+    pub fn conceal(&self, outcome: Outcome) -> Outcome {
+        self.inbox.concealer.conceal_outcome(outcome)
+    }
+}

@@ -1,0 +1,68 @@
+//! Masking secrets in a server's errors and logs, which may quote the credential that it was sent.
+
+use std::borrow::Cow;
+
+use crate::outbound::Client;
+use crate::protocol::{Json, Object, Outcome, RpcError};
+use crate::secret::{MASK, Redactor};
+
+/// Knows the secrets of one channel.
+pub enum Concealer {
+    /// The secrets in the server's launch settings.
+    Stdio(Redactor),
+    /// The client knows those too, and also its OAuth tokens and how each is encoded on the wire.
+    Http(Client),
+}
+
+impl Concealer {
+    /// Masks a JSON-RPC error or a failed tool result. Any other result passes untouched.
+    pub fn conceal_outcome(&self, outcome: Outcome) -> Outcome {
+        match outcome {
+            Ok(result) if result.is_true("isError") => Ok(self.conceal_tool_error(result)),
+            Ok(result) => Ok(result),
+            Err(RpcError { code, message, data }) => {
+                let data = data.map(|data| self.conceal_value(&data));
+                Err(RpcError { code, message: self.redact(&message).into_owned(), data })
+            }
+        }
+    }
+
+    fn conceal_tool_error(&self, mut result: Object) -> Object {
+        if let Some(blocks) = result.get("content").and_then(Json::items) {
+            let masked = blocks.into_iter().map(|block| match block.object() {
+                Ok(object) => self.conceal_member(object, "text").into(),
+                Err(_) => block,
+            });
+            result.set("content", Json::array(masked));
+        }
+        self.conceal_member(result, "structuredContent")
+    }
+
+    /// Masks the value of `key`, if the object has it.
+    pub fn conceal_member(&self, object: Object, key: &'static str) -> Object {
+        let Some(value) = object.get(key) else { return object };
+        let masked = self.conceal_value(value);
+        object.with(key, masked)
+    }
+
+    fn conceal_value(&self, value: &Json) -> Json {
+        // A string is unescaped first, since a server may escape more of a secret than it has to.
+        let text = value.as_str().unwrap_or_else(|| value.to_string().into());
+        let masked = self.redact(&text);
+        if masked == text {
+            value.clone()
+        } else if value.is_string() {
+            Json::of(&masked)
+        } else {
+            // If masking has broken the JSON, the whole value is replaced.
+            Json::parse(masked.into_owned().into()).unwrap_or_else(|_| MASK.into())
+        }
+    }
+
+    fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self {
+            Self::Stdio(redactor) => redactor.redact(text),
+            Self::Http(client) => client.redact(text),
+        }
+    }
+}

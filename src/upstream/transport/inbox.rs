@@ -1,0 +1,261 @@
+//! Routing each message from a server to whoever it is for.
+//!
+//! Throughout, `parent` is the id of the request in whose HTTP response a message came. It is
+//! `None` on a stream that all requests share, such as stdout.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use parking_lot::{Mutex, Once};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
+
+use super::conceal::Concealer;
+use super::mux::parse_id;
+use super::state::ChannelState;
+use crate::protocol::{
+    Abilities, CallError, Feature, Frame, Json, Message, Method, Object, Outcome, Outline, Peer,
+    Revision, RpcError, clip, code, split_batch,
+};
+
+const MAX_OPEN_QUESTIONS: usize = 256;
+/// Remora's own answers beyond this are dropped, if a server asks faster than it reads.
+const MAX_UNSENT_ANSWERS: usize = 1024;
+
+pub struct Inbox {
+    pub state: Arc<ChannelState>,
+    pub concealer: Concealer,
+    /// By the id that the server gave them.
+    questions: Mutex<HashMap<Json, OpenQuestion>>,
+    /// What is queued here is bounded by `answer_permits` and [`MAX_OPEN_QUESTIONS`].
+    answers: mpsc::UnboundedSender<Box<QueuedAnswer>>,
+    answer_permits: Arc<Semaphore>,
+    /// Unreadable output gets one warning. After that it is only kept with the server's stderr.
+    unreadable_warning: Once,
+}
+
+/// A server's request for elicitation, sampling or roots, which a caller has yet to answer.
+struct OpenQuestion {
+    caller: Weak<Peer>,
+    /// The id under which the caller knows the question.
+    caller_side_id: u64,
+}
+
+/// An answer to a server's request, for the channel to send.
+pub struct QueuedAnswer {
+    pub message: Message,
+    /// To be held until the answer has been sent. A caller's answer needs none.
+    pub permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Inbox {
+    pub fn new(
+        state: Arc<ChannelState>,
+        concealer: Concealer,
+        answers: mpsc::UnboundedSender<Box<QueuedAnswer>>,
+    ) -> Self {
+        Self {
+            state,
+            concealer,
+            questions: Mutex::default(),
+            answers,
+            answer_permits: Arc::new(Semaphore::new(MAX_UNSENT_ANSWERS)),
+            unreadable_warning: Once::new(),
+        }
+    }
+
+    /// Takes one line, event or body: a message, a batch, or something unreadable.
+    pub fn receive_frame(self: &Arc<Self>, frame: Frame, parent: Option<u64>) {
+        match frame {
+            Frame::Whole(bytes) if bytes.trim_ascii().is_empty() => {}
+            Frame::Whole(bytes) => self.receive_bytes(&bytes, parent),
+            Frame::TooLong(outline) => {
+                let limit = ByteSize(self.state.settings.message_limit() as u64);
+                let fault = format!("is larger than limits.message_size ({limit})");
+                self.skip_unreadable(outline, parent, &fault, "");
+            }
+        }
+    }
+
+    fn receive_bytes(self: &Arc<Self>, bytes: &Bytes, parent: Option<u64>) {
+        let malformed = match Message::parse(bytes) {
+            Ok(message) => return self.receive_message(message, parent),
+            Err(malformed) => malformed,
+        };
+        if let Some(Ok(batch)) = split_batch(bytes) {
+            for item in &batch {
+                if let Ok(message) = Message::parse(item) {
+                    self.receive_message(message, parent);
+                }
+            }
+        } else {
+            let fault = format!("is not JSON-RPC ({})", malformed.error.message);
+            let text = String::from_utf8_lossy(bytes);
+            self.skip_unreadable(Outline::of(bytes), parent, &fault, &text);
+        }
+    }
+
+    /// Fails the request that an unreadable message answers, or logs it if there is none.
+    fn skip_unreadable(&self, outline: Outline, parent: Option<u64>, fault: &str, text: &str) {
+        if outline.is_answer
+            && let Some(id) = outline.id.as_ref().and_then(parse_id).or(parent)
+        {
+            let error = CallError::sent(format!("the answer {fault}"));
+            if self.state.mux.complete(id, Err(error)) {
+                return;
+            }
+        }
+        let settings = &self.state.settings;
+        let line =
+            format!("skipped output that {fault}: {}", clip(&settings.redactor.redact(text)));
+        self.unreadable_warning.call_once(|| tracing::warn!(server = &*settings.server, "{line}"));
+        settings.events.log(&line);
+    }
+
+    pub fn receive_message(self: &Arc<Self>, message: Message, parent: Option<u64>) {
+        match message {
+            Message::Response { id, outcome } => self.on_response(id.as_ref(), outcome, parent),
+            Message::Request { id, method: Method::Ping, .. } => {
+                self.answer(&id, Ok(Object::new()));
+            }
+            Message::Request { id, method, params } => {
+                if let Err(refusal) = self.forward_question(&id, method, params, parent) {
+                    self.answer(&id, Err(refusal));
+                }
+            }
+            Message::Notification { method, params } => {
+                self.on_notification(method, params, parent);
+            }
+        }
+    }
+
+    fn on_response(&self, id: Option<&Json>, outcome: Outcome, parent: Option<u64>) {
+        let id = match parent {
+            // An error about the request as a whole may carry no id, or a made-up one.
+            Some(_) if outcome.is_err() => parent,
+            _ => id.and_then(parse_id),
+        };
+        // One request's HTTP response cannot answer another request.
+        if let Some(id) = id
+            && parent.is_none_or(|parent| parent == id)
+        {
+            self.state.mux.complete(id, Ok(outcome));
+        }
+    }
+
+    fn on_notification(&self, method: Method, params: Object, parent: Option<u64>) {
+        let events = &self.state.settings.events;
+        match method {
+            Method::Progress => self.state.mux.forward_progress(params),
+            Method::Log => {
+                let params = self.concealer.conceal_member(params, "data");
+                match self.caller(parent) {
+                    Some(peer) => peer.log(params),
+                    None => events.log(&params.to_json().to_string()),
+                }
+            }
+            Method::ElicitationComplete => {
+                if let Some(peer) = self.caller(parent)
+                    && peer.revision == Revision::V2025_11_25
+                {
+                    peer.notify(method, params);
+                }
+            }
+            Method::Cancelled => {
+                if let Some(id) = params.get("requestId") {
+                    self.on_cancelled(id);
+                }
+            }
+            Method::Acknowledged => self.state.listen_acknowledged.notify_waiters(),
+            Method::ResourceUpdated => events.resource_updated(params),
+            _ if Feature::ALL.iter().any(|feature| feature.changed() == method) => {
+                events.lists_changed();
+            }
+            _ => {}
+        }
+    }
+
+    /// The server cancels a question or, in the modern revision, ends a `subscriptions/listen`.
+    fn on_cancelled(&self, id: &Json) {
+        let mux = &self.state.mux;
+        if let Some(question) = self.questions.lock().remove(id) {
+            if let Some(peer) = question.caller.upgrade()
+                && !peer.revision.is_modern()
+            {
+                let params = Object::new().with("requestId", question.caller_side_id);
+                peer.notify(Method::Cancelled, params);
+            }
+        } else if self.state.revision().is_some_and(Revision::is_modern)
+            && let Some(id) = parse_id(id)
+            && mux.caller(id).is_none()
+        {
+            mux.complete(id, Ok(Ok(Object::new())));
+        }
+    }
+
+    /// The caller that a log message or a question is for, if that can be told for certain.
+    fn caller(&self, parent: Option<u64>) -> Option<Arc<Peer>> {
+        match parent {
+            Some(id) => self.state.mux.caller(id),
+            None if self.state.settings.has_one_user() => self.state.mux.sole_caller(),
+            None => None,
+        }
+    }
+
+    /// Passes the server's question to its caller, and the answer back when it comes.
+    fn forward_question(
+        self: &Arc<Self>,
+        id: &Json,
+        method: Method,
+        params: Object,
+        parent: Option<u64>,
+    ) -> Result<(), RpcError> {
+        let settings = &self.state.settings;
+        let needed = Abilities::needed_for(&method, &params);
+        if needed.is_none_or(|needed| settings.forwarded(needed) != needed) {
+            return Err(RpcError::method_not_found(method.as_str()));
+        }
+        let mut questions = self.questions.lock();
+        let peer = match self.caller(parent) {
+            Some(peer) if questions.len() < MAX_OPEN_QUESTIONS => peer,
+            _ => {
+                let reason = "The gateway cannot tell which client this question is for; \
+                              give the server `isolation: user` or `isolation: session`";
+                settings.events.log(&format!("refused {}: {reason}", method.as_str()));
+                return Err(RpcError::new(code::METHOD_NOT_FOUND, reason));
+            }
+        };
+        let (caller_side_id, answered) = peer.ask(method, params)?;
+        let id = id.detached();
+        let question = OpenQuestion { caller: Arc::downgrade(&peer), caller_side_id };
+        questions.insert(id.clone(), question);
+
+        let inbox = self.clone();
+        let answer_timeout = settings.call_timeout();
+        self.state.spawn(async move {
+            let outcome = match timeout(answer_timeout, answered).await {
+                Ok(Ok(outcome)) => outcome,
+                _ => Err(RpcError::new(code::INTERNAL, "The client did not answer")),
+            };
+            let is_still_open = inbox.questions.lock().remove(&id).is_some();
+            if is_still_open {
+                inbox.queue(QueuedAnswer { message: Message::response(id, outcome), permit: None });
+            }
+        });
+        Ok(())
+    }
+
+    /// Answers a server's request without involving a caller.
+    fn answer(&self, id: &Json, outcome: Outcome) {
+        let Ok(permit) = self.answer_permits.clone().try_acquire_owned() else { return };
+        let message = Message::response(id.detached(), outcome);
+        self.queue(QueuedAnswer { message, permit: Some(permit) });
+    }
+
+    /// Boxed, because even an empty queue holds memory for 32 items.
+    fn queue(&self, answer: QueuedAnswer) {
+        self.answers.send(Box::new(answer)).ok();
+    }
+}

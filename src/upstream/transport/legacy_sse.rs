@@ -1,0 +1,93 @@
+//! The HTTP+SSE transport of 2024-11-05: one event stream from the server, and a POST for each
+//! message to it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Uri;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use hyper::body::Incoming;
+use url::Url;
+
+use super::http_body::read_events;
+use super::http_status::{expect_event_stream, expect_success};
+use super::inbox::Inbox;
+use super::mux::CloseReason;
+use super::settings::ChannelSettings;
+use super::state::ChannelState;
+use crate::outbound::{Client, next_chunk};
+use crate::protocol::{CallError, Message, SseEvent, SseParser, headers};
+
+/// A server's event stream, read as far as its `endpoint` event.
+pub struct LegacySseStream {
+    endpoint: Uri,
+    events: SseParser,
+    body: Incoming,
+}
+
+impl LegacySseStream {
+    pub async fn open(client: &Client, settings: &ChannelSettings) -> Result<Self, CallError> {
+        let mut request = http::Request::new(Bytes::new());
+        *request.uri_mut() = client.uri().clone();
+        request.headers_mut().insert(ACCEPT, headers::EVENT_STREAM);
+        let mut body = expect_event_stream(client, client.send(request).await?).await?;
+        let mut events = SseParser::new(settings.message_limit());
+        let no_endpoint = || CallError::unsent("its event stream names no endpoint");
+        let reference = loop {
+            match events.pop() {
+                Some(SseEvent::Endpoint(reference)) => break reference,
+                Some(SseEvent::Message(_)) => {}
+                None => events.push(next_chunk(&mut body).await?.ok_or_else(no_endpoint)?),
+            }
+        };
+        let endpoint = resolve(client.uri(), &reference).ok_or_else(no_endpoint)?;
+        Ok(Self { endpoint, events, body })
+    }
+}
+
+/// Resolves a URL that may be relative.
+fn resolve(base: &Uri, reference: &[u8]) -> Option<Uri> {
+    let base = Url::parse(&base.to_string()).ok()?;
+    let url = base.join(str::from_utf8(reference).ok()?).ok()?;
+    url.as_str().parse().ok()
+}
+
+pub struct LegacySseTransport {
+    state: Arc<ChannelState>,
+    client: Client,
+    /// Where messages are posted. The client refuses it unless it is on the stream's own origin.
+    endpoint: Uri,
+}
+
+impl LegacySseTransport {
+    /// Spawns the task that reads the stream. All answers come on it, so its end ends the channel.
+    pub fn start(client: &Client, stream: LegacySseStream, inbox: &Arc<Inbox>) -> Self {
+        let LegacySseStream { endpoint, mut events, mut body } = stream;
+        let state = inbox.state.clone();
+        let inbox = inbox.clone();
+        state.spawn(async move {
+            read_events(&inbox, None, &mut events, &mut body).await.ok();
+            inbox.state.end(&CloseReason::new("it closed its event stream"));
+        });
+        Self { state, client: client.clone(), endpoint }
+    }
+
+    pub async fn send(&self, message: Message) -> Result<(), CallError> {
+        let sent = self.post(&message).await;
+        if let Err(error) = &sent {
+            match error.status {
+                Some(404 | 410) => self.state.close(&CloseReason::session_lost()),
+                _ => self.state.check_health.notify_one(),
+            }
+        }
+        sent
+    }
+
+    async fn post(&self, message: &Message) -> Result<(), CallError> {
+        let mut request = http::Request::new(Bytes::from(message.to_bytes()));
+        *request.method_mut() = http::Method::POST;
+        *request.uri_mut() = self.endpoint.clone();
+        request.headers_mut().insert(CONTENT_TYPE, headers::JSON);
+        expect_success(&self.client, self.client.send(request).await?).await
+    }
+}

@@ -1,0 +1,68 @@
+//! A request to a server, and how its parameters are written in each revision.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use super::settings::ChannelSettings;
+use crate::protocol::{Abilities, Json, Method, Object, Peer, meta};
+
+/// A request that is not yet tied to a revision or an id.
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    /// Without `_meta`.
+    pub params: Object,
+    /// What is passed on in `_meta`, apart from what the protocol itself puts there.
+    pub meta: Object,
+    /// `Mcp-Param-*`, for a modern server on HTTP.
+    pub headers: HeaderMap,
+    /// The caller. `None` for Remora's own requests.
+    pub peer: Option<Arc<Peer>>,
+}
+
+impl Request {
+    /// A request of Remora's own.
+    pub fn new(method: Method, params: Object) -> Self {
+        Self { method, params, meta: Object::new(), headers: HeaderMap::new(), peer: None }
+    }
+
+    /// The `params` for a modern server, to which every request describes its client.
+    pub(super) fn modern_params(&self, id: u64, settings: &ChannelSettings) -> Object {
+        let params = self.params.copy_with_room();
+        let mut meta = self.meta_with_progress_token(id);
+        let mut abilities = Abilities::NONE;
+        if let Some(peer) = &self.peer {
+            abilities = settings.forwarded(peer.abilities);
+            if let Some(level) = peer.log_level {
+                meta.set(meta::LOG_LEVEL, Json::of(&level));
+            }
+        }
+        // The usual case has a constant, which saves building the object.
+        if meta.is_empty() && abilities == Abilities::NONE {
+            return params.with("_meta", meta::LEAST);
+        }
+        meta.set(meta::VERSION, meta::MODERN_VERSION);
+        meta.set(meta::CAPABILITIES, abilities.to_json());
+        meta.set(meta::CLIENT_INFO, meta::IMPLEMENTATION);
+        params.with("_meta", meta)
+    }
+
+    /// The `params` for a legacy server, without the members that only the modern revision has.
+    pub(super) fn legacy_params(&self, id: u64) -> Object {
+        let mut params = self.params.copy_with_room();
+        params.remove("inputResponses");
+        params.remove("requestState");
+        let meta = self.meta_with_progress_token(id);
+        if meta.is_empty() { params } else { params.with("_meta", meta) }
+    }
+
+    /// Different callers pick the same progress tokens, so the server gets the request's id.
+    fn meta_with_progress_token(&self, id: u64) -> Object {
+        let mut meta = self.meta.clone();
+        if self.peer.as_ref().is_some_and(|peer| peer.progress_token.is_some()) {
+            meta.set(meta::PROGRESS_TOKEN, id);
+        }
+        meta
+    }
+}

@@ -1,0 +1,57 @@
+//! What a channel is given by its owner: its settings, and a sink for the server's events.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::protocol::{Abilities, Object};
+use crate::secret::Redactor;
+use crate::upstream::context::Context;
+
+/// Receives what a server says that is not addressed to any one caller.
+pub trait EventSink: Send + Sync {
+    /// The server's tools, prompts or resources have changed, or may have.
+    fn lists_changed(&self);
+
+    /// The server sent `notifications/resources/updated` with these parameters.
+    fn resource_updated(&self, params: Object);
+
+    /// A line for the operator, to be kept with the server's stderr. It may hold secrets.
+    fn log(&self, line: &str);
+}
+
+#[derive(Clone)]
+pub struct ChannelSettings {
+    /// The server's name, for logs.
+    pub server: Arc<str>,
+    /// The client capabilities that `initialize` declares to a legacy server.
+    pub abilities: Abilities,
+    pub forward_roots: bool,
+    /// The channel was opened for one user, or with one user's credential.
+    pub belongs_to_user: bool,
+    /// Masks the secrets in the server's launch settings.
+    pub redactor: Redactor,
+    /// Read at each use, because a reload changes the limits of channels that are open.
+    pub context: Arc<Context>,
+    pub events: Arc<dyn EventSink>,
+}
+
+impl ChannelSettings {
+    pub fn message_limit(&self) -> usize {
+        self.context.limits.load().message_size
+    }
+
+    pub fn call_timeout(&self) -> Duration {
+        self.context.limits.load().call_timeout
+    }
+
+    /// Whether all of the channel's callers are the same user.
+    pub fn has_one_user(&self) -> bool {
+        self.belongs_to_user || self.context.single_principal.load(Relaxed)
+    }
+
+    /// Those of a client's abilities that the server may know of and use.
+    pub fn forwarded(&self, abilities: Abilities) -> Abilities {
+        if self.forward_roots { abilities } else { abilities.without(Abilities::ROOTS) }
+    }
+}

@@ -1,0 +1,51 @@
+//! The stdio transport: one message a line.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::inbox::Inbox;
+use super::mux::CloseReason;
+use super::state::ChannelState;
+use crate::launch::{Reader, Sink};
+use crate::protocol::{CallError, Message};
+use crate::util::{LineReader, write_lines};
+
+const MAX_QUEUED_LINES: usize = 256;
+
+pub struct StdioTransport {
+    state: Arc<ChannelState>,
+    /// The queue of the task that writes to the server's stdin.
+    lines: mpsc::Sender<Vec<u8>>,
+}
+
+impl StdioTransport {
+    /// Spawns a task for each pipe. When either pipe closes, so does the channel.
+    pub fn start(stdin: Sink, stdout: Reader, inbox: &Arc<Inbox>) -> Self {
+        let state = inbox.state.clone();
+        let (lines, queued_lines) = mpsc::channel(MAX_QUEUED_LINES);
+        state.spawn(write_stdin(queued_lines, stdin, state.clone()));
+        state.spawn(read_stdout(stdout, inbox.clone()));
+        Self { state, lines }
+    }
+
+    pub async fn send(&self, message: Message) -> Result<(), CallError> {
+        let line = message.to_line();
+        // A large payload is not kept twice while the queue is full.
+        drop(message);
+        self.lines.send(line).await.map_err(|_| self.state.close_reason().to_unsent_error())
+    }
+}
+
+async fn write_stdin(lines: mpsc::Receiver<Vec<u8>>, stdin: Sink, state: Arc<ChannelState>) {
+    write_lines(lines, stdin).await.ok();
+    state.close(&CloseReason::new("it closed its input"));
+}
+
+async fn read_stdout(stdout: Reader, inbox: Arc<Inbox>) {
+    let mut lines = LineReader::new(stdout);
+    while let Some(frame) = lines.next(|| inbox.state.settings.message_limit()).await {
+        inbox.receive_frame(frame, None);
+    }
+    inbox.state.close(&CloseReason::new("it closed its output"));
+}
