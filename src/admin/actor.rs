@@ -1,15 +1,13 @@
-//! Who asks the API or the console for something.
+//! The authenticated caller of the API or the console.
 
 use std::fmt;
 use std::sync::Arc;
 
-use http::StatusCode;
-
-use crate::http::HttpError;
+use super::error::{HttpResult, forbidden};
 
 #[derive(Clone)]
 pub struct Actor {
-    /// `None` for the operator, who has the state folder's socket or the terminal's link.
+    /// `None` for the operator, who came by the state folder's socket or by the sign-in link.
     pub user: Option<Arc<str>>,
     pub is_admin: bool,
 }
@@ -17,24 +15,25 @@ pub struct Actor {
 impl Actor {
     pub const OPERATOR: Self = Self { user: None, is_admin: true };
 
-    pub fn is(&self, user: &str) -> bool {
-        self.user.as_deref() == Some(user)
+    pub fn is_operator(&self) -> bool {
+        self.user.is_none()
     }
 
-    /// The one user whose affairs they may see, or `None` for everybody's.
-    pub fn only_user(&self) -> Option<&str> {
-        self.user.as_deref().filter(|_| !self.is_admin)
+    pub fn is_user(&self, name: &str) -> bool {
+        self.user.as_deref() == Some(name)
     }
 
-    pub fn require_admin(&self) -> Result<(), HttpError> {
-        match self.is_admin {
-            true => Ok(()),
-            false => Err(HttpError::new(StatusCode::FORBIDDEN, "Only an admin may do this")),
-        }
+    /// The only user whose data they may see. `None` for an admin, who may see everybody's.
+    pub fn restricted_to(&self) -> Option<&str> {
+        if self.is_admin { None } else { self.user.as_deref() }
     }
 
-    pub fn require_admin_or(&self, user: &str) -> Result<(), HttpError> {
-        if self.is(user) { Ok(()) } else { self.require_admin() }
+    pub fn require_admin(&self) -> HttpResult<()> {
+        if self.is_admin { Ok(()) } else { Err(forbidden("Only an admin may do this")) }
+    }
+
+    pub fn require_admin_or_user(&self, name: &str) -> HttpResult<()> {
+        if self.is_user(name) { Ok(()) } else { self.require_admin() }
     }
 }
 

@@ -1,10 +1,18 @@
-//! Ready-to-paste set-up for well-known MCP clients.
+//! Ready-to-paste configuration for well-known MCP clients.
 
 use clap::ValueEnum;
+use http::HeaderMap;
+use http::header::HOST;
+use http::uri::Authority;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::service::Admin;
 use crate::config::Settings;
+use crate::http::{base_url, request_base_url};
+
+/// Stands in place of a server's name in the URL of the endpoint that offers tools by search.
+pub const SEARCH_ENDPOINT: &str = "_search";
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -22,7 +30,7 @@ pub enum Way {
         url: String,
         needs_key: bool,
     },
-    /// It starts a copy of its own.
+    /// The client starts a stdio instance of its own.
     Stdio {
         program: String,
         arguments: Vec<String>,
@@ -30,7 +38,7 @@ pub enum Way {
 }
 
 #[derive(Serialize)]
-pub struct Setup {
+pub struct ClientSetup {
     pub client: Client,
     pub title: &'static str,
     pub file: &'static str,
@@ -42,114 +50,182 @@ pub struct Setup {
 }
 
 impl Way {
+    /// To the endpoint of one server, or of all of them.
     pub fn http(settings: &Settings, base: &str, server: Option<&str>, needs_key: bool) -> Self {
-        let below = server.map(|server| format!("/{server}")).unwrap_or_default();
-        Self::Http { url: format!("{base}{}{below}", settings.http_path), needs_key }
+        let url = match server {
+            Some(server) => format!("{base}{}/{server}", settings.http_path),
+            None => format!("{base}{}", settings.http_path),
+        };
+        Self::Http { url, needs_key }
+    }
+
+    pub(super) fn needs_key(&self) -> bool {
+        matches!(self, Self::Http { needs_key: true, .. })
+    }
+}
+
+impl Admin {
+    /// How a client reaches this daemon. Without `public_url`, that is by the request's own host.
+    pub(super) fn client_transport(&self, headers: &HeaderMap, server: Option<&str>) -> Way {
+        let table = self.table();
+        let settings = &table.desired.settings;
+        let host = headers.get(HOST).and_then(|host| host.to_str().ok()?.parse::<Authority>().ok());
+        // On the state folder's socket, commands send `localhost`, which lacks the listener's port.
+        let base = match host {
+            Some(host) if host != "localhost" => request_base_url(settings, headers),
+            _ => base_url(settings, self.listen_address),
+        };
+        let has_users = !table.desired.users.is_empty() || settings.oidc.is_some();
+        let is_open = table.is_open() && self.identity.listens_on_loopback;
+        let allows_anonymous = is_open || settings.anonymous.is_some();
+        let needs_key = has_users || !allows_anonymous;
+        Way::http(settings, &base, server, needs_key)
     }
 }
 
 impl Client {
-    pub(super) fn title_and_file(self) -> (&'static str, &'static str) {
+    pub(super) fn title(self) -> &'static str {
         match self {
-            Self::ClaudeCode => ("Claude Code", ".mcp.json"),
-            Self::ClaudeDesktop => ("Claude Desktop", "claude_desktop_config.json"),
-            Self::Cursor => ("Cursor", ".cursor/mcp.json"),
-            Self::Vscode => ("VS Code", ".vscode/mcp.json"),
-            Self::Codex => ("Codex", "~/.codex/config.toml"),
+            Self::ClaudeCode => "Claude Code",
+            Self::ClaudeDesktop => "Claude Desktop",
+            Self::Cursor => "Cursor",
+            Self::Vscode => "VS Code",
+            Self::Codex => "Codex",
         }
     }
 
-    /// It never holds a key, so the file can be committed.
-    pub fn setup(self, server: Option<&str>, way: &Way) -> Setup {
-        let name = server.filter(|server| *server != "_search").unwrap_or("remora");
-        let needs_key = matches!(way, Way::Http { needs_key: true, .. });
-        let entry = self.entry(way);
-        let text = match self {
-            // JSON's strings and lists of strings are TOML's too.
-            Self::Codex => (entry.as_object().into_iter().flatten())
-                .fold(format!("[mcp_servers.{name}]"), |text, (key, value)| {
-                    format!("{text}\n{key} = {value}")
-                }),
-            Self::Vscode if needs_key => {
-                let input = json!({
+    fn config_file(self) -> &'static str {
+        match self {
+            Self::ClaudeCode => ".mcp.json",
+            Self::ClaudeDesktop => "claude_desktop_config.json",
+            Self::Cursor => ".cursor/mcp.json",
+            Self::Vscode => ".vscode/mcp.json",
+            Self::Codex => "~/.codex/config.toml",
+        }
+    }
+
+    /// The setup never holds a key, so the client's file can be committed.
+    pub fn setup(self, server: Option<&str>, transport: &Way) -> ClientSetup {
+        let name = match server {
+            None | Some(SEARCH_ENDPOINT) => "remora",
+            Some(server) => server,
+        };
+        let command = match self {
+            Self::ClaudeCode => Some(claude_mcp_add_command(name, transport)),
+            _ => None,
+        };
+        ClientSetup {
+            client: self,
+            title: self.title(),
+            file: self.config_file(),
+            text: self.config_text(name, transport),
+            command,
+            notes: self.notes(transport),
+        }
+    }
+
+    fn config_text(self, name: &str, transport: &Way) -> String {
+        let entry = self.server_entry(transport);
+        let config = match self {
+            Self::Codex => return toml_table(&format!("mcp_servers.{name}"), &entry),
+            Self::Vscode if transport.needs_key() => {
+                let key_prompt = json!({
                     "type": "promptString",
                     "id": "remora-key",
                     "description": "Your Remora API key",
                     "password": true,
                 });
-                format!("{:#}", json!({"inputs": [input], "servers": {name: entry}}))
+                json!({"inputs": [key_prompt], "servers": {name: entry}})
             }
-            Self::Vscode => format!("{:#}", json!({"servers": {name: entry}})),
-            _ => format!("{:#}", json!({"mcpServers": {name: entry}})),
+            Self::Vscode => json!({"servers": {name: entry}}),
+            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor => {
+                json!({"mcpServers": {name: entry}})
+            }
         };
-        let (title, file) = self.title_and_file();
-        let command = (self == Self::ClaudeCode).then(|| claude_command(name, way));
-        Setup { client: self, title, file, text, command, notes: self.notes(way, needs_key) }
+        format!("{config:#}")
     }
 
-    fn entry(self, way: &Way) -> Value {
-        let (kind, mut entry) = match way {
+    /// The gateway's entry in the client's list of servers.
+    fn server_entry(self, transport: &Way) -> Value {
+        let (type_name, mut entry) = match transport {
             Way::Stdio { program, arguments } => {
                 ("stdio", json!({"command": program, "args": arguments}))
             }
-            // It skips an entry with a `url`.
+            // Claude Desktop skips an entry that has a `url`.
             Way::Http { url, .. } if self == Self::ClaudeDesktop => {
                 ("stdio", json!({"command": "remora", "args": ["bridge", url]}))
             }
             Way::Http { url, .. } => ("http", json!({"url": url})),
         };
-        if let (Self::ClaudeCode | Self::Vscode, Some(fields)) = (self, entry.as_object_mut()) {
-            fields.shift_insert(0, "type".into(), kind.into());
+        if matches!(self, Self::ClaudeCode | Self::Vscode)
+            && let Some(fields) = entry.as_object_mut()
+        {
+            fields.shift_insert(0, "type".into(), type_name.into());
         }
-        if matches!(way, Way::Http { needs_key: true, .. }) {
-            let header = |key| ("headers", json!({"Authorization": format!("Bearer {key}")}));
-            let (field, value) = match self {
-                Self::ClaudeCode => header("${REMORA_KEY}"),
-                Self::ClaudeDesktop => ("env", json!({"REMORA_KEY": "YOUR_KEY"})),
-                Self::Cursor => header("${env:REMORA_KEY}"),
-                Self::Vscode => header("${input:remora-key}"),
-                Self::Codex => ("bearer_token_env_var", "REMORA_KEY".into()),
-            };
-            entry[field] = value;
+        if transport.needs_key() {
+            let bearer = |key| json!({"Authorization": format!("Bearer {key}")});
+            match self {
+                Self::ClaudeCode => entry["headers"] = bearer("${REMORA_KEY}"),
+                Self::ClaudeDesktop => entry["env"] = json!({"REMORA_KEY": "YOUR_KEY"}),
+                Self::Cursor => entry["headers"] = bearer("${env:REMORA_KEY}"),
+                Self::Vscode => entry["headers"] = bearer("${input:remora-key}"),
+                Self::Codex => entry["bearer_token_env_var"] = "REMORA_KEY".into(),
+            }
         }
         entry
     }
 
-    fn notes(self, way: &Way, needs_key: bool) -> Vec<&'static str> {
-        let key = needs_key.then_some(match self {
-            Self::ClaudeDesktop => "Replace YOUR_KEY with your API key.",
-            Self::Vscode => "VS Code asks for your API key once, and stores it.",
-            _ => "Set REMORA_KEY to your API key in the environment that starts the client.",
-        });
-        let other = match (self, way) {
-            (Self::ClaudeDesktop, Way::Http { .. }) => Some(
+    fn notes(self, transport: &Way) -> Vec<&'static str> {
+        let mut notes = Vec::new();
+        if transport.needs_key() {
+            notes.push(match self {
+                Self::ClaudeDesktop => "Replace YOUR_KEY with your API key.",
+                Self::Vscode => "VS Code asks for your API key once, and stores it.",
+                _ => "Set REMORA_KEY to your API key in the environment that starts the client.",
+            });
+        }
+        match (self, transport) {
+            (Self::ClaudeDesktop, Way::Http { .. }) => notes.push(
                 "Claude Desktop only launches commands, so `remora` must be installed on that \
                  machine. If it is not found, give its full path.",
             ),
-            (Self::Vscode, Way::Http { .. }) => Some(
+            (Self::Vscode, Way::Http { .. }) => notes.push(
                 "VS Code takes at most 128 tools. With more, connect one server, or `_search`.",
             ),
-            _ => None,
-        };
-        key.into_iter().chain(other).collect()
-    }
-}
-
-fn claude_command(name: &str, way: &Way) -> String {
-    match way {
-        Way::Http { url, needs_key } => {
-            let key =
-                if *needs_key { " --header \"Authorization: Bearer $REMORA_KEY\"" } else { "" };
-            format!("claude mcp add --transport http {name} {}{key}", quoted(url))
+            _ => {}
         }
-        Way::Stdio { program, arguments } => ([program].into_iter().chain(arguments))
-            .fold(format!("claude mcp add {name} --"), |text, word| text + " " + &quoted(word)),
+        notes
     }
 }
 
-fn quoted(word: &str) -> String {
-    match word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c)) {
-        true => word.into(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
+/// The values must be strings or lists of strings, which JSON and TOML write alike.
+fn toml_table(name: &str, object: &Value) -> String {
+    let mut lines = vec![format!("[{name}]")];
+    if let Some(fields) = object.as_object() {
+        lines.extend(fields.iter().map(|(key, value)| format!("{key} = {value}")));
+    }
+    lines.join("\n")
+}
+
+fn claude_mcp_add_command(name: &str, transport: &Way) -> String {
+    match transport {
+        Way::Http { url, needs_key } => {
+            let header =
+                if *needs_key { " --header \"Authorization: Bearer $REMORA_KEY\"" } else { "" };
+            format!("claude mcp add --transport http {name} {}{header}", shell_quote(url))
+        }
+        Way::Stdio { program, arguments } => {
+            let mut words = vec![shell_quote(program)];
+            words.extend(arguments.iter().map(|argument| shell_quote(argument)));
+            format!("claude mcp add {name} -- {}", words.join(" "))
+        }
+    }
+}
+
+fn shell_quote(word: &str) -> String {
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c)) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
     }
 }

@@ -1,79 +1,69 @@
 //! Issuing, listing and revoking API keys.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::entries::remarked;
-use super::request::{bad, not_found};
-use super::{Actor, Admin};
-use crate::config::{self, Key, Section, User};
-use crate::http::HttpError;
+use super::actor::Actor;
+use super::describe::find_user;
+use super::error::{HttpResult, bad_request};
+use super::service::Admin;
+use crate::config::{Desired, Refusal};
 use crate::secret::{Secret, new_key};
 
-/// How many keys someone who is no admin may make for themselves.
+/// How many keys a user who is not an admin may make for themselves.
 const MAX_OWN_KEYS: usize = 100;
+/// The settings of a key that a user who is not an admin may choose.
+const SELF_SERVICE_FIELDS: [&str; 2] = ["name", "expires"];
 
 impl Admin {
-    pub(super) fn keys(&self, actor: &Actor, user: &str) -> Result<Vec<Value>, HttpError> {
-        actor.require_admin_or(user)?;
-        let desired = self.desired();
-        let found = desired.users.iter().find(|it| it.name == user);
-        Ok(self.describe_keys(found.ok_or_else(|| not_found(Section::Users.label(user)))?))
+    pub(super) fn list_keys(&self, actor: &Actor, user: &str) -> HttpResult<Vec<Value>> {
+        actor.require_admin_or_user(user)?;
+        Ok(self.describe_keys(find_user(&self.desired(), user)?))
     }
 
-    pub(super) fn describe_keys(&self, user: &User) -> Vec<Value> {
-        let describe = |key: &Key| {
-            let mut shown = remarked(&key.entry, &key.place);
-            if let Some(fields) = shown.as_object_mut() {
-                fields.retain(|field, _| !matches!(field.as_str(), "user" | "sha256"));
-            }
-            let scopes = key.scopes;
-            let held = [("mcp", scopes.mcp), ("admin", scopes.admin), ("metrics", scopes.metrics)];
-            shown["scopes"] = held.iter().filter(|it| it.1).map(|it| it.0).collect();
-            shown["expires"] = json!(key.expires);
-            shown["last_used"] = json!(self.gateway.telemetry.key_last_used(&user.name, &key.name));
-            shown
-        };
-        user.keys.iter().map(describe).collect()
-    }
-
-    /// Makes a key, unless `settings` bring the `key` or `sha256` of one.
+    /// Returns the generated key, or `None` if `settings` supply a `key` or its `sha256`.
     pub(super) async fn issue_key(
         &self,
         actor: &Actor,
         user: &str,
         mut settings: Map<String, Value>,
-    ) -> Result<Option<Secret>, HttpError> {
-        actor.require_admin_or(user)?;
-        if settings.keys().any(|field| !matches!(field.as_str(), "name" | "expires")) {
+    ) -> HttpResult<Option<Secret>> {
+        actor.require_admin_or_user(user)?;
+        if settings.keys().any(|field| !SELF_SERVICE_FIELDS.contains(&field.as_str())) {
             actor.require_admin()?;
         }
-        let name = settings.get("name").and_then(Value::as_str);
-        let name = name.ok_or_else(|| bad("A key needs a `name`"))?;
-        let what = format!("issued key `{name}` to user `{user}`");
-        let is_brought = settings.contains_key("key") || settings.contains_key("sha256");
-        let made = (!is_brought).then(new_key);
-        settings.extend(made.iter().map(|key| ("key".into(), key.expose().into())));
-        let (user, is_admin) = (user.to_owned(), actor.is_admin);
-        let issue = move |managed: &mut config::Managed| {
-            let is_full = |it: &User| it.name == user && it.keys.len() >= MAX_OWN_KEYS;
-            if !is_admin && managed.before.users.iter().any(is_full) {
+        let Some(name) = settings.get("name").and_then(Value::as_str) else {
+            return Err(bad_request("A key needs a `name`"));
+        };
+        let action = format!("issued key `{name}` to user `{user}`");
+
+        let mut generated = None;
+        if !settings.contains_key("key") && !settings.contains_key("sha256") {
+            let key = new_key();
+            settings.insert("key".into(), key.expose().into());
+            generated = Some(key);
+        }
+        let user = user.to_owned();
+        let is_admin = actor.is_admin;
+        self.edit_managed(actor, action, move |managed| {
+            if !is_admin && has_reached_key_limit(managed.before, &user) {
                 let message = format!("you have {MAX_OWN_KEYS} keys; revoke one first");
-                return Err(config::Refusal::Conflict(message));
+                return Err(Refusal::Conflict(message));
             }
             managed.issue_key(&user, settings.into())
-        };
-        self.edit(actor, what, issue).await.map(|()| made)
+        })
+        .await?;
+        Ok(generated)
     }
 
-    pub(super) async fn revoke_key(
-        &self,
-        actor: &Actor,
-        user: &str,
-        name: &str,
-    ) -> Result<(), HttpError> {
-        actor.require_admin_or(user)?;
-        let (user, name) = (user.to_owned(), name.to_owned());
-        let what = format!("revoked key `{name}` of user `{user}`");
-        self.edit(actor, what, move |managed| managed.revoke_key(&user, &name)).await
+    pub(super) async fn revoke_key(&self, actor: &Actor, user: &str, name: &str) -> HttpResult<()> {
+        actor.require_admin_or_user(user)?;
+        let action = format!("revoked key `{name}` of user `{user}`");
+        let user = user.to_owned();
+        let name = name.to_owned();
+        self.edit_managed(actor, action, move |managed| managed.revoke_key(&user, &name)).await
     }
+}
+
+fn has_reached_key_limit(desired: &Desired, name: &str) -> bool {
+    find_user(desired, name).is_ok_and(|user| user.keys.len() >= MAX_OWN_KEYS)
 }

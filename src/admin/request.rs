@@ -1,31 +1,41 @@
-//! Reading a request's path and body.
+//! Reading a request's path, query and body.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
 use http::StatusCode;
+use http::request::Parts;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
+use super::error::{HttpResult, bad_request};
 use crate::config::Settings;
 use crate::http::{HttpError, public_prefix};
 
-pub const MAX_BODY: usize = 1 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+pub const MAX_BODY_SIZE: usize = 1 << 20;
+pub const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Decoded, and without the public prefix, which a proxy may or may not have stripped.
-pub fn segments(settings: &Settings, path: &str) -> Vec<String> {
-    let rest = path.strip_prefix(public_prefix(settings));
-    let path = rest.filter(|rest| rest.is_empty() || rest.starts_with('/')).unwrap_or(path);
-    let decode = |segment| percent_decode_str(segment).decode_utf8_lossy().into_owned();
-    path.split('/').filter(|segment| !segment.is_empty()).map(decode).collect()
+/// The decoded segments, without the public prefix, which a proxy may or may not have stripped.
+pub fn path_segments(settings: &Settings, path: &str) -> Vec<String> {
+    let path = match path.strip_prefix(public_prefix(settings)) {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => rest,
+        _ => path,
+    };
+    path.split('/')
+        .filter(|segment| !segment.is_empty())
+        .map(|segment| percent_decode_str(segment).decode_utf8_lossy().into_owned())
+        .collect()
 }
 
-pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, HttpError> {
+/// Empty if the request has none.
+pub fn query_string(head: &Parts) -> &str {
+    head.uri.query().unwrap_or_default()
+}
+
+pub async fn read_body(body: Incoming, limit: usize) -> HttpResult<Bytes> {
     let too_large = || {
         let message = format!("The request is larger than {}", ByteSize(limit as u64));
         HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
@@ -34,28 +44,18 @@ pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, HttpError>
         return Err(too_large());
     }
     match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err(bad("The request's body broke off")),
+        Ok(Err(_)) => Err(bad_request("The request's body broke off")),
         Err(_) => Err(HttpError::new(StatusCode::REQUEST_TIMEOUT, "The body came too slowly")),
     }
 }
 
-/// No body counts as `{}`.
-pub async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, HttpError> {
-    let bytes = read_body(body, MAX_BODY).await?;
-    serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
-        .map_err(|error| bad(format!("The body is not the JSON that this route takes: {error}")))
-}
-
-pub fn bad(why: impl Display) -> HttpError {
-    HttpError::new(StatusCode::BAD_REQUEST, format!("{why:#}"))
-}
-
-pub fn not_found(what: impl Display) -> HttpError {
-    HttpError::new(StatusCode::NOT_FOUND, format!("There is no {what}"))
-}
-
-pub fn failed(why: impl Display) -> HttpError {
-    HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{why:#}"))
+/// An empty body is read as `{}`.
+pub async fn read_json<T: DeserializeOwned>(body: Incoming) -> HttpResult<T> {
+    let bytes = read_body(body, MAX_BODY_SIZE).await?;
+    let json: &[u8] = if bytes.is_empty() { b"{}" } else { &bytes };
+    serde_json::from_slice(json).map_err(|error| {
+        bad_request(format!("The body is not the JSON that this route takes: {error}"))
+    })
 }

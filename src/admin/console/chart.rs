@@ -1,100 +1,48 @@
-//! The log's figures, and timelines of them as SVG.
+//! Drawing the timeline of the request log's statistics as SVG.
 
 use askama::Template;
-use serde::Deserialize;
 
-use super::Visit;
-use super::text::{Time, duration, number};
-use crate::admin::request::failed;
-use crate::http::HttpError;
+use super::format::{Time, format_count, format_millis};
+use super::stats::{Aggregate, Stats};
 
-/// A chart is this high, and one unit wide for each step.
+/// A chart is this many SVG units high, and one unit wide for each step of the timeline.
 const HEIGHT: f64 = 100.0;
-
-/// What `/api/stats` answers.
-#[derive(Default, Deserialize)]
-pub struct Stats {
-    #[serde(flatten)]
-    pub all: Figures,
-    pub step_seconds: u64,
-    pub groups: Vec<Figures>,
-    pub timeline: Vec<Figures>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-pub struct Figures {
-    pub server: Option<String>,
-    pub name: Option<String>,
-    pub user: Option<String>,
-    time: Option<Time>,
-    pub total: u64,
-    pub errors: u64,
-    p50_ms: Option<f64>,
-    p95_ms: Option<f64>,
-    p99_ms: Option<f64>,
-}
 
 #[derive(Template)]
 #[template(path = "parts/chart.html")]
 pub struct Chart {
     title: String,
-    /// Each series' class and name.
+    /// The CSS class and the label of each series.
     legend: &'static [(&'static str, &'static str)],
     /// From the top down.
-    scale: [String; 3],
-    times: Vec<Time>,
-    /// Each series' class and SVG path.
-    paths: Vec<(&'static str, String)>,
-    /// What each step says when it is pointed at.
-    steps: Vec<(String, String)>,
+    y_labels: [String; 3],
+    x_labels: Vec<Time>,
+    /// In the order in which they are drawn.
+    series: Vec<Series>,
+    /// One for each step.
+    tooltips: Vec<Tooltip>,
     is_empty: bool,
 }
 
-impl Visit<'_> {
-    pub(super) async fn stats(&self, query: &str) -> Result<Stats, HttpError> {
-        serde_json::from_value(self.admin.stats(&self.actor, query).await?).map_err(failed)
-    }
+struct Series {
+    class: &'static str,
+    /// The `d` attribute of an SVG `<path>`.
+    path: String,
 }
 
-impl Figures {
-    pub fn requests(&self) -> String {
-        number(self.total)
-    }
-
-    pub fn failures(&self) -> String {
-        number(self.errors)
-    }
-
-    pub fn error_rate(&self) -> String {
-        match (self.total, self.errors) {
-            (0, _) => "–".into(),
-            (_, 0) => "0%".into(),
-            (total, errors) => format!("{:.1}%", 100.0 * errors as f64 / total as f64),
-        }
-    }
-
-    pub fn is_alarming(&self) -> bool {
-        self.errors * 10 > self.total
-    }
-
-    /// The 50th, 95th and 99th.
-    pub fn percentiles(&self) -> [String; 3] {
-        [self.p50_ms, self.p95_ms, self.p99_ms].map(duration)
-    }
+struct Tooltip {
+    time: String,
+    text: String,
 }
 
 impl Stats {
-    pub fn traffic(&self) -> Chart {
-        let most = self.timeline.iter().map(|step| step.total).max().unwrap_or(0);
-        let top = round_up((most as f64).max(2.0));
-        let bars = |from: fn(&Figures) -> u64, to: fn(&Figures) -> u64| {
-            let steps = self.timeline.iter().enumerate().filter(|(_, it)| to(it) > from(it));
-            let bar = |(x, step): (usize, &Figures)| {
-                let [bottom, top] = [from(step), to(step)].map(|it| y(it as f64, top));
-                format!("M{x}.14 {bottom:.1}V{top:.1}h.72V{bottom:.1}z")
-            };
-            steps.map(bar).collect()
-        };
+    /// Stacked bars: the errors, and above them the requests that were served.
+    pub fn traffic_chart(&self) -> Chart {
+        let timeline = &self.timeline;
+        let busiest = timeline.iter().map(|step| step.total).max().unwrap_or(0);
+        let y_axis = YAxis::up_to((busiest as f64).max(2.0));
+        let served = bars_path(timeline, &y_axis, |step| step.errors, |step| step.total);
+        let errors = bars_path(timeline, &y_axis, |_| 0, |step| step.errors);
         let unit = match self.step_seconds {
             3600 => "hour",
             86_400 => "day",
@@ -103,69 +51,116 @@ impl Stats {
         Chart {
             title: format!("Requests per {unit}"),
             legend: &[("served", "Served"), ("errors", "Errors")],
-            scale: [top, top / 2.0, 0.0].map(|tick| number(tick as u64)),
-            paths: vec![
-                ("served", bars(|it| it.errors, |it| it.total)),
-                ("errors", bars(|_| 0, |it| it.errors)),
+            y_labels: y_axis.ticks().map(|tick| format_count(tick as u64)),
+            x_labels: x_labels(timeline),
+            series: vec![
+                Series { class: "served", path: served },
+                Series { class: "errors", path: errors },
             ],
-            ..self.chart(|it| format!("{} requests, {} errors", it.requests(), it.failures()))
+            tooltips: tooltips(timeline, |step| {
+                format!("{} requests, {} errors", step.request_count(), step.error_count())
+            }),
+            is_empty: self.overall.total == 0,
         }
     }
 
-    pub fn latency(&self) -> Chart {
-        let top = round_up(self.timeline.iter().filter_map(|it| it.p99_ms).fold(1.0, f64::max));
-        let line = |value: fn(&Figures) -> Option<f64>| {
-            let (mut path, mut is_drawing) = (String::new(), false);
-            for (x, step) in self.timeline.iter().enumerate() {
-                // A quiet step breaks the line, and `h0` draws a point that stands alone.
-                if let Some(y) = value(step).map(|ms| y(ms, top)) {
-                    path += &format!("{}{x}.5 {y:.1}h0", if is_drawing { 'L' } else { 'M' });
-                }
-                is_drawing = value(step).is_some();
-            }
-            path
-        };
+    /// A line for each percentile.
+    pub fn latency_chart(&self) -> Chart {
+        let timeline = &self.timeline;
+        let slowest = timeline.iter().filter_map(|step| step.p99_ms).fold(1.0, f64::max);
+        let y_axis = YAxis::up_to(slowest);
         Chart {
             title: "Latency".into(),
             legend: &[("p50", "p50"), ("p95", "p95"), ("p99", "p99")],
-            scale: [top, top / 2.0, 0.0].map(|tick| duration(Some(tick))),
-            paths: vec![
-                ("p99", line(|it| it.p99_ms)),
-                ("p95", line(|it| it.p95_ms)),
-                ("p50", line(|it| it.p50_ms)),
+            y_labels: y_axis.ticks().map(format_millis),
+            x_labels: x_labels(timeline),
+            series: vec![
+                Series { class: "p99", path: line_path(timeline, &y_axis, |step| step.p99_ms) },
+                Series { class: "p95", path: line_path(timeline, &y_axis, |step| step.p95_ms) },
+                Series { class: "p50", path: line_path(timeline, &y_axis, |step| step.p50_ms) },
             ],
-            ..self.chart(|step| {
-                let [p50, p95, p99] = step.percentiles();
-                format!("p50 {p50}, p95 {p95}, p99 {p99}")
-            })
-        }
-    }
-
-    fn chart(&self, say: impl Fn(&Figures) -> String) -> Chart {
-        let last = self.timeline.len().saturating_sub(1);
-        let step = |it: &Figures| Some((it.time?.0.to_string(), say(it)));
-        Chart {
-            title: String::new(),
-            legend: &[],
-            scale: Default::default(),
-            times: [0, last / 2, last]
-                .iter()
-                .filter_map(|at| self.timeline.get(*at)?.time)
-                .collect(),
-            paths: Vec::new(),
-            steps: self.timeline.iter().filter_map(step).collect(),
-            is_empty: self.all.total == 0,
+            tooltips: tooltips(timeline, |step| {
+                format!("p50 {}, p95 {}, p99 {}", step.p50(), step.p95(), step.p99())
+            }),
+            is_empty: self.overall.total == 0,
         }
     }
 }
 
-fn y(value: f64, top: f64) -> f64 {
-    HEIGHT * (1.0 - value / top)
+/// Runs from zero to `max`.
+struct YAxis {
+    max: f64,
 }
 
-/// To a number whose half is round as well.
-fn round_up(value: f64) -> f64 {
-    let unit = 10_f64.powf(value.log10().floor());
-    let rounds = [1.0, 1.2, 1.6, 2.0, 3.0, 4.0, 6.0, 8.0].map(|factor| (factor * unit).round());
-    rounds.into_iter().find(|it| *it >= value && it % 2.0 == 0.0).unwrap_or(10.0 * unit)
+impl YAxis {
+    /// Ends at a round, even number, so that the tick in the middle is a whole number too.
+    fn up_to(value: f64) -> Self {
+        let magnitude = 10_f64.powf(value.log10().floor());
+        let max = [1.0, 1.2, 1.6, 2.0, 3.0, 4.0, 6.0, 8.0]
+            .into_iter()
+            .map(|factor| (factor * magnitude).round())
+            .find(|max| *max >= value && max % 2.0 == 0.0);
+        Self { max: max.unwrap_or(10.0 * magnitude) }
+    }
+
+    fn ticks(&self) -> [f64; 3] {
+        [self.max, self.max / 2.0, 0.0]
+    }
+
+    /// SVG measures from the top.
+    fn position(&self, value: f64) -> f64 {
+        HEIGHT * (1.0 - value / self.max)
+    }
+}
+
+/// A bar for each step, between its two values. It is 0.72 units wide, with 0.14 on either side.
+fn bars_path(
+    timeline: &[Aggregate],
+    y_axis: &YAxis,
+    low: fn(&Aggregate) -> u64,
+    high: fn(&Aggregate) -> u64,
+) -> String {
+    let mut path = String::new();
+    for (x, step) in timeline.iter().enumerate() {
+        if high(step) > low(step) {
+            let bottom = y_axis.position(low(step) as f64);
+            let top = y_axis.position(high(step) as f64);
+            path += &format!("M{x}.14 {bottom:.1}V{top:.1}h.72V{bottom:.1}z");
+        }
+    }
+    path
+}
+
+/// A line through the middle of each step. A step without a value breaks it.
+fn line_path(
+    timeline: &[Aggregate],
+    y_axis: &YAxis,
+    value: fn(&Aggregate) -> Option<f64>,
+) -> String {
+    let mut path = String::new();
+    // In a path, `M` moves to a point, and `L` draws a line to it.
+    let mut command = 'M';
+    for (x, step) in timeline.iter().enumerate() {
+        if let Some(value) = value(step) {
+            // `h0` is a line of no length, which makes a point without neighbours visible.
+            path += &format!("{command}{x}.5 {:.1}h0", y_axis.position(value));
+            command = 'L';
+        } else {
+            command = 'M';
+        }
+    }
+    path
+}
+
+/// The times of the first, the middle and the last step.
+fn x_labels(timeline: &[Aggregate]) -> Vec<Time> {
+    let last = timeline.len().saturating_sub(1);
+    [0, last / 2, last].into_iter().filter_map(|index| timeline.get(index)?.time).collect()
+}
+
+fn tooltips(timeline: &[Aggregate], text: fn(&Aggregate) -> String) -> Vec<Tooltip> {
+    timeline
+        .iter()
+        .filter_map(|step| Some(Tooltip { time: step.time?.0.to_string(), text: text(step) }))
+        .collect()
 }

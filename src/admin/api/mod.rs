@@ -1,0 +1,11 @@
+//! The JSON API under `/api`. `routes` lists every route.
+
+mod clients;
+mod entries;
+mod keys;
+mod oauth;
+mod plan;
+mod response;
+mod routes;
+
+pub use routes::handle;

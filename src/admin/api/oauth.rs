@@ -1,0 +1,39 @@
+//! The handlers for `/api/servers/{name}/login`, which sign the gateway in to an OAuth server.
+
+use hyper::body::Incoming;
+use serde::Deserialize;
+
+use super::response::ok;
+use crate::admin::Admin;
+use crate::admin::actor::Actor;
+use crate::admin::error::HttpResult;
+use crate::admin::request::read_json;
+
+// serde puts the names of these two types in the error for a body that is not an object.
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Start {
+    user: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Paste {
+    redirect: String,
+}
+
+pub async fn start(admin: &Admin, actor: &Actor, server: &str, body: Incoming) -> HttpResult {
+    let Start { user } = read_json(body).await?;
+    ok(&admin.start_oauth_login(actor, server, user.as_deref()).await?)
+}
+
+pub fn progress(admin: &Admin, id: &str) -> HttpResult {
+    ok(&admin.oauth_login_progress(id)?)
+}
+
+pub async fn paste_redirect(admin: &Admin, id: &str, body: Incoming) -> HttpResult {
+    let Paste { redirect } = read_json(body).await?;
+    admin.paste_oauth_redirect(id, &redirect).await?;
+    progress(admin, id)
+}

@@ -1,0 +1,35 @@
+//! An error that is shown within a page, next to the form that caused it.
+
+use askama::Template;
+use http::StatusCode;
+use serde_json::Value;
+
+use super::format::{RichText, entry_yaml};
+use crate::config::{Extracted, Section};
+use crate::http::HttpError;
+
+#[derive(Template)]
+#[template(path = "parts/alert.html")]
+pub struct Alert {
+    pub status: StatusCode,
+    message: RichText,
+    /// What to paste into a hand-written file to make the change there.
+    yaml: Option<String>,
+    /// The environment variables that stand for secrets in the YAML.
+    variables: Vec<String>,
+}
+
+impl Alert {
+    pub fn new(error: &HttpError) -> Self {
+        let message = RichText::sentence(&error.message);
+        Self { status: error.status, message, yaml: None, variables: Vec::new() }
+    }
+
+    /// Offers `entry` as YAML, with its secrets replaced by references to variables.
+    pub fn with_yaml(self, section: Section, mut entry: Value) -> Self {
+        let mut secrets = Extracted::default();
+        secrets.take_from(&mut entry);
+        let variables = secrets.0.into_iter().map(|(variable, _)| variable).collect();
+        Self { yaml: Some(entry_yaml(section, &entry)), variables, ..self }
+    }
+}

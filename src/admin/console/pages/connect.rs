@@ -1,0 +1,68 @@
+//! The page that shows how to set up each MCP client.
+
+use askama::Template;
+use clap::ValueEnum;
+
+use crate::admin::clients::{Client, ClientSetup, SEARCH_ENDPOINT, Way};
+use crate::admin::console::context::RequestContext;
+use crate::admin::console::format::RichText;
+use crate::admin::console::layout::Layout;
+use crate::admin::console::params::Params;
+use crate::admin::console::render::render;
+use crate::admin::error::HttpResult;
+
+#[derive(Template)]
+#[template(path = "connect.html")]
+struct ConnectPage<'a> {
+    layout: &'a Layout,
+    query: &'a Params,
+    servers: Vec<&'a str>,
+    tabs: Vec<ClientTab>,
+    setup: ClientSetup,
+    notes: Vec<RichText>,
+    /// For clients that have no tab.
+    http_url: Option<&'a str>,
+    needs_key: bool,
+}
+
+struct ClientTab {
+    name: String,
+    title: &'static str,
+    is_selected: bool,
+}
+
+pub fn show(cx: &RequestContext) -> HttpResult {
+    let server = cx.query.get_non_empty("server");
+    if let Some(name) = server
+        && name != SEARCH_ENDPOINT
+    {
+        cx.visible_group(name)?;
+    }
+    let client = Client::from_str(cx.query.get("client"), false).unwrap_or(Client::ClaudeCode);
+    let transport = cx.admin.client_transport(cx.headers, server);
+    let setup = client.setup(server, &transport);
+    render(&ConnectPage {
+        layout: &cx.layout,
+        query: &cx.query,
+        servers: cx.visible_server_names(),
+        tabs: client_tabs(client),
+        notes: setup.notes.iter().map(|note| RichText::sentence(note)).collect(),
+        setup,
+        http_url: match &transport {
+            Way::Http { url, .. } => Some(url),
+            Way::Stdio { .. } => None,
+        },
+        needs_key: transport.needs_key(),
+    })
+}
+
+fn client_tabs(selected: Client) -> Vec<ClientTab> {
+    let tab = |client: &Client| {
+        Some(ClientTab {
+            name: client.to_possible_value()?.get_name().into(),
+            title: client.title(),
+            is_selected: *client == selected,
+        })
+    };
+    Client::value_variants().iter().filter_map(tab).collect()
+}

@@ -1,0 +1,16 @@
+//! A file for each page: the struct that its template renders, and the handlers of its routes.
+
+pub mod access;
+pub mod analytics;
+pub mod catalog;
+pub mod connect;
+pub mod dashboard;
+pub mod editor;
+pub mod error;
+pub mod log;
+pub mod oauth;
+pub mod server;
+pub mod sign_in;
+pub mod try_tool;
+pub mod user;
+pub mod users;

@@ -1,0 +1,225 @@
+//! One server's page: its state, its catalog, its stderr and its configuration.
+
+use askama::Template;
+use serde::Deserialize;
+
+use super::catalog::Catalog;
+use super::oauth::OAuthAccount;
+use crate::admin::console::context::RequestContext;
+use crate::admin::console::format::{RichText, Time, entry_yaml};
+use crate::admin::console::layout::Layout;
+use crate::admin::console::render::render;
+use crate::admin::console::visibility::IndexedEntry;
+use crate::admin::error::HttpResult;
+use crate::config::{Runtime, Section, Server, ServerKind};
+use crate::policy::Kind;
+use crate::reconcile::ServerStatus;
+use crate::review::differences_as_text;
+use crate::table::Group;
+use crate::upstream::State;
+
+const MAX_WARNINGS: usize = 20;
+
+#[derive(Template)]
+#[template(path = "server.html")]
+struct ServerPage<'a> {
+    layout: &'a Layout,
+    server: ServerSummary<'a>,
+    is_just_saved: bool,
+    /// Oldest first.
+    stderr: Vec<StderrLine>,
+    catalog: Catalog<'a>,
+}
+
+#[derive(Deserialize)]
+struct StderrLine {
+    time: Option<Time>,
+    line: String,
+}
+
+/// What both the dashboard and the server's own page show of a server.
+pub struct ServerSummary<'a> {
+    pub name: &'a str,
+    pub title: &'a str,
+    pub state: State,
+    pub tools: usize,
+    pub prompts: usize,
+    pub resources: usize,
+    pub shows_sign_in: bool,
+    /// Only for an admin, and never for a group of declared tools.
+    pub details: Option<ServerDetails<'a>>,
+}
+
+pub struct ServerDetails<'a> {
+    pub config: &'a Server,
+    pub status: ServerStatus,
+    pub warnings: Vec<RichText>,
+}
+
+pub async fn show(cx: &RequestContext<'_>, name: &str) -> HttpResult {
+    let group = cx.visible_group(name)?;
+    let logged_stderr = logged_stderr(cx, name).await;
+    let mut server = ServerSummary::new(cx, group, &mut cx.admin.control.status().servers);
+    // Unlike the dashboard, this page also offers to replace a sign-in that works.
+    server.shows_sign_in = OAuthAccount::find(cx, name).is_some();
+    let stderr = match (logged_stderr, &server.details) {
+        (Some(lines), _) => lines,
+        (None, Some(details)) => details.stderr_in_memory(),
+        (None, None) => Vec::new(),
+    };
+    render(&ServerPage {
+        layout: &cx.layout,
+        server,
+        is_just_saved: !cx.query.get("saved").is_empty(),
+        stderr,
+        catalog: Catalog::new(cx, Some(group)),
+    })
+}
+
+pub async fn start(cx: &RequestContext<'_>, name: &str) -> HttpResult {
+    cx.admin.start_server(&cx.actor, name).await?;
+    Ok(cx.redirect_back("/"))
+}
+
+pub async fn stop(cx: &RequestContext<'_>, name: &str) -> HttpResult {
+    cx.admin.stop_server(&cx.actor, name).await?;
+    Ok(cx.redirect_back("/"))
+}
+
+/// Oldest first. `None` if the request log is unavailable, or the actor is not an admin.
+async fn logged_stderr(cx: &RequestContext<'_>, server: &str) -> Option<Vec<StderrLine>> {
+    let response = cx.admin.stderr(&cx.actor, server, "limit=200").await.ok()?;
+    let mut lines = Vec::<StderrLine>::deserialize(&response["entries"]).ok()?;
+    lines.reverse();
+    Some(lines)
+}
+
+impl<'a> ServerSummary<'a> {
+    /// Moves the server's own status out of `statuses`.
+    pub fn new(cx: &RequestContext, group: &'a Group, statuses: &mut Vec<ServerStatus>) -> Self {
+        let position = statuses.iter().position(|status| status.name == *group.name);
+        let status = position.map(|position| statuses.swap_remove(position));
+        let config = group.server.as_deref();
+        let entries = cx.visible_entries(group.entries.clone());
+        let count = |kind| entries.iter().filter(|item| item.entry.subject().kind == kind).count();
+
+        let state = state_for_actor(cx, group, status.as_ref(), &entries);
+        let may_need_sign_in = is_per_user(group) || state == State::NeedsLogin;
+        let shows_sign_in = may_need_sign_in
+            && OAuthAccount::find(cx, &group.name).is_some_and(|account| account.needs_login);
+        let details = match (config, status) {
+            (Some(config), Some(status)) if cx.actor.is_admin => {
+                Some(ServerDetails::new(config, status))
+            }
+            _ => None,
+        };
+        Self {
+            name: &group.name,
+            title: config.and_then(|config| config.display_name.as_deref()).unwrap_or(&group.name),
+            state,
+            tools: count(Kind::Tool),
+            prompts: count(Kind::Prompt),
+            resources: count(Kind::Resource),
+            shows_sign_in,
+            details,
+        }
+    }
+
+    pub fn state_label(&self) -> &'static str {
+        if self.state == State::NeedsLogin { "needs sign-in" } else { self.state.as_str() }
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        matches!(self.state, State::Failed | State::NeedsLogin)
+    }
+
+    /// Whether it is starting or being replaced. The script refreshes the page faster meanwhile.
+    pub fn is_busy(&self) -> bool {
+        self.state == State::Starting
+            || self.details.as_ref().is_some_and(|details| details.status.replacing)
+    }
+
+    /// What it is busy with, or else why it does not work.
+    pub fn status_message(&self) -> Option<RichText> {
+        match &self.details.as_ref()?.status.progress {
+            Some(progress) => Some(RichText::sentence(progress)),
+            None => self.current_error(),
+        }
+    }
+
+    /// The last error, unless it is over, a sign-in would fix it, or a new start is in progress.
+    fn current_error(&self) -> Option<RichText> {
+        let status = &self.details.as_ref()?.status;
+        let is_current =
+            status.replacing || !matches!(self.state, State::Ready | State::NeedsLogin);
+        if !is_current || status.progress.is_some() {
+            return None;
+        }
+        status.last_error.as_deref().map(RichText::sentence)
+    }
+}
+
+fn is_per_user(group: &Group) -> bool {
+    group.server.as_ref().is_some_and(|server| server.is_per_user())
+}
+
+/// Of a per-user server, a user who is not an admin is shown the state of their own instance.
+fn state_for_actor(
+    cx: &RequestContext,
+    group: &Group,
+    status: Option<&ServerStatus>,
+    entries: &[IndexedEntry],
+) -> State {
+    if !cx.actor.is_admin
+        && is_per_user(group)
+        && let Some(upstream) = group.upstream(cx.actor.user.as_deref())
+    {
+        return upstream.health().state;
+    }
+    if let Some(status) = status {
+        return status.state;
+    }
+    // A group of declared tools has no status.
+    let mut tools = entries.iter().filter_map(|item| item.entry.declared.as_ref());
+    if tools.any(|tool| tool.needs_login()) { State::NeedsLogin } else { State::Ready }
+}
+
+impl<'a> ServerDetails<'a> {
+    fn new(config: &'a Server, status: ServerStatus) -> Self {
+        let warnings = status.warnings.iter().take(MAX_WARNINGS);
+        let warnings = warnings.map(|warning| RichText::sentence(warning)).collect();
+        Self { config, status, warnings }
+    }
+
+    /// Empty if the server has no usable settings.
+    pub fn kind_label(&self) -> &'static str {
+        match &self.config.kind {
+            ServerKind::Mcp(launch) => match launch.any().map(|launch| &launch.runtime) {
+                Some(Runtime::Process(_)) => "Process",
+                Some(Runtime::Container(_)) => "Container",
+                Some(Runtime::Remote { .. }) => "Remote",
+                None => "",
+            },
+            ServerKind::OpenApi(api) if api.any().is_some() => "OpenAPI",
+            ServerKind::OpenApi(_) => "",
+        }
+    }
+
+    /// The last few lines, which are kept even without the request log.
+    fn stderr_in_memory(&self) -> Vec<StderrLine> {
+        self.status
+            .stderr
+            .iter()
+            .map(|line| StderrLine { time: None, line: line.clone() })
+            .collect()
+    }
+
+    fn lockfile_drift(&self) -> String {
+        let in_color = false;
+        differences_as_text(&self.status.drift, in_color)
+    }
+
+    fn yaml(&self) -> String {
+        entry_yaml(Section::Servers, &self.config.entry.masked())
+    }
+}

@@ -1,0 +1,32 @@
+//! Rendering a page's template into a response, with the security headers.
+
+use askama::Template;
+use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY};
+use http::{Response, StatusCode};
+
+use super::alert::Alert;
+use crate::admin::error::{HttpResult, internal_error};
+
+const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; \
+    frame-ancestors 'none'";
+
+pub fn render(page: &impl Template) -> HttpResult {
+    render_with_status(page, StatusCode::OK)
+}
+
+/// If the page shows an alert, the response has that error's status.
+pub fn render_with_alert(page: &impl Template, alert: Option<&Alert>) -> HttpResult {
+    render_with_status(page, alert.map_or(StatusCode::OK, |alert| alert.status))
+}
+
+pub fn render_with_status(page: &impl Template, status: StatusCode) -> HttpResult {
+    let html = page.render().map_err(internal_error)?;
+    Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "text/html; charset=utf-8")
+        .header(CONTENT_SECURITY_POLICY, SECURITY_POLICY)
+        .header(REFERRER_POLICY, "same-origin")
+        .body(html.into())
+        .map_err(internal_error)
+}

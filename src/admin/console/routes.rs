@@ -1,0 +1,164 @@
+//! Every route of the console, and the checks that a request passes on the way to its handler.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::{HeaderMap, Method};
+use hyper::body::Incoming;
+
+use super::assets;
+use super::context::RequestContext;
+use super::layout::{Layout, MenuItem};
+use super::pages::{
+    access, analytics, catalog, connect, dashboard, editor, error, log, oauth, server, sign_in,
+    try_tool, user, users,
+};
+use super::params::Params;
+use crate::admin::Admin;
+use crate::admin::actor::Actor;
+use crate::admin::error::{HttpResult, forbidden, no_such_route, not_found};
+use crate::admin::request::{MAX_BODY_SIZE, query_string, read_body};
+use crate::config::Section;
+use crate::http::HttpError;
+use crate::table::Table;
+
+pub async fn handle(
+    admin: &Admin,
+    head: &Parts,
+    body: Incoming,
+    client: SocketAddr,
+    path: &[&str],
+) -> HttpResult {
+    let table = admin.table();
+    let menu_item = menu_item(path);
+    let layout = Layout::new(&table.desired.settings, menu_item);
+    if head.method == Method::POST && is_cross_origin(&head.headers) {
+        return Ok(error::show(&layout, &csrf_error()));
+    }
+    match (head.method.as_str(), path) {
+        ("GET" | "HEAD", ["assets", name]) => assets::serve(name),
+        ("GET" | "HEAD", ["login"]) => sign_in::show(admin, &table, &layout, head),
+        ("POST", ["login"]) => sign_in::submit(admin, &table, &layout, head, body, client).await,
+        ("GET" | "HEAD" | "POST", _) if menu_item.is_some() => {
+            handle_with_session(admin, table, layout, head, body, client, path).await
+        }
+        // MCP clients probe well-known paths, and must get JSON rather than a redirect.
+        _ => Err(no_such_route()),
+    }
+}
+
+/// The menu item that a page belongs to. `None` if no page that needs a session has such a path.
+fn menu_item(path: &[&str]) -> Option<MenuItem> {
+    match path {
+        [] | ["servers" | "logout", ..] | ["new", "servers"] => Some(MenuItem::Dashboard),
+        ["users" | "roles" | "new", ..] => Some(MenuItem::Users),
+        ["catalog", ..] => Some(MenuItem::Catalog),
+        ["access", ..] => Some(MenuItem::Access),
+        ["log", ..] => Some(MenuItem::Log),
+        ["analytics", ..] => Some(MenuItem::Analytics),
+        ["connect", ..] => Some(MenuItem::Connect),
+        _ => None,
+    }
+}
+
+async fn route_get(cx: &RequestContext<'_>, path: &[&str]) -> HttpResult {
+    match *path {
+        [] | ["servers"] => dashboard::show(cx).await,
+        ["servers", name] => server::show(cx, name).await,
+        ["servers", name, "try"] => try_tool::show(cx, name),
+        ["servers", name, "login", id] => oauth::show(cx, name, id),
+        ["catalog"] => catalog::show(cx),
+        ["users" | "roles"] => users::show(cx),
+        // The address bar shows the longer paths after one of the page's forms was posted.
+        ["users", name] | ["users", name, "keys" | "password"] => user::show(cx, name),
+        ["access"] => access::show(cx),
+        ["log"] => log::show(cx).await,
+        ["analytics"] => analytics::show(cx).await,
+        ["connect"] => connect::show(cx),
+        ["new", section] => editor::show(cx, parse_section(section)?, None),
+        [section, name, "edit"] => editor::show(cx, parse_section(section)?, Some(name)),
+        _ => Err(no_such_page()),
+    }
+}
+
+async fn route_post(cx: &RequestContext<'_>, path: &[&str]) -> HttpResult {
+    match *path {
+        ["logout"] => sign_in::sign_out(cx).await,
+        ["servers", name, "start"] => server::start(cx, name).await,
+        ["servers", name, "stop"] => server::stop(cx, name).await,
+        ["servers", name, "try"] => try_tool::submit(cx, name).await,
+        ["servers", name, "login"] => oauth::start(cx, name).await,
+        ["servers", name, "login", id] => oauth::paste_redirect(cx, name, id).await,
+        ["users", name, "keys"] => user::issue_key(cx, name).await,
+        ["users", name, "keys", key, "delete"] => user::revoke_key(cx, name, key).await,
+        ["users", name, "password"] => user::set_password(cx, name).await,
+        ["access"] => access::toggle(cx).await,
+        ["new", section] => editor::submit(cx, parse_section(section)?, None).await,
+        [section, name, "edit"] => editor::submit(cx, parse_section(section)?, Some(name)).await,
+        [section, name, "delete"] => editor::delete(cx, parse_section(section)?, name).await,
+        _ => Err(no_such_page()),
+    }
+}
+
+/// Checks the session cookie, and a form's CSRF token. A handler's error becomes an HTML page.
+async fn handle_with_session(
+    admin: &Admin,
+    table: Arc<Table>,
+    layout: Layout,
+    head: &Parts,
+    body: Incoming,
+    client: SocketAddr,
+    path: &[&str],
+) -> HttpResult {
+    let Some(session) = admin.current_session(&table, &head.headers) else {
+        return Ok(sign_in::redirect_to_form(&layout, head, path));
+    };
+    let Ok(principal) = table.resolve(&session.credential()) else {
+        return Ok(sign_in::redirect_to_form(&layout, head, path));
+    };
+    let is_admin = principal.admin || session.is_operator();
+    let actor = Actor { user: principal.user.clone(), is_admin };
+    let signer = &admin.gateway.signer;
+    let layout = layout.signed_in(&actor, session.csrf_token(signer));
+
+    let is_post = head.method == Method::POST;
+    let mut form = Params::default();
+    if is_post {
+        form = Params::parse(read_body(body, MAX_BODY_SIZE).await?);
+        if !session.verify_csrf_token(signer, form.get("csrf")) {
+            return Ok(error::show(&layout, &csrf_error()));
+        }
+    }
+    let cx = RequestContext {
+        admin,
+        headers: &head.headers,
+        client,
+        table,
+        session,
+        actor,
+        principal,
+        layout,
+        query: Params::parse(query_string(head)),
+        form,
+    };
+    let result = if is_post { route_post(&cx, path).await } else { route_get(&cx, path).await };
+    Ok(result.unwrap_or_else(|failure| error::show(&cx.layout, &failure)))
+}
+
+/// The browser sets `Sec-Fetch-Site` itself, and a page cannot override it.
+fn is_cross_origin(headers: &HeaderMap) -> bool {
+    headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none")
+}
+
+fn parse_section(segment: &str) -> HttpResult<Section> {
+    Section::named(segment).ok_or_else(no_such_page)
+}
+
+fn no_such_page() -> HttpError {
+    not_found("such page")
+}
+
+fn csrf_error() -> HttpError {
+    forbidden("This form did not come from your current session; reload the page and try again")
+}

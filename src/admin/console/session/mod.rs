@@ -1,0 +1,10 @@
+//! Console sessions. Each is a signed cookie, so it survives a restart and works on every replica.
+
+mod cookie;
+mod sign_in_link;
+mod signed_out;
+mod token;
+
+pub use sign_in_link::SignInLink;
+pub use signed_out::SignedOutSessions;
+pub use token::Session;

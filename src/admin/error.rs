@@ -1,0 +1,49 @@
+//! Shorthands for the `HttpError`s that the API and the console return.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http::{Response, StatusCode};
+
+use crate::config::Refusal;
+use crate::http::HttpError;
+
+pub type HttpResult<T = Response<Bytes>> = Result<T, HttpError>;
+
+pub fn bad_request(reason: impl Display) -> HttpError {
+    HttpError::new(StatusCode::BAD_REQUEST, format!("{reason:#}"))
+}
+
+pub fn unauthorized(message: impl Into<String>) -> HttpError {
+    HttpError::new(StatusCode::UNAUTHORIZED, message)
+}
+
+pub fn forbidden(message: impl Into<String>) -> HttpError {
+    HttpError::new(StatusCode::FORBIDDEN, message)
+}
+
+/// `what` completes the sentence "There is no …".
+pub fn not_found(what: impl Display) -> HttpError {
+    HttpError::new(StatusCode::NOT_FOUND, format!("There is no {what}"))
+}
+
+pub fn no_such_route() -> HttpError {
+    not_found("such route")
+}
+
+pub fn internal_error(reason: impl Display) -> HttpError {
+    HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{reason:#}"))
+}
+
+impl From<Refusal> for HttpError {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal {
+            Refusal::HandWritten { .. } | Refusal::Conflict(_) => StatusCode::CONFLICT,
+            Refusal::NotFound(_) => StatusCode::NOT_FOUND,
+            Refusal::Invalid(_) | Refusal::NeedsHandWrittenFile(_) => StatusCode::BAD_REQUEST,
+            Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let needs_hand_written_file = matches!(refusal, Refusal::NeedsHandWrittenFile(_));
+        Self { needs_hand_written_file, ..Self::new(status, refusal.to_string()) }
+    }
+}

@@ -1,0 +1,32 @@
+//! `GET /metrics`, for Prometheus.
+
+use std::net::SocketAddr;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Response};
+
+use super::auth::RequiredScope;
+use super::error::HttpResult;
+use super::service::Admin;
+use crate::telemetry::{METRICS_CONTENT_TYPE, ServerGauge};
+
+pub async fn handle(admin: &Admin, headers: &HeaderMap, client: Option<SocketAddr>) -> HttpResult {
+    if !admin.desired().settings.telemetry.public_metrics {
+        admin.require_scope(headers, client, RequiredScope::Metrics).await?;
+    }
+    let status = admin.control.status();
+    let gauges: Vec<_> = status
+        .servers
+        .iter()
+        .map(|server| ServerGauge {
+            name: &server.name,
+            state: server.state.as_str(),
+            restarts: server.restarts,
+            tools: server.tools,
+        })
+        .collect();
+    let text = admin.gateway.telemetry.metrics(&gauges, status.generation);
+    let mut response = Response::new(text.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(METRICS_CONTENT_TYPE));
+    Ok(response)
+}

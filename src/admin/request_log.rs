@@ -1,0 +1,56 @@
+//! Querying the request log, limited to what the actor may see. Each `query` is a query string.
+
+use http::StatusCode;
+use serde_json::Value;
+
+use super::actor::Actor;
+use super::error::{HttpResult, bad_request, internal_error, not_found};
+use super::service::Admin;
+use crate::config::Section;
+use crate::http::HttpError;
+use crate::protocol::clip;
+use crate::telemetry::{QueryError, Telemetry};
+
+impl Admin {
+    pub(super) async fn logs(&self, actor: &Actor, query: &str) -> HttpResult<Value> {
+        let actor = actor.clone();
+        let query = query.to_owned();
+        self.query_log(move |telemetry| telemetry.logs(&query, actor.restricted_to())).await
+    }
+
+    pub(super) async fn stats(&self, actor: &Actor, query: &str) -> HttpResult<Value> {
+        let actor = actor.clone();
+        let query = query.to_owned();
+        self.query_log(move |telemetry| telemetry.stats(&query, actor.restricted_to())).await
+    }
+
+    pub(super) async fn stderr(
+        &self,
+        actor: &Actor,
+        server: &str,
+        query: &str,
+    ) -> HttpResult<Value> {
+        actor.require_admin()?;
+        if !self.table().groups.contains_key(server) {
+            return Err(not_found(Section::Servers.label(clip(server))));
+        }
+        let server = server.to_owned();
+        let query = query.to_owned();
+        self.query_log(move |telemetry| telemetry.stderr_lines(&server, &query)).await
+    }
+
+    /// Runs `read` on a blocking thread, because the log is on disk.
+    async fn query_log(
+        &self,
+        read: impl FnOnce(&Telemetry) -> Result<Value, QueryError> + Send + 'static,
+    ) -> HttpResult<Value> {
+        let telemetry = self.gateway.telemetry.clone();
+        let task = tokio::task::spawn_blocking(move || read(&telemetry));
+        task.await.map_err(internal_error)?.map_err(|error| match error {
+            QueryError::Bad(reason) => bad_request(reason),
+            QueryError::Unavailable(reason) => {
+                HttpError::new(StatusCode::SERVICE_UNAVAILABLE, reason)
+            }
+        })
+    }
+}

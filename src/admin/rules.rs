@@ -1,0 +1,179 @@
+//! Editing the rules of a role or a user to allow or deny one tool, prompt or resource.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::actor::Actor;
+use super::error::HttpResult;
+use super::service::Admin;
+use crate::config::{Desired, Entry, Refusal, Section};
+use crate::policy::{Effect, Kind, Pattern, Rights, Rule, Subject, Target};
+use crate::table::{Credential, Principal, Table};
+
+/// A role or a user: a column of the console's access grid.
+pub struct RuleOwner<'a> {
+    pub section: Section,
+    pub name: &'a str,
+    pub entry: &'a Entry,
+    rights: &'a Rights,
+}
+
+impl<'a> RuleOwner<'a> {
+    pub fn all(desired: &'a Desired, section: Section) -> Vec<Self> {
+        let new = |name, entry, rights| Self { section, name, entry, rights };
+        if section == Section::Users {
+            desired.users.iter().map(|user| new(&user.name, &user.entry, &*user.rights)).collect()
+        } else {
+            desired.roles.iter().map(|role| new(&role.name, &role.entry, &*role.rights)).collect()
+        }
+    }
+
+    pub fn find(desired: &'a Desired, section: Section, name: &str) -> Option<Self> {
+        Self::all(desired, section).into_iter().find(|owner| owner.name == name)
+    }
+
+    /// Whom to ask the table about: the user, or somebody who has only this role.
+    pub fn principal(&self, table: &Table) -> Option<Arc<Principal>> {
+        if self.section == Section::Users {
+            table.principal(&Credential::User(self.name.into())).ok()
+        } else {
+            Some(table.principal_with_roles(None, &[self.name.to_owned()]))
+        }
+    }
+
+    /// Whether the rule is written in its own entry, and not in a role that it has.
+    pub fn owns(&self, rule: &Rule) -> bool {
+        rule.owner.split_once(' ') == Some((self.section.noun(), self.name))
+    }
+
+    /// Its entry, with the smallest change to its rules that has `effect` on this one subject.
+    pub fn entry_with_access(&self, subject: Subject, effect: Effect) -> Result<Value, Refusal> {
+        let target = exact_target(subject)?;
+        match effect {
+            Effect::Allow => self.entry_allowing(subject, &target),
+            Effect::Deny => Ok(self.entry_denying(subject, &target)),
+        }
+    }
+
+    fn entry_allowing(&self, subject: Subject, target: &Target) -> Result<Value, Refusal> {
+        for rule in self.rights.denials(subject) {
+            if rule.when.is_none() && !self.can_remove(rule, target) {
+                return Err(Refusal::Conflict(format!(
+                    "`{rule}` of {} ({}) beats any allow; change that rule",
+                    rule.owner, rule.place
+                )));
+            }
+        }
+        let mut entry = self.entry.masked();
+        remove_rule(&mut entry, "deny", target);
+        let is_allowed = self.is_unrestricted() || self.rights.candidates(subject).next().is_some();
+        if !is_allowed {
+            add_rule(&mut entry, "allow", target);
+        }
+        Ok(entry)
+    }
+
+    fn entry_denying(&self, subject: Subject, target: &Target) -> Value {
+        let mut entry = self.entry.masked();
+        remove_rule(&mut entry, "allow", target);
+        let stays_allowed = self.is_unrestricted()
+            || self.rights.candidates(subject).any(|rule| !self.can_remove(rule, target));
+        let is_denied = self.rights.denials(subject).any(|rule| rule.when.is_none());
+        if stays_allowed && !is_denied {
+            add_rule(&mut entry, "deny", target);
+        }
+        entry
+    }
+
+    /// Whether it may use whatever is not denied, with no need for an `allow` rule.
+    fn is_unrestricted(&self) -> bool {
+        self.rights.gates().next().is_none()
+    }
+
+    /// Only a rule that [`add_rule`] could have written is ever removed.
+    fn can_remove(&self, rule: &Rule, target: &Target) -> bool {
+        self.owns(rule) && rule.target == *target && rule.when.is_none() && rule.read_only.is_none()
+    }
+}
+
+impl Admin {
+    pub(super) async fn set_access(
+        &self,
+        actor: &Actor,
+        owner: &RuleOwner<'_>,
+        subject: Subject<'_>,
+        effect: Effect,
+    ) -> HttpResult<()> {
+        actor.require_admin()?;
+        let section = owner.section;
+        let verb = match effect {
+            Effect::Allow => "allowed",
+            Effect::Deny => "denied",
+        };
+        let action = format!("{verb} `{subject}` to {}", section.label(owner.name));
+
+        // The edit runs on another thread, so it needs owned names.
+        let owner_name = owner.name.to_owned();
+        let server = subject.server.to_owned();
+        let name = subject.name.to_owned();
+        let Subject { kind, read_only, .. } = subject;
+        self.edit_managed(actor, action, move |managed| {
+            let owner = match RuleOwner::find(managed.before, section, &owner_name) {
+                Some(owner) if owner.entry.managed => owner,
+                _ => return Err(managed.absence(section, &owner_name)),
+            };
+            let subject = Subject { server: &server, kind, name: &name, read_only };
+            managed.put(section, owner.entry_with_access(subject, effect)?)
+        })
+        .await
+    }
+}
+
+/// The target of a rule about this subject alone. A URI template stands for all its URIs.
+fn exact_target(subject: Subject) -> Result<Target, Refusal> {
+    let mut text = subject.to_string();
+    if subject.kind == Kind::Resource {
+        text = Pattern::for_uri_template(&text).as_str().into();
+    }
+    // An upstream chooses its names. One that reads as a wildcard or as another kind of subject
+    // would make the rule cover something else.
+    if let Ok(target) = Target::parse(&text)
+        && matches!(&target.entry, Some((kind, _)) if *kind == subject.kind)
+        && !subject.name.contains('*')
+    {
+        return Ok(target);
+    }
+    Err(Refusal::Conflict(format!("no rule can name `{subject}` alone; write one with a wildcard")))
+}
+
+/// `list` is `allow` or `deny`.
+fn add_rule(entry: &mut Value, list: &str, target: &Target) {
+    let mut rules = as_list(&entry[list]);
+    rules.push(target.to_string().into());
+    entry[list] = rules.into();
+}
+
+/// A list that becomes empty is kept, because a user without `allow` may be unrestricted.
+fn remove_rule(entry: &mut Value, list: &str, target: &Target) {
+    let Some(written) = entry.get_mut(list) else { return };
+    let mut rules = as_list(written);
+    rules.retain(|rule| !is_plain_rule_for(rule, target));
+    *written = rules.into();
+}
+
+/// Whether a rule, as the file has it, names exactly `target` and has no condition.
+fn is_plain_rule_for(rule: &Value, target: &Target) -> bool {
+    let is_plain = rule.get("when").is_none() && rule.get("read_only").is_none();
+    let text = rule.as_str().or(rule["match"].as_str());
+    is_plain && text.is_some_and(|text| Target::parse(text).as_ref() == Ok(target))
+}
+
+/// A single rule may be written without a list.
+fn as_list(written: &Value) -> Vec<Value> {
+    match written {
+        Value::Array(rules) => rules.clone(),
+        Value::Null => Vec::new(),
+        rule => vec![rule.clone()],
+    }
+}
