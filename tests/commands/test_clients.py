@@ -208,6 +208,11 @@ def test_codex(remora):
     assert servers["my-figma"]["headers"] == {"X-Org": "${ORG}"}
 
 
+def test_a_command_may_begin_with_a_flag_that_is_named_like_a_secret(remora):
+    servers, _ = imported(remora, {"mcpServers": {"odd": {"command": "--token=1"}}})
+    assert servers["odd"]["command"] == ["--token=1"]
+
+
 def test_what_was_imported_runs(remora):
     program, *arguments = mock()["command"]
     entry = {"command": program, "args": arguments, "env": {"API_TOKEN": TOKEN}}

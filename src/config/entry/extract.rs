@@ -49,8 +49,11 @@ impl Extracted {
                 && looks_secret(name, value)
             {
                 (name, value.trim_start())
-            } else if flag_values.contains(&index) && looks_secret(&words[index - 1], word) {
-                (words[index - 1].as_str(), word.as_str())
+            } else if flag_values.contains(&index)
+                && let Some(flag) = words[..index].last()
+                && looks_secret(flag, word)
+            {
+                (flag.as_str(), word.as_str())
             } else if looks_secret("", word) {
                 (if word.contains("://") { "url" } else { "token" }, word.as_str())
             } else {
