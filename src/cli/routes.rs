@@ -7,11 +7,11 @@ use http::Response;
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::Admin;
-use crate::front::{Endpoint, Front, resource_metadata};
+use crate::front::{Endpoint, McpRouter, resource_metadata};
 use crate::http::{HttpRequest, ResponseBody, Router, health_response};
 
 pub struct Routes {
-    pub front: Arc<Front>,
+    pub mcp: McpRouter,
     pub admin: Arc<Admin>,
     pub listens_on_loopback: bool,
     pub closing: CancellationToken,
@@ -19,9 +19,9 @@ pub struct Routes {
 
 impl Router for Routes {
     async fn route(&self, request: HttpRequest<'_>) -> Response<ResponseBody> {
-        // `front` checks the host and origin itself, to log a refusal and answer it in JSON-RPC.
+        // `mcp` checks the host and origin itself, to log a refusal and answer it in JSON-RPC.
         if let Some(endpoint) = Endpoint::find(request.settings(), request.head.uri.path()) {
-            return self.front.handle(endpoint, request).await;
+            return self.mcp.handle(endpoint, request).await;
         }
         // Boxed, or the future of every MCP request would be as large as the console's.
         Box::pin(self.route_other(request)).await.map(ResponseBody::Whole)
@@ -38,7 +38,12 @@ impl Routes {
         }
         let cors = match request.check_host_and_origin(self.listens_on_loopback) {
             Ok(cors) => cors,
-            Err(error) => return error.to_response(),
+            Err(error) => {
+                let status = error.status.as_u16();
+                let client = request.client.ip();
+                tracing::debug!(%client, status, reason = error.message, "request refused");
+                return error.to_response();
+            }
         };
         if let Some(mut response) = resource_metadata(request.settings(), head) {
             cors.add_headers(&head.headers, response.headers_mut());

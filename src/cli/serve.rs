@@ -1,5 +1,6 @@
-//! `remora serve`
+//! `remora serve`: the gateway, for one client on stdio or as a daemon on HTTP.
 
+use std::fs::File;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -8,18 +9,19 @@ use anyhow::{Context, bail};
 use clap::ValueEnum;
 use http::Request;
 use hyper::body::Incoming;
-use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
+use rustix::process::Signal;
+use tokio::net::{TcpListener, UnixListener};
+use tokio::signal::unix::{self, SignalKind, signal};
 
 use super::Paths;
 use super::routes::Routes;
 use super::running::Running;
 use crate::admin::Admin;
 use crate::config::{self, Scalar, Settings};
-use crate::front::{self, Front};
-use crate::http::{bind, serve_socket, serve_tcp};
+use crate::front::{self, McpRouter};
+use crate::http::{bind, public_url_or, serve_socket, serve_tcp};
 use crate::identity::Identity;
-use crate::reconcile::Mode;
+use crate::reconcile::{Control, Mode};
 use crate::store::StateFolder;
 use crate::table::Table;
 
@@ -29,7 +31,7 @@ pub struct Args {
     #[arg(long)]
     transport: Option<Transport>,
     /// The address to listen on, whatever the file says; implies --transport http
-    #[arg(long, value_name = "ADDRESS:PORT", value_parser = address)]
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = parse_address)]
     listen: Option<SocketAddr>,
     /// Over stdio, allow only what this user may use
     #[arg(long, value_name = "NAME")]
@@ -45,7 +47,7 @@ enum Transport {
     Sse,
 }
 
-fn address(text: &str) -> Result<SocketAddr, String> {
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
     Scalar::parse(text).ok_or_else(|| format!("it should be {}", SocketAddr::expected()))
 }
 
@@ -60,116 +62,120 @@ impl Args {
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    super::block_on(async {
-        let (state, mut daemon) = (paths.state()?, None);
-        // From here on SIGHUP no longer ends the process.
-        let mut hangups = signal(SignalKind::hangup())?;
-        // Nor does a limit on the size of files, which is then a full disk like any other.
-        let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-        let running = Running::start(paths, |settings| {
-            let mode = args.mode(settings);
-            if mode == Mode::Daemon {
-                daemon = Some(prepare_daemon(&args, settings, &state)?);
-            }
-            Ok(mode)
-        })?;
-        let control = running.control.clone();
-        tokio::spawn(async move {
-            while hangups.recv().await.is_some() {
-                control.reload().await;
-            }
-        });
-        let (listener, claim) = daemon.unzip();
-        let served = match listener {
-            Some(listener) => {
-                serve_http(&running, listener, matches!(claim, Some(Some(_))), state).await
-            }
-            None => serve_stdio(&running, args.user).await,
-        };
-        running.stop().await;
-        served.map(|()| ExitCode::SUCCESS)
-    })
+    super::block_on(serve(args, paths))
 }
 
-/// Fails before any server is started.
-fn prepare_daemon(
-    args: &Args,
-    settings: &Settings,
-    state: &StateFolder,
-) -> anyhow::Result<(TcpListener, Option<std::fs::File>)> {
+async fn serve(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+    let state = paths.state()?;
+    // A signal that has a handler no longer ends the process. With SIGXFSZ handled, a limit on the
+    // size of files makes writes fail, as a full disk does.
+    let hangups = signal(SignalKind::hangup())?;
+    let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+
+    let mut listener = None;
+    let mut state_lock = None;
+    // The closure runs before any server is started, so a daemon that cannot serve starts none.
+    let running = Running::start(paths, |settings| {
+        let mode = args.mode(settings);
+        if mode == Mode::Daemon {
+            listener = Some(bind_listener(&args, settings)?);
+            state_lock = lock_state_folder(&state)?;
+        }
+        Ok(mode)
+    })?;
+    tokio::spawn(reload_on_hangup(hangups, running.control.clone()));
+
+    let served = match listener {
+        Some(listener) => serve_http(&running, listener, state, state_lock.as_ref()).await,
+        None => serve_stdio(&running, args.user).await,
+    };
+    running.stop().await;
+    served?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn bind_listener(args: &Args, settings: &Settings) -> anyhow::Result<TcpListener> {
     if args.user.is_some() {
         bail!("--user is for stdio; over HTTP each caller's key says who they are");
     }
     let address = args.listen.unwrap_or(settings.listen);
-    let listener = bind(address)
-        .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))?;
+    bind(address)
+        .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))
+}
+
+/// `None` if the folder cannot be written to, in which case the daemon serves without the lock.
+fn lock_state_folder(state: &StateFolder) -> anyhow::Result<Option<File>> {
     let folder = state.path("");
     match state.claim() {
+        Ok(Some(lock)) => Ok(Some(lock)),
         Ok(None) => bail!(
             "another daemon uses the state folder {}; give this one its own --state-dir",
             folder.display()
         ),
-        Ok(claim) => Ok((listener, claim)),
         Err(error) => {
             eprintln!("warning: cannot write to the state folder {}: {error}", folder.display());
-            Ok((listener, None))
+            Ok(None)
         }
     }
 }
 
+async fn reload_on_hangup(mut hangups: unix::Signal, control: Arc<Control>) {
+    while hangups.recv().await.is_some() {
+        control.reload().await;
+    }
+}
+
 async fn serve_stdio(running: &Running, user: Option<String>) -> anyhow::Result<()> {
-    let identity = Identity::new(true, &running.control.context.outbound);
-    let front = Front::new(running.gateway.clone(), Arc::new(identity));
-    front::serve_stdio(front, running.caller(user)?.credential).await;
+    let credential = running.caller(user)?.credential;
+    front::serve_stdio(running.gateway.clone(), credential).await;
     Ok(())
 }
 
 async fn serve_http(
     running: &Running,
     listener: TcpListener,
-    owns_state: bool,
     state: StateFolder,
+    state_lock: Option<&File>,
 ) -> anyhow::Result<()> {
-    let (address, gateway) = (listener.local_addr()?, running.gateway.clone());
-    let outbound = &running.control.context.outbound;
-    let identity = Arc::new(Identity::new(address.ip().is_loopback(), outbound));
-    let socket = owns_state.then(|| state.listen());
-    let admin =
-        Admin::new(running.control.clone(), gateway.clone(), identity.clone(), state, address);
-    match socket {
-        Some(Ok(socket)) => {
-            let admin = admin.clone();
-            tokio::spawn(serve_socket(socket, move |request: Request<Incoming>| {
-                let admin = admin.clone();
-                let (head, body) = request.into_parts();
-                async move { admin.handle(&head, body, None).await }
-            }));
-        }
-        Some(Err(error)) => tracing::warn!("commands will need --url to find this daemon: {error}"),
-        None => {}
-    }
-    announce(&gateway.current.load(), address);
-    admin.offer_sign_in_link();
-    let front = Front::new(gateway.clone(), identity);
-    tokio::spawn(front.clone().expire_idle_sessions());
-    let closing = gateway.closing.clone();
+    let Running { control, gateway, .. } = running;
+    let address = listener.local_addr()?;
     let listens_on_loopback = address.ip().is_loopback();
-    let routes = Arc::new(Routes { front, admin, listens_on_loopback, closing: closing.clone() });
-    // The main thread is not one of the runtime's workers.
+    let identity = Arc::new(Identity::new(listens_on_loopback, &control.context.outbound));
+    let admin =
+        Admin::new(control.clone(), gateway.clone(), identity.clone(), state.clone(), address);
+    // Listening replaces the folder's socket, which only the holder of the lock may do.
+    if state_lock.is_some() {
+        match state.listen() {
+            Ok(socket) => spawn_command_socket(socket, admin.clone()),
+            Err(error) => tracing::warn!("commands will need --url to find this daemon: {error}"),
+        }
+    }
+    log_how_to_connect(&gateway.current.load(), address);
+    admin.offer_sign_in_link();
+
+    let mcp = McpRouter::start(gateway.clone(), identity);
+    let closing = gateway.closing.clone();
+    let routes = Arc::new(Routes { mcp, admin, listens_on_loopback, closing: closing.clone() });
+    // Spawned, so that it accepts on one of the runtime's workers, which the main thread is not.
     tokio::spawn(serve_tcp(listener, routes, gateway.current.clone(), closing)).await?;
     Ok(())
 }
 
-fn announce(table: &Table, address: SocketAddr) {
+/// Serves the admin API to commands on this machine, such as `remora status`.
+fn spawn_command_socket(socket: UnixListener, admin: Arc<Admin>) {
+    tokio::spawn(serve_socket(socket, move |request: Request<Incoming>| {
+        let admin = admin.clone();
+        let (head, body) = request.into_parts();
+        async move { admin.handle(&head, body, None).await }
+    }));
+}
+
+fn log_how_to_connect(table: &Table, address: SocketAddr) {
     let settings = &table.desired.settings;
     tracing::info!("listening on http://{address}");
-    let base = settings
-        .public_url
-        .as_ref()
-        .map_or_else(|| format!("http://{address}"), |url| url.to_string());
-    let url = format!("{}{}", base.trim_end_matches('/'), settings.http_path);
+    let url = public_url_or(settings, address) + &settings.http_path;
     let needs_no_key =
-        settings.anonymous.is_some() || table.is_open() && address.ip().is_loopback();
+        settings.anonymous.is_some() || (table.is_open() && address.ip().is_loopback());
     let header = if needs_no_key { "" } else { " --header \"Authorization: Bearer KEY\"" };
     tracing::info!("to connect a client: claude mcp add --transport http remora {url}{header}");
     if !needs_no_key && table.desired.users.is_empty() && settings.oidc.is_none() {

@@ -2,94 +2,127 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::SelectAll;
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream};
 
-use super::Front;
-use super::capacity::Share;
-use crate::protocol::{Event, Json, Malformed, Message, Outcome, Peer, translate};
+use super::capacity::Permit;
+use super::outgoing::Outgoing;
+use super::session::{Session, format_id};
+use super::shared::Front;
+use crate::dispatch::Caller;
+use crate::protocol::{Event, Feature, Json, Message, Object, Outcome, Peer, translate};
 
-/// One line, event or body.
-pub enum Outgoing {
-    Interim(Message),
-    Answer(Message),
-    Answers(Vec<Message>),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Framing {
-    Body,
-    Line,
-    Event,
-}
-
-impl Outgoing {
-    pub fn to_bytes(&self, framing: Framing) -> Vec<u8> {
-        let (before, after): (&[u8], &[u8]) = match framing {
-            Framing::Body => (b"", b""),
-            Framing::Line => (b"", b"\n"),
-            Framing::Event => (b"event: message\ndata: ", b"\n\n"),
-        };
-        match self {
-            Self::Interim(message) | Self::Answer(message) => message.framed(before, after),
-            Self::Answers(all) => {
-                let all: Vec<_> = all.iter().map(Message::to_bytes).collect();
-                [before, b"[", &all.join(&b','), b"]", after].concat()
-            }
-        }
-    }
-}
-
-/// Dropping it cancels the request.
+/// Yields a call's notifications and questions, and then its answer.
+///
+/// The call only runs while this is polled. Dropping it cancels the call.
 pub struct Exchange {
     front: Arc<Front>,
-    /// `None` for a stream that answers no request.
-    id: Option<Json>,
-    pub peer: Arc<Peer>,
-    call: Option<BoxFuture<'static, Outcome>>,
-    outcome: Option<Outcome>,
-    /// The questions put to the client, which end with the request.
-    asked: Vec<u64>,
-    share: Option<Share>,
+    /// `None` for a session's notification stream, which answers no request.
+    request_id: Option<Json>,
+    peer: Arc<Peer>,
+    stage: Stage,
+    /// The questions that were put to the client. They end with the request.
+    question_ids: Vec<u64>,
+    permit: Option<Permit>,
+}
+
+enum Stage {
+    Running(BoxFuture<'static, Outcome>),
+    /// The outcome waits until the peer's earlier events have been yielded.
+    Finished(Outcome),
+    /// Answered or cancelled.
+    Closed,
 }
 
 impl Exchange {
-    pub fn new(
+    pub fn for_request(
         front: &Arc<Front>,
         id: Json,
         peer: Arc<Peer>,
         call: BoxFuture<'static, Outcome>,
-        share: Option<Share>,
     ) -> Self {
-        peer.client.inspect(|&client| front.sessions.begin_call(client, &id, &peer));
+        if let Some(client) = peer.client {
+            front.in_flight.add_call(client, &id, &peer);
+        }
+        Self::new(front, Some(id), peer, call)
+    }
+
+    /// A legacy session's stream of the notifications that belong to no request.
+    pub fn for_notifications(front: &Arc<Front>, mut caller: Caller, session: Session) -> Self {
+        tracing::debug!(session = format_id(session.id), "notification stream opened");
+        caller.session = Some(session.id);
+        let peer = Arc::new(Peer::new(session.revision, session.abilities, Some(session.id)));
+        let subscriptions = front.sessions.subscriptions(session.id);
+        let closed = front.sessions.open_stream(session.id);
+        let follow = {
+            let gateway = front.gateway.clone();
+            let peer = peer.clone();
+            // Made outside the future, so that it also fires if the future is never polled.
+            let close_on_drop = closed.clone().drop_guard();
+            async move {
+                let _close_on_drop = close_on_drop;
+                let untagged = |params| params;
+                let changes =
+                    gateway.follow(&mut caller, &peer, &Feature::ALL, &subscriptions, untagged);
+                closed.run_until_cancelled(changes).await;
+                Ok(Object::new())
+            }
+        };
+        Self::new(front, None, peer, Box::pin(follow))
+    }
+
+    fn new(
+        front: &Arc<Front>,
+        request_id: Option<Json>,
+        peer: Arc<Peer>,
+        call: BoxFuture<'static, Outcome>,
+    ) -> Self {
         Self {
             front: front.clone(),
-            id: Some(id),
+            request_id,
             peer,
-            call: Some(call),
-            outcome: None,
-            asked: Vec::new(),
-            share,
+            stage: Stage::Running(call),
+            question_ids: Vec::new(),
+            permit: None,
         }
     }
 
-    pub fn without_answer(
-        front: &Arc<Front>,
-        peer: Arc<Peer>,
-        work: impl Future<Output = ()> + Send + 'static,
-    ) -> Self {
-        let call = Box::pin(work.map(|()| Ok(Default::default())));
-        Self {
-            front: front.clone(),
-            id: None,
-            peer,
-            call: Some(call),
-            outcome: None,
-            asked: Vec::new(),
-            share: None,
+    /// Keeps the request's permit until the exchange is dropped, and adds the answer to it.
+    pub fn hold(&mut self, permit: Permit) {
+        self.permit = Some(permit);
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.peer.revision.is_modern()
+    }
+
+    fn poll_call(&mut self, cx: &mut Context<'_>) {
+        if let Stage::Running(call) = &mut self.stage
+            && let Poll::Ready(outcome) = call.poll_unpin(cx)
+        {
+            if let Some(permit) = &mut self.permit {
+                permit.add_answer(outcome_size(&outcome));
+            }
+            self.stage = Stage::Finished(outcome);
+        }
+    }
+
+    /// Also registers a question, so that the client's answer finds its way back to the call.
+    fn interim_message(&mut self, event: Event) -> Message {
+        match event {
+            Event::Notification(method, params) => Message::Notification { method, params },
+            Event::Question(question) => {
+                let id = question.id;
+                if let Some(client) = self.peer.client {
+                    self.front.in_flight.add_question(client, id, question.answer);
+                }
+                self.question_ids.push(id);
+                let method = question.method;
+                let params = translate::question(question.params, &method, id, self.peer.revision);
+                Message::Request { id: id.into(), method, params }
+            }
         }
     }
 }
@@ -99,95 +132,45 @@ impl Stream for Exchange {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Outgoing>> {
         if self.peer.is_cancelled() {
-            (self.call, self.outcome) = (None, None);
+            self.stage = Stage::Closed;
         }
-        if self.call.is_none() && self.outcome.is_none() {
+        if matches!(self.stage, Stage::Closed) {
             return Poll::Ready(None);
         }
-        if let Some(Poll::Ready(outcome)) = self.call.as_mut().map(|call| call.poll_unpin(cx)) {
-            self.share.iter_mut().for_each(|share| share.add_answer(size_of_outcome(&outcome)));
-            (self.call, self.outcome) = (None, Some(outcome));
+        self.poll_call(cx);
+        // What the server sent before its answer goes first.
+        if let Poll::Ready(event) = self.peer.poll_event(cx) {
+            return Poll::Ready(Some(Outgoing::Interim(self.interim_message(event))));
         }
-        // What the server said before its answer goes first.
-        Poll::Ready(match self.peer.poll_event(cx) {
-            Poll::Ready(Event::Notification(method, params)) => {
-                Some(Outgoing::Interim(Message::Notification { method, params }))
+        match std::mem::replace(&mut self.stage, Stage::Closed) {
+            Stage::Finished(outcome) => {
+                let id = self.request_id.clone();
+                Poll::Ready(id.map(|id| Outgoing::Answer(Message::response(id, outcome))))
             }
-            Poll::Ready(Event::Question(question)) => {
-                let (id, method) = (question.id, question.method);
-                self.peer
-                    .client
-                    .inspect(|&client| self.front.sessions.ask(client, id, question.answer));
-                self.asked.push(id);
-                let params = translate::question(question.params, &method, id, self.peer.revision);
-                Some(Outgoing::Interim(Message::Request { id: id.into(), method, params }))
+            running => {
+                self.stage = running;
+                Poll::Pending
             }
-            Poll::Pending => {
-                let Some(outcome) = self.outcome.take() else { return Poll::Pending };
-                self.id.clone().map(|id| Outgoing::Answer(Message::response(id, outcome)))
-            }
-        })
+        }
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if let (Some(client), Some(id)) = (self.peer.client, &self.id) {
-            self.front.sessions.end_call(client, id, &self.peer);
-            self.asked.iter().for_each(|&question| self.front.sessions.withdraw(client, question));
+        let (Some(client), Some(id)) = (self.peer.client, &self.request_id) else { return };
+        self.front.in_flight.remove_call(client, id, &self.peer);
+        for &question_id in &self.question_ids {
+            self.front.in_flight.remove_question(client, question_id);
         }
     }
 }
 
-fn size_of_outcome(outcome: &Outcome) -> usize {
+/// Roughly how many bytes an outcome holds.
+pub fn outcome_size(outcome: &Outcome) -> usize {
     match outcome {
         Ok(result) => result.size_hint(),
-        Err(error) => error.message.len() + error.data.as_ref().map_or(0, |it| it.as_bytes().len()),
-    }
-}
-
-/// The requests of a batch run side by side, and their answers leave together.
-pub struct Batch {
-    running: SelectAll<Exchange>,
-    answers: Vec<Message>,
-    share: Share,
-}
-
-impl Batch {
-    pub fn new(share: Share) -> Self {
-        Self { running: SelectAll::new(), answers: Vec::new(), share }
-    }
-
-    pub fn add(&mut self, received: Result<Option<Exchange>, Malformed>) {
-        match received {
-            Ok(exchange) => self.running.extend(exchange),
-            Err(malformed) => self.answers.push(malformed.into()),
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.running.is_empty() && self.answers.is_empty()
-    }
-}
-
-impl Stream for Batch {
-    type Item = Outgoing;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Outgoing>> {
-        loop {
-            match ready!(self.running.poll_next_unpin(cx)) {
-                Some(Outgoing::Answer(answer)) => {
-                    if let Message::Response { outcome, .. } = &answer {
-                        self.share.add_answer(size_of_outcome(outcome));
-                    }
-                    self.answers.push(answer);
-                }
-                Some(interim) => return Poll::Ready(Some(interim)),
-                None if self.answers.is_empty() => return Poll::Ready(None),
-                None => {
-                    return Poll::Ready(Some(Outgoing::Answers(std::mem::take(&mut self.answers))));
-                }
-            }
+        Err(error) => {
+            error.message.len() + error.data.as_ref().map_or(0, |data| data.as_bytes().len())
         }
     }
 }

@@ -1,105 +1,132 @@
-//! The HTTP+SSE transport of 2024-11-05: a stream down, and a POST to `/message` for each message.
+//! The HTTP+SSE transport of 2024-11-05: a client POSTs its messages, and all answers come on one
+//! event stream.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use http::request::Parts;
-use http::{Response, StatusCode};
+use http::{Response, StatusCode, Uri};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
 use super::duplex::Duplex;
-use super::exchange::Framing;
-use super::sessions::random_id;
-use super::{Front, reply};
+use super::endpoint::MESSAGE_PATH;
+use super::outgoing::Framing;
+use super::refusal::Refusal;
+use super::reply;
+use super::request_body::read_body;
+use super::session::random_id;
+use super::shared::Front;
 use crate::dispatch::Caller;
-use crate::http::ResponseBody;
+use crate::http::{ResponseBody, sse_base};
 use crate::protocol::RpcError;
 use crate::table::{Credential, Scope};
 
-#[derive(Default)]
-pub struct Streams(Mutex<HashMap<String, Arc<Open>>>);
+/// The open streams.
+pub struct SseConnections {
+    front: Arc<Front>,
+    /// By the `sessionId` that the client puts in the query of each POST.
+    by_id: Mutex<HashMap<String, Arc<SseConnection>>>,
+}
 
-struct Open {
-    client: Duplex,
+struct SseConnection {
+    duplex: Duplex,
     user: Option<Arc<str>>,
     scope: Scope,
 }
 
-/// Takes a stream off the list when its response is dropped.
-struct Listed(Arc<Front>, String);
-
-impl Drop for Listed {
-    fn drop(&mut self) {
-        let closed = self.0.streams.0.lock().remove(&self.1);
-        drop(closed);
+impl SseConnections {
+    pub fn new(front: Arc<Front>) -> Arc<Self> {
+        Arc::new(Self { front, by_id: Mutex::default() })
     }
-}
 
-impl Front {
-    pub(super) fn open_legacy_stream(self: &Arc<Self>, caller: Caller) -> Response<ResponseBody> {
+    /// Opens a stream, whose first event tells the client where to POST.
+    pub fn open(self: &Arc<Self>, caller: Caller) -> Response<ResponseBody> {
         let id = format!("{:016x}{:016x}", random_id(), random_id());
-        let settings = &caller.table.desired.settings;
-        // Clients refuse an endpoint on another origin, so by default it names none.
-        let public_path = settings.public_url.as_ref().map(|url| url.path().trim_end_matches('/'));
-        let base = settings.sse_base.as_deref().or(public_path).unwrap_or_default();
-        let endpoint = format!("event: endpoint\ndata: {base}/message?sessionId={id}\n\n");
-        let (client, mut queued) = Duplex::new(self, Framing::Event);
-        let open =
-            Arc::new(Open { client, user: caller.principal.user.clone(), scope: caller.scope });
-        self.streams.0.lock().insert(id.clone(), open.clone());
-        let mut ending = Box::pin(until_ended(Listed(self.clone(), id), open, caller.credential));
-        let mut has_ended = false;
+        let base = sse_base(&caller.table.desired.settings);
+        let endpoint = format!("event: endpoint\ndata: {base}{MESSAGE_PATH}?sessionId={id}\n\n");
+
+        let (duplex, mut output) = Duplex::new(&self.front, Framing::Event);
+        let user = caller.principal.user.clone();
+        let connection = Arc::new(SseConnection { duplex, user, scope: caller.scope });
+        self.by_id.lock().insert(id.clone(), connection.clone());
+        let registration = Registration { connections: self.clone(), id, connection };
+
+        // When `keep_open` returns, the duplex is dropped. That closes `output`, which still yields
+        // what is queued and then ends the stream.
+        let mut keep_open = Box::pin(registration.keep_open(caller.credential));
+        let mut is_open = true;
         let events = stream::poll_fn(move |cx| {
-            has_ended = has_ended || ending.as_mut().poll(cx).is_ready();
-            queued.poll_recv(cx)
+            if is_open && keep_open.as_mut().poll(cx).is_ready() {
+                is_open = false;
+            }
+            output.poll_recv(cx)
         });
-        reply::events(Some(endpoint.into()), events.fuse().map(Vec::from))
+        reply::event_stream(Some(endpoint.into()), events.fuse().map(Vec::from))
     }
 
-    pub(super) async fn post_legacy(
+    /// Takes a message for an open stream, on which its answer will come.
+    pub async fn post(
         &self,
         caller: Caller,
-        head: &Parts,
+        uri: &Uri,
         body: Incoming,
-        address: SocketAddr,
-    ) -> Response<ResponseBody> {
-        let principal = caller.principal.clone();
-        let mut query =
-            url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-        let id = query.find(|(name, _)| name == "sessionId").unwrap_or_default().1;
-        let open = self.streams.0.lock().get(&*id).cloned();
-        // A token may be good for one server's routes only.
-        let is_within = |open: &Open| caller.scope == Scope::All || caller.scope == open.scope;
-        let Some(open) = open.filter(|open| open.user == principal.user && is_within(open)) else {
+        client: SocketAddr,
+    ) -> Result<Response<ResponseBody>, Refusal> {
+        let Some(connection) = self.find(&caller, uri) else {
             let error = RpcError::invalid_request("Session not found; open /sse again");
-            return self.turn_away(Some(&principal), address, StatusCode::NOT_FOUND, error.into());
+            return Err(Refusal::new(StatusCode::NOT_FOUND, error));
         };
-        let (bytes, share) =
-            match self.read_body(body, caller.table.desired.settings.limits.request_size).await {
-                Ok(read) => read,
-                Err((status, error)) => {
-                    return self.turn_away(Some(&principal), address, status, error.into());
-                }
-            };
-        match open.client.accept(
-            Caller { scope: open.scope.clone(), ..caller },
-            Some(address),
-            &bytes,
-            share,
-        ) {
-            Ok(()) => reply::empty(StatusCode::ACCEPTED),
-            Err(malformed) => reply::error(reply::status_of(&malformed), malformed),
+        let max_size = caller.table.desired.settings.limits.request_size;
+        let body = read_body(body, max_size, &self.front.capacity).await?;
+        let caller = Caller { scope: connection.scope.clone(), ..caller };
+        match connection.duplex.receive(caller, Some(client), &body.bytes, body.permit) {
+            Ok(()) => Ok(reply::empty(StatusCode::ACCEPTED)),
+            // Not an `Err`, because the duplex has already added it to the request log.
+            Err(malformed) => Ok(Refusal::from(malformed).into_response()),
+        }
+    }
+
+    /// The connection that the query names, if the caller may use it.
+    fn find(&self, caller: &Caller, uri: &Uri) -> Option<Arc<SseConnection>> {
+        let mut query = url::form_urlencoded::parse(uri.query()?.as_bytes());
+        let (_, id) = query.find(|(name, _)| name == "sessionId")?;
+        let connection = self.by_id.lock().get(&*id)?.clone();
+        // A token for one server's endpoints must not reach a stream that serves more.
+        let covers_scope = caller.scope == Scope::All || caller.scope == connection.scope;
+        if connection.user == caller.principal.user && covers_scope {
+            Some(connection)
+        } else {
+            None
         }
     }
 }
 
-/// Returns when the stream's owner is revoked, or the gateway closes and the calls have finished.
-async fn until_ended(listed: Listed, open: Arc<Open>, credential: Credential) {
-    let gateway = &listed.0.gateway;
-    if gateway.closing.run_until_cancelled(gateway.until_revoked(credential)).await.is_none() {
-        open.client.finish_calls().await;
+/// Keeps a connection in [`SseConnections`] until it is dropped.
+struct Registration {
+    connections: Arc<SseConnections>,
+    id: String,
+    connection: Arc<SseConnection>,
+}
+
+impl Registration {
+    /// Returns when the credential is revoked, or the gateway closes and the calls have finished.
+    async fn keep_open(self, credential: Credential) {
+        let gateway = &self.connections.front.gateway;
+        match gateway.closing.run_until_cancelled(gateway.until_revoked(credential)).await {
+            Some(()) => tracing::debug!(
+                user = self.connection.user.as_deref(),
+                "closing an SSE stream whose credential is no longer valid"
+            ),
+            None => self.connection.duplex.wait_for_calls().await,
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // `self.connection` is dropped after this, so the session is not ended under the lock.
+        self.connections.by_id.lock().remove(&self.id);
     }
 }

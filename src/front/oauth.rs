@@ -1,32 +1,31 @@
-//! Telling clients which identity provider's tokens open the MCP routes (RFC 9728).
+//! Telling clients which identity provider's tokens the MCP endpoints take (RFC 9728).
 
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use percent_encoding::utf8_percent_encode;
 use serde_json::json;
 
-use super::router::{Route, route};
+use super::endpoint::{Endpoint, Route};
 use crate::config::Settings;
 use crate::http::{json_response, request_base_url};
-use crate::outbound::COMPONENT;
 
-const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
+const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
-/// The answer to a request for `path`, if that is some endpoint's metadata.
+/// The response to a request for an endpoint's metadata. `None` for any other request.
+///
+/// It answers for any server's name, so that it does not reveal which servers exist.
 pub fn resource_metadata(settings: &Settings, head: &Parts) -> Option<Response<Bytes>> {
-    let headers = &head.headers;
-    let path = head.uri.path().trim_end_matches('/');
     let oidc = settings.oidc.as_ref()?;
     // The prefix of `public_url` may come before the well-known part or after it.
-    let (route, server) = match path.split_once(WELL_KNOWN)?.1 {
-        "" | "/" => (Route::Streamable, ""),
-        endpoint => route(settings, endpoint)?,
+    let (_, endpoint_path) = head.uri.path().trim_end_matches('/').split_once(METADATA_PATH)?;
+    let endpoint = if endpoint_path.is_empty() {
+        Endpoint { route: Route::Streamable, server: None }
+    } else {
+        Endpoint::find(settings, endpoint_path)?
     };
-    // Any name gets an answer, so that nobody learns here which servers there are.
     let mut document = json!({
-        "resource": request_base_url(settings, headers) + &endpoint(settings, route, server),
+        "resource": request_base_url(settings, &head.headers) + &endpoint.connect_path(settings),
         "authorization_servers": [oidc.issuer],
         "bearer_methods_supported": ["header"],
     });
@@ -36,16 +35,16 @@ pub fn resource_metadata(settings: &Settings, head: &Parts) -> Option<Response<B
     Some(json_response(StatusCode::OK, document.to_string()))
 }
 
-/// The `WWW-Authenticate` of a 401.
+/// The `WWW-Authenticate` value that points a client to the metadata. `None` without `oidc`.
 pub fn challenge(
     settings: &Settings,
     headers: &HeaderMap,
-    route: Route,
-    server: &str,
+    endpoint: Endpoint,
 ) -> Option<HeaderValue> {
     let oidc = settings.oidc.as_ref()?;
-    let (base, endpoint) = (request_base_url(settings, headers), endpoint(settings, route, server));
-    let mut challenge = format!(r#"Bearer resource_metadata="{base}{WELL_KNOWN}{endpoint}""#);
+    let base_url = request_base_url(settings, headers);
+    let path = endpoint.connect_path(settings);
+    let mut challenge = format!(r#"Bearer resource_metadata="{base_url}{METADATA_PATH}{path}""#);
     if !oidc.scopes.is_empty() {
         challenge += &format!(r#", scope="{}""#, oidc.scopes.join(" "));
     }
@@ -53,12 +52,4 @@ pub fn challenge(
         challenge += r#", error="invalid_token""#;
     }
     challenge.try_into().ok()
-}
-
-fn endpoint(settings: &Settings, route: Route, server: &str) -> String {
-    let root = if route == Route::Streamable { &settings.http_path } else { "/sse" };
-    match server {
-        "" => root.into(),
-        _ => format!("{root}/{}", utf8_percent_encode(server, COMPONENT)),
-    }
 }

@@ -1,18 +1,19 @@
-//! HTTP responses: JSON, refusals and event streams.
+//! The kinds of HTTP response that the MCP endpoints give: empty, an error, or an event stream.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
 use tokio::time::timeout;
 
-use crate::http::{HttpError, ResponseBody, add_retry_headers, json_response};
-use crate::protocol::{Json, KEEP_ALIVE, Malformed, Message, RpcError, code, headers};
+use crate::http::{ResponseBody, add_retry_headers, json_response};
+use crate::protocol::{Json, KEEP_ALIVE, Malformed, Message, RpcError, headers};
 
-/// Well inside the minute after which proxies hang up on a quiet stream.
+/// Well inside the minute after which proxies close a silent stream.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
+const KEEP_ALIVE_COMMENT: Bytes = Bytes::from_static(KEEP_ALIVE);
 
 pub fn empty(status: StatusCode) -> Response<ResponseBody> {
     let mut response = Response::new(ResponseBody::Whole(Bytes::new()));
@@ -21,52 +22,67 @@ pub fn empty(status: StatusCode) -> Response<ResponseBody> {
 }
 
 pub fn error(status: StatusCode, malformed: Malformed) -> Response<ResponseBody> {
-    let wait = retry_after(&malformed.error);
+    let retry_after = retry_after_seconds(&malformed.error);
     let mut response = json_response(status, Message::from(malformed).to_bytes());
-    add_retry_headers(&mut response, wait);
+    add_retry_headers(&mut response, retry_after);
     response.map(ResponseBody::Whole)
 }
 
-/// For a body that was read and not taken.
-pub fn status_of(malformed: &Malformed) -> StatusCode {
-    match malformed.error.code {
-        code::OVERLOADED => StatusCode::SERVICE_UNAVAILABLE,
-        _ => StatusCode::BAD_REQUEST,
-    }
+pub fn method_not_allowed(allowed: &'static str) -> Response<ResponseBody> {
+    let reason = RpcError::invalid_request(format!("This route takes {allowed}"));
+    let mut response = error(StatusCode::METHOD_NOT_ALLOWED, reason.into());
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
+    response
 }
 
-pub fn as_rpc_error(refusal: &HttpError) -> RpcError {
-    let code = match refusal.status {
-        StatusCode::UNAUTHORIZED => code::UNAUTHORIZED,
-        StatusCode::FORBIDDEN => code::FORBIDDEN,
-        _ => code::INVALID_REQUEST,
-    };
-    let error = refusal.retry_after.map_or(RpcError::new(code, ""), RpcError::rate_limited);
-    RpcError { message: refusal.message.clone(), ..error }
-}
-
-pub fn retry_after(error: &RpcError) -> Option<u64> {
+pub fn retry_after_seconds(error: &RpcError) -> Option<u64> {
     error.data.as_ref()?.object().ok()?.get("retryAfter").and_then(Json::read)
 }
 
-/// `first` leaves at once, because some proxies hold back the head until there is a body.
-pub fn events(
+/// A stream of events, with a comment wherever it would be silent for `KEEP_ALIVE_INTERVAL`.
+///
+/// With no `first` event it starts with a comment, because some proxies hold back a response's head
+/// until its body begins.
+pub fn event_stream(
     first: Option<Vec<u8>>,
     rest: impl Stream<Item = Vec<u8>> + Unpin + Send + 'static,
 ) -> Response<ResponseBody> {
-    let comment = || Bytes::from_static(KEEP_ALIVE);
-    let rest = stream::unfold(rest, move |mut rest| async move {
-        let chunk = match timeout(KEEP_ALIVE_INTERVAL, rest.next()).await {
-            Ok(event) => event?.into(),
-            Err(_) => comment(),
-        };
-        Some((chunk, rest))
+    let first = first.map_or(KEEP_ALIVE_COMMENT, Bytes::from);
+    let rest = stream::unfold(rest, |mut rest| async move {
+        match timeout(KEEP_ALIVE_INTERVAL, rest.next()).await {
+            Ok(Some(event)) => Some((Bytes::from(event), rest)),
+            Ok(None) => None,
+            Err(_) => Some((KEEP_ALIVE_COMMENT, rest)),
+        }
     });
-    let all = stream::iter([first.map_or_else(comment, Bytes::from)]).chain(rest);
-    let mut response = Response::new(ResponseBody::Stream(all.boxed()));
-    let head = response.headers_mut();
-    head.insert(CONTENT_TYPE, headers::EVENT_STREAM);
-    head.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
-    head.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    let chunks = stream::iter([first]).chain(rest);
+    let mut response = Response::new(ResponseBody::Stream(chunks.boxed()));
+    let header_map = response.headers_mut();
+    header_map.insert(CONTENT_TYPE, headers::EVENT_STREAM);
+    // Both keep proxies from buffering or compressing the stream. The second is nginx's.
+    header_map.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
+    header_map.insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_gets_a_comment_at_once_and_after_each_fifteen_silent_seconds() {
+        let events = stream::iter([40, 20]).then(async |seconds| {
+            sleep(Duration::from_secs(seconds)).await;
+            b"event".to_vec()
+        });
+        let ResponseBody::Stream(chunks) = event_stream(None, events.boxed()).into_body() else {
+            panic!("not a stream");
+        };
+        let start = Instant::now();
+        let sent: Vec<_> =
+            chunks.map(|chunk| (start.elapsed().as_secs(), chunk == KEEP_ALIVE)).collect().await;
+        assert_eq!(sent, [(0, true), (15, true), (30, true), (40, false), (55, true), (60, false)]);
+    }
 }

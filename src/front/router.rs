@@ -1,174 +1,140 @@
-//! Which route a request is for, and who may pass.
+//! The way in for MCP over HTTP: who is calling, whether they may, and which transport serves them.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::header::{ALLOW, WWW_AUTHENTICATE};
-use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::header::WWW_AUTHENTICATE;
+use http::{Method, Response, StatusCode};
 
-use super::body::counted;
-use super::{Front, oauth, reply};
-use crate::config::Settings;
-use crate::dispatch::Caller;
+use super::endpoint::{Endpoint, Route};
+use super::legacy_sse::SseConnections;
+use super::refusal::Refusal;
+use super::shared::Front;
+use super::{oauth, reply, streamable};
+use crate::dispatch::{Caller, Gateway};
 use crate::http::{HttpError, HttpRequest, ResponseBody};
-use crate::protocol::{Malformed, RpcError, clip};
+use crate::identity::Identity;
+use crate::protocol::clip;
 use crate::table::{Principal, Scope, Table};
-use crate::telemetry::Status;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Route {
-    Streamable,
-    LegacyStream,
-    LegacyMessage,
+pub struct McpRouter {
+    front: Arc<Front>,
+    identity: Arc<Identity>,
+    sse: Arc<SseConnections>,
 }
 
-/// The route, and the server's name or nothing.
-pub(super) fn route<'a>(settings: &Settings, path: &'a str) -> Option<(Route, &'a str)> {
-    let below = |path: &'a str, base: &str| match path.strip_prefix(base)?.trim_end_matches('/') {
-        "" => Some(""),
-        rest => rest.strip_prefix('/'),
-    };
-    let direct = |path: &'a str| {
-        let routes = [
-            (Route::Streamable, &*settings.http_path),
-            (Route::LegacyStream, "/sse"),
-            (Route::LegacyMessage, "/message"),
-        ];
-        routes.into_iter().find_map(|(route, base)| Some((route, below(path, base)?)))
-    };
-    // A proxy may or may not strip the prefix under which it publishes the gateway.
-    direct(path).or_else(|| {
-        let sse_prefix = settings.sse_base.as_deref().map(|base| {
-            base.split_once("://")
-                .map_or(base, |(_, rest)| rest.find('/').map_or("", |at| &rest[at..]))
-        });
-        let mut prefixes =
-            sse_prefix.into_iter().chain(settings.public_url.as_ref().map(|url| url.path()));
-        prefixes.find_map(|prefix| direct(path.strip_prefix(prefix.trim_end_matches('/'))?))
-    })
-}
-
-/// An MCP endpoint.
-pub struct Endpoint<'a> {
-    route: Route,
-    server: &'a str,
-}
-
-impl<'a> Endpoint<'a> {
-    pub fn find(settings: &Settings, path: &'a str) -> Option<Self> {
-        route(settings, path).map(|(route, server)| Self { route, server })
+impl McpRouter {
+    /// Also spawns the task that expires idle sessions.
+    pub fn start(gateway: Arc<Gateway>, identity: Arc<Identity>) -> Self {
+        let front = Front::new(gateway);
+        tokio::spawn(front.clone().expire_idle_sessions());
+        let sse = SseConnections::new(front.clone());
+        Self { front, identity, sse }
     }
-}
 
-impl Front {
     pub async fn handle(
-        self: &Arc<Self>,
+        &self,
         endpoint: Endpoint<'_>,
         request: HttpRequest<'_>,
     ) -> Response<ResponseBody> {
-        let Endpoint { route, server: name } = endpoint;
+        let head = request.head;
         let cors = match request.check_host_and_origin(self.identity.listens_on_loopback) {
             Ok(cors) => cors,
-            Err(refusal) => return self.refuse(None, request.client, &refusal),
+            Err(error) => return self.refuse(None, request.client, error),
         };
-        let HttpRequest { table, head, body, client: address } = request;
-        let mut response = match head.method {
-            Method::OPTIONS if cors.is_cross_origin() => reply::empty(StatusCode::NO_CONTENT),
-            _ => match self.admit(table, head, address, name).await {
-                Err(refused) => *refused,
-                Ok(caller) => match (route, &head.method) {
-                    (Route::Streamable, &Method::POST) => {
-                        self.post(caller, head, body, address).await
-                    }
-                    (Route::Streamable, &Method::GET | &Method::DELETE) => {
-                        self.manage_session(caller, head, address)
-                    }
-                    (Route::LegacyStream, &Method::GET) => self.open_legacy_stream(caller),
-                    (Route::LegacyMessage, &Method::POST) => {
-                        Box::pin(self.post_legacy(caller, head, body, address)).await
-                    }
-                    (Route::Streamable, _) => not_allowed("GET, POST, DELETE"),
-                    (Route::LegacyStream, _) => not_allowed("GET"),
-                    (Route::LegacyMessage, _) => not_allowed("POST"),
-                },
-            },
+        // A browser sends its preflight request with no credential.
+        let mut response = if head.method == Method::OPTIONS && cors.is_cross_origin() {
+            reply::empty(StatusCode::NO_CONTENT)
+        } else {
+            self.serve(endpoint, request).await
         };
         if response.status() == StatusCode::UNAUTHORIZED {
-            let settings = &self.gateway.current.load().desired.settings;
-            if let Some(challenge) = oauth::challenge(settings, &head.headers, route, name) {
+            let settings = &self.front.gateway.current.load().desired.settings;
+            if let Some(challenge) = oauth::challenge(settings, &head.headers, endpoint) {
                 response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
             }
         }
         cors.add_headers(&head.headers, response.headers_mut());
-        response.map(|body| counted(body, &self.capacity))
+        response.map(|body| self.front.capacity.count_response(body))
     }
 
-    /// Decides before the body is read.
-    async fn admit(
+    /// Checks who the caller is and what they may reach, before a transport reads the body.
+    async fn serve(
         &self,
-        table: Arc<Table>,
-        head: &Parts,
-        address: SocketAddr,
-        server: &str,
-    ) -> Result<Caller, Box<Response<ResponseBody>>> {
-        let known =
-            self.identity.authenticate_at(&table, &head.headers, address.ip(), server).await;
+        Endpoint { route, server }: Endpoint<'_>,
+        HttpRequest { table, head, body, client }: HttpRequest<'_>,
+    ) -> Response<ResponseBody> {
         let (credential, principal) =
-            known.map_err(|error| self.refuse(None, address, &error.into()))?;
-        let refuse = |status, message: String| {
-            Box::new(self.refuse(Some(&principal), address, &HttpError::new(status, message)))
+            match self.identity.authenticate_at(&table, &head.headers, client.ip(), server).await {
+                Ok(authenticated) => authenticated,
+                Err(error) => return self.refuse(None, client, HttpError::from(error)),
+            };
+        let scope = match allowed_scope(&table, &principal, server) {
+            Ok(scope) => scope,
+            Err(error) => return self.refuse(Some(&principal), client, error),
         };
-        if !principal.scopes.mcp {
-            return Err(refuse(StatusCode::FORBIDDEN, "This key lacks the `mcp` scope".into()));
-        }
-        let scope = match server {
-            "" => Scope::All,
-            "_search" => Scope::Search,
-            _ => match table.groups.get(server).filter(|group| group.is_reached_by(&principal)) {
-                Some(group) => Scope::Server(group.name.clone()),
-                None => {
-                    return Err(refuse(
-                        StatusCode::NOT_FOUND,
-                        format!("Unknown server: {}", clip(server)),
-                    ));
-                }
+        let caller =
+            Caller { table, principal: principal.clone(), credential, scope, session: None };
+        let front = &self.front;
+        let served = match route {
+            Route::Streamable => match head.method {
+                Method::POST => streamable::post(front, caller, &head.headers, body, client).await,
+                Method::GET => streamable::get(front, caller, &head.headers),
+                Method::DELETE => streamable::delete(front, &caller, &head.headers),
+                _ => Ok(reply::method_not_allowed("GET, POST, DELETE")),
+            },
+            Route::SseStream => match head.method {
+                Method::GET => Ok(self.sse.open(caller)),
+                _ => Ok(reply::method_not_allowed("GET")),
+            },
+            Route::SseMessage => match head.method {
+                // Boxed, so that it does not enlarge the future of every other request.
+                Method::POST => Box::pin(self.sse.post(caller, &head.uri, body, client)).await,
+                _ => Ok(reply::method_not_allowed("POST")),
             },
         };
-        Ok(Caller { table, principal, credential, scope, session: None })
-    }
-
-    pub(super) fn refuse(
-        &self,
-        who: Option<&Principal>,
-        address: SocketAddr,
-        refusal: &HttpError,
-    ) -> Response<ResponseBody> {
-        self.turn_away(who, address, refusal.status, reply::as_rpc_error(refusal).into())
+        served.unwrap_or_else(|refusal| self.refuse(Some(&principal), client, refusal))
     }
 
     /// Logs a request that goes no further, and answers it.
-    pub(super) fn turn_away(
+    fn refuse(
         &self,
-        who: Option<&Principal>,
-        address: SocketAddr,
-        status: StatusCode,
-        why: Malformed,
+        principal: Option<&Principal>,
+        client: SocketAddr,
+        refusal: impl Into<Refusal>,
     ) -> Response<ResponseBody> {
-        let logged = match status {
-            StatusCode::UNAUTHORIZED => Status::Unauthorized,
-            StatusCode::FORBIDDEN => Status::Denied,
-            StatusCode::TOO_MANY_REQUESTS => Status::RateLimited,
-            _ => Status::Error,
-        };
-        self.record_refusal(who, Some(address), logged, &why.error);
-        reply::error(status, why)
+        let refusal = refusal.into();
+        let error = &refusal.reason.error;
+        tracing::debug!(
+            client = %client.ip(),
+            user = principal.and_then(|principal| principal.user.as_deref()),
+            status = refusal.status.as_u16(),
+            reason = error.message,
+            "request refused"
+        );
+        self.front.record_refusal(principal, Some(client), refusal.log_status(), error);
+        refusal.into_response()
     }
 }
 
-pub fn not_allowed(methods: &'static str) -> Response<ResponseBody> {
-    let error = RpcError::invalid_request(format!("This route takes {methods}"));
-    let mut response = reply::error(StatusCode::METHOD_NOT_ALLOWED, error.into());
-    response.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));
-    response
+/// The part of the table that an endpoint serves. A server that the caller may not use is unknown.
+fn allowed_scope(
+    table: &Table,
+    principal: &Principal,
+    server: Option<&str>,
+) -> Result<Scope, HttpError> {
+    if !principal.scopes.mcp {
+        return Err(HttpError::new(StatusCode::FORBIDDEN, "This key lacks the `mcp` scope"));
+    }
+    match server {
+        None => Ok(Scope::All),
+        Some("_search") => Ok(Scope::Search),
+        Some(name) => match table.groups.get(name) {
+            Some(group) if group.is_reached_by(principal) => Ok(Scope::Server(group.name.clone())),
+            _ => {
+                let message = format!("Unknown server: {}", clip(name));
+                Err(HttpError::new(StatusCode::NOT_FOUND, message))
+            }
+        },
+    }
 }

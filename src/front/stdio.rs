@@ -1,51 +1,70 @@
-//! The stdio transport, for a client that starts its own copy of Remora.
+//! The stdio transport, for a client that starts a Remora process of its own.
 
 use std::sync::Arc;
 
 use tokio::time::timeout;
 
-use super::Front;
-use super::capacity::weight_of;
+use super::capacity::request_weight;
 use super::duplex::Duplex;
-use super::exchange::Framing;
-use crate::dispatch::Caller;
+use super::outgoing::Framing;
+use super::shared::Front;
+use crate::config::Limits;
+use crate::dispatch::{Caller, Gateway};
 use crate::protocol::{Frame, Malformed, Outline, RpcError};
 use crate::table::{Credential, Scope};
 use crate::util::{LineReader, write_lines};
 
 /// Serves until stdin ends or the gateway closes, and then lets the calls in flight finish.
-pub async fn serve_stdio(front: Arc<Front>, credential: Credential) {
-    let gateway = &front.gateway;
-    let limits = || gateway.current.load().desired.settings.limits;
-    let (client, queued) = Duplex::new(&front, Framing::Line);
-    let mut writing = tokio::spawn(write_lines(queued, tokio::io::stdout()));
-    let reading = async {
-        let mut lines = LineReader::new(tokio::io::stdin());
-        while let Some(frame) = lines.next(|| limits().request_size).await {
-            let accepted = match frame {
-                Frame::Whole(line) if line.trim_ascii().is_empty() => Ok(()),
-                Frame::Whole(line) => {
-                    // With one client there is nobody to be fair to, so it is slowed, not refused.
-                    let share = front.capacity.wait_for(weight_of(line.len())).await;
-                    Caller::new(&gateway.current, credential.clone(), Scope::All)
-                        .map_err(|error| Malformed { id: Outline::of(&line).id, error })
-                        .and_then(|caller| client.accept(caller, None, &line, share))
-                }
-                Frame::TooLong(outline) => Err(Malformed {
-                    id: outline.id,
-                    error: RpcError::too_large(limits().request_size),
-                }),
-            };
-            if let Err(malformed) = accepted {
-                client.refuse(malformed).await;
-            }
+pub async fn serve_stdio(gateway: Arc<Gateway>, credential: Credential) {
+    let front = Front::new(gateway);
+    let (client, output) = Duplex::new(&front, Framing::Line);
+    let mut writer = tokio::spawn(write_lines(output, tokio::io::stdout()));
+    let reading = read_stdin(&front, &client, &credential);
+    tokio::select! {
+        _ = front.gateway.closing.run_until_cancelled(reading) => {}
+        // Stdout is closed, so no call could be answered.
+        _ = &mut writer => return,
+    }
+    timeout(current_limits(&front).drain_timeout, client.wait_for_calls()).await.ok();
+    // This closes the queue, so the writer ends once it has written what is left.
+    drop(client);
+    timeout(current_limits(&front).drain_timeout, writer).await.ok();
+}
+
+async fn read_stdin(front: &Front, client: &Duplex, credential: &Credential) {
+    let mut lines = LineReader::new(tokio::io::stdin());
+    while let Some(frame) = lines.next(|| current_limits(front).request_size).await {
+        if let Err(malformed) = receive_line(front, client, credential, frame).await {
+            client.send_error(malformed).await;
+        }
+    }
+}
+
+async fn receive_line(
+    front: &Front,
+    client: &Duplex,
+    credential: &Credential,
+    frame: Frame,
+) -> Result<(), Malformed> {
+    let line = match frame {
+        Frame::Whole(line) => line,
+        Frame::TooLong(outline) => {
+            let error = RpcError::too_large(current_limits(front).request_size);
+            return Err(Malformed { id: outline.id, error });
         }
     };
-    tokio::select! {
-        _ = gateway.closing.run_until_cancelled(reading) => {}
-        _ = &mut writing => return,
+    if line.trim_ascii().is_empty() {
+        return Ok(());
     }
-    timeout(limits().drain_timeout, client.finish_calls()).await.ok();
-    drop(client);
-    timeout(limits().drain_timeout, writing).await.ok();
+    // The only client cannot crowd out another, so at capacity it is slowed rather than refused.
+    let permit = front.capacity.acquire(request_weight(line.len())).await;
+    // Resolved for each line, because a reload may have changed or removed the user.
+    match Caller::new(&front.gateway.current, credential.clone(), Scope::All) {
+        Ok(caller) => client.receive(caller, None, &line, permit),
+        Err(error) => Err(Malformed { id: Outline::of(&line).id, error }),
+    }
+}
+
+fn current_limits(front: &Front) -> Limits {
+    front.gateway.current.load().desired.settings.limits
 }

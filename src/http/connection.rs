@@ -17,27 +17,132 @@ use super::body::ResponseBody;
 use super::write_timeout::WriteTimeout;
 
 /// How long a request's head may take to arrive, and so how long a connection may sit idle.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a client may read nothing of what it is sent.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The size of hyper's buffers, which also limits a request's head.
-const MAX_BUFFER: usize = 64 << 10;
+const MAX_BUFFER_SIZE: usize = 64 << 10;
 
 /// Serves until the connection ends. After `closing`, it ends with the request in progress.
+///
+/// A timeout is an error, also that of an idle connection.
 pub async fn serve_connection<F: Future<Output = Response<ResponseBody>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     respond: impl Fn(Request<Incoming>) -> F,
     closing: &CancellationToken,
-) {
+) -> hyper::Result<()> {
     let service = service_fn(|request| respond(request).map(Ok::<_, Infallible>));
     let stream = TokioIo::new(WriteTimeout::new(stream, WRITE_TIMEOUT));
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_BUFFER);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(MAX_BUFFER_SIZE);
     let mut connection = pin!(builder.serve_connection(stream, service));
     tokio::select! {
         biased;
-        _ = &mut connection => return,
+        ended = &mut connection => return ended,
         () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
     }
-    connection.await.ok();
+    connection.await
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+    use tokio::task::JoinHandle;
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    const PIPE_SIZE: usize = 1024;
+    const BODY_SIZE: usize = 10 * PIPE_SIZE;
+
+    /// The client's end of a connection whose every response has `BODY_SIZE` bytes.
+    struct Client {
+        stream: DuplexStream,
+        closing: CancellationToken,
+        /// Gives the seconds after which the server let go of the connection.
+        server: JoinHandle<u64>,
+    }
+
+    impl Client {
+        fn connect(seconds_to_respond: u64) -> Self {
+            let (stream, server_stream) = duplex(PIPE_SIZE);
+            let respond = move |_| async move {
+                sleep(Duration::from_secs(seconds_to_respond)).await;
+                Response::new(ResponseBody::Whole(Bytes::from(vec![b'#'; BODY_SIZE])))
+            };
+            let closing = CancellationToken::new();
+            let server_closing = closing.clone();
+            let server = tokio::spawn(async move {
+                let start = Instant::now();
+                serve_connection(server_stream, respond, &server_closing).await.ok();
+                start.elapsed().as_secs()
+            });
+            Self { stream, closing, server }
+        }
+
+        async fn send_request(&mut self) {
+            self.stream.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+        }
+
+        /// Reads a whole response, with a pause after each pipeful.
+        async fn read_response(&mut self, pause_seconds: u64) {
+            let mut buffer = [0; PIPE_SIZE];
+            let mut body_size = 0;
+            while body_size < BODY_SIZE {
+                let size = self.stream.read(&mut buffer).await.unwrap();
+                assert_ne!(size, 0, "the connection was closed");
+                body_size += buffer[..size].iter().filter(|&&byte| byte == b'#').count();
+                sleep(Duration::from_secs(pause_seconds)).await;
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_head_must_arrive_in_thirty_seconds_however_it_trickles() {
+        let mut client = Client::connect(0);
+        for part in ["GET / HTTP/1.1\r\n", "A: 1\r\n", "B: 2\r\n"] {
+            client.stream.write_all(part.as_bytes()).await.unwrap();
+            sleep(Duration::from_secs(10)).await;
+        }
+        assert_eq!(client.server.await.unwrap(), 30);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_is_closed_thirty_seconds_after_its_last_response() {
+        let mut client = Client::connect(0);
+        for _ in 0..3 {
+            sleep(Duration::from_secs(29)).await;
+            client.send_request().await;
+            client.read_response(0).await;
+        }
+        assert_eq!(client.server.await.unwrap(), 3 * 29 + 30);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_reads_nothing_for_a_minute_loses_its_connection() {
+        let mut client = Client::connect(0);
+        client.send_request().await;
+        assert_eq!(client.server.await.unwrap(), 60);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_reads_slowly_gets_its_whole_response() {
+        let mut client = Client::connect(0);
+        client.send_request().await;
+        client.read_response(59).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_request_outlasts_both_timeouts_and_the_start_of_a_shutdown() {
+        let mut client = Client::connect(600);
+        client.send_request().await;
+        sleep(Duration::from_secs(300)).await;
+        client.closing.cancel();
+        client.read_response(0).await;
+        assert_eq!(client.server.await.unwrap(), 600);
+    }
 }

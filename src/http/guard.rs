@@ -1,4 +1,4 @@
-//! The `Host` and `Origin` checks, which keep web pages from reaching the gateway through a browser.
+//! The `Host` and `Origin` checks, which keep foreign web pages from reaching the gateway.
 
 use std::net::IpAddr;
 
@@ -38,6 +38,7 @@ impl Cors {
     }
 }
 
+/// Refuses a `Host` or an `Origin` that is neither the gateway's own nor listed in the settings.
 pub fn check(
     settings: &Settings,
     headers: &HeaderMap,
@@ -66,7 +67,7 @@ fn is_allowed_host(settings: &Settings, host: &str, listens_on_loopback: bool) -
     if is_loopback(name) {
         return true;
     }
-    // Rebinding needs a name, so an address is safe wherever it could be the gateway's own.
+    // Rebinding needs a name, so any address is safe. On loopback, though, no other can be right.
     if !listens_on_loopback && name.parse::<IpAddr>().is_ok() {
         return true;
     }
@@ -80,7 +81,7 @@ fn is_allowed_host(settings: &Settings, host: &str, listens_on_loopback: bool) -
 fn is_own_origin(settings: &Settings, origin: &str, host: &str) -> bool {
     let authority = origin.strip_prefix("http://").or_else(|| origin.strip_prefix("https://"));
     if let Some(authority) = authority {
-        // With any host allowed, a rebound name would be in both headers and vouch for itself.
+        // With any host allowed, a rebound name would be in both headers, and so always match.
         let allows_any_host = settings.allowed_hosts.iter().any(|entry| entry == "*");
         if authority.eq_ignore_ascii_case(host) && !allows_any_host {
             return true;

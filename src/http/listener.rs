@@ -1,5 +1,6 @@
 //! Accepting connections, limiting their number, and draining them at shutdown.
 
+use std::error::Error;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use crate::table::TableHandle;
 const BACKLOG: u32 = 4096;
 const MAX_DESCRIPTORS: u64 = 65_536;
 /// `accept` fails at once for as long as descriptors are short, so the loop would spin.
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const BUSY_RESPONSE: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
 
@@ -52,7 +53,7 @@ pub async fn serve_tcp(
         };
         match accepted {
             Ok((stream, peer)) if connections.len() >= max_connections => {
-                tracing::debug!("refused a connection from {peer}: {max_connections} are open");
+                tracing::debug!(%peer, max_connections, "connection refused: too many are open");
                 refuse_as_busy(stream);
             }
             Ok((stream, peer)) => {
@@ -62,10 +63,13 @@ pub async fn serve_tcp(
                 let closing = closing.clone();
                 connections.spawn(async move {
                     let respond = |request| route_request(&*router, &tables, request, peer);
-                    serve_connection(stream, respond, &closing).await;
+                    if let Err(error) = serve_connection(stream, respond, &closing).await {
+                        let cause = error.source().map(tracing::field::display);
+                        tracing::debug!(%peer, reason = %error, cause, "connection closed");
+                    }
                 });
             }
-            Err(error) => pause_after(&error).await,
+            Err(error) => pause_after_error(&error).await,
         }
     }
     drop(listener);
@@ -88,10 +92,10 @@ pub async fn serve_socket<F: Future<Output = Response<Bytes>> + Send>(
                         handler(request).map(|response| response.map(ResponseBody::Whole))
                     };
                     let never_closing = CancellationToken::new();
-                    serve_connection(stream, respond, &never_closing).await;
+                    serve_connection(stream, respond, &never_closing).await.ok();
                 });
             }
-            Err(error) => pause_after(&error).await,
+            Err(error) => pause_after_error(&error).await,
         }
     }
 }
@@ -104,9 +108,9 @@ fn refuse_as_busy(stream: TcpStream) {
     }
 }
 
-async fn pause_after(error: &io::Error) {
+async fn pause_after_error(error: &io::Error) {
     tracing::warn!("cannot accept a connection: {error}");
-    sleep(PAUSE_AFTER_ERROR).await;
+    sleep(ACCEPT_RETRY_INTERVAL).await;
 }
 
 /// Raises the limit on open files as far as allowed, and returns how many the gateway may use.

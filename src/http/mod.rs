@@ -21,6 +21,8 @@ pub use body::ResponseBody;
 pub use error::HttpError;
 pub use health::health_response;
 pub use listener::{bind, serve_socket, serve_tcp};
-pub use public_url::{base_url, may_be_https, public_prefix, request_base_url};
+pub use public_url::{
+    base_url, may_be_https, public_prefix, public_url_or, request_base_url, sse_base, sse_prefix,
+};
 pub use response::{add_retry_headers, json_response};
 pub use router::{HttpRequest, Router};

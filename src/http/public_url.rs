@@ -1,4 +1,6 @@
 //! The URL by which clients reach the gateway, which a proxy may make differ from its address.
+//!
+//! Whatever is mounted on the listener asks here for a request's scheme, base URL or path prefix.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -9,13 +11,18 @@ use crate::config::Settings;
 
 /// `public_url`, or else the URL of the listener at `address`. It has no slash at its end.
 pub fn base_url(settings: &Settings, mut address: SocketAddr) -> String {
-    if let Some(url) = configured_url(settings) {
-        return url.into();
-    }
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    format!("http://{address}")
+    public_url_or(settings, address)
+}
+
+/// Like [`base_url`], but an address such as `0.0.0.0` is left as it is.
+pub fn public_url_or(settings: &Settings, address: SocketAddr) -> String {
+    match configured_url(settings) {
+        Some(url) => url.into(),
+        None => format!("http://{address}"),
+    }
 }
 
 /// `public_url`, or else the URL that this request was sent to. It has no slash at its end.
@@ -34,6 +41,23 @@ pub fn public_prefix(settings: &Settings) -> &str {
     settings.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))
 }
 
+/// The URL or path under which a legacy SSE client is told to POST, with no slash at its end.
+///
+/// Clients refuse an endpoint on another origin, so it names none unless `sse_base_url` does.
+pub fn sse_base(settings: &Settings) -> &str {
+    settings.sse_base.as_deref().unwrap_or_else(|| public_prefix(settings))
+}
+
+/// The path of [`sse_base`].
+pub fn sse_prefix(settings: &Settings) -> &str {
+    let base = sse_base(settings);
+    let path = match base.split_once("://") {
+        Some((_, after_scheme)) => after_scheme.find('/').map_or("", |at| &after_scheme[at..]),
+        None => base,
+    };
+    path.trim_end_matches('/')
+}
+
 /// Whether anything suggests that the browser used HTTPS, so that a cookie must be `Secure`.
 ///
 /// A missing `Secure` exposes the cookie, so this also takes hints that are too weak to build a
@@ -47,8 +71,8 @@ pub fn may_be_https(settings: &Settings, headers: &HeaderMap) -> bool {
         || header_text(headers, ORIGIN).starts_with("https:")
 }
 
-/// The listener speaks plain HTTP, so only a proxy can tell. Any sender is believed, trusted or
-/// not, because a lie changes nothing but the liar's own response.
+/// The listener speaks plain HTTP, so only a proxy can tell. The header is taken from any sender,
+/// trusted or not, because a false one changes nothing but that sender's own response.
 fn came_over_https(headers: &HeaderMap) -> bool {
     header_text(headers, "x-forwarded-proto") == "https"
 }

@@ -41,9 +41,7 @@ impl HttpRequest<'_> {
 
     /// Refuses a request that a foreign web page may have made. Only health checks skip this.
     pub fn check_host_and_origin(&self, listens_on_loopback: bool) -> Result<Cors, HttpError> {
-        guard::check(self.settings(), &self.head.headers, listens_on_loopback).inspect_err(
-            |error| tracing::debug!("refused a request from {}: {}", self.client, error.message),
-        )
+        guard::check(self.settings(), &self.head.headers, listens_on_loopback)
     }
 }
 

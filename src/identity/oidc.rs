@@ -1,195 +1,151 @@
-//! Checks an identity provider's JWTs against the keys that it publishes.
+//! Verifying an identity provider's JWT, and reading the user and the roles from it.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, ensure};
-use arc_swap::ArcSwapOption;
 use jiff::Timestamp;
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
-use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
+use jsonwebtoken::{AlgorithmFamily, Header, Validation};
 use serde_json::{Map, Value};
-use url::Url;
 
+use super::error::AuthError;
+use super::jwks::{FetchFailed, KeyCache};
 use crate::config::Oidc;
 use crate::outbound::Outbound;
-use crate::outbound::oauth::{Transport, issuer_metadata};
 use crate::table::Token;
 
-/// A key that the provider has withdrawn is accepted for at most this long.
-const FRESH: Duration = Duration::from_secs(5 * 60);
-/// Or for this long, while the provider cannot be reached.
-const USABLE: Duration = Duration::from_secs(24 * 3600);
-/// Anybody can send an unknown key id, so that must not turn into a flood of requests.
-const BETWEEN_FETCHES: Duration = Duration::from_secs(2);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_KEYS: usize = 32;
-const MOST_TOKEN: usize = 16 * 1024;
-const MOST_NAME: usize = 256;
+const MAX_JWT_SIZE: usize = 16 * 1024;
+const MAX_USER_NAME_SIZE: usize = 256;
 
-pub struct Verifier {
+type Claims = Map<String, Value>;
+
+pub struct TokenVerifier {
     settings: Oidc,
-    outbound: Outbound,
-    keys: ArcSwapOption<Keys>,
-    /// Held across a fetch.
-    attempts: tokio::sync::Mutex<Attempts>,
+    keys: KeyCache,
 }
 
-struct Keys {
-    fetched: Instant,
-    /// Each with its id.
-    all: Vec<(Option<String>, DecodingKey)>,
-}
-
-#[derive(Default)]
-struct Attempts {
-    last: Option<Instant>,
-    failing: bool,
-}
-
-type Payload = Map<String, Value>;
-
-impl Verifier {
+impl TokenVerifier {
     /// Fetches nothing until a token arrives.
     pub fn new(settings: Oidc, outbound: &Outbound) -> Self {
-        let (keys, attempts) = Default::default();
-        Self { settings, outbound: outbound.clone(), keys, attempts }
+        Self { keys: KeyCache::new(&settings.issuer, outbound), settings }
     }
 
     pub fn settings(&self) -> &Oidc {
         &self.settings
     }
 
-    /// `server` is the one that the request's path names, if any. The error is for the caller to read.
-    pub async fn verify(&self, token: &str, server: &str) -> Result<Token, String> {
-        let header = (token.len() <= MOST_TOKEN).then(|| jsonwebtoken::decode_header(token).ok());
-        let header = (header.flatten())
-            .filter(|header| header.alg.family() != AlgorithmFamily::Hmac)
-            .ok_or("The token is not a JWT that is signed with a public key")?;
-        // One request renews old keys, and the others go on with them meanwhile.
-        if self.keys.load().as_ref().is_some_and(|keys| keys.fetched.elapsed() > FRESH)
-            && let Ok(mut attempts) = self.attempts.try_lock()
-        {
-            self.renew(&mut attempts).await;
+    /// `server` is the one that the request's path names.
+    pub async fn verify(&self, jwt: &str, server: Option<&str>) -> Result<Token, AuthError> {
+        let Some(header) = public_key_header(jwt) else {
+            return Err(AuthError::rejected(
+                "The token is not a JWT that is signed with a public key",
+            ));
+        };
+        self.keys.refresh_if_stale().await;
+        if let Some(claims) = self.decode(jwt, &header, server)? {
+            return self.read_claims(&claims);
         }
-        let mut payload = self.decode(token, &header, server)?;
-        if payload.is_none() {
-            let mut attempts = self.attempts.lock().await;
-            self.renew(&mut attempts).await;
-            payload = self.decode(token, &header, server)?;
-            if payload.is_none() && attempts.failing {
-                return Err("The identity provider's keys cannot be fetched; see the log".into());
-            }
+        // The provider may have started to use a new key.
+        let refreshed = self.keys.refresh().await;
+        if let Some(claims) = self.decode(jwt, &header, server)? {
+            return self.read_claims(&claims);
         }
-        self.claims(&payload.ok_or("The token is not signed by a key of the identity provider")?)
+        Err(AuthError::rejected(match refreshed {
+            Ok(()) => "The token is not signed by a key of the identity provider",
+            Err(FetchFailed) => "The identity provider's keys cannot be fetched; see the log",
+        }))
     }
 
-    /// `None` if no known key made the signature.
+    /// Checks the signature and the standard claims. `None` if no known key made the signature.
     fn decode(
         &self,
-        token: &str,
+        jwt: &str,
         header: &Header,
-        server: &str,
-    ) -> Result<Option<Payload>, String> {
-        let Oidc { issuer, audience, .. } = &self.settings;
-        // A provider that honours `resource` names the endpoint that the client asked for.
-        let own = format!("{}/{server}", audience.trim_end_matches('/'));
-        let mut validation = Validation::new(header.alg);
-        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
-        validation.set_issuer(&[issuer]);
-        validation.aud = Some([audience.clone(), own].into());
-        validation.validate_nbf = true;
-
-        let keys = self.keys.load();
-        let keys = keys.iter().filter(|keys| keys.fetched.elapsed() < USABLE);
-        for (id, key) in keys.flat_map(|keys| &keys.all) {
-            if key.family() != header.alg.family() || header.kid.is_some() && header.kid != *id {
-                continue;
-            }
-            let fault = match jsonwebtoken::decode(token, key, &validation)
-                .map_err(|it| it.into_kind())
-            {
+        server: Option<&str>,
+    ) -> Result<Option<Claims>, AuthError> {
+        let Some(key_set) = self.keys.current() else { return Ok(None) };
+        let validation = self.validation(header, server);
+        for key in key_set.candidates(header) {
+            match jsonwebtoken::decode(jwt, key, &validation) {
                 Ok(decoded) => return Ok(Some(decoded.claims)),
-                Err(ErrorKind::InvalidSignature) => continue,
-                Err(ErrorKind::ExpiredSignature) => "has expired".into(),
-                Err(ErrorKind::ImmatureSignature) => "is not valid yet".into(),
-                Err(ErrorKind::InvalidIssuer) => "has another issuer than oidc.issuer".into(),
-                Err(ErrorKind::InvalidAudience) => "has another audience than oidc.audience".into(),
-                Err(ErrorKind::MissingRequiredClaim(claim)) => format!("has no `{claim}` claim"),
-                Err(_) => "is malformed".into(),
-            };
-            return Err(format!("The token {fault}"));
+                Err(error) if matches!(error.kind(), ErrorKind::InvalidSignature) => {}
+                Err(error) => return Err(invalid_token(error.kind())),
+            }
         }
         Ok(None)
     }
 
-    fn claims(&self, payload: &Payload) -> Result<Token, String> {
-        let Oidc { user_claim, roles_claim, .. } = &self.settings;
-        // The library's allowance for clocks is meant for `nbf`. Expiry gets none.
-        let expires = payload.get("exp").and_then(Value::as_f64).unwrap_or_default();
-        let expires = Timestamp::from_second(expires as i64).unwrap_or(Timestamp::MAX);
+    fn validation(&self, header: &Header, server: Option<&str>) -> Validation {
+        let Oidc { issuer, audience, .. } = &self.settings;
+        // A provider that honours `resource` (RFC 8707) makes the server's endpoint the audience.
+        let endpoint = format!("{}/{}", audience.trim_end_matches('/'), server.unwrap_or_default());
+        let mut validation = Validation::new(header.alg);
+        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        validation.set_issuer(&[issuer]);
+        validation.aud = Some([audience.clone(), endpoint].into());
+        validation.validate_nbf = true;
+        validation
+    }
+
+    fn read_claims(&self, claims: &Claims) -> Result<Token, AuthError> {
+        // The library's leeway for clock skew is wanted for `nbf` only, so `exp` is checked again.
+        let seconds = claims.get("exp").and_then(Value::as_f64).unwrap_or_default();
+        let expires = Timestamp::from_second(seconds as i64).unwrap_or(Timestamp::MAX);
         if expires <= Timestamp::now() {
-            return Err("The token has expired".into());
+            return Err(AuthError::rejected("The token has expired"));
         }
-        let user = (claim(payload, user_claim).and_then(Value::as_str))
-            .filter(|user| (1..=MOST_NAME).contains(&user.len()))
-            .ok_or_else(|| format!("The token has no `{user_claim}` claim to name a user"))?;
-        // At many providers people can type in any address.
-        let verified = payload.get("email_verified");
-        if user_claim == "email" && verified.is_some_and(|it| it == false || it == "false") {
-            return Err("The token's email address is not verified".into());
+        let user = self.user(claims)?.into();
+        Ok(Token { user, roles: self.roles(claims), expires, oidc: self.settings.clone() })
+    }
+
+    fn user<'a>(&self, claims: &'a Claims) -> Result<&'a str, AuthError> {
+        let name = &self.settings.user_claim;
+        let user = find_claim(claims, name).and_then(Value::as_str).unwrap_or_default();
+        if !(1..=MAX_USER_NAME_SIZE).contains(&user.len()) {
+            let reason = format!("The token has no `{name}` claim to name a user");
+            return Err(AuthError::rejected(reason));
         }
-        let roles = match roles_claim.as_ref().and_then(|name| claim(payload, name)) {
-            Some(Value::Array(all)) => {
-                all.iter().filter_map(Value::as_str).map(Into::into).collect()
+        // At many providers people can type in any address. Some send the flag as a string.
+        let is_false = |flag: &Value| flag == false || flag == "false";
+        if name == "email" && claims.get("email_verified").is_some_and(is_false) {
+            return Err(AuthError::rejected("The token's email address is not verified"));
+        }
+        Ok(user)
+    }
+
+    fn roles(&self, claims: &Claims) -> Vec<String> {
+        match self.settings.roles_claim.as_ref().and_then(|name| find_claim(claims, name)) {
+            Some(Value::Array(roles)) => {
+                roles.iter().filter_map(Value::as_str).map(String::from).collect()
             }
-            Some(Value::String(all)) => all.split_whitespace().map(Into::into).collect(),
+            Some(Value::String(roles)) => roles.split_whitespace().map(String::from).collect(),
             _ => Vec::new(),
-        };
-        Ok(Token { user: user.into(), roles, expires, oidc: self.settings.clone() })
-    }
-
-    async fn renew(&self, attempts: &mut Attempts) {
-        if attempts.last.is_some_and(|last| last.elapsed() < BETWEEN_FETCHES) {
-            return;
         }
-        let fetched = tokio::time::timeout(FETCH_TIMEOUT, self.fetch()).await;
-        let fetched = fetched.context("it is too slow").flatten();
-        let was_failing = std::mem::replace(&mut attempts.failing, fetched.is_err());
-        attempts.last = Some(Instant::now());
-        match fetched {
-            Ok(keys) => self.keys.store(Some(Arc::new(keys))),
-            Err(_) if was_failing => {}
-            Err(error) => tracing::warn!("cannot fetch the identity provider's keys: {error:#}"),
-        }
-    }
-
-    async fn fetch(&self) -> anyhow::Result<Keys> {
-        let issuer = &self.settings.issuer;
-        let transport =
-            Transport::new(self.outbound.pools(), &Url::parse(issuer)?, &Arc::default(), []);
-        let url = issuer_metadata(&transport, issuer).await?.jwks_uri;
-        let url = url.context("its metadata has no jwks_uri")?;
-        let set: Value = transport.get_json(&url).await?.unwrap_or_default();
-        // A key of a kind that is unknown here must not spoil the others.
-        let usable = |jwk: &Value| {
-            let jwk: Jwk = serde_json::from_value(jwk.clone()).ok()?;
-            let key = DecodingKey::from_jwk(&jwk).ok()?;
-            let signs = jwk.common.public_key_use.is_none_or(|it| it == PublicKeyUse::Signature);
-            signs.then_some((jwk.common.key_id, key))
-        };
-        let keys = set["keys"].as_array();
-        ensure!(keys.is_some(), "{url} holds no key set");
-        let all = keys.into_iter().flatten().filter_map(usable).take(MOST_KEYS).collect();
-        Ok(Keys { fetched: Instant::now(), all })
     }
 }
 
+/// The header of a JWT, unless it is signed with HMAC, which anybody who knows the key could forge.
+fn public_key_header(jwt: &str) -> Option<Header> {
+    if jwt.len() > MAX_JWT_SIZE {
+        return None;
+    }
+    let header = jsonwebtoken::decode_header(jwt).ok();
+    header.filter(|header| header.alg.family() != AlgorithmFamily::Hmac)
+}
+
+fn invalid_token(kind: &ErrorKind) -> AuthError {
+    let fault = match kind {
+        ErrorKind::ExpiredSignature => "has expired",
+        ErrorKind::ImmatureSignature => "is not valid yet",
+        ErrorKind::InvalidIssuer => "has another issuer than oidc.issuer",
+        ErrorKind::InvalidAudience => "has another audience than oidc.audience",
+        ErrorKind::MissingRequiredClaim(claim) => &format!("has no `{claim}` claim"),
+        _ => "is malformed",
+    };
+    AuthError::rejected(format!("The token {fault}"))
+}
+
 /// By its whole name, which is often a URL, or else by a path such as `realm_access.roles`.
-fn claim<'a>(payload: &'a Payload, name: &str) -> Option<&'a Value> {
-    payload.get(name).or_else(|| {
+fn find_claim<'a>(claims: &'a Claims, name: &str) -> Option<&'a Value> {
+    claims.get(name).or_else(|| {
         let (first, rest) = name.split_once('.')?;
-        claim(payload.get(first)?.as_object()?, rest)
+        find_claim(claims.get(first)?.as_object()?, rest)
     })
 }

@@ -1,0 +1,161 @@
+//! Reading a request's body, within its limits of size, time and capacity.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use tokio::time::{Instant, timeout_at};
+
+use super::capacity::{Capacity, Permit, request_weight};
+use super::refusal::Refusal;
+use crate::protocol::RpcError;
+
+/// A body gets this long, and one more second for each `MIN_BYTES_PER_SECOND` that have arrived.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const MIN_BYTES_PER_SECOND: usize = 16 << 10;
+
+pub struct RequestBody {
+    pub bytes: Bytes,
+    /// Covers the request and these bytes.
+    pub permit: Permit,
+}
+
+pub async fn read_body(
+    mut body: impl Body<Data = Bytes> + Unpin,
+    max_size: usize,
+    capacity: &Capacity,
+) -> Result<RequestBody, Refusal> {
+    if body.size_hint().lower() > max_size as u64 {
+        return Err(too_large(max_size));
+    }
+    let mut permit = capacity.try_acquire(1).map_err(overloaded)?;
+    let mut received = Chunks::default();
+    let mut first_wait = None;
+    while !body.is_end_stream() {
+        // Most bodies have arrived with their head, and need neither the clock nor a timer.
+        let frame = match body.frame().now_or_never() {
+            Some(frame) => frame,
+            None => {
+                let start = *first_wait.get_or_insert_with(Instant::now);
+                let deadline = start + time_allowed(received.len());
+                timeout_at(deadline, body.frame()).await.map_err(|_| too_slow())?
+            }
+        };
+        let chunk = match frame {
+            // A frame that is not data holds trailers, which are ignored.
+            Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+            Some(Err(_)) => return Err(broken_off()),
+            None => break,
+        };
+        let size = received.len() + chunk.len();
+        if size > max_size {
+            return Err(too_large(max_size));
+        }
+        permit.try_grow(request_weight(size) - permit.weight()).map_err(overloaded)?;
+        received.push(chunk);
+    }
+    Ok(RequestBody { bytes: received.into_bytes(), permit })
+}
+
+fn time_allowed(received: usize) -> Duration {
+    BODY_TIMEOUT + Duration::from_secs((received / MIN_BYTES_PER_SECOND) as u64)
+}
+
+/// Joins chunks, and copies nothing if there is only one. At most one of its fields has bytes.
+#[derive(Default)]
+struct Chunks {
+    only: Bytes,
+    joined: Vec<u8>,
+}
+
+impl Chunks {
+    fn len(&self) -> usize {
+        self.only.len() + self.joined.len()
+    }
+
+    fn push(&mut self, chunk: Bytes) {
+        if self.len() == 0 {
+            self.only = chunk;
+        } else {
+            self.joined.extend_from_slice(&std::mem::take(&mut self.only));
+            self.joined.extend_from_slice(&chunk);
+        }
+    }
+
+    fn into_bytes(self) -> Bytes {
+        if self.joined.is_empty() { self.only } else { self.joined.into() }
+    }
+}
+
+fn too_large(max_size: usize) -> Refusal {
+    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, RpcError::too_large(max_size))
+}
+
+fn overloaded(error: RpcError) -> Refusal {
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error)
+}
+
+fn too_slow() -> Refusal {
+    let error = RpcError::invalid_request("The request's body came too slowly");
+    Refusal::new(StatusCode::REQUEST_TIMEOUT, error)
+}
+
+fn broken_off() -> Refusal {
+    Refusal::new(StatusCode::BAD_REQUEST, RpcError::invalid_request("The request's body broke off"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use futures_util::{StreamExt, stream};
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// Reads `count` chunks of `size` bytes, each of which takes `seconds_each` to arrive. Returns
+    /// the seconds that it took, and the body's size or the refusal's status.
+    async fn read(
+        count: usize,
+        size: usize,
+        seconds_each: u64,
+    ) -> (u64, Result<usize, StatusCode>) {
+        let frames = stream::iter(0..count).then(|_| async move {
+            sleep(Duration::from_secs(seconds_each)).await;
+            Ok::<_, Infallible>(Frame::data(Bytes::from(vec![b' '; size])))
+        });
+        let start = Instant::now();
+        let read = read_body(StreamBody::new(frames.boxed()), 8 << 20, &Capacity::default()).await;
+        let outcome = read.map(|body| body.bytes.len()).map_err(|refusal| refusal.status);
+        (start.elapsed().as_secs(), outcome)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_does_not_come_is_refused_after_thirty_seconds() {
+        assert_eq!(read(1, 10, 29).await, (29, Ok(10)));
+        assert_eq!(read(1, 10, 3600).await, (30, Err(StatusCode::REQUEST_TIMEOUT)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_trickle_does_not_restart_the_timeout() {
+        assert_eq!(read(100, 1, 7).await, (30, Err(StatusCode::REQUEST_TIMEOUT)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_body_may_take_minutes_if_it_keeps_the_minimum_rate() {
+        assert_eq!(read(300, 16 << 10, 1).await, (300, Ok(300 * (16 << 10))));
+        // At a seventh of that rate, four chunks have earned four seconds.
+        assert_eq!(read(300, 16 << 10, 7).await, (34, Err(StatusCode::REQUEST_TIMEOUT)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_of_unknown_length_is_refused_as_soon_as_it_is_too_large() {
+        assert_eq!(read(8, 1 << 20, 1).await, (8, Ok(8 << 20)));
+        assert_eq!(read(100, 1 << 20, 1).await, (9, Err(StatusCode::PAYLOAD_TOO_LARGE)));
+    }
+}

@@ -1,0 +1,67 @@
+//! What all transports share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::capacity::Capacity;
+use super::in_flight::InFlight;
+use super::session::format_id;
+use super::session_store::SessionStore;
+use crate::dispatch::Gateway;
+use crate::protocol::RpcError;
+use crate::table::Principal;
+use crate::telemetry::{Begin, Failure, Status};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Front {
+    pub gateway: Arc<Gateway>,
+    pub sessions: SessionStore,
+    pub in_flight: InFlight,
+    pub capacity: Capacity,
+}
+
+impl Front {
+    pub fn new(gateway: Arc<Gateway>) -> Arc<Self> {
+        Arc::new(Self {
+            gateway,
+            sessions: SessionStore::default(),
+            in_flight: InFlight::default(),
+            capacity: Capacity::default(),
+        })
+    }
+
+    /// Runs until the gateway closes.
+    pub async fn expire_idle_sessions(self: Arc<Self>) {
+        let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
+        while self.gateway.closing.run_until_cancelled(sweeps.tick()).await.is_some() {
+            self.sessions.expire_idle();
+        }
+    }
+
+    /// Closes a session's stream, cancels its calls, and stops the instances that run for it alone.
+    pub fn end_session(&self, id: u64, reason: &'static str) {
+        tracing::debug!(session = format_id(id), reason, "session ended");
+        self.sessions.end(id);
+        self.in_flight.cancel_all(id);
+        self.gateway.end_session(id);
+    }
+
+    /// Adds a request to the request log that was refused before its method was known.
+    pub fn record_refusal(
+        &self,
+        principal: Option<&Principal>,
+        address: Option<SocketAddr>,
+        status: Status,
+        error: &RpcError,
+    ) {
+        let recorder = self.gateway.telemetry.begin(Begin {
+            user: principal.and_then(|principal| principal.user.as_ref()),
+            key: principal.and_then(|principal| principal.key.as_ref()),
+            client: address,
+            ..Begin::default()
+        });
+        recorder.finish(status, Some(Failure { code: Some(error.code), message: &error.message }));
+    }
+}

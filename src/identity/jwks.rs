@@ -1,0 +1,144 @@
+//! Fetching and caching the keys with which an identity provider signs (its JWKS).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use arc_swap::ArcSwapOption;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use jsonwebtoken::{DecodingKey, Header};
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+use url::Url;
+
+use crate::outbound::Outbound;
+use crate::outbound::oauth::{Transport, issuer_metadata};
+
+/// A key that the provider has withdrawn is accepted for at most this long.
+const REFRESH_AFTER: Duration = Duration::from_secs(5 * 60);
+/// Or for this long, while the provider cannot be reached.
+const MAX_AGE: Duration = Duration::from_secs(24 * 3600);
+/// Anybody can send a token with an unknown key id, which must not flood the provider.
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(2);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_KEYS: usize = 32;
+
+pub struct KeyCache {
+    issuer: String,
+    outbound: Outbound,
+    key_set: ArcSwapOption<KeySet>,
+    /// Locked during a fetch, so that there is one at a time.
+    last_fetch: Mutex<LastFetch>,
+}
+
+#[derive(Default)]
+struct LastFetch {
+    ended_at: Option<Instant>,
+    failed: bool,
+}
+
+/// The latest attempt to fetch the keys failed. The reason is in the log.
+pub struct FetchFailed;
+
+pub struct KeySet {
+    fetched_at: Instant,
+    keys: Vec<SigningKey>,
+}
+
+struct SigningKey {
+    id: Option<String>,
+    key: DecodingKey,
+}
+
+impl KeyCache {
+    /// Fetches nothing yet.
+    pub fn new(issuer: &str, outbound: &Outbound) -> Self {
+        Self {
+            issuer: issuer.into(),
+            outbound: outbound.clone(),
+            key_set: ArcSwapOption::empty(),
+            last_fetch: Mutex::default(),
+        }
+    }
+
+    /// `None` if none have been fetched, or if they are too old to trust.
+    pub fn current(&self) -> Option<Arc<KeySet>> {
+        self.key_set.load_full().filter(|key_set| key_set.fetched_at.elapsed() < MAX_AGE)
+    }
+
+    /// Only one request waits for the refresh. The others go on with the old keys meanwhile.
+    pub async fn refresh_if_stale(&self) {
+        if self.is_stale()
+            && let Ok(mut last_fetch) = self.last_fetch.try_lock()
+        {
+            self.fetch_unless_recent(&mut last_fetch).await;
+        }
+    }
+
+    /// Waits until the keys are as new as `MIN_FETCH_INTERVAL` allows.
+    pub async fn refresh(&self) -> Result<(), FetchFailed> {
+        let mut last_fetch = self.last_fetch.lock().await;
+        self.fetch_unless_recent(&mut last_fetch).await;
+        if last_fetch.failed { Err(FetchFailed) } else { Ok(()) }
+    }
+
+    fn is_stale(&self) -> bool {
+        let key_set = self.key_set.load();
+        key_set.as_ref().is_some_and(|key_set| key_set.fetched_at.elapsed() > REFRESH_AFTER)
+    }
+
+    async fn fetch_unless_recent(&self, last_fetch: &mut LastFetch) {
+        if last_fetch.ended_at.is_some_and(|ended_at| ended_at.elapsed() < MIN_FETCH_INTERVAL) {
+            return;
+        }
+        let fetched =
+            timeout(FETCH_TIMEOUT, self.fetch()).await.context("it is too slow").flatten();
+        let was_failing = last_fetch.failed;
+        *last_fetch = LastFetch { ended_at: Some(Instant::now()), failed: fetched.is_err() };
+        match fetched {
+            Ok(key_set) => {
+                tracing::debug!(keys = key_set.keys.len(), "fetched the identity provider's keys");
+                self.key_set.store(Some(Arc::new(key_set)));
+            }
+            // One warning for each outage.
+            Err(_) if was_failing => {}
+            Err(error) => tracing::warn!("cannot fetch the identity provider's keys: {error:#}"),
+        }
+    }
+
+    async fn fetch(&self) -> anyhow::Result<KeySet> {
+        let issuer = &self.issuer;
+        let transport =
+            Transport::new(self.outbound.pools(), &Url::parse(issuer)?, &Arc::default(), []);
+        let metadata = issuer_metadata(&transport, issuer).await?;
+        let url = metadata.jwks_uri.context("its metadata has no jwks_uri")?;
+        let document: Value = transport.get_json(&url).await?.unwrap_or_default();
+        let jwks =
+            document["keys"].as_array().with_context(|| format!("{url} holds no key set"))?;
+        let keys = jwks.iter().filter_map(SigningKey::parse).take(MAX_KEYS).collect();
+        Ok(KeySet { fetched_at: Instant::now(), keys })
+    }
+}
+
+impl KeySet {
+    /// The keys that may have signed a token with this header. If it names no key id, any may have.
+    pub fn candidates(&self, header: &Header) -> impl Iterator<Item = &DecodingKey> {
+        let fits = |SigningKey { id, key }: &&SigningKey| {
+            key.family() == header.alg.family() && (header.kid.is_none() || header.kid == *id)
+        };
+        self.keys.iter().filter(fits).map(|signing_key| &signing_key.key)
+    }
+}
+
+impl SigningKey {
+    /// `None` for a key of an unknown kind or for another use. The set's other keys still work.
+    fn parse(jwk: &Value) -> Option<Self> {
+        let jwk: Jwk = serde_json::from_value(jwk.clone()).ok()?;
+        let key = DecodingKey::from_jwk(&jwk).ok()?;
+        match jwk.common.public_key_use {
+            None | Some(PublicKeyUse::Signature) => Some(Self { id: jwk.common.key_id, key }),
+            Some(_) => None,
+        }
+    }
+}
