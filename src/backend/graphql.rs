@@ -1,42 +1,70 @@
-//! GraphQL over POST.
+//! The GraphQL backend type: a fixed query and its variables, over POST.
 
 use bytes::Bytes;
 use http::{Method, Request, Uri};
 
-use super::mapping::{Arguments, Mapping};
-use super::route::{self, Answer, JSON};
+use super::arguments::PreparedArguments;
+use super::http_backend::HttpBackend;
+use super::mapping::CompiledMapping;
+use super::request::{RequestBody, new_request};
+use super::response::BackendResponse;
 use crate::config;
 use crate::protocol::{CallError, Json, Object};
 
-pub struct GraphQl {
+pub struct GraphQlBackend {
+    /// As a JSON string, so that it is escaped once and not on every call.
     query: Json,
-    variables: Mapping,
+    variables: CompiledMapping,
 }
 
-impl GraphQl {
+impl GraphQlBackend {
     pub fn new(query: &str, variables: Option<&config::Mapping>) -> Self {
-        Self { query: query.into(), variables: variables.map_or(Mapping::Whole, Mapping::from) }
+        Self { query: query.into(), variables: CompiledMapping::or_all_arguments(variables) }
     }
+}
 
-    pub fn request(&self, uri: &Uri, arguments: &Arguments) -> Request<Bytes> {
+impl HttpBackend for GraphQlBackend {
+    fn request(
+        &self,
+        base: &Uri,
+        arguments: &PreparedArguments,
+    ) -> Result<Request<Bytes>, CallError> {
         let variables = self.variables.apply(arguments).unwrap_or(Json::EMPTY_OBJECT);
         let body = Object::new().with("query", self.query.clone()).with("variables", variables);
-        route::request(Method::POST, uri.clone(), Some((JSON, body.to_json().into_bytes())))
+        Ok(new_request(Method::POST, base.clone(), Some(RequestBody::json(body.to_json()))))
+    }
+
+    /// GraphQL reports failures in `errors`, with any status. The error keeps any partial data.
+    fn check_response(&self, response: BackendResponse) -> Result<BackendResponse, CallError> {
+        let Ok(body) = Object::parse(&response.body) else {
+            let response = response.error_for_status()?;
+            return Err(response.to_error("the answer is not a GraphQL response"));
+        };
+        let message = match errors(&body).as_slice() {
+            [] => return response.error_for_status(),
+            [only] => format!("GraphQL error: {}", error_message(only)),
+            [first, others @ ..] => {
+                format!("GraphQL error: {} (and {} more)", error_message(first), others.len())
+            }
+        };
+        Err(response.to_error(message))
     }
 }
 
-/// Failures arrive with any status. Partial data stays in the error's body.
-pub fn check(answer: Answer) -> Result<Answer, CallError> {
-    let Ok(body) = Object::parse(&answer.body) else {
-        return Err(answer.successful()?.failure("the answer is not a GraphQL response"));
-    };
-    let errors = body.get("errors").filter(|errors| !errors.is_null());
-    let errors = errors.map(|errors| errors.items().unwrap_or_else(|| vec![errors.clone()]));
-    let Some([first, more @ ..]) = errors.as_deref() else { return answer.successful() };
-    let message = first.object().ok().and_then(|error| error.text("message").map(String::from));
-    let message = message.unwrap_or_else(|| first.to_string());
-    Err(answer.failure(match more.len() {
-        0 => format!("GraphQL error: {message}"),
-        more => format!("GraphQL error: {message} (and {more} more)"),
-    }))
+/// The response's `errors`. A value that is not a list counts as one error.
+fn errors(body: &Object) -> Vec<Json> {
+    match body.get("errors") {
+        Some(errors) if !errors.is_null() => errors.items().unwrap_or_else(|| vec![errors.clone()]),
+        _ => Vec::new(),
+    }
+}
+
+/// An error's `message`, or else its JSON.
+fn error_message(error: &Json) -> String {
+    if let Ok(members) = error.object()
+        && let Some(message) = members.text("message")
+    {
+        return message.into_owned();
+    }
+    error.to_string()
 }

@@ -1,98 +1,95 @@
-//! Builds values from a call's arguments.
+//! Builds a value for a request from a call's arguments.
 
-use std::borrow::Cow;
-
-use bytes::Bytes;
-
+use super::arguments::PreparedArguments;
+use super::value::select_path;
 use crate::config;
-use crate::protocol::{CallError, Json, Object};
+use crate::protocol::{Json, Object};
 
-/// A call's prepared arguments.
-pub struct Arguments<'a> {
-    whole: &'a Json,
-    pub members: Object,
-}
-
-impl<'a> Arguments<'a> {
-    pub fn new(whole: &'a Json) -> Result<Self, CallError> {
-        Ok(Self { whole, members: whole.object().map_err(super::arguments::invalid)? })
-    }
-}
-
-/// A mapping of the files, with the common paths turned into look-ups.
-pub enum Mapping {
+/// A [`config::Mapping`], ready to be applied. The two commonest paths have variants of their own,
+/// which are plain look-ups: gjson would have to copy and scan the arguments on every call.
+pub enum CompiledMapping {
     /// `$.input`.
-    Whole,
+    AllArguments,
     /// `$.input.NAME`.
     Argument(String),
     /// Any other gjson path.
     Path(String),
     Literal(Json),
-    List(Vec<Mapping>),
-    Object(Vec<(String, Mapping)>),
+    List(Vec<CompiledMapping>),
+    Object(Vec<(String, CompiledMapping)>),
 }
 
-impl Mapping {
-    pub fn path(path: &str) -> Self {
-        let is_plain = |name: &&str| name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-        match path.strip_prefix("input.").filter(is_plain) {
-            Some(name) => Self::Argument(name.into()),
-            None if path == "input" => Self::Whole,
-            None => Self::Path(path.into()),
+impl CompiledMapping {
+    /// From a gjson path, without its `$.`.
+    pub fn from_path(path: &str) -> Self {
+        if path == "input" {
+            return Self::AllArguments;
+        }
+        match path.strip_prefix("input.") {
+            Some(name) if is_plain_name(name) => Self::Argument(name.into()),
+            _ => Self::Path(path.into()),
         }
     }
 
-    /// `None` where a path finds nothing.
-    pub fn apply(&self, arguments: &Arguments) -> Option<Json> {
+    /// The file's mapping, or all the arguments where it gives none.
+    pub fn or_all_arguments(mapping: Option<&config::Mapping>) -> Self {
+        mapping.map_or(Self::AllArguments, Self::from)
+    }
+
+    /// `None` where a path finds nothing. A list or an object leaves such an item or member out.
+    pub fn apply(&self, arguments: &PreparedArguments) -> Option<Json> {
         match self {
-            Self::Whole => Some(arguments.whole.clone()),
+            Self::AllArguments => Some(arguments.json.clone()),
             Self::Argument(name) => arguments.members.get(name).cloned(),
-            Self::Path(path) => pick(&format!(r#"{{"input":{}}}"#, arguments.whole), path),
+            Self::Path(path) => select_path(&format!(r#"{{"input":{}}}"#, arguments.json), path),
             Self::Literal(value) => Some(value.clone()),
             Self::List(items) => {
-                Some(Json::array(items.iter().filter_map(|it| it.apply(arguments))))
+                Some(Json::array(items.iter().filter_map(|item| item.apply(arguments))))
             }
             Self::Object(fields) => {
-                let found = fields
+                let members = fields
                     .iter()
                     .filter_map(|(name, field)| Some((name.as_str(), field.apply(arguments)?)));
-                Some(found.collect::<Object>().into())
+                Some(members.collect::<Object>().into())
             }
         }
     }
 
-    /// Adds the names of the arguments that it passes on whole.
-    pub fn list_arguments(&self, names: &mut Vec<String>) {
+    /// Adds to `names` each argument that the mapping takes whole, as `$.input.NAME`.
+    pub fn collect_argument_names(&self, names: &mut Vec<String>) {
         match self {
             Self::Argument(name) => names.push(name.clone()),
-            Self::List(items) => items.iter().for_each(|item| item.list_arguments(names)),
-            Self::Object(fields) => fields.iter().for_each(|(_, it)| it.list_arguments(names)),
-            Self::Whole | Self::Path(_) | Self::Literal(_) => {}
+            Self::List(items) => {
+                for item in items {
+                    item.collect_argument_names(names);
+                }
+            }
+            Self::Object(fields) => {
+                for (_, field) in fields {
+                    field.collect_argument_names(names);
+                }
+            }
+            Self::AllArguments | Self::Path(_) | Self::Literal(_) => {}
         }
     }
 }
 
-impl From<&config::Mapping> for Mapping {
+impl From<&config::Mapping> for CompiledMapping {
     fn from(mapping: &config::Mapping) -> Self {
         match mapping {
-            config::Mapping::Path(path) => Self::path(path),
+            config::Mapping::Path(path) => Self::from_path(path),
             config::Mapping::Literal(value) => Self::Literal(Json::of(value)),
             config::Mapping::Secret(text) => Self::Literal(text.expose().into()),
             config::Mapping::List(items) => Self::List(items.iter().map(Self::from).collect()),
             config::Mapping::Object(fields) => {
-                Self::Object(fields.iter().map(|(name, it)| (name.clone(), it.into())).collect())
+                let fields = fields.iter().map(|(name, field)| (name.clone(), Self::from(field)));
+                Self::Object(fields.collect())
             }
         }
     }
 }
 
-/// What a gjson path finds in `json`, which must be valid.
-pub fn pick(json: &str, path: &str) -> Option<Json> {
-    Json::parse(Bytes::copy_from_slice(gjson::get(json, path).json().as_bytes())).ok()
-}
-
-/// A string's own text, and the JSON of anything else.
-pub fn text(value: &Json) -> Cow<'_, str> {
-    let string = value.is_string().then(|| value.as_str()).flatten();
-    string.unwrap_or_else(|| String::from_utf8_lossy(value.as_bytes()))
+/// Whether `name` is free of characters that mean something to gjson.
+fn is_plain_name(name: &str) -> bool {
+    name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
 }

@@ -1,67 +1,41 @@
-//! Declared tools: REST, GraphQL, Connect, gRPC and OpenAPI.
+//! Tools that Remora serves by calling an API: REST, GraphQL, Connect, gRPC and OpenAPI.
+//!
+//! [`Backends`] turns the desired state into [`DeclaredTool`]s: `declared` builds those of the
+//! files' `tools:`, and `openapi` those of an OpenAPI document. A call then takes these steps:
+//!
+//! 1. `arguments` coerces and validates what the caller sent.
+//! 2. `route` has the tool's backend type make a request of it, and sends that.
+//! 3. `output` turns the response into a tool result.
+//!
+//! A backend type is a file such as `graphql.rs`, which implements `http_backend::HttpBackend`, and
+//! an arm in `declared::ConfiguredTools::protocol`. What the types share lies below them, in
+//! `request`, `response` and `mapping`.
 
 mod arguments;
+mod backends;
+mod clients;
 mod connect;
-mod declare;
+mod declared;
+mod definition;
+mod field;
 mod graphql;
 mod grpc;
+mod http_backend;
 mod latest;
 mod mapping;
 mod openapi;
 mod output;
+mod request;
+mod response;
 mod rest;
 mod route;
+mod style;
 mod tool;
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use tokio::sync::Notify;
+mod value;
 
 pub use arguments::fitted;
-pub use tool::{CallContext, DeclaredTool, hints};
-
-use crate::config::Desired;
-use crate::outbound::Outbound;
-
-/// Every tool that Remora serves by itself.
-#[derive(Clone, Default)]
-pub struct Declared {
-    /// The files' own `tools:`, in order, without the disabled ones.
-    pub tools: Vec<Arc<DeclaredTool>>,
-    /// The `type: openapi` servers that are not disabled, by name.
-    pub apis: BTreeMap<String, Api>,
-    /// A first fetch is under way.
-    pub pending: bool,
-}
-
-/// What an OpenAPI document yields, before `expose`, `hide` and `overrides` other than `select`.
-#[derive(Clone, Default)]
-pub struct Api {
-    pub tools: Vec<Arc<DeclaredTool>>,
-    pub pending: bool,
-    pub error: Option<String>,
-    /// Operations that cannot be expressed, as `name: reason`.
-    pub skipped: Vec<String>,
-}
-
-/// Turns the desired state into tools, and keeps what did not change.
-pub struct Backends {
-    tools: declare::Tools,
-    apis: openapi::Apis,
-}
-
-impl Backends {
-    /// `wake` is notified when background work has news for [`Backends::observe`].
-    pub fn new(outbound: Outbound, wake: Arc<Notify>) -> Self {
-        let apis = openapi::Apis::new(outbound.clone(), wake.clone());
-        Self { tools: declare::Tools::new(outbound, wake), apis }
-    }
-
-    /// Never waits for the network, but may compute for a while.
-    pub fn observe(&mut self, desired: &Desired) -> Declared {
-        let (tools, pending) = self.tools.observe(&desired.tools);
-        let apis = self.apis.observe(desired);
-        Declared { tools, pending: pending || apis.values().any(|api| api.pending), apis }
-    }
-}
+pub use backends::{Backends, Declared};
+pub use definition::hints;
+pub use openapi::Api;
+pub use route::CallContext;
+pub use tool::DeclaredTool;

@@ -3,35 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
-
-use super::arguments::Input;
-use super::output::Shape;
-use super::route::{Clients, Route};
-use crate::config::Annotations;
+use super::arguments::InputSchema;
+use super::clients::ToolClients;
+use super::output::OutputFormat;
+use super::route::{BackendRoute, CallContext};
 use crate::outbound::Client;
 use crate::protocol::{CallError, Json, Object};
-use crate::telemetry::Trace;
 
-/// How much of a failed answer's body the caller is shown.
-const MOST_ERROR_BODY: usize = 16 * 1024;
+/// How much of an error's message, and of a failed response's body, the caller is shown.
+const MAX_ERROR_BYTES: usize = 16 * 1024;
 
+/// One of the files' `tools:`, or one operation of an OpenAPI document. It never changes: new
+/// settings make a new tool.
 pub struct DeclaredTool {
     pub(super) name: Arc<str>,
     pub(super) server: Arc<str>,
     pub(super) definition: Object,
     pub(super) timeout: Duration,
-    pub(super) input: Input,
-    pub(super) route: Arc<Route>,
-    pub(super) clients: Clients,
-    pub(super) shape: Shape,
-}
-
-pub struct CallContext<'a> {
-    pub user: Option<&'a str>,
-    pub trace: Option<Trace>,
-    /// The most bytes that the backend may answer with.
-    pub max_size: usize,
+    pub(super) input: InputSchema,
+    pub(super) route: Arc<BackendRoute>,
+    pub(super) clients: ToolClients,
+    pub(super) output: OutputFormat,
 }
 
 impl DeclaredTool {
@@ -39,11 +31,12 @@ impl DeclaredTool {
         &self.name
     }
 
+    /// The group or the OpenAPI server that the tool is served and ruled under.
     pub fn server(&self) -> &Arc<str> {
         &self.server
     }
 
-    /// The MCP `Tool`.
+    /// The MCP `Tool`, as `tools/list` shows it.
     pub fn definition(&self) -> &Object {
         &self.definition
     }
@@ -53,92 +46,46 @@ impl DeclaredTool {
         self.timeout
     }
 
-    pub fn is_per_user(&self) -> bool {
-        matches!(self.clients, Clients::PerUser(_))
-    }
-
-    pub fn available_to(&self, user: Option<&str>) -> bool {
-        self.clients.find(user).is_some()
-    }
-
-    /// Whether the sign-in that all users share is missing.
+    /// Whether the OAuth sign-in that all users share is missing.
     pub fn needs_login(&self) -> bool {
-        self.clients.get(None).is_ok_and(Client::needs_login)
+        self.clients.for_user(None).is_ok_and(Client::needs_login)
     }
 
-    /// The arguments as rules see them and as [`DeclaredTool::call`] takes them.
+    /// Coerces and validates a caller's arguments. The result is what rules see, and what
+    /// [`DeclaredTool::call`] takes.
     pub fn prepare(&self, arguments: Option<&Json>) -> Result<Json, CallError> {
         self.input.prepare(arguments)
     }
 
+    /// Calls the backend, and returns the MCP tool result.
     pub async fn call(
         &self,
         prepared: &Json,
         context: CallContext<'_>,
     ) -> Result<Object, CallError> {
-        let client = self.clients.get(context.user)?;
-        let answer = self.route.call(client, prepared, context).await;
-        let result = answer.and_then(|answer| self.shape.result(&self.name, &answer));
-        result.map_err(|error| conceal(client, error))
+        let client = self.clients.for_user(context.user)?;
+        let response = self.route.call(&self.name, client, prepared, context).await;
+        let result = response.and_then(|response| self.output.tool_result(&self.name, &response));
+        result.map_err(|error| redact_error(client, error))
     }
 
     /// The request that a call would send, with secrets masked.
     pub fn preview(&self, prepared: &Json, user: Option<&str>) -> Result<String, CallError> {
-        let client = self.clients.get(user)?;
+        let client = self.clients.for_user(user)?;
         client.describe(self.route.request(client, prepared)?)
     }
 }
 
 /// Backends quote the request in their errors, credentials included.
-fn conceal(client: &Client, error: CallError) -> CallError {
-    let shown = |text: &str| {
-        let text = client.redact(text);
-        match text.floor_char_boundary(MOST_ERROR_BODY) {
-            end if end < text.len() => format!("{}…", &text[..end]),
-            _ => text.into_owned(),
-        }
-    };
-    CallError { message: shown(&error.message), body: error.body.as_deref().map(shown), ..error }
+fn redact_error(client: &Client, error: CallError) -> CallError {
+    let message = redact_and_truncate(client, &error.message);
+    let body = error.body.as_deref().map(|body| redact_and_truncate(client, body));
+    CallError { message, body, ..error }
 }
 
-/// An MCP `Tool`. Later annotations beat earlier ones.
-pub fn definition(
-    name: &str,
-    description: Option<&str>,
-    schema: Json,
-    annotations: &[Annotations],
-) -> Object {
-    let mut tool = Object::new().with("name", name);
-    if let Some(description) = description {
-        tool.set("description", description);
-    }
-    tool.set("inputSchema", schema);
-    let hints = annotations.iter().fold(Object::new(), |onto, stated| hints(*stated, onto));
-    if hints.is_empty() { tool } else { tool.with("annotations", hints) }
-}
-
-/// Sets the hints that `annotations` states on an MCP annotations object.
-pub fn hints(annotations: Annotations, mut onto: Object) -> Object {
-    for (name, stated) in [
-        ("readOnlyHint", annotations.read_only),
-        ("destructiveHint", annotations.destructive),
-        ("idempotentHint", annotations.idempotent),
-        ("openWorldHint", annotations.open_world),
-    ] {
-        if let Some(value) = stated {
-            onto.set(name, Json::of(&value));
-        }
-    }
-    onto
-}
-
-/// What HTTP promises about a method. A POST may do anything, which is what clients assume.
-pub fn implied_by(method: &Method) -> Annotations {
-    let overwrites = [Method::PUT, Method::PATCH, Method::DELETE].contains(method);
-    Annotations {
-        read_only: Some(method.is_safe()),
-        destructive: overwrites.then_some(true),
-        idempotent: (overwrites && method.is_idempotent()).then_some(true),
-        open_world: None,
-    }
+/// Redacts first, because a secret that was cut in two would no longer be recognized.
+fn redact_and_truncate(client: &Client, text: &str) -> String {
+    let redacted = client.redact(text);
+    let end = redacted.floor_char_boundary(MAX_ERROR_BYTES);
+    if end < redacted.len() { format!("{}…", &redacted[..end]) } else { redacted.into_owned() }
 }

@@ -186,3 +186,17 @@ def test_the_prometheus_tools_work_against_prometheus(remora, tmp_path):
         assert target["scrapeUrl"] == f"http://{address}/metrics"
     finally:
         server.stop()
+
+
+def test_the_debug_log_has_each_backend_request_without_its_values(remora, rest_url):
+    url = rest_url + "/items/{id}?key=from-the-file"
+    missing = tool("missing", url, headers={"X-Key": "in-a-header"})
+    remora.serve({"tools": [missing], "log": {"level": "debug", "format": "json"}})
+    assert failure(remora.http(), "missing", id=7654321, word="an-argument")["status"] == 404
+    remora.daemon.stop()
+    events = [json.loads(line) for line in remora.log.splitlines()]
+    [event] = [event for event in events if event["message"] == "backend request"]
+    assert (event["tool"], event["method"], event["status"]) == ("missing", "GET", 404)
+    assert event["failed"] and event["micros"] > 0
+    for value in ("7654321", "an-argument", "from-the-file", "in-a-header"):
+        assert value not in remora.log

@@ -1,4 +1,4 @@
-//! Asks a server for its descriptors.
+//! Asks a server for its descriptors, by gRPC server reflection.
 
 use std::collections::BTreeMap;
 
@@ -6,107 +6,139 @@ use prost::Message;
 use prost_reflect::DescriptorPool;
 use prost_reflect::prost_types::FileDescriptorProto;
 
-use super::wire::{self, NOT_FOUND, Status, UNIMPLEMENTED};
+use super::status::{GrpcStatus, NOT_FOUND, UNIMPLEMENTED};
+use super::wire::{self, GrpcError};
 use crate::outbound::Client;
 use crate::protocol::CallError;
 
-/// The two differ in name alone.
-const SERVICES: [&str; 2] =
+/// In the order in which they are tried. The two versions differ in name alone.
+const REFLECTION_SERVICES: [&str; 2] =
     ["grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection"];
-const MOST_BYTES: usize = 16 << 20;
-const MOST_FILES: usize = 1000;
+/// For all the replies about one service together.
+const MAX_TOTAL_BYTES: usize = 16 << 20;
+const MAX_REQUESTS: usize = 1000;
 
-pub struct Reflected {
+/// The file that declares a service, and all that it imports.
+pub struct ReflectedDescriptors {
     pub pool: DescriptorPool,
 }
 
-impl PartialEq for Reflected {
+/// By contents. Two `DescriptorPool`s are only equal if one is a clone of the other.
+impl PartialEq for ReflectedDescriptors {
     fn eq(&self, other: &Self) -> bool {
         self.pool.file_descriptor_protos().eq(other.pool.file_descriptor_protos())
     }
 }
 
-/// The parts of `ServerReflectionRequest` that are needed. Exactly one is set.
+/// The fields of `ServerReflectionRequest` that are needed. Exactly one is set.
 #[derive(Message)]
-struct Question {
+struct ReflectionRequest {
     #[prost(string, optional, tag = "3")]
     file_by_filename: Option<String>,
     #[prost(string, optional, tag = "4")]
     file_containing_symbol: Option<String>,
 }
 
-/// Likewise of `ServerReflectionResponse`.
+/// The fields of `ServerReflectionResponse` that are needed.
 #[derive(Message)]
-struct Reply {
+struct ReflectionResponse {
     #[prost(message, optional, tag = "4")]
-    files: Option<Files>,
-    /// An `ErrorResponse`, which begins as a status does.
+    files: Option<FileDescriptorResponse>,
+    /// An `ErrorResponse`, whose two fields are the first two of a status.
     #[prost(message, optional, tag = "7")]
-    error: Option<Status>,
+    error: Option<GrpcStatus>,
 }
 
 #[derive(Message)]
-struct Files {
+struct FileDescriptorResponse {
     #[prost(message, repeated, tag = "1")]
     descriptors: Vec<FileDescriptorProto>,
 }
 
-/// The file that declares `service`, and all that it imports.
-pub async fn reflect(client: &Client, service: &str) -> Result<Reflected, CallError> {
-    let mut why =
-        "the server does not offer it; switch it on there, or name the files in `proto`".into();
-    for reflection in SERVICES {
-        match gather(client, reflection, service).await {
-            Ok(Ok(pool)) => return Ok(Reflected { pool }),
-            Ok(Err(status)) if status.code == UNIMPLEMENTED => continue,
-            Ok(Err(status)) if status.code == NOT_FOUND => {
-                why = format!(
-                    "the server does not know {service}, or a file that it needs; is the package part of the name?"
-                );
-            }
-            Ok(Err(status)) => why = status.to_error(&DescriptorPool::new()).message,
-            Err(error) => why = error.message,
+pub async fn fetch_descriptors(
+    client: &Client,
+    service: &str,
+) -> Result<ReflectedDescriptors, CallError> {
+    match fetch_with_either_version(client, service).await {
+        Ok(pool) => {
+            tracing::debug!(service, files = pool.files().len(), "fetched gRPC descriptors");
+            Ok(ReflectedDescriptors { pool })
         }
-        break;
+        Err(reason) => {
+            // The reason is not logged: it may be the server's own text. A call reports it.
+            tracing::debug!(service, "could not fetch gRPC descriptors");
+            // Whatever became of the reflection request, the tool's own call has not been sent.
+            Err(CallError::unsent(format!("gRPC reflection failed: {}", client.redact(&reason))))
+        }
     }
-    // The call itself has not left yet.
-    Err(CallError::unsent(format!("gRPC reflection failed: {}", client.redact(&why))))
 }
 
-async fn gather(
+async fn fetch_with_either_version(
     client: &Client,
-    reflection: &str,
     service: &str,
-) -> Result<Result<DescriptorPool, Status>, CallError> {
-    let mut files = BTreeMap::new();
-    let mut question =
-        Question { file_containing_symbol: Some(service.into()), file_by_filename: None };
-    let mut room = MOST_BYTES;
-    for _ in 0..MOST_FILES {
-        let body = wire::frame(&question);
-        let request = wire::request(client.uri(), reflection, "ServerReflectionInfo", body)?;
-        let reply = match wire::exchange(request, client, room).await? {
-            Ok(reply) => reply,
-            Err(status) => return Ok(Err(status)),
-        };
-        room -= reply.len();
-        let reply = Reply::decode(reply).map_err(|why| CallError::unsent(why.to_string()))?;
-        if let Some(status) = reply.error {
-            return Ok(Err(status));
-        }
-        let received = reply.files.unwrap_or_default().descriptors.into_iter();
-        files.extend(received.map(|file| (file.name().to_owned(), file)));
-        // Some servers send the imports along, and some wait to be asked.
-        let mut imports = files.values().flat_map(|file| &file.dependency);
-        match imports.find(|name| !files.contains_key(*name)).cloned() {
-            missing @ Some(_) if missing != question.file_by_filename => {
-                question = Question { file_by_filename: missing, file_containing_symbol: None };
+) -> Result<DescriptorPool, String> {
+    for reflection_service in REFLECTION_SERVICES {
+        match fetch_pool(client, reflection_service, service).await {
+            Ok(pool) => return Ok(pool),
+            Err(GrpcError::Status(status)) if status.code == UNIMPLEMENTED => continue,
+            Err(GrpcError::Status(status)) if status.code == NOT_FOUND => {
+                return Err(format!(
+                    "the server does not know {service}, or a file that it needs; \
+                     is the package part of the name?"
+                ));
             }
-            _ => break,
+            Err(error) => return Err(error.into_call_error(&DescriptorPool::new()).message),
         }
+    }
+    Err("the server does not offer it; switch it on there, or name the files in `proto`".into())
+}
+
+/// Asks for the file that declares `service`, and then for each import that is still missing: some
+/// servers send the imports along, and some wait to be asked.
+async fn fetch_pool(
+    client: &Client,
+    reflection_service: &str,
+    service: &str,
+) -> Result<DescriptorPool, GrpcError> {
+    let mut files = BTreeMap::new();
+    let mut query =
+        ReflectionRequest { file_containing_symbol: Some(service.into()), file_by_filename: None };
+    let mut remaining_bytes = MAX_TOTAL_BYTES;
+    for _ in 0..MAX_REQUESTS {
+        let body = wire::frame(&query);
+        let request =
+            wire::request(client.uri(), reflection_service, "ServerReflectionInfo", body)?;
+        let reply = wire::unary_call(client, request, remaining_bytes).await?;
+        remaining_bytes -= reply.len();
+        for file in decode_files(&reply)? {
+            files.insert(file.name().to_owned(), file);
+        }
+        let Some(missing) = first_missing_import(&files) else { break };
+        // The server was just asked for this file and did not send it. Building the pool will fail.
+        if query.file_by_filename.as_ref() == Some(missing) {
+            break;
+        }
+        query = ReflectionRequest {
+            file_by_filename: Some(missing.clone()),
+            file_containing_symbol: None,
+        };
     }
     let mut pool = DescriptorPool::new();
     pool.add_file_descriptor_protos(files.into_values())
-        .map_err(|why| CallError::unsent(format!("the descriptors are not valid: {why}")))?;
-    Ok(Ok(pool))
+        .map_err(|error| CallError::unsent(format!("the descriptors are not valid: {error}")))?;
+    Ok(pool)
+}
+
+fn decode_files(reply: &[u8]) -> Result<Vec<FileDescriptorProto>, GrpcError> {
+    let response =
+        ReflectionResponse::decode(reply).map_err(|error| CallError::unsent(error.to_string()))?;
+    match response.error {
+        Some(status) => Err(GrpcError::Status(status)),
+        None => Ok(response.files.unwrap_or_default().descriptors),
+    }
+}
+
+fn first_missing_import(files: &BTreeMap<String, FileDescriptorProto>) -> Option<&String> {
+    let mut imports = files.values().flat_map(|file| &file.dependency);
+    imports.find(|name| !files.contains_key(*name))
 }

@@ -1,36 +1,43 @@
-//! gRPC over HTTP/2: frames and statuses.
+//! gRPC over HTTP/2: one framed message out, and one back.
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use bytes::Bytes;
 use http::header::{ACCEPT, TE};
-use http::{HeaderMap, HeaderValue, Method, Request, Uri};
-use percent_encoding::percent_decode;
+use http::{HeaderValue, Method, Request, Uri};
 use prost::Message;
-use prost_reflect::prost_types::Any;
-use prost_reflect::{DescriptorPool, DynamicMessage};
+use prost_reflect::DescriptorPool;
 
-use crate::backend::route::{self, Answer};
+use super::status::{GrpcStatus, OK};
+use crate::backend::request::{RequestBody, append_path, new_request};
+use crate::backend::response::BackendResponse;
 use crate::outbound::{Client, read_body_and_trailers};
-use crate::protocol::{CallError, Json, Object};
+use crate::protocol::CallError;
 
-pub const NOT_FOUND: u32 = 5;
-pub const UNIMPLEMENTED: u32 = 12;
-const UNKNOWN: u32 = 2;
-const CODES: &str = "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND \
-     ALREADY_EXISTS PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE \
-     UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED";
-/// A flag for compression, and the length.
-const PREFIX: usize = 5;
+/// A frame starts with one byte that says whether it is compressed, and four for its length.
+const FRAME_HEADER_BYTES: usize = 5;
+const UNCOMPRESSED: u8 = 0;
+const COMPRESSED: u8 = 1;
 
-/// `google.rpc.Status`.
-#[derive(Message)]
-pub struct Status {
-    #[prost(uint32, tag = "1")]
-    pub code: u32,
-    #[prost(string, tag = "2")]
-    pub message: String,
-    #[prost(message, repeated, tag = "3")]
-    details: Vec<Any>,
+pub enum GrpcError {
+    /// The server answered with a status other than OK.
+    Status(GrpcStatus),
+    /// No answer came, or it was not valid.
+    Other(CallError),
+}
+
+impl From<CallError> for GrpcError {
+    fn from(error: CallError) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl GrpcError {
+    /// `pool` is for decoding the details of a status.
+    pub fn into_call_error(self, pool: &DescriptorPool) -> CallError {
+        match self {
+            Self::Status(status) => status.to_error(pool),
+            Self::Other(error) => error,
+        }
+    }
 }
 
 pub fn request(
@@ -39,9 +46,10 @@ pub fn request(
     method: &str,
     body: Bytes,
 ) -> Result<Request<Bytes>, CallError> {
-    let uri = route::uri_below(base, &format!("/{service}/{method}"))?;
+    let uri = append_path(base, &format!("/{service}/{method}"))?;
     let content_type = HeaderValue::from_static("application/grpc");
-    let mut request = route::request(Method::POST, uri, Some((content_type, body)));
+    let mut request =
+        new_request(Method::POST, uri, Some(RequestBody { content_type, bytes: body }));
     request.headers_mut().remove(ACCEPT);
     request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
     Ok(request)
@@ -49,74 +57,43 @@ pub fn request(
 
 pub fn frame(message: &impl Message) -> Bytes {
     let length = (message.encoded_len() as u32).to_be_bytes();
-    [&[0], &length[..], &message.encode_to_vec()].concat().into()
+    [&[UNCOMPRESSED], &length[..], &message.encode_to_vec()].concat().into()
 }
 
-/// Sends one framed message, and gives the one that comes back or the status that came instead.
-pub async fn exchange(
-    request: Request<Bytes>,
+/// Sends a request whose body is one frame, and returns the message that comes back, unframed.
+pub async fn unary_call(
     client: &Client,
+    request: Request<Bytes>,
     max_size: usize,
-) -> Result<Result<Bytes, Status>, CallError> {
+) -> Result<Bytes, GrpcError> {
     let (head, body) = client.send(request).await?.into_parts();
     let (body, trailers) = read_body_and_trailers(body, max_size).await?;
-    // A call that fails at once has its status among the headers.
-    match trailers.iter().chain([&head.headers]).find_map(Status::read) {
-        Some(status) if status.code == 0 => unframe(&body).map(Ok),
-        Some(status) => Ok(Err(status)),
+    // A call that fails at once has no trailers, and its status is among the headers.
+    let status = trailers
+        .as_ref()
+        .and_then(GrpcStatus::from_headers)
+        .or_else(|| GrpcStatus::from_headers(&head.headers));
+    match status {
+        Some(status) if status.code == OK => Ok(unframe(&body)?),
+        Some(status) => Err(GrpcError::Status(status)),
         None => {
-            let answer = Answer { status: head.status, content_type: None, body };
-            Err(answer.failure(format!("the backend answered {} with no gRPC status", head.status)))
+            let response = BackendResponse { status: head.status, content_type: None, body };
+            let message = format!("the backend answered {} with no gRPC status", head.status);
+            Err(response.to_error(message).into())
         }
     }
 }
 
 fn unframe(body: &Bytes) -> Result<Bytes, CallError> {
-    match body.split_first_chunk::<PREFIX>() {
-        Some(([0, length @ ..], message))
+    match body.split_first_chunk::<FRAME_HEADER_BYTES>() {
+        Some(([UNCOMPRESSED, length @ ..], message))
             if u32::from_be_bytes(*length) as usize == message.len() =>
         {
-            Ok(body.slice(PREFIX..))
+            Ok(body.slice(FRAME_HEADER_BYTES..))
         }
-        Some(([1, ..], _)) => {
+        Some(([COMPRESSED, ..], _)) => {
             Err(CallError::sent("the answer is compressed, which was not offered"))
         }
         _ => Err(CallError::sent("the answer is not exactly one gRPC message")),
-    }
-}
-
-impl Status {
-    fn read(fields: &HeaderMap) -> Option<Self> {
-        let code = fields.get("grpc-status")?.to_str().ok().and_then(|code| code.parse().ok());
-        let field = |name| fields.get(name).map(HeaderValue::as_bytes).unwrap_or_default();
-        let encoded = field("grpc-status-details-bin").split(|byte| *byte == b'=').next();
-        let rich = encoded.and_then(|encoded| BASE64_STANDARD_NO_PAD.decode(encoded).ok());
-        Some(Self {
-            code: code.unwrap_or(UNKNOWN),
-            message: percent_decode(field("grpc-message")).decode_utf8_lossy().into(),
-            details: rich.and_then(|it| Self::decode(&it[..]).ok()).unwrap_or_default().details,
-        })
-    }
-
-    /// Details are decoded where `pool` knows their type.
-    pub fn to_error(&self, pool: &DescriptorPool) -> CallError {
-        let detail = |any: &Any| {
-            let decoded = || {
-                let known = pool.get_message_by_name(any.type_url.rsplit('/').next()?)?;
-                let message = DynamicMessage::decode(known, &any.value[..]).ok()?;
-                Json::parse(super::to_json(&message).ok()?.into()).ok()
-            };
-            let value =
-                decoded().unwrap_or_else(|| Json::of(&BASE64_STANDARD_NO_PAD.encode(&any.value)));
-            Object::new().with("type", &*any.type_url).with("value", value).into()
-        };
-        let mut body =
-            Object::new().with("code", u64::from(self.code)).with("message", &*self.message);
-        if !self.details.is_empty() {
-            body.set("details", Json::array(self.details.iter().map(detail)));
-        }
-        let name = CODES.split(' ').nth(self.code as usize).unwrap_or("UNKNOWN");
-        CallError::sent(format!("gRPC status {name}: {}", self.message))
-            .with_body(body.to_json().to_string())
     }
 }

@@ -3,29 +3,32 @@
 use http::HeaderValue;
 use serde_json::{Map, Value, json};
 
-use super::document::{list, members};
-use super::inputs::Inputs;
-use super::operation::Site;
-use super::parameter::{Parameter, style};
-use super::schema::{Converter, Fault};
-use crate::backend::mapping::Mapping;
-use crate::backend::rest::{Body, Encoding, Style};
+use super::document::{Document, items, members};
+use super::inputs::{InputSchemaBuilder, OperationInput};
+use super::parameter::{Parameter, read_style};
+use super::schema::{ConvertError, SchemaConverter};
+use crate::backend::mapping::CompiledMapping;
+use crate::backend::rest::{BodyEncoding, BodyTemplate};
+use crate::backend::style::ValueStyle;
 use crate::protocol::clip;
 
+const JSON: &str = "application/json";
 const FORM: &str = "application/x-www-form-urlencoded";
 const MULTIPART: &str = "multipart/form-data";
 
-/// What a document says of a body, in either of the two formats.
-struct Stated<'a> {
+/// What a document says of a body, whether it is OpenAPI 3 or Swagger.
+struct BodySpec<'a> {
     media_type: &'a str,
+    /// Already converted.
     schema: Value,
-    required: bool,
-    styles: Vec<(String, Style)>,
+    is_required: bool,
+    /// How the fields of a form are written, by name.
+    field_styles: Vec<(String, ValueStyle)>,
 }
 
-/// From the best suited to arguments, to the least.
+/// Ordered from the best suited to a tool's arguments, to the least.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum MediaKind {
     Json,
     Form,
     Multipart,
@@ -33,155 +36,239 @@ enum Kind {
     Other,
 }
 
-fn kind(media_type: &str) -> Kind {
-    match media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
-        json if json.ends_with("/json") || json.ends_with("+json") || json == "*/*" => Kind::Json,
-        FORM => Kind::Form,
-        MULTIPART => Kind::Multipart,
-        text if text.starts_with("text/") || text.ends_with("xml") || text.ends_with("yaml") => {
-            Kind::Text
+impl MediaKind {
+    fn of(media_type: &str) -> Self {
+        let essence = media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+        if essence.ends_with("/json") || essence.ends_with("+json") || essence == "*/*" {
+            Self::Json
+        } else if essence == FORM {
+            Self::Form
+        } else if essence == MULTIPART {
+            Self::Multipart
+        } else if essence.starts_with("text/")
+            || essence.ends_with("xml")
+            || essence.ends_with("yaml")
+        {
+            Self::Text
+        } else {
+            Self::Other
         }
-        _ => Kind::Other,
     }
 }
 
-fn preference(media_type: &str) -> (Kind, bool) {
-    (kind(media_type), media_type != "application/json")
+/// Of an operation's media types, the one with the lowest rank is used. Plain `application/json`
+/// comes before the other kinds of JSON.
+fn rank(media_type: &str) -> impl Ord + use<> {
+    (MediaKind::of(media_type), media_type != JSON)
 }
 
-pub fn plan<'a>(
-    site: &Site<'a>,
+/// `None` if the operation has no body. The arguments that fill it are added to `inputs`.
+pub fn body_template<'a>(
+    document: &'a Document,
+    operation: &'a Value,
     parameters: &[Parameter<'a>],
-    converter: &mut Converter<'a>,
-    inputs: &mut Inputs,
-) -> Result<Option<Body>, Fault> {
-    let stated = match site.document.is_swagger {
-        true => swagger(site, parameters, converter)?,
-        false => openapi(site, converter)?,
+    converter: &mut SchemaConverter<'a>,
+    inputs: &mut InputSchemaBuilder,
+) -> Result<Option<BodyTemplate>, ConvertError> {
+    let spec = if document.is_swagger {
+        let consumes = operation.get("consumes").unwrap_or(&document.root["consumes"]);
+        read_swagger_body(consumes, parameters, converter)?
+    } else {
+        read_request_body(document.resolve(&operation["requestBody"])?, converter)?
     };
-    let Some(Stated { media_type, mut schema, required, styles }) = stated else { return Ok(None) };
-    let unsupported = || {
-        Fault::from(format!(
-            "its body is {:?}, which cannot be built from arguments",
-            clip(media_type)
-        ))
-    };
-    let is_structured = schema["type"] == "object" || schema["type"] == "array";
-    let (encoding, usual_type) = match kind(media_type) {
-        Kind::Json => (Encoding::Json, "application/json"),
-        Kind::Form => (Encoding::Form(Style::Exploded, styles), FORM),
-        Kind::Multipart => {
-            let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
-            fields.into_iter().flat_map(Map::values_mut).for_each(offer_files);
-            (Encoding::Multipart(Style::Exploded), MULTIPART)
-        }
-        _ if is_structured || media_type.starts_with("multipart/") => return Err(unsupported()),
-        Kind::Other if is_binary(&schema) || schema["type"] != "string" => {
-            schema = json!({"type": "string", "description": "The content, in base64."});
-            (Encoding::Binary, "application/octet-stream")
-        }
-        Kind::Text | Kind::Other => (Encoding::Text, "text/plain"),
-    };
-    let content_type = if media_type.contains('*') { usual_type } else { media_type };
-    let content_type = HeaderValue::from_str(content_type).map_err(|_| unsupported())?;
-    let (source, optional) = match has_fixed_fields(&schema) {
-        true => (spread(&schema, required, inputs), !required),
-        false => (Mapping::Argument(inputs.add("body", "request", schema, required)), false),
-    };
-    Ok(Some(Body { source: Some(source), optional, encoding, content_type }))
+    match spec {
+        Some(spec) => spec.into_template(inputs).map(Some),
+        None => Ok(None),
+    }
 }
 
-fn openapi<'a>(
-    site: &Site<'a>,
-    converter: &mut Converter<'a>,
-) -> Result<Option<Stated<'a>>, Fault> {
-    let body = site.document.resolve(&site.operation["requestBody"])?;
-    let best = members(&body["content"]).min_by_key(|(media_type, _)| preference(media_type));
+impl BodySpec<'_> {
+    /// An object's fields become an argument each, if they can. Any other body is one argument.
+    fn into_template(
+        mut self,
+        inputs: &mut InputSchemaBuilder,
+    ) -> Result<BodyTemplate, ConvertError> {
+        let encoding = self.choose_encoding()?;
+        let content_type = self.content_type(&encoding)?;
+        let Self { schema, is_required, .. } = self;
+        let is_spread = has_fixed_fields(&schema);
+        let mapping = if is_spread {
+            spread_fields(&schema, is_required, inputs)
+        } else {
+            let input = OperationInput { name: "body", location: "request", schema, is_required };
+            CompiledMapping::Argument(inputs.add(input))
+        };
+        let omit_if_empty = is_spread && !is_required;
+        Ok(BodyTemplate { mapping: Some(mapping), omit_if_empty, encoding, content_type })
+    }
+
+    /// Also rewrites the schema where it asks for bytes, which a caller cannot send as JSON.
+    fn choose_encoding(&mut self) -> Result<BodyEncoding, ConvertError> {
+        let is_structured = self.schema["type"] == "object" || self.schema["type"] == "array";
+        match MediaKind::of(self.media_type) {
+            MediaKind::Json => Ok(BodyEncoding::Json),
+            MediaKind::Form => {
+                let field_styles = std::mem::take(&mut self.field_styles);
+                Ok(BodyEncoding::Form { style: ValueStyle::Exploded, field_styles })
+            }
+            MediaKind::Multipart => {
+                if let Some(Value::Object(fields)) = self.schema.get_mut("properties") {
+                    for field in fields.values_mut() {
+                        rewrite_file_field(field);
+                    }
+                }
+                Ok(BodyEncoding::Multipart(ValueStyle::Exploded))
+            }
+            _ if is_structured || self.media_type.starts_with("multipart/") => {
+                Err(self.unsupported())
+            }
+            MediaKind::Other if is_binary(&self.schema) || self.schema["type"] != "string" => {
+                self.schema = json!({"type": "string", "description": "The content, in base64."});
+                Ok(BodyEncoding::Binary)
+            }
+            MediaKind::Text | MediaKind::Other => Ok(BodyEncoding::Text),
+        }
+    }
+
+    /// The stated media type. A range such as `image/*` is replaced by the encoding's usual type.
+    fn content_type(&self, encoding: &BodyEncoding) -> Result<HeaderValue, ConvertError> {
+        if !self.media_type.contains('*') {
+            return HeaderValue::from_str(self.media_type).map_err(|_| self.unsupported());
+        }
+        Ok(HeaderValue::from_static(match encoding {
+            BodyEncoding::Json => JSON,
+            BodyEncoding::Form { .. } => FORM,
+            BodyEncoding::Multipart(_) => MULTIPART,
+            BodyEncoding::Text => "text/plain",
+            BodyEncoding::Binary => "application/octet-stream",
+        }))
+    }
+
+    fn unsupported(&self) -> ConvertError {
+        let media_type = clip(self.media_type);
+        format!("its body is {media_type:?}, which cannot be built from arguments").into()
+    }
+}
+
+/// From OpenAPI 3's Request Body Object.
+fn read_request_body<'a>(
+    body: &'a Value,
+    converter: &mut SchemaConverter<'a>,
+) -> Result<Option<BodySpec<'a>>, ConvertError> {
+    let best = members(&body["content"]).min_by_key(|(media_type, _)| rank(media_type));
     let Some((media_type, media)) = best else { return Ok(None) };
-    let mut schema = converter.body(&media["schema"])?;
-    converter.describe(&mut schema, body)?;
-    let styles = members(&media["encoding"]).map(|(name, encoding)| {
-        let is_json = encoding["contentType"].as_str().is_some_and(|it| kind(it) == Kind::Json);
-        Ok((name.clone(), if is_json { Style::Json } else { style(encoding, "form")? }))
-    });
-    let styles = styles.collect::<Result<_, String>>()?;
-    Ok(Some(Stated { media_type, schema, required: body["required"] == true, styles }))
+    let mut schema = converter.body_schema(&media["schema"])?;
+    converter.copy_description(body, &mut schema)?;
+    let mut field_styles = Vec::new();
+    for (name, encoding) in members(&media["encoding"]) {
+        let style = match encoding["contentType"].as_str().map(MediaKind::of) {
+            Some(MediaKind::Json) => ValueStyle::Json,
+            _ => read_style(encoding, "form")?,
+        };
+        field_styles.push((name.clone(), style));
+    }
+    Ok(Some(BodySpec { media_type, schema, is_required: body["required"] == true, field_styles }))
 }
 
-fn swagger<'a>(
-    site: &Site<'a>,
+/// Swagger states a body as one `body` parameter, or as a `formData` parameter for each field.
+fn read_swagger_body<'a>(
+    consumes: &'a Value,
     parameters: &[Parameter<'a>],
-    converter: &mut Converter<'a>,
-) -> Result<Option<Stated<'a>>, Fault> {
-    let consumes = site.operation.get("consumes").unwrap_or(&site.document.root["consumes"]);
-    let consumes = || list(consumes).iter().filter_map(Value::as_str);
-    if let Some(body) = parameters.iter().find(|parameter| parameter.place == "body") {
-        let media_type = consumes().min_by_key(|it| preference(it)).unwrap_or("application/json");
-        let mut schema = converter.body(&body.entry["schema"])?;
-        converter.describe(&mut schema, body.entry)?;
-        return Ok(Some(Stated {
-            media_type,
-            schema,
-            required: body.is_required(),
-            styles: vec![],
-        }));
-    }
-    let (mut properties, mut required, mut styles) = (Map::new(), Vec::new(), Vec::new());
-    for field in parameters.iter().filter(|parameter| parameter.place == "formData") {
-        properties.insert(field.name.into(), field.schema(converter)?);
-        required.extend(field.is_required().then_some(field.name));
-        styles.push((field.name.into(), field.style()?));
-    }
-    let only_multipart = consumes().any(|it| it == MULTIPART) && !consumes().any(|it| it == FORM);
-    let media_type =
-        if only_multipart || properties.values().any(is_binary) { MULTIPART } else { FORM };
-    Ok((!properties.is_empty()).then(|| Stated {
-        media_type,
-        required: !required.is_empty(),
-        schema: json!({"type": "object", "properties": properties, "required": required}),
-        styles,
+    converter: &mut SchemaConverter<'a>,
+) -> Result<Option<BodySpec<'a>>, ConvertError> {
+    let media_types: Vec<_> = items(consumes).iter().filter_map(Value::as_str).collect();
+    let Some(body) = parameters.iter().find(|parameter| parameter.location == "body") else {
+        return read_swagger_form(&media_types, parameters, converter);
+    };
+    let best = media_types.into_iter().min_by_key(|media_type| rank(media_type));
+    let mut schema = converter.body_schema(&body.stated["schema"])?;
+    converter.copy_description(body.stated, &mut schema)?;
+    Ok(Some(BodySpec {
+        media_type: best.unwrap_or(JSON),
+        schema,
+        is_required: body.is_required(),
+        field_styles: Vec::new(),
     }))
 }
 
-/// Whether the body's fields can be arguments beside the parameters, with nothing lost.
-fn has_fixed_fields(schema: &Value) -> bool {
-    let is_known = |(name, _): (&String, &Value)| schema["properties"].get(name).is_some();
-    let adds_nothing = |choice: &Value| members(&choice["properties"]).all(is_known);
-    let is_closed = match &schema["additionalProperties"] {
-        Value::Null => members(&schema["properties"]).next().is_some(),
-        stated => stated == false,
-    };
-    is_closed && list(&schema["anyOf"]).iter().all(adds_nothing)
+fn read_swagger_form<'a>(
+    media_types: &[&str],
+    parameters: &[Parameter<'a>],
+    converter: &mut SchemaConverter<'a>,
+) -> Result<Option<BodySpec<'a>>, ConvertError> {
+    let mut properties = Map::new();
+    let mut required = Vec::new();
+    let mut field_styles = Vec::new();
+    for field in parameters.iter().filter(|parameter| parameter.location == "formData") {
+        properties.insert(field.name.into(), field.schema(converter)?);
+        if field.is_required() {
+            required.push(field.name);
+        }
+        field_styles.push((field.name.into(), field.style()?));
+    }
+    if properties.is_empty() {
+        return Ok(None);
+    }
+    let takes_only_multipart = media_types.contains(&MULTIPART) && !media_types.contains(&FORM);
+    let has_file = properties.values().any(is_binary);
+    Ok(Some(BodySpec {
+        media_type: if takes_only_multipart || has_file { MULTIPART } else { FORM },
+        is_required: !required.is_empty(),
+        schema: json!({"type": "object", "properties": properties, "required": required}),
+        field_styles,
+    }))
 }
 
-fn spread(schema: &Value, body_is_required: bool, inputs: &mut Inputs) -> Mapping {
-    let fields = members(&schema["properties"]).map(|(name, property)| {
-        let mut property = property.clone();
-        let is_required = list(&schema["required"]).iter().any(|it| it == name);
-        if is_required && !body_is_required {
-            let about = property["description"].as_str().unwrap_or_default();
-            property["description"] =
-                format!("{about} Required, unless no body is sent.").trim().into();
+/// Whether `properties` names all of the body's fields, so that they can be arguments beside the
+/// parameters with nothing lost.
+fn has_fixed_fields(schema: &Value) -> bool {
+    let properties = &schema["properties"];
+    let is_closed = match &schema["additionalProperties"] {
+        // Most documents leave the keyword out, and still mean their list to be complete.
+        Value::Null => members(properties).next().is_some(),
+        stated => stated == false,
+    };
+    let choices = items(&schema["anyOf"]);
+    let mut fields_of_choices = choices.iter().flat_map(|choice| members(&choice["properties"]));
+    is_closed && fields_of_choices.all(|(name, _)| properties.get(name).is_some())
+}
+
+/// Adds an argument for each of the body's fields. The mapping puts them together again.
+fn spread_fields(
+    body_schema: &Value,
+    body_is_required: bool,
+    inputs: &mut InputSchemaBuilder,
+) -> CompiledMapping {
+    let mut fields = Vec::new();
+    for (name, property) in members(&body_schema["properties"]) {
+        let mut schema = property.clone();
+        let body_needs_it = items(&body_schema["required"]).iter().any(|needed| needed == name);
+        if body_needs_it && !body_is_required {
+            let description = schema["description"].as_str().unwrap_or_default();
+            schema["description"] =
+                format!("{description} Required, unless no body is sent.").trim().into();
         }
-        let argument = inputs.add(name, "body", property, is_required && body_is_required);
-        (name.clone(), Mapping::Argument(argument))
-    });
-    Mapping::Object(fields.collect())
+        let is_required = body_needs_it && body_is_required;
+        let argument = inputs.add(OperationInput { name, location: "body", schema, is_required });
+        fields.push((name.clone(), CompiledMapping::Argument(argument)));
+    }
+    CompiledMapping::Object(fields)
 }
 
 fn is_binary(schema: &Value) -> bool {
     schema["format"] == "binary" || schema.get("contentMediaType").is_some()
 }
 
-/// A file needs a name and may hold any bytes, which a bare string cannot express.
-fn offer_files(field: &mut Value) {
+/// Gives a binary field, or each item of a list of them, the schema of a file upload. A file needs
+/// a name and may hold any bytes, which a bare string cannot express.
+fn rewrite_file_field(field: &mut Value) {
     if let Some(item) = field.get_mut("items") {
-        offer_files(item);
+        rewrite_file_field(item);
     } else if is_binary(field) {
-        let about = field["description"].as_str().unwrap_or("A file.");
+        let description = field["description"].as_str().unwrap_or("A file.");
         *field = json!({
             "type": "object",
-            "description": format!("{about} Give either `content` (text) or `base64`."),
+            "description": format!("{description} Give either `content` (text) or `base64`."),
             "properties": {
                 "filename": {"type": "string"},
                 "content": {"type": "string"},

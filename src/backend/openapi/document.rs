@@ -1,14 +1,14 @@
 //! The text of a document as a tree, and the references within it.
 
-use std::fmt;
-
 use percent_encoding::percent_decode_str;
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::yaml::parse_yaml;
 use crate::protocol::clip;
 
-const MOST_HOPS: usize = 32;
+/// A longer chain of `$ref`s is taken for a circle.
+const MAX_REFERENCE_HOPS: usize = 32;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 pub struct Document {
     pub root: Value,
@@ -18,18 +18,9 @@ pub struct Document {
 
 impl Document {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let text = text.trim_start_matches('\u{feff}');
-        let yaml = || serde_yaml::from_str(text).map(|Yaml(root)| root);
-        let root: Value = if text.trim_start().starts_with('{') {
-            let json = serde_json::from_str(text).or_else(|why| yaml().map_err(|_| why));
-            json.map_err(|why| format!("the document is not valid JSON: {why}"))?
-        } else {
-            yaml().map_err(|why| format!("the document is not valid YAML: {why}"))?
-        };
-        // YAML reads a bare `2.0` as a number.
-        let version = |key| root[key].to_string().trim_matches('"').to_owned();
-        let is_swagger = version("swagger").starts_with('2');
-        if !is_swagger && !version("openapi").starts_with('3') {
+        let root = parse_json_or_yaml(text.trim_start_matches(BYTE_ORDER_MARK))?;
+        let is_swagger = has_major_version(&root["swagger"], '2');
+        if !is_swagger && !has_major_version(&root["openapi"], '3') {
             return Err("the document has neither `openapi: 3.x` nor `swagger: 2.0`; \
                         `spec` must name the JSON or YAML itself, not a page that shows it"
                 .into());
@@ -37,92 +28,50 @@ impl Document {
         Ok(Self { root, is_swagger })
     }
 
-    /// What a `$ref` points at.
-    pub fn target(&self, reference: &str) -> Result<&Value, String> {
+    /// What one `$ref` points at, which may be a `$ref` again.
+    pub fn look_up(&self, reference: &str) -> Result<&Value, String> {
         let shown = clip(reference);
-        let pointer = reference.strip_prefix('#').ok_or_else(|| {
-            format!("it refers to another file, {shown:?}; bundle the document into one")
-        })?;
-        let found = self.root.pointer(&percent_decode_str(pointer).decode_utf8_lossy());
-        found.ok_or_else(|| format!("it refers to {shown:?}, which is not in the document"))
+        let Some(pointer) = reference.strip_prefix('#') else {
+            return Err(format!(
+                "it refers to another file, {shown:?}; bundle the document into one"
+            ));
+        };
+        let target = self.root.pointer(&percent_decode_str(pointer).decode_utf8_lossy());
+        target.ok_or_else(|| format!("it refers to {shown:?}, which is not in the document"))
     }
 
     /// `value`, or what its chain of `$ref`s ends at.
     pub fn resolve<'a>(&'a self, mut value: &'a Value) -> Result<&'a Value, String> {
-        for _ in 0..MOST_HOPS {
+        for _ in 0..MAX_REFERENCE_HOPS {
             let Some(reference) = value["$ref"].as_str() else { return Ok(value) };
-            value = self.target(reference)?;
+            value = self.look_up(reference)?;
         }
         Err("its references go round in a circle".into())
     }
 }
 
-/// The items of a list. Documents are often sloppy, so anything else has none.
-pub fn list(value: &Value) -> &[Value] {
+/// The items of a list. Documents are often sloppy, so any other value just has none.
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// The members of an object. Any other value has none.
 pub fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
-/// What `Value` refuses or misreads in real YAML: integers past 64 bits, and merge keys.
-struct Yaml(Value);
-
-impl<'de> Deserialize<'de> for Yaml {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Tree).map(Self)
+fn parse_json_or_yaml(text: &str) -> Result<Value, String> {
+    if !text.trim_start().starts_with('{') {
+        return parse_yaml(text)
+            .map_err(|error| format!("the document is not valid YAML: {error}"));
     }
+    // YAML may start with a brace too. If it is neither, JSON is what was most likely meant.
+    serde_json::from_str(text).or_else(|json_error| {
+        parse_yaml(text).map_err(|_| format!("the document is not valid JSON: {json_error}"))
+    })
 }
 
-struct Tree;
-
-macro_rules! scalars {
-    ($($method:ident($value:ident: $kind:ty) => $converted:expr),*) => {$(
-        fn $method<E: Error>(self, $value: $kind) -> Result<Value, E> {
-            Ok($converted.into())
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for Tree {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value that JSON can hold")
-    }
-
-    scalars! {
-        visit_bool(it: bool) => it, visit_str(it: &str) => it, visit_f64(it: f64) => it,
-        visit_i64(it: i64) => it, visit_u64(it: u64) => it,
-        visit_i128(it: i128) => it as f64, visit_u128(it: u128) => it as f64
-    }
-
-    fn visit_unit<E: Error>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_none<E: Error>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose())
-            .map(|item| item.map(|Yaml(value)| value))
-            .collect()
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let mut map = Map::new();
-        while let Some((key, Yaml(value))) = entries.next_entry::<String, Yaml>()? {
-            if key != "<<" {
-                map.insert(key, value);
-                continue;
-            }
-            for (key, value) in members(&value).chain(list(&value).iter().flat_map(members)) {
-                map.entry(key).or_insert_with(|| value.clone());
-            }
-        }
-        Ok(map.into())
-    }
+/// `version` may be a string or a number, since YAML reads a bare `2.0` as a number.
+fn has_major_version(version: &Value, major: char) -> bool {
+    version.to_string().trim_matches('"').starts_with(major)
 }

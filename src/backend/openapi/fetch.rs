@@ -5,60 +5,75 @@ use std::sync::Arc;
 use http::Method;
 use url::Url;
 
-use super::catalog::{Catalog, Settings};
-use crate::backend::route::{self, Answer};
-use crate::config::{Auth, HttpOptions};
+use super::base_url::has_credentials;
+use super::catalog::ApiCatalog;
+use crate::backend::request::new_request;
+use crate::backend::response::BackendResponse;
+use crate::config::{Auth, HttpOptions, OpenApi};
 use crate::outbound::Outbound;
 use crate::protocol::CallError;
 use crate::secret::Secret;
 
-const MOST_BYTES: usize = 64 << 20;
+const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 
-pub struct Fetcher {
+pub struct DocumentFetcher {
     pub outbound: Outbound,
+    /// Where the document is.
     pub url: Secret,
-    pub settings: Settings,
-    /// False where the credential is one user's, and so must not fetch what all users see.
-    pub is_shared: bool,
+    pub settings: Arc<OpenApi>,
+    /// The credential in `settings` is one user's, and so must not fetch what all users see.
+    pub is_per_user: bool,
 }
 
-impl Fetcher {
-    pub async fn catalog(self: Arc<Self>) -> Result<Catalog, CallError> {
-        let answer = self.download().await.map_err(|error| {
-            // This limit is not the setting that the message would name.
-            let why = error.message.replace("limits.message_size", "a document may be");
-            CallError::unsent(format!("cannot fetch the document: {why}"))
+impl DocumentFetcher {
+    pub async fn fetch_catalog(self: Arc<Self>) -> Result<ApiCatalog, CallError> {
+        let response = self.download().await.map_err(|error| {
+            // The message for too large a body names a setting that does not apply to documents.
+            let reason = error.message.replace("limits.message_size", "a document may be");
+            CallError::unsent(format!("cannot fetch the document: {reason}"))
         })?;
-        let read = tokio::task::spawn_blocking(move || {
-            let source = Url::parse(self.url.expose()).ok();
-            Catalog::read(&String::from_utf8_lossy(&answer.body), source.as_ref(), &self.settings)
+        let reading = tokio::task::spawn_blocking(move || {
+            let text = String::from_utf8_lossy(&response.body);
+            let document_url = Url::parse(self.url.expose()).ok();
+            ApiCatalog::read(&text, document_url.as_ref(), &self.settings)
         });
-        read.await.unwrap_or_else(|error| Err(error.to_string())).map_err(CallError::unsent)
+        match reading.await {
+            Ok(catalog) => catalog.map_err(CallError::unsent),
+            Err(error) => Err(CallError::unsent(error.to_string())),
+        }
     }
 
-    /// The credential is the API's, and documents are often kept elsewhere, so it is sent last.
-    async fn download(&self) -> Result<Answer, CallError> {
+    /// Tries without the credential first: it is the API's, and documents are often kept elsewhere.
+    async fn download(&self) -> Result<BackendResponse, CallError> {
         let http = &self.settings.http;
-        let auth = if http.auth == Auth::PrivateUrl { Auth::PrivateUrl } else { Auth::None };
-        let anonymous = HttpOptions { auth, headers: Vec::new(), ..HttpOptions::clone(http) };
-        match self.get(&Arc::new(anonymous)).await {
-            Err(refusal) if self.may_sign(&refusal) => self.get(http).await,
+        match self.get(&Arc::new(without_credentials(http))).await {
+            Err(error) if self.may_retry_with_credentials(&error) => self.get(http).await,
             outcome => outcome,
         }
     }
 
-    fn may_sign(&self, refusal: &CallError) -> bool {
+    fn may_retry_with_credentials(&self, error: &CallError) -> bool {
+        if self.is_per_user || !has_credentials(&self.settings.http) {
+            return false;
+        }
         let origin = |url: &Secret| Url::parse(url.expose()).map(|url| url.origin());
-        let is_meant_for_it = match &self.settings.base_url {
-            Some(base) => refusal.status.is_some() && origin(base) == origin(&self.url),
-            None => matches!(refusal.status, Some(401 | 403)),
-        };
-        self.is_shared && self.settings.has_credentials() && is_meant_for_it
+        match &self.settings.base_url {
+            // The document is at the API's own origin, and that has answered, with any status.
+            Some(base_url) => error.status.is_some() && origin(base_url) == origin(&self.url),
+            // Without a `url`, the credential can only be meant for the document's origin.
+            None => matches!(error.status, Some(401 | 403)),
+        }
     }
 
-    async fn get(&self, http: &Arc<HttpOptions>) -> Result<Answer, CallError> {
+    async fn get(&self, http: &Arc<HttpOptions>) -> Result<BackendResponse, CallError> {
         let client = self.outbound.client(&self.url, http)?;
-        let request = route::request(Method::GET, client.uri().clone(), None);
-        Answer::to(request, &client, MOST_BYTES).await?.successful()
+        let request = new_request(Method::GET, client.uri().clone(), None);
+        BackendResponse::fetch(&client, request, MAX_DOCUMENT_BYTES).await?.error_for_status()
     }
+}
+
+fn without_credentials(http: &HttpOptions) -> HttpOptions {
+    // `PrivateUrl` sends nothing. It only says that the URL itself is a secret.
+    let auth = if http.auth == Auth::PrivateUrl { Auth::PrivateUrl } else { Auth::None };
+    HttpOptions { auth, headers: Vec::new(), ..http.clone() }
 }

@@ -1,4 +1,4 @@
-//! Gathers an operation's parameters and body into one plain object schema.
+//! Gathers an operation's parameters and body into one plain object schema, and names them.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
@@ -6,32 +6,36 @@ use serde_json::{Map, Value, json};
 use crate::util::hex;
 
 /// What clients accept for the name of a tool or an argument.
-const MOST_NAME: usize = 64;
+const MAX_NAME_LENGTH: usize = 64;
+
+/// Something that an operation takes, and that is to become one argument of its tool.
+pub struct OperationInput<'a> {
+    /// As the document has it.
+    pub name: &'a str,
+    /// Such as `query` or `body`. It goes before the name if that is taken.
+    pub location: &'a str,
+    pub schema: Value,
+    pub is_required: bool,
+}
 
 #[derive(Default)]
-pub struct Inputs {
+pub struct InputSchemaBuilder {
     properties: Map<String, Value>,
     required: Vec<String>,
 }
 
-impl Inputs {
-    /// Gives the argument's name. Where `name` is taken, `place` tells the two apart.
-    pub fn add(&mut self, name: &str, place: &str, schema: Value, required: bool) -> String {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        let is_accepted = name.len() <= MOST_NAME && name.chars().all(is_plain);
-        let mut argument = if is_accepted { name.to_owned() } else { identifier(name) };
-        if argument.is_empty() || self.properties.contains_key(&argument) {
-            argument = identifier(&format!("{place} {name}"));
+impl InputSchemaBuilder {
+    /// Adds an argument, and returns the name that it got.
+    pub fn add(&mut self, input: OperationInput) -> String {
+        let argument = self.free_name(input.name, input.location);
+        self.properties.insert(argument.clone(), input.schema);
+        if input.is_required {
+            self.required.push(argument.clone());
         }
-        while self.properties.contains_key(&argument) {
-            argument = identifier(&format!("{argument} {}", self.properties.len()));
-        }
-        self.properties.insert(argument.clone(), schema);
-        self.required.extend(required.then(|| argument.clone()));
         argument
     }
 
-    pub fn into_schema(self) -> Value {
+    pub fn finish(self) -> Value {
         let mut schema = json!({"type": "object"});
         schema["properties"] = self.properties.into();
         if !self.required.is_empty() {
@@ -39,15 +43,33 @@ impl Inputs {
         }
         schema
     }
+
+    fn free_name(&self, name: &str, location: &str) -> String {
+        let mut argument =
+            if is_valid_argument_name(name) { name.into() } else { identifier(name) };
+        if argument.is_empty() || self.properties.contains_key(&argument) {
+            argument = identifier(&format!("{location} {name}"));
+        }
+        while self.properties.contains_key(&argument) {
+            argument = identifier(&format!("{argument} {}", self.properties.len()));
+        }
+        argument
+    }
 }
 
-/// `text` in letters, digits, `_` and `-`. A long one ends in a hash, so that it stays distinct.
+fn is_valid_argument_name(name: &str) -> bool {
+    name.len() <= MAX_NAME_LENGTH
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
+/// `text` in letters, digits, `_` and `-`. One that is too long is cut and ends in a hash, so that
+/// it stays distinct.
 pub fn identifier(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
     let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
-    if name.len() <= MOST_NAME {
+    if name.len() <= MAX_NAME_LENGTH {
         return name;
     }
-    let hash = hex(&digest(&SHA256, name.as_bytes()).as_ref()[..4]);
-    format!("{}_{hash}", &name[..MOST_NAME - hash.len() - 1])
+    let suffix = format!("_{}", hex(&digest(&SHA256, name.as_bytes()).as_ref()[..4]));
+    format!("{}{suffix}", &name[..MAX_NAME_LENGTH - suffix.len()])
 }

@@ -1,155 +1,225 @@
 //! One operation as a tool's definition and a REST request.
 
-use std::cell::Cell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::Method;
 use serde_json::{Value, json};
 use url::{Position, Url};
 
-use super::body;
-use super::document::{Document, list};
-use super::inputs::Inputs;
+use super::body::body_template;
+use super::document::{Document, items};
+use super::inputs::{InputSchemaBuilder, OperationInput};
 use super::parameter::Parameter;
-use super::schema::{Converter, Fault};
-use crate::backend::arguments::Derived;
-use crate::backend::mapping::Mapping;
-use crate::backend::rest::{Field, Rest, Slot, Style, Target};
-use crate::backend::route::{Protocol, Route};
-use crate::backend::tool::{definition, implied_by};
+use super::schema::{ConvertError, SchemaConverter};
+use crate::backend::arguments::DerivedSchema;
+use crate::backend::definition::{method_annotations, tool_definition};
+use crate::backend::field::RequestField;
+use crate::backend::mapping::CompiledMapping;
+use crate::backend::rest::{Placeholder, RestBackend, UrlTemplate};
+use crate::backend::route::{BackendProtocol, BackendRoute};
+use crate::backend::style::ValueStyle;
 use crate::config::HttpOptions;
 use crate::protocol::{Json, Object, clip};
 
-/// How deep arguments are described, and in how many bytes. The first that fits is taken.
-const ATTEMPTS: [(usize, usize); 5] =
-    [(8, 64 << 10), (4, 64 << 10), (3, 64 << 10), (2, 64 << 10), (1, 1 << 20)];
-const MOST_DESCRIPTION: usize = 4096;
-const MOST_PARAMETERS: usize = 1000;
+const MAX_DESCRIPTION_BYTES: usize = 4096;
+const MAX_PARAMETERS: usize = 1000;
 
+/// How deep a tool's arguments are described, and in how many bytes.
+struct SchemaLimits {
+    depth: usize,
+    bytes: usize,
+}
+
+/// They are tried in order, until the schema fits.
+const SCHEMA_LIMITS: [SchemaLimits; 5] = [
+    SchemaLimits { depth: 8, bytes: 64 << 10 },
+    SchemaLimits { depth: 4, bytes: 64 << 10 },
+    SchemaLimits { depth: 3, bytes: 64 << 10 },
+    SchemaLimits { depth: 2, bytes: 64 << 10 },
+    SchemaLimits { depth: 1, bytes: 1 << 20 },
+];
+
+/// The parts of a tool that come from the document.
 pub struct Operation {
     pub name: Arc<str>,
     pub definition: Object,
-    pub input: Arc<Derived>,
-    pub route: Arc<Route>,
+    pub input: Arc<DerivedSchema>,
+    pub route: Arc<BackendRoute>,
 }
 
-/// An operation, and what surrounds it.
-pub struct Site<'a> {
+/// An operation as the document states it, and its context.
+pub struct OperationSpec<'a> {
     pub document: &'a Document,
+    /// The server's settings, which may already supply some of the parameters.
     pub http: &'a HttpOptions,
-    /// What is left of the whole document's allowance.
-    pub work: &'a Cell<usize>,
-    pub base: Url,
+    pub base_url: Url,
     pub method: Method,
     pub path: &'a str,
-    pub item: &'a Value,
+    /// The Path Item Object that holds the operation.
+    pub path_item: &'a Value,
+    /// The Operation Object.
     pub operation: &'a Value,
 }
 
-impl<'a> Site<'a> {
-    pub fn build(&self, name: &str) -> Result<Operation, String> {
+/// The parameters that are arguments, by where they go in the request.
+#[derive(Default)]
+struct PlacedParameters {
+    /// By the name between the braces.
+    path: HashMap<String, Placeholder>,
+    query: Vec<RequestField>,
+    headers: Vec<RequestField>,
+    cookies: Vec<RequestField>,
+}
+
+impl<'a> OperationSpec<'a> {
+    /// Every attempt takes the bytes of schema that it built from `document_budget`.
+    pub fn build(&self, name: &str, document_budget: &mut usize) -> Result<Operation, String> {
         let parameters = self.parameters()?;
-        for (depth, size) in ATTEMPTS {
-            let allowed = size.min(self.work.get());
-            let mut converter = Converter::new(self.document, depth, allowed);
-            let planned = self.plan(&parameters, &mut converter);
-            self.work.set(self.work.get() - (allowed - converter.room()));
-            match planned {
-                Ok((route, inputs)) => {
-                    let schema = Json::of(&inputs.into_schema());
-                    let (about, hints) = (self.description(), [implied_by(&self.method)]);
-                    return Ok(Operation {
-                        name: name.into(),
-                        definition: definition(name, Some(&about), schema.clone(), &hints),
-                        input: Arc::new(Derived::new(schema, Vec::new())),
-                        route: Arc::new(route),
-                    });
-                }
-                Err(Fault::Inexpressible(why)) => return Err(why),
-                Err(Fault::TooLarge) => {}
+        for limits in SCHEMA_LIMITS {
+            let budget = limits.bytes.min(*document_budget);
+            let mut converter = SchemaConverter::new(self.document, limits.depth, budget);
+            let mut inputs = InputSchemaBuilder::default();
+            let route = self.route(&parameters, &mut converter, &mut inputs);
+            *document_budget -= budget - converter.remaining_bytes();
+            match route {
+                Ok(route) => return Ok(self.to_operation(name, route, inputs)),
+                Err(ConvertError::Unsupported(reason)) => return Err(reason),
+                Err(ConvertError::TooLarge) => continue,
             }
         }
         Err("its schemas are too large".into())
     }
 
-    /// The operation's own replace those of its path. Those in the path have first pick of names.
+    fn to_operation(
+        &self,
+        name: &str,
+        route: BackendRoute,
+        inputs: InputSchemaBuilder,
+    ) -> Operation {
+        let schema = Json::of(&inputs.finish());
+        let annotations = [method_annotations(&self.method)];
+        Operation {
+            name: name.into(),
+            definition: tool_definition(
+                name,
+                Some(&self.description()),
+                schema.clone(),
+                &annotations,
+            ),
+            input: Arc::new(DerivedSchema::new(schema, Vec::new())),
+            route: Arc::new(route),
+        }
+    }
+
+    /// The path item's parameters and the operation's own, which replace those of the same name and
+    /// location. Path parameters come first, so that their arguments keep their plain names.
     fn parameters(&self) -> Result<Vec<Parameter<'a>>, String> {
-        let (shared, own) = (list(&self.item["parameters"]), list(&self.operation["parameters"]));
-        if shared.len() + own.len() > MOST_PARAMETERS {
-            return Err(format!("it has more than {MOST_PARAMETERS} parameters"));
+        let inherited = items(&self.path_item["parameters"]);
+        let own = items(&self.operation["parameters"]);
+        if inherited.len() + own.len() > MAX_PARAMETERS {
+            return Err(format!("it has more than {MAX_PARAMETERS} parameters"));
         }
         let mut parameters: Vec<Parameter> = Vec::new();
-        for entry in shared.iter().chain(own) {
-            let new = Parameter::read(self.document, entry)?;
-            parameters.retain(|old| (old.name, old.place) != (new.name, new.place));
+        for stated in inherited.iter().chain(own) {
+            let new = Parameter::read(self.document, stated)?;
+            parameters.retain(|old| old.name != new.name || old.location != new.location);
             parameters.push(new);
         }
-        parameters.sort_by_key(|parameter| parameter.place != "path");
+        parameters.sort_by_key(|parameter| parameter.location != "path");
         Ok(parameters)
     }
 
-    fn plan(
+    /// How the request is built. Each argument that it needs is added to `inputs`.
+    fn route(
         &self,
         parameters: &[Parameter<'a>],
-        converter: &mut Converter<'a>,
-    ) -> Result<(Route, Inputs), Fault> {
-        let mut inputs = Inputs::default();
-        let (mut slots, mut query, mut headers, mut cookies) = (vec![], vec![], vec![], vec![]);
-        for parameter in parameters.iter().filter(|it| it.is_argument(self.path, self.http)) {
-            let schema = parameter.schema(converter)?;
-            let is_object = schema["type"] == "object";
-            let argument =
-                inputs.add(parameter.name, parameter.place, schema, parameter.is_required());
-            let fields = match parameter.place {
-                "path" => {
-                    slots.push((parameter.name.to_owned(), parameter.slot(argument, is_object)?));
-                    continue;
-                }
-                "query" => &mut query,
-                "header" => &mut headers,
-                "cookie" => &mut cookies,
-                other => return Err(format!("it has a parameter in {:?}", clip(other)).into()),
-            };
-            let (source, style) = (Mapping::Argument(argument), parameter.style()?);
-            fields.push(Field { name: parameter.name.into(), source, style });
-        }
-        let target = Target::parse(&self.url(), |name| {
-            if let Some((_, slot)) = slots.iter().find(|(known, _)| known == name) {
-                return slot.clone();
+        converter: &mut SchemaConverter<'a>,
+        inputs: &mut InputSchemaBuilder,
+    ) -> Result<BackendRoute, ConvertError> {
+        let mut placed = PlacedParameters::default();
+        for parameter in parameters {
+            if parameter.is_argument(self.path, self.http) {
+                placed.add(parameter, converter, inputs)?;
             }
-            // The document forgot to declare it.
-            let argument = inputs.add(name, "path", json!({"type": "string"}), true);
-            let slot = Slot::plain(&argument, Style::Joined(","));
-            slots.push((name.into(), slot.clone()));
-            slot
-        });
-        let body = body::plan(self, parameters, converter, &mut inputs)?;
-        let single = query.iter().map(|field| field.name.clone());
-        let taken = single.chain(target.names()).collect();
-        let method = self.method.clone();
-        let rest = Rest { method, target, query, cookies, rest_in_query: None, taken, body };
-        Ok((Route { protocol: Protocol::Rest(rest), headers }, inputs))
-    }
-
-    fn url(&self) -> String {
-        let base = self.base[..Position::AfterPath].trim_end_matches('/');
-        let path = self.path.split('#').next().unwrap_or_default().trim_start_matches('/');
-        let joint = if path.contains('?') { '&' } else { '?' };
-        format!("{base}/{path}{joint}{}", self.base.query().unwrap_or_default())
-    }
-
-    fn description(&self) -> String {
-        let deprecated = (self.operation["deprecated"] == true).then_some("Deprecated.");
-        let texts =
-            ["summary", "description"].map(|key| self.operation[key].as_str().map(str::trim));
-        let mut parts: Vec<_> = texts.into_iter().flatten().filter(|it| !it.is_empty()).collect();
-        parts.dedup();
-        let fallback = format!("{} {}", self.method, self.path);
-        if parts.is_empty() {
-            parts.push(&fallback);
         }
-        let mut text = deprecated.into_iter().chain(parts).collect::<Vec<_>>().join("\n\n");
-        text.truncate(text.floor_char_boundary(MOST_DESCRIPTION));
+        let url = UrlTemplate::parse(&self.url(), |name| placed.placeholder(name, inputs));
+        let body = body_template(self.document, self.operation, parameters, converter, inputs)?;
+
+        let mut reserved_names = url.names();
+        reserved_names.extend(placed.query.iter().map(|field| field.name.clone()));
+        let backend = RestBackend {
+            method: self.method.clone(),
+            url,
+            query: placed.query,
+            cookies: placed.cookies,
+            unmapped_query_style: None,
+            reserved_names,
+            body,
+        };
+        Ok(BackendRoute { protocol: BackendProtocol::http(backend), headers: placed.headers })
+    }
+
+    /// The base URL and the path, joined. Either may have a query.
+    fn url(&self) -> String {
+        let base = self.base_url[..Position::AfterPath].trim_end_matches('/');
+        let path = self.path.split('#').next().unwrap_or_default().trim_start_matches('/');
+        let separator = if path.contains('?') { '&' } else { '?' };
+        format!("{base}/{path}{separator}{}", self.base_url.query().unwrap_or_default())
+    }
+
+    /// The `summary` and the `description`, or else the method and path.
+    fn description(&self) -> String {
+        let text_of = |key: &str| self.operation[key].as_str().unwrap_or_default().trim();
+        let mut text = match (text_of("summary"), text_of("description")) {
+            ("", "") => format!("{} {}", self.method, self.path),
+            (only, "") | ("", only) => only.to_owned(),
+            (summary, description) if summary == description => summary.to_owned(),
+            (summary, description) => format!("{summary}\n\n{description}"),
+        };
+        if self.operation["deprecated"] == true {
+            text.insert_str(0, "Deprecated.\n\n");
+        }
+        text.truncate(text.floor_char_boundary(MAX_DESCRIPTION_BYTES));
         text
+    }
+}
+
+impl PlacedParameters {
+    /// Adds an argument for `parameter` to `inputs`, and notes where its value goes.
+    fn add<'a>(
+        &mut self,
+        parameter: &Parameter<'a>,
+        converter: &mut SchemaConverter<'a>,
+        inputs: &mut InputSchemaBuilder,
+    ) -> Result<(), ConvertError> {
+        let Parameter { name, location, .. } = *parameter;
+        let schema = parameter.schema(converter)?;
+        let is_object = schema["type"] == "object";
+        let is_required = parameter.is_required();
+        let argument = inputs.add(OperationInput { name, location, schema, is_required });
+        let fields = match location {
+            "path" => {
+                self.path.insert(name.into(), parameter.placeholder(argument, is_object)?);
+                return Ok(());
+            }
+            "query" => &mut self.query,
+            "header" => &mut self.headers,
+            "cookie" => &mut self.cookies,
+            other => return Err(format!("it has a parameter in {:?}", clip(other)).into()),
+        };
+        let mapping = CompiledMapping::Argument(argument);
+        fields.push(RequestField { name: name.into(), mapping, style: parameter.style()? });
+        Ok(())
+    }
+
+    /// What fills `{name}`. If the document forgot to declare it, it becomes a required string.
+    fn placeholder(&mut self, name: &str, inputs: &mut InputSchemaBuilder) -> Placeholder {
+        let placeholder = self.path.entry(name.into()).or_insert_with(|| {
+            let schema = json!({"type": "string"});
+            let input = OperationInput { name, location: "path", schema, is_required: true };
+            Placeholder::plain(&inputs.add(input), ValueStyle::Joined(","))
+        });
+        placeholder.clone()
     }
 }

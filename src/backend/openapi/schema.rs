@@ -3,88 +3,100 @@
 //! Whatever is cut off, at a cycle or at the depth limit, accepts anything. The result may let
 //! through what the API refuses, but it never refuses what the API accepts.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::document::{Document, list, members};
+use super::combine::{Schema, allow_null, any_of, merge, remove_read_only_fields};
+use super::document::{Document, items, members};
 
-/// Counts references and choices too, unlike the depth of a value.
-const MOST_NESTING: usize = 40;
-/// What each schema costs besides its keywords.
-const OVERHEAD: usize = 24;
+/// Limits the recursion. Unlike the depth, it counts references, choices and lists too.
+const MAX_NESTING: usize = 40;
+/// What each schema is taken to cost besides its keywords.
+const BYTES_PER_SCHEMA: usize = 24;
+/// What each value is taken to cost besides its text.
+const BYTES_PER_VALUE: usize = 4;
 const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
 
-type Schema = Map<String, Value>;
-
-pub enum Fault {
-    /// A smaller depth may fit.
+pub enum ConvertError {
+    /// The budget of bytes ran out. A smaller depth may fit.
     TooLarge,
-    Inexpressible(String),
+    /// The operation cannot be a tool, for this reason.
+    Unsupported(String),
 }
 
-impl From<String> for Fault {
-    fn from(why: String) -> Self {
-        Self::Inexpressible(why)
+impl From<String> for ConvertError {
+    fn from(reason: String) -> Self {
+        Self::Unsupported(reason)
     }
 }
 
-pub struct Converter<'a> {
+/// Converts the schemas of one operation, within one budget of bytes.
+pub struct SchemaConverter<'a> {
     document: &'a Document,
     /// How many levels of objects are described, the arguments themselves being the first.
-    depth: usize,
+    max_depth: usize,
     /// Roughly how many more bytes may be written.
-    room: usize,
+    remaining_bytes: usize,
     /// The schemas that are being converted, outermost first.
-    open: Vec<&'a Value>,
+    ancestors: Vec<&'a Value>,
 }
 
-impl<'a> Converter<'a> {
-    pub fn new(document: &'a Document, depth: usize, room: usize) -> Self {
-        Self { document, depth, room, open: Vec::new() }
+impl<'a> SchemaConverter<'a> {
+    pub fn new(document: &'a Document, max_depth: usize, max_bytes: usize) -> Self {
+        Self { document, max_depth, remaining_bytes: max_bytes, ancestors: Vec::new() }
     }
 
-    pub fn room(&self) -> usize {
-        self.room
+    pub fn remaining_bytes(&self) -> usize {
+        self.remaining_bytes
     }
 
-    pub fn argument(&mut self, schema: &'a Value) -> Result<Value, Fault> {
-        self.convert(schema, self.depth - 1).map(Value::from)
+    pub fn parameter_schema(&mut self, stated: &'a Value) -> Result<Value, ConvertError> {
+        self.convert(stated, self.max_depth - 1).map(Value::from)
     }
 
-    /// A body's fields usually become arguments, so it has one level more.
-    pub fn body(&mut self, schema: &'a Value) -> Result<Value, Fault> {
-        self.convert(schema, self.depth).map(Value::from)
+    /// A body's fields usually become arguments, so it has one level more than a parameter.
+    pub fn body_schema(&mut self, stated: &'a Value) -> Result<Value, ConvertError> {
+        self.convert(stated, self.max_depth).map(Value::from)
     }
 
-    /// Gives `schema` the description of the parameter or body that it belongs to.
-    pub fn describe(&mut self, schema: &mut Value, owner: &Value) -> Result<(), Fault> {
-        if let Some(about) = owner["description"].as_str().filter(|about| !about.is_empty()) {
-            self.spend(about.len())?;
-            schema["description"] = about.into();
+    /// Gives `schema` the description of `owner`, the parameter or body that it belongs to.
+    pub fn copy_description(
+        &mut self,
+        owner: &Value,
+        schema: &mut Value,
+    ) -> Result<(), ConvertError> {
+        if let Some(description) = owner["description"].as_str()
+            && !description.is_empty()
+        {
+            self.spend(description.len())?;
+            schema["description"] = description.into();
         }
         Ok(())
     }
 
-    fn spend(&mut self, bytes: usize) -> Result<(), Fault> {
-        let fits = bytes <= self.room;
-        self.room = self.room.saturating_sub(bytes);
-        if fits { Ok(()) } else { Err(Fault::TooLarge) }
+    fn spend(&mut self, bytes: usize) -> Result<(), ConvertError> {
+        if bytes > self.remaining_bytes {
+            self.remaining_bytes = 0;
+            return Err(ConvertError::TooLarge);
+        }
+        self.remaining_bytes -= bytes;
+        Ok(())
     }
 
-    fn convert(&mut self, stated: &'a Value, depth: usize) -> Result<Schema, Fault> {
-        self.spend(OVERHEAD)?;
-        let is_cycle = self.open.iter().any(|open| std::ptr::eq(*open, stated));
+    /// `depth` is how many levels of fields may still be described.
+    fn convert(&mut self, stated: &'a Value, depth: usize) -> Result<Schema, ConvertError> {
+        self.spend(BYTES_PER_SCHEMA)?;
+        let is_cycle = self.ancestors.iter().any(|ancestor| std::ptr::eq(*ancestor, stated));
         let mut schema = Schema::new();
-        if !is_cycle && self.open.len() < MOST_NESTING {
-            self.open.push(stated);
-            schema = self.structure(stated, depth)?;
-            self.open.pop();
+        if !is_cycle && self.ancestors.len() < MAX_NESTING {
+            self.ancestors.push(stated);
+            schema = self.convert_subschemas(stated, depth)?;
+            self.ancestors.pop();
         }
-        for (keyword, value) in members(stated).filter_map(|entry| plain_keyword(entry, stated)) {
-            self.spend(keyword.len() + size(&value))?;
-            schema.insert(keyword.into(), value);
-        }
+        self.copy_plain_keywords(stated, &mut schema)?;
+        // Swagger's type for an upload.
         if stated["type"] == "file" {
-            schema.extend([("type".into(), "string".into()), ("format".into(), "binary".into())]);
+            schema.insert("type".into(), "string".into());
+            schema.insert("format".into(), "binary".into());
         }
         if stated["nullable"] == true || stated["x-nullable"] == true {
             allow_null(&mut schema);
@@ -92,41 +104,49 @@ impl<'a> Converter<'a> {
         Ok(schema)
     }
 
-    /// The keywords that hold other schemas.
-    fn structure(&mut self, stated: &'a Value, depth: usize) -> Result<Schema, Fault> {
+    /// Converts the keywords that hold other schemas, and merges the results into one.
+    fn convert_subschemas(
+        &mut self,
+        stated: &'a Value,
+        depth: usize,
+    ) -> Result<Schema, ConvertError> {
         let mut schema = Schema::new();
-        let target = stated["$ref"].as_str().map(|it| self.document.target(it)).transpose()?;
-        for part in target.into_iter().chain(list(&stated["allOf"])) {
+        if let Some(reference) = stated["$ref"].as_str() {
+            schema = self.convert(self.document.look_up(reference)?, depth)?;
+        }
+        for part in items(&stated["allOf"]) {
             merge(&mut schema, self.convert(part, depth)?);
         }
-        // `oneOf` is loosened, since choices often overlap, and more so once they are cut off.
-        let choices = list(&stated["oneOf"]).iter().chain(list(&stated["anyOf"]));
-        let choices = choices.map(|choice| self.convert(choice, depth));
-        merge(&mut schema, any_of(choices.collect::<Result<_, _>>()?));
+        // `oneOf` becomes `anyOf`, since choices often overlap, and more so once they are cut off.
+        let mut choices = Vec::new();
+        for choice in items(&stated["oneOf"]).iter().chain(items(&stated["anyOf"])) {
+            choices.push(self.convert(choice, depth)?);
+        }
+        merge(&mut schema, any_of(choices));
+
         let mut own = Schema::new();
+        // Some clients refuse an array without `items`, so every array gets one.
         if stated["items"].is_object() || stated["type"] == "array" {
-            // Some clients refuse an array without `items`.
-            let items =
-                if stated.get("prefixItems").is_none() { &stated["items"] } else { &Value::Null };
-            own.insert("items".into(), self.convert(items, depth)?.into());
+            own.insert("items".into(), self.convert(item_schema(stated), depth)?.into());
         }
         if stated["properties"].is_object() && !schema.contains_key("type") {
             own.insert("type".into(), "object".into());
         }
-        if let Some(below) = depth.checked_sub(1) {
-            self.fields(stated, below, &mut own)?;
+        if depth > 0 {
+            self.convert_fields(stated, depth - 1, &mut own)?;
         }
         merge(&mut schema, own);
-        drop_read_only(&mut schema);
+        remove_read_only_fields(&mut schema);
         Ok(schema)
     }
 
-    fn fields(
+    /// Sets `properties`, `required` and `additionalProperties` on `schema`.
+    fn convert_fields(
         &mut self,
         stated: &'a Value,
         depth: usize,
         schema: &mut Schema,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ConvertError> {
         let mut properties = Map::new();
         for (name, property) in members(&stated["properties"]) {
             self.spend(name.len())?;
@@ -135,127 +155,76 @@ impl<'a> Converter<'a> {
         if !properties.is_empty() {
             schema.insert("properties".into(), properties.into());
         }
-        let required = list(&stated["required"]).iter().filter(|name| name.is_string());
-        let required: Value = required.cloned().collect();
-        self.spend(size(&required))?;
+
+        let required: Value =
+            items(&stated["required"]).iter().filter(|name| name.is_string()).cloned().collect();
+        self.spend(estimated_size(&required))?;
         schema.insert("required".into(), required);
-        let others = match &stated["additionalProperties"] {
-            _ if stated["patternProperties"].is_object() => true.into(),
+
+        let additional = match &stated["additionalProperties"] {
+            // `patternProperties` is not kept, so the fields that it allows count as additional.
+            _ if stated["patternProperties"].is_object() => Value::Bool(true),
             Value::Bool(allowed) => Value::Bool(*allowed),
-            others @ Value::Object(_) => self.convert(others, depth)?.into(),
+            additional @ Value::Object(_) => self.convert(additional, depth)?.into(),
             _ => return Ok(()),
         };
-        schema.insert("additionalProperties".into(), others);
+        schema.insert("additionalProperties".into(), additional);
+        Ok(())
+    }
+
+    /// Copies the keywords that hold no schema.
+    fn copy_plain_keywords(
+        &mut self,
+        stated: &Value,
+        schema: &mut Schema,
+    ) -> Result<(), ConvertError> {
+        for (keyword, value) in members(stated) {
+            if !is_kept_keyword(keyword, value) {
+                continue;
+            }
+            // Before OpenAPI 3.1, the exclusive bounds were switches on the plain ones.
+            let keyword = match keyword.as_str() {
+                "minimum" if stated["exclusiveMinimum"] == true => "exclusiveMinimum",
+                "maximum" if stated["exclusiveMaximum"] == true => "exclusiveMaximum",
+                other => other,
+            };
+            self.spend(keyword.len() + estimated_size(value))?;
+            schema.insert(keyword.into(), value.clone());
+        }
         Ok(())
     }
 }
 
-/// A keyword that holds no schema, if it is one that helps a caller and its value is well formed.
-fn plain_keyword<'a>(
-    (keyword, value): (&'a String, &Value),
-    stated: &Value,
-) -> Option<(&'a str, Value)> {
+/// Beside `prefixItems`, `items` describes only the later items, so then any item is accepted.
+fn item_schema(list_schema: &Value) -> &Value {
+    if list_schema.get("prefixItems").is_some() { &Value::Null } else { &list_schema["items"] }
+}
+
+/// Whether a keyword holds no schema, helps a caller, and has a well-formed value.
+fn is_kept_keyword(keyword: &str, value: &Value) -> bool {
     let is_type = |value: &Value| value.as_str().is_some_and(|name| TYPES.contains(&name));
-    let is_kept = match keyword.as_str() {
-        "type" => is_type(value) || value.is_array() && list(value).iter().all(is_type),
+    match keyword {
+        "type" => is_type(value) || (value.is_array() && items(value).iter().all(is_type)),
         "description" | "format" | "pattern" | "contentMediaType" => value.is_string(),
-        "enum" => !list(value).is_empty(),
+        "enum" => !items(value).is_empty(),
         "const" => true,
         "default" => !value.is_null(),
         "deprecated" | "uniqueItems" | "readOnly" => value == true,
         "minLength" | "maxLength" | "minItems" | "maxItems" => value.is_u64(),
-        "exclusiveMinimum" | "exclusiveMaximum" => value.is_number(),
-        // Before 3.1, these two were switches on the plain bounds.
-        "minimum" if stated["exclusiveMinimum"] == true && value.is_number() => {
-            return Some(("exclusiveMinimum", value.clone()));
-        }
-        "maximum" if stated["exclusiveMaximum"] == true && value.is_number() => {
-            return Some(("exclusiveMaximum", value.clone()));
-        }
-        "minimum" | "maximum" => value.is_number(),
+        "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => value.is_number(),
         _ => false,
-    };
-    is_kept.then(|| (keyword.as_str(), value.clone()))
+    }
 }
 
-fn size(value: &Value) -> usize {
-    4 + match value {
+/// Roughly the bytes that `value` takes as JSON.
+fn estimated_size(value: &Value) -> usize {
+    let contents = match value {
         Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(size).sum(),
-        Value::Object(members) => members.iter().map(|(key, value)| key.len() + size(value)).sum(),
+        Value::Array(items) => items.iter().map(estimated_size).sum(),
+        Value::Object(members) => {
+            members.iter().map(|(key, member)| key.len() + estimated_size(member)).sum()
+        }
         _ => 0,
-    }
-}
-
-/// Later parts usually refine earlier ones, so where both have a plain keyword the later wins.
-fn merge(schema: &mut Schema, part: Schema) {
-    if schema.is_empty() {
-        *schema = part;
-        return;
-    }
-    // Each part's `false` would refuse the other's fields.
-    let both_have_fields = schema.contains_key("properties") && part.contains_key("properties");
-    for (keyword, value) in part {
-        match (keyword.as_str(), schema.get_mut(&keyword), value) {
-            ("properties", Some(Value::Object(known)), Value::Object(more)) => {
-                for (name, property) in more {
-                    match (known.get_mut(&name), property) {
-                        (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
-                        (_, new) => drop(known.insert(name, new)),
-                    }
-                }
-            }
-            ("required", Some(Value::Array(known)), Value::Array(more)) => known.extend(more),
-            ("items", Some(Value::Object(known)), Value::Object(more)) => merge(known, more),
-            (_, _, value) => drop(schema.insert(keyword, value)),
-        }
-    }
-    if both_have_fields && schema.get("additionalProperties") == Some(&Value::Bool(false)) {
-        schema.shift_remove("additionalProperties");
-    }
-}
-
-/// A choice between one schema and null is that schema, which clients read more easily.
-fn any_of(mut choices: Vec<Schema>) -> Schema {
-    let count = choices.len();
-    choices.retain(|choice| choice.get("type").is_none_or(|kind| kind != "null"));
-    let is_nullable = choices.len() < count;
-    let mut schema = match choices.len() {
-        0 | 1 => choices.pop().unwrap_or_default(),
-        _ => Schema::from_iter([("anyOf".into(), choices.into_iter().collect())]),
     };
-    if is_nullable {
-        allow_null(&mut schema);
-    }
-    schema
-}
-
-fn allow_null(schema: &mut Schema) {
-    if let Some(only) = schema.shift_remove("const") {
-        schema.insert("enum".into(), json!([only]));
-    }
-    let spellings =
-        [("type", json!("null")), ("enum", Value::Null), ("anyOf", json!({"type": "null"}))];
-    for (keyword, nothing) in spellings {
-        match schema.get_mut(keyword) {
-            Some(Value::Array(choices)) if !choices.contains(&nothing) => choices.push(nothing),
-            Some(only @ Value::String(_)) if *only != nothing => *only = json!([only, nothing]),
-            _ => {}
-        }
-    }
-}
-
-/// Takes out the fields that only responses have, and tidies `required`.
-fn drop_read_only(schema: &mut Schema) {
-    let mut seen = std::collections::HashSet::new();
-    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
-        properties
-            .retain(|name, property| property["readOnly"] != true || !seen.insert(name.clone()));
-    }
-    if let Some(Value::Array(required)) = schema.get_mut("required") {
-        required.retain(|name| seen.insert(name.as_str().unwrap_or_default().to_owned()));
-        if required.is_empty() {
-            schema.shift_remove("required");
-        }
-    }
+    BYTES_PER_VALUE + contents
 }

@@ -1,137 +1,189 @@
-//! URLs with `{name}` in them.
+//! URLs with `{name}` placeholders in them.
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::form_urlencoded;
 
-use super::style::{Style, escape};
-use crate::backend::arguments::invalid;
-use crate::backend::mapping::Arguments;
-use crate::protocol::CallError;
+use crate::backend::arguments::{PreparedArguments, invalid_arguments};
+use crate::backend::style::{ValueStyle, push_escaped};
+use crate::protocol::{CallError, Json};
 
 /// What may not stand in a URL at all. The rest of the operator's text is sent as written.
-const ILLEGAL: &AsciiSet =
+const ILLEGAL_IN_URL: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}').add(b'\\');
-/// Room for the arguments, so that most URLs are built in one allocation.
-const USUAL_LENGTH: usize = 128;
+/// Braces around any of these are literal text, such as JSON in a query, and no placeholder.
+const ILLEGAL_IN_NAME: [char; 6] = ['{', '"', '/', ':', '=', ','];
+/// Room for the arguments and the query, so that most URLs are built in one allocation.
+const URL_CAPACITY: usize = 128;
 
-/// The path and the query of a URL.
-pub struct Target {
-    path: Vec<Piece>,
-    query: Vec<Vec<Piece>>,
+/// The path and the query of a URL. The origin is the client's, so no argument can change it.
+pub struct UrlTemplate {
+    path: Vec<TemplatePart>,
+    /// The parts of each `name=value` field.
+    query: Vec<Vec<TemplatePart>>,
 }
 
-enum Piece {
-    Text(String),
-    Slot(Slot),
+enum TemplatePart {
+    /// Already escaped.
+    Literal(String),
+    Placeholder(Placeholder),
 }
 
-/// Where an argument goes.
+/// Which argument fills a `{name}`, and how it is written.
 #[derive(Clone)]
-pub struct Slot {
+pub struct Placeholder {
     pub argument: String,
-    pub style: Style,
-    /// Before the value and between its items, for OpenAPI's `label` and `matrix`.
+    pub style: ValueStyle,
+    /// Before the value. Only OpenAPI's `label` and `matrix` styles have one.
     pub prefix: String,
+    /// Between the items of a list.
     pub separator: String,
 }
 
-impl Slot {
-    pub fn plain(argument: &str, style: Style) -> Self {
+impl Placeholder {
+    pub fn plain(argument: &str, style: ValueStyle) -> Self {
         Self { argument: argument.into(), style, prefix: String::new(), separator: ",".into() }
     }
 
-    fn fill(&self, arguments: &Arguments, out: &mut String) -> Option<()> {
-        let value = arguments.members.get(&self.argument).filter(|value| !value.is_null())?;
+    /// `None` if the argument is absent or null.
+    fn value<'a>(&self, arguments: &'a PreparedArguments) -> Option<&'a Json> {
+        arguments.members.get(&self.argument).filter(|value| !value.is_null())
+    }
+
+    fn write(&self, value: &Json, out: &mut String) {
         out.push_str(&self.prefix);
-        self.style.join(value, &self.separator, out, escape);
-        Some(())
+        self.style.push_joined(value, &self.separator, out, push_escaped);
     }
 }
 
-impl Target {
-    /// `url` is absolute, and `slot` says what each `{name}` stands for.
-    pub fn parse(url: &str, mut slot: impl FnMut(&str) -> Slot) -> Self {
-        let url = url.trim().split('#').next().unwrap_or_default();
-        let (location, query) = url.split_once('?').unwrap_or((url, ""));
-        let location = location.split_once("://").map_or(location, |(_, rest)| rest);
-        let path = location.find('/').map_or("/", |start| &location[start..]);
+impl UrlTemplate {
+    /// `url` is absolute, and `placeholder_for` says what each `{name}` stands for.
+    pub fn parse(url: &str, mut placeholder_for: impl FnMut(&str) -> Placeholder) -> Self {
+        let without_fragment = url.trim().split('#').next().unwrap_or_default();
+        let (location, query) = without_fragment.split_once('?').unwrap_or((without_fragment, ""));
+        let host_and_path = location.split_once("://").map_or(location, |(_, rest)| rest);
+        let path = host_and_path.find('/').map_or("/", |start| &host_and_path[start..]);
+
+        let path = parse_parts(path, &mut placeholder_for);
         let fields = query.split('&').filter(|field| !field.is_empty());
-        Self {
-            path: pieces(path, &mut slot),
-            query: fields.map(|it| pieces(it, &mut slot)).collect(),
-        }
+        let query = fields.map(|field| parse_parts(field, &mut placeholder_for)).collect();
+        Self { path, query }
     }
 
-    /// The arguments that it uses, and the query fields that it sets.
+    /// The names of the arguments that it uses, and of the query fields that it sets.
     pub fn names(&self) -> Vec<String> {
-        let fields = self.query.iter().filter_map(|field| match field.first()? {
-            Piece::Text(text) => Some(form_urlencoded::parse(text.as_bytes()).next()?.0.into()),
-            Piece::Slot(_) => None,
-        });
-        let pieces = self.path.iter().chain(self.query.iter().flatten());
-        let arguments = pieces.filter_map(|piece| match piece {
-            Piece::Slot(slot) => Some(slot.argument.clone()),
-            Piece::Text(_) => None,
-        });
-        arguments.chain(fields).collect()
-    }
-
-    pub fn path(&self, arguments: &Arguments) -> Result<String, CallError> {
-        let mut out = String::with_capacity(USUAL_LENGTH);
-        for (at, piece) in self.path.iter().enumerate() {
-            let slot = match piece {
-                Piece::Text(text) => {
-                    out.push_str(text);
-                    continue;
-                }
-                Piece::Slot(slot) => slot,
-            };
-            let name = &slot.argument;
-            let missing = || invalid(format!("`{name}` is needed for the URL's path"));
-            slot.fill(arguments, &mut out).ok_or_else(missing)?;
-            // No escaping keeps a server from reading these as another path.
-            let ends_segment = match self.path.get(at + 1) {
-                Some(Piece::Text(text)) => text.starts_with('/'),
-                next => next.is_none(),
-            };
-            if ends_segment && matches!(out.rsplit('/').next(), Some("" | "." | "..")) {
-                return Err(invalid(format!(
-                    "`{name}` is part of a path, so it cannot be empty, `.` or `..`"
-                )));
+        let mut names = Vec::new();
+        for part in self.path.iter().chain(self.query.iter().flatten()) {
+            if let TemplatePart::Placeholder(placeholder) = part {
+                names.push(placeholder.argument.clone());
             }
         }
-        Ok(out)
+        for field in &self.query {
+            if let Some(TemplatePart::Literal(text)) = field.first()
+                && let Some((name, _)) = form_urlencoded::parse(text.as_bytes()).next()
+            {
+                names.push(name.into_owned());
+            }
+        }
+        names
     }
 
-    /// The URL's own query fields, without those whose argument is absent.
-    pub fn query<'a>(&'a self, arguments: &'a Arguments) -> impl Iterator<Item = String> + 'a {
-        self.query.iter().filter_map(|field| {
-            let mut out = String::new();
-            for piece in field {
-                match piece {
-                    Piece::Text(text) => out.push_str(text),
-                    Piece::Slot(slot) => slot.fill(arguments, &mut out)?,
+    /// The path, with its placeholders filled. Each of them needs a value.
+    pub fn path(&self, arguments: &PreparedArguments) -> Result<String, CallError> {
+        let mut path = String::with_capacity(URL_CAPACITY);
+        for (index, part) in self.path.iter().enumerate() {
+            match part {
+                TemplatePart::Literal(text) => path.push_str(text),
+                TemplatePart::Placeholder(placeholder) => {
+                    let name = &placeholder.argument;
+                    let value = placeholder.value(arguments).ok_or_else(|| {
+                        invalid_arguments(format!("`{name}` is needed for the URL's path"))
+                    })?;
+                    placeholder.write(value, &mut path);
+                    if self.ends_segment(index) {
+                        check_last_segment(&path, name)?;
+                    }
                 }
             }
-            Some(out)
-        })
+        }
+        Ok(path)
+    }
+
+    /// Whether the path's part at `index` is the last one of its segment.
+    fn ends_segment(&self, index: usize) -> bool {
+        match self.path.get(index + 1) {
+            Some(TemplatePart::Literal(text)) => text.starts_with('/'),
+            Some(TemplatePart::Placeholder(_)) => false,
+            None => true,
+        }
+    }
+
+    /// The URL's own query fields, filled and escaped, without those whose argument is absent.
+    pub fn query_fields<'a>(
+        &'a self,
+        arguments: &'a PreparedArguments,
+    ) -> impl Iterator<Item = String> + 'a {
+        self.query.iter().filter_map(|field| fill_query_field(field, arguments))
     }
 }
 
-fn pieces(mut text: &str, slot: &mut impl FnMut(&str) -> Slot) -> Vec<Piece> {
-    let mut pieces = Vec::new();
-    loop {
-        let found = text.match_indices('{').find_map(|(at, _)| {
-            let (name, after) = text[at + 1..].split_once('}')?;
-            let is_name = !name.is_empty() && !name.contains(['{', '"', '/', ':', '=', ',']);
-            is_name.then_some((&text[..at], name, after))
-        });
-        let before = found.map_or(text, |(before, ..)| before);
-        if !before.is_empty() {
-            pieces.push(Piece::Text(utf8_percent_encode(before, ILLEGAL).to_string()));
-        }
-        let Some((_, name, after)) = found else { return pieces };
-        pieces.push(Piece::Slot(slot(name)));
-        text = after;
+/// Refuses a segment that a server would read as another path, however it was escaped.
+fn check_last_segment(path: &str, argument: &str) -> Result<(), CallError> {
+    if matches!(path.rsplit('/').next(), Some("" | "." | "..")) {
+        return Err(invalid_arguments(format!(
+            "`{argument}` is part of a path, so it cannot be empty, `.` or `..`"
+        )));
     }
+    Ok(())
+}
+
+fn fill_query_field(parts: &[TemplatePart], arguments: &PreparedArguments) -> Option<String> {
+    let mut field = String::new();
+    for part in parts {
+        match part {
+            TemplatePart::Literal(text) => field.push_str(text),
+            TemplatePart::Placeholder(placeholder) => {
+                placeholder.write(placeholder.value(arguments)?, &mut field);
+            }
+        }
+    }
+    Some(field)
+}
+
+fn parse_parts(
+    mut text: &str,
+    placeholder_for: &mut impl FnMut(&str) -> Placeholder,
+) -> Vec<TemplatePart> {
+    let mut parts = Vec::new();
+    while let Some(found) = find_placeholder(text) {
+        push_literal(&mut parts, found.before);
+        parts.push(TemplatePart::Placeholder(placeholder_for(found.name)));
+        text = found.after;
+    }
+    push_literal(&mut parts, text);
+    parts
+}
+
+fn push_literal(parts: &mut Vec<TemplatePart>, text: &str) {
+    if !text.is_empty() {
+        parts.push(TemplatePart::Literal(utf8_percent_encode(text, ILLEGAL_IN_URL).to_string()));
+    }
+}
+
+/// A text that is split as `before{name}after`.
+struct PlaceholderMatch<'a> {
+    before: &'a str,
+    name: &'a str,
+    after: &'a str,
+}
+
+fn find_placeholder(text: &str) -> Option<PlaceholderMatch<'_>> {
+    for (start, _) in text.match_indices('{') {
+        if let Some((name, after)) = text[start + 1..].split_once('}')
+            && !name.is_empty()
+            && !name.contains(ILLEGAL_IN_NAME)
+        {
+            return Some(PlaceholderMatch { before: &text[..start], name, after });
+        }
+    }
+    None
 }

@@ -1,0 +1,9 @@
+//! From what a caller sent to arguments that fit the tool's schema.
+
+mod coerce;
+mod prepared;
+mod schema;
+
+pub use coerce::fitted;
+pub use prepared::{PreparedArguments, invalid_arguments};
+pub use schema::{ArgumentAlias, DerivedSchema, InputSchema};

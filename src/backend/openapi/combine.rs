@@ -1,0 +1,104 @@
+//! Combines and edits schemas that are already converted to plain JSON Schema.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value, json};
+
+/// A schema's keywords.
+pub type Schema = Map<String, Value>;
+
+/// Adds `part` to `schema`, as `allOf` asks. Fields and items are merged. For any other keyword
+/// that both have, `part` wins, since later parts usually refine earlier ones.
+pub fn merge(schema: &mut Schema, part: Schema) {
+    if schema.is_empty() {
+        *schema = part;
+        return;
+    }
+    let both_have_fields = schema.contains_key("properties") && part.contains_key("properties");
+    for (keyword, value) in part {
+        match (keyword.as_str(), schema.get_mut(&keyword), value) {
+            ("properties", Some(Value::Object(old)), Value::Object(new)) => {
+                merge_properties(old, new);
+            }
+            ("required", Some(Value::Array(old)), Value::Array(new)) => old.extend(new),
+            ("items", Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
+            (_, _, value) => {
+                schema.insert(keyword, value);
+            }
+        }
+    }
+    // One part's `additionalProperties: false` was not written with the other's fields in mind.
+    if both_have_fields && schema.get("additionalProperties") == Some(&Value::Bool(false)) {
+        schema.shift_remove("additionalProperties");
+    }
+}
+
+fn merge_properties(properties: &mut Map<String, Value>, added: Map<String, Value>) {
+    for (name, property) in added {
+        match (properties.get_mut(&name), property) {
+            (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
+            (_, new) => {
+                properties.insert(name, new);
+            }
+        }
+    }
+}
+
+/// A schema that accepts what any of `choices` does. A choice between one schema and null becomes
+/// that schema with null allowed, which clients read more easily.
+pub fn any_of(choices: Vec<Schema>) -> Schema {
+    let is_null = |choice: &Schema| choice.get("type").is_some_and(|name| name == "null");
+    let (nulls, mut others): (Vec<_>, Vec<_>) = choices.into_iter().partition(is_null);
+    let mut schema = if others.len() > 1 {
+        Schema::from_iter([("anyOf".into(), others.into())])
+    } else {
+        others.pop().unwrap_or_default()
+    };
+    if !nulls.is_empty() {
+        allow_null(&mut schema);
+    }
+    schema
+}
+
+/// Adds null to each keyword that would otherwise refuse it.
+pub fn allow_null(schema: &mut Schema) {
+    if let Some(only) = schema.shift_remove("const") {
+        schema.insert("enum".into(), json!([only]));
+    }
+    add_alternative(schema, "type", json!("null"));
+    add_alternative(schema, "enum", Value::Null);
+    add_alternative(schema, "anyOf", json!({"type": "null"}));
+}
+
+/// Does nothing if `schema` lacks the keyword, since it then refuses nothing.
+fn add_alternative(schema: &mut Schema, keyword: &str, alternative: Value) {
+    match schema.get_mut(keyword) {
+        Some(Value::Array(choices)) if !choices.contains(&alternative) => choices.push(alternative),
+        Some(only @ Value::String(_)) if *only != alternative => *only = json!([only, alternative]),
+        _ => {}
+    }
+}
+
+/// Removes the fields that only responses have. `required` loses them too, and any duplicates, and
+/// is itself removed if it ends up empty.
+pub fn remove_read_only_fields(schema: &mut Schema) {
+    let mut read_only = HashSet::new();
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        for (name, property) in properties.iter() {
+            if property["readOnly"] == true {
+                read_only.insert(name.clone());
+            }
+        }
+        properties.retain(|name, _| !read_only.contains(name));
+    }
+    if let Some(Value::Array(required)) = schema.get_mut("required") {
+        let mut seen = HashSet::new();
+        required.retain(|name| {
+            let name = name.as_str().unwrap_or_default();
+            !read_only.contains(name) && seen.insert(name.to_owned())
+        });
+        if required.is_empty() {
+            schema.shift_remove("required");
+        }
+    }
+}

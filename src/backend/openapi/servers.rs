@@ -1,0 +1,204 @@
+//! From the files' `type: openapi` servers to tools that can be called.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::catalog::ApiCatalog;
+use super::fetch::DocumentFetcher;
+use crate::backend::arguments::InputSchema;
+use crate::backend::clients::ToolClients;
+use crate::backend::latest::Latest;
+use crate::backend::output::OutputFormat;
+use crate::backend::tool::DeclaredTool;
+use crate::config::{Desired, OpenApi, Output, Server, ServerKind, Spec};
+use crate::outbound::Outbound;
+
+/// What an OpenAPI document yields, before `expose`, `hide` and `overrides` other than `select`.
+#[derive(Clone, Default)]
+pub struct Api {
+    pub tools: Vec<Arc<DeclaredTool>>,
+    /// The first fetch of the document is still under way.
+    pub pending: bool,
+    /// Why the document could not be read. The tools of an earlier fetch may still be there.
+    pub error: Option<String>,
+    /// Operations that cannot be tools, as `name: reason`.
+    pub skipped: Vec<String>,
+}
+
+/// Keeps each server's document and tools for as long as their inputs stay the same.
+pub struct OpenApiServers {
+    outbound: Outbound,
+    wake: Arc<Notify>,
+    /// By server name.
+    servers: HashMap<String, TrackedServer>,
+}
+
+struct TrackedServer {
+    /// What `source` was made from.
+    settings: Arc<OpenApi>,
+    source: CatalogSource,
+    built: Option<BuiltTools>,
+}
+
+enum CatalogSource {
+    File(Result<Arc<ApiCatalog>, String>),
+    Url { latest: Arc<Latest<ApiCatalog>>, _refresh_task: AbortOnDropHandle<()> },
+}
+
+/// A server's tools, and the inputs that they were built from.
+struct BuiltTools {
+    server: Arc<Server>,
+    catalog: Arc<ApiCatalog>,
+    tools: Vec<Arc<DeclaredTool>>,
+}
+
+impl OpenApiServers {
+    pub fn new(outbound: Outbound, wake: Arc<Notify>) -> Self {
+        Self { outbound, wake, servers: HashMap::new() }
+    }
+
+    /// The servers that are not disabled, by name.
+    pub fn observe(&mut self, desired: &Desired) -> BTreeMap<String, Api> {
+        let mut previous = std::mem::take(&mut self.servers);
+        let mut apis = BTreeMap::new();
+        for server in &desired.servers {
+            let ServerKind::OpenApi(resolved) = &server.kind else { continue };
+            let Some(settings) = resolved.any() else { continue };
+            let mut tracked = self.track(server, settings, previous.remove(&server.name));
+            let timeout = server.timeout.unwrap_or(desired.settings.limits.declared_timeout);
+            apis.insert(server.name.clone(), tracked.observe(server, timeout, &self.outbound));
+            self.servers.insert(server.name.clone(), tracked);
+        }
+        apis
+    }
+
+    /// Keeps the document of `previous`, unless the settings have changed.
+    fn track(
+        &self,
+        server: &Server,
+        settings: &Arc<OpenApi>,
+        previous: Option<TrackedServer>,
+    ) -> TrackedServer {
+        match previous {
+            Some(previous) if previous.has_settings(settings) => {
+                TrackedServer { settings: settings.clone(), ..previous }
+            }
+            outdated => TrackedServer {
+                settings: settings.clone(),
+                source: self.open_source(server, settings),
+                // The old tools keep their connections open until the new ones take them over.
+                built: outdated.and_then(|outdated| outdated.built),
+            },
+        }
+    }
+
+    /// Reads a document from a file at once, or starts to fetch it from its URL.
+    fn open_source(&self, server: &Server, settings: &Arc<OpenApi>) -> CatalogSource {
+        match &settings.spec {
+            Spec::Text(text) => {
+                CatalogSource::File(ApiCatalog::read(text, None, settings).map(Arc::new))
+            }
+            Spec::Url(url) => {
+                let fetcher = Arc::new(DocumentFetcher {
+                    outbound: self.outbound.clone(),
+                    url: url.clone(),
+                    settings: settings.clone(),
+                    is_per_user: server.is_per_user(),
+                });
+                let latest = Latest::new(self.wake.clone());
+                let task = latest.refresh_in_background(move || fetcher.clone().fetch_catalog());
+                CatalogSource::Url { latest, _refresh_task: task }
+            }
+        }
+    }
+}
+
+impl TrackedServer {
+    fn has_settings(&self, settings: &Arc<OpenApi>) -> bool {
+        // A document may be megabytes, so it is only hashed after a reload has made a new `Arc`.
+        Arc::ptr_eq(&self.settings, settings)
+            || self.settings.fingerprint() == settings.fingerprint()
+    }
+
+    fn observe(&mut self, server: &Arc<Server>, timeout: Duration, outbound: &Outbound) -> Api {
+        let pending = self.source.is_pending();
+        let catalog = self.source.catalog();
+        let error = self.source.error();
+        let Some(catalog) = catalog else {
+            self.built = None;
+            return Api { pending, error, ..Api::default() };
+        };
+        let skipped = describe_skipped(&catalog, server);
+        let tools = match &self.built {
+            Some(built) if built.is_built_from(server, &catalog) => built.tools.clone(),
+            _ => build_tools(&catalog, server, timeout, outbound),
+        };
+        self.built = Some(BuiltTools { server: server.clone(), catalog, tools: tools.clone() });
+        Api { tools, pending, error, skipped }
+    }
+}
+
+impl CatalogSource {
+    fn is_pending(&self) -> bool {
+        match self {
+            Self::File(_) => false,
+            Self::Url { latest, .. } => latest.is_pending(),
+        }
+    }
+
+    fn catalog(&self) -> Option<Arc<ApiCatalog>> {
+        match self {
+            Self::File(read) => read.as_ref().ok().cloned(),
+            Self::Url { latest, .. } => latest.value(),
+        }
+    }
+
+    fn error(&self) -> Option<String> {
+        match self {
+            Self::File(read) => read.as_ref().err().cloned(),
+            Self::Url { latest, .. } => latest.error(),
+        }
+    }
+}
+
+impl BuiltTools {
+    fn is_built_from(&self, server: &Arc<Server>, catalog: &Arc<ApiCatalog>) -> bool {
+        Arc::ptr_eq(&self.server, server) && Arc::ptr_eq(&self.catalog, catalog)
+    }
+}
+
+fn build_tools(
+    catalog: &ApiCatalog,
+    server: &Server,
+    timeout: Duration,
+    outbound: &Outbound,
+) -> Vec<Arc<DeclaredTool>> {
+    let ServerKind::OpenApi(resolved) = &server.kind else { return Vec::new() };
+    let clients = ToolClients::new(resolved, |own| outbound.client(&catalog.base_url, &own.http));
+    let server_name: Arc<str> = server.name.as_str().into();
+    let tools = catalog.operations.iter().map(|operation| {
+        let overrides = server.overrides.get(&*operation.name);
+        let select = overrides.and_then(|overrides| overrides.select.clone());
+        Arc::new(DeclaredTool {
+            name: operation.name.clone(),
+            server: server_name.clone(),
+            definition: operation.definition.clone(),
+            timeout,
+            input: InputSchema::Derived(operation.input.clone()),
+            route: operation.route.clone(),
+            clients: clients.clone(),
+            output: OutputFormat { output: Output::Text, select },
+        })
+    });
+    tools.collect()
+}
+
+/// Leaves out the operations that `expose` and `hide` would have removed anyway.
+fn describe_skipped(catalog: &ApiCatalog, server: &Server) -> Vec<String> {
+    let exposed = catalog.skipped.iter().filter(|skipped| server.exposes(&skipped.name));
+    exposed.map(|skipped| format!("{}: {}", skipped.name, skipped.reason)).collect()
+}

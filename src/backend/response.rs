@@ -1,0 +1,46 @@
+//! A backend's response, read whole.
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, StatusCode};
+
+use crate::outbound::{Client, read_body};
+use crate::protocol::CallError;
+
+pub struct BackendResponse {
+    pub status: StatusCode,
+    pub content_type: Option<HeaderValue>,
+    pub body: Bytes,
+}
+
+impl BackendResponse {
+    /// Sends `request`, and reads a response of any status whose body is at most `max_size` bytes.
+    pub async fn fetch(
+        client: &Client,
+        request: Request<Bytes>,
+        max_size: usize,
+    ) -> Result<Self, CallError> {
+        let (mut head, body) = client.send(request).await?.into_parts();
+        let body = read_body(body, max_size).await;
+        let body = body.map_err(|error| error.with_status(head.status.as_u16()))?;
+        Ok(Self { status: head.status, content_type: head.headers.remove(CONTENT_TYPE), body })
+    }
+
+    /// Turns a status of 400 or more into an error.
+    pub fn error_for_status(self) -> Result<Self, CallError> {
+        if self.status.as_u16() >= 400 {
+            return Err(self.to_error(format!("the backend answered {}", self.status)));
+        }
+        Ok(self)
+    }
+
+    /// An error that keeps the response's status and body, for the caller to read.
+    pub fn to_error(&self, message: impl Into<String>) -> CallError {
+        let error = CallError::sent(message).with_status(self.status.as_u16());
+        if self.body.is_empty() {
+            error
+        } else {
+            error.with_body(String::from_utf8_lossy(&self.body))
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Writes `name=value` fields: a query, a URL-encoded body or a `Cookie` header.
+
+use crate::backend::arguments::PreparedArguments;
+use crate::backend::field::RequestField;
+use crate::backend::style::{ValueStyle, non_null_items, push_escaped};
+use crate::protocol::Json;
+
+/// How the members of an exploded object are written.
+const MEMBER_STYLE: ValueStyle = ValueStyle::Plain { comma_arrays: false, int_bools: false };
+
+pub struct FormWriter<'a> {
+    text: String,
+    /// What goes before the next field. It is `separator` from the second field on.
+    next_prefix: &'static str,
+    separator: &'static str,
+    /// The members of an exploded object become fields, and so must not take these names.
+    reserved_names: &'a [String],
+}
+
+impl<'a> FormWriter<'a> {
+    /// Appends a query to `path`.
+    pub fn query(path: String, reserved_names: &'a [String]) -> Self {
+        Self { text: path, next_prefix: "?", separator: "&", reserved_names }
+    }
+
+    pub fn body() -> Self {
+        Self { text: String::new(), next_prefix: "", separator: "&", reserved_names: &[] }
+    }
+
+    pub fn cookies() -> Self {
+        Self { text: String::new(), next_prefix: "", separator: "; ", reserved_names: &[] }
+    }
+
+    pub fn finish(self) -> String {
+        self.text
+    }
+
+    /// Adds a whole field that is already escaped.
+    pub fn push_encoded(&mut self, field: &str) {
+        self.start_field();
+        self.text.push_str(field);
+    }
+
+    /// Adds those of `fields` that have a value.
+    pub fn push_fields(&mut self, fields: &[RequestField], arguments: &PreparedArguments) {
+        for field in fields {
+            if let Some(value) = field.value(arguments) {
+                self.push(&field.name, &value, field.style);
+            }
+        }
+    }
+
+    /// Adds `value` as one field or as several, as `style` says. Null adds nothing, and so does an
+    /// empty list, unless it is written as JSON.
+    pub fn push(&mut self, name: &str, value: &Json, style: ValueStyle) {
+        if value.is_array() {
+            self.push_list(name, value, style);
+        } else if value.is_object() {
+            self.push_object(name, value, style);
+        } else if !value.is_null() {
+            self.push_single(name, value, style);
+        }
+    }
+
+    fn push_list(&mut self, name: &str, list: &Json, style: ValueStyle) {
+        match style {
+            ValueStyle::Plain { comma_arrays: false, .. } | ValueStyle::Exploded => {
+                for item in non_null_items(list) {
+                    self.push_name(name);
+                    push_escaped(&style.scalar(&item), &mut self.text);
+                }
+            }
+            ValueStyle::Deep => {
+                for (index, item) in non_null_items(list).enumerate() {
+                    self.push(&format!("{name}[{index}]"), &item, style);
+                }
+            }
+            ValueStyle::Plain { comma_arrays: true, .. } | ValueStyle::Joined(_) => {
+                if non_null_items(list).next().is_some() {
+                    self.push_single(name, list, style);
+                }
+            }
+            ValueStyle::Json => self.push_single(name, list, style),
+        }
+    }
+
+    fn push_object(&mut self, name: &str, object: &Json, style: ValueStyle) {
+        match style {
+            ValueStyle::Exploded => {
+                for (key, member) in object.object().unwrap_or_default().iter() {
+                    if !self.reserved_names.iter().any(|reserved| reserved == key) {
+                        self.push(key, member, MEMBER_STYLE);
+                    }
+                }
+            }
+            ValueStyle::Deep => {
+                for (key, member) in object.object().unwrap_or_default().iter() {
+                    self.push(&format!("{name}[{key}]"), member, style);
+                }
+            }
+            ValueStyle::Plain { .. } | ValueStyle::Joined(_) | ValueStyle::Json => {
+                self.push_single(name, object, style);
+            }
+        }
+    }
+
+    /// Adds all of `value` as one field.
+    fn push_single(&mut self, name: &str, value: &Json, style: ValueStyle) {
+        self.push_name(name);
+        style.push_joined(value, style.separator(), &mut self.text, push_escaped);
+    }
+
+    /// Starts a field, up to and including its `=`.
+    fn push_name(&mut self, name: &str) {
+        self.start_field();
+        push_escaped(name, &mut self.text);
+        self.text.push('=');
+    }
+
+    fn start_field(&mut self) {
+        self.text.push_str(self.next_prefix);
+        self.next_prefix = self.separator;
+    }
+}
