@@ -1,79 +1,100 @@
 //! A local server: a process group that never outlives Remora.
 
-use std::io::ErrorKind;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::{Endpoint, Handle, Running};
+use super::endpoint::{Endpoint, ServerIo};
 use crate::config;
 use crate::secret::Secret;
 
-/// All that a server inherits, with `LC_*`. The rest may hold other servers' secrets.
-const INHERITED: [&str; 9] =
+/// All that a server inherits, besides `LC_*`. Other variables may hold other servers' secrets.
+const INHERITED_VARIABLES: [&str; 9] =
     ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE"];
 
-/// Sits in the server's group and reads a pipe that closes when Remora ends, even by SIGKILL.
-const KEEPER: &str = "trap '' INT TERM HUP; read -r _; kill -TERM 0; sleep 1; kill -KILL 0";
+/// Runs in the server's process group, and blocks on a pipe from Remora. The pipe closes when
+/// Remora ends, even by SIGKILL, and the script then kills the group.
+const WATCHDOG_SCRIPT: &str =
+    "trap '' INT TERM HUP; read -r _; kill -TERM 0; sleep 1; kill -KILL 0";
 
-/// How long a server gets to end after its stdin closes, and again after SIGTERM.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long a server gets to exit after its stdin closes, and again after SIGTERM.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// A server's process, and all that it starts.
 pub struct ProcessGroup {
+    server: Arc<str>,
+    /// The server's own process.
     leader: Child,
     id: Pid,
-    /// It also keeps the group's id from being reused before the last signal is sent.
-    keeper: Option<Child>,
+    /// As a member of the group, it also keeps `id` from being reused before the last signal is
+    /// sent. `None` if it could not be started.
+    watchdog: Option<Child>,
 }
 
-pub fn start(process: &config::Process) -> Result<Running, String> {
-    let mut words = process.command.iter().map(Secret::expose);
-    let program = words.next().unwrap_or_default();
-    let inherited = std::env::vars_os().filter(|(name, _)| {
-        name.to_str().is_some_and(|name| INHERITED.contains(&name) || name.starts_with("LC_"))
-    });
-    let folder = &process.working_dir;
+pub fn start(
+    server: &Arc<str>,
+    settings: &config::Process,
+) -> Result<(ProcessGroup, ServerIo), String> {
+    let mut command_line = settings.command.iter().map(Secret::expose);
+    let program = command_line.next().unwrap_or_default();
     let mut leader = Command::new(program)
-        .args(words)
-        .current_dir(folder)
+        .args(command_line)
+        .current_dir(&settings.working_dir)
         .env_clear()
-        .envs(inherited)
-        .envs(process.env.iter().map(|(name, value)| (name, value.expose())))
+        .envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)))
+        .envs(settings.env.iter().map(|(name, value)| (name, value.expose())))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .process_group(0)
         .kill_on_drop(true)
         .spawn()
-        .map_err(|error| match error.kind() {
-            _ if !folder.is_dir() => format!("its working_dir {folder:?} is not a folder"),
-            ErrorKind::NotFound => {
-                format!("the program `{program}` was not found; install it, or give its full path")
-            }
-            _ => format!("cannot run `{program}`: {error}"),
-        })?;
+        .map_err(|error| describe_spawn_error(&error, program, &settings.working_dir))?;
     let id = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-    let (Some(id), Some(stdin), Some(stdout), Some(stderr)) =
-        (id, leader.stdin.take(), leader.stdout.take(), leader.stderr.take())
-    else {
+    let (Some(id), Some(io)) = (id, take_pipes(&mut leader)) else {
         return Err(format!("`{program}` ended at once"));
     };
-    let keeper = keep(id)
-        .inspect_err(|error| tracing::warn!("a server may outlive a killed gateway: sh: {error}"));
-    Ok(Running {
-        endpoint: Endpoint::Pipes { stdin: Box::new(stdin), stdout: Box::new(stdout) },
-        stderr: Box::new(stderr),
-        handle: Handle::Process(Box::new(ProcessGroup { leader, id, keeper: keeper.ok() })),
-    })
+    let watchdog = spawn_watchdog(id)
+        .inspect_err(|error| tracing::warn!("a server may outlive a killed gateway: sh: {error}"))
+        .ok();
+    tracing::debug!(server = &**server, pid = id.as_raw_nonzero().get(), "started a process");
+    Ok((ProcessGroup { server: server.clone(), leader, id, watchdog }, io))
 }
 
-fn keep(group: Pid) -> std::io::Result<Child> {
+fn is_inherited(variable: &OsStr) -> bool {
+    let Some(name) = variable.to_str() else { return false };
+    INHERITED_VARIABLES.contains(&name) || name.starts_with("LC_")
+}
+
+fn describe_spawn_error(error: &io::Error, program: &str, working_dir: &Path) -> String {
+    // A missing folder gives `NotFound` too, so it is ruled out first.
+    if !working_dir.is_dir() {
+        format!("its working_dir {working_dir:?} is not a folder")
+    } else if error.kind() == ErrorKind::NotFound {
+        format!("the program `{program}` was not found; install it, or give its full path")
+    } else {
+        format!("cannot run `{program}`: {error}")
+    }
+}
+
+fn take_pipes(child: &mut Child) -> Option<ServerIo> {
+    let stdin = Box::new(child.stdin.take()?);
+    let stdout = Box::new(child.stdout.take()?);
+    let stderr = Box::new(child.stderr.take()?);
+    Some(ServerIo { endpoint: Endpoint::Pipes { stdin, stdout }, stderr })
+}
+
+fn spawn_watchdog(group: Pid) -> io::Result<Child> {
     Command::new("/bin/sh")
-        .args(["-c", KEEPER])
+        .args(["-c", WATCHDOG_SCRIPT])
         .env_clear()
         .env("PATH", "/usr/bin:/bin")
         .current_dir("/")
@@ -85,24 +106,36 @@ fn keep(group: Pid) -> std::io::Result<Child> {
 }
 
 impl ProcessGroup {
+    /// Waits until the leader has ended, and returns how it did.
     pub async fn exited(&mut self) -> String {
-        match self.leader.wait().await.map(|status| (status.code(), status.signal())) {
-            Ok((Some(code), _)) => format!("it exited with status {code}"),
-            Ok((None, signal)) => format!("it was killed by signal {}", signal.unwrap_or_default()),
-            Err(error) => format!("it was lost: {error}"),
+        let status = match self.leader.wait().await {
+            Ok(status) => status,
+            Err(error) => return format!("it was lost: {error}"),
+        };
+        match status.code() {
+            Some(code) => format!("it exited with status {code}"),
+            None => format!("it was killed by signal {}", status.signal().unwrap_or_default()),
         }
     }
 
-    /// Call once its stdin is closed. Whatever the leader leaves behind is killed with the group.
+    /// Call it once the server's stdin is closed. A leader that does not exit by itself gets
+    /// SIGTERM. Whatever is left of the group then gets SIGKILL.
     pub async fn stop(mut self) {
-        if timeout(GRACE, self.leader.wait()).await.is_err() {
+        let needs_signal = timeout(EXIT_TIMEOUT, self.leader.wait()).await.is_err();
+        if needs_signal {
             kill_process_group(self.id, Signal::TERM).ok();
-            timeout(GRACE, self.leader.wait()).await.ok();
+            timeout(EXIT_TIMEOUT, self.leader.wait()).await.ok();
         }
         kill_process_group(self.id, Signal::KILL).ok();
         self.leader.kill().await.ok();
-        if let Some(mut keeper) = self.keeper {
-            keeper.wait().await.ok();
+        if let Some(mut watchdog) = self.watchdog {
+            watchdog.wait().await.ok();
         }
+        tracing::debug!(
+            server = &*self.server,
+            pid = self.id.as_raw_nonzero().get(),
+            signalled = needs_signal,
+            "stopped a process"
+        );
     }
 }

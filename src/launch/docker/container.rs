@@ -1,211 +1,150 @@
-//! Starting or adopting one container, noticing its end, and removing it.
+//! A container that has been started: noticing its end, and stopping it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::Docker;
-use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::errors::Error;
-use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, StopContainerOptions,
-};
+use bollard::models::ContainerState;
+use bollard::query_parameters::StopContainerOptions;
 use futures_util::future::{BoxFuture, Shared};
-use futures_util::{FutureExt, Stream, StreamExt};
-use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
+use futures_util::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::ledger::{Claim, remove};
-use super::{Engine, explain, is_not_found, spec};
-use crate::config::Runtime;
-use crate::launch::{Endpoint, Handle, Job, Running};
-use crate::secret::Secret;
+use super::engine::{describe_error, is_not_found, remove_container};
+use super::tracker::ContainerClaim;
 
-const PIPE_SIZE: usize = 64 << 10;
-/// Between SIGTERM and SIGKILL.
-const GRACE_SECONDS: i32 = 3;
+/// How long a server on stdio gets to exit after its stdin closes.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long the engine waits between SIGTERM and SIGKILL.
+const SIGTERM_GRACE_SECONDS: i32 = 3;
+/// For stopping and removing together.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+const WAIT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
-pub struct Container {
+/// How a server's stderr shows that it lacks a capability, in lower case.
+const PERMISSION_PHRASES: [&str; 4] = ["not permitted", "permission denied", "eperm", "eacces"];
+/// How many of the last lines of stderr are searched for those.
+const SEARCHED_LINES: usize = 20;
+
+pub struct RunningContainer {
+    server: Arc<str>,
     docker: Docker,
-    claim: Claim,
-    end: Shared<BoxFuture<'static, End>>,
+    claim: ContainerClaim,
+    /// Shared, so that it can be awaited any number of times, and survives a cancelled wait.
+    end: Shared<BoxFuture<'static, ContainerEnd>>,
     is_stdio: bool,
-    output: AbortOnDropHandle<()>,
+    /// Reads the attached output.
+    output_task: AbortOnDropHandle<()>,
 }
 
+/// Each variant holds the cause, as the user is told it.
 #[derive(Clone)]
-enum End {
+enum ContainerEnd {
     Exited(String),
     /// The container may well be running still.
     EngineLost(String),
 }
 
-impl Engine {
-    pub async fn start(self: &Arc<Self>, job: &Job, image: String) -> Result<Running, String> {
-        // In a task, so that a start which nobody waits for any more still ends with a known state.
-        let starting = self.ledger.starts.spawn(self.clone().start_or_adopt(job.clone(), image));
-        starting.await.map_err(|error| error.to_string())?
+impl RunningContainer {
+    pub fn new(
+        server: Arc<str>,
+        docker: Docker,
+        claim: ContainerClaim,
+        is_stdio: bool,
+        output_task: AbortOnDropHandle<()>,
+    ) -> Self {
+        let end = wait_for_end(docker.clone(), claim.name.clone()).boxed().shared();
+        Self { server, docker, claim, end, is_stdio, output_task }
     }
 
-    async fn start_or_adopt(self: Arc<Self>, job: Job, image: String) -> Result<Running, String> {
-        let Runtime::Container(wanted) = &job.launch.runtime else {
-            return Err("it is no container".into());
-        };
-        let docker = self.connect().await?;
-        let reach = match wanted.http {
-            Some(_) => Some(self.reach(&docker, wanted).await?),
-            None => None,
-        };
-        let (claim, is_adopted) = self.claim(&docker, &job, &image).await?;
-        let name = claim.name.as_str();
-        let failed = |step: &'static str| {
-            move |error| format!("cannot {step} its container: {}", explain(&error))
-        };
-        if is_adopted {
-            tracing::info!(server = &*job.server, container = name, "adopted a running container");
-        } else {
-            let body = spec::of(
-                wanted,
-                image,
-                self.ledger.labels(&job),
-                self.network_named(wanted),
-                reach.as_ref(),
-            );
-            let options = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
-            docker.create_container(Some(options), body).await.map_err(failed("create"))?;
-        }
-        // Attached before it starts, so that none of its output is missed.
-        let options = AttachContainerOptions {
-            stream: true,
-            stdin: reach.is_none(),
-            stdout: true,
-            stderr: true,
-            ..Default::default()
-        };
-        let AttachContainerResults { output, input } =
-            docker.attach_container(name, Some(options)).await.map_err(failed("attach to"))?;
-        if !is_adopted {
-            docker.start_container(name, None).await.map_err(failed("start"))?;
-        }
-        let ((stdout, stdout_sink), (stderr, stderr_sink)) = (duplex(PIPE_SIZE), duplex(PIPE_SIZE));
-        let stdout_sink = reach.is_none().then_some(stdout_sink);
-        let endpoint = match wanted.http.as_ref().zip(reach) {
-            None => Endpoint::Pipes { stdin: Box::new(input), stdout: Box::new(stdout) },
-            Some((http, reach)) => {
-                let facts =
-                    docker.inspect_container(name, None).await.map_err(failed("inspect"))?;
-                match reach.address(&facts, http.port) {
-                    Some(address) => {
-                        let url = |path: &String| Secret::new(format!("http://{address}{path}"));
-                        Endpoint::Http {
-                            url: url(&http.path),
-                            health_check: http.health_check.as_ref().map(url),
-                        }
-                    }
-                    None if facts.state.and_then(|it| it.running) != Some(true) => Endpoint::Gone,
-                    None => {
-                        return Err(
-                            "its port was not published; is its network an internal one?".into()
-                        );
-                    }
-                }
-            }
-        };
-        let container = Container {
-            end: until_end(docker.clone(), name.into()).boxed().shared(),
-            output: AbortOnDropHandle::new(tokio::spawn(sort_output(
-                output,
-                stdout_sink,
-                stderr_sink,
-            ))),
-            is_stdio: wanted.http.is_none(),
-            docker,
-            claim,
-        };
-        Ok(Running {
-            endpoint,
-            stderr: Box::new(stderr),
-            handle: Handle::Container(Box::new(container)),
-        })
-    }
-}
-
-/// Without a `stdout`, all of the output is the server's log.
-async fn sort_output(
-    mut output: impl Stream<Item = Result<LogOutput, Error>> + Unpin,
-    mut stdout: Option<DuplexStream>,
-    mut stderr: DuplexStream,
-) {
-    while let Some(Ok(frame)) = output.next().await {
-        let sink = stdout.as_mut().filter(|_| !matches!(frame, LogOutput::StdErr { .. }));
-        sink.unwrap_or(&mut stderr).write_all(frame.as_ref()).await.ok();
-    }
-}
-
-async fn until_end(docker: Docker, name: String) -> End {
-    loop {
-        let code = match docker.wait_container(&name, None).next().await {
-            Some(Ok(exit)) => Some(exit.status_code),
-            Some(Err(Error::DockerContainerWaitError { code, .. })) => Some(code),
-            _ => None,
-        };
-        let state = match (docker.inspect_container(&name, None).await, code) {
-            (Ok(facts), _) => facts.state.unwrap_or_default(),
-            (Err(_), Some(_)) => Default::default(),
-            (Err(error), None) if is_not_found(&error) => {
-                return End::Exited("its container was removed".into());
-            }
-            (Err(error), None) => {
-                return End::EngineLost(format!("the Docker engine was lost: {}", explain(&error)));
-            }
-        };
-        match code.or(state.exit_code.filter(|_| state.running != Some(true))) {
-            Some(_) if state.oom_killed == Some(true) => {
-                return End::Exited("its container ran out of memory; raise its `memory`".into());
-            }
-            Some(code) => return End::Exited(format!("its container exited with status {code}")),
-            // A proxy in front of the engine may cut a quiet request.
-            None => sleep(Duration::from_millis(200)).await,
-        }
-    }
-}
-
-impl Container {
+    /// Waits until the container has ended or the engine is lost, and returns the cause.
     pub async fn exited(&self) -> String {
-        let (End::Exited(cause) | End::EngineLost(cause)) = self.end.clone().await;
-        cause
-    }
-
-    pub fn hint(stderr: &[String]) -> &'static str {
-        let is_refusal = |line: &String| {
-            ["not permitted", "permission denied", "eperm", "eacces"]
-                .iter()
-                .any(|it| line.to_lowercase().contains(it))
-        };
-        match stderr.iter().rev().take(20).any(is_refusal) {
-            true => {
-                "; it was refused something, probably because containers start with every capability dropped: \
-                 give it back what it needs with `cap_add` (often CHOWN, SETUID, SETGID, DAC_OVERRIDE), or set `user`"
-            }
-            false => "",
+        match self.end.clone().await {
+            ContainerEnd::Exited(cause) | ContainerEnd::EngineLost(cause) => cause,
         }
     }
 
-    /// What cannot be removed now is swept away, or adopted, once the engine is back.
+    /// Stops and removes the container. If that fails, a sweep removes or adopts it later.
     pub async fn stop(self) {
-        let stopping = async {
-            // The end of its input is the polite way. That shares a connection with its output.
-            if self.is_stdio {
-                self.output.abort();
-                timeout(Duration::from_secs(1), self.exited()).await.ok();
-            }
-            let options = StopContainerOptions { t: Some(GRACE_SECONDS), signal: None };
-            self.docker.stop_container(&self.claim.name, Some(options)).await.ok();
-            remove(&self.docker, &self.claim.name).await;
-        };
-        if !matches!(self.end.peek(), Some(End::EngineLost(_))) {
-            timeout(STOP_TIMEOUT, stopping).await.ok();
+        let is_engine_lost = matches!(self.end.peek(), Some(ContainerEnd::EngineLost(_)));
+        let mut is_removed = false;
+        if !is_engine_lost {
+            is_removed = matches!(timeout(STOP_TIMEOUT, self.stop_and_remove()).await, Ok(Ok(())));
         }
+        tracing::debug!(
+            server = &*self.server,
+            container = self.claim.name,
+            removed = is_removed,
+            "stopped a container"
+        );
+    }
+
+    async fn stop_and_remove(&self) -> Result<(), Error> {
+        if self.is_stdio {
+            // A server on stdio exits when its stdin closes. Stdin and the output share one
+            // connection to the engine, which only closes once its reader is dropped too.
+            self.output_task.abort();
+            timeout(EXIT_TIMEOUT, self.exited()).await.ok();
+        }
+        let options = StopContainerOptions { t: Some(SIGTERM_GRACE_SECONDS), signal: None };
+        self.docker.stop_container(&self.claim.name, Some(options)).await.ok();
+        remove_container(&self.docker, &self.claim.name).await
+    }
+}
+
+async fn wait_for_end(docker: Docker, name: String) -> ContainerEnd {
+    loop {
+        let mut exit_code = wait_for_exit_code(&docker, &name).await;
+        let state = match docker.inspect_container(&name, None).await {
+            Ok(details) => details.state.unwrap_or_default(),
+            Err(_) if exit_code.is_some() => ContainerState::default(),
+            Err(error) if is_not_found(&error) => {
+                return ContainerEnd::Exited("its container was removed".into());
+            }
+            Err(error) => {
+                let cause = format!("the Docker engine was lost: {}", describe_error(&error));
+                return ContainerEnd::EngineLost(cause);
+            }
+        };
+        if exit_code.is_none() && state.running != Some(true) {
+            exit_code = state.exit_code;
+        }
+        if let Some(code) = exit_code {
+            return ContainerEnd::Exited(describe_exit(code, &state));
+        }
+        // It still runs. A proxy in front of the engine may cut a request that has been quiet.
+        sleep(WAIT_RETRY_DELAY).await;
+    }
+}
+
+/// `None` if the request ended without one.
+async fn wait_for_exit_code(docker: &Docker, name: &str) -> Option<i64> {
+    match docker.wait_container(name, None).next().await? {
+        Ok(exit) => Some(exit.status_code),
+        // bollard reports any code but 0 as an error.
+        Err(Error::DockerContainerWaitError { code, .. }) => Some(code),
+        Err(_) => None,
+    }
+}
+
+fn describe_exit(code: i64, state: &ContainerState) -> String {
+    if state.oom_killed == Some(true) {
+        "its container ran out of memory; raise its `memory`".into()
+    } else {
+        format!("its container exited with status {code}")
+    }
+}
+
+/// Advice for a container whose last output speaks of a permission, and otherwise nothing.
+pub fn capability_hint(stderr: &[String]) -> &'static str {
+    let mut last_lines = stderr.iter().rev().take(SEARCHED_LINES).map(|line| line.to_lowercase());
+    if last_lines.any(|line| PERMISSION_PHRASES.iter().any(|phrase| line.contains(phrase))) {
+        "; it was refused something, probably because containers start with every capability \
+         dropped: give it back what it needs with `cap_add` \
+         (often CHOWN, SETUID, SETGID, DAC_OVERRIDE), or set `user`"
+    } else {
+        ""
     }
 }

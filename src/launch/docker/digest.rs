@@ -1,42 +1,54 @@
 //! Naming an image by its contents, for the lockfile.
 
-use super::{Engine, explain};
+use super::engine::{Engine, describe_error};
 
-impl Engine {
-    /// `NAME@sha256:…`, which any machine can pull, or the id of an image that no registry has.
-    pub async fn digest(&self, image: &str) -> Result<String, String> {
-        let found = self.connect().await?.inspect_image(image).await;
-        let found = found
-            .map_err(|error| format!("cannot inspect the image {image}: {}", explain(&error)))?;
-        let pullable = pinned(image, &found.repo_digests.unwrap_or_default());
-        pullable.or(found.id).ok_or_else(|| format!("the image {image} has no id"))
-    }
+/// `NAME@sha256:…`, which any machine can pull, or the id of an image that no registry has.
+pub async fn image_digest(engine: &Engine, image: &str) -> Result<String, String> {
+    let docker = engine.connect().await?;
+    let details = docker
+        .inspect_image(image)
+        .await
+        .map_err(|error| format!("cannot inspect the image {image}: {}", describe_error(&error)))?;
+    let pullable = pinned_name(image, &details.repo_digests.unwrap_or_default());
+    pullable.or(details.id).ok_or_else(|| format!("the image {image} has no id"))
 }
 
-/// An image has a digest for each repository that it came from, and only its own is sure to be
-/// reachable with the configured logins.
-fn pinned(image: &str, digests: &[String]) -> Option<String> {
+/// An image has a `REPOSITORY@DIGEST` for each repository that it came from. Only the one in its
+/// own name is sure to be reachable with the configured logins.
+fn pinned_name(image: &str, repo_digests: &[String]) -> Option<String> {
     if image.contains('@') {
         return Some(image.into());
     }
-    let untagged = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-    let repository = untagged.map_or(image, |(repository, _)| repository);
-    let known = digests.iter().filter_map(|digest| digest.split_once('@'));
-    let own = known.filter(|(name, _)| familiar(name) == familiar(repository)).min()?;
-    Some(format!("{repository}@{}", own.1))
+    let repository = without_tag(image);
+    // Of several, the least is taken, so that the result does not depend on their order.
+    let (_, digest) = repo_digests
+        .iter()
+        .filter_map(|repo_digest| repo_digest.split_once('@'))
+        .filter(|(name, _)| short_name(name) == short_name(repository))
+        .min()?;
+    Some(format!("{repository}@{digest}"))
 }
 
-/// Without what Docker Hub's names may leave out.
-fn familiar(repository: &str) -> &str {
-    let name =
-        repository.strip_prefix("index.docker.io/").or(repository.strip_prefix("docker.io/"));
-    let name = name.unwrap_or(repository);
+fn without_tag(image: &str) -> &str {
+    match image.rsplit_once(':') {
+        // A colon with a slash after it starts a registry's port, not a tag.
+        Some((repository, tag)) if !tag.contains('/') => repository,
+        _ => image,
+    }
+}
+
+/// Without the prefixes that a name on Docker Hub may leave out.
+fn short_name(repository: &str) -> &str {
+    let name = repository
+        .strip_prefix("index.docker.io/")
+        .or(repository.strip_prefix("docker.io/"))
+        .unwrap_or(repository);
     name.strip_prefix("library/").unwrap_or(name)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::pinned;
+    use super::pinned_name;
 
     #[test]
     fn an_image_is_pinned_in_its_own_repository() {
@@ -49,7 +61,7 @@ mod tests {
             ("box:1@sha256:4", Some("box:1@sha256:4")),
             ("retagged/box", None),
         ] {
-            assert_eq!(pinned(image, &digests).as_deref(), expected);
+            assert_eq!(pinned_name(image, &digests).as_deref(), expected);
         }
     }
 }

@@ -1,86 +1,108 @@
-//! How the gateway reaches a container's port.
+//! How the gateway reaches the port of an HTTP server in a container.
 
 use bollard::Docker;
 use bollard::models::ContainerInspectResponse;
 use url::Url;
 
-use super::Engine;
+use super::engine::Engine;
 use crate::config;
+use crate::util::is_loopback;
 
-pub enum Reach {
+/// The columns of /proc/self/mountinfo that say which file is mounted, and where.
+const MOUNT_ROOT_COLUMN: usize = 3;
+const MOUNT_POINT_COLUMN: usize = 4;
+const CONTAINER_ID_LENGTH: usize = 64;
+
+pub enum PortAccess {
     /// On a port of the host's loopback address that the engine picks.
     Published,
-    /// The container is on the host's own network.
-    Loopback,
-    /// At its address on a network that the gateway's own container is on.
-    Shared(String),
+    /// At the host's loopback address, because the container is on the host's own network.
+    HostNetwork,
+    /// At the container's address on this network, which the gateway's own container is on too.
+    SharedNetwork(String),
 }
 
-impl Engine {
-    pub(super) fn network_named(&self, container: &config::Container) -> Option<String> {
-        container.network.clone().or_else(|| self.settings.load().network.clone())
-    }
-
-    pub(super) async fn reach(
-        &self,
+impl PortAccess {
+    pub async fn choose(
+        engine: &Engine,
         docker: &Docker,
         container: &config::Container,
-    ) -> Result<Reach, String> {
-        let named = self.network_named(container);
-        if named.as_deref() == Some("none") {
+    ) -> Result<Self, String> {
+        let network = engine.network_for(container);
+        if network.as_deref() == Some("none") {
             return Err("an HTTP server cannot be reached with `network: none`".into());
         }
-        let own = own_networks(docker).await.filter(|own| !own.iter().any(|name| name == "host"));
-        match (own, named) {
-            (Some(own), Some(named)) if own.contains(&named) => Ok(Reach::Shared(named)),
-            (Some(own), None) if !own.is_empty() => Ok(Reach::Shared(own[0].clone())),
-            (Some(own), _) => Err(format!(
-                "Remora runs in a container and must share a network with this server; set `docker.network` to one of {own:?}"
-            )),
-            (None, _) if is_elsewhere(&self.host()) => Err(
-                "a port on a remote engine's loopback cannot be reached; run the server over stdio, or start it there and give its `url`".into(),
-            ),
-            (None, Some(named)) if named == "host" => Ok(Reach::Loopback),
-            (None, _) => Ok(Reach::Published),
+        // From a container on the host's network, ports are reached as they are from the host.
+        if let Some(gateway_networks) = gateway_networks(docker).await
+            && !gateway_networks.iter().any(|name| name == "host")
+        {
+            return shared_network(network, &gateway_networks).map(Self::SharedNetwork);
         }
+        if is_remote(&engine.host()) {
+            return Err("a port on a remote engine's loopback cannot be reached; \
+                        run the server over stdio, or start it there and give its `url`"
+                .into());
+        }
+        Ok(if network.as_deref() == Some("host") { Self::HostNetwork } else { Self::Published })
     }
-}
 
-impl Reach {
     /// `HOST:PORT`, once the container runs.
     pub fn address(&self, container: &ContainerInspectResponse, port: u16) -> Option<String> {
         let settings = container.network_settings.as_ref()?;
         match self {
-            Self::Loopback => Some(format!("127.0.0.1:{port}")),
+            Self::HostNetwork => Some(format!("127.0.0.1:{port}")),
             Self::Published => {
                 let bindings = settings.ports.as_ref()?.get(&format!("{port}/tcp"))?.as_ref()?;
-                Some(format!("127.0.0.1:{}", bindings.first()?.host_port.as_ref()?))
+                let host_port = bindings.first()?.host_port.as_ref()?;
+                Some(format!("127.0.0.1:{host_port}"))
             }
-            Self::Shared(network) => {
-                let address = settings.networks.as_ref()?.get(network)?.ip_address.as_ref();
-                Some(format!("{}:{port}", address.filter(|it| !it.is_empty())?))
+            Self::SharedNetwork(network) => {
+                let attachment = settings.networks.as_ref()?.get(network)?;
+                let ip = attachment.ip_address.as_ref().filter(|ip| !ip.is_empty())?;
+                Some(format!("{ip}:{port}"))
             }
         }
     }
 }
 
-fn is_elsewhere(host: &str) -> bool {
-    Url::parse(host).is_ok_and(|url| url.host_str().is_some_and(|it| !crate::util::is_loopback(it)))
+/// The configured network, which must be one of the gateway's, or else the first of those.
+fn shared_network(
+    configured: Option<String>,
+    gateway_networks: &[String],
+) -> Result<String, String> {
+    match (configured, gateway_networks) {
+        (Some(network), _) if gateway_networks.contains(&network) => Ok(network),
+        (None, [first, ..]) => Ok(first.clone()),
+        _ => Err(format!(
+            "Remora runs in a container and must share a network with this server; \
+             set `docker.network` to one of {gateway_networks:?}"
+        )),
+    }
 }
 
-/// The networks of the container that this process runs in, if that engine runs it.
-async fn own_networks(docker: &Docker) -> Option<Vec<String>> {
-    // The engine mounts each container's /etc/hostname from a folder named by the container's id.
-    let mounts = std::fs::read_to_string("/proc/self/mountinfo").ok()?;
-    let source = mounts
-        .lines()
-        .find(|line| line.split(' ').nth(4) == Some("/etc/hostname"))?
-        .split(' ')
-        .nth(3)?;
-    let id = source.rsplit('/').find(|part| part.len() == 64)?;
-    let networks = docker.inspect_container(id, None).await.ok()?.network_settings?.networks?;
-    let mut names: Vec<_> =
-        networks.into_keys().filter(|name| name != "none" && name != "ingress").collect();
+fn is_remote(engine_host: &str) -> bool {
+    let Ok(url) = Url::parse(engine_host) else { return false };
+    url.host_str().is_some_and(|host| !is_loopback(host))
+}
+
+/// The networks of the container that this process runs in, sorted. `None` unless this engine runs
+/// that container.
+async fn gateway_networks(docker: &Docker) -> Option<Vec<String>> {
+    let id = gateway_container_id()?;
+    let details = docker.inspect_container(&id, None).await.ok()?;
+    let mut names: Vec<_> = details.network_settings?.networks?.into_keys().collect();
+    // No server can be reached on these two. `ingress` is Swarm's routing mesh.
+    names.retain(|name| name != "none" && name != "ingress");
     names.sort();
     Some(names)
+}
+
+/// The engine mounts each container's /etc/hostname from a folder named by the container's id.
+fn gateway_container_id() -> Option<String> {
+    let mounts = std::fs::read_to_string("/proc/self/mountinfo").ok()?;
+    let hostname_mount = mounts
+        .lines()
+        .find(|line| line.split(' ').nth(MOUNT_POINT_COLUMN) == Some("/etc/hostname"))?;
+    let mounted_file = hostname_mount.split(' ').nth(MOUNT_ROOT_COLUMN)?;
+    mounted_file.rsplit('/').find(|part| part.len() == CONTAINER_ID_LENGTH).map(String::from)
 }

@@ -1,56 +1,97 @@
 //! The Dockerfile for a server that is published as a package.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::config::Registry;
 
-const ENTRY: &str = "/usr/local/bin/remora-entry";
+/// A link to the package's program, whose name is only known once the package is installed.
+const ENTRYPOINT: &str = "/usr/local/bin/remora-entry";
 
-/// Both link to the package's program: the one of its own name, or one with `mcp` in its name.
-const LINK_PYTHON: &str = "import importlib.metadata as m, os, shutil, sys; \
+/// These two scripts take a package's name and a path, and make that path a link to the package's
+/// program. They prefer the program of the package's own name, and then one with `mcp` in its name.
+const PYTHON_LINK_SCRIPT: &str = "import importlib.metadata as m, os, shutil, sys; \
     name, link = sys.argv[1:]; \
     all = [e.name for e in m.distribution(name).entry_points if e.group == 'console_scripts']; \
     all or sys.exit('the package has no program'); \
     os.symlink(shutil.which(max(all, key=lambda n: (n == name, 'mcp' in n))), link)";
-const LINK_NODE: &str = "const [name, link] = process.argv.slice(1); \
+const NODE_LINK_SCRIPT: &str = "const [name, link] = process.argv.slice(1); \
     const home = '/opt/server/node_modules/' + name, own = name.split('/').pop(); \
     const bin = require(home + '/package.json').bin; \
     if (!bin) throw new Error('the package has no program'); \
     const pick = all => all[own] ?? all[Object.keys(all).find(n => n.includes('mcp'))] ?? Object.values(all)[0]; \
     require('fs').symlinkSync(home + '/' + (typeof bin == 'string' ? bin : pick(bin)), link)";
 
-/// Every command is in exec form, so a name or a version is never read by a shell.
+/// What differs between the registries. The commands are JSON lists, Docker's exec form, so that a
+/// name or a version is never read by a shell.
+struct InstallSteps {
+    default_base: &'static str,
+    env: &'static str,
+    install_command: Value,
+    link_command: Value,
+}
+
 pub fn dockerfile(
     registry: Registry,
     name: &str,
     version: Option<&str>,
     base: Option<&str>,
 ) -> String {
-    let spec =
-        |separator| version.map_or(name.into(), |version| format!("{name}{separator}{version}"));
-    let (default_base, env, install, link) = match registry {
-        Registry::PyPi => (
-            "python:3.13-slim",
-            "PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1",
-            json!(["python3", "-m", "pip", "install", "--no-cache-dir", "--", spec("==")]),
-            json!(["python3", "-c", LINK_PYTHON, name.split('[').next(), ENTRY]),
-        ),
-        Registry::Npm => (
-            "node:24-slim",
-            "NODE_ENV=production PATH=/opt/server/node_modules/.bin:$PATH",
-            json!([
-                "npm",
-                "install",
-                "--prefix",
-                "/opt/server",
-                "--no-audit",
-                "--no-fund",
-                "--",
-                spec("@")
-            ]),
-            json!(["node", "-e", LINK_NODE, name, ENTRY]),
-        ),
+    let InstallSteps { default_base, env, install_command, link_command } = match registry {
+        Registry::PyPi => pypi_steps(name, version),
+        Registry::Npm => npm_steps(name, version),
     };
     let base = base.unwrap_or(default_base);
-    format!("FROM {base}\nENV {env}\nRUN {install}\nRUN {link}\nENTRYPOINT [\"{ENTRY}\"]\n")
+    format!(
+        "FROM {base}\n\
+         ENV {env}\n\
+         RUN {install_command}\n\
+         RUN {link_command}\n\
+         ENTRYPOINT [\"{ENTRYPOINT}\"]\n"
+    )
+}
+
+fn pypi_steps(name: &str, version: Option<&str>) -> InstallSteps {
+    let package = with_version(name, "==", version);
+    let without_extras = name.split('[').next();
+    InstallSteps {
+        default_base: "python:3.13-slim",
+        env: "PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1",
+        install_command: json!([
+            "python3",
+            "-m",
+            "pip",
+            "install",
+            "--no-cache-dir",
+            "--",
+            package
+        ]),
+        link_command: json!(["python3", "-c", PYTHON_LINK_SCRIPT, without_extras, ENTRYPOINT]),
+    }
+}
+
+fn npm_steps(name: &str, version: Option<&str>) -> InstallSteps {
+    let package = with_version(name, "@", version);
+    let install_command = json!([
+        "npm",
+        "install",
+        "--prefix",
+        "/opt/server",
+        "--no-audit",
+        "--no-fund",
+        "--",
+        package
+    ]);
+    InstallSteps {
+        default_base: "node:24-slim",
+        env: "NODE_ENV=production PATH=/opt/server/node_modules/.bin:$PATH",
+        install_command,
+        link_command: json!(["node", "-e", NODE_LINK_SCRIPT, name, ENTRYPOINT]),
+    }
+}
+
+fn with_version(name: &str, separator: &str, version: Option<&str>) -> String {
+    match version {
+        Some(version) => format!("{name}{separator}{version}"),
+        None => name.into(),
+    }
 }

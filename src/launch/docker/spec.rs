@@ -1,30 +1,36 @@
-//! What the engine is asked to create. The defaults are the safe ones.
+//! The request that creates a container. Its defaults are the safe ones.
 
 use std::collections::HashMap;
 
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, PortBinding};
 
-use super::network::Reach;
+use super::network::PortAccess;
 use crate::config::Container;
 use crate::secret::Secret;
 
 /// Threads count too, and a browser has hundreds.
 const MAX_PIDS: i64 = 1024;
 
-pub fn of(
+/// `network` is the configured one, and `access` is `None` for a server that speaks stdio.
+pub fn create_body(
     container: &Container,
-    image: String,
+    image_id: String,
     labels: HashMap<String, String>,
     network: Option<String>,
-    reach: Option<&Reach>,
+    access: Option<&PortAccess>,
 ) -> ContainerCreateBody {
-    let words = |words: &Vec<Secret>| words.iter().map(|word| word.expose().to_owned()).collect();
-    let (binds, anonymous) =
-        container.volumes.iter().cloned().partition(|volume| volume.contains(':'));
     let is_stdio = container.http.is_none();
-    let published = container.http.as_ref().filter(|_| matches!(reach, Some(Reach::Published)));
-    let port = published.map(|http| format!("{}/tcp", http.port));
-    let loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
+    let (binds, anonymous_volumes) =
+        container.volumes.iter().cloned().partition(|volume| volume.contains(':'));
+    let env = container.env.iter().map(|(name, value)| format!("{name}={}", value.expose()));
+    let published_port = match (&container.http, access) {
+        (Some(http), Some(PortAccess::Published)) => Some(format!("{}/tcp", http.port)),
+        _ => None,
+    };
+    let network_mode = match access {
+        Some(PortAccess::SharedNetwork(shared)) => Some(shared.clone()),
+        _ => network,
+    };
     let host_config = HostConfig {
         cap_drop: Some(vec!["ALL".into()]),
         cap_add: Some(container.cap_add.clone()),
@@ -36,37 +42,41 @@ pub fn of(
         memory: container.memory.map(u64::cast_signed),
         nano_cpus: container.cpus.map(|cpus| (cpus.0 * 1e9) as i64),
         readonly_rootfs: Some(container.read_only),
-        network_mode: match reach {
-            Some(Reach::Shared(name)) => Some(name.clone()),
-            _ => network,
-        },
-        port_bindings: port.clone().map(|port| [(port, Some(vec![loopback]))].into()),
-        // Its stdout is every caller's results, which do not belong in the engine's log files.
-        log_config: is_stdio
-            .then(|| HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        network_mode,
+        port_bindings: published_port.clone().map(bind_to_loopback),
+        // Over stdio, stdout holds every caller's results, which must not go into the engine's log.
+        log_config: is_stdio.then(no_logging),
         ..Default::default()
     };
     ContainerCreateBody {
-        image: Some(image),
+        image: Some(image_id),
         labels: Some(labels),
-        entrypoint: container.entrypoint.as_ref().map(words),
-        cmd: container.command.as_ref().map(words),
+        entrypoint: container.entrypoint.as_deref().map(expose_all),
+        cmd: container.command.as_deref().map(expose_all),
         working_dir: container.working_dir.clone(),
         user: container.user.clone(),
-        env: Some(
-            container
-                .env
-                .iter()
-                .map(|(name, value)| format!("{name}={}", value.expose()))
-                .collect(),
-        ),
-        volumes: Some(anonymous),
-        exposed_ports: port.map(|port| vec![port]),
-        // If the gateway is killed, the server reads the end of its input.
+        env: Some(env.collect()),
+        volumes: Some(anonymous_volumes),
+        exposed_ports: published_port.map(|port| vec![port]),
         open_stdin: Some(is_stdio),
+        // Closes stdin when the gateway detaches, so that a server exits if the gateway is killed.
         stdin_once: Some(is_stdio),
         attach_stdin: Some(is_stdio),
         host_config: Some(host_config),
         ..Default::default()
     }
+}
+
+/// Publishes `port` on the host's loopback address only, at a port that the engine picks.
+fn bind_to_loopback(port: String) -> HashMap<String, Option<Vec<PortBinding>>> {
+    let binding = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
+    HashMap::from([(port, Some(vec![binding]))])
+}
+
+fn no_logging() -> HostConfigLogConfig {
+    HostConfigLogConfig { typ: Some("none".into()), config: None }
+}
+
+fn expose_all(words: &[Secret]) -> Vec<String> {
+    words.iter().map(|word| word.expose().to_owned()).collect()
 }

@@ -1,0 +1,119 @@
+//! Which Remora process a container belongs to, and the labels that say so.
+//!
+//! All the processes that share a state folder are one *instance*. At most one of them is the
+//! daemon. Each of the others, such as those that an editor starts over stdio, is a *copy*.
+
+use std::collections::HashMap;
+use std::fs::File;
+
+use crate::launch::job::Job;
+use crate::store::StateFolder;
+use crate::util::{hex, random_bytes};
+
+const INSTANCE_LABEL: &str = "remora.instance";
+/// Absent on the daemon's containers.
+pub const COPY_LABEL: &str = "remora.copy";
+const SERVER_LABEL: &str = "remora.server";
+/// The job's fingerprint, in hexadecimal.
+pub const HASH_LABEL: &str = "remora.hash";
+/// In the state folder. It holds the instance's random name, so that the name outlives a crash.
+const INSTANCE_FILE: &str = "instance";
+
+/// This process, as its containers' labels name it.
+pub struct Owner {
+    instance: String,
+    /// `None` in the daemon.
+    copy: Option<CopyIdentity>,
+}
+
+struct CopyIdentity {
+    name: String,
+    /// Locked for as long as this process lives, which is how the others can tell that it does.
+    _lock_file: Option<File>,
+}
+
+impl Owner {
+    /// Writes to the state folder, so it is only called once Docker is needed.
+    pub fn register(state: &StateFolder, is_daemon: bool) -> Self {
+        // The folder's id alone would not do: it comes from the path, which is the same for every
+        // Remora that runs in a container.
+        let instance = format!("{}-{}", read_or_create_instance_name(state), state.id());
+        let copy = if is_daemon { None } else { Some(CopyIdentity::register(state)) };
+        Self { instance, copy }
+    }
+
+    /// `None` in the daemon.
+    pub fn copy_name(&self) -> Option<&str> {
+        self.copy.as_ref().map(|copy| copy.name.as_str())
+    }
+
+    pub fn labels(&self, job: &Job) -> HashMap<String, String> {
+        let mut labels = HashMap::from([
+            (INSTANCE_LABEL.into(), self.instance.clone()),
+            (SERVER_LABEL.into(), job.server.to_string()),
+            (HASH_LABEL.into(), hex(&job.fingerprint)),
+        ]);
+        if let Some(name) = self.copy_name() {
+            labels.insert(COPY_LABEL.into(), name.into());
+        }
+        labels
+    }
+
+    /// The engine's filter for the containers of this instance, those of other copies included.
+    pub fn instance_filter(&self) -> HashMap<String, Vec<String>> {
+        HashMap::from([("label".into(), vec![format!("{INSTANCE_LABEL}={}", self.instance)])])
+    }
+
+    /// Call it only once no container is left. Without the file, no other process would remove one.
+    pub fn unregister(&self, state: &StateFolder) {
+        if let Some(name) = self.copy_name() {
+            std::fs::remove_file(state.path(&lock_file_name(name))).ok();
+        }
+    }
+}
+
+impl CopyIdentity {
+    fn register(state: &StateFolder) -> Self {
+        let name = random_name();
+        Self { _lock_file: create_locked_file(state, &lock_file_name(&name)), name }
+    }
+}
+
+/// Whether any process with this state folder has ever used Docker.
+pub fn has_used_docker(state: &StateFolder) -> bool {
+    state.path(INSTANCE_FILE).exists()
+}
+
+/// Whether a copy's lock file is still there, but no longer locked.
+pub fn is_dead_copy(state: &StateFolder, name: &str) -> bool {
+    // The name comes from a label and goes into a path, so it must look like one of ours.
+    if !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return false;
+    }
+    File::open(state.path(&lock_file_name(name))).is_ok_and(|file| file.try_lock().is_ok())
+}
+
+pub fn random_name() -> String {
+    hex(&random_bytes::<6>())
+}
+
+fn read_or_create_instance_name(state: &StateFolder) -> String {
+    if let Ok(Some(stored)) = state.read(INSTANCE_FILE) {
+        return String::from_utf8_lossy(stored.trim_ascii()).into_owned();
+    }
+    let name = random_name();
+    if let Err(error) = state.write(INSTANCE_FILE, name.as_bytes()) {
+        tracing::warn!("containers will not be cleaned up after a crash: {error}");
+    }
+    name
+}
+
+fn lock_file_name(copy: &str) -> String {
+    format!("copies/{copy}")
+}
+
+fn create_locked_file(state: &StateFolder, name: &str) -> Option<File> {
+    let file = File::create(state.prepare(name).ok()?).ok()?;
+    file.lock().ok()?;
+    Some(file)
+}

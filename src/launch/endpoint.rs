@@ -1,0 +1,31 @@
+//! How the gateway talks to a server that it has started.
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::secret::Secret;
+
+/// A server's stdout or stderr.
+pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
+/// A server's stdin.
+pub type Sink = Box<dyn AsyncWrite + Send + Unpin>;
+
+/// Where a server speaks MCP.
+pub enum Endpoint {
+    Pipes {
+        stdin: Sink,
+        stdout: Reader,
+    },
+    /// It may be a while before anything listens there.
+    Http {
+        url: Secret,
+        health_check: Option<Secret>,
+    },
+    /// The container exited before it had an address.
+    Gone,
+}
+
+/// The streams of a process or container that has just been started.
+pub struct ServerIo {
+    pub endpoint: Endpoint,
+    pub stderr: Reader,
+}

@@ -1,0 +1,90 @@
+//! Starts a job as a process or as a container, whichever its settings say.
+
+use std::sync::Arc;
+
+use super::docker::{self, ContainerTracker, Engine, ReportProgress};
+use super::endpoint::{Endpoint, Reader, ServerIo};
+use super::handle::Handle;
+use super::job::Job;
+use super::process;
+use crate::config::{self, Runtime};
+use crate::store::StateFolder;
+
+pub struct Launcher {
+    engine: Arc<Engine>,
+    containers: Arc<ContainerTracker>,
+}
+
+pub struct RunningServer {
+    pub endpoint: Endpoint,
+    pub stderr: Reader,
+    pub handle: Handle,
+}
+
+impl RunningServer {
+    fn new(handle: Handle, io: ServerIo) -> Self {
+        Self { endpoint: io.endpoint, stderr: io.stderr, handle }
+    }
+}
+
+impl Launcher {
+    /// `is_daemon` is false for the other Remora processes that may share the state folder, such as
+    /// those that an editor starts over stdio.
+    pub fn new(state: &StateFolder, is_daemon: bool) -> Self {
+        let engine = Arc::new(Engine::default());
+        let containers = Arc::new(ContainerTracker::new(engine.clone(), state, is_daemon));
+        Self { engine, containers }
+    }
+
+    pub fn configure(&self, settings: &config::Docker) {
+        self.engine.configure(settings);
+    }
+
+    /// Says which jobs the files want, so that an earlier run's containers are adopted or removed.
+    pub fn expect<'a>(&self, jobs: impl Iterator<Item = &'a Job>) {
+        self.containers.set_desired(jobs);
+    }
+
+    /// Removes the containers that are left. Call it once every server has been stopped.
+    pub async fn finish(&self) {
+        self.containers.shut_down().await;
+    }
+
+    /// Pulls or builds a container's image, and returns its id. A process has none.
+    ///
+    /// It is separate from [`Launcher::start`] because it is slow, and can be done while the server
+    /// that is being replaced still runs.
+    pub async fn prepare(
+        &self,
+        job: &Job,
+        report: ReportProgress<'_>,
+    ) -> Result<Option<String>, String> {
+        let Runtime::Container(container) = &job.launch.runtime else { return Ok(None) };
+        docker::prepare_image(&self.engine, job, container, report).await.map(Some)
+    }
+
+    /// The name by which the lockfile pins `image`.
+    pub async fn digest(&self, image: &str) -> Result<String, String> {
+        docker::image_digest(&self.engine, image).await
+    }
+
+    /// A container needs the id of its prepared image.
+    pub async fn start(
+        &self,
+        job: &Job,
+        image_id: Option<String>,
+    ) -> Result<RunningServer, String> {
+        match (&job.launch.runtime, image_id) {
+            (Runtime::Process(settings), _) => {
+                let (group, io) = process::start(&job.server, settings)?;
+                Ok(RunningServer::new(Handle::Process(Box::new(group)), io))
+            }
+            (_, Some(image_id)) => {
+                let (container, io) =
+                    docker::start(&self.engine, &self.containers, job, image_id).await?;
+                Ok(RunningServer::new(Handle::Container(Box::new(container)), io))
+            }
+            (_, None) => Err("it is neither a process nor a container".into()),
+        }
+    }
+}
