@@ -15,7 +15,7 @@ use crate::outbound::Outbound;
 use crate::protocol::{Json, Method, Object, Outcome, code};
 use crate::store::StateFolder;
 use crate::table::{Credential, Observed, Scope, TableHandle, compile};
-use crate::telemetry::{self, Telemetry};
+use crate::telemetry::Telemetry;
 
 /// `scale` needs a number, which Ann's rule reads. Its path needs a `name`, so without one a call
 /// passes every stage and fails in `invoke`, with nothing sent.
@@ -66,16 +66,7 @@ impl Fixture {
         let state = StateFolder::at(&folder.path().join("state")).unwrap();
         let desired = load(&folder, &state, files);
         let table = compile(&desired, &observe(&desired, &state), 1);
-        let settings = telemetry::Settings {
-            level: tracing::Level::ERROR,
-            json: false,
-            retention: Duration::ZERO,
-            max_size: 0,
-            arguments: false,
-            otlp_endpoint: None,
-            sample_ratio: None,
-        };
-        let telemetry = Telemetry::start(&settings, None, Outbound::new(&state));
+        let telemetry = Telemetry::for_tests(&state);
         let gateway = Gateway::new(Arc::new(TableHandle::new(table)), telemetry, &state);
         Self { gateway, folder, state }
     }

@@ -22,7 +22,7 @@ use crate::outbound::Outbound;
 use crate::protocol::{KEEP_ALIVE, headers};
 use crate::store::StateFolder;
 use crate::table::{Observed, TableHandle, compile};
-use crate::telemetry::{self, Telemetry};
+use crate::telemetry::Telemetry;
 
 const INITIALIZE: &str =
     r#"{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}"#;
@@ -43,16 +43,7 @@ impl Fixture {
         std::fs::write(&path, "servers: []").unwrap();
         let desired = Arc::new(Loader::new(&path, &state).load().result.unwrap());
         let tables = Arc::new(TableHandle::new(compile(&desired, &Observed::default(), 1)));
-        let settings = telemetry::Settings {
-            level: tracing::Level::ERROR,
-            json: false,
-            retention: Duration::ZERO,
-            max_size: 0,
-            arguments: false,
-            otlp_endpoint: None,
-            sample_ratio: None,
-        };
-        let gateway = Gateway::new(tables, Telemetry::start(&settings, None), &state);
+        let gateway = Gateway::new(tables, Telemetry::for_tests(&state), &state);
         let identity = Arc::new(Identity::new(true, &Outbound::new(&state)));
         let router = McpRouter::start(gateway.clone(), identity);
         Arc::new(Self { gateway, router, _folder: folder })

@@ -49,6 +49,21 @@ impl Telemetry {
         telemetry
     }
 
+    /// Logs only errors, and has no request log.
+    #[cfg(test)]
+    pub fn for_tests(state: &StateFolder) -> Self {
+        let settings = Settings {
+            level: tracing::Level::ERROR,
+            json: false,
+            retention: std::time::Duration::ZERO,
+            max_size: 0,
+            arguments: false,
+            otlp_endpoint: None,
+            sample_ratio: None,
+        };
+        Self::start(&settings, None, Outbound::new(state))
+    }
+
     /// Applies new settings while the gateway runs. Never blocks.
     pub fn reconfigure(&self, settings: &Settings) {
         self.sinks.daemon_log.configure(settings);

@@ -18,7 +18,7 @@ use crate::outbound::Outbound;
 use crate::protocol::{Method, Object, Peer};
 use crate::secret::Secret;
 use crate::store::StateFolder;
-use crate::telemetry::{self, Telemetry};
+use crate::telemetry::Telemetry;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -89,19 +89,10 @@ fn process_per_user() -> Launch {
 }
 
 fn context(folder: &StateFolder) -> Arc<Context> {
-    let telemetry = telemetry::Settings {
-        level: tracing::Level::ERROR,
-        json: false,
-        retention: Duration::ZERO,
-        max_size: 0,
-        arguments: false,
-        otlp_endpoint: None,
-        sample_ratio: None,
-    };
     Arc::new(Context {
         launcher: Launcher::new(folder, false),
         outbound: Outbound::new(folder),
-        telemetry: Telemetry::start(&telemetry, None),
+        telemetry: Telemetry::for_tests(folder),
         memory: None,
         wake: Arc::default(),
         limits: ArcSwap::from_pointee(Limits {
