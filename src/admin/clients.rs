@@ -16,7 +16,7 @@ pub const SEARCH_ENDPOINT: &str = "_search";
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
-pub enum Client {
+pub enum McpClient {
     ClaudeCode,
     ClaudeDesktop,
     Cursor,
@@ -25,7 +25,7 @@ pub enum Client {
 }
 
 /// How a client reaches the gateway.
-pub enum Way {
+pub enum ClientTransport {
     Http {
         url: String,
         needs_key: bool,
@@ -39,7 +39,7 @@ pub enum Way {
 
 #[derive(Serialize)]
 pub struct ClientSetup {
-    pub client: Client,
+    pub client: McpClient,
     pub title: &'static str,
     pub file: &'static str,
     /// What goes into the file.
@@ -49,7 +49,7 @@ pub struct ClientSetup {
     pub notes: Vec<&'static str>,
 }
 
-impl Way {
+impl ClientTransport {
     /// To the endpoint of one server, or of all of them.
     pub fn http(settings: &Settings, base: &str, server: Option<&str>, needs_key: bool) -> Self {
         let url = match server {
@@ -66,7 +66,11 @@ impl Way {
 
 impl Admin {
     /// How a client reaches this daemon. Without `public_url`, that is by the request's own host.
-    pub(super) fn client_transport(&self, headers: &HeaderMap, server: Option<&str>) -> Way {
+    pub(super) fn client_transport(
+        &self,
+        headers: &HeaderMap,
+        server: Option<&str>,
+    ) -> ClientTransport {
         let table = self.table();
         let settings = &table.desired.settings;
         let host = headers.get(HOST).and_then(|host| host.to_str().ok()?.parse::<Authority>().ok());
@@ -79,11 +83,11 @@ impl Admin {
         let is_open = table.is_open() && self.identity.listens_on_loopback;
         let allows_anonymous = is_open || settings.anonymous.is_some();
         let needs_key = has_users || !allows_anonymous;
-        Way::http(settings, &base, server, needs_key)
+        ClientTransport::http(settings, &base, server, needs_key)
     }
 }
 
-impl Client {
+impl McpClient {
     pub(super) fn title(self) -> &'static str {
         match self {
             Self::ClaudeCode => "Claude Code",
@@ -105,7 +109,7 @@ impl Client {
     }
 
     /// The setup never holds a key, so the client's file can be committed.
-    pub fn setup(self, server: Option<&str>, transport: &Way) -> ClientSetup {
+    pub fn setup(self, server: Option<&str>, transport: &ClientTransport) -> ClientSetup {
         let name = match server {
             None | Some(SEARCH_ENDPOINT) => "remora",
             Some(server) => server,
@@ -124,7 +128,7 @@ impl Client {
         }
     }
 
-    fn config_text(self, name: &str, transport: &Way) -> String {
+    fn config_text(self, name: &str, transport: &ClientTransport) -> String {
         let entry = self.server_entry(transport);
         let config = match self {
             Self::Codex => return toml_table(&format!("mcp_servers.{name}"), &entry),
@@ -146,16 +150,16 @@ impl Client {
     }
 
     /// The gateway's entry in the client's list of servers.
-    fn server_entry(self, transport: &Way) -> Value {
+    fn server_entry(self, transport: &ClientTransport) -> Value {
         let (type_name, mut entry) = match transport {
-            Way::Stdio { program, arguments } => {
+            ClientTransport::Stdio { program, arguments } => {
                 ("stdio", json!({"command": program, "args": arguments}))
             }
             // Claude Desktop skips an entry that has a `url`.
-            Way::Http { url, .. } if self == Self::ClaudeDesktop => {
+            ClientTransport::Http { url, .. } if self == Self::ClaudeDesktop => {
                 ("stdio", json!({"command": "remora", "args": ["bridge", url]}))
             }
-            Way::Http { url, .. } => ("http", json!({"url": url})),
+            ClientTransport::Http { url, .. } => ("http", json!({"url": url})),
         };
         if matches!(self, Self::ClaudeCode | Self::Vscode)
             && let Some(fields) = entry.as_object_mut()
@@ -175,7 +179,7 @@ impl Client {
         entry
     }
 
-    fn notes(self, transport: &Way) -> Vec<&'static str> {
+    fn notes(self, transport: &ClientTransport) -> Vec<&'static str> {
         let mut notes = Vec::new();
         if transport.needs_key() {
             notes.push(match self {
@@ -185,11 +189,11 @@ impl Client {
             });
         }
         match (self, transport) {
-            (Self::ClaudeDesktop, Way::Http { .. }) => notes.push(
+            (Self::ClaudeDesktop, ClientTransport::Http { .. }) => notes.push(
                 "Claude Desktop only launches commands, so `remora` must be installed on that \
                  machine. If it is not found, give its full path.",
             ),
-            (Self::Vscode, Way::Http { .. }) => notes.push(
+            (Self::Vscode, ClientTransport::Http { .. }) => notes.push(
                 "VS Code takes at most 128 tools. With more, connect one server, or `_search`.",
             ),
             _ => {}
@@ -207,14 +211,14 @@ fn toml_table(name: &str, object: &Value) -> String {
     lines.join("\n")
 }
 
-fn claude_mcp_add_command(name: &str, transport: &Way) -> String {
+fn claude_mcp_add_command(name: &str, transport: &ClientTransport) -> String {
     match transport {
-        Way::Http { url, needs_key } => {
+        ClientTransport::Http { url, needs_key } => {
             let header =
                 if *needs_key { " --header \"Authorization: Bearer $REMORA_KEY\"" } else { "" };
             format!("claude mcp add --transport http {name} {}{header}", shell_quote(url))
         }
-        Way::Stdio { program, arguments } => {
+        ClientTransport::Stdio { program, arguments } => {
             let mut words = vec![shell_quote(program)];
             words.extend(arguments.iter().map(|argument| shell_quote(argument)));
             format!("claude mcp add {name} -- {}", words.join(" "))

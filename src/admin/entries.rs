@@ -8,7 +8,7 @@ use super::error::{HttpResult, bad_request};
 use super::merge_patch::merge_patch;
 use super::passwords::replace_password_with_hash;
 use super::service::Admin;
-use crate::config::{Refusal, Section};
+use crate::config::{EditError, Section};
 
 /// The fields that responses add to an entry. A request may have them too, and they are ignored,
 /// so that a client can send back what it was given.
@@ -50,12 +50,12 @@ impl Admin {
             let entry = match (mode, managed.get(section, &name)) {
                 (SaveMode::Create, Some(_)) => {
                     let message = format!("{} exists already", section.label(&name));
-                    return Err(Refusal::Conflict(message));
+                    return Err(EditError::Conflict(message));
                 }
                 (SaveMode::Create, None) | (SaveMode::Replace, Some(_)) => entry,
                 (SaveMode::Patch, Some(stored)) => merge_patch(stored, entry),
                 (SaveMode::Replace | SaveMode::Patch, None) => {
-                    return Err(managed.absence(section, &name));
+                    return Err(managed.not_editable(section, &name));
                 }
             };
             if is_own_user && entry["admin"] != true {
@@ -108,6 +108,6 @@ impl Admin {
     }
 }
 
-fn would_lock_out_actor() -> Refusal {
-    Refusal::Conflict("you cannot take away your own admin rights; another admin can".into())
+fn would_lock_out_actor() -> EditError {
+    EditError::Conflict("you cannot take away your own admin rights; another admin can".into())
 }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
-use crate::config::Refusal;
+use crate::config::EditError;
 use crate::http::HttpError;
 
 pub type HttpResult<T = Response<Bytes>> = Result<T, HttpError>;
@@ -35,15 +35,15 @@ pub fn internal_error(reason: impl Display) -> HttpError {
     HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{reason:#}"))
 }
 
-impl From<Refusal> for HttpError {
-    fn from(refusal: Refusal) -> Self {
+impl From<EditError> for HttpError {
+    fn from(refusal: EditError) -> Self {
         let status = match refusal {
-            Refusal::HandWritten { .. } | Refusal::Conflict(_) => StatusCode::CONFLICT,
-            Refusal::NotFound(_) => StatusCode::NOT_FOUND,
-            Refusal::Invalid(_) | Refusal::NeedsHandWrittenFile(_) => StatusCode::BAD_REQUEST,
-            Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            EditError::HandWritten { .. } | EditError::Conflict(_) => StatusCode::CONFLICT,
+            EditError::NotFound(_) => StatusCode::NOT_FOUND,
+            EditError::Invalid(_) | EditError::NeedsHandWrittenFile(_) => StatusCode::BAD_REQUEST,
+            EditError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let needs_hand_written_file = matches!(refusal, Refusal::NeedsHandWrittenFile(_));
+        let needs_hand_written_file = matches!(refusal, EditError::NeedsHandWrittenFile(_));
         Self { needs_hand_written_file, ..Self::new(status, refusal.to_string()) }
     }
 }

@@ -6,7 +6,7 @@ use super::actor::Actor;
 use super::describe::find_user;
 use super::error::{HttpResult, bad_request};
 use super::service::Admin;
-use crate::config::{Desired, Refusal};
+use crate::config::{Desired, EditError};
 use crate::secret::{Secret, new_key};
 
 /// How many keys a user who is not an admin may make for themselves.
@@ -47,7 +47,7 @@ impl Admin {
         self.edit_managed(actor, action, move |managed| {
             if !is_admin && has_reached_key_limit(managed.before, &user) {
                 let message = format!("you have {MAX_OWN_KEYS} keys; revoke one first");
-                return Err(Refusal::Conflict(message));
+                return Err(EditError::Conflict(message));
             }
             managed.issue_key(&user, settings.into())
         })

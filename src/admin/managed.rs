@@ -3,7 +3,7 @@
 use super::actor::Actor;
 use super::error::{HttpResult, forbidden, internal_error};
 use super::service::Admin;
-use crate::config::{Managed, Refusal};
+use crate::config::{EditError, ManagedEditor};
 
 impl Admin {
     /// Returns once the change is live. `action` follows the actor's name in the daemon's log.
@@ -11,7 +11,7 @@ impl Admin {
         &self,
         actor: &Actor,
         action: String,
-        change: impl FnOnce(&mut Managed) -> Result<(), Refusal> + Send + 'static,
+        change: impl FnOnce(&mut ManagedEditor) -> Result<(), EditError> + Send + 'static,
     ) -> HttpResult<()> {
         if self.desired().settings.admin_read_only {
             let message = "`admin.read_only` is set, so changes are made in the files alone";
@@ -23,7 +23,7 @@ impl Admin {
         let actor = actor.clone();
         // The reload is part of the task, so that the change goes live even if the caller hangs up.
         let task = tokio::task::spawn_blocking(move || {
-            Managed::edit(&control.loader, &control.last_good(), change)?;
+            ManagedEditor::edit(&control.loader, &control.last_good(), change)?;
             tracing::info!("{actor} {action}");
             tokio::runtime::Handle::current().block_on(control.reload());
             drop(write_guard);

@@ -25,7 +25,7 @@ pub async fn handle(admin: &Admin, headers: &HeaderMap, client: Option<SocketAdd
             tools: server.tools,
         })
         .collect();
-    let text = admin.gateway.telemetry.metrics(&gauges, status.generation);
+    let text = admin.gateway.telemetry.render_metrics(&gauges, status.generation);
     let mut response = Response::new(text.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(METRICS_CONTENT_TYPE));
     Ok(response)

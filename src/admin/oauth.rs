@@ -7,7 +7,7 @@ use super::actor::Actor;
 use super::error::{HttpResult, bad_request, forbidden};
 use super::service::Admin;
 use crate::http::HttpError;
-use crate::outbound::oauth::{Progress, Started, callback_page, redirect_uri};
+use crate::outbound::oauth::{LoginProgress, StartedLogin, callback_page, redirect_uri};
 
 impl Admin {
     /// Starts the sign-in of `user`, or the shared one if there is no user. Whoever is not an admin
@@ -17,7 +17,7 @@ impl Admin {
         actor: &Actor,
         server: &str,
         user: Option<&str>,
-    ) -> HttpResult<Started> {
+    ) -> HttpResult<StartedLogin> {
         let user = match (user, actor.restricted_to()) {
             (Some(user), Some(own_name)) if user != own_name => return Err(login_forbidden()),
             (user, own_name) => user.or(own_name),
@@ -25,7 +25,7 @@ impl Admin {
         let desired = self.desired();
         // This fails if a user is given and the server's sign-in is shared, which keeps shared
         // sign-ins to admins.
-        let account = match self.control.context.outbound.account_of(&desired, server, user) {
+        let account = match self.control.context.outbound.find_account(&desired, server, user) {
             Ok(account) => account,
             Err(error) if actor.is_admin => return Err(bad_request(error)),
             Err(_) => return Err(login_forbidden()),
@@ -35,7 +35,7 @@ impl Admin {
         started.map_err(|error| HttpError::new(StatusCode::BAD_GATEWAY, error.to_string()))
     }
 
-    pub(super) fn oauth_login_progress(&self, id: &str) -> HttpResult<Progress> {
+    pub(super) fn oauth_login_progress(&self, id: &str) -> HttpResult<LoginProgress> {
         self.oauth_logins.progress(id).ok_or_else(|| {
             HttpError::new(StatusCode::NOT_FOUND, "This sign-in has expired; start again")
         })

@@ -21,7 +21,7 @@ impl Admin {
         let patch = json!({"password_hash": hash});
         self.edit_managed(actor, format!("set the password of user `{user}`"), move |managed| {
             let Some(stored) = managed.get(Section::Users, &user) else {
-                return Err(managed.absence(Section::Users, &user));
+                return Err(managed.not_editable(Section::Users, &user));
             };
             managed.put(Section::Users, merge_patch(stored, patch))
         })

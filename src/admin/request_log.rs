@@ -15,13 +15,14 @@ impl Admin {
     pub(super) async fn logs(&self, actor: &Actor, query: &str) -> HttpResult<Value> {
         let actor = actor.clone();
         let query = query.to_owned();
-        self.query_log(move |telemetry| telemetry.logs(&query, actor.restricted_to())).await
+        self.query_log(move |telemetry| telemetry.query_requests(&query, actor.restricted_to()))
+            .await
     }
 
     pub(super) async fn stats(&self, actor: &Actor, query: &str) -> HttpResult<Value> {
         let actor = actor.clone();
         let query = query.to_owned();
-        self.query_log(move |telemetry| telemetry.stats(&query, actor.restricted_to())).await
+        self.query_log(move |telemetry| telemetry.query_stats(&query, actor.restricted_to())).await
     }
 
     pub(super) async fn stderr(
@@ -36,7 +37,7 @@ impl Admin {
         }
         let server = server.to_owned();
         let query = query.to_owned();
-        self.query_log(move |telemetry| telemetry.stderr_lines(&server, &query)).await
+        self.query_log(move |telemetry| telemetry.query_stderr(&server, &query)).await
     }
 
     /// Runs `read` on a blocking thread, because the log is on disk.
@@ -47,7 +48,7 @@ impl Admin {
         let telemetry = self.gateway.telemetry.clone();
         let task = tokio::task::spawn_blocking(move || read(&telemetry));
         task.await.map_err(internal_error)?.map_err(|error| match error {
-            QueryError::Bad(reason) => bad_request(reason),
+            QueryError::BadParameter(reason) => bad_request(reason),
             QueryError::Unavailable(reason) => {
                 HttpError::new(StatusCode::SERVICE_UNAVAILABLE, reason)
             }

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::actor::Actor;
 use super::error::HttpResult;
 use super::service::Admin;
-use crate::config::{Desired, Entry, Refusal, Section};
-use crate::policy::{Effect, Kind, Pattern, Rights, Rule, Subject, Target};
+use crate::config::{Desired, EditError, Entry, Section};
+use crate::policy::{Effect, Pattern, Rights, Rule, RuleTarget, Subject, SubjectKind};
 use crate::table::{Credential, Principal, Table};
 
 /// A role or a user: a column of the console's access grid.
@@ -48,7 +48,7 @@ impl<'a> RuleOwner<'a> {
     }
 
     /// Its entry, with the smallest change to its rules that has `effect` on this one subject.
-    pub fn entry_with_access(&self, subject: Subject, effect: Effect) -> Result<Value, Refusal> {
+    pub fn entry_with_access(&self, subject: Subject, effect: Effect) -> Result<Value, EditError> {
         let target = exact_target(subject)?;
         match effect {
             Effect::Allow => self.entry_allowing(subject, &target),
@@ -56,10 +56,10 @@ impl<'a> RuleOwner<'a> {
         }
     }
 
-    fn entry_allowing(&self, subject: Subject, target: &Target) -> Result<Value, Refusal> {
-        for rule in self.rights.denials(subject) {
+    fn entry_allowing(&self, subject: Subject, target: &RuleTarget) -> Result<Value, EditError> {
+        for rule in self.rights.denies_covering(subject) {
             if rule.when.is_none() && !self.can_remove(rule, target) {
-                return Err(Refusal::Conflict(format!(
+                return Err(EditError::Conflict(format!(
                     "`{rule}` of {} ({}) beats any allow; change that rule",
                     rule.owner, rule.place
                 )));
@@ -67,19 +67,20 @@ impl<'a> RuleOwner<'a> {
         }
         let mut entry = self.entry.masked();
         remove_rule(&mut entry, "deny", target);
-        let is_allowed = self.is_unrestricted() || self.rights.candidates(subject).next().is_some();
+        let is_allowed =
+            self.is_unrestricted() || self.rights.allows_covering(subject).next().is_some();
         if !is_allowed {
             add_rule(&mut entry, "allow", target);
         }
         Ok(entry)
     }
 
-    fn entry_denying(&self, subject: Subject, target: &Target) -> Value {
+    fn entry_denying(&self, subject: Subject, target: &RuleTarget) -> Value {
         let mut entry = self.entry.masked();
         remove_rule(&mut entry, "allow", target);
         let stays_allowed = self.is_unrestricted()
-            || self.rights.candidates(subject).any(|rule| !self.can_remove(rule, target));
-        let is_denied = self.rights.denials(subject).any(|rule| rule.when.is_none());
+            || self.rights.allows_covering(subject).any(|rule| !self.can_remove(rule, target));
+        let is_denied = self.rights.denies_covering(subject).any(|rule| rule.when.is_none());
         if stays_allowed && !is_denied {
             add_rule(&mut entry, "deny", target);
         }
@@ -88,11 +89,11 @@ impl<'a> RuleOwner<'a> {
 
     /// Whether it may use whatever is not denied, with no need for an `allow` rule.
     fn is_unrestricted(&self) -> bool {
-        self.rights.gates().next().is_none()
+        self.rights.allow_lists().next().is_none()
     }
 
     /// Only a rule that [`add_rule`] could have written is ever removed.
-    fn can_remove(&self, rule: &Rule, target: &Target) -> bool {
+    fn can_remove(&self, rule: &Rule, target: &RuleTarget) -> bool {
         self.owns(rule) && rule.target == *target && rule.when.is_none() && rule.read_only.is_none()
     }
 }
@@ -121,7 +122,7 @@ impl Admin {
         self.edit_managed(actor, action, move |managed| {
             let owner = match RuleOwner::find(managed.before, section, &owner_name) {
                 Some(owner) if owner.entry.managed => owner,
-                _ => return Err(managed.absence(section, &owner_name)),
+                _ => return Err(managed.not_editable(section, &owner_name)),
             };
             let subject = Subject { server: &server, kind, name: &name, read_only };
             managed.put(section, owner.entry_with_access(subject, effect)?)
@@ -131,31 +132,33 @@ impl Admin {
 }
 
 /// The target of a rule about this subject alone. A URI template stands for all its URIs.
-fn exact_target(subject: Subject) -> Result<Target, Refusal> {
+fn exact_target(subject: Subject) -> Result<RuleTarget, EditError> {
     let mut text = subject.to_string();
-    if subject.kind == Kind::Resource {
+    if subject.kind == SubjectKind::Resource {
         text = Pattern::for_uri_template(&text).as_str().into();
     }
     // An upstream chooses its names. One that reads as a wildcard or as another kind of subject
     // would make the rule cover something else.
-    if let Ok(target) = Target::parse(&text)
+    if let Ok(target) = RuleTarget::parse(&text)
         && matches!(&target.entry, Some((kind, _)) if *kind == subject.kind)
         && !subject.name.contains('*')
     {
         return Ok(target);
     }
-    Err(Refusal::Conflict(format!("no rule can name `{subject}` alone; write one with a wildcard")))
+    Err(EditError::Conflict(format!(
+        "no rule can name `{subject}` alone; write one with a wildcard"
+    )))
 }
 
 /// `list` is `allow` or `deny`.
-fn add_rule(entry: &mut Value, list: &str, target: &Target) {
+fn add_rule(entry: &mut Value, list: &str, target: &RuleTarget) {
     let mut rules = as_list(&entry[list]);
     rules.push(target.to_string().into());
     entry[list] = rules.into();
 }
 
 /// A list that becomes empty is kept, because a user without `allow` may be unrestricted.
-fn remove_rule(entry: &mut Value, list: &str, target: &Target) {
+fn remove_rule(entry: &mut Value, list: &str, target: &RuleTarget) {
     let Some(written) = entry.get_mut(list) else { return };
     let mut rules = as_list(written);
     rules.retain(|rule| !is_plain_rule_for(rule, target));
@@ -163,10 +166,10 @@ fn remove_rule(entry: &mut Value, list: &str, target: &Target) {
 }
 
 /// Whether a rule, as the file has it, names exactly `target` and has no condition.
-fn is_plain_rule_for(rule: &Value, target: &Target) -> bool {
+fn is_plain_rule_for(rule: &Value, target: &RuleTarget) -> bool {
     let is_plain = rule.get("when").is_none() && rule.get("read_only").is_none();
     let text = rule.as_str().or(rule["match"].as_str());
-    is_plain && text.is_some_and(|text| Target::parse(text).as_ref() == Ok(target))
+    is_plain && text.is_some_and(|text| RuleTarget::parse(text).as_ref() == Ok(target))
 }
 
 /// A single rule may be written without a list.

@@ -49,7 +49,7 @@ impl Admin {
 
     /// The table that is live at this moment.
     pub(super) fn table(&self) -> Arc<Table> {
-        self.control.current.load()
+        self.control.table.load()
     }
 
     /// The configuration that is live at this moment.

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::declared::ConfiguredTools;
-use super::openapi::{Api, OpenApiServers};
+use super::openapi::{OpenApiServers, OpenApiTools};
 use super::tool::DeclaredTool;
 use crate::config::Desired;
 use crate::outbound::Outbound;
 
 /// Every tool that Remora serves by itself.
 #[derive(Clone, Default)]
-pub struct Declared {
+pub struct DeclaredTools {
     /// The files' own `tools:`, in order, without the disabled ones.
     pub tools: Vec<Arc<DeclaredTool>>,
     /// The `type: openapi` servers that are not disabled, by name.
-    pub apis: BTreeMap<String, Api>,
+    pub apis: BTreeMap<String, OpenApiTools>,
     /// The first fetch of an OpenAPI document or of gRPC descriptors is still under way.
     pub pending: bool,
 }
@@ -39,10 +39,10 @@ impl Backends {
 
     /// The tools of `desired`, as far as they are known. It never waits for the network, but may
     /// compute for a while.
-    pub fn observe(&mut self, desired: &Desired) -> Declared {
+    pub fn observe(&mut self, desired: &Desired) -> DeclaredTools {
         let configured = self.tools.observe(&desired.tools);
         let apis = self.apis.observe(desired);
         let pending = configured.pending || apis.values().any(|api| api.pending);
-        Declared { tools: configured.tools, apis, pending }
+        DeclaredTools { tools: configured.tools, apis, pending }
     }
 }

@@ -58,7 +58,7 @@ impl ConfiguredTools {
         let mut pending = false;
         for config in desired {
             // A disabled tool has no backend.
-            let Some(backend) = config.backend.any() else { continue };
+            let Some(backend) = config.backend.any_copy() else { continue };
             let mut reflected = None;
             if let Some(service) = reflected_service(backend) {
                 if needs_reflected_schema(config) {

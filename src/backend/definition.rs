@@ -19,7 +19,7 @@ pub fn tool_definition(
     tool.set("inputSchema", input_schema);
     let mut merged = Object::new();
     for layer in annotations {
-        merged = hints(*layer, merged);
+        merged = apply_hints(*layer, merged);
     }
     if !merged.is_empty() {
         tool.set("annotations", merged);
@@ -28,7 +28,7 @@ pub fn tool_definition(
 }
 
 /// Sets the hints that `annotations` states on an MCP annotations object, and keeps its others.
-pub fn hints(annotations: Annotations, mut target: Object) -> Object {
+pub fn apply_hints(annotations: Annotations, mut target: Object) -> Object {
     for (name, stated) in [
         ("readOnlyHint", annotations.read_only),
         ("destructiveHint", annotations.destructive),

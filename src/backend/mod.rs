@@ -33,9 +33,9 @@ mod style;
 mod tool;
 mod value;
 
-pub use arguments::fitted;
-pub use backends::{Backends, Declared};
-pub use definition::hints;
-pub use openapi::Api;
+pub use arguments::coerced_arguments;
+pub use backends::{Backends, DeclaredTools};
+pub use definition::apply_hints;
+pub use openapi::OpenApiTools;
 pub use route::CallContext;
 pub use tool::DeclaredTool;

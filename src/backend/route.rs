@@ -12,7 +12,7 @@ use super::http_backend::HttpBackend;
 use super::response::BackendResponse;
 use crate::outbound::Client;
 use crate::protocol::{CallError, Json};
-use crate::telemetry::Trace;
+use crate::telemetry::OutgoingTraceContext;
 
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
@@ -36,7 +36,7 @@ pub struct CallContext<'a> {
     /// The caller, whose own credential is used if the tool is per user.
     pub user: Option<&'a str>,
     /// The trace context to pass on to the backend.
-    pub trace: Option<Trace>,
+    pub trace: Option<OutgoingTraceContext>,
     /// The most bytes that the backend may answer with.
     pub max_size: usize,
 }
@@ -126,7 +126,7 @@ impl RequestTimer {
 }
 
 /// W3C Trace Context. A value that cannot stand in a header is left out.
-fn add_trace_headers(headers: &mut HeaderMap, trace: Trace) {
+fn add_trace_headers(headers: &mut HeaderMap, trace: OutgoingTraceContext) {
     if let Ok(value) = HeaderValue::try_from(trace.traceparent) {
         headers.append(TRACEPARENT, value);
     }

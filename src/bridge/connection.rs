@@ -99,7 +99,7 @@ impl GatewayConnection {
                 Err(_) => sleep(RECONNECT_INTERVAL).await,
             }
         };
-        if let Some(token) = response.headers().get(headers::SESSION) {
+        if let Some(token) = response.headers().get(headers::SESSION_ID) {
             self.session.lock().token = Some(token.clone());
         }
         Ok(response)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use http::{HeaderMap, HeaderValue};
 
-use crate::protocol::headers::{self, Mirrors};
+use crate::protocol::headers::{self, ParamHeaders};
 use crate::protocol::{Feature, Json, Message, Method, Object, Revision, meta};
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct SessionMemory {
     /// under `None`.
     settings: BTreeMap<Option<String>, SavedRequest>,
     /// By tool name, the arguments that a modern call must repeat in `Mcp-Param-*` headers.
-    mirrors: HashMap<String, Mirrors>,
+    mirrors: HashMap<String, ParamHeaders>,
 }
 
 /// A request of the client's that the bridge may send again.
@@ -91,7 +91,7 @@ impl SessionMemory {
             return;
         }
         if let Some(token) = &self.token {
-            header_map.insert(headers::SESSION, token.clone());
+            header_map.insert(headers::SESSION_ID, token.clone());
         }
         if let Some(revision) = self.revision {
             header_map.insert(headers::VERSION, HeaderValue::from_static(revision.as_str()));
@@ -105,8 +105,8 @@ pub fn named_revision(message: &Message) -> Option<String> {
     Some(params.object("_meta")?.text(meta::VERSION)?.into())
 }
 
-fn name_and_mirrors(tool: &Json) -> Option<(String, Mirrors)> {
+fn name_and_mirrors(tool: &Json) -> Option<(String, ParamHeaders)> {
     let tool = tool.object().ok()?;
-    let mirrors = Mirrors::of(tool.get("inputSchema")?).ok()?;
+    let mirrors = ParamHeaders::of(tool.get("inputSchema")?).ok()?;
     Some((tool.text("name")?.into(), mirrors))
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Paths;
-use crate::config::{Loader, Question};
-use crate::review::{answer_all, visible};
+use crate::config::{AccessQuestion, Loader};
+use crate::review::{answer_all, escape_invisible};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,19 +41,23 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         loader = loader.with_managed(&state);
     }
     let desired = Arc::new(loader.load().result?);
-    let question = Question { user, key, call, args: args.unwrap_or_default(), read_only };
+    let question = AccessQuestion { user, key, call, args: args.unwrap_or_default(), read_only };
     let answer = match answer_all(&desired, &[&question]).remove(0) {
         Ok(answer) => answer,
         Err(why) => {
             // Not 1, which a script would take for "no".
-            eprintln!("error: {}", visible(&why));
+            eprintln!("error: {}", escape_invisible(&why));
             return Ok(ExitCode::from(2));
         }
     };
     if json {
         println!("{}", serde_json::to_string_pretty(&answer)?);
     } else {
-        println!("{}: {}", if answer.allowed { "yes" } else { "no" }, visible(&answer.reason));
+        println!(
+            "{}: {}",
+            if answer.allowed { "yes" } else { "no" },
+            escape_invisible(&answer.reason)
+        );
     }
     Ok(if answer.allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

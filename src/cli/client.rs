@@ -9,13 +9,13 @@ use url::Url;
 use super::Paths;
 use super::daemon::parse_http_url;
 use super::terminal::print;
-use crate::admin::{Client, Way};
+use crate::admin::{ClientTransport, McpClient};
 use crate::config::{Desired, Loader, Transport, closest};
 use crate::http::base_url;
 
 #[derive(clap::Args)]
 pub struct Args {
-    name: Client,
+    name: McpClient,
     /// Connect to this one server, or to `_search`, instead of everything
     #[arg(long)]
     server: Option<String>,
@@ -51,16 +51,16 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 }
 
 /// Without the files, the gateway is taken to have the default path and to want a key.
-fn connection_to_url(url: &Url, server: Option<&str>) -> Way {
+fn connection_to_url(url: &Url, server: Option<&str>) -> ClientTransport {
     let base = url.as_str().trim_end_matches('/').trim_end_matches("/mcp");
     let url = match server {
         Some(server) => format!("{base}/mcp/{server}"),
         None => format!("{base}/mcp"),
     };
-    Way::Http { url, needs_key: true }
+    ClientTransport::Http { url, needs_key: true }
 }
 
-fn connection_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<Way> {
+fn connection_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<ClientTransport> {
     let desired = Loader::offline(&paths.config).with_managed(&paths.state()?).load().result?;
     if let Some(server) = server {
         check_server_exists(&desired, server)?;
@@ -75,19 +75,19 @@ fn connection_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<
     let has_users = !desired.users.is_empty() || settings.oidc.is_some();
     let is_local = settings.listen.ip().is_loopback() && settings.public_url.is_none();
     let needs_key = has_users || (!is_local && settings.anonymous.is_none());
-    Ok(Way::http(settings, &base_url(settings, settings.listen), server, needs_key))
+    Ok(ClientTransport::http(settings, &base_url(settings, settings.listen), server, needs_key))
 }
 
 /// The command with which a client starts a stdio instance of its own.
 ///
 /// Its paths are absolute, because a client has its own working folder and often a short `PATH`.
-fn stdio_connection(paths: &Paths) -> anyhow::Result<Way> {
+fn stdio_connection(paths: &Paths) -> anyhow::Result<ClientTransport> {
     let mut arguments = vec!["serve".into(), "--config".into(), absolute(&paths.config)?];
     if let Some(state_dir) = &paths.state_dir {
         arguments.extend(["--state-dir".into(), absolute(state_dir)?]);
     }
     let program = std::env::current_exe()?.display().to_string();
-    Ok(Way::Stdio { program, arguments })
+    Ok(ClientTransport::Stdio { program, arguments })
 }
 
 fn absolute(path: &Path) -> std::io::Result<String> {

@@ -19,7 +19,7 @@ use crate::table::{Credential, Scope};
 pub const IMAGE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A gateway and its control loop. It listens on nothing by itself.
-pub struct Running {
+pub struct RunningGateway {
     pub control: Arc<Control>,
     pub gateway: Arc<Gateway>,
     /// Ends the control loop, which then stops every server.
@@ -27,7 +27,7 @@ pub struct Running {
     reconciler_task: JoinHandle<()>,
 }
 
-impl Running {
+impl RunningGateway {
     /// `choose_mode` is called once the files have been loaded, before any server is started.
     ///
     /// From here on, SIGTERM and SIGINT close the gateway instead of ending the process.
@@ -49,7 +49,7 @@ impl Running {
         let reconciler = Reconciler::start(loader, state.clone(), choose_mode)?;
         let control = reconciler.control();
         let gateway =
-            Gateway::new(control.current.clone(), control.context.telemetry.clone(), &state);
+            Gateway::new(control.table.clone(), control.context.telemetry.clone(), &state);
         let stop_reconciler = CancellationToken::new();
         tokio::spawn(stop_on_signals(signals, gateway.closing.clone(), stop_reconciler.clone()));
         let reconciler_task = reconciler.spawn(stop_reconciler.clone());
@@ -76,7 +76,7 @@ impl Running {
             Some(name) => Credential::User(name.into()),
             None => Credential::Operator,
         };
-        Caller::new(&self.control.current, credential, Scope::All)
+        Caller::new(&self.control.table, credential, Scope::All)
             .map_err(|_| anyhow!("there is no user {:?}", user.unwrap_or_default()))
     }
 

@@ -45,13 +45,13 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 
 fn keygen(output: Option<PathBuf>) -> anyhow::Result<()> {
     let key = MasterKey::generate();
-    let contents = key.to_file();
+    let contents = key.to_file_contents();
     match output {
         Some(path) => create_private_file(&path, contents.expose())
             .with_context(|| format!("cannot write {}", path.display()))?,
         None => print!("{}", contents.expose()),
     }
-    eprintln!("Public key: {}", key.public());
+    eprintln!("Public key: {}", key.public_key());
     Ok(())
 }
 
@@ -67,7 +67,7 @@ fn encrypt(recipients: &[String], paths: &Paths) -> anyhow::Result<()> {
         recipients.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
     let secret = read_secret("secret")?;
     if keys.is_empty() {
-        let gateway_key = MasterKey::open(&paths.state()?)?.public();
+        let gateway_key = MasterKey::open(&paths.state()?)?.public_key();
         eprintln!("Encrypted for this gateway's key, {gateway_key}");
         keys.push(gateway_key);
     }

@@ -15,7 +15,7 @@ use tokio::signal::unix::{self, SignalKind, signal};
 
 use super::Paths;
 use super::routes::Routes;
-use super::running::Running;
+use super::running::RunningGateway;
 use crate::admin::Admin;
 use crate::config::{self, Scalar, Settings};
 use crate::front::{self, McpRouter};
@@ -75,7 +75,7 @@ async fn serve(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let mut listener = None;
     let mut state_lock = None;
     // The closure runs before any server is started, so a daemon that cannot serve starts none.
-    let running = Running::start(paths, |settings| {
+    let running = RunningGateway::start(paths, |settings| {
         let mode = args.mode(settings);
         if mode == Mode::Daemon {
             listener = Some(bind_listener(&args, settings)?);
@@ -106,7 +106,7 @@ fn bind_listener(args: &Args, settings: &Settings) -> anyhow::Result<TcpListener
 /// `None` if the folder cannot be written to, in which case the daemon serves without the lock.
 fn lock_state_folder(state: &StateFolder) -> anyhow::Result<Option<File>> {
     let folder = state.path("");
-    match state.claim() {
+    match state.try_lock_as_daemon() {
         Ok(Some(lock)) => Ok(Some(lock)),
         Ok(None) => bail!(
             "another daemon uses the state folder {}; give this one its own --state-dir",
@@ -125,19 +125,19 @@ async fn reload_on_hangup(mut hangups: unix::Signal, control: Arc<Control>) {
     }
 }
 
-async fn serve_stdio(running: &Running, user: Option<String>) -> anyhow::Result<()> {
+async fn serve_stdio(running: &RunningGateway, user: Option<String>) -> anyhow::Result<()> {
     let credential = running.caller(user)?.credential;
     front::serve_stdio(running.gateway.clone(), credential).await;
     Ok(())
 }
 
 async fn serve_http(
-    running: &Running,
+    running: &RunningGateway,
     listener: TcpListener,
     state: StateFolder,
     state_lock: Option<&File>,
 ) -> anyhow::Result<()> {
-    let Running { control, gateway, .. } = running;
+    let RunningGateway { control, gateway, .. } = running;
     let address = listener.local_addr()?;
     let listens_on_loopback = address.ip().is_loopback();
     let identity = Arc::new(Identity::new(listens_on_loopback, &control.context.outbound));
@@ -150,14 +150,14 @@ async fn serve_http(
             Err(error) => tracing::warn!("commands will need --url to find this daemon: {error}"),
         }
     }
-    log_how_to_connect(&gateway.current.load(), address);
+    log_how_to_connect(&gateway.table.load(), address);
     admin.offer_sign_in_link();
 
     let mcp = McpRouter::start(gateway.clone(), identity);
     let closing = gateway.closing.clone();
     let routes = Arc::new(Routes { mcp, admin, listens_on_loopback, closing: closing.clone() });
     // Spawned, so that it accepts on one of the runtime's workers, which the main thread is not.
-    tokio::spawn(serve_tcp(listener, routes, gateway.current.clone(), closing)).await?;
+    tokio::spawn(serve_tcp(listener, routes, gateway.table.clone(), closing)).await?;
     Ok(())
 }
 

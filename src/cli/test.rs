@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Paths;
 use crate::config::{AccessTest, Loader};
-use crate::review::{Answer, answer_all, count, visible};
+use crate::review::{Answer, answer_all, count, escape_invisible};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +19,7 @@ pub struct Args {
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let loaded = Loader::offline(&paths.config).load();
     let desired = Arc::new(loaded.result?);
-    if loaded.warnings.warnings() > 0 {
+    if loaded.warnings.warning_count() > 0 {
         eprintln!("{}\n", loaded.warnings.without_notes());
     }
     let questions: Vec<_> = desired.tests.iter().map(|test| &test.question).collect();
@@ -65,7 +65,7 @@ fn print_failure(test: &AccessTest, answer: &Answer) {
         "it is denied"
     };
     println!("FAIL  {}, {}", describe(test), test.place);
-    println!("      {outcome}: {}", visible(&answer.reason));
+    println!("      {outcome}: {}", escape_invisible(&answer.reason));
 }
 
 /// What a test expects, as a sentence.
@@ -77,5 +77,5 @@ fn describe(AccessTest { question, allowed, .. }: &AccessTest) -> String {
         format!(" with {}", json!(question.args))
     };
     let verb = if *allowed { "may" } else { "may not" };
-    visible(&format!("{}{key} {verb} use {}{args}", question.user, question.call))
+    escape_invisible(&format!("{}{key} {verb} use {}{args}", question.user, question.call))
 }

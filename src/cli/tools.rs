@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 
-use super::running::{IMAGE_TIMEOUT, Running};
+use super::running::{IMAGE_TIMEOUT, RunningGateway};
 use super::terminal::print;
 use super::{Paths, columns};
 use crate::protocol::{Json, Listing};
 use crate::reconcile::ServerStatus;
 use crate::table::Group;
-use crate::upstream::State;
+use crate::upstream::ServerState;
 
 /// How long to wait for a server that runs but does not answer.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(20);
@@ -28,9 +28,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    Running::for_command(paths, paths.loader()?, async |running| {
+    RunningGateway::for_command(paths, paths.loader()?, async |running| {
         let mut caller = running.caller(args.user)?;
-        let waited = running.gateway.settle(&mut caller, |group, _| catalog_timeout(group)).await;
+        let waited =
+            running.gateway.wait_for_catalogs(&mut caller, |group, _| catalog_timeout(group)).await;
         waited.map_err(|error| anyhow!(error.message))?;
         for server in &running.control.status().servers {
             print_warnings(server);
@@ -51,8 +52,8 @@ fn catalog_timeout(group: &Group) -> Duration {
 
 fn print_warnings(server: &ServerStatus) {
     let why_missing = match server.state {
-        State::Starting => Some("it has not answered"),
-        State::Failed | State::NeedsLogin => server.last_error.as_deref(),
+        ServerState::Starting => Some("it has not answered"),
+        ServerState::Failed | ServerState::NeedsLogin => server.last_error.as_deref(),
         _ => None,
     };
     if let Some(why) = why_missing {

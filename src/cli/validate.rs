@@ -30,7 +30,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         }
     };
     // Notes are printed with the warnings, but do not count as such.
-    let warning_count = loaded.warnings.warnings();
+    let warning_count = loaded.warnings.warning_count();
     if args.strict && warning_count > 0 {
         eprintln!("config invalid: {} with --strict", count(warning_count, "warning"));
         return Ok(ExitCode::FAILURE);

@@ -35,11 +35,11 @@ mod yaml;
 pub use desired::*;
 pub use diagnostics::{Faults, closest};
 pub use entry::{
-    Action, Difference, Entry, Extracted, FieldChange, encrypted_value, field_changes,
+    Action, Difference, Entry, ExtractedSecrets, FieldChange, encrypted_value, field_changes,
     variable_name,
 };
 pub use format::{MANAGED_FILE, Scalar, included_schema, top_schema};
 pub use loader::{Loaded, Loader};
 pub use lock::{Definitions, LOCK_FILE, Lock, Pin};
-pub use managed::{Managed, Refusal, Section};
+pub use managed::{EditError, ManagedEditor, Section};
 pub use source::{Bundle, Inputs};

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::caller::Caller;
-use super::failure::unknown;
+use super::failure::unknown_name;
 use super::gateway::Gateway;
-use super::request::Request;
+use super::request::CallerRequest;
 use crate::protocol::{Json, Listing, Object, RpcError};
 use crate::table::{Entry, Group};
 use crate::telemetry;
@@ -15,8 +15,8 @@ use crate::telemetry;
 pub struct Call<'a> {
     pub gateway: &'a Gateway,
     pub caller: &'a mut Caller,
-    pub request: &'a mut Request,
-    pub recorder: &'a mut telemetry::Call,
+    pub request: &'a mut CallerRequest,
+    pub recorder: &'a mut telemetry::CallRecorder,
     pub asked_for: AskedFor,
     pub route: Route,
     /// The arguments as they will be sent. `prepare` sets them.
@@ -49,7 +49,7 @@ impl AskedFor {
     }
 
     pub fn unknown(&self) -> RpcError {
-        unknown(self.listing, &self.name())
+        unknown_name(self.listing, &self.name())
     }
 }
 

@@ -19,18 +19,18 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(
-        current: &TableHandle,
+        table_handle: &TableHandle,
         credential: Credential,
         scope: Scope,
     ) -> Result<Self, RpcError> {
-        let table = current.load();
+        let table = table_handle.load();
         let principal = mcp_principal(&table, &credential)?;
         Ok(Self { table, principal, credential, scope, session: None })
     }
 
     /// Moves on to the newest table. Fails if the credential is no longer good there.
-    pub(super) fn refresh(&mut self, current: &TableHandle) -> Result<(), RpcError> {
-        let table = current.load();
+    pub(super) fn refresh(&mut self, table_handle: &TableHandle) -> Result<(), RpcError> {
+        let table = table_handle.load();
         self.principal = mcp_principal(&table, &self.credential)?;
         self.table = table;
         Ok(())

@@ -8,7 +8,7 @@ use super::caller::Caller;
 use super::gateway::Gateway;
 use crate::protocol::{Listing, RpcError};
 use crate::table::{Group, Scope};
-use crate::upstream::Awaited;
+use crate::upstream::PendingCatalog;
 
 // Each timeout counts from when the catalog was first asked for, so a slow server delays only the
 // requests of its first seconds.
@@ -25,15 +25,15 @@ const REFRESH_TIMEOUT: Duration = Duration::from_millis(1500);
 impl Gateway {
     /// Waits for the catalogs that are on their way, each for as long as `timeout` says, and leaves
     /// `caller` on the newest table.
-    pub async fn settle(
+    pub async fn wait_for_catalogs(
         &self,
         caller: &mut Caller,
-        timeout: impl Fn(&Group, Awaited) -> Duration,
+        timeout: impl Fn(&Group, PendingCatalog) -> Duration,
     ) -> Result<(), RpcError> {
-        let mut published = self.current.subscribe();
+        let mut published = self.table.subscribe();
         let began = Instant::now();
         loop {
-            caller.refresh(&self.current)?;
+            caller.refresh(&self.table)?;
             let deadlines = caller.reachable_groups().filter_map(|group| {
                 let awaited = group.awaited(caller.user())?;
                 Some((awaited.since.min(began) + timeout(group, awaited), &group.name))
@@ -53,12 +53,12 @@ impl Gateway {
     }
 
     /// Waits as long as a client will wait for a list.
-    pub async fn settle_briefly(&self, caller: &mut Caller) -> Result<(), RpcError> {
+    pub async fn wait_for_lists(&self, caller: &mut Caller) -> Result<(), RpcError> {
         let first_timeout = match caller.scope {
             Scope::Server(_) => SINGLE_SERVER_TIMEOUT,
             Scope::All | Scope::Search => LIST_TIMEOUT,
         };
-        let timeout = |group: &Group, awaited: Awaited| {
+        let timeout = |group: &Group, awaited: PendingCatalog| {
             if !awaited.is_first {
                 REFRESH_TIMEOUT
             } else if has_lists_from_lock(group) {
@@ -67,7 +67,7 @@ impl Gateway {
                 first_timeout
             }
         };
-        self.settle(caller, timeout).await
+        self.wait_for_catalogs(caller, timeout).await
     }
 
     /// Gives a name that was not found the time to be discovered.
@@ -79,7 +79,7 @@ impl Gateway {
     ) -> Result<(), RpcError> {
         let scope = caller.scope.clone();
         let names_have_prefixes = matches!(listing, Listing::Tools | Listing::Prompts);
-        let timeout = |group: &Group, awaited: Awaited| {
+        let timeout = |group: &Group, awaited: PendingCatalog| {
             let is_named = is_named_by(group, &scope, name);
             let has_prefix = group.server.as_ref().is_some_and(|server| !server.prefix.is_empty());
             if !is_named && names_have_prefixes && has_prefix {
@@ -93,7 +93,7 @@ impl Gateway {
                 LIST_TIMEOUT
             }
         };
-        self.settle(caller, timeout).await
+        self.wait_for_catalogs(caller, timeout).await
     }
 
     /// Waits for one server's catalog, as a call to it must.
@@ -105,7 +105,7 @@ impl Gateway {
         let timeout = |group: &Group, _| {
             if *group.name == *server { NAME_TIMEOUT } else { Duration::ZERO }
         };
-        self.settle(caller, timeout).await
+        self.wait_for_catalogs(caller, timeout).await
     }
 }
 

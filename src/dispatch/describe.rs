@@ -3,7 +3,7 @@
 use super::caller::Caller;
 use super::failure::Failure;
 use super::gateway::Gateway;
-use super::request::Request;
+use super::request::CallerRequest;
 use super::search;
 use crate::protocol::{Feature, Json, Listing, Object, Revision, RpcError, meta};
 use crate::table::Scope;
@@ -65,9 +65,9 @@ impl Gateway {
     pub(super) async fn describe(
         &self,
         caller: &mut Caller,
-        request: &Request,
+        request: &CallerRequest,
     ) -> Result<Object, Failure> {
-        self.settle_briefly(caller).await?;
+        self.wait_for_lists(caller).await?;
         let revision = request.peer.revision;
         let mut result = Object::new();
         if revision.is_modern() {
@@ -88,7 +88,7 @@ impl Gateway {
         &self,
         caller: &mut Caller,
         listing: Listing,
-        request: &Request,
+        request: &CallerRequest,
     ) -> Result<Object, Failure> {
         if let Some(cursor) = request.params.get("cursor")
             && !cursor.is_null()
@@ -101,7 +101,7 @@ impl Gateway {
         if caller.scope == Scope::Search && listing == Listing::Tools {
             return Ok(Object::new().with(listing.member(), search::tools()));
         }
-        self.settle_briefly(caller).await?;
+        self.wait_for_lists(caller).await?;
         // A legacy client gets an empty list instead: its `initialize` may have promised the feature,
         // before the server was up.
         if is_modern && !caller.offers(listing.feature()) {

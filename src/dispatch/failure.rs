@@ -24,7 +24,7 @@ impl From<CallError> for Failure {
 }
 
 /// The error for a name or URI that does not exist, or that the caller may not know of.
-pub fn unknown(listing: Listing, name: &str) -> RpcError {
+pub fn unknown_name(listing: Listing, name: &str) -> RpcError {
     match listing {
         Listing::Tools => RpcError::invalid_params(format!("Unknown tool: {}", clip(name))),
         Listing::Prompts => RpcError::invalid_params(format!("Unknown prompt: {}", clip(name))),

@@ -6,14 +6,18 @@ use super::call::Call;
 use super::caller::Caller;
 use super::failure::Failure;
 use super::gateway::Gateway;
-use super::request::Request;
+use super::request::CallerRequest;
 use super::stages;
 use crate::protocol::{CallError, Json, Outcome, RpcError};
-use crate::telemetry::{self, Begin};
+use crate::telemetry::{self, RequestArrival};
 
 impl Gateway {
     /// Serves and records a request that came through no transport.
-    pub async fn serve_own(self: &Arc<Self>, caller: Caller, request: Request) -> Outcome {
+    pub async fn serve_internal(
+        self: &Arc<Self>,
+        caller: Caller,
+        request: CallerRequest,
+    ) -> Outcome {
         let recorder = self.recorder_for(&caller, &request);
         self.clone().serve(caller, request, recorder).await
     }
@@ -22,7 +26,7 @@ impl Gateway {
     pub async fn preview(
         &self,
         mut caller: Caller,
-        mut request: Request,
+        mut request: CallerRequest,
     ) -> Result<String, RpcError> {
         let mut recorder = self.recorder_for(&caller, &request);
         match stages::dry_run(self, &mut caller, &mut request, &mut recorder).await {
@@ -32,13 +36,13 @@ impl Gateway {
         }
     }
 
-    fn recorder_for(&self, caller: &Caller, request: &Request) -> telemetry::Call {
-        self.telemetry.begin(Begin {
+    fn recorder_for(&self, caller: &Caller, request: &CallerRequest) -> telemetry::CallRecorder {
+        self.telemetry.start_recording(RequestArrival {
             user: caller.principal.user.as_ref(),
             key: caller.principal.key.as_ref(),
             method: request.method.as_str(),
             known_method: request.method.known(),
-            ..Begin::default()
+            ..RequestArrival::default()
         })
     }
 }

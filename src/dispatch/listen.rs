@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::caller::Caller;
 use super::failure::Failure;
 use super::gateway::Gateway;
-use super::request::Request;
+use super::request::CallerRequest;
 use super::stages::explain_miss;
 use super::subscriptions::{MAX_SUBSCRIPTIONS, Subscriptions};
 use crate::policy::normalize_uri;
@@ -21,8 +21,8 @@ impl Gateway {
     pub(super) async fn change_subscription(
         &self,
         caller: &mut Caller,
-        request: &Request,
-        recorder: &mut telemetry::Call,
+        request: &CallerRequest,
+        recorder: &mut telemetry::CallRecorder,
     ) -> Result<Object, Failure> {
         let Some(uri) = request.params.text("uri") else {
             return Err(RpcError::invalid_params("`uri` must be text").into());
@@ -31,12 +31,12 @@ impl Gateway {
             let message = "Subscriptions need a session; send `initialize` first";
             return Err(RpcError::invalid_request(message).into());
         };
-        recorder.asked_for(&uri);
+        recorder.set_asked_for(&uri);
         if request.method == Method::Unsubscribe {
             subscriptions.remove(&uri);
             return Ok(Object::new());
         }
-        self.settle_briefly(caller).await?;
+        self.wait_for_lists(caller).await?;
         if !subscriptions.add(caller, &request.peer, &uri).await? {
             return Err(explain_miss(caller, Listing::Resources, &uri, recorder));
         }
@@ -47,7 +47,7 @@ impl Gateway {
     pub(super) async fn listen(
         &self,
         caller: &mut Caller,
-        request: &Request,
+        request: &CallerRequest,
     ) -> Result<Object, Failure> {
         let Some(wanted) = request.params.object("notifications") else {
             return Err(RpcError::invalid_params("`notifications` must be an object").into());
@@ -63,7 +63,7 @@ impl Gateway {
         }
         let subscriptions = Subscriptions::default();
         if let Some(uris) = wanted.get("resourceSubscriptions").and_then(Json::items) {
-            self.settle_briefly(caller).await?;
+            self.wait_for_lists(caller).await?;
             let mut subscribed = Vec::new();
             // One more than the limit, so that `add` gets to refuse it.
             for uri in uris.into_iter().take(MAX_SUBSCRIPTIONS + 1) {
@@ -79,16 +79,16 @@ impl Gateway {
             params.with("_meta", meta.with(meta::SUBSCRIPTION, request.id.clone()))
         };
         peer.notify(Method::Acknowledged, tag(Object::new().with("notifications", granted)));
-        self.follow(caller, peer, &features, &subscriptions, tag).await?;
+        self.notify_of_changes(caller, peer, &features, &subscriptions, tag).await?;
         Ok(tag(Object::new()))
     }
 
     /// Returns when the credential has expired, or a new table no longer accepts it.
     pub async fn until_revoked(&self, credential: Credential) {
-        let mut published = self.current.subscribe();
+        let mut published = self.table.subscribe();
         loop {
             // Only the expiry is kept, so that a long wait does not keep an old table alive.
-            let expires = match Caller::new(&self.current, credential.clone(), Scope::All) {
+            let expires = match Caller::new(&self.table, credential.clone(), Scope::All) {
                 Ok(caller) => caller.principal.expires,
                 Err(_) => return,
             };
@@ -101,7 +101,7 @@ impl Gateway {
 
     /// Notifies `peer` until the gateway closes or, with an error, the caller's access ends.
     /// `tag` is applied to the parameters of each notification.
-    pub async fn follow(
+    pub async fn notify_of_changes(
         &self,
         caller: &mut Caller,
         peer: &Peer,
@@ -109,11 +109,11 @@ impl Gateway {
         subscriptions: &Subscriptions,
         tag: impl Fn(Object) -> Object,
     ) -> Result<(), RpcError> {
-        let mut published = self.current.subscribe();
+        let mut published = self.table.subscribe();
         let mut old_lists = caller.table.list_fingerprints(&caller.principal, &caller.scope);
         // Once for each table.
         loop {
-            caller.refresh(&self.current)?;
+            caller.refresh(&self.table)?;
             let new_lists = caller.table.list_fingerprints(&caller.principal, &caller.scope);
             for &feature in features {
                 if new_lists[feature as usize] != old_lists[feature as usize] {

@@ -21,7 +21,7 @@ mod subscriptions;
 mod tests;
 
 pub use caller::Caller;
-pub use failure::unknown;
+pub use failure::unknown_name;
 pub use gateway::Gateway;
-pub use request::Request;
+pub use request::CallerRequest;
 pub use subscriptions::Subscriptions;

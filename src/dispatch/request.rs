@@ -7,7 +7,7 @@ use http::HeaderMap;
 use super::subscriptions::Subscriptions;
 use crate::protocol::{Json, Method, Object, Peer};
 
-pub struct Request {
+pub struct CallerRequest {
     pub id: Json,
     pub method: Method,
     /// Without `_meta`.
@@ -15,13 +15,13 @@ pub struct Request {
     /// What is left of `_meta` to pass on.
     pub meta: Object,
     /// The `Mcp-Param-*` headers, where the caller's revision and transport have them.
-    pub mirrored: Option<HeaderMap>,
+    pub param_headers: Option<HeaderMap>,
     pub peer: Arc<Peer>,
     /// Those of the caller's session, for a request that changes them.
     pub subscriptions: Option<Arc<Subscriptions>>,
 }
 
-impl Request {
+impl CallerRequest {
     /// A request of the gateway's own making, whose caller gets nothing but the result.
     pub fn new(method: Method, params: Object) -> Self {
         Self {
@@ -29,7 +29,7 @@ impl Request {
             method,
             params,
             meta: Object::new(),
-            mirrored: None,
+            param_headers: None,
             peer: Arc::new(Peer::silent()),
             subscriptions: None,
         }

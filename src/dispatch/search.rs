@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::caller::Caller;
-use super::failure::{Failure, unknown};
+use super::failure::{Failure, unknown_name};
 use super::gateway::Gateway;
-use super::request::Request;
+use super::request::CallerRequest;
 use super::stages;
 use crate::protocol::{CallError, Json, Listing, Object, text_result};
 use crate::table::Scope;
@@ -57,11 +57,11 @@ impl Gateway {
     pub(super) async fn call_search_tool(
         &self,
         caller: &mut Caller,
-        request: &mut Request,
-        recorder: &mut telemetry::Call,
+        request: &mut CallerRequest,
+        recorder: &mut telemetry::CallRecorder,
     ) -> Result<Object, Failure> {
         let tool = request.params.text("name").unwrap_or_default().into_owned();
-        recorder.asked_for(&tool);
+        recorder.set_asked_for(&tool);
         let arguments = request.params.remove("arguments").unwrap_or(Json::EMPTY_OBJECT);
         let arguments = arguments
             .object()
@@ -74,7 +74,7 @@ impl Gateway {
                 unwrap_call(request, &arguments)?;
                 stages::run(self, caller, request, recorder).await
             }
-            _ => Err(unknown(Listing::Tools, &tool).into()),
+            _ => Err(unknown_name(Listing::Tools, &tool).into()),
         }
     }
 
@@ -95,7 +95,7 @@ impl Gateway {
                 CallError::bad_arguments("search_tools needs a `limit` of 1 or more").into()
             );
         };
-        self.settle_briefly(caller).await?;
+        self.wait_for_lists(caller).await?;
         let entries = caller.table.search(&caller.principal, &query, limit.min(MAX_LIMIT) as usize);
         // The model reads these, not the client, so they need no translation for its revision.
         let is_modern = true;
@@ -106,7 +106,7 @@ impl Gateway {
 }
 
 /// Turns a call of `call_tool` into a call of the tool that its arguments name.
-fn unwrap_call(request: &mut Request, arguments: &Object) -> Result<(), CallError> {
+fn unwrap_call(request: &mut CallerRequest, arguments: &Object) -> Result<(), CallError> {
     let Some(name) = arguments.get("name").filter(|name| name.as_str().is_some()) else {
         return Err(CallError::bad_arguments("call_tool needs `name`, as text"));
     };
@@ -115,6 +115,6 @@ fn unwrap_call(request: &mut Request, arguments: &Object) -> Result<(), CallErro
         request.params.set("arguments", unquoted(inner));
     }
     // The client has not seen this tool's definition, so it mirrors nothing in headers.
-    request.mirrored = None;
+    request.param_headers = None;
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::caller::Caller;
 use super::failure::Failure;
 use super::gateway::Gateway;
-use super::request::Request;
+use super::request::CallerRequest;
 use super::stages;
 use crate::protocol::{Method, Object, Outcome, RpcError, translate};
 use crate::table::Scope;
@@ -17,8 +17,8 @@ impl Gateway {
     pub async fn serve(
         self: Arc<Self>,
         mut caller: Caller,
-        mut request: Request,
-        mut recorder: telemetry::Call,
+        mut request: CallerRequest,
+        mut recorder: telemetry::CallRecorder,
     ) -> Outcome {
         let method = request.method.clone();
         let revision = request.peer.revision;
@@ -39,11 +39,11 @@ impl Gateway {
     async fn answer_locally(
         &self,
         caller: &mut Caller,
-        request: &Request,
-        recorder: &mut telemetry::Call,
+        request: &CallerRequest,
+        recorder: &mut telemetry::CallRecorder,
     ) -> Result<Object, Failure> {
         if let Scope::Server(name) = &caller.scope {
-            recorder.routed(name, None);
+            recorder.set_route(name, None);
         }
         if let Some(listing) = request.method.listing() {
             return self.list(caller, listing, request).await;

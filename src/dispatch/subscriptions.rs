@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::caller::Caller;
 use crate::policy::normalize_uri;
 use crate::protocol::{Peer, RpcError};
-use crate::upstream::{Subscription, Updates, Upstream};
+use crate::upstream::{ResourceUpdates, Subscription, Upstream};
 
 pub const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_URI: usize = 4096;
@@ -20,7 +20,7 @@ const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Subscriptions {
     /// `None` while the server is down, or the caller may not read the resource.
     by_uri: Mutex<HashMap<Arc<str>, Option<ActiveSubscription>>>,
-    pub(super) updates: Arc<Updates>,
+    pub(super) updates: Arc<ResourceUpdates>,
 }
 
 struct ActiveSubscription {

@@ -8,8 +8,8 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-use super::{Caller, Gateway, Request};
-use crate::backend::{Api, Backends};
+use super::{Caller, CallerRequest, Gateway};
+use crate::backend::{Backends, OpenApiTools};
 use crate::config::{Desired, Loader};
 use crate::outbound::Outbound;
 use crate::protocol::{Json, Method, Object, Outcome, code};
@@ -56,7 +56,10 @@ impl Fixture {
         Self::with(API, |_, _| {
             let mut observed =
                 Observed { pending_since: Some(Instant::now()), ..Observed::default() };
-            observed.declared.apis.insert("wiki".into(), Api { pending: true, ..Api::default() });
+            observed
+                .declared
+                .apis
+                .insert("wiki".into(), OpenApiTools { pending: true, ..OpenApiTools::default() });
             observed
         })
     }
@@ -74,11 +77,11 @@ impl Fixture {
     /// Swaps in a table of `files` that offers nothing, and waits for nothing.
     fn reload(&self, files: &str) {
         let desired = load(&self.folder, &self.state, files);
-        self.gateway.current.publish(Some(compile(&desired, &Observed::default(), 2)));
+        self.gateway.table.publish(Some(compile(&desired, &Observed::default(), 2)));
     }
 
     fn caller(&self, credential: Credential, scope: Scope) -> Caller {
-        Caller::new(&self.gateway.current, credential, scope).unwrap()
+        Caller::new(&self.gateway.table, credential, scope).unwrap()
     }
 
     fn ann(&self) -> Caller {
@@ -91,12 +94,12 @@ impl Fixture {
 
     async fn call(&self, caller: Caller, name: &str, arguments: &'static str) -> Outcome {
         let params = Object::new().with("name", name).with("arguments", Json::literal(arguments));
-        self.gateway.serve_own(caller, Request::new(Method::CallTool, params)).await
+        self.gateway.serve_internal(caller, CallerRequest::new(Method::CallTool, params)).await
     }
 
     async fn list(&self, caller: Caller) {
-        let request = Request::new(Method::ListTools, Object::new());
-        self.gateway.serve_own(caller, request).await.unwrap();
+        let request = CallerRequest::new(Method::ListTools, Object::new());
+        self.gateway.serve_internal(caller, request).await.unwrap();
     }
 }
 

@@ -18,7 +18,7 @@ use super::session::{Session, random_id};
 use super::shared::Front;
 use crate::dispatch::Caller;
 use crate::protocol::{Malformed, Message, Method, split_batch};
-use crate::telemetry::Status;
+use crate::telemetry::RequestStatus;
 
 const MAX_QUEUED_MESSAGES: usize = 16;
 
@@ -76,7 +76,7 @@ impl Duplex {
         *session = context.session;
         if let Err(malformed) = &received {
             let principal = Some(&*context.caller.principal);
-            self.front.record_refusal(principal, address, Status::Error, &malformed.error);
+            self.front.record_refusal(principal, address, RequestStatus::Error, &malformed.error);
         }
         received
     }
@@ -150,7 +150,7 @@ impl Duplex {
         let credential = caller.credential.clone();
         let scope = caller.scope.clone();
         async move {
-            if let Ok(caller) = Caller::new(&front.gateway.current, credential, scope) {
+            if let Ok(caller) = Caller::new(&front.gateway.table, credential, scope) {
                 outbox.send_all(Exchange::for_notifications(&front, caller, session)).await;
             }
         }

@@ -12,7 +12,7 @@ use super::outgoing::Outgoing;
 use super::session::{Session, format_id};
 use super::shared::Front;
 use crate::dispatch::Caller;
-use crate::protocol::{Event, Feature, Json, Message, Object, Outcome, Peer, translate};
+use crate::protocol::{Feature, Json, Message, Object, Outcome, Peer, PeerEvent, translate};
 
 /// Yields a call's notifications and questions, and then its answer.
 ///
@@ -64,8 +64,13 @@ impl Exchange {
             async move {
                 let _close_on_drop = close_on_drop;
                 let untagged = |params| params;
-                let changes =
-                    gateway.follow(&mut caller, &peer, &Feature::ALL, &subscriptions, untagged);
+                let changes = gateway.notify_of_changes(
+                    &mut caller,
+                    &peer,
+                    &Feature::ALL,
+                    &subscriptions,
+                    untagged,
+                );
                 closed.run_until_cancelled(changes).await;
                 Ok(Object::new())
             }
@@ -110,10 +115,10 @@ impl Exchange {
     }
 
     /// Also registers a question, so that the client's answer finds its way back to the call.
-    fn interim_message(&mut self, event: Event) -> Message {
+    fn interim_message(&mut self, event: PeerEvent) -> Message {
         match event {
-            Event::Notification(method, params) => Message::Notification { method, params },
-            Event::Question(question) => {
+            PeerEvent::Notification(method, params) => Message::Notification { method, params },
+            PeerEvent::Question(question) => {
                 let id = question.id;
                 if let Some(client) = self.peer.client {
                     self.front.in_flight.add_question(client, id, question.answer);

@@ -11,11 +11,11 @@ use super::context::MessageContext;
 use super::exchange::Exchange;
 use super::revision::make_peer;
 use super::shared::Front;
-use crate::dispatch::{Caller, Request};
+use crate::dispatch::{Caller, CallerRequest};
 use crate::protocol::{
     Json, Malformed, Message, Method, Object, Peer, Revision, RpcError, headers, meta,
 };
-use crate::telemetry::{self, Begin, Failure, Status, TraceParent};
+use crate::telemetry::{self, IncomingTraceContext, RequestArrival, RequestFailure, RequestStatus};
 
 const MAX_BATCH_MESSAGES: usize = 100;
 
@@ -93,14 +93,14 @@ impl Front {
         let Checked { peer, mut meta } = match checked {
             Ok(checked) => checked,
             Err(error) => {
-                let failure = Failure { code: Some(error.code), message: &error.message };
-                recorder.finish(Status::Error, Some(failure));
+                let failure = RequestFailure { code: Some(error.code), message: &error.message };
+                recorder.finish(RequestStatus::Error, Some(failure));
                 return Err(Malformed { id: Some(id), error });
             }
         };
         let peer = Arc::new(peer);
         meta.retain(|key| !meta::HOP_BY_HOP.contains(&key));
-        let mirrored = match context.headers {
+        let param_headers = match context.headers {
             Some(header_map) if peer.revision.is_modern() => Some(param_headers(header_map)),
             _ => None,
         };
@@ -111,12 +111,12 @@ impl Front {
             _ => None,
         };
         let caller = Caller { session: peer.client, ..context.caller.clone() };
-        let request = Request {
+        let request = CallerRequest {
             id: id.clone(),
             method,
             params,
             meta,
-            mirrored,
+            param_headers,
             peer: peer.clone(),
             subscriptions,
         };
@@ -131,11 +131,11 @@ impl Front {
         id: &Json,
         method: &Method,
         checked: Option<&Checked>,
-    ) -> telemetry::Call {
+    ) -> telemetry::CallRecorder {
         let principal = &context.caller.principal;
         let traceparent = checked.and_then(|checked| checked.meta.text("traceparent"));
         let tracestate = checked.and_then(|checked| checked.meta.text("tracestate"));
-        self.gateway.telemetry.begin(Begin {
+        self.gateway.telemetry.start_recording(RequestArrival {
             user: principal.user.as_ref(),
             key: principal.key.as_ref(),
             method: method.as_str(),
@@ -143,13 +143,16 @@ impl Front {
             id: Some(id.as_bytes()),
             revision: checked.map(|checked| checked.peer.revision.as_str()),
             session: context.session.map(|session| session.id),
-            client: context.address,
-            parent: traceparent
-                .as_deref()
-                .map(|traceparent| TraceParent { traceparent, tracestate: tracestate.as_deref() }),
-            header: context.header_text(headers::TRACEPARENT).map(|traceparent| TraceParent {
+            client_address: context.address,
+            meta_trace_context: traceparent.as_deref().map(|traceparent| IncomingTraceContext {
                 traceparent,
-                tracestate: context.header_text(headers::TRACESTATE),
+                tracestate: tracestate.as_deref(),
+            }),
+            header_trace_context: context.header_text(headers::TRACEPARENT).map(|traceparent| {
+                IncomingTraceContext {
+                    traceparent,
+                    tracestate: context.header_text(headers::TRACESTATE),
+                }
             }),
         })
     }

@@ -5,7 +5,7 @@ use http::{Response, StatusCode};
 use super::reply;
 use crate::http::{HttpError, ResponseBody};
 use crate::protocol::{Malformed, RpcError, code};
-use crate::telemetry::Status;
+use crate::telemetry::RequestStatus;
 
 /// The transports return it, and `router` logs it and turns it into the response.
 #[derive(Debug)]
@@ -20,12 +20,12 @@ impl Refusal {
     }
 
     /// How it appears in the request log.
-    pub fn log_status(&self) -> Status {
+    pub fn log_status(&self) -> RequestStatus {
         match self.status {
-            StatusCode::UNAUTHORIZED => Status::Unauthorized,
-            StatusCode::FORBIDDEN => Status::Denied,
-            StatusCode::TOO_MANY_REQUESTS => Status::RateLimited,
-            _ => Status::Error,
+            StatusCode::UNAUTHORIZED => RequestStatus::Unauthorized,
+            StatusCode::FORBIDDEN => RequestStatus::Denied,
+            StatusCode::TOO_MANY_REQUESTS => RequestStatus::RateLimited,
+            _ => RequestStatus::Error,
         }
     }
 

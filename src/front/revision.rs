@@ -33,7 +33,7 @@ pub fn make_peer(
         };
         let abilities = Abilities::declared(&capabilities, revision);
         let peer = Peer::new(revision, abilities, context.connection_id);
-        return Ok(peer.hearing(log_level, progress_token));
+        return Ok(peer.with_notifications(log_level, progress_token));
     }
     match method {
         Method::Initialize => context.session = Some(open_session(context, params)?),
@@ -49,7 +49,7 @@ pub fn make_peer(
         Some(session) => Peer::new(session.revision, session.abilities, context.client_id()),
         None => Peer::new(revision, Abilities::NONE, context.client_id()),
     };
-    Ok(peer.hearing(context.log_level, progress_token))
+    Ok(peer.with_notifications(context.log_level, progress_token))
 }
 
 /// The revision that `_meta` names, or else the session's, or else the header's.
@@ -97,7 +97,7 @@ fn check_routing_headers(
     params: &Object,
 ) -> Result<(), RpcError> {
     headers::check(header_map, &headers::METHOD, |given| given == method.as_str())?;
-    if let Some(name) = method.target().and_then(|key| params.text(key)) {
+    if let Some(name) = method.name_param().and_then(|key| params.text(key)) {
         headers::check(header_map, &headers::NAME, |given| given == name)?;
     }
     Ok(())

@@ -49,7 +49,7 @@ impl McpRouter {
             self.serve(endpoint, request).await
         };
         if response.status() == StatusCode::UNAUTHORIZED {
-            let settings = &self.front.gateway.current.load().desired.settings;
+            let settings = &self.front.gateway.table.load().desired.settings;
             if let Some(challenge) = oauth::challenge(settings, &head.headers, endpoint) {
                 response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
             }

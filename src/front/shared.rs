@@ -11,7 +11,7 @@ use super::session_store::SessionStore;
 use crate::dispatch::Gateway;
 use crate::protocol::RpcError;
 use crate::table::Principal;
-use crate::telemetry::{Begin, Failure, Status};
+use crate::telemetry::{RequestArrival, RequestFailure, RequestStatus};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -53,15 +53,18 @@ impl Front {
         &self,
         principal: Option<&Principal>,
         address: Option<SocketAddr>,
-        status: Status,
+        status: RequestStatus,
         error: &RpcError,
     ) {
-        let recorder = self.gateway.telemetry.begin(Begin {
+        let recorder = self.gateway.telemetry.start_recording(RequestArrival {
             user: principal.and_then(|principal| principal.user.as_ref()),
             key: principal.and_then(|principal| principal.key.as_ref()),
-            client: address,
-            ..Begin::default()
+            client_address: address,
+            ..RequestArrival::default()
         });
-        recorder.finish(status, Some(Failure { code: Some(error.code), message: &error.message }));
+        recorder.finish(
+            status,
+            Some(RequestFailure { code: Some(error.code), message: &error.message }),
+        );
     }
 }

@@ -59,12 +59,12 @@ async fn receive_line(
     // The only client cannot crowd out another, so at capacity it is slowed rather than refused.
     let permit = front.capacity.acquire(request_weight(line.len())).await;
     // Resolved for each line, because a reload may have changed or removed the user.
-    match Caller::new(&front.gateway.current, credential.clone(), Scope::All) {
+    match Caller::new(&front.gateway.table, credential.clone(), Scope::All) {
         Ok(caller) => client.receive(caller, None, &line, permit),
         Err(error) => Err(Malformed { id: Outline::of(&line).id, error }),
     }
 }
 
 fn current_limits(front: &Front) -> Limits {
-    front.gateway.current.load().desired.settings.limits
+    front.gateway.table.load().desired.settings.limits
 }

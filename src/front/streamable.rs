@@ -73,7 +73,7 @@ pub async fn post(
             let options = ResponseOptions { is_modern: exchange.is_modern(), can_stream: false };
             let mut response = respond(exchange, options).await;
             if let Some(token) = token {
-                response.headers_mut().insert(headers::SESSION, token);
+                response.headers_mut().insert(headers::SESSION_ID, token);
             }
             response
         }
@@ -195,7 +195,7 @@ fn receive_message(
 
 /// Finding a session counts as using it.
 fn look_up_session(front: &Front, caller: &Caller, header_map: &HeaderMap) -> SessionLookup {
-    let Some(token) = header_map.get(headers::SESSION) else { return SessionLookup::NoHeader };
+    let Some(token) = header_map.get(headers::SESSION_ID) else { return SessionLookup::NoHeader };
     let user = caller.principal.user.as_deref();
     if let Some(session) = Session::from_token(token.as_bytes(), &front.gateway.signer, user)
         && let Ok(log_level) = front.sessions.touch(session.id)

@@ -54,7 +54,7 @@ impl Fixture {
         request: Request<Incoming>,
     ) -> Result<Response<ResponseBody>, Infallible> {
         let (head, body) = request.into_parts();
-        let table = self.gateway.current.load();
+        let table = self.gateway.table.load();
         let endpoint = Endpoint::find(&table.desired.settings, head.uri.path()).unwrap();
         let client = "127.0.0.1:1".parse().unwrap();
         Ok(self.router.handle(endpoint, HttpRequest { table, head: &head, body, client }).await)
@@ -80,13 +80,13 @@ impl Fixture {
 
     async fn open_session(self: &Arc<Self>) -> String {
         let response = self.send(Request::post("/mcp"), INITIALIZE).await;
-        response.headers()[headers::SESSION].to_str().unwrap().into()
+        response.headers()[headers::SESSION_ID].to_str().unwrap().into()
     }
 
     async fn in_session(self: &Arc<Self>, method: Method, token: &str) -> Response<Incoming> {
         let body = if method == Method::POST { PING } else { "" };
         let request = Request::builder().method(method).uri("/mcp");
-        self.send(request.header(headers::SESSION, token), body).await
+        self.send(request.header(headers::SESSION_ID, token), body).await
     }
 
     async fn ping(self: &Arc<Self>, token: &str) -> StatusCode {

@@ -5,7 +5,7 @@ use fastrand::Rng;
 
 use super::json_text::envelope;
 use super::random::{for_seeds, pick, random_string};
-use crate::protocol::{Frame, Lines, Outline, SseEvent, SseParser};
+use crate::protocol::{Frame, LineSplitter, Outline, SseEvent, SseParser};
 
 /// Cuts `stream` at random places. A chunk may be empty.
 fn random_chunks(rng: &mut Rng, stream: &str) -> Vec<Bytes> {
@@ -42,7 +42,7 @@ fn lines_are_those_of_the_whole_stream() {
         let stream: String =
             (0..4).flat_map(|_| [envelope(rng), random_string(rng, "\n|\n|\r|é", 3)]).collect();
         let limit = rng.usize(..120);
-        let mut lines = Lines::new(limit);
+        let mut lines = LineSplitter::new(limit);
         let mut frames = Vec::new();
         for chunk in random_chunks(rng, &stream) {
             lines.push(chunk);

@@ -131,8 +131,8 @@ fn an_outline_has_the_id_of_its_message() {
         let bytes = Bytes::from(envelope(rng));
         let object = Object::parse(&bytes).unwrap();
         let id = object.get("id").cloned().filter(is_id);
-        let is_answer = object.get("result").or(object.get("error")).is_some();
-        assert_eq!(Outline::of(&bytes), Outline { id, is_answer }, "{bytes:?}");
+        let is_response = object.get("result").or(object.get("error")).is_some();
+        assert_eq!(Outline::of(&bytes), Outline { id, is_response }, "{bytes:?}");
     });
 }
 

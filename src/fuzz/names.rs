@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderValue};
 
 use super::random::{for_seeds, pick, random_string};
-use crate::policy::{Target, normalize_uri};
+use crate::policy::{RuleTarget, normalize_uri};
 use crate::protocol::headers::{self, NAME};
 
 const HEADER_PIECES: &str = "a|=?base64?|?=|=|?|YQ==|/w==| |\t|\r\n|\0|\x7f|é|\u{a0}|😀";
@@ -50,8 +50,11 @@ fn a_rule_reads_back_as_it_is_shown() {
     for_seeds(5000, |rng| {
         let start = pick(rng, "|*|a/|*/|a/prompt:|a/resource:|a/resource:file:///");
         let written = [start, &random_string(rng, URI_PIECES, 4)].concat();
-        let Ok(target) = Target::parse(&written) else { return };
+        let Ok(target) = RuleTarget::parse(&written) else { return };
         let shown = target.to_string();
-        assert!(is_ambiguous(&shown) || Target::parse(&shown).ok() == Some(target), "{written:?}");
+        assert!(
+            is_ambiguous(&shown) || RuleTarget::parse(&shown).ok() == Some(target),
+            "{written:?}"
+        );
     });
 }

@@ -15,15 +15,15 @@ use super::error::AuthError;
 use super::oidc::TokenVerifier;
 use crate::config::{Desired, Oidc};
 use crate::outbound::Outbound;
-use crate::policy::Limiter;
-use crate::table::{Credential, Principal, Table, Unknown};
+use crate::policy::RateLimiter;
+use crate::table::{Credential, CredentialError, Principal, Table};
 
 const MAX_WRONG_KEYS_PER_ADDRESS: NonZeroU32 = NonZeroU32::new(20).unwrap();
 const THROTTLE_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct Identity {
     pub listens_on_loopback: bool,
-    wrong_keys: Limiter<IpAddr>,
+    wrong_keys: RateLimiter<IpAddr>,
     outbound: Outbound,
     /// Kept, with the keys that it has fetched, across reloads that leave `oidc` as it is.
     verifier: ArcSwapOption<TokenVerifier>,
@@ -33,7 +33,7 @@ impl Identity {
     pub fn new(listens_on_loopback: bool, outbound: &Outbound) -> Self {
         Self {
             listens_on_loopback,
-            wrong_keys: Limiter::default(),
+            wrong_keys: RateLimiter::default(),
             outbound: outbound.clone(),
             verifier: ArcSwapOption::empty(),
         }
@@ -67,7 +67,7 @@ impl Identity {
         };
         let principal = match (table.resolve(&credential), bearer, &table.desired.settings.oidc) {
             (Ok(principal), ..) => principal,
-            (Err(Unknown::Wrong), Some(jwt), Some(oidc)) if looks_like_jwt(jwt) => {
+            (Err(CredentialError::Wrong), Some(jwt), Some(oidc)) if looks_like_jwt(jwt) => {
                 // Boxed, so that it does not enlarge the future of a request with a key.
                 let token = Box::pin(self.verifier(oidc).verify(jwt, server)).await?;
                 credential = Credential::Token(Arc::new(token));
@@ -92,22 +92,22 @@ impl Identity {
     fn reject(
         &self,
         table: &Table,
-        unknown: Unknown,
+        unknown: CredentialError,
         bearer: Option<&str>,
         client: IpAddr,
     ) -> AuthError {
         let reason = match unknown {
-            Unknown::Missing if has_no_users(&table.desired) => {
+            CredentialError::Missing if has_no_users(&table.desired) => {
                 "No API key was sent, and this gateway is not open: it has no users, which only does \
                  for direct requests to a loopback address, with no `public_url`, before any user \
                  has been served. Add a user with a key, or set `anonymous`"
             }
-            Unknown::Missing => "No API key was sent; send `Authorization: Bearer KEY`",
-            Unknown::Expired => "The API key has expired",
-            Unknown::Wrong if bearer.is_some_and(is_unexpanded_variable) => {
+            CredentialError::Missing => "No API key was sent; send `Authorization: Bearer KEY`",
+            CredentialError::Expired => "The API key has expired",
+            CredentialError::Wrong if bearer.is_some_and(is_unexpanded_variable) => {
                 "The API key is an unexpanded variable; the client did not replace it with its value"
             }
-            Unknown::Wrong => {
+            CredentialError::Wrong => {
                 let address = throttling_key(client);
                 match self.wrong_keys.take(address, MAX_WRONG_KEYS_PER_ADDRESS, THROTTLE_PERIOD) {
                     Ok(()) => "The API key is invalid: it is unknown or has been revoked",

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use url::Url;
 
 use crate::outbound::Outbound;
-use crate::outbound::oauth::{Transport, issuer_metadata};
+use crate::outbound::oauth::{OAuthTransport, issuer_metadata};
 
 /// A key that the provider has withdrawn is accepted for at most this long.
 const REFRESH_AFTER: Duration = Duration::from_secs(5 * 60);
@@ -110,7 +110,7 @@ impl KeyCache {
     async fn fetch(&self) -> anyhow::Result<KeySet> {
         let issuer = &self.issuer;
         let transport =
-            Transport::new(self.outbound.pools(), &Url::parse(issuer)?, &Arc::default(), []);
+            OAuthTransport::new(self.outbound.pools(), &Url::parse(issuer)?, &Arc::default(), []);
         let metadata = issuer_metadata(&transport, issuer).await?;
         let url = metadata.jwks_uri.context("its metadata has no jwks_uri")?;
         let document: Value = transport.get_json(&url).await?.unwrap_or_default();

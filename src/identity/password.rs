@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, Semaphore};
 use super::address::throttling_key;
 use super::error::AuthError;
 use crate::config::User;
-use crate::policy::Limiter;
+use crate::policy::RateLimiter;
 use crate::secret::Secret;
 use crate::table::Table;
 
@@ -22,9 +22,9 @@ const THROTTLE_PERIOD: Duration = Duration::from_secs(60);
 const MAX_PENDING_CHECKS: usize = 16;
 
 pub struct Passwords {
-    wrong_by_address: Limiter<IpAddr>,
+    wrong_by_address: RateLimiter<IpAddr>,
     /// By the SHA-256 of the name that was tried, whether or not anybody has it.
-    wrong_by_name: Limiter<[u8; 32]>,
+    wrong_by_name: RateLimiter<[u8; 32]>,
     pending_checks: Semaphore,
     /// Held while bcrypt runs, so that it takes one core at most.
     bcrypt_lock: Arc<Mutex<()>>,
@@ -33,8 +33,8 @@ pub struct Passwords {
 impl Default for Passwords {
     fn default() -> Self {
         Self {
-            wrong_by_address: Limiter::default(),
-            wrong_by_name: Limiter::default(),
+            wrong_by_address: RateLimiter::default(),
+            wrong_by_name: RateLimiter::default(),
             pending_checks: Semaphore::new(MAX_PENDING_CHECKS),
             bcrypt_lock: Arc::default(),
         }

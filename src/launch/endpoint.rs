@@ -5,15 +5,15 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::secret::Secret;
 
 /// A server's stdout or stderr.
-pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
+pub type ServerOutput = Box<dyn AsyncRead + Send + Unpin>;
 /// A server's stdin.
-pub type Sink = Box<dyn AsyncWrite + Send + Unpin>;
+pub type ServerInput = Box<dyn AsyncWrite + Send + Unpin>;
 
 /// Where a server speaks MCP.
 pub enum Endpoint {
     Pipes {
-        stdin: Sink,
-        stdout: Reader,
+        stdin: ServerInput,
+        stdout: ServerOutput,
     },
     /// It may be a while before anything listens there.
     Http {
@@ -21,11 +21,11 @@ pub enum Endpoint {
         health_check: Option<Secret>,
     },
     /// The container exited before it had an address.
-    Gone,
+    Exited,
 }
 
 /// The streams of a process or container that has just been started.
 pub struct ServerIo {
     pub endpoint: Endpoint,
-    pub stderr: Reader,
+    pub stderr: ServerOutput,
 }

@@ -3,12 +3,12 @@
 use super::docker::{RunningContainer, capability_hint};
 use super::process::ProcessGroup;
 
-pub enum Handle {
+pub enum ServerHandle {
     Process(Box<ProcessGroup>),
     Container(Box<RunningContainer>),
 }
 
-impl Handle {
+impl ServerHandle {
     /// Waits until the server has ended, and returns how it did.
     pub async fn exited(&mut self) -> String {
         match self {
@@ -17,9 +17,9 @@ impl Handle {
         }
     }
 
-    /// Advice to append to what [`Handle::exited`] returned, given the server's last lines of
+    /// Advice to append to what [`ServerHandle::exited`] returned, given the server's last lines of
     /// stderr. It is empty if there is none.
-    pub fn hint(&self, stderr: &[String]) -> &'static str {
+    pub fn exit_hint(&self, stderr: &[String]) -> &'static str {
         match self {
             Self::Process(_) => "",
             Self::Container(_) => capability_hint(stderr),

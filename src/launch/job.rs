@@ -22,7 +22,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(server: &Arc<str>, launch: &Arc<Launch>, docker: &config::Docker) -> Self {
+    pub fn new(server: &Arc<str>, launch: &Arc<Launch>, docker: &config::DockerSettings) -> Self {
         let mut fingerprint = launch.fingerprint();
         if matches!(launch.runtime, Runtime::Container(_)) {
             // Containers are labelled with the result, so these bytes must not change in a release.

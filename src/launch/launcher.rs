@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::docker::{self, ContainerTracker, Engine, ReportProgress};
-use super::endpoint::{Endpoint, Reader, ServerIo};
-use super::handle::Handle;
+use super::endpoint::{Endpoint, ServerIo, ServerOutput};
+use super::handle::ServerHandle;
 use super::job::Job;
 use super::process;
 use crate::config::{self, Runtime};
@@ -17,12 +17,12 @@ pub struct Launcher {
 
 pub struct RunningServer {
     pub endpoint: Endpoint,
-    pub stderr: Reader,
-    pub handle: Handle,
+    pub stderr: ServerOutput,
+    pub handle: ServerHandle,
 }
 
 impl RunningServer {
-    fn new(handle: Handle, io: ServerIo) -> Self {
+    fn new(handle: ServerHandle, io: ServerIo) -> Self {
         Self { endpoint: io.endpoint, stderr: io.stderr, handle }
     }
 }
@@ -36,17 +36,17 @@ impl Launcher {
         Self { engine, containers }
     }
 
-    pub fn configure(&self, settings: &config::Docker) {
+    pub fn configure(&self, settings: &config::DockerSettings) {
         self.engine.configure(settings);
     }
 
     /// Says which jobs the files want, so that an earlier run's containers are adopted or removed.
-    pub fn expect<'a>(&self, jobs: impl Iterator<Item = &'a Job>) {
+    pub fn set_desired_jobs<'a>(&self, jobs: impl Iterator<Item = &'a Job>) {
         self.containers.set_desired(jobs);
     }
 
     /// Removes the containers that are left. Call it once every server has been stopped.
-    pub async fn finish(&self) {
+    pub async fn shut_down(&self) {
         self.containers.shut_down().await;
     }
 
@@ -54,7 +54,7 @@ impl Launcher {
     ///
     /// It is separate from [`Launcher::start`] because it is slow, and can be done while the server
     /// that is being replaced still runs.
-    pub async fn prepare(
+    pub async fn prepare_image(
         &self,
         job: &Job,
         report: ReportProgress<'_>,
@@ -64,7 +64,7 @@ impl Launcher {
     }
 
     /// The name by which the lockfile pins `image`.
-    pub async fn digest(&self, image: &str) -> Result<String, String> {
+    pub async fn image_digest(&self, image: &str) -> Result<String, String> {
         docker::image_digest(&self.engine, image).await
     }
 
@@ -77,12 +77,12 @@ impl Launcher {
         match (&job.launch.runtime, image_id) {
             (Runtime::Process(settings), _) => {
                 let (group, io) = process::start(&job.server, settings)?;
-                Ok(RunningServer::new(Handle::Process(Box::new(group)), io))
+                Ok(RunningServer::new(ServerHandle::Process(Box::new(group)), io))
             }
             (_, Some(image_id)) => {
                 let (container, io) =
                     docker::start(&self.engine, &self.containers, job, image_id).await?;
-                Ok(RunningServer::new(Handle::Container(Box::new(container)), io))
+                Ok(RunningServer::new(ServerHandle::Container(Box::new(container)), io))
             }
             (_, None) => Err("it is neither a process nor a container".into()),
         }

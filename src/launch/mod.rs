@@ -1,7 +1,7 @@
 //! Starting, watching and stopping a server's process or container.
 //!
 //! The [`Launcher`] starts a [`Job`], through `process` or `docker`. It returns the [`Endpoint`] at
-//! which the server speaks MCP, and a [`Handle`] by which it is watched and stopped.
+//! which the server speaks MCP, and a [`ServerHandle`] by which it is watched and stopped.
 
 mod docker;
 mod endpoint;
@@ -10,7 +10,7 @@ mod job;
 mod launcher;
 mod process;
 
-pub use endpoint::{Endpoint, Reader, Sink};
-pub use handle::Handle;
+pub use endpoint::{Endpoint, ServerInput, ServerOutput};
+pub use handle::ServerHandle;
 pub use job::Job;
 pub use launcher::Launcher;

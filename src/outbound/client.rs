@@ -44,11 +44,11 @@ impl Client {
     ///
     /// Only connecting has a timeout. The caller limits the wait for the response.
     pub async fn send(&self, request: Request<Bytes>) -> HttpResult {
-        self.send_made_by(|| request.clone()).await
+        self.send_with(|| request.clone()).await
     }
 
     /// [`Client::send`] without its copy: the request is made again only if it is redirected.
-    pub async fn send_made_by(&self, make_request: impl Fn() -> Request<Bytes>) -> HttpResult {
+    pub async fn send_with(&self, make_request: impl Fn() -> Request<Bytes>) -> HttpResult {
         let endpoint = &self.0.endpoint;
         let result =
             endpoint.send_with_redirects(make_request, |request| self.send_hop(request)).await;

@@ -54,7 +54,7 @@ impl Outbound {
     }
 
     /// The account that a person signs in to for `server`: that of `user`, or the shared one.
-    pub fn account_of(
+    pub fn find_account(
         &self,
         desired: &Desired,
         server: &str,

@@ -103,7 +103,7 @@ impl<'a> Resolver<'a> {
 
     /// Equal rights give the same `Arc`.
     pub fn resolve(&mut self, rights: &Rights) -> Arc<Grant> {
-        let allow_lists: Vec<_> = rights.gates().map(|list| self.rule_set(list)).collect();
+        let allow_lists: Vec<_> = rights.allow_lists().map(|list| self.rule_set(list)).collect();
         let key = (allow_lists, self.rule_set(&rights.deny));
         if let Some(grant) = self.by_rules.get(&key) {
             return grant.clone();

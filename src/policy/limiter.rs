@@ -12,18 +12,18 @@ use tokio::time::Instant;
 
 const MAX_KEYS: usize = 65_536;
 
-pub struct Limiter<K> {
+pub struct RateLimiter<K> {
     /// For each key, when its whole allowance will be available again.
     refilled_at: Mutex<HashMap<K, Instant>>,
 }
 
-impl<K> Default for Limiter<K> {
+impl<K> Default for RateLimiter<K> {
     fn default() -> Self {
         Self { refilled_at: Mutex::default() }
     }
 }
 
-impl<K: Hash + Eq> Limiter<K> {
+impl<K: Hash + Eq> RateLimiter<K> {
     /// Takes one of `calls` per `period`, or says how long it is until one is free.
     pub fn take(&self, key: K, calls: NonZeroU32, period: Duration) -> Result<(), Duration> {
         let now = Instant::now();

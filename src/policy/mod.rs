@@ -16,9 +16,9 @@ mod uri;
 
 pub use condition::{Condition, Facts};
 pub use grant::{Grant, Resolver};
-pub use limiter::Limiter;
+pub use limiter::RateLimiter;
 pub use lookalike::fold_case;
 pub use pattern::Pattern;
 pub use rights::Rights;
-pub use rule::{Effect, Kind, Place, Rule, Subject, Target};
+pub use rule::{Effect, Place, Rule, RuleTarget, Subject, SubjectKind};
 pub use uri::{may_name, normalize_uri};

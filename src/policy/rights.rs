@@ -50,13 +50,13 @@ impl Rights {
     /// What both `self` and `by` allow.
     pub fn narrowed(&self, by: &Self) -> Self {
         let mut both = self.clone();
-        both.narrowings.extend(by.gates().map(<[_]>::to_vec));
+        both.narrowings.extend(by.allow_lists().map(<[_]>::to_vec));
         both.deny.extend_from_slice(&by.deny);
         both
     }
 
     /// The lists of allow rules. A subject needs a rule from every one.
-    pub fn gates(&self) -> impl Iterator<Item = &[Arc<Rule>]> {
+    pub fn allow_lists(&self) -> impl Iterator<Item = &[Arc<Rule>]> {
         self.allow.iter().chain(&self.narrowings).map(Vec::as_slice)
     }
 
@@ -68,7 +68,7 @@ impl Rights {
             return Ruling { allowed: false, rule: Some(rule.clone()) };
         }
         let mut first_allow = None;
-        for list in self.gates() {
+        for list in self.allow_lists() {
             let Some(rule) = list.iter().find(applies) else {
                 return Ruling { allowed: false, rule: None };
             };
@@ -79,13 +79,8 @@ impl Rights {
 
     /// The first allow list that has no rule for this call.
     pub fn refusing_list(&self, subject: Subject, facts: &Facts) -> Option<&[Arc<Rule>]> {
-        self.gates().find(|list| !list.iter().any(|rule| rule.covers(subject) && rule.holds(facts)))
-    }
-
-    /// Whether the subject is allowed, always or on a condition.
-    pub fn lists(&self, subject: Subject) -> bool {
-        !self.deny.iter().any(|rule| rule.when.is_none() && rule.covers(subject))
-            && self.gates().all(|list| list.iter().any(|rule| rule.covers(subject)))
+        self.allow_lists()
+            .find(|list| !list.iter().any(|rule| rule.covers(subject) && rule.holds(facts)))
     }
 
     /// Whether anything on the server could be allowed, whatever it turns out to offer.
@@ -95,20 +90,20 @@ impl Rights {
             rule.target.entry.is_none() && rule.read_only.is_none() && rule.when.is_none()
         };
         !self.deny.iter().any(|rule| covers_everything(rule) && is_about_server(rule))
-            && self.gates().all(|list| list.iter().any(is_about_server))
+            && self.allow_lists().all(|list| list.iter().any(is_about_server))
     }
 
     /// The deny rules that are about this subject, whether or not their conditions hold.
-    pub fn denials(&self, subject: Subject) -> impl Iterator<Item = &Arc<Rule>> {
+    pub fn denies_covering(&self, subject: Subject) -> impl Iterator<Item = &Arc<Rule>> {
         self.deny.iter().filter(move |rule| rule.covers(subject))
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
-        self.gates().flatten().chain(&self.deny)
+        self.allow_lists().flatten().chain(&self.deny)
     }
 
     /// The allow rules that are about this subject, whether or not their conditions hold.
-    pub fn candidates(&self, subject: Subject) -> impl Iterator<Item = &Arc<Rule>> {
-        self.gates().flatten().filter(move |rule| rule.covers(subject))
+    pub fn allows_covering(&self, subject: Subject) -> impl Iterator<Item = &Arc<Rule>> {
+        self.allow_lists().flatten().filter(move |rule| rule.covers(subject))
     }
 }

@@ -24,13 +24,13 @@ impl fmt::Display for Place {
 
 /// Rules treat a resource template as a resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
+pub enum SubjectKind {
     Tool,
     Prompt,
     Resource,
 }
 
-impl Kind {
+impl SubjectKind {
     /// What rules put before a name.
     pub fn prefix(self) -> &'static str {
         match self {
@@ -54,7 +54,7 @@ impl Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subject<'a> {
     pub server: &'a str,
-    pub kind: Kind,
+    pub kind: SubjectKind,
     /// The upstream's own name, or a normalized URI or template.
     pub name: &'a str,
     /// Whether it is a tool that is annotated read-only.
@@ -69,13 +69,13 @@ pub enum Effect {
 
 /// The `SERVER/NAME` of a rule.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Target {
+pub struct RuleTarget {
     pub server: Pattern,
     /// `None` covers tools, prompts and resources alike.
-    pub entry: Option<(Kind, Pattern)>,
+    pub entry: Option<(SubjectKind, Pattern)>,
 }
 
-impl Target {
+impl RuleTarget {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (server, rest) = match text.split_once('/') {
             Some(halves) => halves,
@@ -84,11 +84,11 @@ impl Target {
                 return Err(format!("write `SERVER/{text}` for a tool, `{text}/*` for a server"));
             }
         };
-        let (kind, name) = Kind::split(rest);
+        let (kind, name) = SubjectKind::split(rest);
         if server.is_empty() || name.is_empty() {
             return Err("it needs a server before the slash and a name after it".into());
         }
-        if kind == Kind::Tool && name.contains([':', ',', '?', ' ']) {
+        if kind == SubjectKind::Tool && name.contains([':', ',', '?', ' ']) {
             return Err("after the slash comes `TOOL`, `prompt:NAME` or `resource:URI`, \
                         and the only wildcard is `*`"
                 .into());
@@ -104,7 +104,7 @@ impl fmt::Display for Subject<'_> {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for RuleTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let server = self.server.as_str();
         match &self.entry {
@@ -118,7 +118,7 @@ impl fmt::Display for Target {
 /// Two rules are equal when they mean the same, wherever they were written.
 pub struct Rule {
     pub effect: Effect,
-    pub target: Target,
+    pub target: RuleTarget,
     /// Narrows it to the tools that are, or are not, annotated read-only.
     pub read_only: Option<bool>,
     pub when: Option<Arc<Condition>>,
@@ -136,14 +136,14 @@ impl Rule {
     /// The same, for a subject on a server that is known to match.
     pub(super) fn covers_entry(&self, subject: Subject) -> bool {
         if let Some(read_only) = self.read_only
-            && (subject.kind != Kind::Tool || subject.read_only != read_only)
+            && (subject.kind != SubjectKind::Tool || subject.read_only != read_only)
         {
             return false;
         }
         match &self.target.entry {
             None => true,
             Some((kind, _)) if *kind != subject.kind => false,
-            Some((Kind::Resource, pattern)) => self.covers_uri(pattern, subject.name),
+            Some((SubjectKind::Resource, pattern)) => self.covers_uri(pattern, subject.name),
             Some((_, pattern)) => pattern.matches(subject.name),
         }
     }

@@ -8,7 +8,7 @@ use super::*;
 fn rule(effect: Effect, target: &str) -> Rule {
     Rule {
         effect,
-        target: Target::parse(target).unwrap(),
+        target: RuleTarget::parse(target).unwrap(),
         read_only: None,
         when: None,
         owner: "role test".into(),
@@ -36,11 +36,17 @@ fn random_rights(rng: &mut Rng, conditions: &[Option<Arc<Condition>>]) -> Rights
     Rights::new((rng.u8(..8) > 0).then_some(allow), deny)
 }
 
+/// Whether the subject is allowed, always or on a condition.
+fn is_listed(rights: &Rights, subject: Subject) -> bool {
+    rights.denies_covering(subject).all(|rule| rule.when.is_some())
+        && rights.allow_lists().all(|list| list.iter().any(|rule| rule.covers(subject)))
+}
+
 #[test]
 fn compiled_decisions_agree_with_the_plain_reading() {
     let mut subjects = Vec::new();
     for server in ["git", "github", "home"] {
-        for kind in [Kind::Tool, Kind::Prompt, Kind::Resource] {
+        for kind in [SubjectKind::Tool, SubjectKind::Prompt, SubjectKind::Resource] {
             for (name, read_only) in [("get_x", true), ("get_y", false), ("set_x", false)] {
                 subjects.push(Subject { server, kind, name, read_only });
             }
@@ -59,7 +65,7 @@ fn compiled_decisions_agree_with_the_plain_reading() {
         let grant = resolver.resolve(&rights);
         for (index, &subject) in subjects.iter().enumerate() {
             let listed = grant.listed().contains(index);
-            assert_eq!(listed, rights.lists(subject), "seed {seed}, {subject:?}");
+            assert_eq!(listed, is_listed(&rights, subject), "seed {seed}, {subject:?}");
             assert!(!listed || rights.reaches(subject.server), "seed {seed}, {subject:?}");
             for args in &calls {
                 let facts = Facts { args, user: "ann", roles: &[] };
@@ -76,7 +82,8 @@ fn compiled_decisions_agree_with_the_plain_reading() {
 
 #[test]
 fn the_same_rules_written_twice_share_one_grant() {
-    let subjects = [Subject { server: "git", kind: Kind::Tool, name: "log", read_only: true }];
+    let subjects =
+        [Subject { server: "git", kind: SubjectKind::Tool, name: "log", read_only: true }];
     let rights = |targets: &[&str]| {
         let rules = targets.iter().map(|target| Arc::new(rule(Effect::Allow, target)));
         Rights::new(Some(rules.collect()), Vec::new())

@@ -5,7 +5,7 @@ use bytes::{Buf, Bytes};
 use super::frame::{Frame, FrameBuffer};
 
 /// Splits the chunks that it is given into lines.
-pub struct Lines {
+pub struct LineSplitter {
     /// The most bytes that a line may have.
     limit: usize,
     /// What is left of the last chunk.
@@ -14,7 +14,7 @@ pub struct Lines {
     partial: FrameBuffer,
 }
 
-impl Lines {
+impl LineSplitter {
     pub fn new(limit: usize) -> Self {
         Self { limit, unread: Bytes::new(), partial: FrameBuffer::default() }
     }
@@ -61,7 +61,7 @@ mod tests {
         let stream = Bytes::from(format!("one\n\n{long}\nlast"));
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let mut lines = Lines::new(50);
+            let mut lines = LineSplitter::new(50);
             let mut rest = stream.clone();
             let mut frames = Vec::new();
             while !rest.is_empty() {
@@ -70,7 +70,7 @@ mod tests {
             }
             frames.extend(lines.finish());
             let whole = |text: &'static str| Frame::Whole(text.into());
-            let dropped = Frame::TooLong(Outline { id: Some(42.into()), is_answer: true });
+            let dropped = Frame::TooLong(Outline { id: Some(42.into()), is_response: true });
             assert_eq!(frames, [whole("one"), whole(""), dropped, whole("last")]);
         }
     }

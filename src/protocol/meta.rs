@@ -36,7 +36,7 @@ pub const IMPLEMENTATION: Json = Json::literal(implementation!());
 pub const ONLY_SERVER_INFO: Json =
     Json::literal(concat!(r#"{"io.modelcontextprotocol/serverInfo":"#, implementation!(), "}"));
 /// A modern request's `_meta` that holds only the required keys.
-pub const LEAST: Json = Json::literal(concat!(
+pub const ONLY_REQUIRED_KEYS: Json = Json::literal(concat!(
     r#"{"io.modelcontextprotocol/protocolVersion":"2026-07-28","#,
     r#""io.modelcontextprotocol/clientCapabilities":{},"#,
     r#""io.modelcontextprotocol/clientInfo":"#,
@@ -53,6 +53,6 @@ mod tests {
     fn the_ready_made_request_meta_equals_one_built_from_its_members() {
         let made = Object::new().with(VERSION, MODERN_VERSION);
         let made = made.with(CAPABILITIES, Abilities::NONE.to_json());
-        assert_eq!(LEAST, made.with(CLIENT_INFO, IMPLEMENTATION).to_json());
+        assert_eq!(ONLY_REQUIRED_KEYS, made.with(CLIENT_INFO, IMPLEMENTATION).to_json());
     }
 }

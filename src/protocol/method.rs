@@ -165,7 +165,7 @@ impl Method {
     }
 
     /// The parameter that names the tool, prompt or resource, if the method uses one.
-    pub fn target(&self) -> Option<&'static str> {
+    pub fn name_param(&self) -> Option<&'static str> {
         match self {
             Self::CallTool | Self::GetPrompt => Some("name"),
             Self::ReadResource => Some("uri"),

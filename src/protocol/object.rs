@@ -122,7 +122,7 @@ impl Object {
     }
 
     /// A clone to which one member can be added without reallocating.
-    pub fn copy_with_room(&self) -> Self {
+    pub fn clone_with_spare_capacity(&self) -> Self {
         let mut members = Vec::with_capacity(self.members.len() + 1);
         members.extend_from_slice(&self.members);
         Self { members }

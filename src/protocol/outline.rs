@@ -13,7 +13,7 @@ const MAX_MEMBER_BYTES: usize = 256;
 pub struct Outline {
     pub id: Option<Json>,
     /// It has a `result` or an `error`.
-    pub is_answer: bool,
+    pub is_response: bool,
 }
 
 impl Outline {
@@ -73,7 +73,7 @@ impl OutlineScanner {
         if let Some(id) = member.strip_prefix(br#""id":"#) {
             self.outline.id = Json::parse(Bytes::copy_from_slice(id)).ok().filter(is_id);
         }
-        self.outline.is_answer |=
+        self.outline.is_response |=
             member.starts_with(br#""result":"#) || member.starts_with(br#""error":"#);
     }
 }

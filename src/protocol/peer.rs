@@ -16,7 +16,7 @@ const MAX_QUEUED_BYTES: usize = 4 << 20;
 const MAX_QUEUED_EVENTS: usize = 4096;
 
 /// What a server sends to a caller before the result.
-pub enum Event {
+pub enum PeerEvent {
     Notification(Method, Object),
     Question(ServerQuestion),
 }
@@ -43,7 +43,7 @@ pub struct Peer {
     /// `None` if the caller wants no progress notifications.
     pub progress_token: Option<Json>,
     /// Notified each time that a question is queued.
-    pub asked: Notify,
+    pub question_queued: Notify,
     mailbox: Mutex<Mailbox>,
 }
 
@@ -63,7 +63,7 @@ struct Mailbox {
 }
 
 struct QueuedEvent {
-    event: Event,
+    event: PeerEvent,
     /// The length of its `params` in bytes.
     size: usize,
 }
@@ -74,7 +74,8 @@ impl Mailbox {
     }
 
     fn drop_queued_progress(&mut self) {
-        let is_progress = |event: &Event| matches!(event, Event::Notification(Method::Progress, _));
+        let is_progress =
+            |event: &PeerEvent| matches!(event, PeerEvent::Notification(Method::Progress, _));
         self.events.retain(|queued| !is_progress(&queued.event));
         self.queued_bytes = self.events.iter().map(|queued| queued.size).sum();
     }
@@ -106,7 +107,7 @@ impl Peer {
             client,
             log_level: None,
             progress_token: None,
-            asked: Notify::new(),
+            question_queued: Notify::new(),
             mailbox: Mutex::default(),
         }
     }
@@ -117,12 +118,16 @@ impl Peer {
     }
 
     /// Sets which log messages and progress notifications the caller wants.
-    pub fn hearing(self, log_level: Option<LogLevel>, progress_token: Option<Json>) -> Self {
+    pub fn with_notifications(
+        self,
+        log_level: Option<LogLevel>,
+        progress_token: Option<Json>,
+    ) -> Self {
         Self { log_level, progress_token, ..self }
     }
 
     /// Forwards a server's progress notification under the caller's own token, if it gave one.
-    pub fn progress(&self, mut params: Object) {
+    pub fn forward_progress(&self, mut params: Object) {
         let number = |params: &Object, key| params.get(key).and_then(Json::read::<f64>);
         let Some(token) = &self.progress_token else { return };
         let Some(progress) = number(&params, "progress") else { return };
@@ -145,7 +150,7 @@ impl Peer {
     }
 
     /// Forwards a server's log message, if the caller wants its level.
-    pub fn log(&self, params: Object) {
+    pub fn forward_log(&self, params: Object) {
         let Some(level) = params.get("level").and_then(Json::read::<LogLevel>) else { return };
         let is_wanted = match self.log_level {
             Some(minimum) => level >= minimum,
@@ -160,7 +165,7 @@ impl Peer {
     /// Queues a notification for the caller.
     pub fn notify(&self, method: Method, params: Object) {
         let size = params.size_hint();
-        self.enqueue(Event::Notification(method, params), size);
+        self.enqueue(PeerEvent::Notification(method, params), size);
     }
 
     /// Marks the request as cancelled by its caller, and wakes the reader to drop the call.
@@ -189,12 +194,12 @@ impl Peer {
         let id = unique_id();
         let size = params.size_hint();
         let (answer, answer_receiver) = oneshot::channel();
-        self.enqueue(Event::Question(ServerQuestion { id, method, params, answer }), size);
-        self.asked.notify_one();
+        self.enqueue(PeerEvent::Question(ServerQuestion { id, method, params, answer }), size);
+        self.question_queued.notify_one();
         Ok((id, answer_receiver))
     }
 
-    fn enqueue(&self, event: Event, size: usize) {
+    fn enqueue(&self, event: PeerEvent, size: usize) {
         let mut mailbox = self.mailbox.lock();
         if mailbox.is_full() {
             mailbox.drop_queued_progress();
@@ -207,7 +212,7 @@ impl Peer {
     }
 
     /// The next event. The one reader must also check [`Self::is_cancelled`] at each poll.
-    pub fn poll_event(&self, cx: &mut Context<'_>) -> Poll<Event> {
+    pub fn poll_event(&self, cx: &mut Context<'_>) -> Poll<PeerEvent> {
         let mut mailbox = self.mailbox.lock();
         let Some(QueuedEvent { event, size }) = mailbox.events.pop_front() else {
             mailbox.reader = Some(cx.waker().clone());

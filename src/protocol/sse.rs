@@ -168,7 +168,7 @@ mod tests {
                 parser.push(rest.split_to(random.usize(1..=rest.len().min(9))));
                 events.extend(std::iter::from_fn(|| parser.pop()));
             }
-            let dropped = Frame::TooLong(Outline { id: Some(3.into()), is_answer: true });
+            let dropped = Frame::TooLong(Outline { id: Some(3.into()), is_response: true });
             let expected = [
                 SseEvent::Endpoint("/m".into()),
                 SseEvent::Message(Frame::Whole("a\nb".into())),
@@ -185,7 +185,7 @@ mod tests {
         let long = "x".repeat(2 * MAX_FIELD_BYTES);
         let mut parser = SseParser::new(MAX_FIELD_BYTES);
         parser.push(format!("data: {{\"result\":\ndata: \"{long}\",\ndata: \"id\":3}}\n\n").into());
-        let dropped = Frame::TooLong(Outline { id: Some(3.into()), is_answer: true });
+        let dropped = Frame::TooLong(Outline { id: Some(3.into()), is_response: true });
         assert_eq!(parser.pop(), Some(SseEvent::Message(dropped)));
     }
 

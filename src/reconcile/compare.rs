@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::backend::{Declared, DeclaredTool};
-use crate::table::{Id, Source};
+use crate::backend::{DeclaredTool, DeclaredTools};
+use crate::table::{CatalogSource, UpstreamId};
 
 /// Whether both name the same upstreams, with the same versions of their catalogs.
-pub fn same_sources(new: &BTreeMap<Id, Source>, old: &BTreeMap<Id, Source>) -> bool {
-    let upstream_address = |source: &Source| source.upstream.as_ref().map(Arc::as_ptr);
+pub fn same_sources(
+    new: &BTreeMap<UpstreamId, CatalogSource>,
+    old: &BTreeMap<UpstreamId, CatalogSource>,
+) -> bool {
+    let upstream_address = |source: &CatalogSource| source.upstream.as_ref().map(Arc::as_ptr);
     new.len() == old.len()
         && new.iter().zip(old).all(|((new_id, new_source), (old_id, old_source))| {
             new_id == old_id
@@ -18,7 +21,7 @@ pub fn same_sources(new: &BTreeMap<Id, Source>, old: &BTreeMap<Id, Source>) -> b
 }
 
 /// Whether both have the same declared tools, and the same lists still to come.
-pub fn same_tools(new: &Declared, old: &Declared) -> bool {
+pub fn same_tools(new: &DeclaredTools, old: &DeclaredTools) -> bool {
     tool_slots(new).eq(tool_slots(old))
 }
 
@@ -32,7 +35,7 @@ enum ToolSlot {
 }
 
 /// Everything in `declared` that a table depends on.
-fn tool_slots(declared: &Declared) -> impl Iterator<Item = ToolSlot> {
+fn tool_slots(declared: &DeclaredTools) -> impl Iterator<Item = ToolSlot> {
     let api_lists = declared.apis.values().map(|api| (&api.tools, api.pending));
     api_lists.chain([(&declared.tools, declared.pending)]).flat_map(|(tools, is_pending)| {
         let slots = tools.iter().map(|tool| ToolSlot::Tool(Arc::as_ptr(tool)));

@@ -6,18 +6,18 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::loop_state::LoopState;
-use super::status::Status;
-use crate::backend::Api;
+use super::status::GatewayStatus;
+use crate::backend::OpenApiTools;
 use crate::config::{Bundle, Inputs, Loader};
 use crate::review::Plan;
 use crate::table::TableHandle;
-use crate::upstream::Context;
+use crate::upstream::UpstreamContext;
 
 /// What the rest of the program may ask of the loop.
 pub struct Control {
     /// The live table.
-    pub current: Arc<TableHandle>,
-    pub context: Arc<Context>,
+    pub table: Arc<TableHandle>,
+    pub context: Arc<UpstreamContext>,
     pub loader: Loader,
     /// The loop holds this lock while it swaps the table, so a reader that takes the lock before
     /// loading the table sees both from the same pass.
@@ -42,7 +42,7 @@ impl Control {
     }
 
     /// What an OpenAPI server's document has yielded so far.
-    pub fn api(&self, server: &str) -> Option<Api> {
+    pub fn api(&self, server: &str) -> Option<OpenApiTools> {
         self.loop_state.lock().apis.get(server).cloned()
     }
 
@@ -63,9 +63,9 @@ impl Control {
         self.loop_state.lock().last_good.clone()
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> GatewayStatus {
         let loop_state = self.loop_state.lock();
-        let table = self.current.load();
-        Status::new(&table, &loop_state, self.context.telemetry.log_status())
+        let table = self.table.load();
+        GatewayStatus::new(&table, &loop_state, self.context.telemetry.log_status())
     }
 }

@@ -76,7 +76,7 @@ impl ConfigFiles {
         last_good: &Arc<Inputs>,
         is_being_written: impl Fn() -> bool,
     ) -> Option<ReadOutcome> {
-        if self.last_read.unchanged() {
+        if self.last_read.is_unchanged() {
             // The other triggers are routine. Logging a file-system event could also cause the
             // next one, if the log is written to a watched folder.
             if trigger == Trigger::Request {
@@ -85,7 +85,7 @@ impl ConfigFiles {
             return None;
         }
         tracing::debug!(trigger = trigger.as_str(), "reading the files");
-        if self.has_faults && last_good.unchanged() {
+        if self.has_faults && last_good.is_unchanged() {
             self.last_read = last_good.clone();
             self.has_faults = false;
             return Some(ReadOutcome { config: None, faults: None });
@@ -137,7 +137,7 @@ async fn load_when_stable(loader: &Loader, is_being_written: impl Fn() -> bool) 
             tracing::debug!("not using the files yet, because one is still open for writing");
             return None;
         }
-        if loaded.inputs.unchanged() {
+        if loaded.inputs.is_unchanged() {
             log_load(&loaded, elapsed);
             return Some(loaded);
         }
@@ -165,7 +165,7 @@ fn log_load(loaded: &Loaded, elapsed: Duration) {
 
 /// Loads the current `managed.yaml` on top of the last good hand-written files.
 fn load_managed_only(loader: &Loader, last_good: &Inputs) -> Option<LoadedConfig> {
-    match LoadedConfig::new(loader.load_over(last_good)) {
+    match LoadedConfig::new(loader.reload_managed(last_good)) {
         Ok(config) => {
             tracing::debug!("loaded {MANAGED_FILE} on top of the last good files");
             Some(config)

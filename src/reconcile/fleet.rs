@@ -12,19 +12,19 @@ use super::mode::Mode;
 use super::plan::{Action, Handover, ObservedUpstream, UpstreamRole, UpstreamSpec, plan};
 use crate::config::{Desired, Runtime};
 use crate::launch::Job;
-use crate::table::{Id, Source};
-use crate::upstream::{Context, State, Upstream};
+use crate::table::{CatalogSource, UpstreamId};
+use crate::upstream::{ServerState, Upstream, UpstreamContext};
 
 /// All upstreams of this process.
 ///
 /// A server that runs with each user's own credential counts here as one server for each user.
 pub struct Fleet {
-    context: Arc<Context>,
+    context: Arc<UpstreamContext>,
     mode: Mode,
     /// What the files want running.
-    jobs: BTreeMap<Id, Job>,
+    jobs: BTreeMap<UpstreamId, Job>,
     /// Each server's upstreams, oldest first.
-    members: BTreeMap<Id, Vec<Member>>,
+    members: BTreeMap<UpstreamId, Vec<Member>>,
 }
 
 /// An upstream, and its part in the plan.
@@ -45,7 +45,7 @@ pub struct ServerChanges {
 }
 
 impl Fleet {
-    pub fn new(context: Arc<Context>, mode: Mode) -> Self {
+    pub fn new(context: Arc<UpstreamContext>, mode: Mode) -> Self {
         Self { context, mode, jobs: BTreeMap::new(), members: BTreeMap::new() }
     }
 
@@ -77,7 +77,7 @@ impl Fleet {
         changes.started.dedup();
         changes.restarted.dedup();
         changes.stopped.dedup();
-        self.context.launcher.expect(self.jobs.values());
+        self.context.launcher.set_desired_jobs(self.jobs.values());
         changes
     }
 
@@ -104,7 +104,7 @@ impl Fleet {
         });
     }
 
-    fn observe(&self) -> BTreeMap<Id, Vec<ObservedUpstream>> {
+    fn observe(&self) -> BTreeMap<UpstreamId, Vec<ObservedUpstream>> {
         self.members
             .iter()
             .map(|(id, members)| (id.clone(), members.iter().map(Member::observe).collect()))
@@ -113,11 +113,11 @@ impl Fleet {
 
     /// Whether the server starts only when it is first needed. With a thousand users, one that
     /// runs once for each of them cannot start for all.
-    fn starts_on_demand(&self, (_, user): &Id) -> bool {
+    fn starts_on_demand(&self, (_, user): &UpstreamId) -> bool {
         user.is_some() || self.mode == Mode::Command
     }
 
-    fn spec(&self, id: &Id, job: &Job) -> UpstreamSpec {
+    fn spec(&self, id: &UpstreamId, job: &Job) -> UpstreamSpec {
         let is_exclusive = job.writes_shared_data();
         let is_container = matches!(job.launch.runtime, Runtime::Container(_));
         // A container can be slow to pull and start, so its predecessor serves meanwhile. That is
@@ -132,7 +132,7 @@ impl Fleet {
         UpstreamSpec { fingerprint: job.fingerprint, handover, is_exclusive }
     }
 
-    fn carry_out(&mut self, id: Id, action: Action) {
+    fn carry_out(&mut self, id: UpstreamId, action: Action) {
         match action {
             Action::Start(spec) => self.add_member(id, spec, UpstreamRole::Serving),
             Action::Replace(spec) => self.add_member(id, spec, UpstreamRole::Successor),
@@ -144,11 +144,11 @@ impl Fleet {
         }
     }
 
-    fn members_mut(&mut self, id: Id) -> &mut Vec<Member> {
+    fn members_mut(&mut self, id: UpstreamId) -> &mut Vec<Member> {
         self.members.entry(id).or_default()
     }
 
-    fn add_member(&mut self, id: Id, spec: UpstreamSpec, role: UpstreamRole) {
+    fn add_member(&mut self, id: UpstreamId, spec: UpstreamSpec, role: UpstreamRole) {
         let Some(job) = self.jobs.get(&id) else { return };
         // A successor offers its predecessor's catalog until it has fetched its own.
         let predecessor = self.members.get(&id).and_then(|all| in_role(all, UpstreamRole::Serving));
@@ -177,11 +177,11 @@ impl Fleet {
         }
     }
 
-    fn spawn_drain(&self, id: &Id, member: &Member) {
+    fn spawn_drain(&self, id: &UpstreamId, member: &Member) {
         let (server, user) = id.clone();
         let upstream = member.upstream.clone();
         let stopped = member.stopped.clone();
-        let wake_loop = self.context.wake.clone();
+        let wake_loop = self.context.wake_reconciler.clone();
         let drain_timeout = self.context.limits.load().drain_timeout;
         tokio::spawn(async move {
             let started = Instant::now();
@@ -199,11 +199,11 @@ impl Fleet {
     }
 
     /// The upstreams that serve, each with what it offers now.
-    pub fn sources(&self) -> BTreeMap<Id, Source> {
+    pub fn sources(&self) -> BTreeMap<UpstreamId, CatalogSource> {
         let mut sources = BTreeMap::new();
         for (id, members) in &self.members {
             if let Some(upstream) = in_role(members, UpstreamRole::Serving) {
-                let source = Source {
+                let source = CatalogSource {
                     catalogs: upstream.catalogs(),
                     upstream: Some(upstream.clone()),
                     is_from_lock: false,
@@ -229,7 +229,7 @@ impl Fleet {
     pub async fn stop(self) {
         let members = self.members.values().flatten();
         join_all(members.map(|member| member.upstream.drain(Duration::ZERO))).await;
-        self.context.launcher.finish().await;
+        self.context.launcher.shut_down().await;
     }
 }
 
@@ -242,8 +242,9 @@ impl Member {
             role: self.role,
             is_released: self.upstream.is_released(),
             is_prepared: health.is_prepared,
-            is_ready: is_handshake_done && matches!(health.state, State::Ready | State::Idle),
-            is_usable: is_handshake_done && health.state != State::Failed,
+            is_ready: is_handshake_done
+                && matches!(health.state, ServerState::Ready | ServerState::Idle),
+            is_usable: is_handshake_done && health.state != ServerState::Failed,
         }
     }
 }
@@ -253,7 +254,7 @@ fn in_role(members: &[Member], role: UpstreamRole) -> Option<&Arc<Upstream>> {
 }
 
 /// A job for each MCP server that is neither disabled nor stopped through the admin API.
-fn jobs_of(desired: &Desired) -> BTreeMap<Id, Job> {
+fn jobs_of(desired: &Desired) -> BTreeMap<UpstreamId, Job> {
     let mut jobs = BTreeMap::new();
     for server in &desired.servers {
         if desired.stopped.contains(&server.name) {
@@ -261,7 +262,7 @@ fn jobs_of(desired: &Desired) -> BTreeMap<Id, Job> {
         }
         let Some(launches) = server.launch() else { continue };
         let name: Arc<str> = server.name.as_str().into();
-        for (user, launch) in launches.each() {
+        for (user, launch) in launches.copies() {
             let job = Job::new(&name, launch, &desired.settings.docker);
             jobs.insert((name.clone(), user.map(Arc::from)), job);
         }
@@ -270,7 +271,7 @@ fn jobs_of(desired: &Desired) -> BTreeMap<Id, Job> {
 }
 
 /// Logs names only. Launch settings hold secrets, and the fingerprint is derived from them.
-fn log_action((server, user): &Id, action: Action) {
+fn log_action((server, user): &UpstreamId, action: Action) {
     let (message, reason) = match action {
         Action::Start(_) => ("starting a server", "it is wanted and does not run"),
         Action::Replace(_) => ("replacing a server", "its launch settings changed"),

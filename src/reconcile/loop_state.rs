@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::drift::Drift;
-use crate::backend::Api;
+use crate::backend::OpenApiTools;
 use crate::config::{Faults, Inputs};
 use crate::upstream::Upstream;
 
@@ -23,7 +23,7 @@ pub struct LoopState {
     /// By server name: the replacement that is starting while the old upstream still serves.
     pub successors: BTreeMap<Arc<str>, Arc<Upstream>>,
     /// By server name: what each OpenAPI document has yielded.
-    pub apis: BTreeMap<String, Api>,
+    pub apis: BTreeMap<String, OpenApiTools>,
     /// By server name, for the servers that differ from the lockfile.
     pub drift: BTreeMap<String, Drift>,
 }

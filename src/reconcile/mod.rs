@@ -30,4 +30,4 @@ pub use control::Control;
 pub use mode::Mode;
 pub use pin_format::{catalog_of_api, pin_of};
 pub use reconciler::Reconciler;
-pub use status::{ServerStatus, Status};
+pub use status::{GatewayStatus, ServerStatus};

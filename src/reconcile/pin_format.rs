@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::backend::Api;
+use crate::backend::OpenApiTools;
 use crate::config::{Definitions, Pin};
 use crate::protocol::{Json, Listing};
 use crate::secret::Redactor;
@@ -51,7 +51,7 @@ fn list_entry(listing: Listing, name: &str, definition: &Value) -> Json {
 }
 
 /// An OpenAPI server's tools as a catalog, so that they can be pinned like an MCP server's.
-pub fn catalog_of_api(api: &Api) -> Catalog {
+pub fn catalog_of_api(api: &OpenApiTools) -> Catalog {
     let mut catalog = Catalog::default();
     catalog.lists[Listing::Tools as usize] =
         api.tools.iter().map(|tool| tool.definition().to_json()).collect();

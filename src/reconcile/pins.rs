@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::drift::Drift;
 use super::pin_format::{catalog_of_api, catalog_of_pin, pin_of, pinned_entry};
-use crate::backend::{Api, Declared};
+use crate::backend::{DeclaredTools, OpenApiTools};
 use crate::config::{Desired, Pin, Server, ServerKind};
-use crate::policy::Kind;
+use crate::policy::SubjectKind;
 use crate::protocol::Listing;
 use crate::secret::Redactor;
-use crate::table::{Id, Source};
+use crate::table::{CatalogSource, UpstreamId};
 use crate::upstream::Catalog;
 
 /// Applies the pins in each pass of the loop. Passes are frequent and comparing is slow, so each
@@ -45,7 +45,7 @@ struct Comparison {
 enum Offered {
     NothingYet,
     Catalog(Arc<Catalog>),
-    Api(Api),
+    Api(OpenApiTools),
 }
 
 impl Offered {
@@ -70,14 +70,14 @@ impl PinEnforcer {
     pub fn enforce(
         &mut self,
         desired: &Desired,
-        sources: &mut BTreeMap<Id, Source>,
-        declared: &mut Declared,
+        sources: &mut BTreeMap<UpstreamId, CatalogSource>,
+        declared: &mut DeclaredTools,
     ) {
         let previous_drift = std::mem::take(&mut self.drift);
         for server in &desired.servers {
             let Some(pin) = &server.pin else { continue };
             // A server's sources are adjacent: the shared one, or one for each user.
-            let first_id: Id = (server.name.as_str().into(), None);
+            let first_id: UpstreamId = (server.name.as_str().into(), None);
             for ((name, _), source) in sources.range_mut(first_id..) {
                 if **name != *server.name {
                     break;
@@ -93,7 +93,7 @@ impl PinEnforcer {
         self.warn_of_new_drift(&previous_drift);
     }
 
-    fn enforce_on_source(&mut self, server: &Server, pin: &Arc<Pin>, source: &mut Source) {
+    fn enforce_on_source(&mut self, server: &Server, pin: &Arc<Pin>, source: &mut CatalogSource) {
         let redactor = match &source.upstream {
             Some(upstream) => upstream.launch().http.redactor.clone(),
             None => Default::default(),
@@ -102,15 +102,15 @@ impl PinEnforcer {
         source.is_from_lock = catalogs.shared.is_none();
         let offered = catalogs.shared.take().map_or(Offered::NothingYet, Offered::Catalog);
         catalogs.shared = Some(self.compare_cached(server, pin, offered, &redactor).served.clone());
-        for catalog in catalogs.own.values_mut() {
+        for catalog in catalogs.by_user.values_mut() {
             let offered = Offered::Catalog(catalog.clone());
             *catalog = self.compare_cached(server, pin, offered, &redactor).served.clone();
         }
     }
 
-    fn enforce_on_api(&mut self, server: &Server, pin: &Arc<Pin>, api: &mut Api) {
+    fn enforce_on_api(&mut self, server: &Server, pin: &Arc<Pin>, api: &mut OpenApiTools) {
         let ServerKind::OpenApi(resolved) = &server.kind else { return };
-        let Some(settings) = resolved.any() else { return };
+        let Some(settings) = resolved.any_copy() else { return };
         if api.tools.is_empty() {
             return;
         }
@@ -163,7 +163,9 @@ impl PinEnforcer {
 fn compare(server: &Server, pin: &Pin, catalog: &Catalog, redactor: &Redactor) -> (Catalog, Drift) {
     let mut served = Catalog { instructions: pin.instructions.clone(), ..catalog.clone() };
     let mut withheld = Vec::new();
-    for (listing, kind) in [(Listing::Tools, Kind::Tool), (Listing::Prompts, Kind::Prompt)] {
+    for (listing, kind) in
+        [(Listing::Tools, SubjectKind::Tool), (Listing::Prompts, SubjectKind::Prompt)]
+    {
         let (_, pinned) = pin.lists()[listing as usize];
         served.lists[listing as usize].retain(|entry| {
             let (name, definition) = pinned_entry(listing, entry, redactor);

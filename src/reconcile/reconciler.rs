@@ -28,7 +28,7 @@ use crate::outbound::Outbound;
 use crate::store::StateFolder;
 use crate::table::{Observed, Table, TableHandle, compile};
 use crate::telemetry::{self, Telemetry};
-use crate::upstream::Context;
+use crate::upstream::UpstreamContext;
 
 /// A marker file in the state folder. Once it exists, the gateway never again serves callers
 /// without a key merely because the files list no users.
@@ -74,7 +74,7 @@ impl Reconciler {
         let (request_sender, request_receiver) = mpsc::channel(MAX_QUEUED_RELOADS);
         let control = Control {
             // Generation 0 has no upstreams. It is replaced below, before anybody can see it.
-            current: Arc::new(TableHandle::new(compile(&config.desired, &observed, 0))),
+            table: Arc::new(TableHandle::new(compile(&config.desired, &observed, 0))),
             context: context.clone(),
             loader,
             loop_state: Mutex::new(LoopState::new(config.inputs.clone())),
@@ -90,7 +90,7 @@ impl Reconciler {
             generation: 0,
             initial_transport: settings.transport,
             initial_listen: settings.listen,
-            backends: Backends::new(context.outbound.clone(), context.wake.clone()),
+            backends: Backends::new(context.outbound.clone(), context.wake_reconciler.clone()),
             fleet: Fleet::new(context, mode),
             pins: PinEnforcer::default(),
             observed,
@@ -114,7 +114,7 @@ impl Reconciler {
     }
 
     async fn run(mut self, stop: CancellationToken) {
-        let server_changed = self.control.context.wake.clone();
+        let server_changed = self.control.context.wake_reconciler.clone();
         let mut watcher = match self.mode {
             Mode::Daemon | Mode::Stdio => Some(Watcher::new(self.files.last_read())),
             Mode::Command => None,
@@ -173,7 +173,7 @@ impl Reconciler {
             }
         }
         if faults.is_some() || config.is_some() {
-            self.control.context.telemetry.reloaded(config_error.is_none());
+            self.control.context.telemetry.count_reload(config_error.is_none());
         }
 
         if let Some(config) = config {
@@ -246,7 +246,7 @@ impl Reconciler {
     fn reconcile(&mut self) {
         self.fleet.converge();
         let has_offer_changed = self.observe();
-        let is_new_generation = self.control.current.load().generation != self.generation;
+        let is_new_generation = self.control.table.load().generation != self.generation;
         let table =
             if has_offer_changed || is_new_generation { Some(self.compile_table()) } else { None };
         self.publish(table);
@@ -293,7 +293,7 @@ impl Reconciler {
         loop_state.successors = self.fleet.successors();
         loop_state.apis = self.observed.declared.apis.clone();
         loop_state.drift.clone_from(self.pins.drift());
-        self.control.current.publish(table);
+        self.control.table.publish(table);
         drop(loop_state);
         if is_swap {
             tracing::debug!(generation = self.generation, "swapped the table");
@@ -310,33 +310,33 @@ async fn next_trigger(watcher: Option<&mut Watcher>) -> Trigger {
 }
 
 /// Starts telemetry, and makes what all of this process's upstreams share.
-fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> Context {
+fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> UpstreamContext {
     let is_daemon = mode == Mode::Daemon;
     let request_log_folder = is_daemon.then_some(state);
     let outbound = Outbound::new(state);
     let telemetry =
         Telemetry::start(&telemetry_settings(settings, mode), request_log_folder, outbound.clone());
-    Context {
+    UpstreamContext {
         launcher: Launcher::new(state, is_daemon),
         outbound,
         telemetry,
-        memory: if mode == Mode::Command { None } else { Some(state.clone()) },
-        wake: Arc::new(Notify::new()),
+        catalog_folder: if mode == Mode::Command { None } else { Some(state.clone()) },
+        wake_reconciler: Arc::new(Notify::new()),
         limits: ArcSwap::from_pointee(settings.limits),
         single_principal: Default::default(),
     }
 }
 
-fn telemetry_settings(settings: &Settings, mode: Mode) -> telemetry::Settings {
+fn telemetry_settings(settings: &Settings, mode: Mode) -> telemetry::TelemetrySettings {
     let log = &settings.log;
     // At the default level, a command would bury its own output under the daemon's usual lines.
     let is_quiet = mode == Mode::Command && log.level == tracing::Level::INFO;
-    telemetry::Settings {
+    telemetry::TelemetrySettings {
         level: if is_quiet { tracing::Level::WARN } else { log.level },
-        json: log.json,
+        is_json: log.json,
         retention: log.retention,
         max_size: log.max_size,
-        arguments: log.arguments,
+        logs_arguments: log.arguments,
         otlp_endpoint: settings.telemetry.otlp_endpoint.clone(),
         sample_ratio: settings.telemetry.sample_ratio,
     }

@@ -5,16 +5,16 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use super::loop_state::LoopState;
-use crate::backend::Api;
+use crate::backend::OpenApiTools;
 use crate::config::{Difference, Faults, LOCK_FILE, Server};
 use crate::protocol::Listing;
 use crate::table::{Group, Table};
 use crate::telemetry::LogStatus;
-use crate::upstream::{State, Upstream};
+use crate::upstream::{ServerState, Upstream};
 
 /// How the whole gateway is doing.
 #[derive(Serialize)]
-pub struct Status {
+pub struct GatewayStatus {
     pub version: &'static str,
     /// How many configurations have been applied since the start.
     pub generation: u64,
@@ -37,7 +37,7 @@ pub struct Status {
 pub struct ServerStatus {
     pub name: String,
     pub display_name: Option<String>,
-    pub state: State,
+    pub state: ServerState,
     /// The MCP revision that it speaks, once that is known.
     pub revision: Option<&'static str>,
     pub tools: usize,
@@ -61,7 +61,7 @@ pub struct ServerStatus {
     pub stderr: Vec<String>,
 }
 
-impl Status {
+impl GatewayStatus {
     pub(super) fn new(table: &Table, loop_state: &LoopState, log: LogStatus) -> Self {
         let mut servers = Vec::new();
         for server in &table.desired.servers {
@@ -103,7 +103,7 @@ impl ServerStatus {
         let mut status = Self {
             name: server.name.clone(),
             display_name: server.display_name.clone(),
-            state: State::Idle,
+            state: ServerState::Idle,
             revision: None,
             tools: count_names(table, group, &[Listing::Tools]),
             prompts: count_names(table, group, &[Listing::Prompts]),
@@ -119,10 +119,10 @@ impl ServerStatus {
             stderr: Vec::new(),
         };
         if let Some(reason) = server.disabled_reason() {
-            status.state = State::Disabled;
+            status.state = ServerState::Disabled;
             status.last_error = Some(reason.into());
         } else if table.desired.stopped.contains(&server.name) {
-            status.state = State::Stopped;
+            status.state = ServerState::Stopped;
         } else if let Some(api) = loop_state.apis.get(&server.name) {
             status.state = api_state(api);
             status.last_error = api.error.clone();
@@ -172,11 +172,11 @@ fn count_names(table: &Table, group: &Group, listings: &[Listing]) -> usize {
 }
 
 /// An OpenAPI server has no upstream, so its state follows from its document.
-fn api_state(api: &Api) -> State {
+fn api_state(api: &OpenApiTools) -> ServerState {
     match api.tools.first() {
-        Some(tool) if tool.needs_login() => State::NeedsLogin,
-        None if api.error.is_some() => State::Failed,
-        None if api.pending => State::Starting,
-        _ => State::Ready,
+        Some(tool) if tool.needs_login() => ServerState::NeedsLogin,
+        None if api.error.is_some() => ServerState::Failed,
+        None if api.pending => ServerState::Starting,
+        _ => ServerState::Ready,
     }
 }

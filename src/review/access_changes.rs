@@ -176,10 +176,10 @@ fn why_lost(before: Side, after: Side, index: usize) -> Reason {
         return Reason::new("its read-only annotation changed");
     }
     let is_kept = |old: &Arc<Rule>| {
-        let mut remaining = after.who.rights.candidates(after.subject(index));
+        let mut remaining = after.who.rights.allows_covering(after.subject(index));
         remaining.any(|new| new == old && new.owner == old.owner)
     };
-    match before.who.rights.candidates(before.subject(index)).find(|old| !is_kept(old)) {
+    match before.who.rights.allows_covering(before.subject(index)).find(|old| !is_kept(old)) {
         Some(removed) => Reason::new(format!("no longer allowed by {}", removed.owner)),
         None => Reason::new("no rule allows it now"),
     }
@@ -201,7 +201,7 @@ impl<'a> Side<'a> {
 
     fn why_allowed(self, index: usize) -> Reason {
         // The last list is the narrowest: a key's own, if it has one.
-        let narrowest = self.who.rights.gates().last().unwrap_or_default();
+        let narrowest = self.who.rights.allow_lists().last().unwrap_or_default();
         let covering = narrowest.iter().filter(|rule| rule.covers(self.subject(index)));
         match covering.min_by_key(|rule| rule.when.is_some()) {
             Some(rule) => {
@@ -215,7 +215,7 @@ impl<'a> Side<'a> {
 /// All of these must hold for a call to be allowed. Each `when` comes before each `unless`.
 fn describe_conditions(rights: &Rights, subject: Subject) -> Vec<String> {
     let mut conditions = BTreeSet::new();
-    for list in rights.gates() {
+    for list in rights.allow_lists() {
         let covering = list.iter().filter(|rule| rule.covers(subject));
         // `None` if one of the rules allows it on no condition.
         let alternatives: Option<BTreeSet<_>> =
@@ -224,7 +224,7 @@ fn describe_conditions(rights: &Rights, subject: Subject) -> Vec<String> {
             conditions.insert(format!("when {}", Vec::from_iter(alternatives).join(" or ")));
         }
     }
-    for condition in rights.denials(subject).filter_map(|rule| rule.when.as_ref()) {
+    for condition in rights.denies_covering(subject).filter_map(|rule| rule.when.as_ref()) {
         conditions.insert(format!("unless {}", condition.source()));
     }
     conditions.into_iter().rev().collect()

@@ -7,10 +7,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::backend;
-use crate::config::{ANONYMOUS, Desired, Offer, Question, closest};
-use crate::policy::{Facts, Kind, Rights, Rule, Subject};
+use crate::config::{ANONYMOUS, AccessQuestion, Desired, Offer, closest};
+use crate::policy::{Facts, Rights, Rule, Subject, SubjectKind};
 use crate::protocol::Json;
-use crate::table::{Credential, Entry, Principal, Table, Unavailable, Unknown, compile_offline};
+use crate::table::{
+    Credential, CredentialError, Entry, Principal, Table, Unavailable, compile_offline,
+};
 
 #[derive(Serialize)]
 pub struct Answer {
@@ -43,11 +45,14 @@ impl Answer {
 
 /// Answers each question, in order. An error is a question about a user, key or server that does
 /// not exist.
-pub fn answer_all(desired: &Arc<Desired>, questions: &[&Question]) -> Vec<Result<Answer, String>> {
+pub fn answer_all(
+    desired: &Arc<Desired>,
+    questions: &[&AccessQuestion],
+) -> Vec<Result<Answer, String>> {
     let known = KnownOffers::new(desired);
     let topics: Vec<_> = questions.iter().map(|question| known.topic(question)).collect();
     let oracle = Oracle::new(desired, topics.iter().flatten());
-    let answer = |(question, topic): (&&Question, &Result<Topic, String>)| {
+    let answer = |(question, topic): (&&AccessQuestion, &Result<Topic, String>)| {
         oracle.answer(question, topic.as_ref().map_err(String::clone)?)
     };
     questions.iter().zip(&topics).map(answer).collect()
@@ -56,7 +61,7 @@ pub fn answer_all(desired: &Arc<Desired>, questions: &[&Question]) -> Vec<Result
 /// What a question is about, as far as the files and the lockfile know it.
 struct Topic<'a> {
     server: &'a str,
-    kind: Kind,
+    kind: SubjectKind,
     name: String,
     read_only: bool,
     /// Nothing says whether the tool is read-only, so `read_only` is the question's assumption.
@@ -90,13 +95,14 @@ impl<'a> KnownOffers<'a> {
         Self { desired, by_server }
     }
 
-    fn topic<'q>(&self, question: &'q Question) -> Result<Topic<'q>, String> {
-        let (server_name, kind, name) = Question::subject_of(&question.call).map_err(|why| {
-            match name_in_rules(self.desired, &question.call) {
-                Some(meant) => format!("{why}; did you mean `{meant}`?"),
-                None => why.to_owned(),
-            }
-        })?;
+    fn topic<'q>(&self, question: &'q AccessQuestion) -> Result<Topic<'q>, String> {
+        let (server_name, kind, name) =
+            AccessQuestion::parse_call(&question.call).map_err(|why| {
+                match name_in_rules(self.desired, &question.call) {
+                    Some(meant) => format!("{why}; did you mean `{meant}`?"),
+                    None => why.to_owned(),
+                }
+            })?;
         let server = self.desired.server(server_name);
         if server.is_none() && !self.by_server.contains_key(server_name) {
             let servers = self.desired.servers.iter().map(|server| &*server.name);
@@ -112,7 +118,7 @@ impl<'a> KnownOffers<'a> {
         let are_all_known = match server.map(|server| &server.pin) {
             // A group of declared tools.
             None => true,
-            Some(Some(pin)) => kind != Kind::Resource || pin.resource_templates.is_empty(),
+            Some(Some(pin)) => kind != SubjectKind::Resource || pin.resource_templates.is_empty(),
             Some(None) => false,
         };
         let mut absence = None;
@@ -127,7 +133,7 @@ impl<'a> KnownOffers<'a> {
             kind,
             name,
             read_only: read_only.unwrap_or(question.read_only),
-            is_read_only_assumed: kind == Kind::Tool && read_only.is_none(),
+            is_read_only_assumed: kind == SubjectKind::Tool && read_only.is_none(),
             absence,
         })
     }
@@ -162,11 +168,11 @@ impl<'a> Oracle<'a> {
         Self { table: compile_offline(desired, &offers), subjects: subjects.into_iter().collect() }
     }
 
-    fn answer(&self, question: &Question, topic: &Topic) -> Result<Answer, String> {
+    fn answer(&self, question: &AccessQuestion, topic: &Topic) -> Result<Answer, String> {
         let asker = self.asker(question)?;
         let mut answer = match (&topic.absence, asker) {
             // Resources come and go, so one that the lockfile does not list is still served.
-            (Some(absence), _) if topic.kind != Kind::Resource => Answer::no(absence),
+            (Some(absence), _) if topic.kind != SubjectKind::Resource => Answer::no(absence),
             (_, Asker::Refused(why)) => Answer::no(why),
             (_, Asker::Principal(who)) => {
                 let mut answer = self.ask(&who, topic.subject(), question);
@@ -184,7 +190,7 @@ impl<'a> Oracle<'a> {
         Ok(answer)
     }
 
-    fn asker(&self, question: &Question) -> Result<Asker, String> {
+    fn asker(&self, question: &AccessQuestion) -> Result<Asker, String> {
         if question.user == ANONYMOUS {
             return Ok(match self.table.resolve(&Credential::Nothing { is_local: true }) {
                 Ok(who) => Asker::Principal(who),
@@ -207,7 +213,7 @@ impl<'a> Oracle<'a> {
             (Ok(_), _) => {
                 Ok(Asker::Refused(format!("the key lacks the `mcp` scope, {}", key.place)))
             }
-            (Err(Unknown::Expired), Some(time)) => {
+            (Err(CredentialError::Expired), Some(time)) => {
                 Ok(Asker::Refused(format!("the key expired at {time}, {}", key.place)))
             }
             (Err(_), _) => Err(no_key()),
@@ -215,7 +221,7 @@ impl<'a> Oracle<'a> {
     }
 
     /// `subject` must be one that the table was compiled with.
-    fn ask(&self, who: &Principal, subject: Subject, question: &Question) -> Answer {
+    fn ask(&self, who: &Principal, subject: Subject, question: &AccessQuestion) -> Answer {
         let index = self.subjects.partition_point(|other| *other < subject);
         let arguments = arguments_as_sent(&self.table.entries[index], question);
         let decision = self.table.decide(who, index, Some(&arguments));
@@ -240,10 +246,10 @@ impl<'a> Oracle<'a> {
 }
 
 /// With defaults and fixed arguments, as a call's rules see them. They are not validated.
-fn arguments_as_sent(entry: &Entry, question: &Question) -> Value {
+fn arguments_as_sent(entry: &Entry, question: &AccessQuestion) -> Value {
     let given = Value::from(question.args.clone());
     if let Some(tool) = &entry.declaration {
-        return backend::fitted(tool, given);
+        return backend::coerced_arguments(tool, given);
     }
     let members = Json::of(&given).object().unwrap_or_default();
     entry.with_fixed_args(members).to_json().read().unwrap_or(given)
@@ -286,11 +292,11 @@ fn cite(rule: &Rule) -> String {
     format!("{rule}, in {}, {}", rule.owner, rule.place)
 }
 
-fn noun(kind: Kind) -> &'static str {
+fn noun(kind: SubjectKind) -> &'static str {
     match kind {
-        Kind::Tool => "tool",
-        Kind::Prompt => "prompt",
-        Kind::Resource => "resource",
+        SubjectKind::Tool => "tool",
+        SubjectKind::Prompt => "prompt",
+        SubjectKind::Resource => "resource",
     }
 }
 

@@ -15,4 +15,4 @@ pub use answer::{Answer, answer_all};
 pub use completion::add_names;
 pub use plan::Plan;
 pub use render::differences_as_text;
-pub use text::{count, visible};
+pub use text::{count, escape_invisible};

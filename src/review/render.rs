@@ -6,7 +6,7 @@ use similar::{ChangeTag, TextDiff};
 use super::access_changes::{AccessChange, Direction};
 use super::plan::Plan;
 use super::server_changes::{ServerAction, ServerChange};
-use super::text::{count, visible};
+use super::text::{count, escape_invisible};
 use crate::config::{Action, Difference, FieldChange};
 
 /// GitHub refuses a comment of more than 65,536 characters.
@@ -30,7 +30,7 @@ struct Line {
 
 impl Line {
     fn new(mark: char, depth: usize, text: impl AsRef<str>) -> Self {
-        Self { mark, depth, text: visible(text.as_ref()) }
+        Self { mark, depth, text: escape_invisible(text.as_ref()) }
     }
 }
 

@@ -88,7 +88,7 @@ fn lock_summary(server: Option<&Server>) -> Value {
 }
 
 fn is_container(server: &Server) -> bool {
-    let launch = server.launch().and_then(Resolved::any);
+    let launch = server.launch().and_then(Resolved::any_copy);
     launch.is_some_and(|launch| matches!(launch.runtime, Runtime::Container(_)))
 }
 
@@ -115,10 +115,10 @@ fn fingerprints<'a>(server: &'a Server, desired: &Desired) -> Vec<(Option<&'a st
         ServerKind::Mcp(launches) => {
             let name = server.name.as_str().into();
             let job = |launch| Job::new(&name, launch, &desired.settings.docker);
-            launches.each().map(|(user, launch)| (user, job(launch).fingerprint)).collect()
+            launches.copies().map(|(user, launch)| (user, job(launch).fingerprint)).collect()
         }
         ServerKind::OpenApi(apis) => {
-            apis.each().map(|(user, api)| (user, api.fingerprint())).collect()
+            apis.copies().map(|(user, api)| (user, api.fingerprint())).collect()
         }
     }
 }

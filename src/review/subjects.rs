@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::pair::Pair;
 use crate::config::{Desired, Offer, Server};
-use crate::policy::{Kind, Pattern, Rule};
+use crate::policy::{Pattern, Rule, SubjectKind};
 use crate::table::{Table, compile_offline};
 
 /// Something that either configuration offers. It sorts by server first, as a table needs.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PlanSubject {
     pub server: String,
-    kind: Kind,
+    kind: SubjectKind,
     /// For a placeholder, a pattern.
     name: String,
     /// Whether it is a placeholder that stands for read-only tools alone.
@@ -29,7 +29,7 @@ pub struct PlanSubjects {
 }
 
 impl PlanSubject {
-    fn new(server: &str, kind: Kind, name: &str) -> Self {
+    fn new(server: &str, kind: SubjectKind, name: &str) -> Self {
         Self { server: server.into(), kind, name: name.into(), stands_for_read_only: false }
     }
 }
@@ -100,7 +100,7 @@ fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
         if versions.after.or(versions.before).is_some_and(|latest| latest.pin.is_some()) {
             continue;
         }
-        let mut patterns = vec![(Kind::Tool, "*")];
+        let mut patterns = vec![(SubjectKind::Tool, "*")];
         let mut asks_for_read_only = false;
         for rule in rules.iter().filter(|rule| rule.target.server.matches(server)) {
             if let Some((kind, pattern)) = &rule.target.entry {
@@ -111,7 +111,7 @@ fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
         patterns.extend(versions.present().flat_map(|version| expose_and_hide(version)));
         for (kind, pattern) in patterns {
             let placeholder = PlanSubject::new(server, kind, pattern);
-            if asks_for_read_only && kind == Kind::Tool {
+            if asks_for_read_only && kind == SubjectKind::Tool {
                 placeholders
                     .insert(PlanSubject { stands_for_read_only: true, ..placeholder.clone() });
             }
@@ -138,16 +138,16 @@ fn rules_in_use(desired: &Desired) -> impl Iterator<Item = &Rule> {
     rights.into_iter().flat_map(|rights| rights.rules()).map(Arc::as_ref)
 }
 
-fn expose_and_hide(server: &Server) -> impl Iterator<Item = (Kind, &str)> {
+fn expose_and_hide(server: &Server) -> impl Iterator<Item = (SubjectKind, &str)> {
     let exposed = server.expose.as_deref().unwrap_or_default();
     exposed.iter().chain(&server.hide).map(split_kind)
 }
 
-fn split_kind(pattern: &Pattern) -> (Kind, &str) {
-    for kind in [Kind::Prompt, Kind::Resource] {
+fn split_kind(pattern: &Pattern) -> (SubjectKind, &str) {
+    for kind in [SubjectKind::Prompt, SubjectKind::Resource] {
         if let Some(name) = pattern.as_str().strip_prefix(kind.prefix()) {
             return (kind, name);
         }
     }
-    (Kind::Tool, pattern.as_str())
+    (SubjectKind::Tool, pattern.as_str())
 }

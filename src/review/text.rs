@@ -6,7 +6,7 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// Escapes the characters that would steer a terminal, or that a model reads and a person cannot see.
-pub fn visible(text: &str) -> String {
+pub fn escape_invisible(text: &str) -> String {
     let escape = |c: char| match c {
         '\\' | '"' | '\'' => c.to_string(),
         // Variation selectors can carry hidden data.

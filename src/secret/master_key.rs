@@ -45,7 +45,7 @@ impl MasterKey {
             let key = Self::parse(&text).context("REMORA_AGE_KEY is not usable")?;
             return Ok(Some(key));
         }
-        let path = Self::file(state);
+        let path = Self::file_path(state);
         let unusable = || format!("the age key in {} is not usable", path.display());
         match fs::read_to_string(&path) {
             Ok(text) => Ok(Some(Self::parse(&text).with_context(unusable)?)),
@@ -57,7 +57,7 @@ impl MasterKey {
     }
 
     /// The path of the key file: `REMORA_AGE_KEY_FILE`, or else the one in the state folder.
-    pub fn file(state: &StateFolder) -> PathBuf {
+    pub fn file_path(state: &StateFolder) -> PathBuf {
         match non_empty_variable("REMORA_AGE_KEY_FILE") {
             Some(path) => path.into(),
             None => state.path(KEY_FILE),
@@ -85,10 +85,10 @@ impl MasterKey {
     /// Writes the state folder's key file, unless it exists. Many stdio instances may start at
     /// once, and all must end up with the same key: the first that is completely written.
     fn save_unless_present(&self, state: &StateFolder) -> std::io::Result<()> {
-        let path = state.prepare(KEY_FILE)?;
+        let path = state.create_parent_of(KEY_FILE)?;
         let folder = path.parent().unwrap_or(&path);
         let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
-        temporary.write_all(self.to_file().expose().as_bytes())?;
+        temporary.write_all(self.to_file_contents().expose().as_bytes())?;
         temporary.as_file().sync_all()?;
         if let Err(failure) = temporary.persist_noclobber(&path)
             && failure.error.kind() != ErrorKind::AlreadyExists
@@ -99,12 +99,12 @@ impl MasterKey {
     }
 
     /// The key in the format of `age-keygen`.
-    pub fn to_file(&self) -> Secret {
+    pub fn to_file_contents(&self) -> Secret {
         let key = self.current.to_string();
-        Secret::new(format!("# public key: {}\n{}\n", self.public(), key.expose_secret()))
+        Secret::new(format!("# public key: {}\n{}\n", self.public_key(), key.expose_secret()))
     }
 
-    pub fn public(&self) -> PublicKey {
+    pub fn public_key(&self) -> PublicKey {
         PublicKey(self.current.to_public())
     }
 
@@ -117,7 +117,7 @@ impl MasterKey {
     }
 
     pub fn encrypt(&self, plaintext: &[u8]) -> anyhow::Result<Vec<u8>> {
-        PublicKey::encrypt(&[self.public()], plaintext)
+        PublicKey::encrypt(&[self.public_key()], plaintext)
     }
 
     /// Tries the current key and then the older ones.
@@ -129,7 +129,7 @@ impl MasterKey {
                 Err(_) => return Err(anyhow!("the ciphertext is damaged")),
             }
         }
-        Err(anyhow!("it was encrypted for another key than {}", self.public()))
+        Err(anyhow!("it was encrypted for another key than {}", self.public_key()))
     }
 }
 

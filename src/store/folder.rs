@@ -46,7 +46,7 @@ impl StateFolder {
     }
 
     /// Creates the folder that `name` lies in, readable by its owner alone. Returns `name`'s path.
-    pub fn prepare(&self, name: &str) -> io::Result<PathBuf> {
+    pub fn create_parent_of(&self, name: &str) -> io::Result<PathBuf> {
         let path = self.path(name);
         let parent = path.parent().unwrap_or(&self.root);
         DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
@@ -64,7 +64,7 @@ impl StateFolder {
 
     /// Replaces a file. After a crash it holds the old contents or the new, never a mix.
     pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
-        let path = self.prepare(name)?;
+        let path = self.create_parent_of(name)?;
         let folder = path.parent().unwrap_or(&self.root);
         let mut temporary = NamedTempFile::new_in(folder)?;
         temporary.write_all(contents)?;

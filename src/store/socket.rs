@@ -25,8 +25,8 @@ struct SocketAddress {
 impl StateFolder {
     /// Takes the lock that makes this process the folder's only daemon, until the returned file is
     /// dropped. `None` if another process holds it.
-    pub fn claim(&self) -> io::Result<Option<File>> {
-        let lock = File::create(self.prepare(LOCK_FILE)?)?;
+    pub fn try_lock_as_daemon(&self) -> io::Result<Option<File>> {
+        let lock = File::create(self.create_parent_of(LOCK_FILE)?)?;
         match lock.try_lock() {
             Ok(()) => Ok(Some(lock)),
             Err(TryLockError::WouldBlock) => Ok(None),

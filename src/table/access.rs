@@ -8,14 +8,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::credential::{Credential, Token, Unknown};
+use super::credential::{Credential, CredentialError, Token};
 use super::entry::Entry;
 use super::group::Group;
 use super::principal::Principal;
 use super::principals::PrincipalBuilder;
 use super::scope::Scope;
 use super::snapshot::Table;
-use crate::policy::{Kind, Place, Rule, Subject, normalize_uri};
+use crate::policy::{Place, Rule, Subject, SubjectKind, normalize_uri};
 use crate::protocol::Listing;
 
 /// How many principals are cached for bearers of a token whom no file lists.
@@ -60,24 +60,24 @@ impl Table {
     }
 
     /// The principal of a credential that is valid now.
-    pub fn resolve(&self, credential: &Credential) -> Result<Arc<Principal>, Unknown> {
+    pub fn resolve(&self, credential: &Credential) -> Result<Arc<Principal>, CredentialError> {
         let principal = self.principal(credential)?;
         if principal.expires.is_some_and(|expiry| expiry <= Timestamp::now()) {
-            return Err(Unknown::Expired);
+            return Err(CredentialError::Expired);
         }
         Ok(principal)
     }
 
     /// The principal of a credential, even if that has expired. Not for letting a caller in.
-    pub fn principal(&self, credential: &Credential) -> Result<Arc<Principal>, Unknown> {
+    pub fn principal(&self, credential: &Credential) -> Result<Arc<Principal>, CredentialError> {
         let all = &self.principals;
         match credential {
-            Credential::Key(hash) => all.keys.get(hash).cloned().ok_or(Unknown::Wrong),
-            Credential::Token(token) => self.bearer_of(token).ok_or(Unknown::Wrong),
-            Credential::User(name) => all.users.get(name).cloned().ok_or(Unknown::Wrong),
+            Credential::Key(hash) => all.keys.get(hash).cloned().ok_or(CredentialError::Wrong),
+            Credential::Token(token) => self.bearer_of(token).ok_or(CredentialError::Wrong),
+            Credential::User(name) => all.users.get(name).cloned().ok_or(CredentialError::Wrong),
             Credential::Operator => Ok(all.operator.clone()),
             Credential::Nothing { is_local: true } if self.is_open() => Ok(all.operator.clone()),
-            Credential::Nothing { .. } => all.anonymous.clone().ok_or(Unknown::Missing),
+            Credential::Nothing { .. } => all.anonymous.clone().ok_or(CredentialError::Missing),
         }
     }
 
@@ -164,8 +164,12 @@ impl Table {
 impl Group {
     /// A URI need not be listed to be read, so it has no bit, and the rules are asked directly.
     pub fn lets_read(&self, who: &Principal, uri: &str) -> bool {
-        let subject =
-            Subject { server: &self.name, kind: Kind::Resource, name: uri, read_only: false };
+        let subject = Subject {
+            server: &self.name,
+            kind: SubjectKind::Resource,
+            name: uri,
+            read_only: false,
+        };
         !self.hides_resource(uri) && who.rights.decide(subject, &who.facts(&json!({}))).allowed
     }
 }
@@ -185,9 +189,9 @@ fn rule_behind<'a>(
     who: &'a Principal,
     subject: Subject,
 ) -> Option<&'a Arc<Rule>> {
-    let mut denies = who.rights.denials(subject);
+    let mut denies = who.rights.denies_covering(subject);
     // The first without a condition, or else the first.
-    let allow = who.rights.candidates(subject).min_by_key(|rule| rule.when.is_some());
+    let allow = who.rights.allows_covering(subject).min_by_key(|rule| rule.when.is_some());
     match verdict {
         Verdict::Allowed => allow,
         Verdict::Conditional => allow.filter(|rule| rule.when.is_some()).or(denies.next()),

@@ -7,11 +7,11 @@ use tokio::time::Instant;
 
 use super::definition::unportable_keyword;
 use super::entry::Entry;
-use super::group::{Group, Source};
+use super::group::{CatalogSource, Group};
 use super::name_index::NameIndex;
 use super::principals::Principals;
 use super::snapshot::Table;
-use crate::backend::{Api, Declared, DeclaredTool};
+use crate::backend::{DeclaredTool, DeclaredTools, OpenApiTools};
 use crate::config::{Desired, Server, Tool};
 use crate::protocol::{Listing, Object};
 use crate::upstream::Catalog;
@@ -20,13 +20,13 @@ use crate::upstream::Catalog;
 const MAX_WARNINGS: usize = 100;
 
 /// A server's name, and the user whose own credential it runs with.
-pub type Id = (Arc<str>, Option<Arc<str>>);
+pub type UpstreamId = (Arc<str>, Option<Arc<str>>);
 
 /// What the control loop has seen of the servers and backends.
 #[derive(Default)]
 pub struct Observed {
-    pub sources: BTreeMap<Id, Source>,
-    pub declared: Declared,
+    pub sources: BTreeMap<UpstreamId, CatalogSource>,
+    pub declared: DeclaredTools,
     /// Since when `declared` has been incomplete.
     pub pending_since: Option<Instant>,
     /// The state folder has served users, so the gateway is never open again.
@@ -113,7 +113,7 @@ impl<'a> GroupBuilder<'a> {
         }
     }
 
-    fn add_api(&mut self, api: &Api, pending_since: Option<Instant>) {
+    fn add_api(&mut self, api: &OpenApiTools, pending_since: Option<Instant>) {
         for tool in &api.tools {
             self.add_declared(tool, None);
         }
@@ -124,12 +124,12 @@ impl<'a> GroupBuilder<'a> {
     }
 
     /// `user` is the one whose own credential the upstream runs with.
-    fn add_source(&mut self, source: &Source, user: Option<&Arc<str>>) {
+    fn add_source(&mut self, source: &CatalogSource, user: Option<&Arc<str>>) {
         let mut by_owner = BTreeMap::new();
         if let Some(catalog) = &source.catalogs.shared {
             by_owner.insert(user, catalog);
         }
-        for (owner, catalog) in &source.catalogs.own {
+        for (owner, catalog) in &source.catalogs.by_user {
             by_owner.insert(Some(owner), catalog);
         }
         for (owner, catalog) in by_owner {
@@ -156,7 +156,7 @@ impl<'a> GroupBuilder<'a> {
                     self.warn(format!(
                         "tool {:?} has `{keyword}` at the root of its input schema, \
                          which some clients refuse",
-                        entry.original
+                        entry.upstream_name
                     ));
                 }
                 if matches!(listing, Listing::Resources | Listing::Templates)
@@ -190,10 +190,13 @@ impl<'a> GroupBuilder<'a> {
             return;
         };
         // Of two tools with one name, the one that `overrides` gave it to wins.
-        let is_renamed = entry.name != entry.original;
+        let is_renamed = entry.name != entry.upstream_name;
         let loser =
             if is_renamed { std::mem::replace(&mut self.entries[earlier], entry) } else { entry };
-        self.warn(format!("{:?} is withheld: its name clashes with another's", loser.original));
+        self.warn(format!(
+            "{:?} is withheld: its name clashes with another's",
+            loser.upstream_name
+        ));
     }
 
     fn warn_of_unused_overrides(&mut self, server: &Server) {
@@ -202,7 +205,7 @@ impl<'a> GroupBuilder<'a> {
             return;
         }
         for name in server.overrides.keys() {
-            if server.exposes(name) && !offered.iter().any(|entry| *entry.original == **name) {
+            if server.exposes(name) && !offered.iter().any(|entry| *entry.upstream_name == **name) {
                 let warning = format!("`overrides` names {name:?}, which it does not offer");
                 self.group.warnings.push(warning);
             }
@@ -225,7 +228,7 @@ fn merge_names(entries: &mut [Entry], groups: &mut BTreeMap<Arc<str>, Group>) ->
     let mut merged = NameIndex::default();
     for index in order {
         let entry = &entries[index];
-        let Some(name) = &entry.merged else { continue };
+        let Some(name) = &entry.merged_name else { continue };
         // A user's own entry may have the name of the same server's shared one, which it replaces.
         let rival = merged
             .seen_by(entry.owner.as_deref())
@@ -241,7 +244,7 @@ fn merge_names(entries: &mut [Entry], groups: &mut BTreeMap<Arc<str>, Group>) ->
                 rival.server
             ));
         }
-        entries[index].merged = None;
+        entries[index].merged_name = None;
     }
     merged
 }

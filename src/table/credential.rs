@@ -33,7 +33,7 @@ pub struct Token {
 
 /// Why a credential stands for nobody.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unknown {
+pub enum CredentialError {
     Missing,
     Wrong,
     Expired,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-use crate::backend::hints;
+use crate::backend::apply_hints;
 use crate::config::Override;
 use crate::protocol::{Json, Object};
 use crate::util::hex;
@@ -31,7 +31,7 @@ pub fn listed_tool(mut definition: Object, overrides: Option<&Override>) -> Obje
             definition.set("description", description.as_str());
         }
         let own_annotations = definition.object("annotations").unwrap_or_default();
-        let annotations = hints(overrides.annotations, own_annotations);
+        let annotations = apply_hints(overrides.annotations, own_annotations);
         if !annotations.is_empty() {
             definition.set("annotations", annotations);
         }

@@ -8,8 +8,8 @@ use super::definition::{listed_tool, portable_name};
 use super::scope::Scope;
 use crate::backend::DeclaredTool;
 use crate::config::{Offer, Override, Server, Tool};
-use crate::policy::{Kind, Pattern, Subject, fold_case, normalize_uri};
-use crate::protocol::headers::Mirrors;
+use crate::policy::{Pattern, Subject, SubjectKind, fold_case, normalize_uri};
+use crate::protocol::headers::ParamHeaders;
 use crate::protocol::{Json, Listing, Object, translate};
 
 pub struct Entry {
@@ -18,27 +18,27 @@ pub struct Entry {
     /// The user with whose own credential or process it was discovered.
     pub owner: Option<Arc<str>>,
     /// What the upstream calls it.
-    pub original: Arc<str>,
+    pub upstream_name: Arc<str>,
     /// The same as a JSON string, so that a call need not encode it.
-    pub original_json: Json,
+    pub upstream_name_json: Json,
     /// What it is called at `/mcp/{server}`.
     pub name: Arc<str>,
     /// What it is called at `/mcp`. `None` if that name was taken.
-    pub merged: Option<Arc<str>>,
+    pub merged_name: Option<Arc<str>>,
     /// As it is listed at `/mcp/{server}`.
     pub definition: Json,
     pub read_only: bool,
     /// The arguments that `overrides` sets on every call.
     pub fixed_args: Object,
     /// The arguments that are mirrored in `Mcp-Param-*` headers.
-    pub mirrors: Mirrors,
+    pub mirrors: ParamHeaders,
     /// What serves it, unless an upstream does.
     pub declared: Option<Arc<DeclaredTool>>,
     /// The item of the files' `tools:` that it comes from.
     pub declaration: Option<Arc<Tool>>,
     /// Only an offline table has entries that are not on offer, to say why they are refused.
     pub is_offered: bool,
-    /// What rules call it: `original`, and normalized if that is a URI.
+    /// What rules call it: `upstream_name`, and normalized if that is a URI.
     name_in_rules: Arc<str>,
     /// For a template, the URIs that it stands for.
     uri_pattern: Option<Pattern>,
@@ -67,9 +67,10 @@ impl Entry {
         match listing {
             Listing::Tools => {
                 let schema = definition.get("inputSchema").cloned().unwrap_or(Json::NULL);
-                entry.mirrors = Mirrors::of(&schema)
-                    .map_err(|why| format!("tool {:?} is withheld: {why}", entry.original))?;
-                let overrides = server.and_then(|server| server.overrides.get(&*entry.original));
+                entry.mirrors = ParamHeaders::of(&schema)
+                    .map_err(|why| format!("tool {:?} is withheld: {why}", entry.upstream_name))?;
+                let overrides =
+                    server.and_then(|server| server.overrides.get(&*entry.upstream_name));
                 if let Some(overrides) = overrides {
                     entry.apply(overrides);
                 }
@@ -79,13 +80,13 @@ impl Entry {
                 entry.differs_for_legacy = translate::legacy_tool(&definition).is_some();
             }
             Listing::Prompts => {}
-            Listing::Resources => entry.name_in_rules = normalize_uri(&entry.original).into(),
+            Listing::Resources => entry.name_in_rules = normalize_uri(&entry.upstream_name).into(),
             Listing::Templates => {
-                entry.name_in_rules = normalize_uri(&entry.original).into();
-                entry.uri_pattern = Some(Pattern::for_uri_template(&entry.original));
+                entry.name_in_rules = normalize_uri(&entry.upstream_name).into();
+                entry.uri_pattern = Some(Pattern::for_uri_template(&entry.upstream_name));
             }
         }
-        entry.merged = Some(match (listing, server) {
+        entry.merged_name = Some(match (listing, server) {
             (Listing::Tools | Listing::Prompts, Some(server)) => {
                 portable_name(format!("{}{}", server.prefix, entry.name))
             }
@@ -102,9 +103,9 @@ impl Entry {
         server: Option<&Server>,
     ) -> Self {
         let listing = match offer.kind {
-            Kind::Tool => Listing::Tools,
-            Kind::Prompt => Listing::Prompts,
-            Kind::Resource => Listing::Resources,
+            SubjectKind::Tool => Listing::Tools,
+            SubjectKind::Prompt => Listing::Prompts,
+            SubjectKind::Resource => Listing::Resources,
         };
         let mut entry = Self::named(listing, group, &offer.name);
         entry.read_only = offer.read_only;
@@ -123,14 +124,14 @@ impl Entry {
             listing,
             server: group.clone(),
             owner: None,
-            original: name.clone(),
-            original_json: Json::of(&name),
+            upstream_name: name.clone(),
+            upstream_name_json: Json::of(&name),
             name: name.clone(),
-            merged: None,
+            merged_name: None,
             definition: Json::EMPTY_OBJECT,
             read_only: false,
             fixed_args: Object::new(),
-            mirrors: Mirrors::default(),
+            mirrors: ParamHeaders::default(),
             declared: None,
             declaration: None,
             is_offered: true,
@@ -171,7 +172,7 @@ impl Entry {
 
     /// Its definition as a route lists it.
     pub fn render(&self, scope: &Scope, is_modern: bool) -> Json {
-        let definition = match &self.merged {
+        let definition = match &self.merged_name {
             Some(merged) if *scope == Scope::All && *merged != self.name => {
                 self.merged_definition.get_or_init(|| {
                     self.definition.object().unwrap_or_default().with("name", &**merged).into()
@@ -205,10 +206,10 @@ impl Entry {
     }
 }
 
-fn kind_of(listing: Listing) -> Kind {
+fn kind_of(listing: Listing) -> SubjectKind {
     match listing {
-        Listing::Tools => Kind::Tool,
-        Listing::Prompts => Kind::Prompt,
-        Listing::Resources | Listing::Templates => Kind::Resource,
+        Listing::Tools => SubjectKind::Tool,
+        Listing::Prompts => SubjectKind::Prompt,
+        Listing::Resources | Listing::Templates => SubjectKind::Resource,
     }
 }

@@ -10,8 +10,8 @@ use super::entry::Entry;
 use super::name_index::NameIndex;
 use super::principal::Principal;
 use crate::config::{Resolved, Server};
-use crate::policy::{Kind, Place};
-use crate::upstream::{Awaited, Catalog, Catalogs, Upstream};
+use crate::policy::{Place, SubjectKind};
+use crate::upstream::{Catalog, Catalogs, PendingCatalog, Upstream};
 
 pub type Groups = BTreeMap<Arc<str>, Arc<Group>>;
 
@@ -26,9 +26,9 @@ pub struct Group {
     /// The names at `/mcp/{server}`.
     pub(super) names: NameIndex,
     /// The upstream that all users share.
-    pub(super) shared_source: Option<Source>,
+    pub(super) shared_source: Option<CatalogSource>,
     /// By user, for a server that runs with each user's own credential.
-    pub(super) user_sources: HashMap<Arc<str>, Source>,
+    pub(super) user_sources: HashMap<Arc<str>, CatalogSource>,
     /// The URI schemes of its resources and templates.
     pub(super) schemes: HashSet<String>,
     /// Since when its declared tools have waited for an OpenAPI document or gRPC descriptors.
@@ -37,7 +37,7 @@ pub struct Group {
 
 /// An upstream and what it offered when the table was compiled.
 #[derive(Clone)]
-pub struct Source {
+pub struct CatalogSource {
     /// `None` in a table that is only looked at.
     pub upstream: Option<Arc<Upstream>>,
     pub catalogs: Catalogs,
@@ -80,7 +80,7 @@ impl Group {
 
     pub fn catalog(&self, user: Option<&str>) -> Option<&Catalog> {
         let catalogs = &self.source(user)?.catalogs;
-        let own = user.and_then(|user| catalogs.own.get(user));
+        let own = user.and_then(|user| catalogs.by_user.get(user));
         own.or(catalogs.shared.as_ref()).map(Arc::as_ref)
     }
 
@@ -90,19 +90,19 @@ impl Group {
     }
 
     /// A catalog that this table lacks and a later one will have.
-    pub fn awaited(&self, user: Option<&str>) -> Option<Awaited> {
+    pub fn awaited(&self, user: Option<&str>) -> Option<PendingCatalog> {
         match self.source(user) {
-            Some(source) => source.upstream.as_ref()?.awaited(source.catalogs.version),
-            None => self.fetching_since.map(|since| Awaited { since, is_first: true }),
+            Some(source) => source.upstream.as_ref()?.pending_catalog(source.catalogs.version),
+            None => self.fetching_since.map(|since| PendingCatalog { since, is_first: true }),
         }
     }
 
-    fn source(&self, user: Option<&str>) -> Option<&Source> {
+    fn source(&self, user: Option<&str>) -> Option<&CatalogSource> {
         self.shared_source.as_ref().or_else(|| self.user_sources.get(user?))
     }
 
     pub(super) fn hides_resource(&self, uri: &str) -> bool {
-        self.server.as_ref().is_some_and(|server| server.hides(Kind::Resource, uri))
+        self.server.as_ref().is_some_and(|server| server.hides(SubjectKind::Resource, uri))
     }
 
     /// Whether one of its entries is there for this user at all, whatever the rules say.

@@ -39,7 +39,7 @@ impl Table {
                 let mut hasher = DefaultHasher::new();
                 entry.digest().hash(&mut hasher);
                 if *scope == Scope::All {
-                    entry.merged.hash(&mut hasher);
+                    entry.merged_name.hash(&mut hasher);
                 }
                 // A sum, so that the same entries in another order do not count as a change.
                 let sum = &mut sums[entry.listing.feature() as usize];
@@ -69,6 +69,6 @@ impl Table {
         };
         let needs_merged_name = *scope == Scope::All;
         let entries = range.filter(|&index| who.lists(index)).map(|index| &self.entries[index]);
-        entries.filter(move |entry| !needs_merged_name || entry.merged.is_some())
+        entries.filter(move |entry| !needs_merged_name || entry.merged_name.is_some())
     }
 }

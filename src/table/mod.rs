@@ -22,10 +22,10 @@ mod snapshot;
 mod view;
 
 pub use access::{Decision, Unavailable, Verdict};
-pub use compile::{Id, Observed, compile};
-pub use credential::{Credential, Token, Unknown};
+pub use compile::{Observed, UpstreamId, compile};
+pub use credential::{Credential, CredentialError, Token};
 pub use entry::Entry;
-pub use group::{Group, Source};
+pub use group::{CatalogSource, Group};
 pub use handle::TableHandle;
 pub use offline::compile_offline;
 pub use principal::Principal;

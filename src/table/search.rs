@@ -39,7 +39,7 @@ impl SearchIndex {
         };
         for (index, entry) in entries.iter().enumerate() {
             if entry.listing == Listing::Tools
-                && let Some(name) = &entry.merged
+                && let Some(name) = &entry.merged_name
             {
                 this.add_tool(index, name, entry);
             }
@@ -88,7 +88,7 @@ impl SearchIndex {
             (0..scores.len()).filter(|&index| scores[index] > 0.0 && is_visible(index)).collect();
         for &index in &found {
             // A tool that is asked for by its exact name comes first.
-            if entries[index].merged.as_deref() == Some(query) {
+            if entries[index].merged_name.as_deref() == Some(query) {
                 scores[index] = f32::MAX;
             }
         }

@@ -12,7 +12,7 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
-use super::settings::Settings;
+use super::settings::TelemetrySettings;
 use super::text::{Escaped, truncate};
 
 /// For the message, and for each field.
@@ -35,19 +35,19 @@ struct OutputOptions {
 }
 
 impl OutputOptions {
-    fn new(settings: &Settings) -> Self {
+    fn new(settings: &TelemetrySettings) -> Self {
         let no_color = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let has_colour = std::io::stderr().is_terminal() && !no_color;
-        Self { level: settings.level, is_json: settings.json, has_colour }
+        Self { level: settings.level, is_json: settings.is_json, has_colour }
     }
 }
 
 impl DaemonLog {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &TelemetrySettings) -> Self {
         Self { options: Arc::new(ArcSwap::from_pointee(OutputOptions::new(settings))) }
     }
 
-    pub fn configure(&self, settings: &Settings) {
+    pub fn configure(&self, settings: &TelemetrySettings) {
         self.options.store(Arc::new(OutputOptions::new(settings)));
     }
 

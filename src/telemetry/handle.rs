@@ -11,10 +11,10 @@ use tracing_subscriber::layer::SubscriberExt;
 use super::clock::to_timestamp;
 use super::daemon_log::{DaemonLog, is_from_this_crate};
 use super::metrics::{self, Metrics, ServerGauge};
-use super::recorder::Call;
-use super::request::Begin;
+use super::recorder::CallRecorder;
+use super::request::RequestArrival;
 use super::request_log::{self, LogQueue, LogStatus, QueryError};
-use super::settings::Settings;
+use super::settings::TelemetrySettings;
 use super::sinks::Sinks;
 use super::traces::{Traces, warn_of_unsupported_variables};
 use crate::outbound::Outbound;
@@ -30,7 +30,11 @@ impl Telemetry {
     /// Installs the process's `tracing` subscriber. Without a state folder there is no request log.
     ///
     /// Must be called inside the tokio runtime, on which spans are sent through `outbound`.
-    pub fn start(settings: &Settings, state: Option<&StateFolder>, outbound: Outbound) -> Self {
+    pub fn start(
+        settings: &TelemetrySettings,
+        state: Option<&StateFolder>,
+        outbound: Outbound,
+    ) -> Self {
         let daemon_log = DaemonLog::new(settings);
         let traces = Traces::new(outbound);
         install_subscriber(daemon_log.clone(), traces.clone());
@@ -52,12 +56,12 @@ impl Telemetry {
     /// Logs only errors, and has no request log.
     #[cfg(test)]
     pub fn for_tests(state: &StateFolder) -> Self {
-        let settings = Settings {
+        let settings = TelemetrySettings {
             level: tracing::Level::ERROR,
-            json: false,
+            is_json: false,
             retention: std::time::Duration::ZERO,
             max_size: 0,
-            arguments: false,
+            logs_arguments: false,
             otlp_endpoint: None,
             sample_ratio: None,
         };
@@ -65,13 +69,13 @@ impl Telemetry {
     }
 
     /// Applies new settings while the gateway runs. Never blocks.
-    pub fn reconfigure(&self, settings: &Settings) {
+    pub fn reconfigure(&self, settings: &TelemetrySettings) {
         self.sinks.daemon_log.configure(settings);
         self.sinks.traces.configure(settings);
         // `tracing` caches the filter's answer for each call site, and it may have changed.
         tracing::callsite::rebuild_interest_cache();
         if let Some(log) = &self.sinks.request_log {
-            self.sinks.logs_arguments.store(settings.arguments, Relaxed);
+            self.sinks.logs_arguments.store(settings.logs_arguments, Relaxed);
             log.set_limits(settings.log_limits());
         }
     }
@@ -86,24 +90,24 @@ impl Telemetry {
     }
 
     /// Starts to record a request that has just arrived.
-    pub fn begin(&self, request: Begin<'_>) -> Call {
-        Call::new(self.sinks.clone(), request)
+    pub fn start_recording(&self, request: RequestArrival<'_>) -> CallRecorder {
+        CallRecorder::new(self.sinks.clone(), request)
     }
 
     /// Keeps a line of a server's stderr, in which secrets must already be masked.
-    pub fn stderr(&self, server: &Arc<str>, line: &str) {
+    pub fn record_stderr(&self, server: &Arc<str>, line: &str) {
         if let Some(log) = &self.sinks.request_log {
             log.push_line(server, line);
         }
     }
 
     /// Counts a load of the config files.
-    pub fn reloaded(&self, succeeded: bool) {
+    pub fn count_reload(&self, succeeded: bool) {
         self.sinks.metrics.count_reload(succeeded);
     }
 
     /// Answers `/metrics`. `generation` is the number of the routing table in use.
-    pub fn metrics(&self, servers: &[ServerGauge<'_>], generation: u64) -> String {
+    pub fn render_metrics(&self, servers: &[ServerGauge<'_>], generation: u64) -> String {
         metrics::render(&self.sinks.metrics, servers, generation, &self.log_status())
     }
 
@@ -113,17 +117,21 @@ impl Telemetry {
 
     /// Answers `/api/logs`, given its query string. `only_user` restricts a caller who is no admin
     /// to their own requests. Like every query of the request log, it blocks for a bounded time.
-    pub fn logs(&self, query: &str, only_user: Option<&str>) -> Result<Value, QueryError> {
+    pub fn query_requests(
+        &self,
+        query: &str,
+        only_user: Option<&str>,
+    ) -> Result<Value, QueryError> {
         request_log::query_requests(self.request_log()?, query, only_user)
     }
 
     /// Answers `/api/stats`, with the same arguments as for `/api/logs`.
-    pub fn stats(&self, query: &str, only_user: Option<&str>) -> Result<Value, QueryError> {
+    pub fn query_stats(&self, query: &str, only_user: Option<&str>) -> Result<Value, QueryError> {
         request_log::query_stats(self.request_log()?, query, only_user)
     }
 
     /// Answers `/api/servers/{name}/stderr`.
-    pub fn stderr_lines(&self, server: &str, query: &str) -> Result<Value, QueryError> {
+    pub fn query_stderr(&self, server: &str, query: &str) -> Result<Value, QueryError> {
         request_log::query_stderr(self.request_log()?, server, query)
     }
 

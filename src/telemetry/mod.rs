@@ -16,13 +16,13 @@ mod text;
 mod trace_context;
 mod traces;
 
-pub use crate::store::log::Status;
+pub use crate::store::log::RequestStatus;
 pub use handle::Telemetry;
 pub use metrics::{METRICS_CONTENT_TYPE, ServerGauge};
-pub use recorder::Call;
-pub use request::{Begin, Failure};
+pub use recorder::CallRecorder;
+pub use request::{RequestArrival, RequestFailure};
 pub use request_log::{LogStatus, QueryError};
-pub use settings::Settings;
+pub use settings::TelemetrySettings;
 pub use text::Escaped;
-pub use trace_context::{Trace, TraceParent};
+pub use trace_context::{IncomingTraceContext, OutgoingTraceContext};
 pub use traces::mark_failed;

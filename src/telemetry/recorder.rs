@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::time::Instant;
 
 use super::metrics::SeriesKey;
-use super::request::{Begin, Failure};
+use super::request::{RequestArrival, RequestFailure};
 use super::sinks::Sinks;
 use super::text::truncate;
-use super::trace_context::Trace;
+use super::trace_context::OutgoingTraceContext;
 use super::traces::{EndedRequest, RequestSpans};
-use crate::store::log::{RequestLabels, RequestOutcome, Status};
+use crate::store::log::{RequestLabels, RequestOutcome, RequestStatus};
 
 // Callers and servers choose these texts, so only their beginnings are kept.
 const MAX_METHOD_BYTES: usize = 128;
@@ -21,7 +21,7 @@ const MAX_ARGUMENTS_BYTES: usize = 16 * 1024;
 
 /// Collects what becomes known of a request in progress, and records it exactly once. Dropping it
 /// unfinished records the request as cancelled.
-pub struct Call {
+pub struct CallRecorder {
     sinks: Arc<Sinks>,
     started: Instant,
     user: Option<Arc<str>>,
@@ -39,8 +39,8 @@ pub struct Call {
     is_recorded: bool,
 }
 
-impl Call {
-    pub(super) fn new(sinks: Arc<Sinks>, request: Begin) -> Self {
+impl CallRecorder {
+    pub(super) fn new(sinks: Arc<Sinks>, request: RequestArrival) -> Self {
         Self {
             started: Instant::now(),
             spans: RequestSpans::start(&sinks.traces, &request),
@@ -61,35 +61,35 @@ impl Call {
     }
 
     /// Sets the tool, prompt or URI as the caller wrote it.
-    pub fn asked_for(&mut self, name: &str) {
+    pub fn set_asked_for(&mut self, name: &str) {
         self.asked_for = truncate(name, MAX_NAME_BYTES).into();
     }
 
     /// Sets where the request goes. `name` must come from a catalog and never from the caller,
     /// because each name becomes a series of the metrics.
-    pub fn routed(&mut self, server: &Arc<str>, name: Option<&Arc<str>>) {
+    pub fn set_route(&mut self, server: &Arc<str>, name: Option<&Arc<str>>) {
         self.server = Some(server.clone());
         self.name = name.cloned();
     }
 
     /// Keeps the arguments, if `log.arguments` is set.
-    pub fn arguments(&mut self, json: &[u8]) {
+    pub fn set_arguments(&mut self, json: &[u8]) {
         if self.sinks.logs_arguments.load(Relaxed) {
             self.arguments = json[..json.len().min(MAX_ARGUMENTS_BYTES)].into();
         }
     }
 
     /// The trace context to send upstream. Starts the client span, which ends with the request.
-    pub fn outgoing(&mut self) -> Option<Trace> {
+    pub fn outgoing_trace_context(&mut self) -> Option<OutgoingTraceContext> {
         let spans = self.spans.as_mut()?;
         Some(spans.outgoing_context(&self.sinks.traces))
     }
 
-    pub fn finish(mut self, status: Status, failure: Option<Failure<'_>>) {
+    pub fn finish(mut self, status: RequestStatus, failure: Option<RequestFailure<'_>>) {
         self.record(status, failure);
     }
 
-    fn record(&mut self, status: Status, mut failure: Option<Failure>) {
+    fn record(&mut self, status: RequestStatus, mut failure: Option<RequestFailure>) {
         self.is_recorded = true;
         let duration = self.started.elapsed();
         if let Some(failure) = &mut failure {
@@ -144,10 +144,10 @@ impl Call {
     }
 }
 
-impl Drop for Call {
+impl Drop for CallRecorder {
     fn drop(&mut self) {
         if !self.is_recorded {
-            self.record(Status::Cancelled, None);
+            self.record(RequestStatus::Cancelled, None);
         }
     }
 }

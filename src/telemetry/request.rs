@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::trace_context::TraceParent;
+use super::trace_context::IncomingTraceContext;
 
 /// What is known of a request when it arrives.
 #[derive(Default)]
-pub struct Begin<'a> {
+pub struct RequestArrival<'a> {
     pub user: Option<&'a Arc<str>>,
     /// The name of the user's API key.
     pub key: Option<&'a Arc<str>>,
@@ -21,16 +21,16 @@ pub struct Begin<'a> {
     pub revision: Option<&'static str>,
     pub session: Option<u64>,
     /// The caller's address. `None` over stdio.
-    pub client: Option<SocketAddr>,
+    pub client_address: Option<SocketAddr>,
     /// The trace context in the request's `_meta`.
-    pub parent: Option<TraceParent<'a>>,
+    pub meta_trace_context: Option<IncomingTraceContext<'a>>,
     /// The trace context in the HTTP headers.
-    pub header: Option<TraceParent<'a>>,
+    pub header_trace_context: Option<IncomingTraceContext<'a>>,
 }
 
 /// Why a request failed.
 #[derive(Clone, Copy)]
-pub struct Failure<'a> {
+pub struct RequestFailure<'a> {
     /// The JSON-RPC error code. `None` for a result with `isError`.
     pub code: Option<i64>,
     pub message: &'a str,

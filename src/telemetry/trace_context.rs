@@ -10,12 +10,12 @@ const MAX_FIELD_BYTES: usize = 512;
 
 /// A trace context as a caller sent it, valid or not.
 #[derive(Clone, Copy)]
-pub struct TraceParent<'a> {
+pub struct IncomingTraceContext<'a> {
     pub traceparent: &'a str,
     pub tracestate: Option<&'a str>,
 }
 
-impl TraceParent<'_> {
+impl IncomingTraceContext<'_> {
     /// `None` if `traceparent` is not valid.
     pub(super) fn parse(self) -> Option<SpanContext> {
         let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &self);
@@ -24,7 +24,7 @@ impl TraceParent<'_> {
     }
 }
 
-impl Extractor for TraceParent<'_> {
+impl Extractor for IncomingTraceContext<'_> {
     /// A field counts as absent if it could not be passed on in an HTTP header.
     fn get(&self, key: &str) -> Option<&str> {
         let text = if key == "traceparent" { self.traceparent } else { self.tracestate? };
@@ -42,12 +42,12 @@ impl Extractor for TraceParent<'_> {
 }
 
 /// A trace context to send upstream. Both texts are valid in an HTTP header.
-pub struct Trace {
+pub struct OutgoingTraceContext {
     pub traceparent: String,
     pub tracestate: Option<String>,
 }
 
-impl Trace {
+impl OutgoingTraceContext {
     /// Makes the span of `context` the parent of whatever the upstream does.
     pub(super) fn from_span(context: &SpanContext) -> Self {
         let trace_id = context.trace_id();

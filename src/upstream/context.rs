@@ -13,14 +13,14 @@ use crate::store::StateFolder;
 use crate::telemetry::Telemetry;
 
 /// The services that upstreams use, and the settings that change without restarting them.
-pub struct Context {
+pub struct UpstreamContext {
     pub launcher: Launcher,
     pub outbound: Outbound,
     pub telemetry: Telemetry,
     /// Where catalogs are saved between runs. `None` keeps them in memory only.
-    pub memory: Option<StateFolder>,
+    pub catalog_folder: Option<StateFolder>,
     /// Wakes the reconciler when a server's state or catalog has changed.
-    pub wake: Arc<Notify>,
+    pub wake_reconciler: Arc<Notify>,
     pub limits: ArcSwap<Limits>,
     /// Every caller is the same person, so no server needs isolating by user.
     pub single_principal: AtomicBool,

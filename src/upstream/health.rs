@@ -11,7 +11,7 @@ use crate::protocol::Revision;
 /// ordered by how much they tell an operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum ServerState {
     Disabled,
     Stopped,
     Idle,
@@ -21,7 +21,7 @@ pub enum State {
     Ready,
 }
 
-impl State {
+impl ServerState {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Disabled => "disabled",
@@ -36,7 +36,7 @@ impl State {
 }
 
 pub struct Health {
-    pub state: State,
+    pub state: ServerState,
     /// Its image has been pulled or built, if it needs one.
     pub is_prepared: bool,
     /// `None` if it has never been ready.
@@ -53,14 +53,16 @@ impl Health {
     pub(super) fn of(primary: &Instance) -> Self {
         let status = primary.status.borrow();
         let state = match status.phase {
-            Phase::Ready(_) => State::Ready,
+            Phase::Ready(_) => ServerState::Ready,
             // It has fetched the catalog, and the callers' own instances do the rest.
-            Phase::Asleep if primary.is_catalog_only() && status.revision.is_some() => State::Ready,
-            Phase::Asleep => State::Idle,
-            Phase::Starting if !status.last_start_failed => State::Starting,
-            Phase::Starting | Phase::Failed { .. } => State::Failed,
-            Phase::NeedsLogin => State::NeedsLogin,
-            Phase::Stopped => State::Stopped,
+            Phase::Asleep if primary.is_catalog_only() && status.revision.is_some() => {
+                ServerState::Ready
+            }
+            Phase::Asleep => ServerState::Idle,
+            Phase::Starting if !status.last_start_failed => ServerState::Starting,
+            Phase::Starting | Phase::Failed { .. } => ServerState::Failed,
+            Phase::NeedsLogin => ServerState::NeedsLogin,
+            Phase::Stopped => ServerState::Stopped,
         };
         Self {
             state,

@@ -20,10 +20,10 @@ mod session;
 mod tests;
 mod transport;
 
-pub use catalog::{Awaited, Catalog, Catalogs};
-pub use context::Context;
-pub use health::State;
+pub use catalog::{Catalog, Catalogs, PendingCatalog};
+pub use context::UpstreamContext;
+pub use health::ServerState;
 pub use instance::{Owner, Subscription};
 pub use server::{CallPermit, Upstream};
-pub use session::Updates;
-pub use transport::Request;
+pub use session::ResourceUpdates;
+pub use transport::UpstreamRequest;

@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::catalog::{Awaited, Catalog, CatalogCache, Catalogs};
-use super::context::Context;
+use super::catalog::{Catalog, CatalogCache, Catalogs, PendingCatalog};
+use super::context::UpstreamContext;
 use super::health::Health;
 use super::instance::{InstancePool, Owner, ServerShared, Subscription};
-use super::session::Updates;
-use super::transport::{Request, UpstreamReply};
+use super::session::ResourceUpdates;
+use super::transport::{UpstreamReply, UpstreamRequest};
 use crate::config::Launch;
 use crate::launch::Job;
 use crate::protocol::{CallError, Peer};
@@ -39,7 +39,7 @@ impl Upstream {
         job: Job,
         user: Option<Arc<str>>,
         inherited: Option<Arc<Catalog>>,
-        context: &Arc<Context>,
+        context: &Arc<UpstreamContext>,
     ) -> Arc<Self> {
         let catalogs = CatalogCache::new(catalog_file(&job, user.as_deref(), context), inherited);
         let instances = InstancePool::new(ServerShared::new(job, user, catalogs, context));
@@ -74,7 +74,7 @@ impl Upstream {
 
     /// The catalog that a caller who has `seen_version` could wait for. A server with no catalog at
     /// all is woken to fetch one.
-    pub fn awaited(&self, seen_version: u64) -> Option<Awaited> {
+    pub fn pending_catalog(&self, seen_version: u64) -> Option<PendingCatalog> {
         let catalogs = &self.shared().catalogs;
         if !catalogs.has_shared_catalog() {
             self.wake();
@@ -92,7 +92,7 @@ impl Upstream {
     }
 
     /// `None` once it is closed, which means that the caller's table is out of date.
-    pub fn enter(self: &Arc<Self>) -> Option<CallPermit> {
+    pub fn try_permit(self: &Arc<Self>) -> Option<CallPermit> {
         // Counted before the check, so that a drain cannot miss a call that gets through.
         let permit = CallPermit { upstream: self.clone(), _counted: self.calls.token() };
         if self.calls.is_closed() { None } else { Some(permit) }
@@ -122,15 +122,15 @@ impl Upstream {
         owner: &Owner,
         peer: &Peer,
         uri: &Arc<str>,
-        updates: &Arc<Updates>,
+        updates: &Arc<ResourceUpdates>,
     ) -> Result<Subscription, CallError> {
         let leases = self.instances.lease(owner, Some(peer)).await?;
         Ok(Subscription::new(leases, uri, updates))
     }
 }
 
-fn catalog_file(job: &Job, user: Option<&str>, context: &Context) -> Option<CatalogFile> {
-    let folder = context.memory.as_ref()?;
+fn catalog_file(job: &Job, user: Option<&str>, context: &UpstreamContext) -> Option<CatalogFile> {
+    let folder = context.catalog_folder.as_ref()?;
     let id = match user {
         Some(user) => format!("{}.{}", job.server, hex(user.as_bytes())),
         None => job.server.to_string(),
@@ -140,7 +140,7 @@ fn catalog_file(job: &Job, user: Option<&str>, context: &Context) -> Option<Cata
 
 impl CallPermit {
     /// Sends a request to the owner's instance. An error names the server, and holds no secret.
-    pub async fn call(&self, owner: &Owner, request: &Request) -> UpstreamReply {
+    pub async fn call(&self, owner: &Owner, request: &UpstreamRequest) -> UpstreamReply {
         self.send(owner, request).await.map_err(|error| {
             let shared = self.upstream.shared();
             let message = format!("server `{}`: {}", shared.name(), shared.redact(&error.message));
@@ -149,7 +149,7 @@ impl CallPermit {
     }
 
     /// A request that a closed connection has certainly not run is tried once more on the next.
-    async fn send(&self, owner: &Owner, request: &Request) -> UpstreamReply {
+    async fn send(&self, owner: &Owner, request: &UpstreamRequest) -> UpstreamReply {
         let mut may_retry = true;
         loop {
             let leases = self.upstream.instances.lease(owner, request.peer.as_deref()).await?;

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep};
 
 use super::fake_server::{Behaviour, FakeServer};
 use super::transport::UpstreamReply;
-use super::{Context, Owner, Request, State, Upstream};
-use crate::config::{Docker, Isolation, Launch, Limits, Process, Runtime};
+use super::{Owner, ServerState, Upstream, UpstreamContext, UpstreamRequest};
+use crate::config::{DockerSettings, Isolation, Launch, Limits, Process, Runtime};
 use crate::launch::{Job, Launcher};
 use crate::outbound::Outbound;
 use crate::protocol::{Method, Object, Peer};
@@ -37,7 +37,7 @@ impl Fixture {
         let server = FakeServer::install(behaviour);
         let folder = TempDir::new().unwrap();
         let context = context(&StateFolder::at(folder.path()).unwrap());
-        let job = Job::new(&"fake".into(), &Arc::new(launch), &Docker::default());
+        let job = Job::new(&"fake".into(), &Arc::new(launch), &DockerSettings::default());
         let upstream = Upstream::new(job, None, None, &context);
         upstream.wake();
         sleep(MOMENT).await;
@@ -46,14 +46,15 @@ impl Fixture {
 
     /// Starts a tool call that the server takes `seconds` to answer.
     fn call(&self, user: &str, seconds: u64) -> JoinHandle<UpstreamReply> {
-        let permit = self.upstream.enter().unwrap();
+        let permit = self.upstream.try_permit().unwrap();
         let owner = Owner { user: Some(user.into()), session: None };
-        let mut request = Request::new(Method::CallTool, Object::new().with("seconds", seconds));
+        let mut request =
+            UpstreamRequest::new(Method::CallTool, Object::new().with("seconds", seconds));
         request.peer = Some(Arc::new(Peer::silent()));
         tokio::spawn(async move { permit.call(&owner, &request).await })
     }
 
-    fn state(&self) -> State {
+    fn state(&self) -> ServerState {
         self.upstream.health().state
     }
 
@@ -88,13 +89,13 @@ fn process_per_user() -> Launch {
     Launch { isolation: Isolation::User, ..shared_process() }
 }
 
-fn context(folder: &StateFolder) -> Arc<Context> {
-    Arc::new(Context {
+fn context(folder: &StateFolder) -> Arc<UpstreamContext> {
+    Arc::new(UpstreamContext {
         launcher: Launcher::new(folder, false),
         outbound: Outbound::new(folder),
         telemetry: Telemetry::for_tests(folder),
-        memory: None,
-        wake: Arc::default(),
+        catalog_folder: None,
+        wake_reconciler: Arc::default(),
         limits: ArcSwap::from_pointee(Limits {
             request_size: 1 << 20,
             message_size: 1 << 20,
@@ -115,13 +116,13 @@ async fn assert_answered(call: JoinHandle<UpstreamReply>) {
 async fn a_start_times_out_after_two_minutes_and_fails_the_waiting_call() {
     let began = Instant::now();
     let fixture = Fixture::start(Behaviour::Hangs, pinned_process()).await;
-    assert_eq!(fixture.state(), State::Starting);
+    assert_eq!(fixture.state(), ServerState::Starting);
 
     let error = fixture.call("alice", 0).await.unwrap().unwrap_err();
     assert_eq!(began.elapsed().as_secs(), 120);
     assert_eq!(error.message, "server `fake`: it did not answer within 120s");
     assert!(!error.sent);
-    assert_eq!(fixture.state(), State::Failed);
+    assert_eq!(fixture.state(), ServerState::Failed);
 }
 
 #[tokio::test(start_paused = true)]
@@ -160,13 +161,13 @@ async fn a_server_that_has_recovered_is_restarted_promptly_after_its_next_crash(
     sleep(2 * MINUTE).await;
     fixture.server.set(Behaviour::Answers);
     sleep(MINUTE).await;
-    assert_eq!(fixture.state(), State::Ready);
+    assert_eq!(fixture.state(), ServerState::Ready);
 
     fixture.server.crash();
     sleep(MOMENT).await;
-    assert_eq!(fixture.state(), State::Failed);
+    assert_eq!(fixture.state(), ServerState::Failed);
     sleep(Duration::from_millis(100)).await;
-    assert_eq!(fixture.state(), State::Ready);
+    assert_eq!(fixture.state(), ServerState::Ready);
 }
 
 #[tokio::test(start_paused = true)]
@@ -196,9 +197,9 @@ async fn the_idle_timeout_counts_from_the_end_of_the_last_call() {
     assert_answered(fixture.call("alice", 7 * 60)).await;
 
     sleep(5 * MINUTE - SECOND).await;
-    assert_eq!((fixture.state(), fixture.server.running()), (State::Ready, 1));
+    assert_eq!((fixture.state(), fixture.server.running()), (ServerState::Ready, 1));
     sleep(2 * SECOND).await;
-    assert_eq!((fixture.state(), fixture.server.running()), (State::Idle, 0));
+    assert_eq!((fixture.state(), fixture.server.running()), (ServerState::Idle, 0));
 
     sleep(60 * MINUTE).await;
     assert_eq!(fixture.server.starts(), 1);
@@ -211,7 +212,7 @@ async fn the_idle_timeout_counts_from_the_end_of_the_last_call() {
 async fn a_catalog_only_instance_stops_at_once_and_a_users_own_after_half_an_hour() {
     let fixture = Fixture::start(Behaviour::Answers, process_per_user()).await;
     assert!(fixture.upstream.catalogs().shared.is_some());
-    assert_eq!((fixture.state(), fixture.server.running()), (State::Ready, 0));
+    assert_eq!((fixture.state(), fixture.server.running()), (ServerState::Ready, 0));
 
     assert_answered(fixture.call("alice", 0)).await;
     sleep(30 * MINUTE - SECOND).await;
@@ -242,7 +243,7 @@ async fn a_quiet_server_is_pinged_every_15_seconds_and_listed_every_five_minutes
     sleep(10 * MINUTE + 10 * SECOND).await;
     assert_eq!(fixture.server.requests("ping"), 40);
     assert_eq!(fixture.server.requests("tools/list"), 1 + 2);
-    assert_eq!((fixture.state(), fixture.server.starts()), (State::Ready, 1));
+    assert_eq!((fixture.state(), fixture.server.starts()), (ServerState::Ready, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -250,12 +251,12 @@ async fn a_server_that_ignores_a_health_check_for_15_seconds_is_restarted() {
     let fixture = Fixture::start(Behaviour::Answers, shared_process()).await;
     fixture.server.set(Behaviour::Hangs);
     sleep(29 * SECOND).await;
-    assert_eq!((fixture.state(), fixture.last_error()), (State::Ready, None));
+    assert_eq!((fixture.state(), fixture.last_error()), (ServerState::Ready, None));
 
     fixture.server.set(Behaviour::Answers);
     sleep(2 * SECOND).await;
     assert_eq!(fixture.last_error().as_deref(), Some("it stopped answering"));
-    assert_eq!((fixture.state(), fixture.server.starts()), (State::Ready, 2));
+    assert_eq!((fixture.state(), fixture.server.starts()), (ServerState::Ready, 2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -280,9 +281,9 @@ async fn a_drain_refuses_new_calls_and_waits_for_those_in_flight() {
 
     assert_eq!(began.elapsed().as_secs(), 40);
     assert_answered(call).await;
-    assert!(fixture.upstream.enter().is_none());
+    assert!(fixture.upstream.try_permit().is_none());
     sleep(MINUTE).await;
-    assert_eq!((fixture.state(), fixture.server.running()), (State::Stopped, 0));
+    assert_eq!((fixture.state(), fixture.server.running()), (ServerState::Stopped, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -308,6 +309,6 @@ async fn a_drain_waits_neither_for_a_start_nor_for_a_backoff() {
         let began = Instant::now();
         fixture.upstream.drain(MINUTE).await;
         assert_eq!(began.elapsed(), Duration::ZERO);
-        assert_eq!(fixture.state(), State::Stopped);
+        assert_eq!(fixture.state(), ServerState::Stopped);
     }
 }

@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use crate::protocol::{Frame, Lines};
+use crate::protocol::{Frame, LineSplitter};
 
 /// The size of a read buffer, and of a batch after which no more lines join a write.
 const BUFFER_SIZE: usize = 32 << 10;
@@ -17,13 +17,13 @@ const MIN_READ_SIZE: usize = BUFFER_SIZE / 8;
 pub struct LineReader<R> {
     source: R,
     buffer: BytesMut,
-    lines: Lines,
+    lines: LineSplitter,
 }
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
     pub fn new(source: R) -> Self {
         // `next` sets the limit before any bytes are split.
-        Self { source, buffer: BytesMut::new(), lines: Lines::new(0) }
+        Self { source, buffer: BytesMut::new(), lines: LineSplitter::new(0) }
     }
 
     /// The next line. `None` at the end of the stream, which a read error counts as.

@@ -6,15 +6,15 @@ use serde_json::json;
 
 use super::response::ok;
 use crate::admin::Admin;
-use crate::admin::clients::{Client, SEARCH_ENDPOINT};
+use crate::admin::clients::{McpClient, SEARCH_ENDPOINT};
 use crate::admin::describe::DeclaredEntry;
 use crate::admin::error::{HttpResult, not_found};
 use crate::config::Section;
 use crate::protocol::clip;
 
 pub fn setup(admin: &Admin, head: &Parts, client: &str, server: Option<&str>) -> HttpResult {
-    let Ok(client) = Client::from_str(client, false) else {
-        let known = json!(Client::value_variants());
+    let Ok(client) = McpClient::from_str(client, false) else {
+        let known = json!(McpClient::value_variants());
         return Err(not_found(format!("client `{}`; choose from {known}", clip(client))));
     };
     let table = admin.table();

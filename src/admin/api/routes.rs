@@ -76,12 +76,13 @@ async fn route_admin(
         ("DELETE", ["users", user, "keys", name]) => keys::revoke(admin, actor, user, name).await,
 
         // A section is `servers`, `roles` or `users`.
-        (method, [section]) if let Some(section) = Section::named(section) => match method {
+        (method, [section]) if let Some(section) = Section::from_key(section) => match method {
             "GET" => entries::list(admin, section),
             "POST" => entries::create(admin, actor, section, body).await,
             _ => method_not_allowed("GET, POST"),
         },
-        (method, [section, name]) if let Some(section) = Section::named(section) => match method {
+        (method, [section, name]) if let Some(section) = Section::from_key(section) => match method
+        {
             "GET" => entries::show(admin, section, name),
             "PUT" => entries::update(admin, actor, section, name, SaveMode::Replace, body).await,
             "PATCH" => entries::update(admin, actor, section, name, SaveMode::Patch, body).await,

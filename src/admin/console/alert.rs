@@ -5,7 +5,7 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::format::{RichText, entry_yaml};
-use crate::config::{Extracted, Section};
+use crate::config::{ExtractedSecrets, Section};
 use crate::http::HttpError;
 
 #[derive(Template)]
@@ -27,7 +27,7 @@ impl Alert {
 
     /// Offers `entry` as YAML, with its secrets replaced by references to variables.
     pub fn with_yaml(self, section: Section, mut entry: Value) -> Self {
-        let mut secrets = Extracted::default();
+        let mut secrets = ExtractedSecrets::default();
         secrets.take_from(&mut entry);
         let variables = secrets.0.into_iter().map(|(variable, _)| variable).collect();
         Self { yaml: Some(entry_yaml(section, &entry)), variables, ..self }

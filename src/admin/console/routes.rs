@@ -152,7 +152,7 @@ fn is_cross_origin(headers: &HeaderMap) -> bool {
 }
 
 fn parse_section(segment: &str) -> HttpResult<Section> {
-    Section::named(segment).ok_or_else(no_such_page)
+    Section::from_key(segment).ok_or_else(no_such_page)
 }
 
 fn no_such_page() -> HttpError {

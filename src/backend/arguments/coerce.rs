@@ -27,7 +27,7 @@ impl DefaultValues {
 }
 
 /// The arguments as rules would see them in a call of `tool`, whether or not they are valid.
-pub fn fitted(tool: &Tool, given: Value) -> Value {
+pub fn coerced_arguments(tool: &Tool, given: Value) -> Value {
     if let Some(input) = &tool.input
         && let Ok(members) = Json::of(&given).object()
         && let Some(coerced) = coerce_members(&members, &input.schema, DefaultValues::Fill)

@@ -4,6 +4,6 @@ mod coerce;
 mod prepared;
 mod schema;
 
-pub use coerce::fitted;
+pub use coerce::coerced_arguments;
 pub use prepared::{PreparedArguments, invalid_arguments};
 pub use schema::{ArgumentAlias, DerivedSchema, InputSchema};

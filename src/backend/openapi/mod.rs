@@ -16,4 +16,4 @@ mod schema;
 mod servers;
 mod yaml;
 
-pub use servers::{Api, OpenApiServers};
+pub use servers::{OpenApiServers, OpenApiTools};

@@ -19,7 +19,7 @@ use crate::outbound::Outbound;
 
 /// What an OpenAPI document yields, before `expose`, `hide` and `overrides` other than `select`.
 #[derive(Clone, Default)]
-pub struct Api {
+pub struct OpenApiTools {
     pub tools: Vec<Arc<DeclaredTool>>,
     /// The first fetch of the document is still under way.
     pub pending: bool,
@@ -62,12 +62,12 @@ impl OpenApiServers {
     }
 
     /// The servers that are not disabled, by name.
-    pub fn observe(&mut self, desired: &Desired) -> BTreeMap<String, Api> {
+    pub fn observe(&mut self, desired: &Desired) -> BTreeMap<String, OpenApiTools> {
         let mut previous = std::mem::take(&mut self.servers);
         let mut apis = BTreeMap::new();
         for server in &desired.servers {
             let ServerKind::OpenApi(resolved) = &server.kind else { continue };
-            let Some(settings) = resolved.any() else { continue };
+            let Some(settings) = resolved.any_copy() else { continue };
             let mut tracked = self.track(server, settings, previous.remove(&server.name));
             let timeout = server.timeout.unwrap_or(desired.settings.limits.declared_timeout);
             apis.insert(server.name.clone(), tracked.observe(server, timeout, &self.outbound));
@@ -124,13 +124,18 @@ impl TrackedServer {
             || self.settings.fingerprint() == settings.fingerprint()
     }
 
-    fn observe(&mut self, server: &Arc<Server>, timeout: Duration, outbound: &Outbound) -> Api {
+    fn observe(
+        &mut self,
+        server: &Arc<Server>,
+        timeout: Duration,
+        outbound: &Outbound,
+    ) -> OpenApiTools {
         let pending = self.source.is_pending();
         let catalog = self.source.catalog();
         let error = self.source.error();
         let Some(catalog) = catalog else {
             self.built = None;
-            return Api { pending, error, ..Api::default() };
+            return OpenApiTools { pending, error, ..OpenApiTools::default() };
         };
         let skipped = describe_skipped(&catalog, server);
         let tools = match &self.built {
@@ -138,7 +143,7 @@ impl TrackedServer {
             _ => build_tools(&catalog, server, timeout, outbound),
         };
         self.built = Some(BuiltTools { server: server.clone(), catalog, tools: tools.clone() });
-        Api { tools, pending, error, skipped }
+        OpenApiTools { tools, pending, error, skipped }
     }
 }
 

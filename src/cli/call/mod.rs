@@ -5,9 +5,9 @@ mod unknown_tool;
 use std::process::ExitCode;
 
 use super::Paths;
-use super::running::Running;
+use super::running::RunningGateway;
 use super::terminal::print;
-use crate::dispatch::Request;
+use crate::dispatch::CallerRequest;
 use crate::protocol::{Json, Method, Object};
 use unknown_tool::explain_error;
 
@@ -34,14 +34,14 @@ fn parse_object(text: &str) -> Result<Json, String> {
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    Running::for_command(paths, paths.loader()?, async |running| call(args, running).await)
+    RunningGateway::for_command(paths, paths.loader()?, async |running| call(args, running).await)
 }
 
-async fn call(args: Args, running: &Running) -> anyhow::Result<ExitCode> {
+async fn call(args: Args, running: &RunningGateway) -> anyhow::Result<ExitCode> {
     let Args { name, args: arguments, dry_run, user, json } = args;
     let caller = running.caller(user.clone())?;
     let params = Object::new().with("name", name.as_str()).with("arguments", arguments);
-    let request = Request::new(Method::CallTool, params);
+    let request = CallerRequest::new(Method::CallTool, params);
     let explain = |error| explain_error(error, running, &name, user.as_deref());
 
     if dry_run {
@@ -51,7 +51,7 @@ async fn call(args: Args, running: &Running) -> anyhow::Result<ExitCode> {
         }
         return Ok(ExitCode::SUCCESS);
     }
-    let result = match running.gateway.serve_own(caller, request).await {
+    let result = match running.gateway.serve_internal(caller, request).await {
         Ok(result) => result,
         Err(error) => return Err(explain(error).await),
     };

@@ -5,9 +5,9 @@
 
 use anyhow::anyhow;
 
-use crate::cli::running::Running;
+use crate::cli::running::RunningGateway;
 use crate::config::{Desired, Resolved, ServerKind, closest};
-use crate::dispatch::unknown;
+use crate::dispatch::unknown_name;
 use crate::protocol::{Listing, RpcError};
 use crate::table::Table;
 
@@ -22,19 +22,19 @@ struct ToolNames<'a> {
 /// The error's message, with a hint if it says that the tool `name` is unknown.
 pub async fn explain_error(
     error: RpcError,
-    running: &Running,
+    running: &RunningGateway,
     name: &str,
     user: Option<&str>,
 ) -> anyhow::Error {
     // In JSON-RPC, only its message tells this error from others about invalid parameters.
-    if error.message != unknown(Listing::Tools, name).message {
+    if error.message != unknown_name(Listing::Tools, name).message {
         return anyhow!(error.message);
     }
     if let Ok(mut operator) = running.caller(None) {
         // The tool that was meant may belong to a server that is still starting.
-        running.gateway.settle_briefly(&mut operator).await.ok();
+        running.gateway.wait_for_lists(&mut operator).await.ok();
     }
-    let hint = hint(&running.control.current.load(), name, user);
+    let hint = hint(&running.control.table.load(), name, user);
     anyhow!("{}; {}", error.message, hint.as_deref().unwrap_or("`remora tools` lists them"))
 }
 
@@ -63,9 +63,9 @@ fn tool_names(table: &Table) -> Vec<ToolNames<'_>> {
     let mut tools = Vec::new();
     for entry in &table.entries {
         if entry.listing == Listing::Tools
-            && let Some(merged) = entry.merged.as_deref()
+            && let Some(merged) = entry.merged_name.as_deref()
         {
-            let in_rules = format!("{}/{}", entry.server, entry.original);
+            let in_rules = format!("{}/{}", entry.server, entry.upstream_name);
             tools.push(ToolNames { merged, in_rules });
         }
     }

@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use super::terminal::print;
-use crate::config::Extracted;
+use crate::config::ExtractedSecrets;
 use crate::telemetry::Escaped;
 use convert::ClientEntry;
 
@@ -36,7 +36,7 @@ pub fn run(Args { file }: Args) -> anyhow::Result<ExitCode> {
     );
 
     // The YAML is meant to be committed, so each secret in it becomes a reference to a variable.
-    let mut secrets = Extracted::default();
+    let mut secrets = ExtractedSecrets::default();
     for server in &mut servers {
         secrets.take_from(server);
     }
@@ -65,7 +65,7 @@ fn convert_servers(document: &Value, workspace: &str) -> Vec<Value> {
 }
 
 /// A YAML comment that names the variables to set. Empty if there are none.
-fn heading(secrets: &Extracted) -> String {
+fn heading(secrets: &ExtractedSecrets) -> String {
     if secrets.0.is_empty() {
         return String::new();
     }

@@ -15,7 +15,7 @@ use anyhow::{Context, bail};
 use futures_util::{StreamExt, stream};
 
 use super::Paths;
-use super::running::Running;
+use super::running::RunningGateway;
 use super::terminal::print;
 use crate::config::{Desired, LOCK_FILE, Lock, Pin, closest};
 use crate::reconcile::Control;
@@ -45,7 +45,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let loader = paths.loader()?;
     let old_lock = loader.load().result?.lock;
     // The gateway runs without the old pins, which would withhold whatever has changed.
-    let probes = Running::for_command(paths, loader.unlocked(), async |running| {
+    let probes = RunningGateway::for_command(paths, loader.without_lock(), async |running| {
         probe_servers(&args, &running.control).await
     })?;
 
@@ -73,7 +73,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 
 /// Probes the servers that `args` names, or else all. Those of `managed.yaml` are never locked.
 async fn probe_servers(args: &Args, control: &Control) -> anyhow::Result<Probes> {
-    let desired = control.current.load().desired.clone();
+    let desired = control.table.load().desired.clone();
     check_names(args, &desired)?;
     let chosen = desired.servers.iter().filter(|server| {
         !server.entry.managed && (args.servers.is_empty() || args.servers.contains(&server.name))

@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout};
 use crate::cli::running::IMAGE_TIMEOUT;
 use crate::config::{Image, Pin, Resolved, Runtime, SWITCHED_OFF, Server, ServerKind};
 use crate::reconcile::{Control, catalog_of_api, pin_of};
-use crate::upstream::{Catalog, State};
+use crate::upstream::{Catalog, ServerState};
 
 /// How long to wait for a server that runs but does not answer.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,7 +33,7 @@ pub async fn probe(
         }
         ServerKind::OpenApi(resolved) => (&settings_for(resolved, user)?.http.redactor, None),
     };
-    if control.current.load().desired.stopped.contains(&server.name) {
+    if control.table.load().desired.stopped.contains(&server.name) {
         return Err(NotPinned::Skipped("it was stopped through the admin API".into()));
     }
 
@@ -44,7 +44,8 @@ pub async fn probe(
     }
     let mut pin = pin_of(&catalog, redactor);
     if let Some(image) = image {
-        let digest = control.context.launcher.digest(image).await.map_err(NotPinned::Failed)?;
+        let digest =
+            control.context.launcher.image_digest(image).await.map_err(NotPinned::Failed)?;
         pin.image = Some(image.to_owned());
         pin.digest = Some(digest);
     }
@@ -80,11 +81,11 @@ async fn wait_for_catalog(
     server: &str,
     user: Option<&str>,
 ) -> Result<Catalog, String> {
-    let mut published = control.current.subscribe();
+    let mut published = control.table.subscribe();
     let started = Instant::now();
     let mut last_progress = started;
     loop {
-        let table = control.current.load();
+        let table = control.table.load();
         let group = table.groups.get(server).ok_or("it is not served")?;
         if let Some(catalog) = group.catalog(user) {
             return Ok(catalog.clone());
@@ -101,7 +102,7 @@ async fn wait_for_catalog(
                 let upstream = group.upstream(user).ok_or("it is not running")?;
                 upstream.wake();
                 let health = upstream.health();
-                if matches!(health.state, State::Failed | State::NeedsLogin) {
+                if matches!(health.state, ServerState::Failed | ServerState::NeedsLogin) {
                     return Err(health.last_error.unwrap_or_else(|| health.state.as_str().into()));
                 }
                 let is_getting_image = !health.is_prepared && health.progress.is_some();

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::cli::terminal::use_color;
 use crate::config::{Difference, Pin};
-use crate::review::{count, differences_as_text, visible};
+use crate::review::{count, differences_as_text, escape_invisible};
 
 #[derive(Default)]
 pub struct Report {
@@ -47,7 +47,7 @@ impl Report {
     pub fn add_removed(&mut self, server: &str) {
         self.changed += 1;
         // This name comes from the lockfile, and has not been checked as those in the files are.
-        self.add_line(&visible(server), "no longer in the files");
+        self.add_line(&escape_invisible(server), "no longer in the files");
     }
 
     pub fn add_skipped(&mut self, server: &str, why: &str) {
@@ -56,7 +56,7 @@ impl Report {
 
     pub fn add_failed(&mut self, server: &str, why: &str) {
         self.failed += 1;
-        self.add_line(server, &format!("failed: {}", visible(why)));
+        self.add_line(server, &format!("failed: {}", escape_invisible(why)));
     }
 
     fn add_line(&mut self, server: &str, outcome: &str) {

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::daemon::{DaemonAddress, DaemonClient};
 use super::terminal::print;
 use super::{Paths, block_on};
-use crate::outbound::oauth::Progress;
+use crate::outbound::oauth::LoginProgress;
 use pending::PendingLogin;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -75,9 +75,9 @@ async fn wait_until_done(login: &PendingLogin<'_>) -> Result<()> {
             () = sleep(POLL_INTERVAL) => {}
         }
         match login.progress().await? {
-            Progress::Waiting => {}
-            Progress::Done => return Ok(()),
-            Progress::Failed(why) => bail!("the sign-in failed: {why}"),
+            LoginProgress::Waiting => {}
+            LoginProgress::Done => return Ok(()),
+            LoginProgress::Failed(why) => bail!("the sign-in failed: {why}"),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::callback_server::{CallbackServer, bind_for_redirect};
 use crate::cli::Paths;
 use crate::cli::daemon::DaemonClient;
 use crate::config::Loader;
-use crate::outbound::oauth::{Logins, Progress, Started};
+use crate::outbound::oauth::{LoginProgress, Logins, StartedLogin};
 use crate::outbound::{COMPONENT, Outbound};
 
 pub enum PendingLogin<'a> {
@@ -23,9 +23,9 @@ impl<'a> PendingLogin<'a> {
         daemon: DaemonClient<'a>,
         server: &str,
         user: Option<&str>,
-    ) -> Result<(Self, Started)> {
+    ) -> Result<(Self, StartedLogin)> {
         let path = format!("/api/servers/{}/login", utf8_percent_encode(server, COMPONENT));
-        let started: Started = from_value(daemon.post(&path, &json!({"user": user})).await?)?;
+        let started: StartedLogin = from_value(daemon.post(&path, &json!({"user": user})).await?)?;
         let api_path = format!("{path}/{}", started.id);
         Ok((Self::InDaemon { daemon, api_path }, started))
     }
@@ -34,10 +34,10 @@ impl<'a> PendingLogin<'a> {
         paths: &Paths,
         server: &str,
         user: Option<&str>,
-    ) -> Result<(Self, Started)> {
+    ) -> Result<(Self, StartedLogin)> {
         let state = paths.state()?;
         let desired = Loader::new(&paths.config, &state).load().result?;
-        let account = Outbound::new(&state).account_of(&desired, server, user)?;
+        let account = Outbound::new(&state).find_account(&desired, server, user)?;
         let (listener, redirect_uri) = bind_for_redirect(&desired.settings).await?;
         let logins = Logins::default();
         let started = logins.start(account, redirect_uri).await?;
@@ -45,7 +45,7 @@ impl<'a> PendingLogin<'a> {
         Ok((Self::InProcess { logins, id: started.id.clone(), callback_server }, started))
     }
 
-    pub async fn progress(&self) -> Result<Progress> {
+    pub async fn progress(&self) -> Result<LoginProgress> {
         match self {
             Self::InDaemon { daemon, api_path } => Ok(from_value(daemon.get(api_path).await?)?),
             Self::InProcess { logins, id, .. } => {

@@ -3,7 +3,7 @@
 use super::access::Access;
 use super::names::Names;
 use crate::config::context::Load;
-use crate::config::desired::{ANONYMOUS, AccessTest, Question, Settings};
+use crate::config::desired::{ANONYMOUS, AccessQuestion, AccessTest, Settings};
 use crate::config::diagnostics::Fault;
 use crate::config::format::{Expectation, TestEntry, value_of};
 use crate::config::yaml::{Text, to_json};
@@ -26,12 +26,12 @@ pub fn build(
     if let Some(key) = key {
         access.check_key(load, user, key);
     }
-    match Question::subject_of(call) {
+    match AccessQuestion::parse_call(call) {
         Ok((server, ..)) => names.check_server(load, server, call.span),
         Err(why) => load.error(call.span, why),
     }
     let args = entry.args.iter().flatten();
-    let question = Question {
+    let question = AccessQuestion {
         user: user.to_string(),
         key: key.as_ref().map(Text::to_string),
         call: call.to_string(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::config::context::Load;
-use crate::config::desired::Written;
+use crate::config::desired::AsWritten;
 use crate::config::entry::Entry;
 use crate::config::format::{IncludedFile, Section, TopFile};
 use crate::config::yaml::{Node, to_json_as_written};
@@ -18,7 +18,7 @@ pub fn as_written(load: &Load, node: &Node) -> Entry {
     }
 }
 
-pub fn settings_and_tools(load: &Load, top: &TopFile, files: &[IncludedFile]) -> Written {
+pub fn settings_and_tools(load: &Load, top: &TopFile, files: &[IncludedFile]) -> AsWritten {
     let mut tools = BTreeMap::new();
     for file in files {
         let defaults = match &file.defaults {
@@ -32,7 +32,7 @@ pub fn settings_and_tools(load: &Load, top: &TopFile, files: &[IncludedFile]) ->
     }
     let declaration_keys: Vec<_> = IncludedFile::keys().collect();
     let settings = as_written(load, &top.node.without(&declaration_keys));
-    Written { settings, tools, is_partial: load.skipped_a_file }
+    AsWritten { settings, tools, is_partial: load.skipped_a_file }
 }
 
 /// The text of the files that the fields below `root` name, by the field's dotted path.

@@ -8,11 +8,11 @@ use serde_json::Value;
 use super::names::is_tool_name;
 use super::rules::PlacedRule;
 use crate::config::context::Load;
-use crate::config::desired::{Desired, Offer, Question, Server, User};
+use crate::config::desired::{AccessQuestion, Desired, Offer, Server, User};
 use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{IncludedFile, ServerEntry};
 use crate::config::lock::{LOCK_FILE, Pin};
-use crate::policy::{Kind, Pattern, Resolver, Rights, Target};
+use crate::policy::{Pattern, Resolver, Rights, RuleTarget, SubjectKind};
 
 /// VS Code refuses a request with more.
 const MAX_TOOLS: usize = 128;
@@ -27,9 +27,11 @@ pub fn check(load: &mut Load, desired: &Desired, files: &[IncludedFile], rules: 
         }
     }
     for test in files.iter().flat_map(IncludedFile::tests) {
-        if let Ok((server, kind, name)) = Question::subject_of(&test.call) {
-            let target =
-                Target { server: Pattern::new(server), entry: Some((kind, Pattern::new(&name))) };
+        if let Ok((server, kind, name)) = AccessQuestion::parse_call(&test.call) {
+            let target = RuleTarget {
+                server: Pattern::new(server),
+                entry: Some((kind, Pattern::new(&name))),
+            };
             index.check_target(load, &target, "test", test.call.span);
         }
     }
@@ -59,7 +61,7 @@ impl<'a> OfferIndex<'a> {
     }
 
     /// Warns if the target of a rule or a test is known to match nothing.
-    fn check_target(&self, load: &mut Load, target: &Target, what: &str, span: Span) {
+    fn check_target(&self, load: &mut Load, target: &RuleTarget, what: &str, span: Span) {
         let is_everything = target.server.as_str() == "*" && target.entry.is_none();
         let is_match = |offer: &Offer| match &target.entry {
             Some((kind, name)) => *kind == offer.kind && name.matches(&offer.name),
@@ -88,24 +90,24 @@ impl<'a> OfferIndex<'a> {
         load.add(fault);
     }
 
-    fn servers_of(&self, target: &Target) -> impl Iterator<Item = &'a Server> {
+    fn servers_of(&self, target: &RuleTarget) -> impl Iterator<Item = &'a Server> {
         let servers = self.desired.servers.iter().map(|server| &**server);
         servers.filter(|server| target.server.matches(&server.name))
     }
 
     /// Everything that the target's servers and groups of tools offer.
-    fn offers_of(&self, target: &Target) -> impl Iterator<Item = &'a Offer<'a>> {
+    fn offers_of(&self, target: &RuleTarget) -> impl Iterator<Item = &'a Offer<'a>> {
         let matching = self.by_server.iter().filter(|(server, _)| target.server.matches(server));
         matching.flat_map(|(_, offers)| *offers)
     }
 }
 
 /// Whether `target` could match something of `server` that the lockfile does not list.
-fn may_match_unlisted(target: &Target, server: &Server) -> bool {
+fn may_match_unlisted(target: &RuleTarget, server: &Server) -> bool {
     match (&server.pin, &target.entry) {
         (None, _) | (_, None) => true,
         (Some(pin), Some((kind, _))) => {
-            *kind == Kind::Resource && !pin.resource_templates.is_empty()
+            *kind == SubjectKind::Resource && !pin.resource_templates.is_empty()
         }
     }
 }
@@ -116,9 +118,9 @@ fn check_tool_patterns(load: &mut Load, entry: &ServerEntry, pin: &Pin) {
     let listed = [&entry.expose, &entry.hide].into_iter().flatten().flatten();
     let overridden = entry.overrides.iter().flatten().map(|(name, _)| name);
     for name in listed.chain(overridden) {
-        let (kind, _) = Kind::split(name);
+        let (kind, _) = SubjectKind::split(name);
         let pattern = Pattern::new(name);
-        if kind == Kind::Tool && !tools.clone().any(|tool| pattern.matches(tool)) {
+        if kind == SubjectKind::Tool && !tools.clone().any(|tool| pattern.matches(tool)) {
             let fault = Fault::warning(name.span, format!("this matches no tool in {LOCK_FILE}"));
             load.add(fault.suggest(name, tools.clone()).help(RELOCK_HELP));
         }
@@ -157,7 +159,7 @@ fn check_tool(load: &mut Load, server: &Server, tool: &str, definition: &Value, 
 fn check_tool_count(load: &mut Load, desired: &Desired, files: &[IncludedFile], offers: &[Offer]) {
     let tools: Vec<_> = offers
         .iter()
-        .filter(|offer| offer.kind == Kind::Tool && !offer.hidden)
+        .filter(|offer| offer.kind == SubjectKind::Tool && !offer.hidden)
         .map(Offer::subject)
         .collect();
     if tools.len() <= MAX_TOOLS {

@@ -7,7 +7,7 @@ use super::managed::ManagedEntries;
 use super::names::{self, Names};
 use super::{access_test, entry, lint, scope, server, settings, tool};
 use crate::config::context::Load;
-use crate::config::desired::{Desired, Written};
+use crate::config::desired::{AsWritten, Desired};
 use crate::config::format::{IncludedFile, TopFile};
 use crate::config::lock::Lock;
 use crate::config::source::ReadError;
@@ -59,7 +59,7 @@ pub fn desired(
         stopped: managed.stopped_servers(),
         managed_faults: managed.faults,
         lock,
-        written: Written::default(),
+        written: AsWritten::default(),
         hash,
     };
     // These only help whoever reviews the files, so the daemon does not spend time on them.

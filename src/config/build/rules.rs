@@ -8,7 +8,7 @@ use crate::config::context::Load;
 use crate::config::diagnostics::Span;
 use crate::config::format::{List, RuleEntry, value_of};
 use crate::config::yaml::Text;
-use crate::policy::{Condition, Effect, Rule, Target};
+use crate::policy::{Condition, Effect, Rule, RuleTarget};
 
 #[derive(Default)]
 pub struct RuleCompiler {
@@ -85,11 +85,11 @@ impl RuleCompiler {
     }
 }
 
-fn target(load: &mut Load, names: &Names, text: &Text) -> Option<Target> {
+fn target(load: &mut Load, names: &Names, text: &Text) -> Option<RuleTarget> {
     if text.contains("${") {
         return load.fail(text.span, "references are not expanded in rules");
     }
-    let target = match Target::parse(text) {
+    let target = match RuleTarget::parse(text) {
         Ok(target) => target,
         Err(why) => return load.fail(text.span, format!("this is not a rule: {why}")),
     };

@@ -10,7 +10,7 @@ use super::scope::Scope;
 use super::url::parse_http_url;
 use crate::config::context::{Load, expand_setting};
 use crate::config::desired::{
-    Docker, Limits, Log, Oidc, RegistryLogin, Settings, Telemetry, Transport,
+    DockerSettings, Limits, LogSettings, Oidc, RegistryLogin, Settings, Telemetry, Transport,
 };
 use crate::config::diagnostics::Fault;
 use crate::config::format::{
@@ -159,11 +159,11 @@ fn oidc(load: &mut Load, entry: &OidcEntry) -> Option<Oidc> {
     })
 }
 
-fn docker(load: &mut Load, entry: &DockerEntry) -> Docker {
-    let mut docker = Docker {
+fn docker(load: &mut Load, entry: &DockerEntry) -> DockerSettings {
+    let mut docker = DockerSettings {
         host: entry.host.as_ref().and_then(|value| non_empty(load, value)),
         network: entry.network.as_ref().and_then(|value| non_empty(load, value)),
-        ..Docker::default()
+        ..DockerSettings::default()
     };
     for (host, login) in entry.registries.iter().flatten() {
         let mut scope = Scope::new(load);
@@ -196,8 +196,8 @@ fn otlp_endpoint(load: &mut Load, value: &Template) -> Option<String> {
     Some(endpoint)
 }
 
-fn log(entry: Option<&LogEntry>) -> Log {
-    Log {
+fn log(entry: Option<&LogEntry>) -> LogSettings {
+    LogSettings {
         level: match value_in!(entry, level).unwrap_or(LogLevel::Info) {
             LogLevel::Error => tracing::Level::ERROR,
             LogLevel::Warn => tracing::Level::WARN,

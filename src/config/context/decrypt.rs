@@ -32,7 +32,7 @@ impl Decryptor {
 
 fn find_key(state: &StateFolder, recorder: &Recorder) -> Result<MasterKey, String> {
     // This read is only for the record, so that a key file which appears later causes a reload.
-    if let Ok(path) = std::path::absolute(MasterKey::file(state)) {
+    if let Ok(path) = std::path::absolute(MasterKey::file_path(state)) {
         recorder.read_state(&path).ok();
     }
     let key = MasterKey::find(state).map_err(|error| format!("{error:#}"))?;

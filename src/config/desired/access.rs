@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use crate::config::entry::Entry;
-use crate::policy::{Kind, Place, Rights};
+use crate::policy::{Place, Rights, SubjectKind};
 use crate::secret::Secret;
 
 /// What tests and `can-i` call someone who sends no key.
@@ -71,7 +71,7 @@ pub struct Scopes {
 }
 
 /// What `remora can-i` and an access test ask: may this user make this call?
-pub struct Question {
+pub struct AccessQuestion {
     pub user: String,
     pub key: Option<String>,
     /// `SERVER/TOOL`, `SERVER/prompt:NAME` or `SERVER/resource:URI`.
@@ -81,13 +81,13 @@ pub struct Question {
     pub read_only: bool,
 }
 
-impl Question {
+impl AccessQuestion {
     /// Splits a `call` into its server, kind and name.
-    pub fn subject_of(call: &str) -> Result<(&str, Kind, String), &'static str> {
+    pub fn parse_call(call: &str) -> Result<(&str, SubjectKind, String), &'static str> {
         const MALFORMED: &str =
             "a call is `SERVER/TOOL`, `SERVER/prompt:NAME` or `SERVER/resource:URI`";
         let (server, rest) = call.split_once('/').ok_or(MALFORMED)?;
-        let (kind, name) = Kind::split(rest);
+        let (kind, name) = SubjectKind::split(rest);
         if server.is_empty() || name.is_empty() {
             return Err(MALFORMED);
         }
@@ -101,7 +101,7 @@ impl Question {
 /// An entry of `tests`.
 pub struct AccessTest {
     pub place: Place,
-    pub question: Question,
+    pub question: AccessQuestion,
     /// The expected answer.
     pub allowed: bool,
 }

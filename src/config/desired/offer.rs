@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use super::root::Desired;
 use super::server::Server;
-use crate::policy::{Kind, Subject, normalize_uri};
+use crate::policy::{Subject, SubjectKind, normalize_uri};
 
 /// A tool, prompt, resource or resource template.
 pub struct Offer<'a> {
     pub server: &'a str,
-    pub kind: Kind,
+    pub kind: SubjectKind,
     /// As rules name it.
     pub name: Cow<'a, str>,
     pub read_only: bool,
@@ -33,7 +33,7 @@ impl Desired {
     pub fn offers(&self) -> Vec<Offer<'_>> {
         let declared = self.tools.iter().map(|tool| Offer {
             server: &tool.server,
-            kind: Kind::Tool,
+            kind: SubjectKind::Tool,
             name: tool.name.as_str().into(),
             read_only: tool.annotations.read_only == Some(true),
             hidden: false,
@@ -58,13 +58,13 @@ fn locked_offers<'a>(server: &'a Server) -> Vec<Offer<'a>> {
     for (name, definition) in &pin.tools {
         let overridden = server.overrides.get(name).and_then(|tool| tool.annotations.read_only);
         let read_only = overridden.unwrap_or(definition["annotations"]["readOnlyHint"] == true);
-        offers.push(Offer { read_only, ..offer(Kind::Tool, name.into()) });
+        offers.push(Offer { read_only, ..offer(SubjectKind::Tool, name.into()) });
     }
     for name in pin.prompts.keys() {
-        offers.push(offer(Kind::Prompt, name.into()));
+        offers.push(offer(SubjectKind::Prompt, name.into()));
     }
     for uri in pin.resources.keys().chain(pin.resource_templates.keys()) {
-        offers.push(offer(Kind::Resource, normalize_uri(uri).into()));
+        offers.push(offer(SubjectKind::Resource, normalize_uri(uri).into()));
     }
     offers
 }

@@ -32,7 +32,7 @@ impl<T> Resolved<T> {
     }
 
     /// Every copy of the settings with its user, who is `None` for the shared copy.
-    pub fn each(&self) -> impl Iterator<Item = (Option<&str>, &Arc<T>)> {
+    pub fn copies(&self) -> impl Iterator<Item = (Option<&str>, &Arc<T>)> {
         let (shared, by_user) = match self {
             Self::Disabled(_) => (None, None),
             Self::Shared(settings) => (Some((None, settings)), None),
@@ -43,7 +43,7 @@ impl<T> Resolved<T> {
     }
 
     /// Any one copy, for reading the settings that are the same for all users.
-    pub fn any(&self) -> Option<&Arc<T>> {
+    pub fn any_copy(&self) -> Option<&Arc<T>> {
         match self {
             Self::Disabled(_) => None,
             Self::Shared(settings) => Some(settings),

@@ -26,7 +26,7 @@ pub struct Desired {
     /// Each server also has its own part of this, as `pin`.
     pub lock: Option<Lock>,
     /// Empty unless the load was offline.
-    pub written: Written,
+    pub written: AsWritten,
     /// Hex digest of the hand-written files and the lockfile, the same on every machine.
     pub hash: String,
 }
@@ -39,7 +39,7 @@ impl Desired {
 
 /// The settings and tools as their files have them, which only `remora plan` needs.
 #[derive(Default)]
-pub struct Written {
+pub struct AsWritten {
     pub settings: Entry,
     /// By name, each with its file's defaults filled in.
     pub tools: BTreeMap<String, Entry>,

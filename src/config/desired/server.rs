@@ -13,7 +13,7 @@ use super::resolved::Resolved;
 use super::tool::Annotations;
 use crate::config::entry::Entry;
 use crate::config::lock::Pin;
-use crate::policy::{Kind, Pattern, Place, may_name, normalize_uri};
+use crate::policy::{Pattern, Place, SubjectKind, may_name, normalize_uri};
 use crate::secret::Secret;
 
 /// Only a change to `kind` restarts a server.
@@ -84,13 +84,13 @@ impl Server {
     }
 
     /// `expose` only applies to tools. `hide` also takes `prompt:NAME` and `resource:URI`.
-    pub fn hides(&self, kind: Kind, name: &str) -> bool {
+    pub fn hides(&self, kind: SubjectKind, name: &str) -> bool {
         let mut patterns =
             self.hide.iter().filter_map(|pattern| pattern.as_str().strip_prefix(kind.prefix()));
         match kind {
-            Kind::Tool => !self.exposes(name),
-            Kind::Prompt => patterns.any(|pattern| Pattern::new(pattern).matches(name)),
-            Kind::Resource => {
+            SubjectKind::Tool => !self.exposes(name),
+            SubjectKind::Prompt => patterns.any(|pattern| Pattern::new(pattern).matches(name)),
+            SubjectKind::Resource => {
                 patterns.any(|pattern| may_name(&normalize_uri(name), &normalize_uri(pattern)))
             }
         }

@@ -24,9 +24,9 @@ pub struct Settings {
     pub anonymous: Option<String>,
     pub oidc: Option<Oidc>,
     pub admin_read_only: bool,
-    pub docker: Docker,
+    pub docker: DockerSettings,
     pub telemetry: Telemetry,
-    pub log: Log,
+    pub log: LogSettings,
     pub limits: Limits,
 }
 
@@ -58,7 +58,7 @@ pub struct Oidc {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Docker {
+pub struct DockerSettings {
     pub host: Option<String>,
     pub network: Option<String>,
     /// Credentials by registry host.
@@ -79,7 +79,7 @@ pub struct Telemetry {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Log {
+pub struct LogSettings {
     pub level: tracing::Level,
     pub json: bool,
     /// How long the request log keeps an entry.

@@ -40,7 +40,7 @@ impl Faults {
     }
 
     /// How many are warnings. Notes do not count.
-    pub fn warnings(&self) -> usize {
+    pub fn warning_count(&self) -> usize {
         self.0.iter().filter(|fault| fault.severity == Severity::Warning).count()
     }
 

@@ -7,9 +7,9 @@ use crate::secret::{MASK, is_sensitive_name};
 
 /// The variables that the new references name, each with the secret that it must be set to.
 #[derive(Default)]
-pub struct Extracted(pub Vec<(String, String)>);
+pub struct ExtractedSecrets(pub Vec<(String, String)>);
 
-impl Extracted {
+impl ExtractedSecrets {
     /// Moves the secrets out of `entry`. A variable is named after the entry and the field.
     pub fn take_from(&mut self, entry: &mut Value) {
         let owner = entry["name"].as_str().unwrap_or_default().to_owned();

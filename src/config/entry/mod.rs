@@ -7,6 +7,6 @@ mod mask;
 mod written;
 
 pub use diff::{Action, Difference, FieldChange, field_changes};
-pub use extract::{Extracted, variable_name};
+pub use extract::{ExtractedSecrets, variable_name};
 pub use mask::{ENCRYPTED_PREFIX, encrypted_value, masked, secret_pointers, text_of};
 pub use written::Entry;

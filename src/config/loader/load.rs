@@ -55,7 +55,7 @@ impl Loader {
     }
 
     /// Ignores the lockfile, to find out what the servers are like without it.
-    pub fn unlocked(self) -> Self {
+    pub fn without_lock(self) -> Self {
         Self { uses_lock: false, ..self }
     }
 
@@ -82,11 +82,11 @@ impl Loader {
     }
 
     /// Loads the files as an earlier load saw them, with `managed.yaml` as it is on the disk.
-    pub fn load_over(&self, last_good: &Inputs) -> Loaded {
+    pub fn reload_managed(&self, last_good: &Inputs) -> Loaded {
         self.run(Recorder::replaying(last_good), None)
     }
 
-    /// Like `load_over`, with the text of a `managed.yaml` that has not been written yet.
+    /// Like `reload_managed`, with the text of a `managed.yaml` that has not been written yet.
     pub(in crate::config) fn load_draft(&self, last_good: &Inputs, managed_draft: &str) -> Loaded {
         self.run(Recorder::replaying(last_good), Some(managed_draft))
     }

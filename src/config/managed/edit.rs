@@ -7,7 +7,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::contents::Contents;
-use super::error::Refusal;
+use super::error::EditError;
 use super::sanitize::{check_literal, name_of, split_commands};
 use super::secrets::encrypt_secrets;
 use super::section::Section;
@@ -21,28 +21,28 @@ use crate::secret::hash_key;
 use crate::store::StateFolder;
 
 /// The file, open for one edit. Entries are JSON in the shape of a hand-written file's.
-pub struct Managed<'a> {
+pub struct ManagedEditor<'a> {
     contents: Contents,
     /// The last good hand-written files with the managed entries, as they were before the edit.
     pub before: &'a Desired,
     state: &'a StateFolder,
 }
 
-impl Managed<'_> {
+impl ManagedEditor<'_> {
     /// Applies `change` on top of the last good files, and writes the result unless it has a fault
     /// that was not there before. Blocks, also while another process is editing.
     pub fn edit<T>(
         loader: &Loader,
         last_good: &Inputs,
-        change: impl FnOnce(&mut Managed) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+        change: impl FnOnce(&mut ManagedEditor) -> Result<T, EditError>,
+    ) -> Result<T, EditError> {
         const LOAD_FAILED: &str = "the last good files no longer load";
         let state = loader.state().context("there is no state folder")?;
         let _lock = lock_for_writing(state).context("cannot lock the state folder")?;
         let original = Contents::read(state)?;
-        let before = loader.load_over(last_good).result.context(LOAD_FAILED)?;
+        let before = loader.reload_managed(last_good).result.context(LOAD_FAILED)?;
 
-        let mut managed = Managed { contents: original.clone(), before: &before, state };
+        let mut managed = ManagedEditor { contents: original.clone(), before: &before, state };
         let outcome = change(&mut managed)?;
         if managed.contents == original {
             return Ok(outcome);
@@ -50,13 +50,13 @@ impl Managed<'_> {
 
         let text = managed.contents.to_text()?;
         if text.len() as u64 > MAX_FILE_SIZE {
-            return Err(Refusal::Invalid(format!("{MANAGED_FILE} would be larger than 16 MiB")));
+            return Err(EditError::Invalid(format!("{MANAGED_FILE} would be larger than 16 MiB")));
         }
         let after = loader.load_draft(last_good, &text).result.context(LOAD_FAILED)?;
         let mut new_faults = after.managed_faults;
         new_faults.retain(|fault| !before.managed_faults.contains(fault));
         if !new_faults.is_empty() {
-            return Err(Refusal::from_faults(&new_faults));
+            return Err(EditError::from_faults(&new_faults));
         }
         state
             .write(MANAGED_FILE, text.as_bytes())
@@ -71,20 +71,23 @@ impl Managed<'_> {
     }
 
     /// The error for a name that `get` does not find.
-    pub fn absence(&self, section: Section, name: &str) -> Refusal {
+    pub fn not_editable(&self, section: Section, name: &str) -> EditError {
         let what = section.label(name);
         match self.hand_written_at(section, name) {
-            Some(place) => Refusal::HandWritten { what, place: place.clone() },
-            None => Refusal::NotFound(what),
+            Some(place) => EditError::HandWritten { what, place: place.clone() },
+            None => EditError::NotFound(what),
         }
     }
 
     /// Adds or replaces an entry. Secrets are encrypted, and one given as `***` keeps its value.
     /// A user's `keys` are issued in addition to those that they have.
-    pub fn put(&mut self, section: Section, mut entry: Value) -> Result<(), Refusal> {
+    pub fn put(&mut self, section: Section, mut entry: Value) -> Result<(), EditError> {
         let name = name_of(&entry)?;
         if let Some(place) = self.hand_written_at(section, &name) {
-            return Err(Refusal::HandWritten { what: section.label(&name), place: place.clone() });
+            return Err(EditError::HandWritten {
+                what: section.label(&name),
+                place: place.clone(),
+            });
         }
         check_literal(&entry)?;
         split_commands(&mut entry)?;
@@ -112,14 +115,14 @@ impl Managed<'_> {
             Some(Value::Array(keys)) => {
                 keys.into_iter().try_for_each(|key| self.issue_key(&name, key))
             }
-            Some(_) => Err(Refusal::Invalid("`keys` should be a list".into())),
+            Some(_) => Err(EditError::Invalid("`keys` should be a list".into())),
         }
     }
 
     /// Also removes a user's keys, and the managed rules that name a server.
-    pub fn remove(&mut self, section: Section, name: &str) -> Result<(), Refusal> {
+    pub fn remove(&mut self, section: Section, name: &str) -> Result<(), EditError> {
         let Some(index) = self.contents.index_of(section, name) else {
-            return Err(self.absence(section, name));
+            return Err(self.not_editable(section, name));
         };
         self.contents.list_mut(section).remove(index);
         // If a hand-written entry shadowed this one, whatever uses the name refers to that.
@@ -131,30 +134,30 @@ impl Managed<'_> {
             && let Some(user) = self.before.users.iter().find(has_role)
         {
             let message = format!("user `{}` still has the role `{name}`", user.name);
-            return Err(Refusal::Conflict(message));
+            return Err(EditError::Conflict(message));
         }
         self.contents.remove_dependents(section, name);
         Ok(())
     }
 
     /// `key` has the shape of an entry of `keys`. Of its field `key`, only the hash is stored.
-    pub fn issue_key(&mut self, user: &str, key: Value) -> Result<(), Refusal> {
+    pub fn issue_key(&mut self, user: &str, key: Value) -> Result<(), EditError> {
         let name = name_of(&key)?;
         if self.loaded_user(user).is_none()
             && self.contents.index_of(Section::Users, user).is_none()
         {
-            return Err(Refusal::NotFound(Section::Users.label(user)));
+            return Err(EditError::NotFound(Section::Users.label(user)));
         }
         let is_hand_written = self.loaded_keys(user).any(|key| !key.managed && key.name == name);
         if is_hand_written || self.contents.keys.iter().any(|key| is_key(key, user, &name)) {
-            return Err(Refusal::Conflict(format!("user `{user}` already has a key `{name}`")));
+            return Err(EditError::Conflict(format!("user `{user}` already has a key `{name}`")));
         }
         check_literal(&key)?;
         self.contents.keys.push(stored_key(user, key)?);
         Ok(())
     }
 
-    pub fn revoke_key(&mut self, user: &str, name: &str) -> Result<(), Refusal> {
+    pub fn revoke_key(&mut self, user: &str, name: &str) -> Result<(), EditError> {
         let count_before = self.contents.keys.len();
         self.contents.keys.retain(|key| !is_key(key, user, name));
         if self.contents.keys.len() < count_before {
@@ -162,15 +165,15 @@ impl Managed<'_> {
         }
         let what = format!("key `{name}` of user `{user}`");
         match self.loaded_keys(user).find(|key| key.name == name) {
-            Some(key) => Err(Refusal::HandWritten { what, place: key.place.clone() }),
-            None => Err(Refusal::NotFound(what)),
+            Some(key) => Err(EditError::HandWritten { what, place: key.place.clone() }),
+            None => Err(EditError::NotFound(what)),
         }
     }
 
     /// Works for hand-written servers too.
-    pub fn set_stopped(&mut self, server: &str, stopped: bool) -> Result<(), Refusal> {
+    pub fn set_stopped(&mut self, server: &str, stopped: bool) -> Result<(), EditError> {
         if self.before.server(server).is_none() {
-            return Err(Refusal::NotFound(Section::Servers.label(server)));
+            return Err(EditError::NotFound(Section::Servers.label(server)));
         }
         if stopped {
             self.contents.stopped.insert(server.into());
@@ -209,7 +212,7 @@ impl Managed<'_> {
 
 /// The lock is held until the file is dropped.
 fn lock_for_writing(state: &StateFolder) -> io::Result<File> {
-    let file = File::create(state.prepare("managed.lock")?)?;
+    let file = File::create(state.create_parent_of("managed.lock")?)?;
     file.lock()?;
     Ok(file)
 }
@@ -219,7 +222,7 @@ fn is_key(stored: &Value, user: &str, name: &str) -> bool {
 }
 
 /// A key as the file holds it: with its user, and with `sha256` in place of `key`.
-fn stored_key(user: &str, key: Value) -> Result<Value, Refusal> {
+fn stored_key(user: &str, key: Value) -> Result<Value, EditError> {
     let mut stored = json!({"user": user});
     let Value::Object(fields) = key else { return Ok(stored) };
     for (field, value) in fields {
@@ -232,7 +235,7 @@ fn stored_key(user: &str, key: Value) -> Result<Value, Refusal> {
         }
         let secret = text_of(&value);
         if secret.trim().is_empty() {
-            return Err(Refusal::Invalid("the key is empty".into()));
+            return Err(EditError::Invalid("the key is empty".into()));
         }
         stored["sha256"] = hash_key(&secret).into();
     }

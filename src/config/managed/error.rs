@@ -5,7 +5,7 @@ use crate::policy::Place;
 
 /// Nothing was written.
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum EditError {
     #[error("{what} is declared in {place}, so it can only be changed there")]
     HandWritten { what: String, place: Place },
     #[error("there is no {0}")]
@@ -21,7 +21,7 @@ pub enum Refusal {
     Failed(#[from] anyhow::Error),
 }
 
-impl Refusal {
+impl EditError {
     /// For the faults that an edit would introduce.
     pub(super) fn from_faults(faults: &[ManagedFault]) -> Self {
         let message = faults.iter().map(ManagedFault::to_string).collect::<Vec<_>>().join("\n");

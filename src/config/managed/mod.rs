@@ -7,6 +7,6 @@ mod sanitize;
 mod secrets;
 mod section;
 
-pub use edit::Managed;
-pub use error::Refusal;
+pub use edit::ManagedEditor;
+pub use error::EditError;
 pub use section::Section;

@@ -2,17 +2,17 @@
 
 use serde_json::Value;
 
-use super::error::Refusal;
+use super::error::EditError;
 use crate::config::entry::ENCRYPTED_PREFIX;
 use crate::config::format::SHELL_CHARACTERS;
 
-pub fn name_of(entry: &Value) -> Result<String, Refusal> {
+pub fn name_of(entry: &Value) -> Result<String, EditError> {
     let name = entry["name"].as_str().map(String::from);
-    name.ok_or_else(|| Refusal::Invalid("an entry is an object with a `name`".into()))
+    name.ok_or_else(|| EditError::Invalid("an entry is an object with a `name`".into()))
 }
 
 /// Refuses anything that a load would not take literally.
-pub fn check_literal(value: &Value) -> Result<(), Refusal> {
+pub fn check_literal(value: &Value) -> Result<(), EditError> {
     let has_closed_reference =
         |text: &str| text.split_once("${").is_some_and(|(_, rest)| rest.contains('}'));
     let what = match value {
@@ -23,18 +23,18 @@ pub fn check_literal(value: &Value) -> Result<(), Refusal> {
         Value::Array(items) => return items.iter().try_for_each(check_literal),
         _ => return Ok(()),
     };
-    Err(Refusal::NeedsHandWrittenFile(format!(
+    Err(EditError::NeedsHandWrittenFile(format!(
         "{what} belongs in a hand-written file; here, give the value itself"
     )))
 }
 
 /// Splits a one-line command into words, so that a secret among them can be encrypted by itself.
-pub fn split_commands(entry: &mut Value) -> Result<(), Refusal> {
+pub fn split_commands(entry: &mut Value) -> Result<(), EditError> {
     for key in ["command", "entrypoint"] {
         let Some(line) = entry[key].as_str() else { continue };
         if line.contains(SHELL_CHARACTERS) {
             let message = format!("no shell reads `{key}`; give it as a list of words");
-            return Err(Refusal::Invalid(message));
+            return Err(EditError::Invalid(message));
         }
         entry[key] = line.split_whitespace().collect();
     }

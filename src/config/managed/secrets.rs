@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::error::Refusal;
+use super::error::EditError;
 use crate::config::entry::{encrypted_value, secret_pointers, text_of};
 use crate::secret::{MASK, MasterKey};
 use crate::store::StateFolder;
@@ -14,7 +14,7 @@ pub fn encrypt_secrets(
     entry: &mut Value,
     previous: Option<&Value>,
     state: &StateFolder,
-) -> Result<(), Refusal> {
+) -> Result<(), EditError> {
     let mut pointers = BTreeSet::from_iter(secret_pointers(entry));
     let mut has_moved = false;
     if let Some(previous) = previous {
@@ -37,13 +37,13 @@ pub fn encrypt_secrets(
         *value = if text == MASK {
             let field = pointer[1..].replace('/', ".");
             let Some(kept) = previous.and_then(|previous| previous.pointer(&pointer)) else {
-                return Err(Refusal::Invalid(format!("`{field}` has no value to keep")));
+                return Err(EditError::Invalid(format!("`{field}` has no value to keep")));
             };
             // A stored secret must not be sent to an address that it was never meant for.
             if has_moved {
                 let message =
                     format!("the server's address changed, so `{field}` must be given again");
-                return Err(Refusal::Invalid(message));
+                return Err(EditError::Invalid(message));
             }
             kept.clone()
         } else if text.is_empty() || pointer == "/password_hash" {

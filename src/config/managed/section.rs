@@ -8,7 +8,7 @@ pub enum Section {
 }
 
 impl Section {
-    pub fn named(key: &str) -> Option<Self> {
+    pub fn from_key(key: &str) -> Option<Self> {
         [Self::Servers, Self::Roles, Self::Users].into_iter().find(|section| section.key() == key)
     }
 

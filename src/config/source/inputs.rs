@@ -40,7 +40,7 @@ impl Inputs {
     }
 
     /// Whether another load would see the same. Reads every file again.
-    pub fn unchanged(&self) -> bool {
+    pub fn is_unchanged(&self) -> bool {
         let tree = &*self.tree;
         let mut globs = self.globs.iter();
         self.files.iter().all(|(path, seen)| tree.read_text(path) == *seen)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::config::{Desired, Launch, Loader, Managed, Refusal, Section};
+use crate::config::{Desired, EditError, Launch, Loader, ManagedEditor, Section};
 use crate::store::StateFolder;
 
 pub struct Fixture {
@@ -34,12 +34,12 @@ impl Fixture {
 
     pub fn edit(
         &self,
-        change: impl FnOnce(&mut Managed) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        Managed::edit(&self.loader, &self.loader.load().inputs, change)
+        change: impl FnOnce(&mut ManagedEditor) -> Result<(), EditError>,
+    ) -> Result<(), EditError> {
+        ManagedEditor::edit(&self.loader, &self.loader.load().inputs, change)
     }
 
-    pub fn put(&self, section: Section, entry: Value) -> Result<(), Refusal> {
+    pub fn put(&self, section: Section, entry: Value) -> Result<(), EditError> {
         self.edit(|managed| managed.put(section, entry))
     }
 
@@ -49,5 +49,5 @@ impl Fixture {
 }
 
 pub fn launch(desired: &Desired, server: &str) -> Arc<Launch> {
-    desired.server(server).unwrap().launch().unwrap().any().unwrap().clone()
+    desired.server(server).unwrap().launch().unwrap().any_copy().unwrap().clone()
 }

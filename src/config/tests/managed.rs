@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::fixture::{Fixture, launch};
-use crate::config::{Auth, Desired, Managed, Refusal, Runtime, Section};
-use crate::policy::{Facts, Kind, Subject};
+use crate::config::{Auth, Desired, EditError, ManagedEditor, Runtime, Section};
+use crate::policy::{Facts, Subject, SubjectKind};
 use crate::secret::Secret;
 
 const FILES: &str = "
@@ -14,7 +14,7 @@ users: [{name: ann, roles: [staff]}]
 ";
 
 fn may(desired: &Desired, user: &str, tool: &str) -> bool {
-    let subject = Subject { server: "wiki", kind: Kind::Tool, name: tool, read_only: false };
+    let subject = Subject { server: "wiki", kind: SubjectKind::Tool, name: tool, read_only: false };
     let facts = Facts { args: &Value::Null, user, roles: &[] };
     desired
         .users
@@ -47,7 +47,7 @@ fn a_managed_value_is_checked_and_split_although_it_is_encrypted() {
     let fixture = Fixture::new(FILES);
     let private =
         json!({"name": "a", "type": "remote", "url": "marker", "auth": {"type": "private_url"}});
-    let Err(Refusal::Invalid(refusal)) = fixture.put(Section::Servers, private) else { panic!() };
+    let Err(EditError::Invalid(refusal)) = fixture.put(Section::Servers, private) else { panic!() };
     assert!(refusal.contains("should be a URL") && !refusal.contains("marker"));
 
     let server =
@@ -81,7 +81,7 @@ fn a_managed_server_cannot_reach_into_the_host() {
         entry["name"] = "a".into();
         entry.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         let refusal = fixture.put(Section::Servers, entry.clone()).unwrap_err();
-        assert!(matches!(refusal, Refusal::NeedsHandWrittenFile(_)), "{entry}: {refusal}");
+        assert!(matches!(refusal, EditError::NeedsHandWrittenFile(_)), "{entry}: {refusal}");
         assert!(refusal.to_string().contains("belongs in a hand-written file"), "{refusal}");
         assert_eq!(fixture.managed(), "");
 
@@ -138,10 +138,10 @@ fn a_key_is_revoked_while_the_files_are_broken() {
     fixture.write("remora.yaml", "users: [");
     let broken = fixture.loader.load().inputs;
 
-    Managed::edit(&fixture.loader, &last_good, |managed| managed.revoke_key("ann", "phone"))
+    ManagedEditor::edit(&fixture.loader, &last_good, |managed| managed.revoke_key("ann", "phone"))
         .unwrap();
-    assert!(!broken.unchanged());
-    assert!(fixture.loader.load_over(&last_good).result.unwrap().users[0].keys.is_empty());
+    assert!(!broken.is_unchanged());
+    assert!(fixture.loader.reload_managed(&last_good).result.unwrap().users[0].keys.is_empty());
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn a_damaged_or_newer_managed_file_is_left_out_and_left_alone() {
         assert_eq!(loaded.result.unwrap().users.len(), 1);
         assert!(matches!(
             fixture.edit(|managed| managed.set_stopped("wiki", true)),
-            Err(Refusal::Failed(_))
+            Err(EditError::Failed(_))
         ));
         assert_eq!(fixture.managed(), text);
     }

@@ -44,15 +44,15 @@ impl AccessWatch {
     }
 
     /// Returns once a table gives an access for which `ends_call` holds.
-    pub async fn until(mut self, current: &TableHandle, ends_call: fn(Access) -> bool) {
-        let mut published = current.subscribe();
-        while !ends_call(self.check(current)) {
+    pub async fn until(mut self, table_handle: &TableHandle, ends_call: fn(Access) -> bool) {
+        let mut published = table_handle.subscribe();
+        while !ends_call(self.check(table_handle)) {
             published.changed().await.ok();
         }
     }
 
-    fn check(&mut self, current: &TableHandle) -> Access {
-        if self.caller.refresh(current).is_err() {
+    fn check(&mut self, table_handle: &TableHandle) -> Access {
+        if self.caller.refresh(table_handle).is_err() {
             return Access::Denied;
         }
         let caller = &self.caller;

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::request_state::ANSWER_TIMEOUT;
 use crate::protocol::{
-    CallError, Event, Json, Method, Object, Outcome, Peer, RpcError, translate, unique_id,
+    CallError, Json, Method, Object, Outcome, Peer, PeerEvent, RpcError, translate, unique_id,
 };
 
 const MAX_PENDING: usize = 4096;
@@ -47,7 +47,8 @@ impl SuspendedCall {
     /// which lasts for one request only.
     pub fn new(client: &Peer, send: impl FnOnce(Arc<Peer>) -> BoxFuture<'static, Reply>) -> Self {
         let inbox = Peer::new(client.revision, client.abilities, client.client);
-        let inbox = Arc::new(inbox.hearing(client.log_level, client.progress_token.clone()));
+        let inbox =
+            Arc::new(inbox.with_notifications(client.log_level, client.progress_token.clone()));
         Self { reply: send(inbox.clone()), inbox, unanswered: Vec::new() }
     }
 
@@ -76,10 +77,12 @@ impl SuspendedCall {
     fn take_events(&mut self, cx: &mut Context<'_>, client: &Peer) {
         while let Poll::Ready(event) = self.inbox.poll_event(cx) {
             match event {
-                Event::Notification(Method::Progress, params) => client.progress(params),
-                Event::Notification(Method::Log, params) => client.log(params),
-                Event::Notification(..) => {}
-                Event::Question(question) => self.unanswered.push(OpenQuestion {
+                PeerEvent::Notification(Method::Progress, params) => {
+                    client.forward_progress(params)
+                }
+                PeerEvent::Notification(Method::Log, params) => client.forward_log(params),
+                PeerEvent::Notification(..) => {}
+                PeerEvent::Question(question) => self.unanswered.push(OpenQuestion {
                     key: question.id.to_string(),
                     request: translate::input_request(&question.method, question.params).into(),
                     answer: question.answer,

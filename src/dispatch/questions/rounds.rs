@@ -34,11 +34,11 @@ pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Ob
         request_state: request.params.remove("requestState"),
         input_responses: request.params.remove("inputResponses"),
     };
-    let outgoing = upstream::Request {
+    let outgoing = upstream::UpstreamRequest {
         method: request.method.clone(),
         params: take(&mut request.params),
         meta: take(&mut request.meta),
-        headers: request.mirrored.take().unwrap_or_default(),
+        headers: request.param_headers.take().unwrap_or_default(),
         peer: Some(request.peer.clone()),
     };
     if !request.peer.revision.is_modern() {
@@ -60,7 +60,7 @@ pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Ob
 async fn call_for_legacy_client(
     call: &Call<'_>,
     permit: &CallPermit,
-    outgoing: &upstream::Request,
+    outgoing: &upstream::UpstreamRequest,
 ) -> Result<Object, Failure> {
     let peer = &call.request.peer;
     let owner = call.caller.owner();
@@ -73,10 +73,10 @@ async fn call_for_legacy_client(
         Box::pin(ask_until_done(permit, &owner, outgoing.clone(), peer, result)).await
     });
     let denied = async {
-        peer.asked.notified().await;
+        peer.question_queued.notified().await;
         let watch = AccessWatch::new(call);
         // A server that is gone may finish the call, as it may any other.
-        Box::pin(watch.until(&call.gateway.current, |access| access == Access::Denied)).await
+        Box::pin(watch.until(&call.gateway.table, |access| access == Access::Denied)).await
     };
     tokio::select! {
         biased;
@@ -91,7 +91,7 @@ async fn call_for_legacy_client(
 async fn run_round(
     call: &Call<'_>,
     permit: CallPermit,
-    outgoing: upstream::Request,
+    outgoing: upstream::UpstreamRequest,
     answers: Answers,
 ) -> Result<Object, Failure> {
     let peer = &call.request.peer;
@@ -124,7 +124,7 @@ async fn run_round(
 fn start_or_resume(
     call: &Call,
     permit: CallPermit,
-    mut outgoing: upstream::Request,
+    mut outgoing: upstream::UpstreamRequest,
     answers: Answers,
     identity: &CallIdentity,
 ) -> Result<SuspendedCall, Failure> {
@@ -163,11 +163,11 @@ fn start_or_resume(
 /// Keeps the call for its next round, while the caller may make it and the gateway runs.
 fn keep_pending(call: &Call, suspended: SuspendedCall) -> Result<u64, CallError> {
     let watch = AccessWatch::new(call);
-    let current = call.gateway.current.clone();
+    let table_handle = call.gateway.table.clone();
     let closing = call.gateway.closing.clone();
     let cancelled = async move {
         // `Gone` ends it too, because the next round could not be routed.
-        let access_ended = watch.until(&current, |access| access != Access::Allowed);
+        let access_ended = watch.until(&table_handle, |access| access != Access::Allowed);
         closing.run_until_cancelled(access_ended).await;
     };
     let user = call.caller.principal.user.clone();
@@ -176,12 +176,12 @@ fn keep_pending(call: &Call, suspended: SuspendedCall) -> Result<u64, CallError>
     Ok(id)
 }
 
-fn identity(call: &Call, outgoing: &upstream::Request) -> CallIdentity {
+fn identity(call: &Call, outgoing: &upstream::UpstreamRequest) -> CallIdentity {
     CallIdentity {
         user: call.caller.principal.user.clone(),
         server: call.route.group.name.clone(),
         method: outgoing.method.clone(),
-        name: outgoing.method.target().and_then(|key| outgoing.params.get(key)).cloned(),
+        name: outgoing.method.name_param().and_then(|key| outgoing.params.get(key)).cloned(),
         arguments: outgoing.params.get("arguments").cloned(),
     }
 }
@@ -227,7 +227,7 @@ fn pages_to_visit(error: &RpcError) -> Option<Object> {
 async fn ask_until_done(
     permit: &CallPermit,
     owner: &Owner,
-    mut outgoing: upstream::Request,
+    mut outgoing: upstream::UpstreamRequest,
     peer: &Peer,
     mut result: Object,
 ) -> Result<Object, Failure> {

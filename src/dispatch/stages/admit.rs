@@ -27,14 +27,14 @@ pub async fn admit(call: &mut Call<'_>) -> Result<Option<Destination>, Failure> 
         return Ok(None);
     }
     let upstream = group.upstream(call.caller.user()).ok_or_else(|| call.asked_for.unknown())?;
-    if let Some(permit) = upstream.enter() {
+    if let Some(permit) = upstream.try_permit() {
         return Ok(Some(Destination::Upstream(permit)));
     }
     if call.gateway.closing.is_cancelled() {
         return Err(CallError::gateway("the gateway is shutting down").into());
     }
     debug_call!(call, "the server was replaced; resolving the call again");
-    call.caller.refresh(&call.gateway.current)?;
+    call.caller.refresh(&call.gateway.table)?;
     Ok(None)
 }
 

@@ -11,7 +11,7 @@ use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
 use crate::dispatch::questions::rounds::call_upstream;
 use crate::protocol::{CallError, Json, Method, Object, RpcError, code};
-use crate::telemetry::Trace;
+use crate::telemetry::OutgoingTraceContext;
 
 pub async fn invoke(call: &mut Call<'_>, destination: Destination) -> Result<Object, Failure> {
     // Each future is pinned where it is made: it is large, and would be copied into the timeout.
@@ -43,7 +43,7 @@ pub async fn invoke(call: &mut Call<'_>, destination: Destination) -> Result<Obj
 async fn call_backend(call: &mut Call<'_>, tool: &DeclaredTool) -> Result<Object, CallError> {
     let context = CallContext {
         user: call.caller.user(),
-        trace: call.recorder.outgoing(),
+        trace: call.recorder.outgoing_trace_context(),
         max_size: call.caller.table.desired.settings.limits.message_size,
     };
     let no_arguments = Json::EMPTY_OBJECT;
@@ -68,7 +68,7 @@ fn rewrite_for_upstream(call: &mut Call) {
         && request.method != Method::Complete
     {
         let mirrors = &call.caller.table.entries[index].mirrors;
-        mirrors.write(call.arguments.as_ref(), request.mirrored.get_or_insert_default());
+        mirrors.write(call.arguments.as_ref(), request.param_headers.get_or_insert_default());
         if let Some(arguments) = &call.arguments {
             request.params.set("arguments", arguments.clone());
         } else {
@@ -77,7 +77,9 @@ fn rewrite_for_upstream(call: &mut Call) {
     }
     // Tasks are not carried.
     request.params.remove("task");
-    if let Some(Trace { traceparent, tracestate }) = call.recorder.outgoing() {
+    if let Some(OutgoingTraceContext { traceparent, tracestate }) =
+        call.recorder.outgoing_trace_context()
+    {
         request.meta.set("traceparent", traceparent.as_str());
         if let Some(tracestate) = tracestate {
             request.meta.set("tracestate", tracestate.as_str());

@@ -10,7 +10,7 @@ use crate::dispatch::call::Call;
 use crate::dispatch::caller::Caller;
 use crate::dispatch::failure::Failure;
 use crate::dispatch::gateway::Gateway;
-use crate::dispatch::request::Request;
+use crate::dispatch::request::CallerRequest;
 use crate::protocol::Object;
 use crate::telemetry;
 
@@ -18,8 +18,8 @@ use crate::telemetry;
 pub async fn run(
     gateway: &Gateway,
     caller: &mut Caller,
-    request: &mut Request,
-    recorder: &mut telemetry::Call,
+    request: &mut CallerRequest,
+    recorder: &mut telemetry::CallRecorder,
 ) -> Result<Object, Failure> {
     loop {
         let mut call = resolve(gateway, caller, request, recorder).await?;
@@ -38,8 +38,8 @@ pub async fn run(
 pub async fn dry_run<'a>(
     gateway: &'a Gateway,
     caller: &'a mut Caller,
-    request: &'a mut Request,
-    recorder: &'a mut telemetry::Call,
+    request: &'a mut CallerRequest,
+    recorder: &'a mut telemetry::CallRecorder,
 ) -> Result<Call<'a>, Failure> {
     let mut call = resolve(gateway, caller, request, recorder).await?;
     prepare(&mut call)?;

@@ -16,7 +16,7 @@ pub fn prepare(call: &mut Call) -> Result<(), Failure> {
     }
     let entry = &call.caller.table.entries[index];
     let given = call.request.params.get("arguments");
-    if let Some(headers) = &call.request.mirrored {
+    if let Some(headers) = &call.request.param_headers {
         // The caller does not see fixed arguments, and so cannot mirror them.
         let expected = entry.mirrors.without(|name| entry.fixed_args.get(name).is_some());
         expected.check(given, headers)?;

@@ -2,33 +2,38 @@
 
 use crate::dispatch::failure::Failure;
 use crate::protocol::{Json, Method, Object, Outcome, code};
-use crate::telemetry::{self, Status};
+use crate::telemetry::{self, RequestStatus};
 
 /// Runs for every request, also for one that never became a `Call`.
 pub fn record(
     result: Result<Object, Failure>,
     method: &Method,
-    recorder: telemetry::Call,
+    recorder: telemetry::CallRecorder,
 ) -> Outcome {
     match result {
         Ok(result) if result.is_true("isError") => {
             let block = first_content_block(&result).unwrap_or_default();
-            record_failure(recorder, Status::Error, None, &block.text("text").unwrap_or_default());
+            record_failure(
+                recorder,
+                RequestStatus::Error,
+                None,
+                &block.text("text").unwrap_or_default(),
+            );
             Ok(result)
         }
         Ok(result) => {
-            recorder.finish(Status::Ok, None);
+            recorder.finish(RequestStatus::Ok, None);
             Ok(result)
         }
         Err(Failure::Call(error)) if *method == Method::CallTool => {
-            record_failure(recorder, Status::Error, None, &error.message);
+            record_failure(recorder, RequestStatus::Error, None, &error.message);
             Ok(error.to_tool_result())
         }
         Err(Failure::Call(error)) => record(Err(error.to_rpc_error().into()), method, recorder),
         Err(Failure::Denied(error)) => {
             record_failure(
                 recorder,
-                Status::Denied,
+                RequestStatus::Denied,
                 Some(error.code),
                 "denied by the access rules",
             );
@@ -36,9 +41,9 @@ pub fn record(
         }
         Err(Failure::Rpc(error)) => {
             let status = match error.code {
-                code::RATE_LIMITED => Status::RateLimited,
-                code::UNAUTHORIZED => Status::Unauthorized,
-                _ => Status::Error,
+                code::RATE_LIMITED => RequestStatus::RateLimited,
+                code::UNAUTHORIZED => RequestStatus::Unauthorized,
+                _ => RequestStatus::Error,
             };
             record_failure(recorder, status, Some(error.code), &error.message);
             Err(error)
@@ -46,8 +51,13 @@ pub fn record(
     }
 }
 
-fn record_failure(recorder: telemetry::Call, status: Status, code: Option<i64>, message: &str) {
-    recorder.finish(status, Some(telemetry::Failure { code, message }));
+fn record_failure(
+    recorder: telemetry::CallRecorder,
+    status: RequestStatus,
+    code: Option<i64>,
+    message: &str,
+) {
+    recorder.finish(status, Some(telemetry::RequestFailure { code, message }));
 }
 
 fn first_content_block(result: &Object) -> Option<Object> {

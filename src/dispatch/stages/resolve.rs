@@ -5,14 +5,14 @@
 use crate::dispatch::call::{AskedFor, Call, Route, debug_call};
 use crate::dispatch::caller::Caller;
 use crate::dispatch::catalogs::is_named_by;
-use crate::dispatch::failure::{Failure, unknown};
+use crate::dispatch::failure::{Failure, unknown_name};
 use crate::dispatch::gateway::Gateway;
-use crate::dispatch::request::Request;
+use crate::dispatch::request::CallerRequest;
 use crate::policy::fold_case;
 use crate::protocol::{CallError, Json, Listing, Method, Object, RpcError, clip};
 use crate::table::Group;
 use crate::telemetry;
-use crate::upstream::State;
+use crate::upstream::ServerState;
 
 /// The parameters that a decision reads, or that are not passed on as they came.
 const GUARDED_KEYS: [&str; 9] =
@@ -21,20 +21,20 @@ const GUARDED_KEYS: [&str; 9] =
 pub async fn resolve<'a>(
     gateway: &'a Gateway,
     caller: &'a mut Caller,
-    request: &'a mut Request,
-    recorder: &'a mut telemetry::Call,
+    request: &'a mut CallerRequest,
+    recorder: &'a mut telemetry::CallRecorder,
 ) -> Result<Call<'a>, Failure> {
     // The caller was let in before the body arrived, which may have been long ago.
-    if !gateway.current.is_current(&caller.table) {
-        caller.refresh(&gateway.current)?;
+    if !gateway.table.is_current(&caller.table) {
+        caller.refresh(&gateway.table)?;
     }
     let asked_for = read_target(request)?;
     let Some(name) = asked_for.name.as_str() else {
         return Err(RpcError::invalid_params(format!("`{}` must be text", asked_for.key)).into());
     };
-    recorder.asked_for(&name);
+    recorder.set_asked_for(&name);
     if let Some(arguments) = request.params.get("arguments") {
-        recorder.arguments(arguments.as_bytes());
+        recorder.set_arguments(arguments.as_bytes());
     }
     let listing = asked_for.listing;
     let route = match find_route(caller, listing, &name, recorder) {
@@ -50,7 +50,7 @@ pub async fn resolve<'a>(
     Ok(call)
 }
 
-fn read_target(request: &Request) -> Result<AskedFor, RpcError> {
+fn read_target(request: &CallerRequest) -> Result<AskedFor, RpcError> {
     refuse_lookalike_keys(&request.params)?;
     let mut reference = None;
     let listing = match request.method {
@@ -94,7 +94,7 @@ fn find_route(
     caller: &Caller,
     listing: Listing,
     name: &str,
-    recorder: &mut telemetry::Call,
+    recorder: &mut telemetry::CallRecorder,
 ) -> Option<Route> {
     let index = caller.find(listing, name).filter(|&index| caller.principal.lists(index));
     let entry = index.map(|index| &caller.table.entries[index]);
@@ -103,13 +103,13 @@ fn find_route(
         listing == Listing::Resources || (listing == Listing::Templates && entry.is_none());
     if is_uri {
         let (group, uri) = caller.readable_resource(name)?;
-        recorder.routed(&group.name, entry.map(|entry| &entry.original));
+        recorder.set_route(&group.name, entry.map(|entry| &entry.upstream_name));
         return Some(Route { group, entry: None, upstream_name: uri.as_str().into() });
     }
     let entry = entry?;
-    recorder.routed(&entry.server, Some(&entry.original));
+    recorder.set_route(&entry.server, Some(&entry.upstream_name));
     let group = caller.table.groups.get(&entry.server)?.clone();
-    Some(Route { group, entry: index, upstream_name: entry.original_json.clone() })
+    Some(Route { group, entry: index, upstream_name: entry.upstream_name_json.clone() })
 }
 
 /// Why a name was not found: it is denied, its server has never been up, or it does not exist.
@@ -117,12 +117,12 @@ pub fn explain_miss(
     caller: &Caller,
     listing: Listing,
     name: &str,
-    recorder: &mut telemetry::Call,
+    recorder: &mut telemetry::CallRecorder,
 ) -> Failure {
     let table = &caller.table;
     if let Some(index) = caller.find(listing, name) {
         let entry = &table.entries[index];
-        recorder.routed(&entry.server, Some(&entry.original));
+        recorder.set_route(&entry.server, Some(&entry.upstream_name));
         tracing::debug!(
             user = caller.user(),
             server = &*entry.server,
@@ -130,7 +130,7 @@ pub fn explain_miss(
             rule = table.decide(&caller.principal, index, None).rule.map(|rule| rule.to_string()),
             "call denied"
         );
-        return Failure::Denied(unknown(listing, name));
+        return Failure::Denied(unknown_name(listing, name));
     }
     let never_listed = caller.reachable_groups().find(|group| {
         is_named_by(group, &caller.scope, name) && group.catalog(caller.user()).is_none()
@@ -138,23 +138,23 @@ pub fn explain_miss(
     if let Some(group) = never_listed
         && let Some(error) = why_unavailable(group, caller.user())
     {
-        recorder.routed(&group.name, None);
+        recorder.set_route(&group.name, None);
         return error.into();
     }
     if listing == Listing::Resources
         && let Some(group) = table.group_for_uri(&caller.principal, &caller.scope, name)
     {
-        recorder.routed(&group.name, None);
-        return Failure::Denied(unknown(listing, name));
+        recorder.set_route(&group.name, None);
+        return Failure::Denied(unknown_name(listing, name));
     }
-    unknown(listing, name).into()
+    unknown_name(listing, name).into()
 }
 
 /// What keeps a server from answering, if its health shows a cause.
 pub fn why_unavailable(group: &Group, user: Option<&str>) -> Option<CallError> {
     let health = group.upstream(user)?.health();
     let why = match health.state {
-        State::Starting => health.progress.unwrap_or_else(|| "it is still starting".into()),
+        ServerState::Starting => health.progress.unwrap_or_else(|| "it is still starting".into()),
         _ => health.last_error?,
     };
     Some(CallError::unsent(format!("server `{}`: {why}", group.name)))

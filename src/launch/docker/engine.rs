@@ -20,11 +20,11 @@ pub const DOCKER_HUB: &str = "docker.io";
 /// The `docker` settings. It holds no connection.
 #[derive(Default)]
 pub struct Engine {
-    settings: ArcSwap<config::Docker>,
+    settings: ArcSwap<config::DockerSettings>,
 }
 
 impl Engine {
-    pub fn configure(&self, settings: &config::Docker) {
+    pub fn configure(&self, settings: &config::DockerSettings) {
         self.settings.store(Arc::new(settings.clone()));
     }
 

@@ -113,7 +113,7 @@ fn lock_file_name(copy: &str) -> String {
 }
 
 fn create_locked_file(state: &StateFolder, name: &str) -> Option<File> {
-    let file = File::create(state.prepare(name).ok()?).ok()?;
+    let file = File::create(state.create_parent_of(name).ok()?).ok()?;
     file.lock().ok()?;
     Some(file)
 }

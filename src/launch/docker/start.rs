@@ -109,7 +109,7 @@ async fn http_endpoint(
     if details.state.is_some_and(|state| state.running == Some(true)) {
         return Err("its port was not published; is its network an internal one?".into());
     }
-    Ok(Endpoint::Gone)
+    Ok(Endpoint::Exited)
 }
 
 /// The engine sends stdout and stderr as frames of one stream. An HTTP server has no `stdout`

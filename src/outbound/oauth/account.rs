@@ -15,7 +15,7 @@ use super::discovery::{Discovered, discover};
 use super::profile::Profile;
 use super::sign_in::{SignIn, Tokens};
 use super::token_client::TokenClient;
-use super::transport::Transport;
+use super::transport::OAuthTransport;
 use super::vault::Vault;
 use crate::outbound::pools::Pools;
 use crate::protocol::CallError;
@@ -229,10 +229,10 @@ impl Account {
         self.token_client(&sign_in, None).await?.exchange_client_credentials().await
     }
 
-    pub(super) fn transport(&self) -> Transport {
+    pub(super) fn transport(&self) -> OAuthTransport {
         let Profile { settings, url, options, .. } = &self.profile;
         let configured_urls = settings.auth_url.iter().chain(&settings.token_url);
-        Transport::new(&self.pools, url, options, configured_urls)
+        OAuthTransport::new(&self.pools, url, options, configured_urls)
     }
 
     pub(super) async fn token_client(

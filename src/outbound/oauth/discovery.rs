@@ -13,7 +13,7 @@ use url::Url;
 use super::form::field;
 use super::profile::Profile;
 use super::sign_in::Provider;
-use super::transport::Transport;
+use super::transport::OAuthTransport;
 
 /// How to do without discovery, for error messages.
 const CONFIGURE_PROVIDER: &str = "name the provider with auth_url, token_url and client_id";
@@ -25,7 +25,7 @@ pub struct Discovered {
 }
 
 /// Whatever is configured wins over what is published.
-pub async fn discover(profile: &Profile, transport: Transport) -> Result<Discovered> {
+pub async fn discover(profile: &Profile, transport: OAuthTransport) -> Result<Discovered> {
     let transport = Arc::new(transport);
     let settings = &profile.settings;
     let auth_url = match &settings.auth_url {
@@ -66,7 +66,7 @@ pub async fn discover(profile: &Profile, transport: Transport) -> Result<Discove
 /// The provider must support PKCE, and the guard must allow the URL that a browser is sent to.
 async fn check_fit_for_login(
     metadata: &AuthorizationMetadata,
-    transport: &Transport,
+    transport: &OAuthTransport,
 ) -> Result<()> {
     let pkce_methods = metadata.code_challenge_methods_supported.as_deref().unwrap_or_default();
     ensure!(
@@ -89,7 +89,7 @@ fn assume_pkce(metadata: &mut AuthorizationMetadata) {
 /// same token endpoint, the issuer and the registration endpoint.
 async fn from_configuration(
     profile: &Profile,
-    transport: &Arc<Transport>,
+    transport: &Arc<OAuthTransport>,
     auth_url: &str,
     token_url: &str,
 ) -> Discovered {
@@ -112,7 +112,7 @@ async fn from_configuration(
 }
 
 /// The provider that the server's own metadata leads to.
-async fn from_metadata(profile: &Profile, transport: &Arc<Transport>) -> Result<Discovered> {
+async fn from_metadata(profile: &Profile, transport: &Arc<OAuthTransport>) -> Result<Discovered> {
     let is_mcp = profile.is_mcp();
     let challenge = if is_mcp { fetch_challenge(&profile.url, transport).await? } else { None };
     let mut manager =
@@ -150,7 +150,7 @@ async fn from_metadata(profile: &Profile, transport: &Arc<Transport>) -> Result<
 /// The `WWW-Authenticate` with which an MCP server answers a request that has no token.
 ///
 /// rmcp would probe with a GET, which many servers refuse before they look at credentials.
-async fn fetch_challenge(url: &Url, transport: &Transport) -> Result<Option<String>> {
+async fn fetch_challenge(url: &Url, transport: &OAuthTransport) -> Result<Option<String>> {
     let ping = Request::post(url.as_str())
         .header(ACCEPT, "application/json, text/event-stream")
         .header(CONTENT_TYPE, "application/json")
@@ -178,7 +178,10 @@ async fn resolved_resource(
 }
 
 /// A provider's metadata, from the first of RFC 8414's and OpenID's locations that has it.
-pub async fn issuer_metadata(transport: &Transport, issuer: &str) -> Result<AuthorizationMetadata> {
+pub async fn issuer_metadata(
+    transport: &OAuthTransport,
+    issuer: &str,
+) -> Result<AuthorizationMetadata> {
     let url = Url::parse(issuer).context("the issuer is not a URL")?;
     let origin = url.origin().ascii_serialization();
     let path = url.path().trim_end_matches('/');

@@ -21,7 +21,7 @@ const MAX_LOGINS_PER_ACCOUNT: usize = 4;
 
 /// A login that has begun, as the API reports it.
 #[derive(Serialize, Deserialize)]
-pub struct Started {
+pub struct StartedLogin {
     /// OAuth's `state`.
     pub id: String,
     /// The provider's page, for the person to open.
@@ -32,7 +32,7 @@ pub struct Started {
 /// How far a login has come, as the API reports it.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "state", content = "error", rename_all = "snake_case")]
-pub enum Progress {
+pub enum LoginProgress {
     Waiting,
     Done,
     Failed(String),
@@ -47,7 +47,7 @@ struct Login {
     started_at: Instant,
     /// The first redirect takes it, so that no second one counts.
     authorization: Option<Authorization>,
-    progress: Progress,
+    progress: LoginProgress,
 }
 
 impl Login {
@@ -57,7 +57,7 @@ impl Login {
 }
 
 impl Logins {
-    pub async fn start(&self, account: Arc<Account>, redirect_uri: String) -> Result<Started> {
+    pub async fn start(&self, account: Arc<Account>, redirect_uri: String) -> Result<StartedLogin> {
         let authorization = Authorization::begin(&account, &redirect_uri)
             .await
             .map_err(|error| anyhow!(account.sanitize_error(&error)))?;
@@ -70,14 +70,14 @@ impl Logins {
             account,
             started_at: Instant::now(),
             authorization: Some(authorization),
-            progress: Progress::Waiting,
+            progress: LoginProgress::Waiting,
         };
         logins.insert(id.clone(), login);
-        Ok(Started { id, url: url.into(), redirect_uri })
+        Ok(StartedLogin { id, url: url.into(), redirect_uri })
     }
 
     /// `None` if the login is unknown or has expired.
-    pub fn progress(&self, id: &str) -> Option<Progress> {
+    pub fn progress(&self, id: &str) -> Option<LoginProgress> {
         let logins = self.0.lock();
         let login = logins.get(id).filter(|login| !login.is_expired())?;
         Some(login.progress.clone())
@@ -111,10 +111,10 @@ impl Logins {
         let task = tokio::spawn(async move {
             if let Err(error) = authorization.complete(&account, &id, &query).await {
                 let message = account.sanitize_error(&error);
-                logins.set_progress(&id, Progress::Failed(message.clone()));
+                logins.set_progress(&id, LoginProgress::Failed(message.clone()));
                 return Err(anyhow!(message));
             }
-            logins.set_progress(&id, Progress::Done);
+            logins.set_progress(&id, LoginProgress::Done);
             Ok(signed_in_message(&account))
         });
         task.await?
@@ -126,7 +126,7 @@ impl Logins {
         Some((login.account.clone(), login.authorization.take()?))
     }
 
-    fn set_progress(&self, id: &str, progress: Progress) {
+    fn set_progress(&self, id: &str, progress: LoginProgress) {
         if let Some(login) = self.0.lock().get_mut(id) {
             login.progress = progress;
         }

@@ -27,7 +27,7 @@ fn sign_ins_are_named_as_in_the_first_release() {
         ("mail", Some("ann"), "mail-2c5cc1ac8d8a29e7ce19aed56f15befc"),
         ("tools", None, "tools-f3b85643ac26a629f1dee226f768f709"),
     ] {
-        let account = Outbound::new(&state).account_of(&desired, server, user).unwrap();
+        let account = Outbound::new(&state).find_account(&desired, server, user).unwrap();
         assert_eq!(account.profile.id(), released);
     }
 }

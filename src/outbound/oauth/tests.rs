@@ -15,7 +15,7 @@ use tokio::time::{Instant, advance};
 
 use super::discovery::{Discovered, discover};
 use super::sign_in::{SignIn, Tokens};
-use super::{Account, Accounts, Logins, Progress, ResourceKind};
+use super::{Account, Accounts, LoginProgress, Logins, ResourceKind};
 use crate::config::{Auth, HttpOptions, OAuth};
 use crate::outbound::Outbound;
 use crate::outbound::pools::Pools;
@@ -227,8 +227,8 @@ async fn a_login_can_be_finished_for_15_minutes() {
     advance(Duration::from_secs(15 * 60) - MILLISECOND).await;
     logins.finish(&format!("state={in_time}&code=1")).await.unwrap();
     assert_eq!(token(&account).await, "new");
-    assert!(matches!(logins.progress(&in_time), Some(Progress::Done)));
-    assert!(matches!(logins.progress(&late), Some(Progress::Waiting)));
+    assert!(matches!(logins.progress(&in_time), Some(LoginProgress::Done)));
+    assert!(matches!(logins.progress(&late), Some(LoginProgress::Waiting)));
 
     advance(MILLISECOND).await;
     let error = logins.finish(&format!("state={late}&code=2")).await.unwrap_err();

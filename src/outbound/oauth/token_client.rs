@@ -17,7 +17,7 @@ use super::form::with_fields;
 use super::profile::Profile;
 use super::sign_in::{SignIn, Tokens};
 use super::token_transport::TokenTransport;
-use super::transport::Transport;
+use super::transport::OAuthTransport;
 use crate::secret::Secret;
 
 /// rmcp, set up for one client at one provider. Each grant returns the sign-in with new tokens.
@@ -31,7 +31,7 @@ impl TokenClient {
     /// Only the authorization code grant needs a `redirect_uri`.
     pub async fn new(
         profile: &Profile,
-        transport: Transport,
+        transport: OAuthTransport,
         sign_in: &SignIn,
         redirect_uri: Option<&str>,
     ) -> Result<Self> {

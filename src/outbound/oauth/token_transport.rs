@@ -9,11 +9,11 @@ use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpReq
 use serde::de::IgnoredAny;
 
 use super::form::with_fields;
-use super::transport::Transport;
+use super::transport::OAuthTransport;
 use crate::secret::Secret;
 
 pub struct TokenTransport {
-    pub transport: Transport,
+    pub transport: OAuthTransport,
     /// Exactly as the server spells it. rmcp would normalize it, and can never leave it out.
     pub resource: Option<String>,
     pub client_id: String,

@@ -24,7 +24,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
 /// Makes the requests that discover, register with and get tokens from one server's provider.
-pub struct Transport {
+pub struct OAuthTransport {
     pools: Pools,
     server: Url,
     /// The server's own options.
@@ -32,7 +32,7 @@ pub struct Transport {
     pub(super) guard: AddressGuard,
 }
 
-impl Transport {
+impl OAuthTransport {
     /// `configured_urls` are those besides `server` that the operator wrote. They are trusted.
     pub fn new<'a>(
         pools: &Pools,
@@ -99,7 +99,7 @@ impl Transport {
     }
 }
 
-impl OAuthHttpClient for Transport {
+impl OAuthHttpClient for OAuthTransport {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
         Box::pin(async { Ok(self.send(request.request).await?) })
     }

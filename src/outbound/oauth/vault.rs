@@ -88,7 +88,8 @@ impl Vault {
         let Some(VaultFile { state, name }) = &self.file else { return Ok(None) };
         let name = format!("{name}.lock");
         let cannot_lock = || format!("cannot lock {}", state.path(&name).display());
-        let lock_file = state.prepare(&name).and_then(File::create).with_context(cannot_lock)?;
+        let lock_file =
+            state.create_parent_of(&name).and_then(File::create).with_context(cannot_lock)?;
         let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             match lock_file.try_lock() {

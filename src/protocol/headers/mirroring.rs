@@ -20,7 +20,7 @@ pub fn mirror(method: &Method, params: &Object, headers: &mut HeaderMap) {
         None => encode(method.as_str()),
     };
     headers.insert(METHOD, method_value);
-    if let Some(name) = method.target().and_then(|key| params.text(key)) {
+    if let Some(name) = method.name_param().and_then(|key| params.text(key)) {
         headers.insert(NAME, encode(&name));
     }
 }

@@ -14,7 +14,7 @@ const ALLOWED_TYPES: [&str; 4] = ["string", "integer", "boolean", "null"];
 
 /// The arguments that one tool wants repeated in headers.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Mirrors {
+pub struct ParamHeaders {
     params: Vec<MirroredParam>,
 }
 
@@ -25,7 +25,7 @@ struct MirroredParam {
     path: Vec<String>,
 }
 
-impl Mirrors {
+impl ParamHeaders {
     /// Reads a tool's input schema. Fails, with the reason, if its annotations break MCP's rules.
     pub fn of(schema: &Json) -> Result<Self, String> {
         let mut mirrors = Self::default();

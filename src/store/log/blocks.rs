@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
 use super::codec::{ValueReader, put_bytes, put_number};
-use super::record::{RequestLabels, RequestOutcome, Status, StderrLine};
+use super::record::{RequestLabels, RequestOutcome, RequestStatus, StderrLine};
 use super::units::{MINUTE, in_same_minute, round_down};
 
 /// A block of this size takes no more records. redb rounds a large value up to a power of two, so
@@ -154,7 +154,7 @@ pub fn read_requests(newest_time: u64, bytes: &[u8]) -> Result<RequestBlock<'_>>
         let outcome = RequestOutcome {
             time: minute.saturating_add(reader.number()?),
             duration_micros: reader.number()?,
-            status: *Status::ALL.get(reader.number()? as usize).context("unknown status")?,
+            status: *RequestStatus::ALL.get(reader.number()? as usize).context("unknown status")?,
             error: reader.text()?,
             trace_id: reader.bytes()?,
             arguments: reader.bytes()?,
@@ -193,7 +193,7 @@ mod tests {
             arguments: text().as_bytes(),
             trace_id: &[7; 16],
             duration_micros: random.u64(..),
-            status: Status::ALL[random.usize(..6)],
+            status: RequestStatus::ALL[random.usize(..6)],
         };
         (labels, outcome)
     }

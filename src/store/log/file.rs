@@ -19,7 +19,7 @@ const CACHE_BYTES: usize = 512 * 1024;
 /// Opens or creates the database, and also returns its path.
 pub fn open(state: &StateFolder) -> Result<(Database, PathBuf)> {
     check_format_version(state)?;
-    let path = state.prepare(DATABASE_FILE)?;
+    let path = state.create_parent_of(DATABASE_FILE)?;
     let database = open_database(&path).map_err(|error| explain(state, error))?;
     Ok((database, path))
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
 use super::blocks::RequestBlock;
-use super::record::Status;
+use super::record::RequestStatus;
 
 /// The time of the last use, by user and key name.
 const KEYS: TableDefinition<(&str, &str), u64> = TableDefinition::new("keys");
@@ -62,7 +62,7 @@ impl KeyUses {
         // One time for each set of labels first, so that the map is not searched for every request.
         let mut last_times = vec![None; block.labels.len()];
         for request in &block.requests {
-            if request.outcome.status != Status::Unauthorized {
+            if request.outcome.status != RequestStatus::Unauthorized {
                 last_times[request.labels_index] = Some(request.outcome.time);
             }
         }

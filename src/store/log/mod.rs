@@ -30,7 +30,7 @@ pub use groups::StatsView;
 pub use histogram::Histogram;
 pub use key_uses::KeyUses;
 pub use page::{LogPage, Paging};
-pub use record::{RequestLabels, RequestOutcome, Status, StderrLine};
+pub use record::{RequestLabels, RequestOutcome, RequestStatus, StderrLine};
 pub use request_log::{LogBatch, LogLimits, RequestLog};
 pub use summary::StatsSummary;
 pub use units::DAY;

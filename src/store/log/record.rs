@@ -2,7 +2,7 @@
 
 /// How a request ended. The order of the variants is part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum RequestStatus {
     Ok,
     Error,
     Denied,
@@ -11,7 +11,7 @@ pub enum Status {
     Cancelled,
 }
 
-impl Status {
+impl RequestStatus {
     /// In the order of the variants, so `status as usize` is an index into it.
     pub const ALL: [Self; 6] = [
         Self::Ok,
@@ -60,7 +60,7 @@ pub struct RequestOutcome<'a> {
     /// When the request ended, in Unix milliseconds.
     pub time: u64,
     pub duration_micros: u64,
-    pub status: Status,
+    pub status: RequestStatus,
     pub error: &'a str,
     pub trace_id: &'a [u8],
     /// JSON, unless it was truncated.

@@ -44,7 +44,7 @@ fn push(batch: &mut LogBatch, user: &str, name: &str, time: u64, duration_micros
     let outcome = RequestOutcome {
         time,
         duration_micros,
-        status: Status::Ok,
+        status: RequestStatus::Ok,
         error: "",
         trace_id: &[],
         arguments: &[],
@@ -163,7 +163,7 @@ fn the_log_stores_the_same_bytes_as_the_first_release() {
         let outcome = RequestOutcome {
             time: START + 9_000 * index as u64,
             duration_micros,
-            status: Status::ALL[index % 6],
+            status: RequestStatus::ALL[index % 6],
             error: ["", "no"][index % 2],
             trace_id: if index == 2 { &[7; 16] } else { &[] },
             arguments: if index == 3 { br#"{"n":1}"# } else { &[] },

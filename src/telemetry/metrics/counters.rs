@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::store::log::Status;
+use crate::store::log::RequestStatus;
 
 /// The upper bound of each bucket of durations, in seconds. The last one stands for infinity.
 pub const BUCKET_BOUNDS: [f64; 15] =
@@ -29,7 +29,7 @@ pub struct SeriesKey {
 #[derive(Clone, Default)]
 pub struct Series {
     /// Indexed by `status as usize`.
-    status_counts: [u64; Status::ALL.len()],
+    status_counts: [u64; RequestStatus::ALL.len()],
     pub durations: Durations,
 }
 
@@ -41,7 +41,7 @@ pub struct Durations {
 }
 
 impl Series {
-    fn count(&mut self, status: Status, seconds: f64) {
+    fn count(&mut self, status: RequestStatus, seconds: f64) {
         self.status_counts[status as usize] += 1;
         let bucket = BUCKET_BOUNDS.partition_point(|bound| *bound < seconds);
         self.durations.bucket_counts[bucket] += 1;
@@ -54,8 +54,8 @@ impl Series {
         self.durations.total_seconds += other.durations.total_seconds;
     }
 
-    pub fn counts_by_status(&self) -> impl Iterator<Item = (Status, u64)> {
-        Status::ALL.into_iter().zip(self.status_counts)
+    pub fn counts_by_status(&self) -> impl Iterator<Item = (RequestStatus, u64)> {
+        RequestStatus::ALL.into_iter().zip(self.status_counts)
     }
 
     pub fn error_count(&self) -> u64 {
@@ -78,7 +78,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn count_request(&self, mut key: SeriesKey, status: Status, duration: Duration) {
+    pub fn count_request(&self, mut key: SeriesKey, status: RequestStatus, duration: Duration) {
         let mut series = self.series.lock();
         if series.len() >= MAX_SERIES && !series.contains_key(&key) {
             key.name = None;

@@ -8,7 +8,7 @@ use super::stats::query_stats;
 use super::writer::start_writer;
 use crate::store::StateFolder;
 use crate::store::log::{
-    DAY, KeyUses, LogBatch, LogLimits, RequestLabels, RequestLog, RequestOutcome, Status,
+    DAY, KeyUses, LogBatch, LogLimits, RequestLabels, RequestLog, RequestOutcome, RequestStatus,
 };
 use crate::telemetry::clock::now_millis;
 
@@ -56,7 +56,7 @@ fn fill(state: &StateFolder, workload: &Workload) {
             let outcome = RequestOutcome {
                 time,
                 duration_micros: random.u64(200..400) << random.u32(..8),
-                status: Status::Ok,
+                status: RequestStatus::Ok,
                 error: "",
                 trace_id: &[],
                 arguments: &[],

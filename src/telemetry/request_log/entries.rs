@@ -6,7 +6,7 @@ use super::error::QueryError;
 use super::json::{micros_to_millis, non_empty, sortable_time};
 use super::parameters::QueryParameters;
 use super::queue::LogQueue;
-use crate::store::log::{LogPage, RequestLabels, RequestOutcome, Status, StderrLine};
+use crate::store::log::{LogPage, RequestLabels, RequestOutcome, RequestStatus, StderrLine};
 
 const REQUEST_PARAMETERS: &[&str] = &[
     "limit", "cursor", "after", "since", "user", "key", "server", "method", "name", "status",
@@ -51,7 +51,7 @@ struct RequestFilter {
     name: Option<String>,
     trace_id: Option<[u8; 16]>,
     /// Matches any one of them.
-    statuses: Vec<Status>,
+    statuses: Vec<RequestStatus>,
 }
 
 impl RequestFilter {
@@ -68,7 +68,7 @@ impl RequestFilter {
             },
             statuses: match parameters.take("status") {
                 Some(names) => names.split(',').map(parse_status).collect::<Result<_, _>>()?,
-                None => Status::ALL.into(),
+                None => RequestStatus::ALL.into(),
             },
         })
     }
@@ -89,14 +89,14 @@ impl RequestFilter {
 fn parse_trace_id(hex: &str) -> Result<[u8; 16], QueryError> {
     match u128::from_str_radix(hex, 16) {
         Ok(id) => Ok(id.to_be_bytes()),
-        Err(_) => Err(QueryError::Bad("`trace_id` must be 32 hexadecimal digits".into())),
+        Err(_) => Err(QueryError::BadParameter("`trace_id` must be 32 hexadecimal digits".into())),
     }
 }
 
-fn parse_status(name: &str) -> Result<Status, QueryError> {
-    Status::ALL.into_iter().find(|status| status.name() == name).ok_or_else(|| {
-        let names = Status::ALL.map(Status::name).join(", ");
-        QueryError::Bad(format!("`status` must be one or more of {names}"))
+fn parse_status(name: &str) -> Result<RequestStatus, QueryError> {
+    RequestStatus::ALL.into_iter().find(|status| status.name() == name).ok_or_else(|| {
+        let names = RequestStatus::ALL.map(RequestStatus::name).join(", ");
+        QueryError::BadParameter(format!("`status` must be one or more of {names}"))
     })
 }
 

@@ -5,7 +5,7 @@
 pub enum QueryError {
     /// A parameter of the query is wrong.
     #[error("{0}")]
-    Bad(String),
+    BadParameter(String),
     /// The log cannot answer now.
     #[error("{0}")]
     Unavailable(String),

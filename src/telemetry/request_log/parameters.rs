@@ -24,7 +24,9 @@ impl QueryParameters {
             url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         if let Some(name) = values.keys().find(|name| !known_names.contains(&name.as_str())) {
             let known_names = known_names.join(", ");
-            return Err(QueryError::Bad(format!("unknown parameter {name:?}; use {known_names}")));
+            return Err(QueryError::BadParameter(format!(
+                "unknown parameter {name:?}; use {known_names}"
+            )));
         }
         Ok(Self { values })
     }
@@ -43,7 +45,9 @@ impl QueryParameters {
             Ok(number) if range.contains(&number) => Ok(Some(number)),
             _ => {
                 let (min, max) = range.into_inner();
-                Err(QueryError::Bad(format!("`{name}` must be a number from {min} to {max}")))
+                Err(QueryError::BadParameter(format!(
+                    "`{name}` must be a number from {min} to {max}"
+                )))
             }
         }
     }
@@ -53,9 +57,9 @@ impl QueryParameters {
         let Some(text) = self.take(name) else { return Ok(None) };
         match text.parse() {
             Ok(id) => Ok(Some(id)),
-            Err(_) => {
-                Err(QueryError::Bad(format!("`{name}` must be a number from an earlier answer")))
-            }
+            Err(_) => Err(QueryError::BadParameter(format!(
+                "`{name}` must be a number from an earlier answer"
+            ))),
         }
     }
 
@@ -69,7 +73,7 @@ impl QueryParameters {
         if let Ok(duration) = humantime::parse_duration(&text) {
             return Ok(Some(to_millis(duration)));
         }
-        Err(QueryError::Bad(
+        Err(QueryError::BadParameter(
             "`since` must be a duration such as 15m, or a time such as 2026-01-31T12:00:00Z".into(),
         ))
     }
@@ -91,7 +95,9 @@ impl QueryParameters {
         let asked_for = self.take("user");
         let Some(only_user) = only_user else { return Ok(asked_for) };
         if asked_for.is_some_and(|user| user != only_user) {
-            return Err(QueryError::Bad("only an admin can see another user's requests".into()));
+            return Err(QueryError::BadParameter(
+                "only an admin can see another user's requests".into(),
+            ));
         }
         Ok(Some(only_user.to_owned()))
     }

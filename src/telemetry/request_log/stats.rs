@@ -46,7 +46,9 @@ pub fn query_stats(
         None | Some("server") => GroupBy::Server,
         Some("name") => GroupBy::Name,
         Some("user") => GroupBy::User,
-        Some(_) => return Err(QueryError::Bad("`by` must be server, name or user".into())),
+        Some(_) => {
+            return Err(QueryError::BadParameter("`by` must be server, name or user".into()));
+        }
     };
     let user = parameters.take_user(only_user)?;
 

@@ -4,8 +4,8 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::{Span as _, Status as SpanStatus};
 use opentelemetry_sdk::trace::Span;
 
-use crate::store::log::{RequestLabels, Status};
-use crate::telemetry::request::{Begin, Failure};
+use crate::store::log::{RequestLabels, RequestStatus};
+use crate::telemetry::request::{RequestArrival, RequestFailure};
 use crate::telemetry::text::truncate;
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
@@ -15,11 +15,11 @@ pub struct EndedRequest<'a> {
     pub labels: &'a RequestLabels<'a>,
     /// Whether the method in `labels` is one that Remora understands.
     pub is_known_method: bool,
-    pub status: Status,
-    pub failure: Option<Failure<'a>>,
+    pub status: RequestStatus,
+    pub failure: Option<RequestFailure<'a>>,
 }
 
-pub fn describe_arrival(span: &mut Span, request: &Begin) {
+pub fn describe_arrival(span: &mut Span, request: &RequestArrival) {
     if let Some(json) = request.id {
         // A string without its quotes, or a number as it was written.
         let id = serde_json::from_slice(json).unwrap_or_else(|_| String::from_utf8_lossy(json));
@@ -31,7 +31,7 @@ pub fn describe_arrival(span: &mut Span, request: &Begin) {
     if let Some(session) = request.session {
         set_text(span, "mcp.session.id", &format!("{session:016x}"));
     }
-    if let Some(client) = request.client {
+    if let Some(client) = request.client_address {
         set_text(span, "network.transport", "tcp");
         set_text(span, "network.protocol.name", "http");
         set_text(span, "client.address", &client.ip().to_string());
@@ -75,7 +75,7 @@ fn describe_operation(span: &mut Span, request: &EndedRequest, target: &str) {
 }
 
 fn describe_error(span: &mut Span, request: &EndedRequest) {
-    if let Some(Failure { code: Some(code), message }) = request.failure {
+    if let Some(RequestFailure { code: Some(code), message }) = request.failure {
         let code = code.to_string();
         set_text(span, "rpc.response.status_code", &code);
         set_text(span, "error.type", &code);
@@ -83,7 +83,7 @@ fn describe_error(span: &mut Span, request: &EndedRequest) {
         return;
     }
     let is_tool_error = request.failure.is_some()
-        && request.status == Status::Error
+        && request.status == RequestStatus::Error
         && request.labels.method == "tools/call";
     set_text(span, "error.type", if is_tool_error { "tool_error" } else { request.status.name() });
     // The message of a failure without a code is a tool's result, which does not belong in a trace.

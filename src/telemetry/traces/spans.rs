@@ -6,8 +6,8 @@ use opentelemetry_sdk::trace::Span;
 
 use super::attributes::{EndedRequest, describe_arrival, describe_ending};
 use super::tracer::Traces;
-use crate::telemetry::request::Begin;
-use crate::telemetry::trace_context::{Trace, TraceParent};
+use crate::telemetry::request::RequestArrival;
+use crate::telemetry::trace_context::{IncomingTraceContext, OutgoingTraceContext};
 
 pub struct RequestSpans {
     /// The server span's context. With tracing off it is the caller's, to be passed on as it is.
@@ -20,10 +20,11 @@ pub struct RequestSpans {
 
 impl RequestSpans {
     /// `None` if tracing is off and the caller sent no trace context.
-    pub fn start(traces: &Traces, request: &Begin) -> Option<Box<Self>> {
-        let from_header = request.header.and_then(TraceParent::parse);
+    pub fn start(traces: &Traces, request: &RequestArrival) -> Option<Box<Self>> {
+        let from_header = request.header_trace_context.and_then(IncomingTraceContext::parse);
         // The context in `_meta` wins. With both, the header's becomes a link.
-        let (parent, link) = match request.parent.and_then(TraceParent::parse) {
+        let (parent, link) = match request.meta_trace_context.and_then(IncomingTraceContext::parse)
+        {
             Some(from_meta) => (Some(from_meta), from_header),
             None => (from_header, None),
         };
@@ -40,14 +41,14 @@ impl RequestSpans {
 
     /// The context to send upstream. The first call starts the client span, which a request that is
     /// sent again keeps.
-    pub fn outgoing_context(&mut self, traces: &Traces) -> Trace {
+    pub fn outgoing_context(&mut self, traces: &Traces) -> OutgoingTraceContext {
         if self.server.is_some() && self.client.is_none() {
             let parent = Some(self.context.clone());
             self.client = Some(start_span(traces, SpanKind::Client, parent, None));
         }
         match &self.client {
-            Some(client) => Trace::from_span(client.span_context()),
-            None => Trace::from_span(&self.context),
+            Some(client) => OutgoingTraceContext::from_span(client.span_context()),
+            None => OutgoingTraceContext::from_span(&self.context),
         }
     }
 

@@ -25,7 +25,7 @@ use super::collector_client::CollectorClientFactory;
 use super::environment::traces_endpoint;
 use super::exporter::ReloadableExporter;
 use crate::outbound::Outbound;
-use crate::telemetry::settings::Settings;
+use crate::telemetry::settings::TelemetrySettings;
 
 /// How long an exit waits for the collector to take the last spans.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -80,7 +80,7 @@ impl Traces {
         self.pipeline.is_enabled.load(Relaxed)
     }
 
-    pub fn configure(&self, settings: &Settings) {
+    pub fn configure(&self, settings: &TelemetrySettings) {
         let pipeline = &self.pipeline;
         let Some(endpoint) = traces_endpoint(settings.otlp_endpoint.as_deref()) else {
             // The old endpoint stays, so that the spans which are still queued reach it.

@@ -17,12 +17,12 @@ pub struct Catalogs {
     /// `None` if none has been fetched, stored by an earlier run, or inherited.
     pub shared: Option<Arc<Catalog>>,
     /// By user, for those whose own instance lists something other than `shared`.
-    pub own: BTreeMap<Arc<str>, Arc<Catalog>>,
+    pub by_user: BTreeMap<Arc<str>, Arc<Catalog>>,
 }
 
 /// A catalog that is being fetched, or has not reached the caller's table yet.
 #[derive(Clone, Copy)]
-pub struct Awaited {
+pub struct PendingCatalog {
     pub since: Instant,
     /// There is no older catalog to fall back on.
     pub is_first: bool,
@@ -67,7 +67,7 @@ impl CatalogCache {
     }
 
     /// The catalog that a caller who has `seen_version` could wait for.
-    pub fn pending(&self, seen_version: u64) -> Option<Awaited> {
+    pub fn pending(&self, seen_version: u64) -> Option<PendingCatalog> {
         let state = self.state.lock();
         let since = if state.catalogs.version == seen_version {
             state.fetching_since?
@@ -75,7 +75,7 @@ impl CatalogCache {
             // It has been fetched, and the next table will have it.
             Instant::now()
         };
-        Some(Awaited { since, is_first: state.catalogs.shared.is_none() })
+        Some(PendingCatalog { since, is_first: state.catalogs.shared.is_none() })
     }
 
     pub fn set_shared(&self, catalog: Catalog) {
@@ -87,7 +87,7 @@ impl CatalogCache {
         }
         let catalog = Arc::new(catalog);
         self.save_in_background(catalog.clone());
-        catalogs.own.retain(|_, own| *own != catalog);
+        catalogs.by_user.retain(|_, own| *own != catalog);
         catalogs.shared = Some(catalog);
         catalogs.version += 1;
     }
@@ -106,8 +106,8 @@ impl CatalogCache {
         let catalogs = &mut self.state.lock().catalogs;
         if catalogs.shared.as_deref() == Some(&catalog) {
             catalogs.remove_user(user);
-        } else if catalogs.own.get(user).map(Arc::as_ref) != Some(&catalog) {
-            catalogs.own.insert(user.clone(), Arc::new(catalog));
+        } else if catalogs.by_user.get(user).map(Arc::as_ref) != Some(&catalog) {
+            catalogs.by_user.insert(user.clone(), Arc::new(catalog));
             catalogs.version += 1;
         }
     }
@@ -120,7 +120,7 @@ impl CatalogCache {
 
 impl Catalogs {
     fn remove_user(&mut self, user: &str) {
-        if self.own.remove(user).is_some() {
+        if self.by_user.remove(user).is_some() {
             self.version += 1;
         }
     }

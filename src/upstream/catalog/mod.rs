@@ -4,6 +4,6 @@ mod cache;
 mod fetch;
 mod lists;
 
-pub use cache::{Awaited, CatalogCache, Catalogs};
+pub use cache::{CatalogCache, Catalogs, PendingCatalog};
 pub use fetch::fetch_catalog;
 pub use lists::Catalog;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::handle::Instance;
-use crate::launch::{Endpoint, Reader, Sink};
+use crate::launch::{Endpoint, ServerInput, ServerOutput};
 use crate::outbound::Client;
 use crate::protocol::{CallError, Revision};
 use crate::secret::Secret;
@@ -67,7 +67,7 @@ impl Connector {
                 return self.over_stdio(instance, stdin, stdout, pinned).await;
             }
             // The caller is watching the container, and is about to learn how it exited.
-            Target::Endpoint(Endpoint::Gone) => return pending().await,
+            Target::Endpoint(Endpoint::Exited) => return pending().await,
         };
         over_http(instance, self.client.insert(client), pinned).await
     }
@@ -75,8 +75,8 @@ impl Connector {
     async fn over_stdio(
         &mut self,
         instance: &Instance,
-        stdin: Sink,
-        stdout: Reader,
+        stdin: ServerInput,
+        stdout: ServerOutput,
         mut pinned: Option<Revision>,
     ) -> Result<Connection, CallError> {
         let skips_probe = self.skips_probe;

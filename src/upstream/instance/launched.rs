@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::handle::Instance;
 use super::shared::ServerShared;
-use crate::launch::{Endpoint, Handle, Reader};
+use crate::launch::{Endpoint, ServerHandle, ServerOutput};
 use crate::protocol::{CallError, Frame};
 use crate::util::LineReader;
 
@@ -18,7 +18,7 @@ const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub struct Launched {
-    handle: Handle,
+    handle: ServerHandle,
     stderr_reader: JoinHandle<()>,
 }
 
@@ -28,7 +28,7 @@ impl Launched {
         let shared = &instance.shared;
         let launcher = &shared.context.launcher;
         let report = |progress| instance.report_progress(progress);
-        let prepared = launcher.prepare(&shared.job, &report).await;
+        let prepared = launcher.prepare_image(&shared.job, &report).await;
         instance.update_status(|status| {
             status.is_prepared = prepared.is_ok();
             status.progress = None;
@@ -52,7 +52,7 @@ impl Launched {
     pub async fn explain_exit(&mut self, shared: &ServerShared, wait: Duration) -> Option<String> {
         let cause = timeout(wait, self.handle.exited()).await.ok()?;
         timeout(LAST_OUTPUT_TIMEOUT, &mut self.stderr_reader).await.ok();
-        Some(cause + self.handle.hint(shared.stderr.lock().make_contiguous()))
+        Some(cause + self.handle.exit_hint(shared.stderr.lock().make_contiguous()))
     }
 
     pub async fn stop(self) {
@@ -61,7 +61,7 @@ impl Launched {
     }
 }
 
-async fn read_stderr(shared: Arc<ServerShared>, stderr: Reader) {
+async fn read_stderr(shared: Arc<ServerShared>, stderr: ServerOutput) {
     let mut lines = LineReader::new(stderr);
     while let Some(frame) = lines.next(|| MAX_STDERR_LINE_BYTES).await {
         match frame {

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{Isolation, Runtime};
 use crate::launch::Job;
 use crate::upstream::catalog::CatalogCache;
-use crate::upstream::context::Context;
+use crate::upstream::context::UpstreamContext;
 
 const MAX_KEPT_LINES: usize = 50;
 const MAX_KEPT_LINE_BYTES: usize = 4096;
@@ -21,7 +21,7 @@ pub struct ServerShared {
     pub job: Job,
     /// The user with whose own credential the server runs, if it runs once for each user.
     pub user: Option<Arc<str>>,
-    pub context: Arc<Context>,
+    pub context: Arc<UpstreamContext>,
     pub catalogs: CatalogCache,
     /// How often any instance has come to the end of a backoff.
     pub restarts: AtomicU64,
@@ -37,7 +37,7 @@ impl ServerShared {
         job: Job,
         user: Option<Arc<str>>,
         catalogs: CatalogCache,
-        context: &Arc<Context>,
+        context: &Arc<UpstreamContext>,
     ) -> Self {
         Self {
             job,
@@ -82,7 +82,7 @@ impl ServerShared {
 
     /// Tells the reconciler that the server's state or catalog has changed.
     pub fn wake_reconciler(&self) {
-        self.context.wake.notify_one();
+        self.context.wake_reconciler.notify_one();
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -94,7 +94,7 @@ impl ServerShared {
         let line = self.redact(line);
         let line = &line[..line.floor_char_boundary(MAX_KEPT_LINE_BYTES)];
         tracing::debug!(server = self.name(), "{line}");
-        self.context.telemetry.stderr(&self.job.server, line);
+        self.context.telemetry.record_stderr(&self.job.server, line);
         let mut kept = self.stderr.lock();
         if kept.len() == MAX_KEPT_LINES {
             kept.pop_front();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::lease::Leases;
-use crate::upstream::session::{Subscribers, Updates};
+use crate::upstream::session::{ResourceUpdates, Subscribers};
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -14,11 +14,15 @@ const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Subscription {
     leases: Leases,
     uri: Arc<str>,
-    updates: Arc<Updates>,
+    updates: Arc<ResourceUpdates>,
 }
 
 impl Subscription {
-    pub(in crate::upstream) fn new(leases: Leases, uri: &Arc<str>, updates: &Arc<Updates>) -> Self {
+    pub(in crate::upstream) fn new(
+        leases: Leases,
+        uri: &Arc<str>,
+        updates: &Arc<ResourceUpdates>,
+    ) -> Self {
         let instance = leases.serving.instance();
         instance.events.subscribers.add(uri, updates);
         instance.wanted.notify_one();

@@ -9,9 +9,9 @@ use tokio::time::timeout;
 use super::greeting::{Greeting, PROBE_TIMEOUT, initialize};
 use super::pagination::fetch_list;
 use crate::outbound::Client;
-use crate::protocol::headers::Mirrors;
+use crate::protocol::headers::ParamHeaders;
 use crate::protocol::{Listing, Method, Object, Revision, RpcError, clip, code};
-use crate::upstream::transport::{Channel, CloseReason, Request, UpstreamReply};
+use crate::upstream::transport::{Channel, CloseReason, UpstreamReply, UpstreamRequest};
 
 const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -64,7 +64,7 @@ impl Connection {
     }
 
     /// Sends a caller's request. The rare steps are boxed, to keep every call's future small.
-    pub async fn call(&self, request: &Request) -> UpstreamReply {
+    pub async fn call(&self, request: &UpstreamRequest) -> UpstreamReply {
         if request.peer.as_ref().is_some_and(|peer| peer.log_level.is_some()) {
             self.logs_enabled.get_or_init(|| Box::pin(self.enable_all_logs())).await;
         }
@@ -85,7 +85,7 @@ impl Connection {
     }
 
     /// The call with the headers that its tool asks for now. `None` if a retry would not differ.
-    async fn with_fresh_headers(&self, request: &Request) -> Option<Request> {
+    async fn with_fresh_headers(&self, request: &UpstreamRequest) -> Option<UpstreamRequest> {
         if request.method != Method::CallTool {
             return None;
         }
@@ -95,7 +95,7 @@ impl Connection {
             .iter()
             .filter_map(|tool| tool.object().ok())
             .find(|tool| tool.text("name").as_ref() == Some(&name))?;
-        let mirrors = Mirrors::of(tool.get("inputSchema")?).ok()?;
+        let mirrors = ParamHeaders::of(tool.get("inputSchema")?).ok()?;
         let mut retry = request.clone();
         mirrors.write(request.params.get("arguments"), &mut retry.headers);
         (retry.headers != request.headers).then_some(retry)

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::connection::Connection;
 use super::greeting::{Greeting, PROBE_TIMEOUT, initialize, probe};
-use crate::launch::{Reader, Sink};
+use crate::launch::{ServerInput, ServerOutput};
 use crate::outbound::Client;
 use crate::protocol::{CallError, Message, Method, Object, Revision, code};
 use crate::upstream::transport::{Channel, ChannelSettings, is_auth_or_transient};
@@ -24,8 +24,8 @@ const HTTP_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const SESSION_STREAM_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub async fn over_stdio(
-    stdin: Sink,
-    stdout: Reader,
+    stdin: ServerInput,
+    stdout: ServerOutput,
     settings: &ChannelSettings,
     pinned: Option<Revision>,
 ) -> Result<Connection, CallError> {

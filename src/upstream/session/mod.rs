@@ -11,5 +11,5 @@ mod subscriptions;
 pub use connection::Connection;
 pub use health_check::until_unhealthy;
 pub use pagination::{FetchedList, fetch_list};
-pub use subscribers::{Subscribers, Updates};
+pub use subscribers::{ResourceUpdates, Subscribers};
 pub use subscriptions::SubscriptionSync;

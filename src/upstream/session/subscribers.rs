@@ -13,12 +13,12 @@ const MAX_QUEUED_UPDATES: usize = 256;
 
 /// One subscriber's queue of unread updates, which all of its subscriptions share.
 #[derive(Default)]
-pub struct Updates {
+pub struct ResourceUpdates {
     queue: Mutex<VecDeque<(Arc<str>, Object)>>,
     arrived: Notify,
 }
 
-impl Updates {
+impl ResourceUpdates {
     fn push(&self, subscribed_uri: &Arc<str>, params: &Object) {
         let mut queue = self.queue.lock();
         if queue.len() == MAX_QUEUED_UPDATES {
@@ -43,7 +43,7 @@ impl Updates {
 #[derive(Default)]
 pub struct Subscribers {
     /// No list is empty.
-    by_uri: Mutex<BTreeMap<Arc<str>, Vec<Arc<Updates>>>>,
+    by_uri: Mutex<BTreeMap<Arc<str>, Vec<Arc<ResourceUpdates>>>>,
     /// Notified when the set of URIs may have changed.
     pub(super) changed: Notify,
     /// The URIs that the server has been asked to send updates for.
@@ -51,12 +51,12 @@ pub struct Subscribers {
 }
 
 impl Subscribers {
-    pub fn add(&self, uri: &Arc<str>, updates: &Arc<Updates>) {
+    pub fn add(&self, uri: &Arc<str>, updates: &Arc<ResourceUpdates>) {
         self.by_uri.lock().entry(uri.clone()).or_default().push(updates.clone());
         self.changed.notify_one();
     }
 
-    pub fn remove(&self, uri: &Arc<str>, updates: &Arc<Updates>) {
+    pub fn remove(&self, uri: &Arc<str>, updates: &Arc<ResourceUpdates>) {
         let mut by_uri = self.by_uri.lock();
         let Some(queues) = by_uri.get_mut(uri) else { return };
         if let Some(index) = queues.iter().position(|queue| Arc::ptr_eq(queue, updates)) {

@@ -13,12 +13,12 @@ use super::http_status::no_answer;
 use super::inbox::Inbox;
 use super::legacy_sse::{LegacySseStream, LegacySseTransport};
 use super::mux::UpstreamReply;
-use super::request::Request;
+use super::request::UpstreamRequest;
 use super::settings::ChannelSettings;
 use super::state::ChannelState;
 use super::stdio::StdioTransport;
 use super::streamable::StreamableTransport;
-use crate::launch::{Reader, Sink};
+use crate::launch::{ServerInput, ServerOutput};
 use crate::outbound::Client;
 use crate::protocol::{CallError, Frame, Message, Method, Object, Outcome, Revision};
 
@@ -62,7 +62,11 @@ impl Drop for CancelOnDrop<'_> {
 }
 
 impl Channel {
-    pub fn stdio(stdin: Sink, stdout: Reader, settings: &ChannelSettings) -> Arc<Self> {
+    pub fn stdio(
+        stdin: ServerInput,
+        stdout: ServerOutput,
+        settings: &ChannelSettings,
+    ) -> Arc<Self> {
         Self::open(settings, Concealer::Stdio(settings.redactor.clone()), |inbox| {
             AnyTransport::Stdio(StdioTransport::start(stdin, stdout, inbox))
         })
@@ -119,11 +123,11 @@ impl Channel {
 
     /// Sends a request of Remora's own, and waits for its reply.
     pub async fn own_request(self: &Arc<Self>, method: Method, params: Object) -> UpstreamReply {
-        self.request(&Request::new(method, params)).await
+        self.request(&UpstreamRequest::new(method, params)).await
     }
 
     /// Sends a request and waits for its reply. Dropping the future cancels the request.
-    pub async fn request(self: &Arc<Self>, request: &Request) -> UpstreamReply {
+    pub async fn request(self: &Arc<Self>, request: &UpstreamRequest) -> UpstreamReply {
         let negotiated = self.state.revision();
         let revision = match negotiated {
             // The handshake's probe is a modern request, whatever the server turns out to speak.

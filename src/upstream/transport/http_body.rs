@@ -11,7 +11,7 @@ use super::http_status::no_answer;
 use super::inbox::Inbox;
 use super::state::ChannelState;
 use crate::outbound::next_chunk;
-use crate::protocol::{CallError, Frame, Lines, Message, SseEvent, SseParser};
+use crate::protocol::{CallError, Frame, LineSplitter, Message, SseEvent, SseParser};
 
 /// How long a body may stay open after the answer in it, before its connection is given up.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ pub async fn read_json_lines(
 ) -> Result<(), CallError> {
     let state = &inbox.state;
     let limit = state.settings.message_limit();
-    let mut lines = Lines::new(limit);
+    let mut lines = LineSplitter::new(limit);
     let mut reader = JsonLineReader { inbox, id, limit, multi_line_message: None };
     while let Some(chunk) = next_chunk(&mut body).await? {
         lines.push(chunk);
@@ -72,7 +72,7 @@ struct JsonLineReader<'a> {
     id: u64,
     limit: usize,
     /// Is given the lines without their endings, so it joins them into one frame of bounded size.
-    multi_line_message: Option<Lines>,
+    multi_line_message: Option<LineSplitter>,
 }
 
 impl JsonLineReader<'_> {
@@ -86,7 +86,8 @@ impl JsonLineReader<'_> {
         {
             self.inbox.receive_message(message, Some(self.id));
         } else if !line.trim_ascii().is_empty() {
-            let joined = self.multi_line_message.get_or_insert_with(|| Lines::new(self.limit));
+            let joined =
+                self.multi_line_message.get_or_insert_with(|| LineSplitter::new(self.limit));
             joined.push(line);
             // This finds no line ending, and so only moves the text into the unfinished frame.
             joined.pop();

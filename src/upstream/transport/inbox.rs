@@ -99,7 +99,7 @@ impl Inbox {
 
     /// Fails the request that an unreadable message answers, or logs it if there is none.
     fn skip_unreadable(&self, outline: Outline, parent: Option<u64>, fault: &str, text: &str) {
-        if outline.is_answer
+        if outline.is_response
             && let Some(id) = outline.id.as_ref().and_then(parse_id).or(parent)
         {
             let error = CallError::sent(format!("the answer {fault}"));
@@ -152,7 +152,7 @@ impl Inbox {
             Method::Log => {
                 let params = self.concealer.conceal_member(params, "data");
                 match self.caller(parent) {
-                    Some(peer) => peer.log(params),
+                    Some(peer) => peer.forward_log(params),
                     None => events.log(&params.to_json().to_string()),
                 }
             }

@@ -20,5 +20,5 @@ mod streamable;
 pub use channel::Channel;
 pub use http_status::is_auth_or_transient;
 pub use mux::{CloseReason, UpstreamReply};
-pub use request::Request;
+pub use request::UpstreamRequest;
 pub use settings::{ChannelSettings, EventSink};

@@ -121,7 +121,7 @@ impl Mux {
         if let Some(id) = params.get(PROGRESS_TOKEN).and_then(parse_id)
             && let Some(peer) = self.caller(id)
         {
-            peer.progress(params);
+            peer.forward_progress(params);
         }
     }
 
@@ -183,7 +183,7 @@ mod tests {
     use std::task::{Context, Poll, Waker};
 
     use super::*;
-    use crate::protocol::{Abilities, Event, Revision};
+    use crate::protocol::{Abilities, PeerEvent, Revision};
 
     struct Call {
         id: u64,
@@ -196,7 +196,7 @@ mod tests {
     fn start(mux: &Mux, tag: u64, client: Option<u64>) -> Call {
         // Every caller picks the same token, as real clients do.
         let peer = Peer::new(Revision::MODERN, Abilities::NONE, client);
-        let peer = Arc::new(peer.hearing(None, Some(1.into())));
+        let peer = Arc::new(peer.with_notifications(None, Some(1.into())));
         let (id, replied) = mux.register(Some(peer.clone())).unwrap();
         Call { id, tag, peer, replied, progress_expected: 0 }
     }
@@ -205,7 +205,9 @@ mod tests {
         let mut received = 0;
         while let Poll::Ready(event) = call.peer.poll_event(&mut Context::from_waker(Waker::noop()))
         {
-            let Event::Notification(_, progress) = event else { panic!("an unexpected question") };
+            let PeerEvent::Notification(_, progress) = event else {
+                panic!("an unexpected question")
+            };
             assert_eq!(progress.get("tag"), Some(&call.tag.into()));
             assert_eq!(progress.get(PROGRESS_TOKEN), Some(&1.into()));
             received += 1;

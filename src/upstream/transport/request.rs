@@ -9,7 +9,7 @@ use crate::protocol::{Abilities, Json, Method, Object, Peer, meta};
 
 /// A request that is not yet tied to a revision or an id.
 #[derive(Clone)]
-pub struct Request {
+pub struct UpstreamRequest {
     pub method: Method,
     /// Without `_meta`.
     pub params: Object,
@@ -21,7 +21,7 @@ pub struct Request {
     pub peer: Option<Arc<Peer>>,
 }
 
-impl Request {
+impl UpstreamRequest {
     /// A request of Remora's own.
     pub fn new(method: Method, params: Object) -> Self {
         Self { method, params, meta: Object::new(), headers: HeaderMap::new(), peer: None }
@@ -29,7 +29,7 @@ impl Request {
 
     /// The `params` for a modern server, to which every request describes its client.
     pub(super) fn modern_params(&self, id: u64, settings: &ChannelSettings) -> Object {
-        let params = self.params.copy_with_room();
+        let params = self.params.clone_with_spare_capacity();
         let mut meta = self.meta_with_progress_token(id);
         let mut abilities = Abilities::NONE;
         if let Some(peer) = &self.peer {
@@ -40,7 +40,7 @@ impl Request {
         }
         // The usual case has a constant, which saves building the object.
         if meta.is_empty() && abilities == Abilities::NONE {
-            return params.with("_meta", meta::LEAST);
+            return params.with("_meta", meta::ONLY_REQUIRED_KEYS);
         }
         meta.set(meta::VERSION, meta::MODERN_VERSION);
         meta.set(meta::CAPABILITIES, abilities.to_json());
@@ -50,7 +50,7 @@ impl Request {
 
     /// The `params` for a legacy server, without the members that only the modern revision has.
     pub(super) fn legacy_params(&self, id: u64) -> Object {
-        let mut params = self.params.copy_with_room();
+        let mut params = self.params.clone_with_spare_capacity();
         params.remove("inputResponses");
         params.remove("requestState");
         let meta = self.meta_with_progress_token(id);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::protocol::{Abilities, Object};
 use crate::secret::Redactor;
-use crate::upstream::context::Context;
+use crate::upstream::context::UpstreamContext;
 
 /// Receives what a server says that is not addressed to any one caller.
 pub trait EventSink: Send + Sync {
@@ -32,7 +32,7 @@ pub struct ChannelSettings {
     /// Masks the secrets in the server's launch settings.
     pub redactor: Redactor,
     /// Read at each use, because a reload changes the limits of channels that are open.
-    pub context: Arc<Context>,
+    pub context: Arc<UpstreamContext>,
     pub events: Arc<dyn EventSink>,
 }
 

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use super::inbox::Inbox;
 use super::mux::CloseReason;
 use super::state::ChannelState;
-use crate::launch::{Reader, Sink};
+use crate::launch::{ServerInput, ServerOutput};
 use crate::protocol::{CallError, Message};
 use crate::util::{LineReader, write_lines};
 
@@ -21,7 +21,7 @@ pub struct StdioTransport {
 
 impl StdioTransport {
     /// Spawns a task for each pipe. When either pipe closes, so does the channel.
-    pub fn start(stdin: Sink, stdout: Reader, inbox: &Arc<Inbox>) -> Self {
+    pub fn start(stdin: ServerInput, stdout: ServerOutput, inbox: &Arc<Inbox>) -> Self {
         let state = inbox.state.clone();
         let (lines, queued_lines) = mpsc::channel(MAX_QUEUED_LINES);
         state.spawn(write_stdin(queued_lines, stdin, state.clone()));
@@ -37,12 +37,12 @@ impl StdioTransport {
     }
 }
 
-async fn write_stdin(lines: mpsc::Receiver<Vec<u8>>, stdin: Sink, state: Arc<ChannelState>) {
+async fn write_stdin(lines: mpsc::Receiver<Vec<u8>>, stdin: ServerInput, state: Arc<ChannelState>) {
     write_lines(lines, stdin).await.ok();
     state.close(&CloseReason::new("it closed its input"));
 }
 
-async fn read_stdout(stdout: Reader, inbox: Arc<Inbox>) {
+async fn read_stdout(stdout: ServerOutput, inbox: Arc<Inbox>) {
     let mut lines = LineReader::new(stdout);
     while let Some(frame) = lines.next(|| inbox.state.settings.message_limit()).await {
         inbox.receive_frame(frame, None);

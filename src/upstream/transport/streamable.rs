@@ -16,7 +16,7 @@ use super::http_status::{
 };
 use super::inbox::Inbox;
 use super::mux::CloseReason;
-use super::request::Request;
+use super::request::UpstreamRequest;
 use super::state::ChannelState;
 use crate::outbound::{Client, read_body};
 use crate::protocol::{CallError, Message, Method, Revision, SseParser, headers};
@@ -63,7 +63,7 @@ impl StreamableTransport {
         // Room for the headers that are added later, so that the map is allocated once.
         header_map.reserve(8);
         if let Some(session_id) = self.session_id.get() {
-            header_map.insert(headers::SESSION, session_id.clone());
+            header_map.insert(headers::SESSION_ID, session_id.clone());
         }
         if let Some(revision) = revision {
             header_map.insert(headers::VERSION, HeaderValue::from_static(revision.as_str()));
@@ -99,7 +99,7 @@ impl StreamableTransport {
         &self,
         id: u64,
         message: &Message,
-        request: &Request,
+        request: &UpstreamRequest,
         revision: Option<Revision>,
     ) -> Result<Option<Bytes>, CallError> {
         // The client builds the POST again if it is redirected, which saves keeping a copy.
@@ -114,7 +114,7 @@ impl StreamableTransport {
             }
             post
         };
-        let response = self.client.send_made_by(build_post).await;
+        let response = self.client.send_with(build_post).await;
         let response = response.inspect_err(|_| self.state.check_health.notify_one())?;
         if request.method == Method::Initialize {
             self.save_session_id(&response);
@@ -138,7 +138,7 @@ impl StreamableTransport {
 
     fn save_session_id(&self, response: &Response<Incoming>) {
         // A copy, because the header's value would keep the connection's read buffer alive.
-        if let Some(session_id) = response.headers().get(headers::SESSION)
+        if let Some(session_id) = response.headers().get(headers::SESSION_ID)
             && let Ok(copy) = HeaderValue::from_bytes(session_id.as_bytes())
         {
             self.session_id.set(copy).ok();
@@ -232,7 +232,7 @@ impl StreamableTransport {
         if let Some(last_id) = &events.last_id
             && let Ok(last_id) = HeaderValue::from_bytes(last_id)
         {
-            request.headers_mut().insert(headers::LAST_EVENT, last_id);
+            request.headers_mut().insert(headers::LAST_EVENT_ID, last_id);
         }
         events.restart();
         expect_event_stream(&self.client, self.send_http(request).await?).await

@@ -18,7 +18,7 @@ use crate::admin::error::{HttpResult, bad_request, not_found};
 use crate::admin::rules::RuleOwner;
 use crate::config::Section;
 use crate::http::HttpError;
-use crate::policy::{Effect, Kind, Subject};
+use crate::policy::{Effect, Subject, SubjectKind};
 use crate::table::{Decision, Entry, Table, Verdict};
 
 const ROWS: Pagination = Pagination { param: "page", page_size: 40, noun: "entries" };
@@ -190,7 +190,7 @@ fn row_entries<'a>(cx: &'a RequestContext) -> Vec<IndexedEntry<'a>> {
     let mut entries = Vec::new();
     for (index, entry) in cx.table.entries.iter().enumerate() {
         let subject = entry.subject();
-        let is_private = subject.kind == Kind::Resource && cx.belongs_to_another_user(entry);
+        let is_private = subject.kind == SubjectKind::Resource && cx.belongs_to_another_user(entry);
         if !is_private && seen.insert((subject.server, subject.kind, subject.name)) {
             entries.push(IndexedEntry { index, entry });
         }
@@ -206,7 +206,7 @@ fn rows<'a>(table: &Table, entries: &[IndexedEntry<'a>], columns: &[RuleOwner]) 
         let cells = principals.iter().map(|(column, principal)| {
             Cell::new(column, entry.subject(), &table.decide(principal, index, None))
         });
-        rows.push(Row { entry, name: display_name(&entry.original), cells: cells.collect() });
+        rows.push(Row { entry, name: display_name(&entry.upstream_name), cells: cells.collect() });
     }
     rows
 }

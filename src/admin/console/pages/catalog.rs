@@ -10,8 +10,8 @@ use crate::admin::console::params::Params;
 use crate::admin::console::render::render;
 use crate::admin::console::visibility::IndexedEntry;
 use crate::admin::error::HttpResult;
-use crate::policy::Kind;
-use crate::review::visible;
+use crate::policy::SubjectKind;
+use crate::review::escape_invisible;
 use crate::table::{Entry, Group};
 
 const ENTRIES: Pagination = Pagination { param: "page", page_size: 50, noun: "entries" };
@@ -65,7 +65,7 @@ impl<'a> Catalog<'a> {
             entry,
             name: display_name(&entry.name),
             description: display_description(entry, MAX_DESCRIPTION_BYTES),
-            can_try: entry.subject().kind == Kind::Tool && cx.principal.lists(index),
+            can_try: entry.subject().kind == SubjectKind::Tool && cx.principal.lists(index),
         });
         Self { layout: &cx.layout, query: &cx.query, servers, items: items.collect(), pager }
     }
@@ -85,20 +85,20 @@ pub fn filter_entries(query: &Params, entries: &mut Vec<IndexedEntry>) {
 
 pub fn kind_name(entry: &Entry) -> &'static str {
     match entry.subject().kind {
-        Kind::Tool => "tool",
-        Kind::Prompt => "prompt",
-        Kind::Resource => "resource",
+        SubjectKind::Tool => "tool",
+        SubjectKind::Prompt => "prompt",
+        SubjectKind::Resource => "resource",
     }
 }
 
 /// Truncated, and with invisible characters escaped.
 pub fn display_name(name: &str) -> String {
-    visible(&truncate(name, MAX_NAME_BYTES))
+    escape_invisible(&truncate(name, MAX_NAME_BYTES))
 }
 
 /// Escapes the characters that a model would read and a person would not see, but for line breaks.
 pub fn display_description(entry: &Entry, max_bytes: usize) -> String {
     let definition = entry.definition.object().unwrap_or_default();
     let description = truncate(&definition.text("description").unwrap_or_default(), max_bytes);
-    description.lines().map(visible).collect::<Vec<_>>().join("\n")
+    description.lines().map(escape_invisible).collect::<Vec<_>>().join("\n")
 }

@@ -3,7 +3,7 @@
 use askama::Template;
 use clap::ValueEnum;
 
-use crate::admin::clients::{Client, ClientSetup, SEARCH_ENDPOINT, Way};
+use crate::admin::clients::{ClientSetup, ClientTransport, McpClient, SEARCH_ENDPOINT};
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::RichText;
 use crate::admin::console::layout::Layout;
@@ -38,7 +38,8 @@ pub fn show(cx: &RequestContext) -> HttpResult {
     {
         cx.visible_group(name)?;
     }
-    let client = Client::from_str(cx.query.get("client"), false).unwrap_or(Client::ClaudeCode);
+    let client =
+        McpClient::from_str(cx.query.get("client"), false).unwrap_or(McpClient::ClaudeCode);
     let transport = cx.admin.client_transport(cx.headers, server);
     let setup = client.setup(server, &transport);
     render(&ConnectPage {
@@ -49,20 +50,20 @@ pub fn show(cx: &RequestContext) -> HttpResult {
         notes: setup.notes.iter().map(|note| RichText::sentence(note)).collect(),
         setup,
         http_url: match &transport {
-            Way::Http { url, .. } => Some(url),
-            Way::Stdio { .. } => None,
+            ClientTransport::Http { url, .. } => Some(url),
+            ClientTransport::Stdio { .. } => None,
         },
         needs_key: transport.needs_key(),
     })
 }
 
-fn client_tabs(selected: Client) -> Vec<ClientTab> {
-    let tab = |client: &Client| {
+fn client_tabs(selected: McpClient) -> Vec<ClientTab> {
+    let tab = |client: &McpClient| {
         Some(ClientTab {
             name: client.to_possible_value()?.get_name().into(),
             title: client.title(),
             is_selected: *client == selected,
         })
     };
-    Client::value_variants().iter().filter_map(tab).collect()
+    McpClient::value_variants().iter().filter_map(tab).collect()
 }

@@ -14,7 +14,7 @@ use crate::admin::console::render::render;
 use crate::admin::console::stats::{Aggregate, Stats};
 use crate::admin::error::HttpResult;
 use crate::config::{Desired, ManagedFault, Section};
-use crate::reconcile::Status;
+use crate::reconcile::GatewayStatus;
 
 const SERVERS: Pagination = Pagination { param: "page", page_size: 50, noun: "servers" };
 const MAX_WARNINGS: usize = 50;
@@ -26,7 +26,7 @@ const RECENT_FAILURES_QUERY: &str =
 struct DashboardPage<'a> {
     layout: &'a Layout,
     query: &'a Params,
-    status: Status,
+    status: GatewayStatus,
     warnings: Vec<RichText>,
     ignored_entries: Vec<IgnoredEntry>,
     stats: Stats,
@@ -118,6 +118,6 @@ fn delete_path(fault: &ManagedFault) -> Option<String> {
         let user_path = entry_path(Section::Users, user);
         return Some(format!("{user_path}/keys/{}/delete", encode_segment(key)));
     }
-    let section = Section::named(&format!("{}s", fault.kind))?;
+    let section = Section::from_key(&format!("{}s", fault.kind))?;
     Some(format!("{}/delete", entry_path(section, &fault.name)))
 }

@@ -11,7 +11,7 @@ use crate::admin::console::layout::Layout;
 use crate::admin::console::params::Params;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::error::{HttpResult, internal_error};
-use crate::telemetry::Status;
+use crate::telemetry::RequestStatus;
 
 const PAGE_SIZE: usize = 50;
 
@@ -60,7 +60,7 @@ pub async fn show(cx: &RequestContext<'_>) -> HttpResult {
         layout: &cx.layout,
         query: &cx.query,
         servers: cx.visible_server_names(),
-        statuses: Status::ALL.map(Status::name),
+        statuses: RequestStatus::ALL.map(RequestStatus::name),
         requests,
         alert,
     };

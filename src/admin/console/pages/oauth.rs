@@ -9,7 +9,7 @@ use crate::admin::console::layout::Layout;
 use crate::admin::console::paths::encode_segment;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::error::{HttpResult, forbidden};
-use crate::outbound::oauth::Progress;
+use crate::outbound::oauth::LoginProgress;
 
 #[derive(Template)]
 #[template(path = "oauth.html")]
@@ -36,7 +36,7 @@ impl<'a> OAuthAccount<'a> {
     pub fn find(cx: &'a RequestContext, server: &str) -> Option<Self> {
         let outbound = &cx.admin.control.context.outbound;
         let account_of = |user| {
-            let account = outbound.account_of(&cx.table.desired, server, user).ok()?;
+            let account = outbound.find_account(&cx.table.desired, server, user).ok()?;
             Some(Self { user, needs_login: account.needs_login() })
         };
         if let Some(user) = cx.actor.user.as_deref()
@@ -82,10 +82,10 @@ fn render_progress(
         server,
         login_id,
         authorization_url,
-        is_done: matches!(progress, Ok(Progress::Done)),
+        is_done: matches!(progress, Ok(LoginProgress::Done)),
         failure: match progress {
-            Ok(Progress::Waiting | Progress::Done) => None,
-            Ok(Progress::Failed(reason)) => Some(RichText::sentence(&reason)),
+            Ok(LoginProgress::Waiting | LoginProgress::Done) => None,
+            Ok(LoginProgress::Failed(reason)) => Some(RichText::sentence(&reason)),
             Err(expired) => Some(RichText::sentence(&expired.message)),
         },
         alert,

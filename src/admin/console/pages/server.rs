@@ -12,11 +12,11 @@ use crate::admin::console::render::render;
 use crate::admin::console::visibility::IndexedEntry;
 use crate::admin::error::HttpResult;
 use crate::config::{Runtime, Section, Server, ServerKind};
-use crate::policy::Kind;
+use crate::policy::SubjectKind;
 use crate::reconcile::ServerStatus;
 use crate::review::differences_as_text;
 use crate::table::Group;
-use crate::upstream::State;
+use crate::upstream::ServerState;
 
 const MAX_WARNINGS: usize = 20;
 
@@ -41,7 +41,7 @@ struct StderrLine {
 pub struct ServerSummary<'a> {
     pub name: &'a str,
     pub title: &'a str,
-    pub state: State,
+    pub state: ServerState,
     pub tools: usize,
     pub prompts: usize,
     pub resources: usize,
@@ -104,7 +104,7 @@ impl<'a> ServerSummary<'a> {
         let count = |kind| entries.iter().filter(|item| item.entry.subject().kind == kind).count();
 
         let state = state_for_actor(cx, group, status.as_ref(), &entries);
-        let may_need_sign_in = is_per_user(group) || state == State::NeedsLogin;
+        let may_need_sign_in = is_per_user(group) || state == ServerState::NeedsLogin;
         let shows_sign_in = may_need_sign_in
             && OAuthAccount::find(cx, &group.name).is_some_and(|account| account.needs_login);
         let details = match (config, status) {
@@ -117,25 +117,25 @@ impl<'a> ServerSummary<'a> {
             name: &group.name,
             title: config.and_then(|config| config.display_name.as_deref()).unwrap_or(&group.name),
             state,
-            tools: count(Kind::Tool),
-            prompts: count(Kind::Prompt),
-            resources: count(Kind::Resource),
+            tools: count(SubjectKind::Tool),
+            prompts: count(SubjectKind::Prompt),
+            resources: count(SubjectKind::Resource),
             shows_sign_in,
             details,
         }
     }
 
     pub fn state_label(&self) -> &'static str {
-        if self.state == State::NeedsLogin { "needs sign-in" } else { self.state.as_str() }
+        if self.state == ServerState::NeedsLogin { "needs sign-in" } else { self.state.as_str() }
     }
 
     pub fn needs_attention(&self) -> bool {
-        matches!(self.state, State::Failed | State::NeedsLogin)
+        matches!(self.state, ServerState::Failed | ServerState::NeedsLogin)
     }
 
     /// Whether it is starting or being replaced. The script refreshes the page faster meanwhile.
     pub fn is_busy(&self) -> bool {
-        self.state == State::Starting
+        self.state == ServerState::Starting
             || self.details.as_ref().is_some_and(|details| details.status.replacing)
     }
 
@@ -151,7 +151,7 @@ impl<'a> ServerSummary<'a> {
     fn current_error(&self) -> Option<RichText> {
         let status = &self.details.as_ref()?.status;
         let is_current =
-            status.replacing || !matches!(self.state, State::Ready | State::NeedsLogin);
+            status.replacing || !matches!(self.state, ServerState::Ready | ServerState::NeedsLogin);
         if !is_current || status.progress.is_some() {
             return None;
         }
@@ -169,7 +169,7 @@ fn state_for_actor(
     group: &Group,
     status: Option<&ServerStatus>,
     entries: &[IndexedEntry],
-) -> State {
+) -> ServerState {
     if !cx.actor.is_admin
         && is_per_user(group)
         && let Some(upstream) = group.upstream(cx.actor.user.as_deref())
@@ -181,7 +181,7 @@ fn state_for_actor(
     }
     // A group of declared tools has no status.
     let mut tools = entries.iter().filter_map(|item| item.entry.declared.as_ref());
-    if tools.any(|tool| tool.needs_login()) { State::NeedsLogin } else { State::Ready }
+    if tools.any(|tool| tool.needs_login()) { ServerState::NeedsLogin } else { ServerState::Ready }
 }
 
 impl<'a> ServerDetails<'a> {
@@ -194,13 +194,13 @@ impl<'a> ServerDetails<'a> {
     /// Empty if the server has no usable settings.
     pub fn kind_label(&self) -> &'static str {
         match &self.config.kind {
-            ServerKind::Mcp(launch) => match launch.any().map(|launch| &launch.runtime) {
+            ServerKind::Mcp(launch) => match launch.any_copy().map(|launch| &launch.runtime) {
                 Some(Runtime::Process(_)) => "Process",
                 Some(Runtime::Container(_)) => "Container",
                 Some(Runtime::Remote { .. }) => "Remote",
                 None => "",
             },
-            ServerKind::OpenApi(api) if api.any().is_some() => "OpenAPI",
+            ServerKind::OpenApi(api) if api.any_copy().is_some() => "OpenAPI",
             ServerKind::OpenApi(_) => "",
         }
     }

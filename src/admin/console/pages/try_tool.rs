@@ -15,7 +15,7 @@ use crate::admin::console::layout::Layout;
 use crate::admin::console::params::Params;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::error::{HttpResult, bad_request, not_found};
-use crate::dispatch::{Caller, Request};
+use crate::dispatch::{Caller, CallerRequest};
 use crate::protocol::{Json, Listing, Method, Object, Outcome, clip};
 use crate::table::{Entry, Scope};
 
@@ -132,10 +132,10 @@ impl<'a> SelectedTool<'a> {
 
     async fn call(&self, cx: &RequestContext<'_>, arguments: Object) -> Outcome {
         let gateway = &cx.admin.gateway;
-        let caller = Caller::new(&gateway.current, cx.session.credential(), self.scope.clone())?;
+        let caller = Caller::new(&gateway.table, cx.session.credential(), self.scope.clone())?;
         let params = Object::new().with("name", self.name).with("arguments", arguments);
         // Boxed, or the future of every console request would be as large as a call's.
-        Box::pin(gateway.serve_own(caller, Request::new(Method::CallTool, params))).await
+        Box::pin(gateway.serve_internal(caller, CallerRequest::new(Method::CallTool, params))).await
     }
 }
 
