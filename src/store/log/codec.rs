@@ -1,23 +1,14 @@
 //! The encoding of numbers and text inside stored values.
 //!
-//! A number is a protobuf varint: seven bits a byte, lowest first, with the top bit set on every
-//! byte but the last. Bytes and text are their length followed by their contents.
-//!
-//! prost's public name for a bare varint is "length delimiter", and its type is `usize`.
+//! A number is unsigned LEB128, which protobuf calls a varint: seven bits a byte, lowest first, with
+//! the top bit set on every byte but the last. Bytes and text are their length and then their
+//! contents.
 
 use anyhow::{Context, Result};
-use prost::{decode_length_delimiter, encode_length_delimiter};
 
 pub fn put_number(out: &mut Vec<u8>, number: u64) {
-    // Most numbers fit in one byte, which needs no call.
-    if number < 0x80 {
-        out.push(number as u8);
-        return;
-    }
-    // Only a 32-bit machine can saturate here, with a duration of over 71 minutes.
-    let number = usize::try_from(number).unwrap_or(usize::MAX);
-    // This fails only if the buffer has no room, and a `Vec` grows.
-    encode_length_delimiter(number, out).ok();
+    // Writing to a `Vec` cannot fail.
+    leb128::write::unsigned(out, number).ok();
 }
 
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
@@ -47,7 +38,7 @@ impl<'a> ValueReader<'a> {
                 self.unread = rest;
                 Ok((*small).into())
             }
-            _ => Ok(decode_length_delimiter(&mut self.unread)? as u64),
+            _ => Ok(leb128::read::unsigned(&mut self.unread)?),
         }
     }
 
