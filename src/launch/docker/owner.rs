@@ -64,7 +64,8 @@ impl Owner {
         HashMap::from([("label".into(), vec![format!("{INSTANCE_LABEL}={}", self.instance)])])
     }
 
-    /// Call it only once no container is left. Without the file, no other process would remove one.
+    /// Removes a copy's lock file. Call it only once no container is left: without the file, no
+    /// other process can tell that this copy has died, and so none would remove its containers.
     pub fn unregister(&self, state: &StateFolder) {
         if let Some(name) = self.copy_name() {
             std::fs::remove_file(state.path(&lock_file_name(name))).ok();

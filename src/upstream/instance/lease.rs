@@ -20,7 +20,7 @@ pub struct Lease {
 
 /// The leases that one call or subscription needs.
 pub struct Leases {
-    /// Keeps the primary running, if `serving` is a further session of an HTTP server.
+    /// Keeps the primary running, if `serving` is a tenant's session on an HTTP server.
     pub(super) _primary: Option<Lease>,
     /// On the instance that gets the requests.
     pub serving: Lease,

@@ -36,11 +36,13 @@ pub struct Runner {
     instance: Arc<Instance>,
     connector: Connector,
     launched: Option<Launched>,
+    /// Kept from the handshake until the clean-up, so that a stop or a failure can close it.
     connection: Option<Arc<Connection>>,
     /// Passed from [`Runner::start`] to [`Runner::serve`].
     session: Option<Session>,
 }
 
+/// What [`Runner::serve`] looks after.
 struct Session {
     connection: Arc<Connection>,
     /// For a tenant of an HTTP server, the primary's connection at the time of its start.
@@ -120,7 +122,7 @@ impl Runner {
         Ok(endpoint)
     }
 
-    /// Looks after a started instance until it fails, or else until it is idle.
+    /// Looks after a started instance until it fails, or until it is idle, which returns `Ok`.
     pub async fn serve(&mut self) -> Result<(), CallError> {
         let Some(Session { connection, primary, mut subscriptions }) = self.session.take() else {
             return Err(CallError::unsent("it is down"));
@@ -178,8 +180,8 @@ impl Runner {
     fn close_failed_connection(&self, cause: &str) {
         let Some(connection) = &self.connection else { return };
         let reason = CloseReason::new(self.instance.shared.redact(cause));
-        // An HTTP server that is not about to be stopped may yet answer the pending calls, since
-        // each has a stream of its own.
+        // An HTTP server that this instance did not launch keeps running, and may yet answer the
+        // pending calls, since each has a stream of its own.
         if connection.client.is_some() && self.launched.is_none() {
             connection.channel.state.close(&reason);
         } else {

@@ -16,7 +16,8 @@ use super::status::Phase;
 use super::tenants::Tenants;
 use crate::outbound::Client;
 
-/// How long a stop waits for a session that is being opened, which could not be deleted otherwise.
+/// How long a stop waits for a handshake over HTTP to finish. If it is cut short, the server is
+/// left with a session that nobody can delete.
 const OPENING_SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 const LOGIN_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -29,7 +30,7 @@ pub async fn supervise(instance: Arc<Instance>, tenants: Arc<Tenants>) {
     });
     let mut supervisor = Supervisor { runner: Runner::new(instance.clone()), instance, tenants };
     loop {
-        // The work is boxed, so that a sleeping instance does not hold the memory that it needs.
+        // Boxed, so that the task of a sleeping instance is not as large as the largest future.
         let event = match &lifecycle.state {
             LifecycleState::Asleep => supervisor.wait_until_wanted().await,
             LifecycleState::Starting => Box::pin(supervisor.start()).await,
@@ -219,7 +220,7 @@ async fn wait_unless_stopped(
     instance.stop.run_until_cancelled(wait).await.unwrap_or(LifecycleEvent::StopRequested)
 }
 
-/// Waits for a stop, and then for a session that is being opened.
+/// Waits until a stop is requested, and then briefly for a session that is being opened.
 async fn stop_requested(instance: &Instance) {
     instance.stop.cancelled().await;
     timeout(OPENING_SESSION_TIMEOUT, instance.opening_session.lock()).await.ok();

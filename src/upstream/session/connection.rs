@@ -95,9 +95,9 @@ impl Connection {
             .iter()
             .filter_map(|tool| tool.object().ok())
             .find(|tool| tool.text("name").as_ref() == Some(&name))?;
-        let mirrors = ParamHeaders::of(tool.get("inputSchema")?).ok()?;
+        let param_headers = ParamHeaders::of(tool.get("inputSchema")?).ok()?;
         let mut retry = request.clone();
-        mirrors.write(request.params.get("arguments"), &mut retry.headers);
+        param_headers.write(request.params.get("arguments"), &mut retry.headers);
         (retry.headers != request.headers).then_some(retry)
     }
 

@@ -13,7 +13,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 /// However many calls fail and ask for an early check, checks are at least this far apart.
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Checks the server regularly and when its channel asks. Returns the first check's failure.
+/// Checks the server regularly and when its channel asks, until a check fails. Returns why.
 pub async fn until_unhealthy(connection: &Connection) -> CallError {
     loop {
         sleep(MIN_CHECK_INTERVAL).await;
