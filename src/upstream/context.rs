@@ -25,3 +25,27 @@ pub struct UpstreamContext {
     /// Every caller is the same person, so no server needs isolating by user.
     pub single_principal: AtomicBool,
 }
+
+#[cfg(test)]
+impl UpstreamContext {
+    /// Its timeouts are a minute, and it allows two instances of a server.
+    pub(super) fn for_tests(folder: &StateFolder) -> Arc<Self> {
+        let minute = std::time::Duration::from_secs(60);
+        Arc::new(Self {
+            launcher: Launcher::new(folder, false),
+            outbound: Outbound::new(folder),
+            telemetry: Telemetry::for_tests(folder),
+            catalog_folder: None,
+            wake_reconciler: Arc::default(),
+            limits: ArcSwap::from_pointee(Limits {
+                request_size: 1 << 20,
+                message_size: 1 << 20,
+                call_timeout: minute,
+                declared_timeout: minute,
+                drain_timeout: minute,
+                instances_per_server: 2,
+            }),
+            single_principal: false.into(),
+        })
+    }
+}

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -12,13 +11,11 @@ use tokio::time::{Instant, sleep};
 use super::fake_server::{Behaviour, FakeServer};
 use super::transport::UpstreamReply;
 use super::{Owner, ServerState, Upstream, UpstreamContext, UpstreamRequest};
-use crate::config::{DockerSettings, Isolation, Launch, Limits, Process, Runtime};
-use crate::launch::{Job, Launcher};
-use crate::outbound::Outbound;
+use crate::config::{DockerSettings, Isolation, Launch, Process, Runtime};
+use crate::launch::Job;
 use crate::protocol::{Method, Object, Peer};
 use crate::secret::Secret;
 use crate::store::StateFolder;
-use crate::telemetry::Telemetry;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -36,7 +33,7 @@ impl Fixture {
     async fn start(behaviour: Behaviour, launch: Launch) -> Self {
         let server = FakeServer::install(behaviour);
         let folder = TempDir::new().unwrap();
-        let context = context(&StateFolder::at(folder.path()).unwrap());
+        let context = UpstreamContext::for_tests(&StateFolder::at(folder.path()).unwrap());
         let job = Job::new(&"fake".into(), &Arc::new(launch), &DockerSettings::default());
         let upstream = Upstream::new(job, None, None, &context);
         upstream.wake();
@@ -87,25 +84,6 @@ fn pinned_process() -> Launch {
 
 fn process_per_user() -> Launch {
     Launch { isolation: Isolation::User, ..shared_process() }
-}
-
-fn context(folder: &StateFolder) -> Arc<UpstreamContext> {
-    Arc::new(UpstreamContext {
-        launcher: Launcher::new(folder, false),
-        outbound: Outbound::new(folder),
-        telemetry: Telemetry::for_tests(folder),
-        catalog_folder: None,
-        wake_reconciler: Arc::default(),
-        limits: ArcSwap::from_pointee(Limits {
-            request_size: 1 << 20,
-            message_size: 1 << 20,
-            call_timeout: MINUTE,
-            declared_timeout: MINUTE,
-            drain_timeout: MINUTE,
-            instances_per_server: 2,
-        }),
-        single_principal: false.into(),
-    })
 }
 
 async fn assert_answered(call: JoinHandle<UpstreamReply>) {

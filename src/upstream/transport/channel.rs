@@ -1,22 +1,22 @@
 //! Sending requests and notifications over any transport, before and after the handshake.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
 
 use super::conceal::Concealer;
 use super::http_status::no_answer;
-use super::inbox::Inbox;
+use super::inbox::{BackgroundSender, Inbox};
 use super::legacy_sse::{LegacySseStream, LegacySseTransport};
 use super::mux::UpstreamReply;
 use super::request::UpstreamRequest;
 use super::settings::ChannelSettings;
 use super::state::ChannelState;
-use super::stdio::StdioTransport;
+use super::stdio::{StdioTransport, read_stdout};
 use super::streamable::StreamableTransport;
 use crate::launch::{ServerInput, ServerOutput};
 use crate::outbound::Client;
@@ -25,7 +25,7 @@ use crate::protocol::{CallError, Frame, Message, Method, Object, Outcome, Revisi
 /// How long a message that expects no answer may take to be sent.
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// JSON-RPC with one server. Its background tasks keep it alive until [`ChannelState::end`].
+/// JSON-RPC with one server. Its background tasks run until [`ChannelState::end`].
 pub struct Channel {
     pub state: Arc<ChannelState>,
     inbox: Arc<Inbox>,
@@ -54,7 +54,7 @@ impl Drop for CancelOnDrop<'_> {
             tracing::debug!(server = &*state.settings.server, id = self.id, "cancelling a request");
             let params = Object::new().with("requestId", self.id);
             let cancelled = Message::Notification { method: Method::Cancelled, params };
-            self.channel.send_in_background(cancelled, None);
+            self.channel.clone().send_in_background(cancelled, None);
             // The caller may have given up because the server hangs.
             state.check_health.notify_one();
         }
@@ -67,14 +67,16 @@ impl Channel {
         stdout: ServerOutput,
         settings: &ChannelSettings,
     ) -> Arc<Self> {
-        Self::open(settings, Concealer::Stdio(settings.redactor.clone()), |inbox| {
-            AnyTransport::Stdio(StdioTransport::start(stdin, stdout, inbox))
-        })
+        let channel = Self::new(settings, Concealer::Stdio(settings.redactor.clone()), |inbox| {
+            AnyTransport::Stdio(StdioTransport::start(stdin, &inbox.state))
+        });
+        channel.state.spawn(read_stdout(stdout, channel.inbox.clone()));
+        channel
     }
 
     /// Does not contact the server yet.
     pub fn streamable(client: &Client, settings: &ChannelSettings) -> Arc<Self> {
-        Self::open(settings, Concealer::Http(client.clone()), |inbox| {
+        Self::new(settings, Concealer::Http(client.clone()), |inbox| {
             AnyTransport::Streamable(StreamableTransport::new(client, inbox))
         })
     }
@@ -84,29 +86,25 @@ impl Channel {
         settings: &ChannelSettings,
     ) -> Result<Arc<Self>, CallError> {
         let stream = LegacySseStream::open(client, settings).await?;
-        Ok(Self::open(settings, Concealer::Http(client.clone()), |inbox| {
-            AnyTransport::LegacySse(LegacySseTransport::start(client, stream, inbox))
-        }))
+        let channel = Self::new(settings, Concealer::Http(client.clone()), |inbox| {
+            AnyTransport::LegacySse(LegacySseTransport::new(client, &stream, &inbox.state))
+        });
+        channel.state.spawn(stream.read_into(channel.inbox.clone()));
+        Ok(channel)
     }
 
-    fn open(
+    /// `make_transport` must not start reading: the inbox cannot answer until this has returned.
+    fn new(
         settings: &ChannelSettings,
         concealer: Concealer,
-        start_transport: impl FnOnce(&Arc<Inbox>) -> AnyTransport,
+        make_transport: impl FnOnce(&Arc<Inbox>) -> AnyTransport,
     ) -> Arc<Self> {
-        let state = Arc::new(ChannelState::new(settings.clone()));
-        let (answers, mut queued_answers) = mpsc::unbounded_channel();
-        let inbox = Arc::new(Inbox::new(state.clone(), concealer, answers));
-        let transport = start_transport(&inbox);
-        let channel = Arc::new(Self { state, inbox, transport });
-
-        let sender = channel.clone();
-        channel.state.spawn(async move {
-            while let Some(answer) = queued_answers.recv().await {
-                sender.send_in_background(answer.message, answer.permit);
-            }
-        });
-        channel
+        Arc::new_cyclic(|channel: &Weak<Self>| {
+            let state = Arc::new(ChannelState::new(settings.clone()));
+            let inbox = Arc::new(Inbox::new(state.clone(), concealer, channel.clone()));
+            let transport = make_transport(&inbox);
+            Self { state, inbox, transport }
+        })
     }
 
     pub fn is_streamable(&self) -> bool {
@@ -192,19 +190,6 @@ impl Channel {
         }
     }
 
-    /// `permit` is held until the message has been sent, or has failed to be.
-    fn send_in_background(
-        self: &Arc<Self>,
-        message: Message,
-        permit: Option<OwnedSemaphorePermit>,
-    ) {
-        let channel = self.clone();
-        self.state.spawn(async move {
-            timeout(SEND_TIMEOUT, channel.send(message)).await.ok();
-            drop(permit);
-        });
-    }
-
     /// Keeps the GET stream of a Streamable HTTP session open. Other transports have none.
     ///
     /// The future completes when the first attempt to open it has succeeded or failed.
@@ -229,5 +214,15 @@ impl Channel {
     /// Masks this channel's secrets in an outcome that is a failure.
     pub fn conceal(&self, outcome: Outcome) -> Outcome {
         self.inbox.concealer.conceal_outcome(outcome)
+    }
+}
+
+impl BackgroundSender for Channel {
+    fn send_in_background(self: Arc<Self>, message: Message, permit: Option<OwnedSemaphorePermit>) {
+        let channel = self.clone();
+        self.state.spawn(async move {
+            timeout(SEND_TIMEOUT, channel.send(message)).await.ok();
+            drop(permit);
+        });
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use bytesize::ByteSize;
 use parking_lot::{Mutex, Once};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::conceal::Concealer;
@@ -29,8 +29,9 @@ pub struct Inbox {
     pub concealer: Concealer,
     /// By the id that the server gave them.
     questions: Mutex<HashMap<Json, OpenQuestion>>,
-    /// What is queued here is bounded by `answer_permits` and [`MAX_OPEN_QUESTIONS`].
-    answers: mpsc::UnboundedSender<Box<QueuedAnswer>>,
+    /// Weak, because the channel owns the inbox.
+    channel: Weak<dyn BackgroundSender>,
+    /// Each of Remora's own answers holds one until it has been sent. A caller's answer needs none.
     answer_permits: Arc<Semaphore>,
     /// Unreadable output gets one warning. After that it is only kept with the server's stderr.
     unreadable_warning: Once,
@@ -43,24 +44,23 @@ struct OpenQuestion {
     caller_side_id: u64,
 }
 
-/// An answer to a server's request, for the channel to send.
-pub struct QueuedAnswer {
-    pub message: Message,
-    /// To be held until the answer has been sent. A caller's answer needs none.
-    pub permit: Option<OwnedSemaphorePermit>,
+/// The channel, as far as the inbox needs it to answer a server's requests.
+pub trait BackgroundSender: Send + Sync {
+    /// Returns at once. `permit` is held until the message has been sent, or has failed to be.
+    fn send_in_background(self: Arc<Self>, message: Message, permit: Option<OwnedSemaphorePermit>);
 }
 
 impl Inbox {
     pub fn new(
         state: Arc<ChannelState>,
         concealer: Concealer,
-        answers: mpsc::UnboundedSender<Box<QueuedAnswer>>,
+        channel: Weak<dyn BackgroundSender>,
     ) -> Self {
         Self {
             state,
             concealer,
             questions: Mutex::default(),
-            answers,
+            channel,
             answer_permits: Arc::new(Semaphore::new(MAX_UNSENT_ANSWERS)),
             unreadable_warning: Once::new(),
         }
@@ -241,7 +241,7 @@ impl Inbox {
             };
             let is_still_open = inbox.questions.lock().remove(&id).is_some();
             if is_still_open {
-                inbox.queue(QueuedAnswer { message: Message::response(id, outcome), permit: None });
+                inbox.send_answer(id, outcome, None);
             }
         });
         Ok(())
@@ -250,12 +250,12 @@ impl Inbox {
     /// Answers a server's request without involving a caller.
     fn answer(&self, id: &Json, outcome: Outcome) {
         let Ok(permit) = self.answer_permits.clone().try_acquire_owned() else { return };
-        let message = Message::response(id.detached(), outcome);
-        self.queue(QueuedAnswer { message, permit: Some(permit) });
+        self.send_answer(id.detached(), outcome, Some(permit));
     }
 
-    /// Boxed, because even an empty queue holds memory for 32 items.
-    fn queue(&self, answer: QueuedAnswer) {
-        self.answers.send(Box::new(answer)).ok();
+    fn send_answer(&self, id: Json, outcome: Outcome, permit: Option<OwnedSemaphorePermit>) {
+        if let Some(channel) = self.channel.upgrade() {
+            channel.send_in_background(Message::response(id, outcome), permit);
+        }
     }
 }

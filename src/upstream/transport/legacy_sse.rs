@@ -43,6 +43,12 @@ impl LegacySseStream {
         let endpoint = resolve(client.uri(), &reference).ok_or_else(no_endpoint)?;
         Ok(Self { endpoint, events, body })
     }
+
+    /// Reads the rest of the stream. All answers come on it, so its end ends the channel.
+    pub async fn read_into(mut self, inbox: Arc<Inbox>) {
+        read_events(&inbox, None, &mut self.events, &mut self.body).await.ok();
+        inbox.state.end(&CloseReason::new("it closed its event stream"));
+    }
 }
 
 /// Resolves a URL that may be relative.
@@ -60,16 +66,8 @@ pub struct LegacySseTransport {
 }
 
 impl LegacySseTransport {
-    /// Spawns the task that reads the stream. All answers come on it, so its end ends the channel.
-    pub fn start(client: &Client, stream: LegacySseStream, inbox: &Arc<Inbox>) -> Self {
-        let LegacySseStream { endpoint, mut events, mut body } = stream;
-        let state = inbox.state.clone();
-        let inbox = inbox.clone();
-        state.spawn(async move {
-            read_events(&inbox, None, &mut events, &mut body).await.ok();
-            inbox.state.end(&CloseReason::new("it closed its event stream"));
-        });
-        Self { state, client: client.clone(), endpoint }
+    pub fn new(client: &Client, stream: &LegacySseStream, state: &Arc<ChannelState>) -> Self {
+        Self { state: state.clone(), client: client.clone(), endpoint: stream.endpoint.clone() }
     }
 
     pub async fn send(&self, message: Message) -> Result<(), CallError> {

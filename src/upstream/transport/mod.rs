@@ -16,6 +16,8 @@ mod settings;
 mod state;
 mod stdio;
 mod streamable;
+#[cfg(test)]
+mod tests;
 
 pub use channel::Channel;
 pub use http_status::is_auth_or_transient;

@@ -20,13 +20,11 @@ pub struct StdioTransport {
 }
 
 impl StdioTransport {
-    /// Spawns a task for each pipe. When either pipe closes, so does the channel.
-    pub fn start(stdin: ServerInput, stdout: ServerOutput, inbox: &Arc<Inbox>) -> Self {
-        let state = inbox.state.clone();
+    /// Spawns the task that writes to `stdin`. If that pipe closes, so does the channel.
+    pub fn start(stdin: ServerInput, state: &Arc<ChannelState>) -> Self {
         let (lines, queued_lines) = mpsc::channel(MAX_QUEUED_LINES);
         state.spawn(write_stdin(queued_lines, stdin, state.clone()));
-        state.spawn(read_stdout(stdout, inbox.clone()));
-        Self { state, lines }
+        Self { state: state.clone(), lines }
     }
 
     pub async fn send(&self, message: Message) -> Result<(), CallError> {
@@ -42,7 +40,8 @@ async fn write_stdin(lines: mpsc::Receiver<Vec<u8>>, stdin: ServerInput, state: 
     state.close(&CloseReason::new("it closed its input"));
 }
 
-async fn read_stdout(stdout: ServerOutput, inbox: Arc<Inbox>) {
+/// Reads until the pipe closes, and then closes the channel.
+pub async fn read_stdout(stdout: ServerOutput, inbox: Arc<Inbox>) {
     let mut lines = LineReader::new(stdout);
     while let Some(frame) = lines.next(|| inbox.state.settings.message_limit()).await {
         inbox.receive_frame(frame, None);
