@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::actor::Actor;
 use super::describe::DeclaredEntry;
 use super::error::{HttpResult, bad_request};
+use super::managed::SaveError;
 use super::merge_patch::merge_patch;
 use super::passwords::replace_password_with_hash;
 use super::service::Admin;
@@ -29,10 +30,10 @@ impl Admin {
         section: Section,
         mode: SaveMode,
         mut entry: Value,
-    ) -> HttpResult<()> {
+    ) -> Result<(), SaveError> {
         actor.require_admin()?;
         let Some(name) = entry["name"].as_str().map(String::from) else {
-            return Err(bad_request("An entry is an object with a `name`"));
+            return Err(bad_request("An entry is an object with a `name`").into());
         };
         if let Some(fields) = entry.as_object_mut() {
             fields.retain(|field, _| !RESPONSE_ONLY_FIELDS.contains(&field.as_str()));
@@ -87,7 +88,8 @@ impl Admin {
             }
             Ok(())
         })
-        .await
+        .await?;
+        Ok(())
     }
 
     pub(super) async fn start_server(&self, actor: &Actor, server: &str) -> HttpResult<()> {
@@ -104,7 +106,8 @@ impl Admin {
         let action = format!("{verb} {}", Section::Servers.label(server));
         let server = server.to_owned();
         self.edit_managed(actor, action, move |managed| managed.set_stopped(&server, is_stopped))
-            .await
+            .await?;
+        Ok(())
     }
 }
 

@@ -36,14 +36,13 @@ pub fn internal_error(reason: impl Display) -> HttpError {
 }
 
 impl From<EditError> for HttpError {
-    fn from(refusal: EditError) -> Self {
-        let status = match refusal {
+    fn from(error: EditError) -> Self {
+        let status = match error {
             EditError::HandWritten { .. } | EditError::Conflict(_) => StatusCode::CONFLICT,
             EditError::NotFound(_) => StatusCode::NOT_FOUND,
             EditError::Invalid(_) | EditError::NeedsHandWrittenFile(_) => StatusCode::BAD_REQUEST,
             EditError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let needs_hand_written_file = matches!(refusal, EditError::NeedsHandWrittenFile(_));
-        Self { needs_hand_written_file, ..Self::new(status, refusal.to_string()) }
+        Self::new(status, error.to_string())
     }
 }

@@ -60,7 +60,8 @@ impl Admin {
         let action = format!("revoked key `{name}` of user `{user}`");
         let user = user.to_owned();
         let name = name.to_owned();
-        self.edit_managed(actor, action, move |managed| managed.revoke_key(&user, &name)).await
+        self.edit_managed(actor, action, move |managed| managed.revoke_key(&user, &name)).await?;
+        Ok(())
     }
 }
 

@@ -1,9 +1,43 @@
 //! Changing `managed.yaml`. Every edit made through the API or the console passes through here.
 
 use super::actor::Actor;
-use super::error::{HttpResult, forbidden, internal_error};
+use super::error::{forbidden, internal_error};
 use super::service::Admin;
 use crate::config::{EditError, ManagedEditor};
+use crate::http::HttpError;
+
+/// Why a change was not saved.
+pub enum SaveError {
+    /// `admin.read_only` is set.
+    ReadOnly,
+    Edit(EditError),
+    Other(HttpError),
+}
+
+impl SaveError {
+    /// Whether the same change could be made in a hand-written file instead.
+    pub fn needs_hand_written_file(&self) -> bool {
+        matches!(self, Self::ReadOnly | Self::Edit(EditError::NeedsHandWrittenFile(_)))
+    }
+}
+
+impl From<HttpError> for SaveError {
+    fn from(error: HttpError) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<SaveError> for HttpError {
+    fn from(error: SaveError) -> Self {
+        match error {
+            SaveError::ReadOnly => {
+                forbidden("`admin.read_only` is set, so changes are made in the files alone")
+            }
+            SaveError::Edit(error) => error.into(),
+            SaveError::Other(error) => error,
+        }
+    }
+}
 
 impl Admin {
     /// Returns once the change is live. `action` follows the actor's name in the daemon's log.
@@ -12,10 +46,9 @@ impl Admin {
         actor: &Actor,
         action: String,
         change: impl FnOnce(&mut ManagedEditor) -> Result<(), EditError> + Send + 'static,
-    ) -> HttpResult<()> {
+    ) -> Result<(), SaveError> {
         if self.desired().settings.admin_read_only {
-            let message = "`admin.read_only` is set, so changes are made in the files alone";
-            return Err(forbidden(message));
+            return Err(SaveError::ReadOnly);
         }
         // Taken before the task is spawned, so that a waiting writer does not occupy a thread.
         let write_guard = self.write_lock.clone().lock_owned().await;
@@ -29,6 +62,6 @@ impl Admin {
             drop(write_guard);
             Ok(())
         });
-        task.await.map_err(internal_error)?
+        task.await.map_err(internal_error)?.map_err(SaveError::Edit)
     }
 }

@@ -25,7 +25,8 @@ impl Admin {
             };
             managed.put(Section::Users, merge_patch(stored, patch))
         })
-        .await
+        .await?;
+        Ok(())
     }
 }
 

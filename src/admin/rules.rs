@@ -127,7 +127,8 @@ impl Admin {
             let subject = Subject { server: &server, kind, name: &name, read_only };
             managed.put(section, owner.entry_with_access(subject, effect)?)
         })
-        .await
+        .await?;
+        Ok(())
     }
 }
 

@@ -15,13 +15,11 @@ pub struct HttpError {
     pub message: String,
     /// Set if the client is being throttled.
     pub retry_after: Option<Duration>,
-    /// Set if the request was for a change that only a hand-written file can make.
-    pub needs_hand_written_file: bool,
 }
 
 impl HttpError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), retry_after: None, needs_hand_written_file: false }
+        Self { status, message: message.into(), retry_after: None }
     }
 
     /// `{"error": message}`, for the routes that do not speak JSON-RPC.

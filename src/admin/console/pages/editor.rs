@@ -3,7 +3,6 @@
 //! A `name` of `None` stands for a new entry.
 
 use askama::Template;
-use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::admin::console::alert::Alert;
@@ -21,7 +20,6 @@ use crate::admin::error::{HttpResult, bad_request};
 use crate::admin::merge_patch::merge_patch;
 use crate::admin::passwords::replace_password_with_hash;
 use crate::config::Section;
-use crate::http::HttpError;
 use crate::table::Table;
 
 #[derive(Template)]
@@ -74,8 +72,10 @@ pub async fn submit(cx: &RequestContext<'_>, section: Section, name: Option<&str
     };
     let mode = if existing.is_some() { SaveMode::Replace } else { SaveMode::Create };
     if let Err(error) = cx.admin.save_entry(&cx.actor, section, mode, entry.clone()).await {
-        let mut alert = Alert::new(&error);
-        if belongs_in_file(existing, &error) {
+        let is_hand_written = existing.is_some_and(|existing| !existing.entry.managed);
+        let belongs_in_file = is_hand_written || error.needs_hand_written_file();
+        let mut alert = Alert::new(&error.into());
+        if belongs_in_file {
             alert = alert.with_yaml(section, entry);
         }
         return render_alert(alert);
@@ -100,13 +100,6 @@ fn find_existing<'a>(
     name: Option<&str>,
 ) -> HttpResult<Option<DeclaredEntry<'a>>> {
     name.map(|name| DeclaredEntry::find(&cx.table.desired, section, name)).transpose()
-}
-
-/// Whether saving was refused because only a hand-written file can make this change.
-fn belongs_in_file(existing: Option<DeclaredEntry>, refusal: &HttpError) -> bool {
-    existing.is_some_and(|existing| !existing.entry.managed)
-        || refusal.status == StatusCode::FORBIDDEN
-        || refusal.needs_hand_written_file
 }
 
 async fn submitted_entry(
