@@ -9,7 +9,7 @@ use url::Url;
 use super::Paths;
 use super::daemon::parse_http_url;
 use super::terminal::print;
-use crate::admin::{ClientTransport, McpClient};
+use crate::admin::{ClientTransport, McpClient, SEARCH_ENDPOINT};
 use crate::config::{Desired, Loader, Transport, closest};
 use crate::http::base_url;
 
@@ -29,11 +29,11 @@ pub struct Args {
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let server = args.server.as_deref();
-    let connection = match &args.url {
-        Some(url) => connection_to_url(url, server),
-        None => connection_from_files(paths, server)?,
+    let transport = match &args.url {
+        Some(url) => transport_from_url(url, server),
+        None => transport_from_files(paths, server)?,
     };
-    let setup = args.name.setup(server, &connection);
+    let setup = args.name.setup(server, &transport);
     if args.json {
         print(&format!("{}\n", serde_json::to_string_pretty(&setup)?))?;
         return Ok(ExitCode::SUCCESS);
@@ -51,7 +51,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 }
 
 /// Without the files, the gateway is taken to have the default path and to want a key.
-fn connection_to_url(url: &Url, server: Option<&str>) -> ClientTransport {
+fn transport_from_url(url: &Url, server: Option<&str>) -> ClientTransport {
     let base = url.as_str().trim_end_matches('/').trim_end_matches("/mcp");
     let url = match server {
         Some(server) => format!("{base}/mcp/{server}"),
@@ -60,7 +60,7 @@ fn connection_to_url(url: &Url, server: Option<&str>) -> ClientTransport {
     ClientTransport::Http { url, needs_key: true }
 }
 
-fn connection_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<ClientTransport> {
+fn transport_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<ClientTransport> {
     let desired = Loader::offline(&paths.config).with_managed(&paths.state()?).load().result?;
     if let Some(server) = server {
         check_server_exists(&desired, server)?;
@@ -68,7 +68,7 @@ fn connection_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<
     let settings = &desired.settings;
     if settings.transport == Transport::Stdio {
         if server.is_none() {
-            return stdio_connection(paths);
+            return stdio_transport(paths);
         }
         eprintln!("One server alone is served over HTTP: run `remora serve --transport http`.");
     }
@@ -81,7 +81,7 @@ fn connection_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<
 /// The command with which a client starts a stdio instance of its own.
 ///
 /// Its paths are absolute, because a client has its own working folder and often a short `PATH`.
-fn stdio_connection(paths: &Paths) -> anyhow::Result<ClientTransport> {
+fn stdio_transport(paths: &Paths) -> anyhow::Result<ClientTransport> {
     let mut arguments = vec!["serve".into(), "--config".into(), absolute(&paths.config)?];
     if let Some(state_dir) = &paths.state_dir {
         arguments.extend(["--state-dir".into(), absolute(state_dir)?]);
@@ -98,7 +98,7 @@ fn absolute(path: &Path) -> std::io::Result<String> {
 fn check_server_exists(desired: &Desired, name: &str) -> anyhow::Result<()> {
     let servers = desired.servers.iter().map(|server| server.name.as_str());
     let tool_groups = desired.tools.iter().map(|tool| tool.server.as_str());
-    let known: Vec<&str> = servers.chain(tool_groups).chain(["_search"]).collect();
+    let known: Vec<&str> = servers.chain(tool_groups).chain([SEARCH_ENDPOINT]).collect();
     if known.contains(&name) {
         return Ok(());
     }
