@@ -62,6 +62,8 @@ impl Client {
         result.map_err(|error| endpoint.redact_error(error, &self.redactor()))
     }
 
+    /// Sends a request whose origin has been checked, with a token if there is an account.
+    ///
     /// It is not `async`, because that future would hold two more copies of the request.
     fn send_hop(
         &self,

@@ -121,6 +121,7 @@ impl Endpoint {
         Ok(response)
     }
 
+    /// Refuses a request for another origin, which must not be given the credentials.
     pub fn check_origin(&self, request: Request<Bytes>) -> Result<Request<Bytes>, CallError> {
         if !same_origin(request.uri(), &self.uri) {
             return Err(CallError::unsent("refused to send credentials to another origin"));
@@ -128,7 +129,7 @@ impl Endpoint {
         Ok(request)
     }
 
-    /// One hop of [`Self::send_with_redirects`], which has checked the request's origin.
+    /// Sends a request that has passed [`Self::check_origin`], and follows no redirect.
     ///
     /// It is not `async`, because that future would hold two more copies of the request.
     pub fn send_once(

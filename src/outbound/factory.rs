@@ -63,6 +63,7 @@ impl Outbound {
         find_account(&self.accounts, desired, server, user)
     }
 
+    /// For making an [`OAuthTransport`](super::oauth::OAuthTransport) outside any account.
     pub fn pools(&self) -> &Pools {
         &self.pools
     }

@@ -28,12 +28,12 @@ struct MirroredParam {
 impl ParamHeaders {
     /// Reads a tool's input schema. Fails, with the reason, if its annotations break MCP's rules.
     pub fn of(schema: &Json) -> Result<Self, String> {
-        let mut mirrors = Self::default();
+        let mut headers = Self::default();
         // Few schemas have the annotation, and the others need not be parsed.
         if memchr::memmem::find(schema.as_bytes(), ANNOTATION.as_bytes()).is_some() {
-            mirrors.collect(&schema.read().unwrap_or_default(), Some(&[]))?;
+            headers.collect(&schema.read().unwrap_or_default(), Some(&[]))?;
         }
-        Ok(mirrors)
+        Ok(headers)
     }
 
     /// Adds the annotations in `schema`, which describes the argument at `path`.
