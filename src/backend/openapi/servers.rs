@@ -40,11 +40,12 @@ pub struct OpenApiServers {
 struct TrackedServer {
     /// What `source` was made from.
     settings: Arc<OpenApi>,
-    source: CatalogSource,
+    source: DocumentSource,
     built: Option<BuiltTools>,
 }
 
-enum CatalogSource {
+/// Where a document comes from, with what has been read of it.
+enum DocumentSource {
     File(Result<Arc<ApiCatalog>, String>),
     Url { latest: Arc<Latest<ApiCatalog>>, _refresh_task: AbortOnDropHandle<()> },
 }
@@ -97,10 +98,10 @@ impl OpenApiServers {
     }
 
     /// Reads a document from a file at once, or starts to fetch it from its URL.
-    fn open_source(&self, server: &Server, settings: &Arc<OpenApi>) -> CatalogSource {
+    fn open_source(&self, server: &Server, settings: &Arc<OpenApi>) -> DocumentSource {
         match &settings.spec {
             Spec::Text(text) => {
-                CatalogSource::File(ApiCatalog::read(text, None, settings).map(Arc::new))
+                DocumentSource::File(ApiCatalog::read(text, None, settings).map(Arc::new))
             }
             Spec::Url(url) => {
                 let fetcher = Arc::new(DocumentFetcher {
@@ -111,7 +112,7 @@ impl OpenApiServers {
                 });
                 let latest = Latest::new(self.wake.clone());
                 let task = latest.refresh_in_background(move || fetcher.clone().fetch_catalog());
-                CatalogSource::Url { latest, _refresh_task: task }
+                DocumentSource::Url { latest, _refresh_task: task }
             }
         }
     }
@@ -130,6 +131,7 @@ impl TrackedServer {
         timeout: Duration,
         outbound: &Outbound,
     ) -> OpenApiTools {
+        // Before the catalog: see `Latest::is_pending`.
         let pending = self.source.is_pending();
         let catalog = self.source.catalog();
         let error = self.source.error();
@@ -147,7 +149,7 @@ impl TrackedServer {
     }
 }
 
-impl CatalogSource {
+impl DocumentSource {
     fn is_pending(&self) -> bool {
         match self {
             Self::File(_) => false,

@@ -33,7 +33,8 @@ const REQUESTS_PARTITION: &str = "requests";
 /// Under each partition of records, the id of its last record. Ids start at 1, and are never used
 /// again.
 const COUNTERS: TableDefinition<&str, u64> = TableDefinition::new("counters");
-/// The counter that holds the id of the first request after the last checkpoint.
+/// The counter that holds the id of the first request after the last checkpoint. Its name is part
+/// of the stored format.
 const CHECKPOINT_COUNTER: &str = "unshelved";
 
 const MIN_COMPACTION_INTERVAL: u64 = MINUTE;

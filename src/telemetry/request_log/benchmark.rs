@@ -85,7 +85,8 @@ fn stats_over_ten_million_calls() {
         let opening = Instant::now();
         let queue = start_writer(state, LIMITS);
         // Queries time out until the writer has opened the log.
-        while queue.run_query(|_| Ok(())).is_err() && opening.elapsed() < Duration::from_secs(600) {
+        while let Err(error) = queue.run_query(|_| Ok(())) {
+            assert!(opening.elapsed() < Duration::from_secs(600), "{error}");
         }
         println!("  opened in {:.1?}", opening.elapsed());
         for by in ["server", "name", "user", "name&limit=20000"] {
