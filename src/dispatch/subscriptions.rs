@@ -69,16 +69,22 @@ impl Subscriptions {
     async fn renew(&self, caller: &Caller, peer: &Peer, uri: &Arc<str>) {
         let readable = caller.readable_resource(uri);
         let upstream = readable.and_then(|(group, _)| group.upstream(caller.user()).cloned());
-        let Some(upstream) = upstream else { return self.set(uri, None) };
+        let Some(upstream) = upstream else { return self.deactivate(uri) };
         if self.is_active_on(uri, &upstream) {
             return;
         }
         let owner = caller.owner();
         let subscribed =
             timeout(SUBSCRIBE_TIMEOUT, upstream.subscribe(&owner, peer, uri, &self.updates)).await;
-        let Ok(Ok(subscription)) = subscribed else { return self.set(uri, None) };
+        let Ok(Ok(subscription)) = subscribed else { return self.deactivate(uri) };
         let confirmed = subscription.confirmed();
-        self.set(uri, Some(ActiveSubscription { upstream, _subscription: subscription }));
+        match self.by_uri.lock().get_mut(uri) {
+            Some(slot) => {
+                *slot = Some(ActiveSubscription { upstream, _subscription: subscription })
+            }
+            // The client has unsubscribed meanwhile, so no confirmation will come.
+            None => return,
+        }
         confirmed.await;
     }
 
@@ -89,10 +95,10 @@ impl Subscriptions {
         }
     }
 
-    /// Does nothing if the client has unsubscribed meanwhile.
-    fn set(&self, uri: &str, active: Option<ActiveSubscription>) {
+    /// Unsubscribes upstream, but keeps the URI, so that a later table can renew it.
+    fn deactivate(&self, uri: &str) {
         if let Some(slot) = self.by_uri.lock().get_mut(uri) {
-            *slot = active;
+            *slot = None;
         }
     }
 }

@@ -3,19 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-use super::{Caller, CallerRequest, Gateway};
+use super::{Caller, CallerRequest, Gateway, Subscriptions};
 use crate::backend::{Backends, OpenApiTools};
 use crate::config::{Desired, Loader};
+use crate::launch::{Job, Launcher};
 use crate::outbound::Outbound;
-use crate::protocol::{Json, Method, Object, Outcome, code};
+use crate::protocol::{Json, Method, Object, Outcome, Peer, code};
 use crate::store::StateFolder;
-use crate::table::{Credential, Observed, Scope, TableHandle, compile};
+use crate::table::{CatalogSource, Credential, Observed, Scope, TableHandle, compile};
 use crate::telemetry::Telemetry;
+use crate::upstream::{Upstream, UpstreamContext};
 
 /// `scale` needs a number, which Ann's rule reads. Its path needs a `name`, so without one a call
 /// passes every stage and fails in `invoke`, with nothing sent.
@@ -35,6 +38,8 @@ users: [{name: ann, roles: [staff]}]
 
 /// An API whose document the test supplies, or never does.
 const API: &str = "servers: [{name: wiki, type: openapi, spec: 'http://127.0.0.1:9/api.json'}]";
+
+const MCP_SERVER: &str = "servers: [{name: notes, type: stdio, command: [never-run]}]";
 
 struct Fixture {
     gateway: Arc<Gateway>,
@@ -61,6 +66,30 @@ impl Fixture {
                 .apis
                 .insert("wiki".into(), OpenApiTools { pending: true, ..OpenApiTools::default() });
             observed
+        })
+    }
+
+    /// Serves `MCP_SERVER` from an upstream that is never released, and so starts nothing.
+    fn with_silent_server() -> Self {
+        Self::with(MCP_SERVER, |desired, state| {
+            let context = Arc::new(UpstreamContext {
+                launcher: Launcher::new(state, false),
+                outbound: Outbound::new(state),
+                telemetry: Telemetry::for_tests(state),
+                catalog_folder: None,
+                wake_reconciler: Arc::default(),
+                limits: ArcSwap::from_pointee(desired.settings.limits),
+                single_principal: true.into(),
+            });
+            let launch = desired.servers[0].launch().unwrap().any_copy().unwrap();
+            let job = Job::new(&"notes".into(), launch, &desired.settings.docker);
+            let upstream = Upstream::new(job, None, None, &context);
+            let source = CatalogSource {
+                catalogs: upstream.catalogs(),
+                upstream: Some(upstream),
+                is_from_lock: false,
+            };
+            Observed { sources: [(("notes".into(), None), source)].into(), ..Observed::default() }
         })
     }
 
@@ -222,4 +251,29 @@ async fn a_list_waits_longer_for_a_server_at_its_own_route() {
             seconds_taken(fixture.list(fixture.caller(Credential::Operator, scope))).await;
         assert_eq!(seconds, expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_waits_for_no_resource_that_was_unsubscribed_meanwhile() {
+    let scope = Scope::Server("notes".into());
+    let uris = ["notes://a", "notes://b", "notes://c"];
+    let peer = Peer::silent();
+    let subscriptions = Subscriptions::default();
+    let while_down = Fixture::new(MCP_SERVER).caller(Credential::Operator, scope.clone());
+    for uri in uris {
+        assert!(subscriptions.add(&while_down, &peer, uri).await.unwrap());
+    }
+
+    let fixture = Fixture::with_silent_server();
+    let caller = fixture.caller(Credential::Operator, scope);
+    let unsubscribe = async {
+        sleep(Duration::from_secs(1)).await;
+        for uri in uris {
+            subscriptions.remove(uri);
+        }
+    };
+    let renewal = seconds_taken(subscriptions.renew_all(&caller, &peer));
+    let ((seconds, ()), ()) = tokio::join!(renewal, unsubscribe);
+    // Only the first was waiting for its confirmation by then.
+    assert_eq!(seconds, 2);
 }
