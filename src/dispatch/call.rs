@@ -7,7 +7,7 @@ use super::caller::Caller;
 use super::failure::unknown_name;
 use super::gateway::Gateway;
 use super::request::CallerRequest;
-use crate::protocol::{Json, Listing, Object, RpcError};
+use crate::protocol::{Json, Listing, Method, Object, RpcError};
 use crate::table::{Entry, Group};
 use crate::telemetry;
 
@@ -56,6 +56,12 @@ impl AskedFor {
 impl Call<'_> {
     pub fn entry(&self) -> Option<&Entry> {
         Some(&self.caller.table.entries[self.route.entry?])
+    }
+
+    /// The index of the tool or prompt that is called. `None` for a resource read or a completion,
+    /// which have no arguments.
+    pub fn entry_with_arguments(&self) -> Option<usize> {
+        if self.request.method == Method::Complete { None } else { self.route.entry }
     }
 }
 

@@ -35,8 +35,8 @@ impl Gateway {
         loop {
             caller.refresh(&self.table)?;
             let deadlines = caller.reachable_groups().filter_map(|group| {
-                let awaited = group.awaited(caller.user())?;
-                Some((awaited.since.min(began) + timeout(group, awaited), &group.name))
+                let pending = group.pending_catalog(caller.user())?;
+                Some((pending.since.min(began) + timeout(group, pending), &group.name))
             });
             match deadlines.max() {
                 Some((deadline, server)) if deadline > Instant::now() => {
@@ -58,8 +58,8 @@ impl Gateway {
             Scope::Server(_) => SINGLE_SERVER_TIMEOUT,
             Scope::All | Scope::Search => LIST_TIMEOUT,
         };
-        let timeout = |group: &Group, awaited: PendingCatalog| {
-            if !awaited.is_first {
+        let timeout = |group: &Group, pending: PendingCatalog| {
+            if !pending.is_first {
                 REFRESH_TIMEOUT
             } else if has_lists_from_lock(group) {
                 Duration::ZERO
@@ -79,13 +79,13 @@ impl Gateway {
     ) -> Result<(), RpcError> {
         let scope = caller.scope.clone();
         let names_have_prefixes = matches!(listing, Listing::Tools | Listing::Prompts);
-        let timeout = |group: &Group, awaited: PendingCatalog| {
+        let timeout = |group: &Group, pending: PendingCatalog| {
             let is_named = is_named_by(group, &scope, name);
             let has_prefix = group.server.as_ref().is_some_and(|server| !server.prefix.is_empty());
             if !is_named && names_have_prefixes && has_prefix {
                 // The name lacks this server's prefix, so it cannot turn up there.
                 Duration::ZERO
-            } else if !awaited.is_first {
+            } else if !pending.is_first {
                 REFRESH_TIMEOUT
             } else if is_named {
                 NAME_TIMEOUT

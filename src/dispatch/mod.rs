@@ -1,4 +1,4 @@
-//! One request: may they, where to, and what came of it.
+//! Routes, authorizes, answers and records each request, whatever its transport.
 //!
 //! `serve` takes every request. One for a server or a backend becomes a `Call` and passes the
 //! `stages`; lists and subscriptions are answered from the table.

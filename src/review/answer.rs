@@ -51,9 +51,9 @@ pub fn answer_all(
 ) -> Vec<Result<Answer, String>> {
     let known = KnownOffers::new(desired);
     let topics: Vec<_> = questions.iter().map(|question| known.topic(question)).collect();
-    let oracle = Oracle::new(desired, topics.iter().flatten());
+    let table = TopicTable::new(desired, topics.iter().flatten());
     let answer = |(question, topic): (&&AccessQuestion, &Result<Topic, String>)| {
-        oracle.answer(question, topic.as_ref().map_err(String::clone)?)
+        table.answer(question, topic.as_ref().map_err(String::clone)?)
     };
     questions.iter().zip(&topics).map(answer).collect()
 }
@@ -139,21 +139,21 @@ impl<'a> KnownOffers<'a> {
     }
 }
 
-/// A table with an entry for each topic, both as read-only and as not.
-struct Oracle<'a> {
+/// An offline table with an entry for each topic, and another as if that were read-only.
+struct TopicTable<'a> {
     table: Table,
     /// The subject of each entry, sorted.
     subjects: Vec<Subject<'a>>,
 }
 
-/// Who a question is about.
-enum Asker {
-    Principal(Arc<Principal>),
-    /// The gateway would not let them in, for this reason.
+/// Whether the gateway would let in the user or key that a question is about.
+enum Admission {
+    Admitted(Arc<Principal>),
+    /// With the reason.
     Refused(String),
 }
 
-impl<'a> Oracle<'a> {
+impl<'a> TopicTable<'a> {
     fn new(desired: &Arc<Desired>, topics: impl Iterator<Item = &'a Topic<'a>>) -> Self {
         let mut subjects = BTreeSet::new();
         for topic in topics {
@@ -169,12 +169,12 @@ impl<'a> Oracle<'a> {
     }
 
     fn answer(&self, question: &AccessQuestion, topic: &Topic) -> Result<Answer, String> {
-        let asker = self.asker(question)?;
-        let mut answer = match (&topic.absence, asker) {
+        let admission = self.admission(question)?;
+        let mut answer = match (&topic.absence, admission) {
             // Resources come and go, so one that the lockfile does not list is still served.
             (Some(absence), _) if topic.kind != SubjectKind::Resource => Answer::no(absence),
-            (_, Asker::Refused(why)) => Answer::no(why),
-            (_, Asker::Principal(who)) => {
+            (_, Admission::Refused(why)) => Answer::no(why),
+            (_, Admission::Admitted(who)) => {
                 let mut answer = self.ask(&who, topic.subject(), question);
                 let if_read_only = Subject { read_only: true, ..topic.subject() };
                 if !answer.allowed
@@ -190,12 +190,12 @@ impl<'a> Oracle<'a> {
         Ok(answer)
     }
 
-    fn asker(&self, question: &AccessQuestion) -> Result<Asker, String> {
+    fn admission(&self, question: &AccessQuestion) -> Result<Admission, String> {
         if question.user == ANONYMOUS {
             return Ok(match self.table.resolve(&Credential::Nothing { is_local: true }) {
-                Ok(who) => Asker::Principal(who),
+                Ok(who) => Admission::Admitted(who),
                 Err(_) => {
-                    Asker::Refused("callers need a key, since `anonymous` names no role".into())
+                    Admission::Refused("callers need a key, since `anonymous` names no role".into())
                 }
             });
         }
@@ -204,17 +204,17 @@ impl<'a> Oracle<'a> {
         let user = users.iter().find(|user| user.name == question.user).ok_or_else(no_user)?;
         let Some(key_name) = &question.key else {
             let who = self.table.resolve(&Credential::User(user.name.as_str().into()));
-            return who.map(Asker::Principal).map_err(|_| no_user());
+            return who.map(Admission::Admitted).map_err(|_| no_user());
         };
         let no_key = || unknown("key", key_name, user.keys.iter().map(|key| &*key.name));
         let key = user.keys.iter().find(|key| key.name == *key_name).ok_or_else(no_key)?;
         match (self.table.resolve(&Credential::Key(key.sha256)), key.expires) {
-            (Ok(who), _) if who.scopes.mcp => Ok(Asker::Principal(who)),
+            (Ok(who), _) if who.scopes.mcp => Ok(Admission::Admitted(who)),
             (Ok(_), _) => {
-                Ok(Asker::Refused(format!("the key lacks the `mcp` scope, {}", key.place)))
+                Ok(Admission::Refused(format!("the key lacks the `mcp` scope, {}", key.place)))
             }
             (Err(CredentialError::Expired), Some(time)) => {
-                Ok(Asker::Refused(format!("the key expired at {time}, {}", key.place)))
+                Ok(Admission::Refused(format!("the key expired at {time}, {}", key.place)))
             }
             (Err(_), _) => Err(no_key()),
         }

@@ -111,7 +111,8 @@ impl Table {
 
 /// What they may use.
 impl Table {
-    /// Decides on the entry at `index`: for one call if `arguments` are given, or else for any.
+    /// Decides on the entry at `index`: for one call if `arguments` are given, or else for calls in
+    /// general.
     pub fn decide(&self, who: &Principal, index: usize, arguments: Option<&Value>) -> Decision<'_> {
         let entry = &self.entries[index];
         let (verdict, rule) = match arguments {

@@ -14,7 +14,7 @@ const MAX_NAME: usize = 64;
 
 /// A tool's definition as it is listed, with its `overrides` applied.
 pub fn listed_tool(mut definition: Object, overrides: Option<&Override>) -> Object {
-    // Tasks are not carried, so no tool may promise one.
+    // The gateway does not support MCP tasks, so no tool may promise one.
     definition.remove("execution");
     let mut schema = definition.object("inputSchema").unwrap_or_default();
     // A schema that needs no change keeps its bytes.

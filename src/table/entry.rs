@@ -59,11 +59,11 @@ impl Entry {
         server: Option<&Server>,
         mut definition: Object,
     ) -> Result<Option<Self>, String> {
-        let original = definition.text(listing.key()).unwrap_or_default();
-        if server.is_some_and(|server| server.hides(kind_of(listing), &original)) {
+        let upstream_name = definition.text(listing.key()).unwrap_or_default();
+        if server.is_some_and(|server| server.hides(kind_of(listing), &upstream_name)) {
             return Ok(None);
         }
-        let mut entry = Self::named(listing, group, &original);
+        let mut entry = Self::named(listing, group, &upstream_name);
         match listing {
             Listing::Tools => {
                 let schema = definition.get("inputSchema").cloned().unwrap_or(Json::NULL);

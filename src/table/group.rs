@@ -90,7 +90,7 @@ impl Group {
     }
 
     /// A catalog that this table lacks and a later one will have.
-    pub fn awaited(&self, user: Option<&str>) -> Option<PendingCatalog> {
+    pub fn pending_catalog(&self, user: Option<&str>) -> Option<PendingCatalog> {
         match self.source(user) {
             Some(source) => source.upstream.as_ref()?.pending_catalog(source.catalogs.version),
             None => self.fetching_since.map(|since| PendingCatalog { since, is_first: true }),

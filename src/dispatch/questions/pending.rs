@@ -44,7 +44,7 @@ pub enum RoundEnd {
 
 impl SuspendedCall {
     /// `send` makes the call, on behalf of the peer that it is given. That is a copy of `client`,
-    /// which lasts for one request only.
+    /// because `client` itself ends with the current request.
     pub fn new(client: &Peer, send: impl FnOnce(Arc<Peer>) -> BoxFuture<'static, Reply>) -> Self {
         let inbox = Peer::new(client.revision, client.abilities, client.client);
         let inbox =

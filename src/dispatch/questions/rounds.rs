@@ -14,7 +14,7 @@ use crate::dispatch::failure::Failure;
 use crate::protocol::{
     Abilities, CallError, Json, Method, Object, Peer, RpcError, code, translate,
 };
-use crate::upstream::{self, CallPermit, Owner};
+use crate::upstream::{CallPermit, Owner, UpstreamRequest};
 
 /// How often a modern server may ask a legacy client in one call.
 const MAX_ROUNDS: usize = 32;
@@ -27,14 +27,14 @@ struct Answers {
     input_responses: Option<Json>,
 }
 
-/// Takes the parameters out of the call's request.
+/// Sends the call, and relays any questions. It moves the parameters out of `call.request`.
 pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Object, Failure> {
     let request = &mut *call.request;
     let answers = Answers {
         request_state: request.params.remove("requestState"),
         input_responses: request.params.remove("inputResponses"),
     };
-    let outgoing = upstream::UpstreamRequest {
+    let outgoing = UpstreamRequest {
         method: request.method.clone(),
         params: take(&mut request.params),
         meta: take(&mut request.meta),
@@ -60,7 +60,7 @@ pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Ob
 async fn call_for_legacy_client(
     call: &Call<'_>,
     permit: &CallPermit,
-    outgoing: &upstream::UpstreamRequest,
+    outgoing: &UpstreamRequest,
 ) -> Result<Object, Failure> {
     let peer = &call.request.peer;
     let owner = call.caller.owner();
@@ -91,7 +91,7 @@ async fn call_for_legacy_client(
 async fn run_round(
     call: &Call<'_>,
     permit: CallPermit,
-    outgoing: upstream::UpstreamRequest,
+    outgoing: UpstreamRequest,
     answers: Answers,
 ) -> Result<Object, Failure> {
     let peer = &call.request.peer;
@@ -124,7 +124,7 @@ async fn run_round(
 fn start_or_resume(
     call: &Call,
     permit: CallPermit,
-    mut outgoing: upstream::UpstreamRequest,
+    mut outgoing: UpstreamRequest,
     answers: Answers,
     identity: &CallIdentity,
 ) -> Result<SuspendedCall, Failure> {
@@ -176,7 +176,7 @@ fn keep_pending(call: &Call, suspended: SuspendedCall) -> Result<u64, CallError>
     Ok(id)
 }
 
-fn identity(call: &Call, outgoing: &upstream::UpstreamRequest) -> CallIdentity {
+fn identity(call: &Call, outgoing: &UpstreamRequest) -> CallIdentity {
     CallIdentity {
         user: call.caller.principal.user.clone(),
         server: call.route.group.name.clone(),
@@ -227,7 +227,7 @@ fn pages_to_visit(error: &RpcError) -> Option<Object> {
 async fn ask_until_done(
     permit: &CallPermit,
     owner: &Owner,
-    mut outgoing: upstream::UpstreamRequest,
+    mut outgoing: UpstreamRequest,
     peer: &Peer,
     mut result: Object,
 ) -> Result<Object, Failure> {

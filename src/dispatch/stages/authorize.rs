@@ -2,14 +2,11 @@
 
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
-use crate::protocol::{Json, Method};
+use crate::protocol::Json;
 
 pub fn authorize(call: &Call) -> Result<(), Failure> {
-    // Resources and completions have no arguments, so `resolve` has decided on them already.
-    let Some(index) = call.route.entry else { return Ok(()) };
-    if call.request.method == Method::Complete {
-        return Ok(());
-    }
+    // Without arguments, `resolve` has decided already.
+    let Some(index) = call.entry_with_arguments() else { return Ok(()) };
     let no_arguments = Json::EMPTY_OBJECT;
     let arguments = call.arguments.as_ref().unwrap_or(&no_arguments);
     if call.caller.principal.allows(index, arguments) {

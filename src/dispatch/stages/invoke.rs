@@ -57,6 +57,7 @@ fn server_timeout(call: &Call) -> Duration {
 
 /// Puts the upstream's own name, the prepared arguments and the trace context into the request.
 fn rewrite_for_upstream(call: &mut Call) {
+    let entry = call.entry_with_arguments();
     let request = &mut *call.request;
     let key = call.asked_for.key;
     let name = call.route.upstream_name.clone();
@@ -64,9 +65,7 @@ fn rewrite_for_upstream(call: &mut Call) {
         Some(reference) => request.params.set("ref", reference.with(key, name)),
         None => request.params.set(key, name),
     }
-    if let Some(index) = call.route.entry
-        && request.method != Method::Complete
-    {
+    if let Some(index) = entry {
         let mirrors = &call.caller.table.entries[index].mirrors;
         mirrors.write(call.arguments.as_ref(), request.param_headers.get_or_insert_default());
         if let Some(arguments) = &call.arguments {
@@ -75,7 +74,7 @@ fn rewrite_for_upstream(call: &mut Call) {
             request.params.remove("arguments");
         }
     }
-    // Tasks are not carried.
+    // The gateway does not support MCP tasks.
     request.params.remove("task");
     if let Some(OutgoingTraceContext { traceparent, tracestate }) =
         call.recorder.outgoing_trace_context()

@@ -27,7 +27,7 @@ pub fn limit(call: &Call, destination: &Destination) -> Result<(), RpcError> {
 /// The answer to a server's question continues a call that has been counted. Sent a second time, it
 /// is a new call.
 fn is_first_answer(call: &Call) -> bool {
-    // Nobody verifies a legacy client's `requestState`, so it earns nothing.
+    // A legacy client's `requestState` is never verified, so it must not skip the limit.
     if !call.request.peer.revision.is_modern() {
         return false;
     }

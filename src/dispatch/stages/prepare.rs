@@ -5,15 +5,11 @@ use std::collections::HashSet;
 use crate::dispatch::call::Call;
 use crate::dispatch::failure::Failure;
 use crate::policy::fold_case;
-use crate::protocol::{Json, JsonError, Method, RpcError, clip};
+use crate::protocol::{Json, JsonError, RpcError, clip};
 use crate::table::Entry;
 
 pub fn prepare(call: &mut Call) -> Result<(), Failure> {
-    // Resources and completions have no arguments.
-    let Some(index) = call.route.entry else { return Ok(()) };
-    if call.request.method == Method::Complete {
-        return Ok(());
-    }
+    let Some(index) = call.entry_with_arguments() else { return Ok(()) };
     let entry = &call.caller.table.entries[index];
     let given = call.request.params.get("arguments");
     if let Some(headers) = &call.request.param_headers {
@@ -34,7 +30,7 @@ pub fn prepare(call: &mut Call) -> Result<(), Failure> {
     Ok(())
 }
 
-/// With nothing to fix, the caller's bytes are passed on unparsed.
+/// Without `fixed_args`, the caller's bytes are passed on unparsed.
 fn with_fixed_args(entry: &Entry, given: Option<&Json>) -> Result<Option<Json>, JsonError> {
     let given = given.filter(|given| !given.is_null());
     if given.is_some_and(|given| !given.is_object()) {
