@@ -1,4 +1,5 @@
-//! The reader of `managed.yaml`. A load and an edit both use it, so they agree on what it holds.
+//! The reader of `managed.yaml`. A load and an edit both use it, so an edit refuses any file that
+//! a load ignores.
 
 use crate::config::diagnostics::{Fault, Report};
 use crate::config::yaml::{self, Node};

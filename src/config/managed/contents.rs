@@ -15,6 +15,10 @@ use crate::store::StateFolder;
 
 const HEADING: &str = "# Written by Remora's console and admin API. Your own files win a clash.\n";
 
+/// These end a line in YAML 1.1, which `serde_yaml` follows, so it writes indentation after them.
+/// Remora's reader follows YAML 1.2, and takes them and that indentation for text.
+const UNICODE_LINE_BREAKS: [char; 2] = ['\u{2028}', '\u{2029}'];
+
 /// Entries have the same shape as in a hand-written file.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -53,18 +57,26 @@ impl Contents {
 
     fn parse(text: &str) -> Result<Self, UnusableFile> {
         let root = parse_managed(text, 0, &mut Report::default())?;
-        serde_json::from_value(to_json_lenient(&root)).map_err(|_| UnusableFile::Damaged)
+        // Release 0.1.0 wrote these unescaped. Only `serde_yaml` reads such a file back whole, and
+        // writing it again makes it right for a load too.
+        let json = if text.contains(UNICODE_LINE_BREAKS) {
+            serde_yaml::from_str(text).map_err(|_| UnusableFile::Damaged)?
+        } else {
+            to_json_lenient(&root)
+        };
+        serde_json::from_value(json).map_err(|_| UnusableFile::Damaged)
     }
 
+    /// YAML, unless a load would read something else from that. Then JSON, which is valid YAML too.
     pub fn to_text(&self) -> anyhow::Result<String> {
         let yaml =
             HEADING.to_owned() + &serde_yaml::to_string(self).context("cannot write YAML")?;
-        if Self::parse(&yaml).is_ok_and(|read_back| read_back == *self) {
+        if !yaml.contains(UNICODE_LINE_BREAKS)
+            && Self::parse(&yaml).is_ok_and(|read_back| read_back == *self)
+        {
             return Ok(yaml);
         }
-        // The writer follows YAML 1.1, where U+2028 and U+2029 end a line, and the reader does not.
-        // JSON is valid YAML, and holds text with those characters unchanged.
-        Ok(format!("{HEADING}{}\n", serde_json::to_string_pretty(self)?))
+        Ok(format!("{HEADING}{}\n", escape_for_yaml(&serde_json::to_string_pretty(self)?)))
     }
 
     pub fn list(&self, section: Section) -> &[Value] {
@@ -101,6 +113,21 @@ impl Contents {
             Section::Roles => {}
         }
     }
+}
+
+/// Escapes the characters that JSON allows in a string, but that a YAML reader may refuse or take
+/// for a line break.
+fn escape_for_yaml(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        let is_unprintable = matches!(c, '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}');
+        if is_unprintable || UNICODE_LINE_BREAKS.contains(&c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
 }
 
 /// Removes the rules of a role, user or key that name `server`.
@@ -173,7 +200,35 @@ mod tests {
             let text = written.to_text().unwrap();
             assert!(Contents::parse(&text).is_ok_and(|read| read == written), "{text:?}");
             let is_yaml = text.contains("\nversion: 1\n");
-            assert!(is_yaml || text.contains(['\u{2028}', '\u{2029}']), "{text:?}");
+            assert!(is_yaml || text.contains("\\u2028") || text.contains("\\u2029"), "{text:?}");
+            assert!(!text.contains(UNICODE_LINE_BREAKS), "{text:?}");
         }
+    }
+
+    fn with_display_name(text: &str) -> Contents {
+        let server = json!({"name": "a", "display_name": text});
+        Contents { version: 1, servers: vec![server], ..Contents::default() }
+    }
+
+    #[test]
+    fn unicode_line_breaks_from_the_first_release_open_whole() {
+        // A load finds extra spaces in the first, takes the next line for part of the second, and
+        // takes part of the third for a top-level key.
+        for text in ["a\u{2028}b", "a\nb\u{2029}", "\n\u{2028}a: #"] {
+            let written = with_display_name(text);
+            let released = HEADING.to_owned() + &serde_yaml::to_string(&written).unwrap();
+            assert!(Contents::parse(&released).is_ok_and(|read| read == written), "{released:?}");
+        }
+    }
+
+    #[test]
+    fn the_first_release_can_edit_a_file_that_is_written_as_json() {
+        let written = Contents {
+            stopped: ["\u{7f}\u{80} \u{85} \u{feff}\u{ffff}".into()].into(),
+            ..with_display_name("a \u{2028} b")
+        };
+        let text = written.to_text().unwrap();
+        assert!(text.contains("\"version\": 1"), "{text:?}");
+        assert!(serde_yaml::from_str::<Contents>(&text).unwrap() == written, "{text:?}");
     }
 }
