@@ -19,7 +19,7 @@ pub struct SessionMemory {
     /// under `None`.
     settings: BTreeMap<Option<String>, SavedRequest>,
     /// By tool name, the arguments that a modern call must repeat in `Mcp-Param-*` headers.
-    mirrors: HashMap<String, ParamHeaders>,
+    param_headers: HashMap<String, ParamHeaders>,
 }
 
 /// A request of the client's that the bridge may send again.
@@ -69,7 +69,7 @@ impl SessionMemory {
             }
             Method::ListTools => {
                 let tools = result.get("tools").and_then(Json::items).unwrap_or_default();
-                self.mirrors = tools.iter().filter_map(name_and_mirrors).collect();
+                self.param_headers = tools.iter().filter_map(name_and_param_headers).collect();
             }
             _ => {}
         }
@@ -84,9 +84,9 @@ impl SessionMemory {
             headers::mirror(method, params, header_map);
             if *method == Method::CallTool
                 && let Some(name) = params.text("name")
-                && let Some(mirrors) = self.mirrors.get(&*name)
+                && let Some(param_headers) = self.param_headers.get(&*name)
             {
-                mirrors.write(params.get("arguments"), header_map);
+                param_headers.write(params.get("arguments"), header_map);
             }
             return;
         }
@@ -105,8 +105,8 @@ pub fn named_revision(message: &Message) -> Option<String> {
     Some(params.object("_meta")?.text(meta::VERSION)?.into())
 }
 
-fn name_and_mirrors(tool: &Json) -> Option<(String, ParamHeaders)> {
+fn name_and_param_headers(tool: &Json) -> Option<(String, ParamHeaders)> {
     let tool = tool.object().ok()?;
-    let mirrors = ParamHeaders::of(tool.get("inputSchema")?).ok()?;
-    Some((tool.text("name")?.into(), mirrors))
+    let param_headers = ParamHeaders::of(tool.get("inputSchema")?).ok()?;
+    Some((tool.text("name")?.into(), param_headers))
 }

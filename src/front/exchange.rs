@@ -56,13 +56,14 @@ impl Exchange {
         let peer = Arc::new(Peer::new(session.revision, session.abilities, Some(session.id)));
         let subscriptions = front.sessions.subscriptions(session.id);
         let closed = front.sessions.open_stream(session.id);
-        let follow = {
+        let notify = {
             let gateway = front.gateway.clone();
             let peer = peer.clone();
             // Made outside the future, so that it also fires if the future is never polled.
             let close_on_drop = closed.clone().drop_guard();
             async move {
                 let _close_on_drop = close_on_drop;
+                // Unlike those of `subscriptions/listen`, these notifications name no request.
                 let untagged = |params| params;
                 let changes = gateway.notify_of_changes(
                     &mut caller,
@@ -75,7 +76,7 @@ impl Exchange {
                 Ok(Object::new())
             }
         };
-        Self::new(front, None, peer, Box::pin(follow))
+        Self::new(front, None, peer, Box::pin(notify))
     }
 
     fn new(

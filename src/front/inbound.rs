@@ -15,7 +15,9 @@ use crate::dispatch::{Caller, CallerRequest};
 use crate::protocol::{
     Json, Malformed, Message, Method, Object, Peer, Revision, RpcError, headers, meta,
 };
-use crate::telemetry::{self, IncomingTraceContext, RequestArrival, RequestFailure, RequestStatus};
+use crate::telemetry::{
+    CallRecorder, IncomingTraceContext, RequestArrival, RequestFailure, RequestStatus,
+};
 
 const MAX_BATCH_MESSAGES: usize = 100;
 
@@ -89,7 +91,7 @@ impl Front {
             let peer = make_peer(&self.sessions, context, &method, &params, &meta)?;
             Ok(Checked { peer, meta })
         });
-        let recorder = self.begin_record(context, &id, &method, checked.as_ref().ok());
+        let recorder = self.start_recording(context, &id, &method, checked.as_ref().ok());
         let Checked { peer, mut meta } = match checked {
             Ok(checked) => checked,
             Err(error) => {
@@ -125,13 +127,13 @@ impl Front {
     }
 
     /// `checked` is `None` for a request that is about to be refused.
-    fn begin_record(
+    fn start_recording(
         &self,
         context: &MessageContext,
         id: &Json,
         method: &Method,
         checked: Option<&Checked>,
-    ) -> telemetry::CallRecorder {
+    ) -> CallRecorder {
         let principal = &context.caller.principal;
         let traceparent = checked.and_then(|checked| checked.meta.text("traceparent"));
         let tracestate = checked.and_then(|checked| checked.meta.text("tracestate"));

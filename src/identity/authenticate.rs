@@ -74,7 +74,7 @@ impl Identity {
                 let resolved = table.resolve(&credential);
                 resolved.map_err(|_| AuthError::rejected("The token has expired"))?
             }
-            (Err(unknown), ..) => return Err(self.reject(table, unknown, bearer, client)),
+            (Err(error), ..) => return Err(self.reject(table, error, bearer, client)),
         };
         tracing::debug!(
             %client,
@@ -92,11 +92,11 @@ impl Identity {
     fn reject(
         &self,
         table: &Table,
-        unknown: CredentialError,
+        error: CredentialError,
         bearer: Option<&str>,
         client: IpAddr,
     ) -> AuthError {
-        let reason = match unknown {
+        let reason = match error {
             CredentialError::Missing if has_no_users(&table.desired) => {
                 "No API key was sent, and this gateway is not open: it has no users, which only does \
                  for direct requests to a loopback address, with no `public_url`, before any user \

@@ -27,7 +27,7 @@ use crate::launch::Launcher;
 use crate::outbound::Outbound;
 use crate::store::StateFolder;
 use crate::table::{Observed, Table, TableHandle, compile};
-use crate::telemetry::{self, Telemetry};
+use crate::telemetry::{self, Telemetry, TelemetrySettings};
 use crate::upstream::UpstreamContext;
 
 /// A marker file in the state folder. Once it exists, the gateway never again serves callers
@@ -327,11 +327,11 @@ fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> Upstream
     }
 }
 
-fn telemetry_settings(settings: &Settings, mode: Mode) -> telemetry::TelemetrySettings {
+fn telemetry_settings(settings: &Settings, mode: Mode) -> TelemetrySettings {
     let log = &settings.log;
     // At the default level, a command would bury its own output under the daemon's usual lines.
     let is_quiet = mode == Mode::Command && log.level == tracing::Level::INFO;
-    telemetry::TelemetrySettings {
+    TelemetrySettings {
         level: if is_quiet { tracing::Level::WARN } else { log.level },
         is_json: log.json,
         retention: log.retention,

@@ -135,7 +135,7 @@ impl ServerStatus {
         status
     }
 
-    /// A server may run once for each user. The upstream whose state says most speaks for all.
+    /// A server may run once for each user. Shows the upstream whose [`ServerState`] sorts last.
     fn add_upstream_health(&mut self, group: &Group) {
         let healths = group.upstreams().map(|upstream| (upstream.health(), upstream));
         let Some((health, upstream)) = healths.max_by_key(|(health, _)| health.state) else {
