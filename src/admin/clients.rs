@@ -10,9 +10,7 @@ use serde_json::{Value, json};
 use super::service::Admin;
 use crate::config::Settings;
 use crate::http::{base_url, request_base_url};
-
-/// Stands in place of a server's name in the URL of the endpoint that offers tools by search.
-pub const SEARCH_ENDPOINT: &str = "_search";
+use crate::table::SEARCH_ENDPOINT;
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]

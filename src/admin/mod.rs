@@ -24,5 +24,5 @@ mod routes;
 mod rules;
 mod service;
 
-pub use clients::{ClientTransport, McpClient, SEARCH_ENDPOINT};
+pub use clients::{ClientTransport, McpClient};
 pub use service::Admin;

@@ -9,9 +9,10 @@ use url::Url;
 use super::Paths;
 use super::daemon::parse_http_url;
 use super::terminal::print;
-use crate::admin::{ClientTransport, McpClient, SEARCH_ENDPOINT};
+use crate::admin::{ClientTransport, McpClient};
 use crate::config::{Desired, Loader, Transport, closest};
 use crate::http::base_url;
+use crate::table::SEARCH_ENDPOINT;
 
 #[derive(clap::Args)]
 pub struct Args {

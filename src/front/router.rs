@@ -15,7 +15,7 @@ use crate::dispatch::{Caller, Gateway};
 use crate::http::{HttpError, HttpRequest, ResponseBody};
 use crate::identity::Identity;
 use crate::protocol::clip;
-use crate::table::{Principal, Scope, Table};
+use crate::table::{Principal, SEARCH_ENDPOINT, Scope, Table};
 
 pub struct McpRouter {
     front: Arc<Front>,
@@ -128,7 +128,7 @@ fn allowed_scope(
     }
     match server {
         None => Ok(Scope::All),
-        Some("_search") => Ok(Scope::Search),
+        Some(SEARCH_ENDPOINT) => Ok(Scope::Search),
         Some(name) => match table.groups.get(name) {
             Some(group) if group.is_reached_by(principal) => Ok(Scope::Server(group.name.clone())),
             _ => {

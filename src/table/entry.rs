@@ -31,7 +31,7 @@ pub struct Entry {
     /// The arguments that `overrides` sets on every call.
     pub fixed_args: Object,
     /// The arguments that are mirrored in `Mcp-Param-*` headers.
-    pub mirrors: ParamHeaders,
+    pub param_headers: ParamHeaders,
     /// What serves it, unless an upstream does.
     pub declared: Option<Arc<DeclaredTool>>,
     /// The item of the files' `tools:` that it comes from.
@@ -67,7 +67,7 @@ impl Entry {
         match listing {
             Listing::Tools => {
                 let schema = definition.get("inputSchema").cloned().unwrap_or(Json::NULL);
-                entry.mirrors = ParamHeaders::of(&schema)
+                entry.param_headers = ParamHeaders::of(&schema)
                     .map_err(|why| format!("tool {:?} is withheld: {why}", entry.upstream_name))?;
                 let overrides =
                     server.and_then(|server| server.overrides.get(&*entry.upstream_name));
@@ -131,7 +131,7 @@ impl Entry {
             definition: Json::EMPTY_OBJECT,
             read_only: false,
             fixed_args: Object::new(),
-            mirrors: ParamHeaders::default(),
+            param_headers: ParamHeaders::default(),
             declared: None,
             declaration: None,
             is_offered: true,

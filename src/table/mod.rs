@@ -29,5 +29,5 @@ pub use group::{CatalogSource, Group};
 pub use handle::TableHandle;
 pub use offline::compile_offline;
 pub use principal::Principal;
-pub use scope::Scope;
+pub use scope::{SEARCH_ENDPOINT, Scope};
 pub use snapshot::Table;

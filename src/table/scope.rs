@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+/// Stands in place of a server's name in the URL of the endpoint that offers tools by search.
+pub const SEARCH_ENDPOINT: &str = "_search";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     /// `/mcp`: every server, under prefixed names.

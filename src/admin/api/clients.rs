@@ -6,11 +6,12 @@ use serde_json::json;
 
 use super::response::ok;
 use crate::admin::Admin;
-use crate::admin::clients::{McpClient, SEARCH_ENDPOINT};
+use crate::admin::clients::McpClient;
 use crate::admin::describe::DeclaredEntry;
 use crate::admin::error::{HttpResult, not_found};
 use crate::config::Section;
 use crate::protocol::clip;
+use crate::table::SEARCH_ENDPOINT;
 
 pub fn setup(admin: &Admin, head: &Parts, client: &str, server: Option<&str>) -> HttpResult {
     let Ok(client) = McpClient::from_str(client, false) else {

@@ -66,8 +66,8 @@ fn rewrite_for_upstream(call: &mut Call) {
         None => request.params.set(key, name),
     }
     if let Some(index) = entry {
-        let mirrors = &call.caller.table.entries[index].mirrors;
-        mirrors.write(call.arguments.as_ref(), request.param_headers.get_or_insert_default());
+        let param_headers = &call.caller.table.entries[index].param_headers;
+        param_headers.write(call.arguments.as_ref(), request.param_headers.get_or_insert_default());
         if let Some(arguments) = &call.arguments {
             request.params.set("arguments", arguments.clone());
         } else {

@@ -14,7 +14,7 @@ pub fn prepare(call: &mut Call) -> Result<(), Failure> {
     let given = call.request.params.get("arguments");
     if let Some(headers) = &call.request.param_headers {
         // The caller does not see fixed arguments, and so cannot mirror them.
-        let expected = entry.mirrors.without(|name| entry.fixed_args.get(name).is_some());
+        let expected = entry.param_headers.without(|name| entry.fixed_args.get(name).is_some());
         expected.check(given, headers)?;
     }
     let mut arguments = with_fixed_args(entry, given).map_err(invalid)?;
