@@ -1,3 +1,5 @@
+//! Rules, and the decisions that are compiled from them.
+
 use std::sync::Arc;
 
 use fastrand::Rng;
