@@ -185,14 +185,20 @@ def compare(rig, other, options):
     """Both builds share the core at once, so that whatever the host does, it does to both."""
     with rig.http_upstream() as upstream:
 
-        def ratio(tool, era):
+        def first_to_second(first, second, tool, era):
             config = rig.config(upstream)
-            with rig.remora("this", config) as this, other.remora("other", config) as that:
-                wait_for_servers(this)
-                wait_for_servers(that)
-                loads = [(it, it.start_load(tool, era, options.seconds)) for it in (this, that)]
-                ours, theirs = (it.finish_load(*load).cpu_us for it, load in loads)
-                return ours / theirs
+            with first.remora("first", config) as one, second.remora("second", config) as two:
+                wait_for_servers(one)
+                wait_for_servers(two)
+                loads = [(it, it.start_load(tool, era, options.seconds)) for it in (one, two)]
+                cpu_one, cpu_two = (it.finish_load(*load).cpu_us for it, load in loads)
+                return cpu_one / cpu_two
+
+        def ratio(tool, era):
+            # The build that starts first reads up to 3% dearer, so each takes that place once.
+            ours_first = first_to_second(rig, other, tool, era)
+            theirs_first = first_to_second(other, rig, tool, era)
+            return (ours_first / theirs_first) ** 0.5
 
         rows = [
             [f"{kind}, {era}", f"{median(ratio(tool, era) for _ in range(options.rounds)):.3f}"]
