@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=./schema/remora.schema.json
 #
-# `cargo run` serves this file. Edits take effect when you save.
+# `cargo run --profile quick` serves this file. Edits take effect when you save.
 transport: http
 listen: 127.0.0.1:${REMORA_PORT:-8090}
 
