@@ -225,7 +225,7 @@ mod tests {
     fn the_first_release_can_edit_a_file_that_is_written_as_json() {
         let written = Contents {
             stopped: ["\u{7f}\u{80} \u{85} \u{feff}\u{ffff}".into()].into(),
-            ..with_display_name("a \u{2028} b")
+            ..with_display_name("a\u{2028}b")
         };
         let text = written.to_text().unwrap();
         assert!(text.contains("\"version\": 1"), "{text:?}");
