@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use percent_encoding::utf8_percent_encode;
 
 use super::value::plain_text;
-use crate::outbound::COMPONENT;
 use crate::protocol::Json;
+use crate::util::COMPONENT;
 
 /// `Plain` is for the files' tools. The others are OpenAPI's parameter styles.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,9 +1,9 @@
 //! The stages and their timeouts, on a real table, with the clock paused.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::{Caller, CallerRequest, Gateway, Subscriptions};
 use crate::backend::{Backends, OpenApiTools};
 use crate::config::{Desired, Loader};
-use crate::launch::{Job, Launcher};
+use crate::launch::Job;
 use crate::outbound::Outbound;
 use crate::protocol::{Json, Method, Object, Outcome, Peer, code};
 use crate::store::StateFolder;
@@ -72,15 +72,8 @@ impl Fixture {
     /// Serves `MCP_SERVER` from an upstream that is never released, and so starts nothing.
     fn with_silent_server() -> Self {
         Self::with(MCP_SERVER, |desired, state| {
-            let context = Arc::new(UpstreamContext {
-                launcher: Launcher::new(state, false),
-                outbound: Outbound::new(state),
-                telemetry: Telemetry::for_tests(state),
-                catalog_folder: None,
-                wake_reconciler: Arc::default(),
-                limits: ArcSwap::from_pointee(desired.settings.limits),
-                single_principal: true.into(),
-            });
+            let context = UpstreamContext::for_tests(state);
+            context.single_principal.store(true, Relaxed);
             let launch = desired.servers[0].launch().unwrap().any_copy().unwrap();
             let job = Job::new(&"notes".into(), launch, &desired.settings.docker);
             let upstream = Upstream::new(job, None, None, &context);

@@ -4,7 +4,7 @@ use percent_encoding::utf8_percent_encode;
 
 use crate::config::Settings;
 use crate::http::{public_prefix, sse_prefix};
-use crate::outbound::COMPONENT;
+use crate::util::COMPONENT;
 
 const SSE_PATH: &str = "/sse";
 pub const MESSAGE_PATH: &str = "/message";

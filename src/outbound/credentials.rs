@@ -6,10 +6,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use url::{Url, form_urlencoded};
 
-use super::uri::COMPONENT;
 use crate::config::{Auth, HttpOptions};
 use crate::protocol::CallError;
 use crate::secret::Secret;
+use crate::util::COMPONENT;
 
 const DEFAULT_USER_AGENT: HeaderValue =
     HeaderValue::from_static(concat!("remora/", env!("CARGO_PKG_VERSION")));

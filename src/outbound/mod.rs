@@ -29,4 +29,3 @@ mod version;
 pub use body::{next_chunk, read_body, read_body_and_trailers};
 pub use client::Client;
 pub use factory::Outbound;
-pub use uri::COMPONENT;

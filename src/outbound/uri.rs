@@ -1,12 +1,7 @@
 //! Escapes, converts and compares the URIs of requests.
 
 use http::Uri;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use url::{Position, Url};
-
-/// What is escaped in one path segment or query field: all but RFC 3986's unreserved characters.
-pub const COMPONENT: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Leaves out the user name, password and fragment, which are not part of a request's target.
 pub fn to_uri(url: &Url) -> Option<Uri> {

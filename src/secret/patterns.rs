@@ -1,18 +1,15 @@
 //! The strings to search for when masking a secret: its parts, in every likely encoding.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::{Position, Url};
 
 use super::value::Secret;
+use crate::util::COMPONENT;
 
 /// Text that is shorter than this also occurs by chance. So a short secret is masked only as a
 /// whole word, and a short line or path segment of a secret is not searched for on its own.
 pub const MIN_DISTINCTIVE_BYTES: usize = 8;
-
-/// Everything but RFC 3986's unreserved characters.
-const URL_ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// What may come before the token in an `Authorization` header.
 const AUTH_SCHEMES: [&str; 4] = ["Bearer ", "Basic ", "Token ", "token "];
@@ -93,7 +90,7 @@ fn encodings(value: String) -> [String; 7] {
     let json_string = serde_json::Value::from(value.as_str()).to_string();
     let json_escaped = &json_string[1..json_string.len() - 1];
     [
-        utf8_percent_encode(&value, URL_ESCAPED).to_string(),
+        utf8_percent_encode(&value, COMPONENT).to_string(),
         utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string(),
         url::form_urlencoded::byte_serialize(value.as_bytes()).collect(),
         // Some JSON encoders also escape slashes.

@@ -29,7 +29,7 @@ pub struct UpstreamContext {
 #[cfg(test)]
 impl UpstreamContext {
     /// Its timeouts are a minute, and it allows two instances of a server.
-    pub(super) fn for_tests(folder: &StateFolder) -> Arc<Self> {
+    pub fn for_tests(folder: &StateFolder) -> Arc<Self> {
         let minute = std::time::Duration::from_secs(60);
         Arc::new(Self {
             launcher: Launcher::new(folder, false),

@@ -6,9 +6,15 @@ mod line_io;
 
 use std::net::IpAddr;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+
 pub use backoff::Backoff;
 pub use joined_write::poll_write_joined;
 pub use line_io::{LineReader, write_lines};
+
+/// What is escaped in one path segment or query field: all but RFC 3986's unreserved characters.
+pub const COMPONENT: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Lower-case hexadecimal, two digits for each byte.
 pub fn hex(bytes: &[u8]) -> String {

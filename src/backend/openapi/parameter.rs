@@ -9,8 +9,8 @@ use super::schema::{ConvertError, SchemaConverter};
 use crate::backend::rest::Placeholder;
 use crate::backend::style::ValueStyle;
 use crate::config::{Auth, HttpOptions};
-use crate::outbound::COMPONENT;
 use crate::protocol::clip;
+use crate::util::COMPONENT;
 
 /// Headers that no caller may set.
 const RESERVED_HEADERS: [&str; 13] = [

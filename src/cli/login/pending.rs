@@ -8,8 +8,9 @@ use super::callback_server::{CallbackServer, bind_for_redirect};
 use crate::cli::Paths;
 use crate::cli::daemon::DaemonClient;
 use crate::config::Loader;
+use crate::outbound::Outbound;
 use crate::outbound::oauth::{LoginProgress, Logins, StartedLogin};
-use crate::outbound::{COMPONENT, Outbound};
+use crate::util::COMPONENT;
 
 pub enum PendingLogin<'a> {
     /// The daemon receives the redirect, and this process asks it how things stand.

@@ -13,8 +13,8 @@ use tokio::time::sleep;
 
 use super::daemon::{DaemonAddress, DaemonClient};
 use super::{Paths, block_on};
-use crate::outbound::COMPONENT;
 use crate::telemetry::Escaped;
+use crate::util::COMPONENT;
 use reader::LogReader;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
