@@ -98,6 +98,8 @@ def box(image):
     yield name
     for container in docker.containers(name):
         docker.docker("rm", "--force", container["Id"], check=False)
+    for volume in docker.volumes(name):
+        docker.docker("volume", "rm", volume, check=False)
     docker.remove_images(name, f"remora-build/{name}", f"*/{name}")
 
 

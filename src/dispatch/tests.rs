@@ -18,7 +18,7 @@ use crate::protocol::{Json, Method, Object, Outcome, Peer, code};
 use crate::store::StateFolder;
 use crate::table::{CatalogSource, Credential, Observed, Scope, TableHandle, compile};
 use crate::telemetry::Telemetry;
-use crate::upstream::{Upstream, UpstreamContext};
+use crate::upstream::{Audience, Upstream, UpstreamContext};
 
 /// `scale` needs a number, which Ann's rule reads. Its path needs a `name`, so without one a call
 /// passes every stage and fails in `invoke`, with nothing sent.
@@ -76,7 +76,7 @@ impl Fixture {
             context.single_principal.store(true, Relaxed);
             let launch = desired.servers[0].launch().unwrap().any_copy().unwrap();
             let job = Job::new(&"notes".into(), launch, &desired.settings.docker);
-            let upstream = Upstream::new(job, None, None, &context);
+            let upstream = Upstream::new(job, None, Audience::Operator, None, &context);
             let source = CatalogSource {
                 catalogs: upstream.catalogs(),
                 upstream: Some(upstream),

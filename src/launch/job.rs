@@ -1,7 +1,10 @@
 //! What is to be launched.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::json;
 use tokio::sync::Mutex;
@@ -16,57 +19,50 @@ pub struct Job {
     pub launch: Arc<Launch>,
     /// Covers `launch`, and for a container also the server's name, the engine and the network.
     pub fingerprint: [u8; 32],
-    /// Set once the image has been pulled or built. It is locked meanwhile, so that the instances
-    /// of one server do that only once.
-    pub(super) image_id: Arc<Mutex<Option<String>>>,
+    pub(super) image: Arc<JobImage>,
+}
+
+#[derive(Default)]
+pub(super) struct JobImage {
+    /// Locked during a pull or a build, so that the instances of one server do that only once.
+    pub preparing: Mutex<()>,
+    pub prepared: ArcSwapOption<PreparedImage>,
+}
+
+/// An image that has been pulled or built for a job.
+pub struct PreparedImage {
+    pub id: String,
+    /// The folders in its containers for which Remora provides a volume.
+    pub volume_targets: BTreeSet<PathBuf>,
 }
 
 impl Job {
     pub fn new(server: &Arc<str>, launch: &Arc<Launch>, docker: &config::DockerSettings) -> Self {
         let mut fingerprint = launch.fingerprint();
-        if matches!(launch.runtime, Runtime::Container(_)) {
+        if let Runtime::Container(container) = &launch.runtime {
             // Containers are labelled with the result, so these bytes must not change in a release.
-            let inputs = json!([server, hex(&fingerprint), docker.host, docker.network]);
-            fingerprint.copy_from_slice(digest(&SHA256, inputs.to_string().as_bytes()).as_ref());
+            let mut inputs =
+                json!([server, hex(&fingerprint), docker.host, docker.network]).to_string();
+            // `./notes` and the absolute path that it stands for may be different folders.
+            for volume in container.volumes.iter().filter(|volume| volume.is_own_path) {
+                inputs += &volume.to_string();
+            }
+            fingerprint.copy_from_slice(digest(&SHA256, inputs.as_bytes()).as_ref());
         }
-        Self {
-            server: server.clone(),
-            launch: launch.clone(),
-            fingerprint,
-            image_id: Arc::default(),
-        }
+        Self { server: server.clone(), launch: launch.clone(), fingerprint, image: Arc::default() }
     }
 
-    /// Whether two instances that run at once could corrupt each other's files.
-    pub fn writes_shared_data(&self) -> bool {
+    /// Whether two instances that run at once could corrupt each other's files. A container is
+    /// taken to, until its image shows that it keeps no data.
+    pub fn may_write_shared_data(&self) -> bool {
         match &self.launch.runtime {
             Runtime::Process(_) => true,
             Runtime::Container(container) => {
-                container.volumes.iter().any(|volume| is_shared_and_writable(volume))
+                let image = self.image.prepared.load();
+                container.has_writable_volume()
+                    || image.as_ref().is_none_or(|image| !image.volume_targets.is_empty())
             }
             Runtime::Remote { .. } => false,
-        }
-    }
-}
-
-/// `volume` is `SOURCE:TARGET[:MODES]`, or a bare `TARGET`, which each container has to itself.
-fn is_shared_and_writable(volume: &str) -> bool {
-    let Some((_source, rest)) = volume.split_once(':') else { return false };
-    let Some((_target, modes)) = rest.split_once(':') else { return true };
-    !modes.split([':', ',']).any(|mode| mode == "ro")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_volume_is_shared_and_writable_if_it_has_a_source_and_is_not_read_only() {
-        for volume in ["data:/data", "/srv:/data:rw", "/srv:/data:z", "ro:ro"] {
-            assert!(is_shared_and_writable(volume), "{volume}");
-        }
-        for volume in ["/data", "data:/data:ro", "/srv:/data:z,ro"] {
-            assert!(!is_shared_and_writable(volume), "{volume}");
         }
     }
 }

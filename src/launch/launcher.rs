@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::docker::{self, ContainerTracker, Engine, ReportProgress};
+use super::docker::{self, ContainerTracker, Engine, ReportProgress, VolumeOwner};
 use super::endpoint::{Endpoint, ServerIo, ServerOutput};
 use super::handle::ServerHandle;
-use super::job::Job;
+use super::job::{Job, PreparedImage};
 use super::process;
-use crate::config::{self, Runtime};
+use crate::config::{self, Desired, Runtime};
 use crate::store::StateFolder;
 
 pub struct Launcher {
@@ -40,8 +40,10 @@ impl Launcher {
         self.engine.configure(settings);
     }
 
-    /// Says which jobs the files want, so that an earlier run's containers are adopted or removed.
-    pub fn set_desired_jobs<'a>(&self, jobs: impl Iterator<Item = &'a Job>) {
+    /// Says what the files want, so that an earlier run's containers are adopted or removed, and
+    /// the volumes of a server go when it does.
+    pub fn set_desired<'a>(&self, desired: &Desired, jobs: impl Iterator<Item = &'a Job>) {
+        self.containers.volumes.set_desired(desired);
         self.containers.set_desired(jobs);
     }
 
@@ -50,7 +52,7 @@ impl Launcher {
         self.containers.shut_down().await;
     }
 
-    /// Pulls or builds a container's image, and returns its id. A process has none.
+    /// Pulls or builds a container's image. A process has none.
     ///
     /// It is separate from [`Launcher::start`] because it is slow, and can be done while the server
     /// that is being replaced still runs.
@@ -58,7 +60,7 @@ impl Launcher {
         &self,
         job: &Job,
         report: ReportProgress<'_>,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<Option<Arc<PreparedImage>>, String> {
         let Runtime::Container(container) = &job.launch.runtime else { return Ok(None) };
         docker::prepare_image(&self.engine, job, container, report).await.map(Some)
     }
@@ -68,20 +70,21 @@ impl Launcher {
         docker::image_digest(&self.engine, image).await
     }
 
-    /// A container needs the id of its prepared image.
+    /// A container needs its prepared image. With no `volume_owner`, its data ends with it.
     pub async fn start(
         &self,
         job: &Job,
-        image_id: Option<String>,
+        image: Option<Arc<PreparedImage>>,
+        volume_owner: Option<VolumeOwner>,
     ) -> Result<RunningServer, String> {
-        match (&job.launch.runtime, image_id) {
+        match (&job.launch.runtime, image) {
             (Runtime::Process(settings), _) => {
                 let (group, io) = process::start(&job.server, settings)?;
                 Ok(RunningServer::new(ServerHandle::Process(Box::new(group)), io))
             }
-            (_, Some(image_id)) => {
+            (_, Some(image)) => {
                 let (container, io) =
-                    docker::start(&self.engine, &self.containers, job, image_id).await?;
+                    docker::start(&self.engine, &self.containers, job, image, volume_owner).await?;
                 Ok(RunningServer::new(ServerHandle::Container(Box::new(container)), io))
             }
             (_, None) => Err("it is neither a process nor a container".into()),

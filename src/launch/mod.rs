@@ -10,6 +10,7 @@ mod job;
 mod launcher;
 mod process;
 
+pub use docker::VolumeOwner;
 pub use endpoint::{Endpoint, ServerInput, ServerOutput};
 pub use handle::ServerHandle;
 pub use job::Job;

@@ -13,7 +13,7 @@ use super::plan::{Action, Handover, ObservedUpstream, UpstreamRole, UpstreamSpec
 use crate::config::{Desired, Runtime};
 use crate::launch::Job;
 use crate::table::{CatalogSource, UpstreamId};
-use crate::upstream::{ServerState, Upstream, UpstreamContext};
+use crate::upstream::{Audience, ServerState, Upstream, UpstreamContext};
 
 /// All upstreams of this process.
 ///
@@ -23,6 +23,8 @@ pub struct Fleet {
     mode: Mode,
     /// What the files want running.
     jobs: BTreeMap<UpstreamId, Job>,
+    /// Who can call each server that has a job, by its name.
+    audiences: BTreeMap<Arc<str>, Audience>,
     /// Each server's upstreams, oldest first.
     members: BTreeMap<UpstreamId, Vec<Member>>,
 }
@@ -30,7 +32,6 @@ pub struct Fleet {
 /// An upstream, and its part in the plan.
 struct Member {
     upstream: Arc<Upstream>,
-    spec: UpstreamSpec,
     role: UpstreamRole,
     /// Cancelled once it has drained and stopped. The next pass then forgets it.
     stopped: CancellationToken,
@@ -46,7 +47,13 @@ pub struct ServerChanges {
 
 impl Fleet {
     pub fn new(context: Arc<UpstreamContext>, mode: Mode) -> Self {
-        Self { context, mode, jobs: BTreeMap::new(), members: BTreeMap::new() }
+        Self {
+            context,
+            mode,
+            jobs: BTreeMap::new(),
+            audiences: BTreeMap::new(),
+            members: BTreeMap::new(),
+        }
     }
 
     /// Sets what [`Self::converge`] works towards.
@@ -77,8 +84,25 @@ impl Fleet {
         changes.started.dedup();
         changes.restarted.dedup();
         changes.stopped.dedup();
-        self.context.launcher.set_desired_jobs(self.jobs.values());
+        self.context.launcher.set_desired(desired, self.jobs.values());
+        self.set_audiences(desired);
         changes
+    }
+
+    fn set_audiences(&mut self, desired: &Desired) {
+        self.audiences.clear();
+        for (server, _) in self.jobs.keys() {
+            self.audiences.entry(server.clone()).or_insert_with(|| match self.mode {
+                Mode::Daemon => Audience::of(server, desired),
+                Mode::Stdio | Mode::Command => Audience::Operator,
+            });
+        }
+        for ((server, _), members) in &self.members {
+            let Some(audience) = self.audiences.get(server) else { continue };
+            for member in members.iter().filter(|member| member.role != UpstreamRole::Draining) {
+                member.upstream.set_audience(audience.clone());
+            }
+        }
     }
 
     /// Carries out every action that is possible now. None of them waits.
@@ -105,10 +129,27 @@ impl Fleet {
     }
 
     fn observe(&self) -> BTreeMap<UpstreamId, Vec<ObservedUpstream>> {
-        self.members
-            .iter()
-            .map(|(id, members)| (id.clone(), members.iter().map(Member::observe).collect()))
-            .collect()
+        let mut observed = BTreeMap::new();
+        for (id, members) in &self.members {
+            let upstreams = members.iter().map(|member| self.observe_member(id, member));
+            observed.insert(id.clone(), upstreams.collect());
+        }
+        observed
+    }
+
+    fn observe_member(&self, id: &UpstreamId, member: &Member) -> ObservedUpstream {
+        let health = member.upstream.health();
+        let is_handshake_done = health.revision.is_some();
+        ObservedUpstream {
+            // Worked out anew, because only its image tells whether a container keeps data.
+            spec: self.spec(id, member.upstream.job()),
+            role: member.role,
+            is_released: member.upstream.is_released(),
+            is_prepared: health.is_prepared,
+            is_ready: is_handshake_done
+                && matches!(health.state, ServerState::Ready | ServerState::Idle),
+            is_usable: is_handshake_done && health.state != ServerState::Failed,
+        }
     }
 
     /// Whether the server starts only when it is first needed. With a thousand users, one that
@@ -118,7 +159,7 @@ impl Fleet {
     }
 
     fn spec(&self, id: &UpstreamId, job: &Job) -> UpstreamSpec {
-        let is_exclusive = job.writes_shared_data();
+        let is_exclusive = job.may_write_shared_data();
         let is_container = matches!(job.launch.runtime, Runtime::Container(_));
         // A container can be slow to pull and start, so its predecessor serves meanwhile. That is
         // of no use for one that starts on demand, because only a call would start it.
@@ -134,8 +175,8 @@ impl Fleet {
 
     fn carry_out(&mut self, id: UpstreamId, action: Action) {
         match action {
-            Action::Start(spec) => self.add_member(id, spec, UpstreamRole::Serving),
-            Action::Replace(spec) => self.add_member(id, spec, UpstreamRole::Successor),
+            Action::Start => self.add_member(id, UpstreamRole::Serving),
+            Action::Replace => self.add_member(id, UpstreamRole::Successor),
             Action::Promote { index } => self.members_mut(id)[index].role = UpstreamRole::Serving,
             Action::Drain { index, .. } => {
                 self.members_mut(id)[index].role = UpstreamRole::Draining
@@ -148,17 +189,19 @@ impl Fleet {
         self.members.entry(id).or_default()
     }
 
-    fn add_member(&mut self, id: UpstreamId, spec: UpstreamSpec, role: UpstreamRole) {
+    fn add_member(&mut self, id: UpstreamId, role: UpstreamRole) {
         let Some(job) = self.jobs.get(&id) else { return };
         // A successor offers its predecessor's catalog until it has fetched its own.
         let predecessor = self.members.get(&id).and_then(|all| in_role(all, UpstreamRole::Serving));
         let inherited_catalog = predecessor.and_then(|upstream| upstream.catalogs().shared);
-        let (_, user) = &id;
-        let upstream = Upstream::new(job.clone(), user.clone(), inherited_catalog, &self.context);
+        let (server, user) = &id;
+        let audience = self.audiences.get(server).cloned().unwrap_or(Audience::Many);
+        let upstream =
+            Upstream::new(job.clone(), user.clone(), audience, inherited_catalog, &self.context);
         if !self.starts_on_demand(&id) {
             upstream.wake();
         }
-        let member = Member { upstream, spec, role, stopped: CancellationToken::new() };
+        let member = Member { upstream, role, stopped: CancellationToken::new() };
         self.members_mut(id).push(member);
     }
 
@@ -233,22 +276,6 @@ impl Fleet {
     }
 }
 
-impl Member {
-    fn observe(&self) -> ObservedUpstream {
-        let health = self.upstream.health();
-        let is_handshake_done = health.revision.is_some();
-        ObservedUpstream {
-            spec: self.spec,
-            role: self.role,
-            is_released: self.upstream.is_released(),
-            is_prepared: health.is_prepared,
-            is_ready: is_handshake_done
-                && matches!(health.state, ServerState::Ready | ServerState::Idle),
-            is_usable: is_handshake_done && health.state != ServerState::Failed,
-        }
-    }
-}
-
 fn in_role(members: &[Member], role: UpstreamRole) -> Option<&Arc<Upstream>> {
     members.iter().find(|member| member.role == role).map(|member| &member.upstream)
 }
@@ -273,8 +300,8 @@ fn jobs_of(desired: &Desired) -> BTreeMap<UpstreamId, Job> {
 /// Logs names only. Launch settings hold secrets, and the fingerprint is derived from them.
 fn log_action((server, user): &UpstreamId, action: Action) {
     let (message, reason) = match action {
-        Action::Start(_) => ("starting a server", "it is wanted and does not run"),
-        Action::Replace(_) => ("replacing a server", "its launch settings changed"),
+        Action::Start => ("starting a server", "it is wanted and does not run"),
+        Action::Replace => ("replacing a server", "its launch settings changed"),
         Action::Promote { .. } => {
             ("routing a server's calls to its replacement", "the old one takes no more")
         }

@@ -61,9 +61,9 @@ pub struct ObservedUpstream {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     /// Add an upstream that serves at once.
-    Start(UpstreamSpec),
+    Start,
     /// Add a successor beside the upstream that serves.
-    Replace(UpstreamSpec),
+    Replace,
     /// Route calls to the successor.
     Promote { index: usize },
     /// Route nothing more to the upstream, let its calls finish, and stop it.
@@ -128,8 +128,8 @@ fn next_role_change(
     };
     let is_outdated = |index: usize| upstreams[index].spec.fingerprint != wanted.fingerprint;
     match (serving, successor) {
-        (None, None) => Some(Action::Start(wanted)),
-        (Some(serving), None) if is_outdated(serving) => Some(Action::Replace(wanted)),
+        (None, None) => Some(Action::Start),
+        (Some(serving), None) if is_outdated(serving) => Some(Action::Replace),
         (Some(_), None) => None,
         (_, Some(successor)) if is_outdated(successor) => {
             Some(drain(successor, DrainReason::Superseded))
@@ -204,8 +204,10 @@ mod tests {
         upstreams: &mut Vec<ObservedUpstream>,
     ) {
         match action {
-            Action::Start(spec) => upstreams.push(new_upstream(spec, UpstreamRole::Serving)),
-            Action::Replace(spec) => upstreams.push(new_upstream(spec, UpstreamRole::Successor)),
+            Action::Start => upstreams.push(new_upstream(*wanted.unwrap(), UpstreamRole::Serving)),
+            Action::Replace => {
+                upstreams.push(new_upstream(*wanted.unwrap(), UpstreamRole::Successor))
+            }
             Action::Promote { index } => upstreams[index].role = UpstreamRole::Serving,
             Action::Drain { index, reason } => {
                 let upstream = &mut upstreams[index];

@@ -4,6 +4,7 @@
 //! open that database, and a damaged log must not cost a sleeping server its lists.
 
 use std::io;
+use std::sync::Arc;
 
 use super::folder::StateFolder;
 use crate::protocol::{Json, Object};
@@ -19,31 +20,41 @@ pub struct CatalogFile {
     /// A fingerprint of the server's launch settings. A catalog that was fetched with other
     /// settings is ignored.
     fingerprint: String,
+    /// That of other settings, with which the server lists the same.
+    pub equivalent_fingerprint: Option<String>,
+    /// The user whose own process lists it. Nobody else is given such a catalog.
+    pub user: Option<Arc<str>>,
 }
 
 impl CatalogFile {
     /// `id` must be safe as a file name.
     pub fn new(state: &StateFolder, id: &str, fingerprint: String) -> Self {
-        Self { state: state.clone(), name: format!("catalogs/{id}.json"), fingerprint }
+        let name = format!("catalogs/{id}.json");
+        Self { state: state.clone(), name, fingerprint, equivalent_fingerprint: None, user: None }
     }
 
     /// A catalog can be fetched again, so one that cannot be read counts as absent.
     pub fn read(&self) -> Option<Json> {
         let Ok(Some(contents)) = self.state.read(&self.name) else { return None };
         let mut stored = Object::parse(&contents.into()).ok()?;
-        if *stored.get("version")? != FORMAT_VERSION.into()
-            || stored.text("launch")? != self.fingerprint
-        {
+        let launch = stored.text("launch")?;
+        let fits_settings =
+            launch == self.fingerprint || self.equivalent_fingerprint.as_deref() == Some(&launch);
+        let fits_user = stored.text("user").is_none_or(|user| self.user.as_deref() == Some(&user));
+        if *stored.get("version")? != FORMAT_VERSION.into() || !fits_settings || !fits_user {
             return None;
         }
         stored.remove("catalog")
     }
 
     pub fn write(&self, catalog: Json) -> io::Result<()> {
-        let stored = Object::new()
+        let mut stored = Object::new()
             .with("version", FORMAT_VERSION)
             .with("launch", &*self.fingerprint)
             .with("catalog", catalog);
+        if let Some(user) = &self.user {
+            stored.set("user", &**user);
+        }
         self.state.write(&self.name, stored.to_json().as_bytes())
     }
 }

@@ -23,7 +23,7 @@ mod transport;
 pub use catalog::{Catalog, Catalogs, PendingCatalog};
 pub use context::UpstreamContext;
 pub use health::ServerState;
-pub use instance::{Owner, Subscription};
+pub use instance::{Audience, Owner, Subscription};
 pub use server::{CallPermit, Upstream};
 pub use session::ResourceUpdates;
 pub use transport::UpstreamRequest;

@@ -6,17 +6,15 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::catalog::{Catalog, CatalogCache, Catalogs, PendingCatalog};
+use super::catalog::{Catalog, Catalogs, PendingCatalog};
 use super::context::UpstreamContext;
 use super::health::Health;
-use super::instance::{InstancePool, Owner, ServerShared, Subscription};
+use super::instance::{Audience, InstancePool, Owner, ServerShared, Subscription};
 use super::session::ResourceUpdates;
 use super::transport::{UpstreamReply, UpstreamRequest};
 use crate::config::Launch;
 use crate::launch::Job;
 use crate::protocol::{CallError, Peer};
-use crate::store::CatalogFile;
-use crate::util::hex;
 
 pub struct Upstream {
     instances: InstancePool,
@@ -38,16 +36,26 @@ impl Upstream {
     pub fn new(
         job: Job,
         user: Option<Arc<str>>,
+        audience: Audience,
         inherited: Option<Arc<Catalog>>,
         context: &Arc<UpstreamContext>,
     ) -> Arc<Self> {
-        let catalogs = CatalogCache::new(catalog_file(&job, user.as_deref(), context), inherited);
-        let instances = InstancePool::new(ServerShared::new(job, user, catalogs, context));
+        let instances =
+            InstancePool::new(ServerShared::new(job, user, audience, inherited, context));
         Arc::new(Self { instances, calls: TaskTracker::new() })
     }
 
     fn shared(&self) -> &ServerShared {
         &self.instances.shared
+    }
+
+    pub fn job(&self) -> &Job {
+        &self.shared().job
+    }
+
+    /// Call it before anybody new is routed to the server.
+    pub fn set_audience(&self, audience: Audience) {
+        self.instances.set_audience(audience);
     }
 
     pub fn launch(&self) -> &Launch {
@@ -56,7 +64,7 @@ impl Upstream {
 
     /// Starts the server, if it is asleep, without waiting for a call.
     pub fn wake(&self) {
-        self.instances.primary.wake();
+        self.instances.primary().wake();
     }
 
     /// Allows its process or container to start.
@@ -83,7 +91,7 @@ impl Upstream {
     }
 
     pub fn health(&self) -> Health {
-        Health::of(&self.instances.primary)
+        Health::of(self.instances.primary())
     }
 
     /// The last lines that it wrote.
@@ -127,15 +135,6 @@ impl Upstream {
         let leases = self.instances.lease(owner, Some(peer)).await?;
         Ok(Subscription::new(leases, uri, updates))
     }
-}
-
-fn catalog_file(job: &Job, user: Option<&str>, context: &UpstreamContext) -> Option<CatalogFile> {
-    let folder = context.catalog_folder.as_ref()?;
-    let id = match user {
-        Some(user) => format!("{}.{}", job.server, hex(user.as_bytes())),
-        None => job.server.to_string(),
-    };
-    Some(CatalogFile::new(folder, &id, hex(&job.launch.fingerprint())))
 }
 
 impl CallPermit {

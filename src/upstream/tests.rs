@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::fake_server::{Behaviour, FakeServer};
 use super::transport::UpstreamReply;
-use super::{Owner, ServerState, Upstream, UpstreamContext, UpstreamRequest};
+use super::{Audience, Owner, ServerState, Upstream, UpstreamContext, UpstreamRequest};
 use crate::config::{DockerSettings, Isolation, Launch, Process, Runtime};
 use crate::launch::Job;
 use crate::protocol::{Method, Object, Peer};
@@ -31,11 +31,15 @@ struct Fixture {
 impl Fixture {
     /// An upstream that has been woken, and has had a moment to start.
     async fn start(behaviour: Behaviour, launch: Launch) -> Self {
+        Self::start_for(Audience::Many, behaviour, launch).await
+    }
+
+    async fn start_for(audience: Audience, behaviour: Behaviour, launch: Launch) -> Self {
         let server = FakeServer::install(behaviour);
         let folder = TempDir::new().unwrap();
         let context = UpstreamContext::for_tests(&StateFolder::at(folder.path()).unwrap());
         let job = Job::new(&"fake".into(), &Arc::new(launch), &DockerSettings::default());
-        let upstream = Upstream::new(job, None, None, &context);
+        let upstream = Upstream::new(job, None, audience, None, &context);
         upstream.wake();
         sleep(MOMENT).await;
         Self { server, upstream, _state_folder: folder }
@@ -198,6 +202,28 @@ async fn a_catalog_only_instance_stops_at_once_and_a_users_own_after_half_an_hou
     sleep(2 * SECOND).await;
     assert_eq!(fixture.server.running(), 0);
     assert_answered(fixture.call("alice", 0)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sole_users_process_is_the_only_one_and_stops_only_once_others_can_call() {
+    let alice = Audience::One(Some("alice".into()));
+    let fixture = Fixture::start_for(alice.clone(), Behaviour::Answers, process_per_user()).await;
+    let processes = || (fixture.server.starts(), fixture.server.running());
+    assert_answered(fixture.call("alice", 0)).await;
+    sleep(120 * MINUTE).await;
+    assert_eq!(processes(), (1, 1));
+
+    fixture.upstream.set_audience(Audience::Many);
+    sleep(29 * MINUTE).await;
+    // The second start fetched the catalog for the others.
+    assert_eq!((processes(), fixture.state()), ((2, 1), ServerState::Ready));
+    sleep(2 * MINUTE).await;
+    assert_eq!(processes(), (2, 0));
+
+    assert_answered(fixture.call("alice", 0)).await;
+    fixture.upstream.set_audience(alice);
+    sleep(120 * MINUTE).await;
+    assert_eq!(processes(), (3, 1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -43,6 +43,11 @@ def containers(server):
     return json.loads(docker("inspect", *ids, check=False) or "[]") if ids else []
 
 
+def volumes(server):
+    """The names of the volumes that Remora provides for the server with this name."""
+    return docker("volume", "ls", "--quiet", "--filter", f"label=remora.server={server}").split()
+
+
 def libraries_of(*programs):
     listed = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
     return set(re.findall(r"(/\S+) \(0x", listed))

@@ -26,7 +26,10 @@ def served(module_remora):
             modern.entry("modern-http"),
         ]
         servers = [server | {"forward_roots": True} for server in servers]
-        servers += [mock("shared"), mock("rootless") | {"isolation": "user"}]
+        servers += [
+            mock("shared") | {"isolation": "shared"},
+            mock("rootless") | {"isolation": "user"},
+        ]
         yield module_remora.serve({"servers": servers, "users": [user("ada"), user("bob")]})
 
 

@@ -11,6 +11,7 @@ from harness.web import Exchange
 
 NOTE_A, NOTE_B = "mock://notes/a", "mock://notes/b"
 USERS = [user("ada"), user("bob"), user("cy")]
+SHARED = {"isolation": "shared"}
 
 
 @pytest.fixture(scope="module")
@@ -18,9 +19,10 @@ def served(module_remora):
     journals = {f"{era}-stdio": Journal(module_remora.folder / era) for era in ("legacy", "modern")}
     with RemoteMock() as legacy, RemoteMock(revision=MODERN) as modern:
         servers = [
-            mock("legacy-stdio", journal=journals["legacy-stdio"]),
-            mock("modern-stdio", journal=journals["modern-stdio"], revision=MODERN),
-            legacy.entry("legacy-http") | {"isolation": "shared"},
+            mock("legacy-stdio", journal=journals["legacy-stdio"]) | SHARED,
+            mock("modern-stdio", journal=journals["modern-stdio"], revision=MODERN) | SHARED,
+            mock("default-stdio"),
+            legacy.entry("legacy-http") | SHARED,
             modern.entry("modern-http"),
             legacy.entry("default-http"),
             legacy.entry("session-http") | {"isolation": "session"},
@@ -175,6 +177,7 @@ def test_the_last_subscriber_to_leave_ends_the_subscription(remora, journal):
     ("server", "mark", "same_user", "other_user"),
     [
         ("legacy-stdio", "pid", True, True),
+        ("default-stdio", "pid", True, False),
         ("per-user", "pid", True, False),
         ("per-session", "pid", False, False),
         ("legacy-http", "session", True, True),

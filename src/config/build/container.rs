@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::command::{command, variables};
 use super::image;
 use super::scope::Scope;
-use crate::config::desired::{Container, ContainerHttp, Cpus};
+use crate::config::desired::{Container, ContainerHttp, Cpus, Volume};
 use crate::config::format::{ServerEntry, ServerVariant, Template, value_of};
 
 pub fn build(scope: &mut Scope, entry: &ServerEntry) -> Option<Container> {
@@ -83,28 +83,35 @@ fn url_path(scope: &mut Scope, written: &Template) -> String {
 }
 
 /// A source that starts with `~` or `.` is made absolute.
-fn volume(scope: &mut Scope, written: &Template) -> String {
+fn volume(scope: &mut Scope, written: &Template) -> Volume {
     let mount = scope.expand_public(written);
-    let parts: Vec<&str> = mount.text.split(':').collect();
-    let is_valid = match parts[..] {
-        [target] => target.starts_with('/'),
-        [source, target] | [source, target, _] => !source.is_empty() && target.starts_with('/'),
-        _ => false,
+    let (source, target, modes) = match mount.text.split(':').collect::<Vec<_>>()[..] {
+        [target] => (None, target, None),
+        [source, target] => (Some(source), target, None),
+        [source, target, modes] => (Some(source), target, Some(modes)),
+        _ => (None, "", None),
     };
-    if !is_valid {
+    if source == Some("") || !target.starts_with('/') {
         scope.invalid(&mount, written.span, "a volume is `SOURCE:/TARGET`, with an optional `:ro`");
     }
-    let Some((source, rest)) = mount.text.split_once(':') else { return mount.text };
-    let source = if let Some(below_home) = source.strip_prefix('~')
-        && let Some(home) = dirs::home_dir()
-    {
-        home.join(below_home.trim_start_matches('/'))
+    let own_path = source.and_then(|source| own_path(scope, written, source));
+    Volume {
+        is_own_path: own_path.is_some(),
+        source: own_path.or(source.map(String::from)),
+        target: target.into(),
+        modes: modes.map(String::from),
+    }
+}
+
+fn own_path(scope: &Scope, written: &Template, source: &str) -> Option<String> {
+    let path = if let Some(below_home) = source.strip_prefix('~') {
+        dirs::home_dir()?.join(below_home.trim_start_matches('/'))
     } else if source.starts_with('.') {
         scope.load.resolve_path(written.span, source)
     } else {
-        return mount.text;
+        return None;
     };
-    format!("{}:{rest}", source.display())
+    Some(path.display().to_string())
 }
 
 /// Takes Compose's `NAME=ADDRESS` too.

@@ -16,7 +16,7 @@ pub fn build(scope: &mut Scope, entry: &ServerEntry, pin: Option<&Pin>) -> Optio
         _ => None,
     };
     let http = http::server_options(scope, entry, url);
-    let isolation = isolation(scope, entry);
+    let isolation = isolation(scope, entry, runtime.as_ref());
     Some(Launch {
         runtime: runtime?,
         http: http?,
@@ -60,9 +60,10 @@ fn process(scope: &mut Scope, entry: &ServerEntry) -> Option<Process> {
 }
 
 /// Must be called after every reference is expanded, to know whether credentials are per user.
-fn isolation(scope: &mut Scope, entry: &ServerEntry) -> Isolation {
-    let speaks_stdio =
-        matches!(entry.variant(), ServerVariant::Process | ServerVariant::StdioContainer);
+fn isolation(scope: &mut Scope, entry: &ServerEntry, runtime: Option<&Runtime>) -> Isolation {
+    // A container for each user would share the data all the same, and could corrupt it.
+    let would_write_together = matches!(runtime, Some(Runtime::Container(container))
+        if container.http.is_none() && container.has_writable_volume());
     match value_of(&entry.isolation) {
         Some(Isolation::Shared) if scope.is_per_user() => {
             let message = "this is `user`, because each user has a credential of their own";
@@ -70,7 +71,7 @@ fn isolation(scope: &mut Scope, entry: &ServerEntry) -> Isolation {
             Isolation::User
         }
         Some(chosen) => chosen,
-        None if speaks_stdio && !scope.is_per_user() => Isolation::Shared,
+        None if would_write_together && !scope.is_per_user() => Isolation::Shared,
         None => Isolation::User,
     }
 }

@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use super::fingerprint::fingerprint;
 use super::http::HttpOptions;
+use super::volume::Volume;
 use crate::secret::Secret;
 
 /// The settings of an MCP server that it must be restarted to change.
@@ -29,11 +30,27 @@ pub struct Launch {
 }
 
 impl Launch {
+    pub fn speaks_stdio(&self) -> bool {
+        match &self.runtime {
+            Runtime::Process(_) => true,
+            Runtime::Container(container) => container.http.is_none(),
+            Runtime::Remote { .. } => false,
+        }
+    }
+
     /// Covers every field, secrets included. Catalogs and container labels store it, so it must
     /// stay the same for the same settings, in every run and every release. A field that is added
     /// later must therefore hash nothing while it is unset.
     pub fn fingerprint(&self) -> [u8; 32] {
         fingerprint(self)
+    }
+
+    /// The fingerprint of the same settings with `isolation: shared`.
+    pub fn fingerprint_if_shared(&self) -> [u8; 32] {
+        let Self { runtime, http, isolation: _, protocol_version, forward_roots, idle_timeout } =
+            self;
+        let isolation = Isolation::Shared;
+        fingerprint(&(runtime, http, isolation, protocol_version, forward_roots, idle_timeout))
     }
 }
 
@@ -72,8 +89,7 @@ pub struct Container {
     /// `None` for a server that speaks stdio.
     pub http: Option<ContainerHttp>,
     pub network: Option<String>,
-    /// `SOURCE:TARGET[:MODE]` or `TARGET`, with host paths made absolute.
-    pub volumes: Vec<String>,
+    pub volumes: Vec<Volume>,
     /// `HOST:ADDRESS`.
     pub extra_hosts: Vec<String>,
     pub user: Option<String>,
@@ -82,6 +98,12 @@ pub struct Container {
     pub cpus: Option<Cpus>,
     pub read_only: bool,
     pub cap_add: Vec<String>,
+}
+
+impl Container {
+    pub fn has_writable_volume(&self) -> bool {
+        self.volumes.iter().any(Volume::is_shared_and_writable)
+    }
 }
 
 /// A number of processors, such as 0.5. It is a type of its own because `f64` is not `Hash`.

@@ -10,6 +10,7 @@ mod root;
 mod server;
 mod settings;
 mod tool;
+mod volume;
 
 pub use self::http::*;
 pub use access::*;
@@ -20,3 +21,4 @@ pub use root::{AsWritten, Desired, ManagedFault};
 pub use server::*;
 pub use settings::*;
 pub use tool::*;
+pub use volume::Volume;

@@ -92,8 +92,8 @@ server_keys! {
         protocol_version: Option<Fixed<Revision>>,
         /// Whether it may ask clients for their roots. Default false.
         forward_roots: Option<Setting<bool>>,
-        /// Who shares a process (stdio, default `shared`) or an upstream session (HTTP, default
-        /// `user`).
+        /// Who shares a process (stdio) or an upstream session (HTTP). Default `user`, or `shared`
+        /// for a container on stdio that has a writable volume.
         isolation: Option<Fixed<Isolation>>,
         /// Stop it after this long without a call, and start it again at the next.
         idle_timeout: Option<Setting<Duration>>,

@@ -9,7 +9,7 @@ use bollard::query_parameters::BuildImageOptions;
 use serde_json::json;
 
 use super::archive::{DEFAULT_DOCKERFILE, archive_dockerfile, archive_folder};
-use super::engine::{Engine, find_image_id};
+use super::engine::{Engine, find_image};
 use super::package;
 use super::progress::{Progress, ReportProgress, next_update};
 use crate::config::{self, BuildContext, Image, Pull};
@@ -61,7 +61,7 @@ pub async fn build_image(
     // A branch moves, so only the engine's own cache can tell whether its contents have changed.
     let follows_branch = inputs.git_url.as_deref().is_some_and(|url| !names_a_commit(url));
     let always_pulls = container.pull == Pull::Always;
-    let is_built = find_image_id(docker, &tag).await?.is_some();
+    let is_built = find_image(docker, &tag).await?.is_some();
     if is_built && !follows_branch && !always_pulls {
         return Ok(tag);
     }

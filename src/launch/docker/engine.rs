@@ -8,10 +8,13 @@ use arc_swap::ArcSwap;
 use bollard::Docker;
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error;
+use bollard::models::ImageInspect;
 use bollard::query_parameters::RemoveContainerOptions;
 use tokio::time::timeout;
+use url::Url;
 
 use crate::config;
+use crate::util::is_loopback;
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,6 +40,12 @@ impl Engine {
             Ok(host) if !host.is_empty() => host,
             _ => DEFAULT_HOST.into(),
         }
+    }
+
+    /// Whether it runs on another machine.
+    pub fn is_remote(&self) -> bool {
+        let Ok(url) = Url::parse(&self.host()) else { return false };
+        url.host_str().is_some_and(|host| !is_loopback(host))
     }
 
     /// The container's own `network`, or else `docker.network`.
@@ -85,9 +94,9 @@ pub fn canonical_registry(host: &str) -> &str {
 }
 
 /// `None` if the engine does not have the image.
-pub async fn find_image_id(docker: &Docker, image: &str) -> Result<Option<String>, String> {
+pub async fn find_image(docker: &Docker, image: &str) -> Result<Option<ImageInspect>, String> {
     match docker.inspect_image(image).await {
-        Ok(details) => Ok(details.id),
+        Ok(details) => Ok(Some(details)),
         Err(error) if is_not_found(&error) => Ok(None),
         Err(error) => Err(format!("cannot inspect the image {image}: {}", describe_error(&error))),
     }

@@ -1,28 +1,32 @@
 //! Makes sure that the engine has a container's image, by pulling or building it.
 
+use std::sync::Arc;
+
 use bollard::Docker;
+use bollard::models::ImageInspect;
 use tracing::Instrument;
 
 use super::build::build_image;
-use super::engine::{Engine, find_image_id};
+use super::engine::{Engine, find_image};
 use super::progress::ReportProgress;
 use super::pull::pull_image;
+use super::volumes::provided_targets;
 use crate::config::{self, Image, Pull};
-use crate::launch::job::Job;
+use crate::launch::job::{Job, PreparedImage};
 
-/// Returns the image's id. A job keeps its image through restarts, even if the tag is moved.
+/// A job keeps its image through restarts, even if the tag is moved.
 pub async fn prepare_image(
     engine: &Engine,
     job: &Job,
     container: &config::Container,
     report: ReportProgress<'_>,
-) -> Result<String, String> {
-    let mut known_id = job.image_id.lock().await;
+) -> Result<Arc<PreparedImage>, String> {
+    let _preparing = job.image.preparing.lock().await;
     let docker = engine.connect().await?;
-    if let Some(known_id) = known_id.as_deref()
-        && let Some(id) = find_image_id(&docker, known_id).await?
+    if let Some(known) = job.image.prepared.load_full()
+        && find_image(&docker, &known.id).await?.is_some()
     {
-        return Ok(id);
+        return Ok(known);
     }
     let server = &*job.server;
     let name = match &container.image {
@@ -42,15 +46,18 @@ pub async fn prepare_image(
             build_image(engine, &docker, job, container, report).instrument(span).await?
         }
     };
-    let Some(id) = find_image_id(&docker, &name).await? else {
+    let Some(ImageInspect { id: Some(id), config, .. }) = find_image(&docker, &name).await? else {
         return Err(format!("the image {name} has vanished"));
     };
-    *known_id = Some(id.clone());
-    Ok(id)
+    let declared = config.and_then(|config| config.volumes).unwrap_or_default();
+    let volume_targets = provided_targets(&declared, &container.volumes);
+    let image = Arc::new(PreparedImage { id, volume_targets });
+    job.image.prepared.store(Some(image.clone()));
+    Ok(image)
 }
 
 async fn needs_pull(docker: &Docker, name: &str, policy: Pull) -> Result<bool, String> {
-    let is_present = find_image_id(docker, name).await?.is_some();
+    let is_present = find_image(docker, name).await?.is_some();
     match policy {
         Pull::Always => Ok(true),
         Pull::Missing => Ok(!is_present),

@@ -2,7 +2,8 @@
 //!
 //! `image` pulls or builds what a job needs, `start` creates or adopts its container, and
 //! `container` watches and stops that. `tracker` removes the containers that a crash or an
-//! interrupted start leaves behind, which it finds by the labels in `owner`.
+//! interrupted start leaves behind, which it finds by the labels in `owner`. `volumes` keeps a
+//! container's data for the next one.
 
 mod archive;
 mod build;
@@ -10,8 +11,10 @@ mod container;
 mod digest;
 mod dockerignore;
 mod engine;
+mod host_path;
 mod image;
 mod network;
+mod own_container;
 mod owner;
 mod package;
 mod progress;
@@ -19,6 +22,7 @@ mod pull;
 mod spec;
 mod start;
 mod tracker;
+mod volumes;
 
 pub use container::{RunningContainer, capability_hint};
 pub use digest::image_digest;
@@ -27,3 +31,4 @@ pub use image::prepare_image;
 pub use progress::ReportProgress;
 pub use start::start;
 pub use tracker::ContainerTracker;
+pub use volumes::VolumeOwner;

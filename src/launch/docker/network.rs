@@ -2,16 +2,10 @@
 
 use bollard::Docker;
 use bollard::models::ContainerInspectResponse;
-use url::Url;
 
 use super::engine::Engine;
+use super::own_container::inspect_own_container;
 use crate::config;
-use crate::util::is_loopback;
-
-/// The columns of /proc/self/mountinfo that say which file is mounted, and where.
-const MOUNT_ROOT_COLUMN: usize = 3;
-const MOUNT_POINT_COLUMN: usize = 4;
-const CONTAINER_ID_LENGTH: usize = 64;
 
 pub enum PortAccess {
     /// On a port of the host's loopback address that the engine picks.
@@ -38,7 +32,7 @@ impl PortAccess {
         {
             return shared_network(network, &gateway_networks).map(Self::SharedNetwork);
         }
-        if is_remote(&engine.host()) {
+        if engine.is_remote() {
             return Err("a port on a remote engine's loopback cannot be reached; \
                         run the server over stdio, or start it there and give its `url`"
                 .into());
@@ -80,29 +74,13 @@ fn shared_network(
     }
 }
 
-fn is_remote(engine_host: &str) -> bool {
-    let Ok(url) = Url::parse(engine_host) else { return false };
-    url.host_str().is_some_and(|host| !is_loopback(host))
-}
-
 /// The networks of the container that this process runs in, sorted. `None` unless this engine runs
 /// that container.
 async fn gateway_networks(docker: &Docker) -> Option<Vec<String>> {
-    let id = gateway_container_id()?;
-    let details = docker.inspect_container(&id, None).await.ok()?;
+    let details = inspect_own_container(docker).await.ok()??;
     let mut names: Vec<_> = details.network_settings?.networks?.into_keys().collect();
     // No server can be reached on these two. `ingress` is Swarm's routing mesh.
     names.retain(|name| name != "none" && name != "ingress");
     names.sort();
     Some(names)
-}
-
-/// The engine mounts each container's /etc/hostname from a folder named by the container's id.
-fn gateway_container_id() -> Option<String> {
-    let mounts = std::fs::read_to_string("/proc/self/mountinfo").ok()?;
-    let hostname_mount = mounts
-        .lines()
-        .find(|line| line.split(' ').nth(MOUNT_POINT_COLUMN) == Some("/etc/hostname"))?;
-    let mounted_file = hostname_mount.split(' ').nth(MOUNT_ROOT_COLUMN)?;
-    mounted_file.rsplit('/').find(|part| part.len() == CONTAINER_ID_LENGTH).map(String::from)
 }

@@ -13,7 +13,7 @@ use crate::util::{hex, random_bytes};
 const INSTANCE_LABEL: &str = "remora.instance";
 /// Absent on the daemon's containers.
 pub const COPY_LABEL: &str = "remora.copy";
-const SERVER_LABEL: &str = "remora.server";
+pub const SERVER_LABEL: &str = "remora.server";
 /// The job's fingerprint, in hexadecimal.
 pub const HASH_LABEL: &str = "remora.hash";
 /// In the state folder. It holds the instance's random name, so that the name outlives a crash.
@@ -22,6 +22,7 @@ const INSTANCE_FILE: &str = "instance";
 /// This process, as its containers' labels name it.
 pub struct Owner {
     instance: String,
+    lasting_name: String,
     /// `None` in the daemon.
     copy: Option<CopyIdentity>,
 }
@@ -35,11 +36,17 @@ struct CopyIdentity {
 impl Owner {
     /// Writes to the state folder, so it is only called once Docker is needed.
     pub fn register(state: &StateFolder, is_daemon: bool) -> Self {
+        let lasting_name = read_or_create_instance_name(state);
         // The folder's id alone would not do: it comes from the path, which is the same for every
         // Remora that runs in a container.
-        let instance = format!("{}-{}", read_or_create_instance_name(state), state.id());
+        let instance = format!("{lasting_name}-{}", state.id());
         let copy = if is_daemon { None } else { Some(CopyIdentity::register(state)) };
-        Self { instance, copy }
+        Self { instance, lasting_name, copy }
+    }
+
+    /// The part of the instance's name that stays the same when its state folder is moved.
+    pub fn lasting_name(&self) -> &str {
+        &self.lasting_name
     }
 
     /// `None` in the daemon.
@@ -47,19 +54,24 @@ impl Owner {
         self.copy.as_ref().map(|copy| copy.name.as_str())
     }
 
-    pub fn labels(&self, job: &Job) -> HashMap<String, String> {
-        let mut labels = HashMap::from([
+    /// The labels that a server's containers and volumes all have.
+    pub fn server_labels(&self, server: &str) -> HashMap<String, String> {
+        HashMap::from([
             (INSTANCE_LABEL.into(), self.instance.clone()),
-            (SERVER_LABEL.into(), job.server.to_string()),
-            (HASH_LABEL.into(), hex(&job.fingerprint)),
-        ]);
+            (SERVER_LABEL.into(), server.into()),
+        ])
+    }
+
+    pub fn container_labels(&self, job: &Job) -> HashMap<String, String> {
+        let mut labels = self.server_labels(&job.server);
+        labels.insert(HASH_LABEL.into(), hex(&job.fingerprint));
         if let Some(name) = self.copy_name() {
             labels.insert(COPY_LABEL.into(), name.into());
         }
         labels
     }
 
-    /// The engine's filter for the containers of this instance, those of other copies included.
+    /// The engine's filter for the containers or volumes of this instance, other copies' included.
     pub fn instance_filter(&self) -> HashMap<String, Vec<String>> {
         HashMap::from([("label".into(), vec![format!("{INSTANCE_LABEL}={}", self.instance)])])
     }

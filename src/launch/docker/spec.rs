@@ -2,26 +2,33 @@
 
 use std::collections::HashMap;
 
-use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, PortBinding};
+use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, PortBinding};
 
 use super::network::PortAccess;
-use crate::config::Container;
+use crate::config::{Container, Volume};
 use crate::secret::Secret;
 
 /// Threads count too, and a browser has hundreds.
 const MAX_PIDS: i64 = 1024;
 
+pub struct Storage {
+    /// The configured ones, with their sources as the engine sees them.
+    pub volumes: Vec<Volume>,
+    /// For the folders that have no source.
+    pub provided: Vec<Mount>,
+}
+
 /// `network` is the configured one, and `access` is `None` for a server that speaks stdio.
 pub fn create_body(
     container: &Container,
-    image_id: String,
+    image_id: &str,
+    storage: Storage,
     labels: HashMap<String, String>,
     network: Option<String>,
     access: Option<&PortAccess>,
 ) -> ContainerCreateBody {
     let is_stdio = container.http.is_none();
-    let (binds, anonymous_volumes) =
-        container.volumes.iter().cloned().partition(|volume| volume.contains(':'));
+    let binds = storage.volumes.iter().filter(|volume| volume.source.is_some());
     let env = container.env.iter().map(|(name, value)| format!("{name}={}", value.expose()));
     let published_port = match (&container.http, access) {
         (Some(http), Some(PortAccess::Published)) => Some(format!("{}/tcp", http.port)),
@@ -37,7 +44,8 @@ pub fn create_body(
         security_opt: Some(vec!["no-new-privileges".into()]),
         init: Some(true),
         pids_limit: Some(MAX_PIDS),
-        binds: Some(binds),
+        binds: Some(binds.map(Volume::to_string).collect()),
+        mounts: Some(storage.provided),
         extra_hosts: Some(container.extra_hosts.clone()),
         memory: container.memory.map(u64::cast_signed),
         nano_cpus: container.cpus.map(|cpus| (cpus.0 * 1e9) as i64),
@@ -49,14 +57,13 @@ pub fn create_body(
         ..Default::default()
     };
     ContainerCreateBody {
-        image: Some(image_id),
+        image: Some(image_id.into()),
         labels: Some(labels),
         entrypoint: container.entrypoint.as_deref().map(expose_all),
         cmd: container.command.as_deref().map(expose_all),
         working_dir: container.working_dir.clone(),
         user: container.user.clone(),
         env: Some(env.collect()),
-        volumes: Some(anonymous_volumes),
         exposed_ports: published_port.map(|port| vec![port]),
         open_stdin: Some(is_stdio),
         // Closes stdin when the gateway detaches, so that a server exits if the gateway is killed.

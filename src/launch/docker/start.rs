@@ -1,5 +1,6 @@
 //! Creates or adopts a job's container, and attaches to it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bollard::Docker;
@@ -8,16 +9,19 @@ use bollard::errors::Error;
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 use futures_util::{Stream, StreamExt};
 use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
+use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::container::RunningContainer;
 use super::engine::{Engine, describe_error};
+use super::host_path::on_engine_host;
 use super::network::PortAccess;
-use super::spec::create_body;
+use super::spec::{Storage, create_body};
 use super::tracker::ContainerTracker;
+use super::volumes::{VolumeOwner, mount};
 use crate::config::{ContainerHttp, Runtime};
 use crate::launch::endpoint::{Endpoint, ServerIo};
-use crate::launch::job::Job;
+use crate::launch::job::{Job, PreparedImage};
 use crate::secret::Secret;
 
 const PIPE_CAPACITY: usize = 64 << 10;
@@ -28,9 +32,17 @@ pub async fn start(
     engine: &Arc<Engine>,
     tracker: &Arc<ContainerTracker>,
     job: &Job,
-    image_id: String,
+    image: Arc<PreparedImage>,
+    volume_owner: Option<VolumeOwner>,
 ) -> Result<(RunningContainer, ServerIo), String> {
-    let starting = start_or_adopt(engine.clone(), tracker.clone(), job.clone(), image_id);
+    let volume_lock = match &volume_owner {
+        Some(owner) if !image.volume_targets.is_empty() => {
+            Some(tracker.volumes.lock(&job.server, owner).await)
+        }
+        _ => None,
+    };
+    let (engine, job) = (engine.clone(), job.clone());
+    let starting = start_or_adopt(engine, tracker.clone(), job, image, volume_owner, volume_lock);
     tracker.starts.spawn(starting).await.map_err(|error| error.to_string())?
 }
 
@@ -38,7 +50,9 @@ async fn start_or_adopt(
     engine: Arc<Engine>,
     tracker: Arc<ContainerTracker>,
     job: Job,
-    image_id: String,
+    image: Arc<PreparedImage>,
+    volume_owner: Option<VolumeOwner>,
+    volume_lock: Option<OwnedMutexGuard<()>>,
 ) -> Result<(RunningContainer, ServerIo), String> {
     let Runtime::Container(settings) = &job.launch.runtime else {
         return Err("it is no container".into());
@@ -47,14 +61,23 @@ async fn start_or_adopt(
     let docker = engine.connect().await?;
     let access =
         if is_stdio { None } else { Some(PortAccess::choose(&engine, &docker, settings).await?) };
-    let claim = tracker.claim(&docker, &job, &image_id).await?;
+    let volumes = on_engine_host(&engine, &docker, &settings.volumes).await?;
+    let mut claim = tracker.claim(&docker, &job, &image.id).await?;
+    claim.volume_lock = volume_lock;
     let name = claim.name.as_str();
 
     if claim.is_adopted {
         tracing::info!(server = &*job.server, container = name, "adopted a running container");
     } else {
         let network = engine.network_for(settings);
-        let body = create_body(settings, image_id, tracker.labels(&job), network, access.as_ref());
+        let process = tracker.owner();
+        let provide = |target| mount(process, &job.server, volume_owner.as_ref(), target);
+        let storage = Storage {
+            volumes,
+            provided: image.volume_targets.iter().map(PathBuf::as_path).map(provide).collect(),
+        };
+        let labels = process.container_labels(&job);
+        let body = create_body(settings, &image.id, storage, labels, network, access.as_ref());
         let options = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
         docker.create_container(Some(options), body).await.map_err(failed_to("create"))?;
     }

@@ -4,7 +4,7 @@
 //! belongs to this process or to a copy that has died. The exception is a running HTTP server that
 //! the files still want: it is kept, for the next start of its job to adopt.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
@@ -12,12 +12,13 @@ use bollard::Docker;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
 use bollard::query_parameters::ListContainersOptions;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::engine::{Engine, describe_error, remove_container};
 use super::owner::{COPY_LABEL, HASH_LABEL, Owner, has_used_docker, is_dead_copy, random_name};
+use super::volumes::Volumes;
 use crate::config::Runtime;
 use crate::launch::job::Job;
 use crate::store::StateFolder;
@@ -44,6 +45,7 @@ pub struct ContainerTracker {
     sweep_requested: Notify,
     /// The starts that are under way, which a shutdown waits for.
     pub starts: TaskTracker,
+    pub volumes: Volumes,
 }
 
 /// Keeps sweeps from removing a container, until it is dropped.
@@ -52,6 +54,8 @@ pub struct ContainerClaim {
     pub name: String,
     /// The container was running already. Otherwise it has yet to be created under this name.
     pub is_adopted: bool,
+    /// Keeps the owner's next container from starting on the same volumes.
+    pub volume_lock: Option<OwnedMutexGuard<()>>,
 }
 
 impl Drop for ContainerClaim {
@@ -74,6 +78,7 @@ impl ContainerTracker {
             sweeper_started: Once::new(),
             sweep_requested: Notify::new(),
             starts: TaskTracker::new(),
+            volumes: Volumes::default(),
         }
     }
 
@@ -95,12 +100,8 @@ impl ContainerTracker {
             self.sweeper_started.call_once(|| {
                 tokio::spawn(self.clone().sweep_periodically());
             });
+            self.sweep_requested.notify_one();
         }
-    }
-
-    /// The labels for a new container.
-    pub fn labels(&self, job: &Job) -> HashMap<String, String> {
-        self.owner().labels(job)
     }
 
     /// Claims a running container with the job's settings and image, or else a name for a new one.
@@ -114,7 +115,7 @@ impl ContainerTracker {
         let is_adopted = adopted.is_some();
         let name = adopted.unwrap_or_else(|| format!("remora-{}-{}", job.server, random_name()));
         self.claimed.lock().insert(name.clone());
-        Ok(ContainerClaim { tracker: self.clone(), name, is_adopted })
+        Ok(ContainerClaim { tracker: self.clone(), name, is_adopted, volume_lock: None })
     }
 
     /// Sweeps, and returns the name of the job's container if one was kept. One that runs another
@@ -150,7 +151,7 @@ impl ContainerTracker {
         }
     }
 
-    fn owner(&self) -> &Owner {
+    pub fn owner(&self) -> &Owner {
         self.owner.get_or_init(|| Owner::register(&self.state, self.is_daemon))
     }
 
@@ -158,6 +159,10 @@ impl ContainerTracker {
         loop {
             if let Ok(docker) = self.engine.connect().await {
                 self.sweep(&docker).await.ok();
+                // Only the daemon does this: a command may have been given other files.
+                if let Err(error) = self.volumes.remove_abandoned(&docker, self.owner()).await {
+                    tracing::debug!("cannot list volumes: {}", describe_error(&error));
+                }
             }
             timeout(SWEEP_INTERVAL, self.sweep_requested.notified()).await.ok();
         }

@@ -30,14 +30,14 @@ pub struct PendingCatalog {
 
 pub struct CatalogCache {
     state: Mutex<CacheState>,
-    /// Where the shared catalog is saved between runs.
-    file: Option<CatalogFile>,
 }
 
 struct CacheState {
     catalogs: Catalogs,
     /// Set while a fetch is running or due, which includes the start of the server before it.
     fetching_since: Option<Instant>,
+    /// Where the shared catalog is saved between runs.
+    file: Option<CatalogFile>,
 }
 
 impl CatalogCache {
@@ -47,7 +47,7 @@ impl CatalogCache {
         let stored = file.as_ref().and_then(|file| file.read()?.object().ok());
         let shared = stored.map(|stored| Arc::new(Catalog::from_json(&stored))).or(inherited);
         let catalogs = Catalogs { shared, ..Catalogs::default() };
-        Self { state: Mutex::new(CacheState { catalogs, fetching_since: None }), file }
+        Self { state: Mutex::new(CacheState { catalogs, fetching_since: None, file }) }
     }
 
     pub fn catalogs(&self) -> Catalogs {
@@ -79,26 +79,32 @@ impl CatalogCache {
     }
 
     pub fn set_shared(&self, catalog: Catalog) {
-        let catalogs = &mut self.state.lock().catalogs;
+        let CacheState { catalogs, file, .. } = &mut *self.state.lock();
         let is_unchanged = catalogs.shared.as_deref() == Some(&catalog);
         // The first fetch always counts: an inherited catalog is not on disk under these settings.
         if is_unchanged && catalogs.version > 0 {
             return;
         }
         let catalog = Arc::new(catalog);
-        self.save_in_background(catalog.clone());
+        if let Some(file) = file {
+            save_in_background(file.clone(), catalog.clone());
+        }
         catalogs.by_user.retain(|_, own| *own != catalog);
         catalogs.shared = Some(catalog);
         catalogs.version += 1;
     }
 
-    fn save_in_background(&self, catalog: Arc<Catalog>) {
-        let Some(file) = self.file.clone() else { return };
-        tokio::task::spawn_blocking(move || {
-            if let Err(error) = file.write(catalog.to_json()) {
-                tracing::warn!("a server's list will not outlive a restart: {error}");
-            }
-        });
+    /// Leaves the shared catalog to the user whose process listed it. Everybody else has none until
+    /// the next fetch.
+    pub fn unshare(&self, user: Option<&Arc<str>>) {
+        let CacheState { catalogs, file, .. } = &mut *self.state.lock();
+        if let (Some(catalog), Some(user)) = (catalogs.shared.take(), user) {
+            catalogs.by_user.insert(user.clone(), catalog);
+        }
+        catalogs.version += 1;
+        if let Some(file) = file {
+            file.user = None;
+        }
     }
 
     /// Records what a user's own instance lists. It is only kept if it differs from the shared.
@@ -124,4 +130,12 @@ impl Catalogs {
             self.version += 1;
         }
     }
+}
+
+fn save_in_background(file: CatalogFile, catalog: Arc<Catalog>) {
+    tokio::task::spawn_blocking(move || {
+        if let Err(error) = file.write(catalog.to_json()) {
+            tracing::warn!("a server's list will not outlive a restart: {error}");
+        }
+    });
 }

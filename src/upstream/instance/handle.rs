@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -11,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::events::InstanceEvents;
 use super::shared::ServerShared;
 use super::status::{InstanceStatus, Phase};
+use crate::launch::VolumeOwner;
 use crate::protocol::Abilities;
 use crate::upstream::transport::ChannelSettings;
 
@@ -29,8 +32,10 @@ pub struct Tenancy {
 
 pub struct Instance {
     pub shared: Arc<ServerShared>,
-    /// `None` for the primary instance.
+    /// `None` for the one instance that belongs to no caller.
     pub tenancy: Option<Tenancy>,
+    /// It is a tenant that does the primary's work too.
+    stands_in: AtomicBool,
     pub status: watch::Sender<InstanceStatus>,
     pub events: Arc<InstanceEvents>,
     /// Notified when something waits for the instance to start.
@@ -66,6 +71,7 @@ impl Instance {
             events: Arc::new(InstanceEvents::new(shared.clone())),
             shared,
             tenancy,
+            stands_in: AtomicBool::new(false),
             status: watch::Sender::default(),
             wanted: Notify::new(),
             stop,
@@ -82,12 +88,30 @@ impl Instance {
     }
 
     pub fn is_primary(&self) -> bool {
-        self.tenancy.is_none()
+        self.tenancy.is_none() || self.stands_in.load(Relaxed)
+    }
+
+    pub(super) fn set_stands_in(&self, stands_in: bool) {
+        self.stands_in.store(stands_in, Relaxed);
+    }
+
+    /// Whose data its container keeps in volumes. `None` if nobody will come back to it.
+    pub(super) fn volume_owner(&self) -> Option<VolumeOwner> {
+        let owner = self.tenancy.as_ref().map(|tenancy| &tenancy.owner);
+        if self.is_catalog_only() || owner.is_some_and(|owner| owner.session.is_some()) {
+            return None;
+        }
+        let user = owner.map_or(&self.shared.user, |owner| &owner.user);
+        Some(match user {
+            Some(user) => VolumeOwner::User(user.clone()),
+            None if owner.is_some() && !self.shared.has_one_user() => VolumeOwner::Anonymous,
+            None => VolumeOwner::AllCallers,
+        })
     }
 
     /// Whether it runs only to fetch the catalog, because every caller gets a process of their own.
     pub fn is_catalog_only(&self) -> bool {
-        self.is_primary() && self.shared.speaks_stdio() && self.shared.isolates_callers()
+        self.tenancy.is_none() && self.shared.speaks_stdio() && self.shared.isolates_callers()
     }
 
     /// Whether it runs the container of an HTTP server. Tenants only open sessions in that.
@@ -157,11 +181,11 @@ impl Instance {
 /// Tells the instances of one server apart in the log: `primary`, `tenant:alice#7`.
 impl fmt::Display for Instance {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (role, user, session) = match &self.tenancy {
-            Some(Tenancy { owner, .. }) => ("tenant", &owner.user, owner.session),
-            None => ("primary", &self.shared.user, None),
+        let (user, session) = match &self.tenancy {
+            Some(Tenancy { owner, .. }) => (&owner.user, owner.session),
+            None => (&self.shared.user, None),
         };
-        formatter.write_str(role)?;
+        formatter.write_str(if self.is_primary() { "primary" } else { "tenant" })?;
         if let Some(user) = user {
             write!(formatter, ":{user}")?;
         }

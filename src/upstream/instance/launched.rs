@@ -36,7 +36,8 @@ impl Launched {
         let image = prepared.map_err(CallError::unsent)?;
 
         shared.released.cancelled().await;
-        let running = launcher.start(&shared.job, image).await.map_err(CallError::unsent)?;
+        let starting = launcher.start(&shared.job, image, instance.volume_owner());
+        let running = starting.await.map_err(CallError::unsent)?;
         let stderr_reader = tokio::spawn(read_stderr(shared.clone(), running.stderr));
         Ok((Self { handle: running.handle, stderr_reader }, running.endpoint))
     }

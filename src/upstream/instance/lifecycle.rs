@@ -104,7 +104,7 @@ pub struct InstanceKind {
 
 pub struct Lifecycle {
     pub state: LifecycleState,
-    kind: InstanceKind,
+    pub kind: InstanceKind,
     backoff: Backoff,
     /// Since the backoff was last reset.
     failures: u32,

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::handle::{Instance, Tenancy};
 use crate::protocol::CallError;
-use crate::upstream::catalog::fetch_catalog;
+use crate::upstream::catalog::{Catalog, fetch_catalog};
 use crate::upstream::session::Connection;
 
 /// How often the primary fetches the catalog unasked, since some servers announce no changes.
@@ -39,18 +39,7 @@ pub async fn refresh_catalog(
     connection: &Connection,
 ) -> Result<(), CallError> {
     let shared = &instance.shared;
-    match &instance.tenancy {
-        None => shared.catalogs.set_shared(fetch_catalog(connection).await?),
-        Some(Tenancy { owner, primary }) => {
-            if let Some(user) = &owner.user {
-                shared.catalogs.set_for_user(user, fetch_catalog(connection).await?);
-            } else if shared.has_one_user() {
-                shared.catalogs.set_shared(fetch_catalog(connection).await?);
-            }
-            // On HTTP all sessions reach the same server, so the change may be everybody's.
-            primary.events.catalog_stale.notify_one();
-        }
-    }
+    record_catalog(instance, fetch_catalog(connection).await?);
     let stale = &instance.events.catalog_stale;
     let changed_during_fetch = stale.notified().now_or_never().is_some();
     if changed_during_fetch {
@@ -61,4 +50,22 @@ pub async fn refresh_catalog(
     }
     shared.wake_reconciler();
     Ok(())
+}
+
+fn record_catalog(instance: &Instance, catalog: Catalog) {
+    let shared = &instance.shared;
+    // While this is locked, a stand-in stays one.
+    let _audience = shared.audience.borrow();
+    match &instance.tenancy {
+        Some(Tenancy { owner, primary }) if !instance.is_primary() => {
+            if let Some(user) = &owner.user {
+                shared.catalogs.set_for_user(user, catalog);
+            } else if shared.has_one_user() {
+                shared.catalogs.set_shared(catalog);
+            }
+            // On HTTP all sessions reach the same server, so the change may be everybody's.
+            primary.events.catalog_stale.notify_one();
+        }
+        _ => shared.catalogs.set_shared(catalog),
+    }
 }

@@ -4,16 +4,15 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
 use super::connector::{Connector, Target};
 use super::handle::Instance;
+use super::idle::until_idle;
 use super::launched::Launched;
 use super::lease::Lease;
 use super::lifecycle::Diagnosis;
 use super::refresh::{keep_catalog_fresh, refresh_catalog};
-use super::status::Phase;
 use crate::config::Runtime;
 use crate::launch::Endpoint;
 use crate::outbound::Client;
@@ -22,10 +21,6 @@ use crate::telemetry;
 use crate::upstream::session::{Connection, SubscriptionSync, until_unhealthy};
 use crate::upstream::transport::CloseReason;
 
-/// For a tenant instance whose server has no `idle_timeout`.
-const TENANT_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-/// While an instance is leased, it is checked for idleness no more often than this.
-const MIN_IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// After a failure, how long pending calls wait for an exit status that would explain it.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
 /// How much longer the instance's status waits for it, since a busy Docker engine is slow to tell.
@@ -238,39 +233,5 @@ async fn until_exit(launched: &mut Option<Launched>) -> String {
     match launched {
         Some(launched) => launched.exited().await,
         None => pending().await,
-    }
-}
-
-/// Waits until the instance has gone unused for its idle timeout, and marks it as asleep.
-async fn until_idle(instance: &Instance) {
-    let Some(idle_timeout) = idle_timeout(instance) else { return pending().await };
-    let ready_at = Instant::now();
-    // `None` while the instance is leased.
-    let idle_at = || Some(instance.unused_since()?.max(ready_at) + idle_timeout);
-    loop {
-        let next_check = Instant::now() + idle_timeout.max(MIN_IDLE_CHECK_INTERVAL);
-        sleep_until(idle_at().unwrap_or(next_check)).await;
-        // Checked under the status's lock, so that no call gets the connection in between.
-        let fell_asleep = instance.status.send_if_modified(|status| {
-            let is_idle = idle_at().is_some_and(|idle_at| idle_at <= Instant::now());
-            if is_idle {
-                status.phase = Phase::Asleep;
-            }
-            is_idle
-        });
-        if fell_asleep {
-            return;
-        }
-    }
-}
-
-fn idle_timeout(instance: &Instance) -> Option<Duration> {
-    let configured = instance.shared.job.launch.idle_timeout;
-    if instance.is_catalog_only() {
-        Some(Duration::ZERO)
-    } else if instance.is_primary() {
-        configured
-    } else {
-        Some(configured.unwrap_or(TENANT_IDLE_TIMEOUT))
     }
 }

@@ -7,12 +7,16 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::audience::Audience;
 use crate::config::{Isolation, Runtime};
 use crate::launch::Job;
-use crate::upstream::catalog::CatalogCache;
+use crate::store::CatalogFile;
+use crate::upstream::catalog::{Catalog, CatalogCache};
 use crate::upstream::context::UpstreamContext;
+use crate::util::hex;
 
 const MAX_KEPT_LINES: usize = 50;
 const MAX_KEPT_LINE_BYTES: usize = 4096;
@@ -21,6 +25,9 @@ pub struct ServerShared {
     pub job: Job,
     /// The user with whose own credential the server runs, if it runs once for each user.
     pub user: Option<Arc<str>>,
+    pub audience: watch::Sender<Audience>,
+    /// It speaks stdio, and each user is to have a process of their own.
+    pub has_process_per_user: bool,
     pub context: Arc<UpstreamContext>,
     pub catalogs: CatalogCache,
     /// How often any instance has come to the end of a backoff.
@@ -33,17 +40,29 @@ pub struct ServerShared {
 }
 
 impl ServerShared {
+    /// `inherited` is the catalog of the upstream that this one replaces.
     pub fn new(
         job: Job,
         user: Option<Arc<str>>,
-        catalogs: CatalogCache,
+        audience: Audience,
+        inherited: Option<Arc<Catalog>>,
         context: &Arc<UpstreamContext>,
     ) -> Self {
+        let has_process_per_user = job.launch.speaks_stdio()
+            && job.launch.isolation == Isolation::User
+            && user.is_none()
+            && audience != Audience::Operator;
+        let mut file = catalog_file(&job, user.as_deref(), context);
+        if has_process_per_user && let (Some(file), Audience::One(user)) = (&mut file, &audience) {
+            file.user.clone_from(user);
+        }
         Self {
             job,
             user,
+            audience: watch::Sender::new(audience),
+            has_process_per_user,
             context: context.clone(),
-            catalogs,
+            catalogs: CatalogCache::new(file, inherited),
             restarts: AtomicU64::new(0),
             stderr: Mutex::default(),
             released: CancellationToken::new(),
@@ -55,11 +74,7 @@ impl ServerShared {
     }
 
     pub fn speaks_stdio(&self) -> bool {
-        match &self.job.launch.runtime {
-            Runtime::Process(_) => true,
-            Runtime::Container(container) => container.http.is_none(),
-            Runtime::Remote { .. } => false,
-        }
+        self.job.launch.speaks_stdio()
     }
 
     pub fn is_remote(&self) -> bool {
@@ -75,6 +90,7 @@ impl ServerShared {
     pub fn isolates_callers(&self) -> bool {
         match self.job.launch.isolation {
             Isolation::Shared => false,
+            Isolation::User if self.speaks_stdio() => self.has_process_per_user,
             Isolation::User => !self.has_one_user(),
             Isolation::Session => true,
         }
@@ -101,4 +117,16 @@ impl ServerShared {
         }
         kept.push_back(line.into());
     }
+}
+
+fn catalog_file(job: &Job, user: Option<&str>, context: &UpstreamContext) -> Option<CatalogFile> {
+    let folder = context.catalog_folder.as_ref()?;
+    let id = match user {
+        Some(user) => format!("{}.{}", job.server, hex(user.as_bytes())),
+        None => job.server.to_string(),
+    };
+    let mut file = CatalogFile::new(folder, &id, hex(&job.launch.fingerprint()));
+    // What a shared process listed, every user has been shown.
+    file.equivalent_fingerprint = Some(hex(&job.launch.fingerprint_if_shared()));
+    Some(file)
 }

@@ -48,6 +48,8 @@ pub async fn supervise(instance: Arc<Instance>, tenants: Arc<Tenants>) {
             }
             LifecycleState::Stopped => return supervisor.finish(),
         };
+        // A stand-in may have become a plain tenant meanwhile.
+        lifecycle.kind.is_tenant = !supervisor.instance.is_primary();
         lifecycle = lifecycle.step(event, Instant::now());
     }
 }

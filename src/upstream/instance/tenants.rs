@@ -42,6 +42,10 @@ impl Tenants {
         Ok(lease)
     }
 
+    pub fn insert(&self, owner: Owner, instance: Arc<Instance>) {
+        self.instances.lock().insert(owner, instance);
+    }
+
     /// Removes the instance unless it is leased. Returns whether it is out of use for good.
     pub fn remove_if_unleased(&self, instance: &Arc<Instance>) -> bool {
         let mut instances = self.instances.lock();
