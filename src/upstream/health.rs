@@ -49,7 +49,7 @@ pub struct Health {
 }
 
 impl Health {
-    /// A server's health is that of its primary instance.
+    /// A server's state is that of its primary instance.
     pub(super) fn of(primary: &Instance) -> Self {
         let status = primary.status.borrow();
         let state = match status.phase {
@@ -64,12 +64,19 @@ impl Health {
             Phase::NeedsLogin => ServerState::NeedsLogin,
             Phase::Stopped => ServerState::Stopped,
         };
+        let own_error = status.last_error.as_ref().map(|error| error.message.clone());
+        let tenant_error = primary.shared.last_tenant_error.lock().clone();
+        // While the primary is well, its own error is older than any tenant's.
+        let last_error = match state {
+            ServerState::Ready => tenant_error.or(own_error),
+            _ => own_error.or(tenant_error),
+        };
         Self {
             state,
             is_prepared: status.is_prepared,
             revision: status.revision,
             restarts: primary.shared.restarts.load(Relaxed),
-            last_error: status.last_error.as_ref().map(|error| error.message.clone()),
+            last_error,
             progress: status.progress.clone(),
         }
     }

@@ -30,7 +30,8 @@ def has_diary(client):
 
 @pytest.mark.parametrize("sdk", ["sdk1", "sdk2"])
 def test_what_one_user_leaves_in_a_server_another_does_not_see(remora, sdk):
-    remora.serve({"servers": [local("mock", SERVERS[sdk])], "users": [ANN, BOB]}).wait_for("mock")
+    servers = [local("mock", [*SERVERS[sdk], "stdio"])]
+    remora.serve({"servers": servers, "users": [ANN, BOB]}).wait_for("mock")
     ann, bob = client(remora, "ann"), client(remora, "bob")
     ann.ask("grow", name="anns_own")
     eventually(lambda: "anns_own" in ann.names())
@@ -59,6 +60,14 @@ def test_a_sole_users_process_is_watched_and_restarted(remora, journal):
     client(remora, "ann").start_call("crash").wait()
     eventually(lambda: len(journal.pids()) == 2)
     assert "status 3" in remora.server("mock")["last_error"]
+
+
+def test_the_crash_of_one_users_process_shows_in_status_and_spares_the_others(remora):
+    remora.serve({"servers": [mock()], "users": [ANN, BOB]}).wait_for("mock")
+    bobs = pid(remora, "bob")
+    client(remora, "ann").start_call("crash").wait()
+    eventually(lambda: "status 3" in str(remora.server("mock")["last_error"]))
+    assert (remora.server("mock")["state"], pid(remora, "bob")) == ("ready", bobs)
 
 
 @pytest.mark.parametrize(("name", "others"), [("bob", {"users": [ANN, BOB]}), (None, GUESTS)])

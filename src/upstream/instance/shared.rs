@@ -32,6 +32,8 @@ pub struct ServerShared {
     pub catalogs: CatalogCache,
     /// How often any instance has come to the end of a backoff.
     pub restarts: AtomicU64,
+    /// Why a tenant's process last failed.
+    pub last_tenant_error: Mutex<Option<String>>,
     /// The last lines that were logged, oldest first.
     pub stderr: Mutex<VecDeque<String>>,
     /// No process or container starts until this is cancelled, so that the upstream which this one
@@ -64,6 +66,7 @@ impl ServerShared {
             context: context.clone(),
             catalogs: CatalogCache::new(file, inherited),
             restarts: AtomicU64::new(0),
+            last_tenant_error: Mutex::default(),
             stderr: Mutex::default(),
             released: CancellationToken::new(),
         }

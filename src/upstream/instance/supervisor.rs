@@ -185,6 +185,10 @@ impl Supervisor {
         if start_failed && instance.is_primary() {
             instance.shared.catalogs.fetch_ended();
         }
+        if !instance.is_primary() && instance.shared.speaks_stdio() && *stage != FailureStage::Probe
+        {
+            *instance.shared.last_tenant_error.lock() = Some(error.message.clone());
+        }
         self.forget_earlier_wants();
         instance.update_status(|status| {
             status.phase = phase;
