@@ -50,6 +50,14 @@ impl RpcError {
         Self::new(code::INVALID_PARAMS, message)
     }
 
+    pub fn unknown_tool(name: &str) -> Self {
+        Self::invalid_params(format!("Unknown tool: {}", clip(name)))
+    }
+
+    pub fn unknown_prompt(name: &str) -> Self {
+        Self::invalid_params(format!("Unknown prompt: {}", clip(name)))
+    }
+
     pub fn method_not_found(method: &str) -> Self {
         Self::new(code::METHOD_NOT_FOUND, format!("Method not found: {}", clip(method)))
     }

@@ -8,9 +8,10 @@ use super::histogram::{Histogram, SparseHistogram};
 use super::record::RequestLabels;
 
 const USER_SUBKEY_PREFIX: &str = "user/";
+const CONCEALED_SUBKEY_PREFIX: &str = "concealed/";
 /// How many groups a view keeps for one period, before new names go under their server.
 const MAX_GROUPS: usize = 20_000;
-/// The same for [`StatsView::NamesOfUser`], of which there is one for every user.
+/// The same for the views of which every user has their own.
 const MAX_GROUPS_OF_USER: usize = 100;
 
 /// One way to divide the requests into groups. Each view is stored separately.
@@ -20,8 +21,10 @@ pub enum StatsView<'a> {
     /// By server and by the name of the tool, prompt or resource.
     Names,
     Users,
-    /// Like `Names`, for one user's requests.
+    /// Like `Names`, for one user's requests but those below.
     NamesOfUser(&'a str),
+    /// The same for their requests for which [`RequestLabels::is_concealed`] holds.
+    ConcealedOfUser(&'a str),
 }
 
 impl StatsView<'_> {
@@ -40,6 +43,7 @@ impl StatsView<'_> {
             Self::Names => buffer.push_str("names"),
             Self::Users => buffer.push_str("users"),
             Self::NamesOfUser(user) => buffer.extend([USER_SUBKEY_PREFIX, user]),
+            Self::ConcealedOfUser(user) => buffer.extend([CONCEALED_SUBKEY_PREFIX, user]),
         }
     }
 
@@ -48,7 +52,9 @@ impl StatsView<'_> {
         buffer.clear();
         match self {
             Self::Servers => buffer.extend([labels.server, "/"]),
-            Self::Names | Self::NamesOfUser(_) => buffer.extend([labels.server, "/", labels.name]),
+            Self::Names | Self::NamesOfUser(_) | Self::ConcealedOfUser(_) => {
+                buffer.extend([labels.server, "/", labels.name])
+            }
             Self::Users => buffer.extend(["/", labels.user]),
         }
     }
@@ -76,7 +82,8 @@ impl<H: Default> GroupedHistograms<H> {
 
     /// With the limit on groups that applies to the view stored under `subkey`.
     pub(super) fn limited_for(subkey: &str) -> Self {
-        let is_of_user = subkey.starts_with(USER_SUBKEY_PREFIX);
+        let is_of_user =
+            subkey.starts_with(USER_SUBKEY_PREFIX) || subkey.starts_with(CONCEALED_SUBKEY_PREFIX);
         let max_groups = if is_of_user { MAX_GROUPS_OF_USER } else { MAX_GROUPS };
         Self { by_group: HashMap::default(), max_groups }
     }
@@ -110,6 +117,14 @@ impl GroupedHistograms {
             let (server, name) = group_key.split_once('/').unwrap_or_default();
             StatsGroup { server, name, histogram }
         })
+    }
+
+    /// Adds the groups of `other`, or with `as_unrouted` counts them as having reached no server.
+    pub fn add(&mut self, other: &Self, as_unrouted: bool) {
+        for (group_key, added) in &other.by_group {
+            let group_key = if as_unrouted { "/" } else { group_key };
+            self.update(group_key, |histogram| histogram.add(added));
+        }
     }
 
     pub(super) fn add_sparse(&mut self, other: &GroupedHistograms<SparseHistogram>) {

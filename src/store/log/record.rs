@@ -1,5 +1,7 @@
 //! What the log holds about one request, and about one line of a server's stderr.
 
+use crate::protocol::Method;
+
 /// How a request ended. The order of the variants is part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestStatus {
@@ -52,6 +54,21 @@ pub struct RequestLabels<'a> {
     pub name: &'a str,
     /// The tool, prompt or resource as the caller wrote it, which may be anything.
     pub asked_for: &'a str,
+}
+
+impl RequestLabels<'_> {
+    /// Whether the request's own user is kept from seeing where it went and how it failed, since
+    /// that would tell a name that they are denied from one that does not exist.
+    ///
+    /// A URI that no list has still goes to a server, so for URIs that takes every failure.
+    pub fn is_concealed(&self, status: RequestStatus) -> bool {
+        let uri_methods = [Method::ReadResource, Method::Subscribe, Method::Complete];
+        match status {
+            RequestStatus::Denied => true,
+            RequestStatus::Error => uri_methods.iter().any(|method| method.as_str() == self.method),
+            _ => false,
+        }
+    }
 }
 
 /// The part of a record that differs from one request to the next. Empty means none.

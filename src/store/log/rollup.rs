@@ -3,7 +3,7 @@
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::blocks::RequestBlock;
+use super::blocks::{RequestBlock, StoredRequest};
 use super::groups::{GroupedHistograms, StatsView};
 use super::histogram::SparseHistogram;
 use super::partitions::{PartitionWriter, ValueKey};
@@ -61,14 +61,23 @@ impl PendingMinute {
         self.newest_time = self.newest_time.max(newest_time);
         // Requests with the same labels are in the same groups, which are then looked up once.
         let mut requests: Vec<_> = block.requests.iter().collect();
-        requests.sort_unstable_by_key(|request| request.labels_index);
+        let groups_of = |request: &StoredRequest| {
+            let labels = &block.labels[request.labels_index];
+            (request.labels_index, labels.is_concealed(request.outcome.status))
+        };
+        requests.sort_unstable_by_key(|request| groups_of(request));
         // Reused, so that a lookup allocates nothing.
         let mut subkey = String::new();
         let mut group_key = String::new();
 
-        for same_labels in requests.chunk_by(|a, b| a.labels_index == b.labels_index) {
-            let labels = &block.labels[same_labels[0].labels_index];
-            let of_user = StatsView::NamesOfUser(labels.user);
+        for same_labels in requests.chunk_by(|a, b| groups_of(a) == groups_of(b)) {
+            let (labels_index, is_concealed) = groups_of(same_labels[0]);
+            let labels = &block.labels[labels_index];
+            let of_user = if is_concealed {
+                StatsView::ConcealedOfUser(labels.user)
+            } else {
+                StatsView::NamesOfUser(labels.user)
+            };
             for view in [StatsView::Servers, StatsView::Names, StatsView::Users, of_user] {
                 view.write_subkey(&mut subkey);
                 view.write_group_key(labels, &mut group_key);

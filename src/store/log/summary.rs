@@ -45,7 +45,7 @@ pub fn summarize(
 
     let groups_subkey = view.subkey();
     let timeline_subkey = match view {
-        StatsView::NamesOfUser(_) => view.subkey(),
+        StatsView::NamesOfUser(_) | StatsView::ConcealedOfUser(_) => view.subkey(),
         // Every view of all requests has the same sum, and the one by server is the smallest.
         _ => StatsView::Servers.subkey(),
     };

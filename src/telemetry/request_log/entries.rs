@@ -6,6 +6,7 @@ use super::error::QueryError;
 use super::json::{micros_to_millis, non_empty, sortable_time};
 use super::parameters::QueryParameters;
 use super::queue::LogQueue;
+use crate::protocol::{Method, RpcError};
 use crate::store::log::{LogPage, RequestLabels, RequestOutcome, RequestStatus, StderrLine};
 
 const REQUEST_PARAMETERS: &[&str] = &[
@@ -22,16 +23,29 @@ pub fn query_requests(
     let mut parameters = QueryParameters::parse(query, REQUEST_PARAMETERS)?;
     let paging = parameters.take_paging(queue.limits().retention)?;
     let filter = RequestFilter::new(&mut parameters, only_user)?;
+    let only_user = only_user.map(str::to_owned);
     queue.run_query(move |log| {
         let page = log.requests(paging, |id, labels, outcome| {
-            if filter.matches(labels, outcome) {
-                Some(request_json(id, labels, outcome))
-            } else {
-                None
+            if only_user.as_deref() != Some(labels.user) || !labels.is_concealed(outcome.status) {
+                return filter.entry(id, labels, outcome);
             }
+            // Before the filter, which would otherwise tell what the entry does not.
+            let error = concealed_error(labels);
+            let outcome =
+                RequestOutcome { status: RequestStatus::Error, error: &error, ..*outcome };
+            filter.entry(id, &RequestLabels { server: "", name: "", ..*labels }, &outcome)
         })?;
         Ok(page_json(page))
     })
+}
+
+/// What a user reads in their own log, whether the name is denied to them or does not exist.
+fn concealed_error(labels: &RequestLabels) -> String {
+    match Method::parse(labels.method) {
+        Method::CallTool => RpcError::unknown_tool(labels.asked_for).message,
+        Method::GetPrompt => RpcError::unknown_prompt(labels.asked_for).message,
+        _ => "Not found, or its server failed".into(),
+    }
 }
 
 pub fn query_stderr(queue: &LogQueue, server: &str, query: &str) -> Result<Value, QueryError> {
@@ -71,6 +85,11 @@ impl RequestFilter {
                 None => RequestStatus::ALL.into(),
             },
         })
+    }
+
+    /// `None` if the request does not match.
+    fn entry(&self, id: u64, labels: &RequestLabels, outcome: &RequestOutcome) -> Option<Value> {
+        self.matches(labels, outcome).then(|| request_json(id, labels, outcome))
     }
 
     fn matches(&self, labels: &RequestLabels, outcome: &RequestOutcome) -> bool {

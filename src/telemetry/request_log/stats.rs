@@ -54,7 +54,19 @@ pub fn query_stats(
 
     let summary = queue.run_query({
         let user = user.clone();
-        move |log| log.summary(stored_view(group_by, user.as_deref()), window, now_millis())
+        let is_restricted = only_user.is_some();
+        move |log| {
+            let now = now_millis();
+            let mut summary = log.summary(stored_view(group_by, user.as_deref()), window, now)?;
+            if let Some(user) = &user {
+                let concealed = log.summary(StatsView::ConcealedOfUser(user), window, now)?;
+                summary.groups.add(&concealed.groups, is_restricted);
+                for (start, histogram) in &concealed.timeline {
+                    summary.timeline.entry(*start).or_default().add(histogram);
+                }
+            }
+            Ok(summary)
+        }
     })?;
 
     let mut total = Histogram::default();

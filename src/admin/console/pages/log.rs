@@ -21,7 +21,7 @@ struct LogPage<'a> {
     layout: &'a Layout,
     query: &'a Params,
     servers: Vec<&'a str>,
-    statuses: [&'static str; 6],
+    statuses: Vec<&'static str>,
     requests: LoggedRequests,
     alert: Option<Alert>,
 }
@@ -56,11 +56,14 @@ pub async fn show(cx: &RequestContext<'_>) -> HttpResult {
         Ok(requests) => (requests, None),
         Err(error) => (LoggedRequests::default(), Some(Alert::new(&error))),
     };
+    // Only an admin is shown that a request was denied.
+    let statuses = RequestStatus::ALL.into_iter();
+    let statuses = statuses.filter(|&status| cx.actor.is_admin || status != RequestStatus::Denied);
     let page = LogPage {
         layout: &cx.layout,
         query: &cx.query,
         servers: cx.visible_server_names(),
-        statuses: RequestStatus::ALL.map(RequestStatus::name),
+        statuses: statuses.map(RequestStatus::name).collect(),
         requests,
         alert,
     };
