@@ -118,13 +118,15 @@ impl Admin {
         let owner_name = owner.name.to_owned();
         let server = subject.server.to_owned();
         let name = subject.name.to_owned();
+        let aliases = subject.aliases.to_vec();
         let Subject { kind, read_only, .. } = subject;
         self.edit_managed(actor, action, move |managed| {
             let owner = match RuleOwner::find(managed.before, section, &owner_name) {
                 Some(owner) if owner.entry.managed => owner,
                 _ => return Err(managed.not_editable(section, &owner_name)),
             };
-            let subject = Subject { server: &server, kind, name: &name, read_only };
+            let subject =
+                Subject { server: &server, kind, name: &name, aliases: &aliases, read_only };
             managed.put(section, owner.entry_with_access(subject, effect)?)
         })
         .await?;

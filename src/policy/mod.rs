@@ -21,4 +21,4 @@ pub use lookalike::fold_case;
 pub use pattern::Pattern;
 pub use rights::Rights;
 pub use rule::{Effect, Place, Rule, RuleTarget, Subject, SubjectKind};
-pub use uri::{may_name, normalize_uri};
+pub use uri::{loose_uri_pattern, may_name, normalize_uri, uri_readings};

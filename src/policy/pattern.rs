@@ -32,6 +32,22 @@ impl Pattern {
         self.stars.is_none()
     }
 
+    /// What every name that it matches starts with.
+    pub fn literal_start(&self) -> &str {
+        self.stars.map_or(&self.text, |(first, _)| &self.text[..first])
+    }
+
+    /// Whether some name matches both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let Some((_, last)) = self.stars else { return other.matches(&self.text) };
+        let Some((_, other_last)) = other.stars else { return self.matches(&other.text) };
+        // Each one's stars can take up whatever the other has in between.
+        let (start, other_start) = (self.literal_start(), other.literal_start());
+        let (end, other_end) = (&self.text[last + 1..], &other.text[other_last + 1..]);
+        (start.starts_with(other_start) || other_start.starts_with(start))
+            && (end.ends_with(other_end) || other_end.ends_with(end))
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         let Some((first, last)) = self.stars else { return *self.text == *name };
         let (prefix, suffix) = (&self.text[..first], &self.text[last + 1..]);

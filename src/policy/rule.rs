@@ -57,8 +57,18 @@ pub struct Subject<'a> {
     pub kind: SubjectKind,
     /// The upstream's own name, or a normalized URI or template.
     pub name: &'a str,
+    /// What else clients know it as: after a rename, or with its prefix.
+    pub aliases: &'a [Arc<str>],
     /// Whether it is a tool that is annotated read-only.
     pub read_only: bool,
+}
+
+impl<'a> Subject<'a> {
+    /// Every name that it has. A rule that restricts holds under each, and one that grants only
+    /// under the first.
+    pub fn names(self) -> impl Iterator<Item = &'a str> {
+        std::iter::once(self.name).chain(self.aliases.iter().map(Arc::as_ref))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -144,7 +154,10 @@ impl Rule {
             None => true,
             Some((kind, _)) if *kind != subject.kind => false,
             Some((SubjectKind::Resource, pattern)) => self.covers_uri(pattern, subject.name),
-            Some((_, pattern)) => pattern.matches(subject.name),
+            Some((_, pattern)) => match self.effect {
+                Effect::Allow => pattern.matches(subject.name),
+                Effect::Deny => subject.names().any(|name| pattern.matches(name)),
+            },
         }
     }
 

@@ -50,7 +50,7 @@ fn compiled_decisions_agree_with_the_plain_reading() {
     for server in ["git", "github", "home"] {
         for kind in [SubjectKind::Tool, SubjectKind::Prompt, SubjectKind::Resource] {
             for (name, read_only) in [("get_x", true), ("get_y", false), ("set_x", false)] {
-                subjects.push(Subject { server, kind, name, read_only });
+                subjects.push(Subject { server, kind, name, aliases: &[], read_only });
             }
         }
     }
@@ -84,8 +84,13 @@ fn compiled_decisions_agree_with_the_plain_reading() {
 
 #[test]
 fn the_same_rules_written_twice_share_one_grant() {
-    let subjects =
-        [Subject { server: "git", kind: SubjectKind::Tool, name: "log", read_only: true }];
+    let subjects = [Subject {
+        server: "git",
+        kind: SubjectKind::Tool,
+        name: "log",
+        aliases: &[],
+        read_only: true,
+    }];
     let rights = |targets: &[&str]| {
         let rules = targets.iter().map(|target| Arc::new(rule(Effect::Allow, target)));
         Rights::new(Some(rules.collect()), Vec::new())
@@ -114,6 +119,27 @@ fn patterns_agree_with_a_backtracking_matcher() {
         let (pattern, name) = (word(&['a', 'é', '*']), word(&['a', 'é']));
         let expected = slowly(pattern.as_bytes(), name.as_bytes());
         assert_eq!(Pattern::new(&pattern).matches(&name), expected, "{pattern} on {name}");
+    }
+}
+
+#[test]
+fn two_patterns_overlap_if_some_name_matches_both() {
+    let words = |letters: &str, length| {
+        let mut words = vec![String::new()];
+        for _ in 0..length {
+            let longer =
+                words.iter().flat_map(|word| letters.chars().map(move |c| format!("{word}{c}")));
+            words = longer.chain([String::new()]).collect();
+        }
+        words
+    };
+    let names = words("ab", 6);
+    let patterns: Vec<_> = words("ab*", 3).iter().map(|text| Pattern::new(text)).collect();
+    for one in &patterns {
+        for other in &patterns {
+            let expected = names.iter().any(|name| one.matches(name) && other.matches(name));
+            assert_eq!(one.overlaps(other), expected, "{one:?} and {other:?}");
+        }
     }
 }
 

@@ -38,11 +38,21 @@ pub(super) fn is_ambiguous(uri: &str) -> bool {
 
 /// Whether some server could take a normalized URI for one that `pattern` matches.
 pub fn may_name(uri: &str, pattern: &str) -> bool {
+    let pattern = loose_uri_pattern(pattern);
+    is_ambiguous(uri) || uri_readings(uri).iter().any(|reading| pattern.matches(reading))
+}
+
+/// A pattern to match against [`uri_readings`]. Clients know a template by its text, so a template
+/// stands for all of its URIs.
+pub fn loose_uri_pattern(pattern: &str) -> Pattern {
+    Pattern::for_uri_template(&pattern.to_lowercase())
+}
+
+/// What a server could take a normalized URI for, in lower case.
+pub fn uri_readings(uri: &str) -> [String; 3] {
     let uri = uri.to_lowercase();
-    let pattern = Pattern::new(&pattern.to_lowercase());
     let (base, _) = split_query(&uri);
-    is_ambiguous(&uri)
-        || [&uri, base, base.trim_end_matches('/')].iter().any(|form| pattern.matches(form))
+    [base.into(), base.trim_end_matches('/').into(), uri]
 }
 
 /// Splits off the query and the fragment.

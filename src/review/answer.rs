@@ -62,7 +62,10 @@ pub fn answer_all(
 struct Topic<'a> {
     server: &'a str,
     kind: SubjectKind,
+    /// The server's own, whichever name the question used.
     name: String,
+    aliases: Arc<[Arc<str>]>,
+    is_asked_by_alias: bool,
     read_only: bool,
     /// Nothing says whether the tool is read-only, so `read_only` is the question's assumption.
     is_read_only_assumed: bool,
@@ -76,6 +79,7 @@ impl Topic<'_> {
             server: self.server,
             kind: self.kind,
             name: &self.name,
+            aliases: &self.aliases,
             read_only: self.read_only,
         }
     }
@@ -96,7 +100,7 @@ impl<'a> KnownOffers<'a> {
     }
 
     fn topic<'q>(&self, question: &'q AccessQuestion) -> Result<Topic<'q>, String> {
-        let (server_name, kind, name) =
+        let (server_name, kind, asked) =
             AccessQuestion::parse_call(&question.call).map_err(|why| {
                 match name_in_rules(self.desired, &question.call) {
                     Some(meant) => format!("{why}; did you mean `{meant}`?"),
@@ -114,7 +118,16 @@ impl<'a> KnownOffers<'a> {
         }
         let of_server = self.by_server.get(server_name).map_or(&[][..], Vec::as_slice);
         let offers = of_server.iter().filter(|offer| offer.kind == kind);
-        let offer = offers.clone().find(|offer| offer.name == name);
+        let offer = offers.clone().find(|offer| offer.name == asked).or_else(|| {
+            offers.clone().find(|offer| offer.subject().names().any(|name| name == asked))
+        });
+        let name = match (offer, server) {
+            (Some(offer), _) => offer.name.to_string(),
+            (None, Some(server)) if server.pin.is_none() => {
+                server.likely_own_name(kind, &asked).to_owned()
+            }
+            (None, _) => asked.clone(),
+        };
         let are_all_known = match server.map(|server| &server.pin) {
             // A group of declared tools.
             None => true,
@@ -131,6 +144,8 @@ impl<'a> KnownOffers<'a> {
         Ok(Topic {
             server: server_name,
             kind,
+            aliases: server.map(|server| server.aliases(kind, &name)).unwrap_or_default(),
+            is_asked_by_alias: name != asked,
             name,
             read_only: read_only.unwrap_or(question.read_only),
             is_read_only_assumed: kind == SubjectKind::Tool && read_only.is_none(),
@@ -160,9 +175,9 @@ impl<'a> TopicTable<'a> {
             subjects.insert(topic.subject());
             subjects.insert(Subject { read_only: true, ..topic.subject() });
         }
-        let offer = |&Subject { server, kind, name, read_only }: &Subject<'a>| {
+        let offer = |&Subject { server, kind, name, aliases, read_only }: &Subject<'a>| {
             let hidden = desired.server(server).is_some_and(|server| server.hides(kind, name));
-            Offer { server, kind, name: name.into(), read_only, hidden }
+            Offer { server, kind, name: name.into(), aliases: aliases.into(), read_only, hidden }
         };
         let offers: Vec<_> = subjects.iter().map(offer).collect();
         Self { table: compile_offline(desired, &offers), subjects: subjects.into_iter().collect() }
@@ -174,20 +189,35 @@ impl<'a> TopicTable<'a> {
             // Resources come and go, so one that the lockfile does not list is still served.
             (Some(absence), _) if topic.kind != SubjectKind::Resource => Answer::no(absence),
             (_, Admission::Refused(why)) => Answer::no(why),
+            (_, Admission::Admitted(_)) if let Some(why) = self.why_off(topic.server) => {
+                Answer::no(why)
+            }
             (_, Admission::Admitted(who)) => {
                 let mut answer = self.ask(&who, topic.subject(), question);
                 let if_read_only = Subject { read_only: true, ..topic.subject() };
-                if !answer.allowed
-                    && topic.is_read_only_assumed
-                    && self.ask(&who, if_read_only, question).allowed
+                if topic.is_read_only_assumed
+                    && self.ask(&who, if_read_only, question).allowed != answer.allowed
                 {
                     answer.reason += "; `remora lock` finds out whether it is read-only";
                 }
                 answer
             }
         };
+        if topic.is_asked_by_alias {
+            answer.reason += &format!("; the name stands for `{}`", topic.subject());
+        }
         answer.matches_nothing = topic.absence.is_some();
         Ok(answer)
+    }
+
+    /// Why a server serves nobody, whatever the rules say.
+    fn why_off(&self, name: &str) -> Option<String> {
+        let desired = &self.table.desired;
+        let server = desired.server(name)?;
+        if let Some(reason) = server.disabled_reason() {
+            return Some(format!("the server is disabled: {reason}, {}", server.place));
+        }
+        desired.stopped.contains(name).then(|| "an admin has stopped the server".into())
     }
 
     fn admission(&self, question: &AccessQuestion) -> Result<Admission, String> {
@@ -279,11 +309,10 @@ fn name_in_rules(desired: &Desired, listed: &str) -> Option<String> {
         return Some(format!("{}/{listed}", tool.server));
     }
     for server in desired.servers.iter().filter(|server| !server.prefix.is_empty()) {
-        let Some(name) = listed.strip_prefix(&server.prefix) else { continue };
-        let mut overrides = server.overrides.iter();
-        let renamed = overrides.find(|(_, changes)| changes.name.as_deref() == Some(name));
-        let original = renamed.map_or(name, |(original, _)| original);
-        return Some(format!("{}/{original}", server.name));
+        if listed.starts_with(&server.prefix) {
+            let own = server.likely_own_name(SubjectKind::Tool, listed);
+            return Some(format!("{}/{own}", server.name));
+        }
     }
     None
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pair::Pair;
 use crate::config::{Desired, Offer, Server};
-use crate::policy::{Pattern, Rule, SubjectKind};
+use crate::policy::{Effect, Pattern, Rule, SubjectKind};
 use crate::table::{Table, compile_offline};
 
 /// Something that either configuration offers. It sorts by server first, as a table needs.
@@ -64,7 +64,8 @@ impl PlanSubjects {
         for subject in &self.all {
             let PlanSubject { server, kind, name, stands_for_read_only } = subject;
             let annotated = listed_here.get(subject).or(listed_there.get(subject));
-            let is_offered = match servers.get(server.as_str()) {
+            let settings = servers.get(server.as_str());
+            let is_offered = match settings {
                 Some(server) if server.disabled_reason().is_some() => false,
                 Some(server) if server.pin.is_none() => !server.hides(*kind, name),
                 _ => listed_here.contains_key(subject),
@@ -73,6 +74,7 @@ impl PlanSubjects {
                 server,
                 kind: *kind,
                 name: name.into(),
+                aliases: settings.map(|server| server.aliases(*kind, name)).unwrap_or_default(),
                 read_only: *annotated.unwrap_or(stands_for_read_only),
                 hidden: !is_offered,
             });
@@ -103,8 +105,14 @@ fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
         let mut patterns = vec![(SubjectKind::Tool, "*")];
         let mut asks_for_read_only = false;
         for rule in rules.iter().filter(|rule| rule.target.server.matches(server)) {
-            if let Some((kind, pattern)) = &rule.target.entry {
-                patterns.push((*kind, pattern.as_str()));
+            match (&rule.target.entry, rule.effect) {
+                (None, _) => {}
+                (Some((kind, pattern)), Effect::Allow) => patterns.push((*kind, pattern.as_str())),
+                (Some((kind, pattern)), Effect::Deny) => {
+                    for version in versions.present() {
+                        patterns.extend(in_own_names(version, *kind, pattern.as_str()));
+                    }
+                }
             }
             asks_for_read_only |= rule.read_only.is_some();
         }
@@ -140,7 +148,27 @@ fn rules_in_use(desired: &Desired) -> impl Iterator<Item = &Rule> {
 
 fn expose_and_hide(server: &Server) -> impl Iterator<Item = (SubjectKind, &str)> {
     let exposed = server.expose.as_deref().unwrap_or_default();
-    exposed.iter().chain(&server.hide).map(split_kind)
+    let hidden = server.hide.iter().map(split_kind);
+    let hidden = hidden.flat_map(|(kind, pattern)| in_own_names(server, kind, pattern));
+    exposed.iter().map(split_kind).chain(hidden)
+}
+
+/// What a pattern that holds under every name stands for, in the server's own names.
+fn in_own_names<'a>(
+    server: &'a Server,
+    kind: SubjectKind,
+    text: &'a str,
+) -> Vec<(SubjectKind, &'a str)> {
+    let mut patterns = vec![(kind, server.likely_own_name(kind, text))];
+    let pattern = Pattern::new(text);
+    if kind == SubjectKind::Tool && !pattern.is_literal() {
+        for (own, _) in server.overrides.iter().filter(|(_, changes)| changes.name.is_some()) {
+            if server.aliases(kind, own).iter().any(|alias| pattern.matches(alias)) {
+                patterns.push((kind, own));
+            }
+        }
+    }
+    patterns
 }
 
 fn split_kind(pattern: &Pattern) -> (SubjectKind, &str) {

@@ -169,6 +169,7 @@ impl Group {
             server: &self.name,
             kind: SubjectKind::Resource,
             name: uri,
+            aliases: &[],
             read_only: false,
         };
         !self.hides_resource(uri) && who.rights.decide(subject, &who.facts(&json!({}))).allowed

@@ -1,16 +1,8 @@
-//! Changes to the names and definitions that servers give, before clients see them.
-
-use std::sync::Arc;
-
-use aws_lc_rs::digest::{SHA256, digest};
+//! Changes to the definitions that servers give, before clients see them.
 
 use crate::backend::apply_hints;
 use crate::config::Override;
 use crate::protocol::{Json, Object};
-use crate::util::hex;
-
-/// The longest name that every well-known client takes.
-const MAX_NAME: usize = 64;
 
 /// A tool's definition as it is listed, with its `overrides` applied.
 pub fn listed_tool(mut definition: Object, overrides: Option<&Override>) -> Object {
@@ -55,18 +47,6 @@ fn remove_property(schema: &mut Object, name: &str) {
         required.retain(|other| other.as_str().as_deref() != Some(name));
         schema.set("required", Json::array(required));
     }
-}
-
-/// A name that every client takes. One that has to change ends in a digest, so it stays distinct.
-pub fn portable_name(name: String) -> Arc<str> {
-    let is_safe = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-');
-    if name.len() <= MAX_NAME && name.chars().all(is_safe) {
-        return name.into();
-    }
-    let tag = hex(&digest(&SHA256, name.as_bytes()).as_ref()[..4]);
-    let letters = name.chars().map(|letter| if is_safe(letter) { letter } else { '_' });
-    let start: String = letters.take(MAX_NAME - tag.len() - 1).collect();
-    format!("{start}_{tag}").into()
 }
 
 /// A keyword at the root of a tool's input schema, for which some clients refuse a whole chat.

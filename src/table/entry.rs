@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use super::definition::{listed_tool, portable_name};
+use super::definition::listed_tool;
 use super::scope::Scope;
 use crate::backend::DeclaredTool;
 use crate::config::{Offer, Override, Server, Tool};
@@ -40,6 +40,8 @@ pub struct Entry {
     pub is_offered: bool,
     /// What rules call it: `upstream_name`, and normalized if that is a URI.
     name_in_rules: Arc<str>,
+    /// The other names under which a deny holds.
+    pub aliases: Arc<[Arc<str>]>,
     /// For a template, the URIs that it stands for.
     uri_pattern: Option<Pattern>,
     /// Whether a legacy client needs a translation of `definition`.
@@ -86,12 +88,12 @@ impl Entry {
                 entry.uri_pattern = Some(Pattern::for_uri_template(&entry.upstream_name));
             }
         }
-        entry.merged_name = Some(match (listing, server) {
-            (Listing::Tools | Listing::Prompts, Some(server)) => {
-                portable_name(format!("{}{}", server.prefix, entry.name))
-            }
-            _ => entry.name.clone(),
-        });
+        if let Some(server) = server {
+            entry.merged_name = Some(server.merged_name(kind_of(listing), &entry.upstream_name));
+            entry.aliases = server.aliases(kind_of(listing), &entry.upstream_name);
+        } else {
+            entry.merged_name = Some(entry.name.clone());
+        }
         entry.definition = definition.into();
         Ok(Some(entry))
     }
@@ -108,6 +110,7 @@ impl Entry {
             SubjectKind::Resource => Listing::Resources,
         };
         let mut entry = Self::named(listing, group, &offer.name);
+        entry.aliases = offer.aliases.clone();
         entry.read_only = offer.read_only;
         entry.is_offered = !offer.hidden;
         if listing == Listing::Tools
@@ -136,6 +139,7 @@ impl Entry {
             declaration: None,
             is_offered: true,
             name_in_rules: name,
+            aliases: Arc::default(),
             uri_pattern: None,
             differs_for_legacy: false,
             merged_definition: OnceLock::new(),
@@ -155,6 +159,7 @@ impl Entry {
             server: &self.server,
             kind: kind_of(self.listing),
             name: &self.name_in_rules,
+            aliases: &self.aliases,
             read_only: self.read_only,
         }
     }
@@ -206,7 +211,7 @@ impl Entry {
     }
 }
 
-fn kind_of(listing: Listing) -> SubjectKind {
+pub fn kind_of(listing: Listing) -> SubjectKind {
     match listing {
         Listing::Tools => SubjectKind::Tool,
         Listing::Prompts => SubjectKind::Prompt,

@@ -213,7 +213,7 @@ servers:
   - {name: loose, type: remote, url: "http://a.test"}
 users:
   - name: ann
-    allow: [fw/*, loose/anything]
+    allow: [fw/*, loose/anything, fw/restart]
     deny: [fw/delete_rules, fw/restart, fw/prompt:*]
 tests:
   - {user: ann, call: fw/delete_rules, expect: deny}

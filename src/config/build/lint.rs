@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use super::names::is_tool_name;
 use super::rules::PlacedRule;
+use super::wide_names;
 use crate::config::context::Load;
 use crate::config::desired::{AccessQuestion, Desired, Offer, Server, User};
 use crate::config::diagnostics::{Fault, Span};
-use crate::config::format::{IncludedFile, ServerEntry};
-use crate::config::lock::{LOCK_FILE, Pin};
-use crate::policy::{Pattern, Resolver, Rights, RuleTarget, SubjectKind};
+use crate::config::format::{Expectation, IncludedFile, ServerEntry};
+use crate::config::lock::LOCK_FILE;
+use crate::policy::{Effect, Pattern, Resolver, Rights, RuleTarget, SubjectKind};
 
 /// VS Code refuses a request with more.
 const MAX_TOOLS: usize = 128;
@@ -23,7 +24,12 @@ pub fn check(load: &mut Load, desired: &Desired, files: &[IncludedFile], rules: 
     let index = OfferIndex::new(desired, &offers);
     for PlacedRule { span, rule } in rules {
         if !load.is_managed(*span) {
-            index.check_target(load, &rule.target, "rule", *span);
+            let naming = match rule.effect {
+                Effect::Allow => Naming::OwnName,
+                Effect::Deny => Naming::EveryName,
+            };
+            index.check_target(load, &rule.target, naming, "rule", *span);
+            wide_names::check_deny(load, desired, rule, *span);
         }
     }
     for test in files.iter().flat_map(IncludedFile::tests) {
@@ -32,19 +38,46 @@ pub fn check(load: &mut Load, desired: &Desired, files: &[IncludedFile], rules: 
                 server: Pattern::new(server),
                 entry: Some((kind, Pattern::new(&name))),
             };
-            index.check_target(load, &target, "test", test.call.span);
+            index.check_target(load, &target, Naming::EveryName, "test", test.call.span);
+            if test.expect.0 == Expectation::Allow
+                && desired.server(server).is_some_and(|server| server.disabled_reason().is_some())
+            {
+                let fault = Fault::warning(test.call.span, "this test's server is disabled");
+                load.add(fault.help("nobody may use it: enable the server, or remove the test"));
+            }
         }
     }
     for entry in files.iter().flat_map(IncludedFile::servers) {
         let Some(server) = desired.server(&entry.name) else { continue };
+        wide_names::check_hide(load, server, entry);
         let Some(pin) = &server.pin else { continue };
-        check_tool_patterns(load, entry, pin);
+        check_patterns(
+            load,
+            entry,
+            index.by_server.get(&*server.name).copied().unwrap_or_default(),
+        );
         for (tool, definition) in pin.tools.iter().filter(|(tool, _)| server.exposes(tool)) {
             check_tool(load, server, tool, definition, entry.name.span);
         }
     }
     if desired.lock.is_some() {
         check_tool_count(load, desired, files, &offers);
+    }
+}
+
+/// Which of an offer's names a pattern is matched against.
+#[derive(Clone, Copy)]
+enum Naming {
+    OwnName,
+    EveryName,
+}
+
+impl Naming {
+    fn matches(self, pattern: &Pattern, offer: &Offer) -> bool {
+        match self {
+            Self::OwnName => pattern.matches(&offer.name),
+            Self::EveryName => offer.subject().names().any(|name| pattern.matches(name)),
+        }
     }
 }
 
@@ -61,10 +94,17 @@ impl<'a> OfferIndex<'a> {
     }
 
     /// Warns if the target of a rule or a test is known to match nothing.
-    fn check_target(&self, load: &mut Load, target: &RuleTarget, what: &str, span: Span) {
+    fn check_target(
+        &self,
+        load: &mut Load,
+        target: &RuleTarget,
+        naming: Naming,
+        what: &str,
+        span: Span,
+    ) {
         let is_everything = target.server.as_str() == "*" && target.entry.is_none();
         let is_match = |offer: &Offer| match &target.entry {
-            Some((kind, name)) => *kind == offer.kind && name.matches(&offer.name),
+            Some((kind, name)) => *kind == offer.kind && naming.matches(name, offer),
             None => true,
         };
         if is_everything
@@ -76,13 +116,9 @@ impl<'a> OfferIndex<'a> {
 
         let mut fault = Fault::warning(span, format!("this {what} matches nothing"));
         if let Some((kind, name)) = &target.entry {
-            let name = name.as_str();
-            let mut overrides = self.servers_of(target).flat_map(|server| &server.overrides);
-            if let Some((own, _)) = overrides.find(|(_, tool)| tool.name.as_deref() == Some(name)) {
-                fault = fault.help(format!("use the server's own name, `{own}`"));
-            }
-            let same_kind = self.offers_of(target).filter(|offer| offer.kind == *kind);
-            fault = fault.suggest(name, same_kind.map(|offer| &*offer.name));
+            let same_kind = || self.offers_of(target).filter(|offer| offer.kind == *kind);
+            fault = fault.maybe_help(own_name_help(name, same_kind()));
+            fault = fault.suggest(name.as_str(), same_kind().map(|offer| &*offer.name));
         }
         if self.servers_of(target).next().is_some() {
             fault = fault.help(RELOCK_HELP);
@@ -112,19 +148,37 @@ fn may_match_unlisted(target: &RuleTarget, server: &Server) -> bool {
     }
 }
 
-/// Warns of a name in `expose`, `hide` or `overrides` that matches no locked tool.
-fn check_tool_patterns(load: &mut Load, entry: &ServerEntry, pin: &Pin) {
-    let tools = pin.tools.keys().map(String::as_str);
-    let listed = [&entry.expose, &entry.hide].into_iter().flatten().flatten();
+/// Warns of a name in `expose`, `hide` or `overrides` that matches no locked tool or prompt.
+fn check_patterns(load: &mut Load, entry: &ServerEntry, offers: &[Offer]) {
     let overridden = entry.overrides.iter().flatten().map(|(name, _)| name);
-    for name in listed.chain(overridden) {
-        let (kind, _) = SubjectKind::split(name);
-        let pattern = Pattern::new(name);
-        if kind == SubjectKind::Tool && !tools.clone().any(|tool| pattern.matches(tool)) {
-            let fault = Fault::warning(name.span, format!("this matches no tool in {LOCK_FILE}"));
-            load.add(fault.suggest(name, tools.clone()).help(RELOCK_HELP));
+    let by_own_name = entry.expose.iter().flatten().chain(overridden);
+    let hidden = entry.hide.iter().flatten().map(|text| (text, Naming::EveryName));
+    for (text, naming) in by_own_name.map(|text| (text, Naming::OwnName)).chain(hidden) {
+        let (kind, name) = SubjectKind::split(text);
+        let noun = match kind {
+            SubjectKind::Tool => "tool",
+            SubjectKind::Prompt => "prompt",
+            // Resources come and go.
+            SubjectKind::Resource => continue,
+        };
+        let pattern = Pattern::new(&name);
+        let same_kind = || offers.iter().filter(|offer| offer.kind == kind);
+        if !same_kind().any(|offer| naming.matches(&pattern, offer)) {
+            let fault = Fault::warning(text.span, format!("this matches no {noun} in {LOCK_FILE}"))
+                .maybe_help(own_name_help(&pattern, same_kind()))
+                .suggest(&name, same_kind().map(|offer| &*offer.name));
+            load.add(fault.help(RELOCK_HELP));
         }
     }
+}
+
+/// For a pattern that must use own names, and uses one that clients see.
+fn own_name_help<'a>(
+    pattern: &Pattern,
+    mut offers: impl Iterator<Item = &'a Offer<'a>>,
+) -> Option<String> {
+    let meant = offers.find(|offer| Naming::EveryName.matches(pattern, offer))?;
+    Some(format!("use the server's own name, `{}`", meant.name.escape_debug()))
 }
 
 /// Warns of a name or a schema that some clients cannot use.
@@ -133,8 +187,7 @@ fn check_tool(load: &mut Load, server: &Server, tool: &str, definition: &Value, 
         let message = format!("the tool `{}` {problem}", tool.escape_debug());
         load.add(Fault::warning(span, message).help(help));
     };
-    let renamed = server.overrides.get(tool).and_then(|changes| changes.name.as_deref());
-    let name = renamed.unwrap_or(tool);
+    let name = server.listed_name(SubjectKind::Tool, tool);
     if !is_tool_name(name) {
         warn(
             "has a name that many clients refuse",

@@ -27,6 +27,7 @@ mod server;
 mod settings;
 mod tool;
 mod url;
+mod wide_names;
 
 pub use lock::read_lock;
 pub use root::desired;

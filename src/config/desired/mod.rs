@@ -4,6 +4,7 @@ mod access;
 mod fingerprint;
 mod http;
 mod launch;
+mod naming;
 mod offer;
 mod resolved;
 mod root;

@@ -1,6 +1,7 @@
 //! What the servers offer, as far as the files and the lockfile tell.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::root::Desired;
 use super::server::Server;
@@ -12,6 +13,7 @@ pub struct Offer<'a> {
     pub kind: SubjectKind,
     /// As rules name it.
     pub name: Cow<'a, str>,
+    pub aliases: Arc<[Arc<str>]>,
     pub read_only: bool,
     /// Left out by `expose` or `hide`.
     pub hidden: bool,
@@ -23,6 +25,7 @@ impl Offer<'_> {
             server: self.server,
             kind: self.kind,
             name: &self.name,
+            aliases: &self.aliases,
             read_only: self.read_only,
         }
     }
@@ -35,6 +38,7 @@ impl Desired {
             server: &tool.server,
             kind: SubjectKind::Tool,
             name: tool.name.as_str().into(),
+            aliases: Arc::default(),
             read_only: tool.annotations.read_only == Some(true),
             hidden: false,
         });
@@ -51,6 +55,7 @@ fn locked_offers<'a>(server: &'a Server) -> Vec<Offer<'a>> {
         server: &server.name,
         kind,
         hidden: server.hides(kind, &name),
+        aliases: server.aliases(kind, &name),
         name,
         read_only: false,
     };

@@ -79,21 +79,30 @@ impl Server {
 
     /// Whether `expose` and `hide` let this tool through. `tool` is the upstream's own name.
     pub fn exposes(&self, tool: &str) -> bool {
-        let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(tool));
-        self.expose.as_deref().is_none_or(matches) && !matches(&self.hide)
+        !self.hides(SubjectKind::Tool, tool)
     }
 
-    /// `expose` only applies to tools. `hide` also takes `prompt:NAME` and `resource:URI`.
+    /// `expose` only applies to tools, by their own names. `hide` holds under every name, and also
+    /// takes `prompt:NAME` and `resource:URI`.
     pub fn hides(&self, kind: SubjectKind, name: &str) -> bool {
+        if kind == SubjectKind::Tool
+            && let Some(exposed) = &self.expose
+            && !exposed.iter().any(|pattern| pattern.matches(name))
+        {
+            return true;
+        }
+        if self.hide.is_empty() {
+            return false;
+        }
         let mut patterns =
             self.hide.iter().filter_map(|pattern| pattern.as_str().strip_prefix(kind.prefix()));
-        match kind {
-            SubjectKind::Tool => !self.exposes(name),
-            SubjectKind::Prompt => patterns.any(|pattern| Pattern::new(pattern).matches(name)),
-            SubjectKind::Resource => {
-                patterns.any(|pattern| may_name(&normalize_uri(name), &normalize_uri(pattern)))
-            }
+        if kind == SubjectKind::Resource {
+            return patterns.any(|pattern| may_name(&normalize_uri(name), &normalize_uri(pattern)));
         }
+        let aliases = self.aliases(kind, name);
+        patterns.map(Pattern::new).any(|pattern| {
+            pattern.matches(name) || aliases.iter().any(|alias| pattern.matches(alias))
+        })
     }
 }
 

@@ -14,7 +14,13 @@ users: [{name: ann, roles: [staff]}]
 ";
 
 fn may(desired: &Desired, user: &str, tool: &str) -> bool {
-    let subject = Subject { server: "wiki", kind: SubjectKind::Tool, name: tool, read_only: false };
+    let subject = Subject {
+        server: "wiki",
+        kind: SubjectKind::Tool,
+        name: tool,
+        aliases: &[],
+        read_only: false,
+    };
     let facts = Facts { args: &Value::Null, user, roles: &[] };
     desired
         .users

@@ -1,0 +1,82 @@
+//! The names that clients see for a server's tools and prompts. A resource keeps its URI.
+//!
+//! `own` is always the name that the server itself gives.
+
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+
+use super::server::Server;
+use crate::policy::SubjectKind;
+use crate::util::hex;
+
+/// The longest name that every well-known client takes.
+const MAX_NAME: usize = 64;
+
+impl Server {
+    /// The name at `/mcp/{server}`.
+    pub fn listed_name<'a>(&'a self, kind: SubjectKind, own: &'a str) -> &'a str {
+        match self.overrides.get(own) {
+            Some(changes) if kind == SubjectKind::Tool => changes.name.as_deref().unwrap_or(own),
+            _ => own,
+        }
+    }
+
+    /// The name at `/mcp`.
+    pub fn merged_name(&self, kind: SubjectKind, own: &str) -> Arc<str> {
+        if kind == SubjectKind::Resource {
+            return own.into();
+        }
+        portable_name(format!("{}{}", self.prefix, self.listed_name(kind, own)))
+    }
+
+    /// Every name but `own`. Whatever restricts by name holds under each of these too.
+    ///
+    /// That includes the prefixed names from before a rename and before shortening, so that
+    /// neither can take an entry out from under a rule.
+    pub fn aliases(&self, kind: SubjectKind, own: &str) -> Arc<[Arc<str>]> {
+        if kind == SubjectKind::Resource {
+            return Arc::default();
+        }
+        let listed = self.listed_name(kind, own);
+        let renamed = if listed == own { None } else { Some(listed) };
+        let mut aliases: Vec<Arc<str>> = Vec::new();
+        for name in std::iter::once(own).chain(renamed) {
+            let prefixed = format!("{}{name}", self.prefix);
+            for alias in [name.into(), prefixed.as_str().into(), portable_name(prefixed)] {
+                if *alias != *own && !aliases.contains(&alias) {
+                    aliases.push(alias);
+                }
+            }
+        }
+        aliases.into()
+    }
+
+    /// The own name that `name` stands for, as far as that can be told without the server's list.
+    pub fn likely_own_name<'a>(&'a self, kind: SubjectKind, name: &'a str) -> &'a str {
+        let is_tool = kind == SubjectKind::Tool;
+        if kind == SubjectKind::Resource || (is_tool && self.overrides.contains_key(name)) {
+            return name;
+        }
+        let unprefixed = name.strip_prefix(&self.prefix).filter(|rest| !rest.is_empty());
+        let renamed = self.overrides.iter().find(|(_, changes)| {
+            changes.name.as_deref().is_some_and(|new| new == name || Some(new) == unprefixed)
+        });
+        match renamed {
+            Some((own, _)) if is_tool => own,
+            _ => unprefixed.unwrap_or(name),
+        }
+    }
+}
+
+/// A name that every client takes. One that has to change ends in a digest, so it stays distinct.
+fn portable_name(name: String) -> Arc<str> {
+    let is_safe = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-');
+    if name.len() <= MAX_NAME && name.chars().all(is_safe) {
+        return name.into();
+    }
+    let tag = hex(&digest(&SHA256, name.as_bytes()).as_ref()[..4]);
+    let letters = name.chars().map(|letter| if is_safe(letter) { letter } else { '_' });
+    let start: String = letters.take(MAX_NAME - tag.len() - 1).collect();
+    format!("{start}_{tag}").into()
+}
