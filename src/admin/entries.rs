@@ -42,7 +42,9 @@ impl Admin {
             replace_password_with_hash(&mut entry).await?;
             // A key that has a `source` was copied from a response, so it exists already.
             if let Some(Value::Array(keys)) = entry.get_mut("keys") {
-                keys.retain(|key| key.get("source").is_none());
+                for copied in keys.extract_if(.., |key| key.get("source").is_some()) {
+                    self.check_key_rules_unchanged(&name, &copied)?;
+                }
             }
         }
         let is_own_user = section == Section::Users && actor.is_user(&name);

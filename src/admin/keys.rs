@@ -55,6 +55,25 @@ impl Admin {
         Ok(generated)
     }
 
+    /// A key that is sent back with its user is not saved, so a change to its rules would be lost.
+    pub(super) fn check_key_rules_unchanged(&self, user: &str, copied: &Value) -> HttpResult<()> {
+        let desired = self.desired();
+        let Ok(user) = find_user(&desired, user) else { return Ok(()) };
+        let Some(key) = user.keys.iter().find(|key| copied["name"] == key.name) else {
+            return Ok(());
+        };
+        let stored = key.entry.masked();
+        for list in ["allow", "deny"] {
+            if copied.get(list).is_some_and(|rules| *rules != stored[list]) {
+                return Err(bad_request(format!(
+                    "The `{list}` of key `{}` cannot be changed; revoke the key and issue another",
+                    key.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn revoke_key(&self, actor: &Actor, user: &str, name: &str) -> HttpResult<()> {
         actor.require_admin_or_user(user)?;
         let action = format!("revoked key `{name}` of user `{user}`");

@@ -79,6 +79,10 @@ impl Names {
         self.servers.declare(load, "server or group of tools", name);
     }
 
+    pub fn has_server(&self, name: &str) -> bool {
+        self.servers.contains(name)
+    }
+
     pub fn check_server(&self, load: &mut Load, name: &str, span: Span) {
         self.servers.check_declared(load, "server", name, span);
     }

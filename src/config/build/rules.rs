@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::names::Names;
 use crate::config::context::Load;
-use crate::config::diagnostics::Span;
+use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{List, RuleEntry, value_of};
 use crate::config::yaml::Text;
 use crate::policy::{Condition, Effect, Rule, RuleTarget};
@@ -59,7 +59,7 @@ impl RuleCompiler {
         effect: Effect,
     ) -> Option<Arc<Rule>> {
         let when = entry.when.as_ref().and_then(|source| self.condition(load, source));
-        let target = target(load, names, &entry.r#match)?;
+        let target = target(load, names, &entry.r#match, effect)?;
         if entry.when.is_some() && when.is_none() {
             return None;
         }
@@ -85,7 +85,7 @@ impl RuleCompiler {
     }
 }
 
-fn target(load: &mut Load, names: &Names, text: &Text) -> Option<RuleTarget> {
+fn target(load: &mut Load, names: &Names, text: &Text, effect: Effect) -> Option<RuleTarget> {
     if text.contains("${") {
         return load.fail(text.span, "references are not expanded in rules");
     }
@@ -93,8 +93,16 @@ fn target(load: &mut Load, names: &Names, text: &Text) -> Option<RuleTarget> {
         Ok(target) => target,
         Err(why) => return load.fail(text.span, format!("this is not a rule: {why}")),
     };
-    if target.server.is_literal() {
-        names.check_server(load, target.server.as_str(), text.span);
+    let server = target.server.as_str();
+    if target.server.is_literal() && !names.has_server(server) {
+        if effect == Effect::Deny && load.is_managed(text.span) {
+            // It has outlived its server, and nobody sees its line, so the warning quotes it.
+            let message =
+                format!("there is no server `{server}`, so `deny {target}` matches nothing");
+            load.dangling_names.push(Fault::error(text.span, message));
+        } else {
+            names.check_server(load, server, text.span);
+        }
     }
     Some(target)
 }

@@ -99,15 +99,15 @@ impl Contents {
         self.list(section).iter().position(|entry| entry["name"] == name)
     }
 
-    /// Removes what refers to an entry by name: a user's keys, or a server's rules and its place in
-    /// `stopped`.
+    /// Removes what refers to an entry by name: a user's keys, or a server's allows and its place in
+    /// `stopped`. Its denies stay, to hold for the next server of that name.
     pub fn remove_dependents(&mut self, section: Section, name: &str) {
         match section {
             Section::Users => self.keys.retain(|key| key["user"] != name),
             Section::Servers => {
                 self.stopped.remove(name);
                 for owner in self.roles.iter_mut().chain(&mut self.users).chain(&mut self.keys) {
-                    remove_rules_for(owner, name);
+                    remove_allows_for(owner, name);
                 }
             }
             Section::Roles => {}
@@ -130,19 +130,17 @@ fn escape_for_yaml(json: &str) -> String {
     escaped
 }
 
-/// Removes the rules of a role, user or key that name `server`.
-fn remove_rules_for(owner: &mut Value, server: &str) {
+/// Removes the allows of a role, user or key that name `server`.
+fn remove_allows_for(owner: &mut Value, server: &str) {
     let names_server = |rule: &Value| {
         let target = rule.as_str().or(rule["match"].as_str()).unwrap_or_default();
         target.split_once('/').is_some_and(|(named, _)| named == server)
     };
-    for effect in ["allow", "deny"] {
-        match owner.get_mut(effect) {
-            Some(Value::Array(rules)) => rules.retain(|rule| !names_server(rule)),
-            // The key stays, since leaving `allow` out could allow everything.
-            Some(rule) if names_server(rule) => *rule = json!([]),
-            _ => {}
-        }
+    match owner.get_mut("allow") {
+        Some(Value::Array(rules)) => rules.retain(|rule| !names_server(rule)),
+        // The key stays, since leaving `allow` out could allow everything.
+        Some(rule) if names_server(rule) => *rule = json!([]),
+        _ => {}
     }
 }
 

@@ -26,6 +26,8 @@ pub struct ManagedEditor<'a> {
     /// The last good hand-written files with the managed entries, as they were before the edit.
     pub before: &'a Desired,
     state: &'a StateFolder,
+    /// The denies that name such a server stay, and are no reason to refuse the edit.
+    has_removed_server: bool,
 }
 
 impl ManagedEditor<'_> {
@@ -42,7 +44,12 @@ impl ManagedEditor<'_> {
         let original = Contents::read(state)?;
         let before = loader.reload_managed(last_good).result.context(LOAD_FAILED)?;
 
-        let mut managed = ManagedEditor { contents: original.clone(), before: &before, state };
+        let mut managed = ManagedEditor {
+            contents: original.clone(),
+            before: &before,
+            state,
+            has_removed_server: false,
+        };
         let outcome = change(&mut managed)?;
         if managed.contents == original {
             return Ok(outcome);
@@ -55,6 +62,9 @@ impl ManagedEditor<'_> {
         let after = loader.load_draft(last_good, &text).result.context(LOAD_FAILED)?;
         let mut new_faults = after.managed_faults;
         new_faults.retain(|fault| !before.managed_faults.contains(fault));
+        if managed.has_removed_server {
+            new_faults.retain(|fault| fault.is_ignored);
+        }
         if !new_faults.is_empty() {
             return Err(EditError::from_faults(&new_faults));
         }
@@ -105,7 +115,7 @@ impl ManagedEditor<'_> {
             *stored = entry;
         } else {
             encrypt_secrets(&mut entry, None, self.state)?;
-            // A new entry must not inherit the keys or rules of an earlier one with its name.
+            // A new entry must not inherit the keys or allows of an earlier one with its name.
             self.contents.remove_dependents(section, &name);
             self.contents.list_mut(section).push(entry);
         }
@@ -119,12 +129,13 @@ impl ManagedEditor<'_> {
         }
     }
 
-    /// Also removes a user's keys, and the managed rules that name a server.
+    /// Also removes a user's keys, and the managed allows that name a server.
     pub fn remove(&mut self, section: Section, name: &str) -> Result<(), EditError> {
         let Some(index) = self.contents.index_of(section, name) else {
             return Err(self.not_editable(section, name));
         };
         self.contents.list_mut(section).remove(index);
+        self.has_removed_server |= section == Section::Servers;
         // If a hand-written entry shadowed this one, whatever uses the name refers to that.
         if self.hand_written_at(section, name).is_some() {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::field::Field;
+use super::field::{Field, FieldKind};
 use crate::admin::console::params::Params;
 use crate::admin::error::{HttpResult, bad_request};
 use crate::admin::merge_patch::merge_patch;
@@ -42,6 +42,18 @@ pub fn read_form(form: &Params, fields: &[Field], base: Value) -> HttpResult<Val
     let mut from_fields = json!({});
     for field in fields.iter().filter(|field| field.applies(form)) {
         let value = field.read(form)?;
+        // The field wins, which would drop the rules under "More settings" unseen.
+        if field.kind == FieldKind::List
+            && !value.is_null()
+            && more_settings
+                .get(field.key)
+                .is_some_and(|more| !more.is_null() && *more != json!([]))
+        {
+            let Field { key, label, .. } = field;
+            return Err(bad_request(format!(
+                "{label}: More settings has `{key}` too; keep one list"
+            )));
+        }
         if !value.is_null() {
             from_fields = merge_patch(from_fields, patch_at(field.key, value));
         }
