@@ -146,7 +146,7 @@ fn may_receive(caller: &Caller, subscribed_uri: &str, update: &Object) -> bool {
 }
 
 /// For ever, if there is no expiry.
-async fn sleep_until(expiry: Option<Timestamp>) {
+pub(super) async fn sleep_until(expiry: Option<Timestamp>) {
     let Some(expiry) = expiry else { return pending().await };
     sleep(Timestamp::now().duration_until(expiry).try_into().unwrap_or_default()).await;
 }

@@ -3,6 +3,7 @@
 //! `serve` takes every request. One for a server or a backend becomes a `Call` and passes the
 //! `stages`; lists and subscriptions are answered from the table.
 
+mod access_watch;
 mod call;
 mod caller;
 mod catalogs;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -207,6 +208,28 @@ async fn a_backend_that_never_answers_is_given_up_at_its_timeout() {
     let ((seconds, outcome), _connection) = tokio::join!(call, backend);
     assert_eq!(seconds, 600);
     assert!(tool_error(outcome).contains("the backend timed out after 10m"));
+}
+
+#[tokio::test]
+async fn a_revocation_drops_the_notifications_that_a_slow_client_has_not_read() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let fixture = Fixture::new(&format!(
+        "tools: [{{name: slow, backend: {{type: rest, url: 'http://{address}/'}}}}]
+users: [{{name: ann, allow: ['*']}}]"
+    ));
+    let request = CallerRequest::new(Method::CallTool, Object::new().with("name", "slow"));
+    let peer = request.peer.clone();
+    let revocation = async {
+        let connection = listener.accept().await.unwrap();
+        peer.notify(Method::Progress, Object::new());
+        fixture.reload("users: [{name: bob}]");
+        connection
+    };
+    let (outcome, _connection) =
+        tokio::join!(fixture.gateway.serve_internal(fixture.ann(), request), revocation);
+    assert_eq!(outcome.unwrap_err().message, "The caller may no longer make this call");
+    assert!(peer.poll_event(&mut Context::from_waker(Waker::noop())).is_pending());
 }
 
 #[tokio::test(start_paused = true)]

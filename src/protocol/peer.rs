@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
 use super::meta::PROGRESS_TOKEN;
 use super::unique_id::unique_id;
@@ -42,8 +42,6 @@ pub struct Peer {
     pub log_level: Option<LogLevel>,
     /// `None` if the caller wants no progress notifications.
     pub progress_token: Option<Json>,
-    /// Notified each time that a question is queued.
-    pub question_queued: Notify,
     mailbox: Mutex<Mailbox>,
 }
 
@@ -107,7 +105,6 @@ impl Peer {
             client,
             log_level: None,
             progress_token: None,
-            question_queued: Notify::new(),
             mailbox: Mutex::default(),
         }
     }
@@ -175,6 +172,13 @@ impl Peer {
         mailbox.wake_reader();
     }
 
+    /// Drops the events that the caller has not been sent yet.
+    pub fn discard_events(&self) {
+        let mut mailbox = self.mailbox.lock();
+        mailbox.events.clear();
+        mailbox.queued_bytes = 0;
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.mailbox.lock().is_cancelled
     }
@@ -195,7 +199,6 @@ impl Peer {
         let size = params.size_hint();
         let (answer, answer_receiver) = oneshot::channel();
         self.enqueue(PeerEvent::Question(ServerQuestion { id, method, params, answer }), size);
-        self.question_queued.notify_one();
         Ok((id, answer_receiver))
     }
 

@@ -3,6 +3,7 @@
 //! [`compile`] makes one from the files and from what the servers offer. It has an [`Entry`] for each
 //! tool, prompt and resource, a [`Group`] for each server, and a [`Principal`] for each user and key.
 //! Every question about access is answered in `access`, for the daemon and for offline commands alike.
+//! `recheck` asks it again for a call that is under way.
 
 mod access;
 mod compile;
@@ -16,6 +17,7 @@ mod name_index;
 mod offline;
 mod principal;
 mod principals;
+mod recheck;
 mod scope;
 mod search;
 mod snapshot;
@@ -24,10 +26,11 @@ mod view;
 pub use access::{Decision, Unavailable, Verdict};
 pub use compile::{Observed, UpstreamId, compile};
 pub use credential::{Credential, CredentialError, Token};
-pub use entry::Entry;
+pub use entry::{Entry, kind_of};
 pub use group::{CatalogSource, Group};
 pub use handle::TableHandle;
 pub use offline::compile_offline;
 pub use principal::Principal;
+pub use recheck::{Access, GrantedCall};
 pub use scope::{SEARCH_ENDPOINT, Scope};
 pub use snapshot::Table;

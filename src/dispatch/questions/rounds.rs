@@ -1,19 +1,19 @@
 //! Calling an MCP server, and carrying its questions to the client and the answers back.
 
 use std::mem::take;
-use std::pin::pin;
 
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 
-use super::access_watch::{Access, AccessWatch};
 use super::pending::{RoundEnd, SuspendedCall};
 use super::request_state::{CallIdentity, RequestState};
+use crate::dispatch::access_watch::AccessWatch;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
 use crate::protocol::{
     Abilities, CallError, Json, Method, Object, Peer, RpcError, code, translate,
 };
+use crate::table::Access;
 use crate::upstream::{CallPermit, Owner, UpstreamRequest};
 
 /// How often a modern server may ask a legacy client in one call.
@@ -64,27 +64,12 @@ async fn call_for_legacy_client(
 ) -> Result<Object, Failure> {
     let peer = &call.request.peer;
     let owner = call.caller.owner();
-    let answered = pin!(async {
-        let result = permit.call(&owner, outgoing).await??;
-        if !translate::needs_input(&result) {
-            return Ok(result);
-        }
-        debug_call!(call, "asking the client the server's questions");
-        Box::pin(ask_until_done(permit, &owner, outgoing.clone(), peer, result)).await
-    });
-    let denied = async {
-        peer.question_queued.notified().await;
-        let watch = AccessWatch::new(call);
-        // A server that is gone may finish the call, as it may any other.
-        Box::pin(watch.until(&call.gateway.table, |access| access == Access::Denied)).await
-    };
-    tokio::select! {
-        biased;
-        outcome = answered => outcome,
-        () = denied, if peer.abilities != Abilities::NONE => {
-            Err(Failure::Denied(RpcError::invalid_params("The caller may no longer make this call")))
-        }
+    let result = permit.call(&owner, outgoing).await??;
+    if !translate::needs_input(&result) {
+        return Ok(result);
     }
+    debug_call!(call, "asking the client the server's questions");
+    Box::pin(ask_until_done(permit, &owner, outgoing.clone(), peer, result)).await
 }
 
 /// One round of a modern client's call: until the server has a result, or another question.
@@ -162,7 +147,7 @@ fn start_or_resume(
 
 /// Keeps the call for its next round, while the caller may make it and the gateway runs.
 fn keep_pending(call: &Call, suspended: SuspendedCall) -> Result<u64, CallError> {
-    let watch = AccessWatch::new(call);
+    let mut watch = AccessWatch::new(call);
     let table_handle = call.gateway.table.clone();
     let closing = call.gateway.closing.clone();
     let cancelled = async move {

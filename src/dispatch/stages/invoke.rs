@@ -3,17 +3,36 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use tokio::time::timeout;
 
 use super::admit::Destination;
 use crate::backend::{CallContext, DeclaredTool};
+use crate::dispatch::access_watch::AccessWatch;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
 use crate::dispatch::questions::rounds::call_upstream;
 use crate::protocol::{CallError, Json, Method, Object, RpcError, code};
+use crate::table::Access;
 use crate::telemetry::OutgoingTraceContext;
 
+/// A revocation cancels the call, and withholds whatever the caller has not been sent yet.
 pub async fn invoke(call: &mut Call<'_>, destination: Destination) -> Result<Object, Failure> {
+    let mut watch = AccessWatch::new(call);
+    {
+        // A server that is gone may finish the call.
+        let revoked = pin!(watch.until(&call.gateway.table, |access| access == Access::Denied));
+        // `select` polls in order, so a revocation beats an answer that is ready too.
+        if let Either::Right((outcome, _)) = select(revoked, pin!(send(call, destination))).await {
+            return outcome;
+        }
+    }
+    debug_call!(call, "call cancelled, because its caller has lost access");
+    call.request.peer.discard_events();
+    Err(Failure::Denied(RpcError::invalid_params("The caller may no longer make this call")))
+}
+
+async fn send(call: &mut Call<'_>, destination: Destination) -> Result<Object, Failure> {
     // Each future is pinned where it is made: it is large, and would be copied into the timeout.
     match destination {
         Destination::Backend(tool) => {

@@ -1,0 +1,82 @@
+//! Checking in each new table that a call which has been sent may go on.
+
+use std::sync::{Arc, Weak};
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use super::call::Call;
+use super::listen::sleep_until;
+use crate::protocol::{Json, Method};
+use crate::table::{Access, Credential, GrantedCall, Table, TableHandle};
+
+/// Every call has one, so it asks nothing until a table is published. It keeps no table alive.
+pub struct AccessWatch {
+    credential: Credential,
+    granted: GrantedCall,
+    /// When the caller's key expires, as far as the newest table says.
+    key_expiry: Option<Timestamp>,
+    published: watch::Receiver<()>,
+}
+
+impl AccessWatch {
+    pub fn new(call: &Call) -> Self {
+        let caller = &call.caller;
+        let mut published = call.gateway.table.subscribe();
+        if !call.gateway.table.is_current(&caller.table) {
+            published.mark_changed();
+        }
+        let granted = match call.entry() {
+            // The rules' conditions are not asked about a completion.
+            Some(entry) if call.request.method == Method::Complete => {
+                GrantedCall::to_entry(&caller.principal, entry, None)
+            }
+            Some(entry) => {
+                let arguments = call.arguments.clone().unwrap_or(Json::EMPTY_OBJECT);
+                GrantedCall::to_entry(&caller.principal, entry, Some(arguments))
+            }
+            None => {
+                let uri = call.route.upstream_name.as_str().unwrap_or_default();
+                GrantedCall::to_resource(&caller.principal, &call.route.group, &uri)
+            }
+        };
+        let key_expiry = key_expiry(&caller.credential, caller.principal.expires);
+        Self { credential: caller.credential.clone(), granted, key_expiry, published }
+    }
+
+    /// Returns once a table gives an access for which `ends_call` holds, or the key expires.
+    pub async fn until(&mut self, table_handle: &TableHandle, ends_call: fn(Access) -> bool) {
+        let mut checked = Weak::new();
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = self.published.changed() => {}
+                () = sleep_until(self.key_expiry) => return,
+            }
+            let table = table_handle.load();
+            // A change of a server's state is published too, with the same table.
+            if checked.as_ptr() != Arc::as_ptr(&table) {
+                if ends_call(self.check(&table)) {
+                    return;
+                }
+                checked = Arc::downgrade(&table);
+            }
+        }
+    }
+
+    fn check(&mut self, table: &Table) -> Access {
+        match table.principal(&self.credential) {
+            Ok(who) if who.scopes.mcp => {
+                self.key_expiry = key_expiry(&self.credential, who.expires);
+                let has_expired = self.key_expiry.is_some_and(|expiry| expiry <= Timestamp::now());
+                if has_expired { Access::Denied } else { table.recheck(&who, &self.granted) }
+            }
+            _ => Access::Denied,
+        }
+    }
+}
+
+/// A provider's token lasts minutes and is renewed, so its expiry takes nothing away.
+fn key_expiry(credential: &Credential, expires: Option<Timestamp>) -> Option<Timestamp> {
+    if matches!(credential, Credential::Token(_)) { None } else { expires }
+}

@@ -1,0 +1,139 @@
+//! Whether a call that an earlier table allowed may go on in this one.
+//!
+//! A right that is taken away ends the call. A server or a tool that merely leaves does not, even
+//! though the rules that name it leave with it.
+
+use std::sync::Arc;
+
+use super::entry::{Entry, kind_of};
+use super::group::Group;
+use super::principal::Principal;
+use super::scope::Scope;
+use super::snapshot::Table;
+use crate::policy::{Rights, Rule, Subject, normalize_uri};
+use crate::protocol::{Json, Listing};
+
+/// What a call was allowed to use. It holds no index, since those differ from table to table.
+pub struct GrantedCall {
+    /// The caller's, at that time.
+    rights: Arc<Rights>,
+    server: Arc<str>,
+    listing: Listing,
+    /// What the upstream calls it, or the URI that is read.
+    upstream_name: Arc<str>,
+    /// What it was called at `/mcp/{server}`.
+    listed_name: Arc<str>,
+    read_only: bool,
+    /// `None` if no condition is asked about them.
+    arguments: Option<Json>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Allowed,
+    Denied,
+    /// The server, or the name, is not on offer any more.
+    Gone,
+}
+
+impl GrantedCall {
+    pub fn to_entry(who: &Principal, entry: &Entry, arguments: Option<Json>) -> Self {
+        Self {
+            rights: who.rights.clone(),
+            server: entry.server.clone(),
+            listing: entry.listing,
+            upstream_name: entry.upstream_name.clone(),
+            listed_name: entry.name.clone(),
+            read_only: entry.read_only,
+            arguments,
+        }
+    }
+
+    pub fn to_resource(who: &Principal, group: &Group, uri: &str) -> Self {
+        let uri: Arc<str> = uri.into();
+        Self {
+            rights: who.rights.clone(),
+            server: group.name.clone(),
+            listing: Listing::Resources,
+            upstream_name: uri.clone(),
+            listed_name: uri,
+            read_only: false,
+            arguments: None,
+        }
+    }
+}
+
+impl Table {
+    pub fn recheck(&self, who: &Principal, call: &GrantedCall) -> Access {
+        let Some(group) = self.groups.get(&call.server) else {
+            return recheck_unoffered(who, call, None);
+        };
+        let user = who.user.as_deref();
+        if group.server.as_ref().is_some_and(|server| server.lacks_credential(user)) {
+            return Access::Denied;
+        }
+        if call.listing == Listing::Resources {
+            let uri = normalize_uri(&call.upstream_name);
+            if group.hides_resource(&uri) {
+                return recheck_unoffered(who, call, Some(group));
+            }
+            return if group.lets_read(who, &uri) { Access::Allowed } else { Access::Denied };
+        }
+        let Some(index) = self.find_again(who, group, call) else {
+            return recheck_unoffered(who, call, Some(group));
+        };
+        let is_allowed = match &call.arguments {
+            Some(arguments) => who.allows(index, arguments),
+            None => who.lists(index),
+        };
+        if !is_allowed {
+            Access::Denied
+        } else if self.entries[index].name == call.listed_name {
+            Access::Allowed
+        } else {
+            Access::Gone
+        }
+    }
+
+    /// The same entry in this table, even if it has been renamed.
+    fn find_again(&self, who: &Principal, group: &Group, call: &GrantedCall) -> Option<usize> {
+        let name = match &group.server {
+            Some(server) => server.listed_name(kind_of(call.listing), &call.upstream_name),
+            None => &call.upstream_name,
+        };
+        let index = self.find(who, &Scope::Server(group.name.clone()), call.listing, name)?;
+        let entry = &self.entries[index];
+        // A user's own catalog replaces the shared one.
+        let is_replaced = entry.owner.is_none()
+            && who.user.as_deref().is_some_and(|user| group.names.has_names_of(user));
+        (entry.upstream_name == call.upstream_name && !is_replaced).then_some(index)
+    }
+}
+
+/// There is no entry, and so no bit to test: the rules are asked directly.
+fn recheck_unoffered(who: &Principal, call: &GrantedCall, group: Option<&Group>) -> Access {
+    let kind = kind_of(call.listing);
+    let name = match call.listing {
+        Listing::Tools | Listing::Prompts => call.upstream_name.to_string(),
+        Listing::Resources | Listing::Templates => normalize_uri(&call.upstream_name),
+    };
+    let server = group.and_then(|group| group.server.as_ref());
+    let aliases = server.map(|server| server.aliases(kind, &name)).unwrap_or_default();
+    let read_only = call.read_only;
+    let subject = Subject { server: &call.server, kind, name: &name, aliases: &aliases, read_only };
+
+    // A server that is stopped or disabled has no entries, but its tools have not left.
+    let names_what_left = |rule: &Arc<Rule>| {
+        let has_left = |group: &Group| rule.target.entry.is_some() && !group.entries.is_empty();
+        rule.target.server.is_literal() && group.is_none_or(has_left)
+    };
+    let is_denied = who.rights.denies_covering(subject).any(|rule| rule.when.is_none());
+    let is_still_allowed =
+        who.rights.allow_lists().all(|list| list.iter().any(|rule| rule.covers(subject)));
+    let allow_left_with_it = call.rights.allows_covering(subject).any(names_what_left);
+    if !is_denied && (is_still_allowed || allow_left_with_it) {
+        Access::Gone
+    } else {
+        Access::Denied
+    }
+}
