@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::drift::Drift;
+use super::unmatched::Unmatched;
 use crate::backend::OpenApiTools;
 use crate::config::{Faults, Inputs};
 use crate::upstream::Upstream;
@@ -26,6 +27,8 @@ pub struct LoopState {
     pub apis: BTreeMap<String, OpenApiTools>,
     /// By server name, for the servers that differ from the lockfile.
     pub drift: BTreeMap<String, Drift>,
+    /// What the files name and no server offers.
+    pub unmatched: Arc<Unmatched>,
 }
 
 impl LoopState {
@@ -39,6 +42,7 @@ impl LoopState {
             successors: BTreeMap::new(),
             apis: BTreeMap::new(),
             drift: BTreeMap::new(),
+            unmatched: Arc::default(),
         }
     }
 }

@@ -4,7 +4,8 @@
 //!
 //! 1. `watch` says when to look at the files, and `files` loads them if they have changed.
 //! 2. `plan` decides which upstreams to start, replace or stop, and `fleet` does it.
-//! 3. `pins` withholds whatever differs from the lockfile.
+//! 3. `unmatched` warns of names in the files that no server offers, and `pins` withholds whatever
+//!    differs from the lockfile.
 //! 4. `reconciler` compiles a table from what is left, and swaps it in.
 //!
 //! The rest of the program talks to the loop through a [`Control`].
@@ -18,12 +19,14 @@ mod loop_state;
 mod mode;
 mod mounts;
 mod name_list;
+mod offered;
 mod pin_format;
 mod pins;
 mod plan;
 mod reconciler;
 mod status;
 mod summary;
+mod unmatched;
 mod watch;
 
 pub use control::Control;

@@ -20,6 +20,7 @@ use super::mode::Mode;
 use super::mounts::mount_warnings;
 use super::pins::PinEnforcer;
 use super::summary::summarize;
+use super::unmatched::UnmatchedChecker;
 use super::watch::{Trigger, Watcher};
 use crate::backend::Backends;
 use crate::config::{Desired, Faults, Inputs, Loader, Settings, Transport};
@@ -52,6 +53,7 @@ pub struct Reconciler {
     fleet: Fleet,
     backends: Backends,
     pins: PinEnforcer,
+    unmatched: UnmatchedChecker,
     /// What the servers and backends offered in the last pass, after the pins were enforced.
     observed: Observed,
 }
@@ -93,6 +95,7 @@ impl Reconciler {
             backends: Backends::new(context.outbound.clone(), context.wake_reconciler.clone()),
             fleet: Fleet::new(context, mode),
             pins: PinEnforcer::default(),
+            unmatched: UnmatchedChecker::default(),
             observed,
         };
         tracing::info_span!("reconcile", remora.generation = 1)
@@ -257,6 +260,7 @@ impl Reconciler {
     fn observe(&mut self) -> bool {
         let mut sources = self.fleet.sources();
         let mut declared = self.backends.observe(&self.desired);
+        self.unmatched.check(&self.desired, &sources, &declared);
         self.pins.enforce(&self.desired, &mut sources, &mut declared);
         let is_unchanged = same_sources(&sources, &self.observed.sources)
             && same_tools(&declared, &self.observed.declared);
@@ -293,6 +297,7 @@ impl Reconciler {
         loop_state.successors = self.fleet.successors();
         loop_state.apis = self.observed.declared.apis.clone();
         loop_state.drift.clone_from(self.pins.drift());
+        loop_state.unmatched = self.unmatched.found().clone();
         self.control.table.publish(table);
         drop(loop_state);
         if is_swap {

@@ -70,6 +70,7 @@ impl GatewayStatus {
             }
         }
         let mut warnings = loop_state.warnings.clone();
+        warnings.extend(loop_state.unmatched.deny_warnings());
         for group in table.groups.values() {
             // A group of declared tools has no entry in `servers` to carry its warnings.
             if group.server.is_none() {
@@ -97,6 +98,9 @@ impl ServerStatus {
         warnings.extend(drift.warning(&server.name));
         if table.desired.lock.is_some() && server.pin.is_none() {
             warnings.push(format!("it is not in {LOCK_FILE}, so it is served unpinned"));
+        }
+        if let Some(unmatched) = loop_state.unmatched.by_server.get(&server.name) {
+            warnings.extend_from_slice(unmatched);
         }
         warnings.extend_from_slice(&group.warnings);
 

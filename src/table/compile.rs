@@ -59,7 +59,6 @@ pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> 
         for ((_, user), source) in from_here.take_while(|((other, _), _)| *other == name) {
             builder.add_source(source, user.as_ref());
         }
-        builder.warn_of_unused_overrides(server);
         groups.insert(name, builder.group);
     }
     let merged_names = merge_names(&mut entries, &mut groups);
@@ -197,19 +196,6 @@ impl<'a> GroupBuilder<'a> {
             "{:?} is withheld: its name clashes with another's",
             loser.upstream_name
         ));
-    }
-
-    fn warn_of_unused_overrides(&mut self, server: &Server) {
-        let offered = &self.entries[self.group.entries.clone()];
-        if offered.is_empty() {
-            return;
-        }
-        for name in server.overrides.keys() {
-            if server.exposes(name) && !offered.iter().any(|entry| *entry.upstream_name == **name) {
-                let warning = format!("`overrides` names {name:?}, which it does not offer");
-                self.group.warnings.push(warning);
-            }
-        }
     }
 
     fn warn(&mut self, warning: String) {

@@ -16,6 +16,8 @@ pub struct Catalogs {
     pub version: u64,
     /// `None` if none has been fetched, stored by an earlier run, or inherited.
     pub shared: Option<Arc<Catalog>>,
+    /// `shared` was listed under other settings, and only stands in until the first fetch.
+    pub is_inherited: bool,
     /// By user, for those whose own instance lists something other than `shared`.
     pub by_user: BTreeMap<Arc<str>, Arc<Catalog>>,
 }
@@ -45,8 +47,9 @@ impl CatalogCache {
     /// upstream which this one replaces.
     pub fn new(file: Option<CatalogFile>, inherited: Option<Arc<Catalog>>) -> Self {
         let stored = file.as_ref().and_then(|file| file.read()?.object().ok());
+        let is_inherited = stored.is_none() && inherited.is_some();
         let shared = stored.map(|stored| Arc::new(Catalog::from_json(&stored))).or(inherited);
-        let catalogs = Catalogs { shared, ..Catalogs::default() };
+        let catalogs = Catalogs { shared, is_inherited, ..Catalogs::default() };
         Self { state: Mutex::new(CacheState { catalogs, fetching_since: None, file }) }
     }
 
@@ -91,6 +94,7 @@ impl CatalogCache {
         }
         catalogs.by_user.retain(|_, own| *own != catalog);
         catalogs.shared = Some(catalog);
+        catalogs.is_inherited = false;
         catalogs.version += 1;
     }
 

@@ -30,6 +30,7 @@ pub async fn fetch_catalog(connection: &Connection) -> Result<Catalog, CallError
                 return Err(CallError { message, ..error });
             }
             catalog.warnings.push(format!("{} is incomplete: {error}", method.as_str()));
+            catalog.incomplete.push(listing);
         }
         catalog.lists[listing as usize] = entries;
     }

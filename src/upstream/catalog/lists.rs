@@ -11,6 +11,8 @@ pub struct Catalog {
     pub lists: [Vec<Json>; 4],
     /// One for each list that could not be fetched in full.
     pub warnings: Vec<String>,
+    /// The lists that those are about.
+    pub incomplete: Vec<Listing>,
 }
 
 impl Catalog {
@@ -36,7 +38,7 @@ impl Catalog {
             capabilities: stored.object("capabilities").unwrap_or_default(),
             instructions: stored.text("instructions").map(String::from),
             lists: Listing::ALL.map(|listing| list(listing).unwrap_or_default()),
-            warnings: Vec::new(),
+            ..Self::default()
         }
     }
 }
