@@ -67,9 +67,7 @@ impl<'a> RuleOwner<'a> {
         }
         let mut entry = self.entry.masked();
         remove_rule(&mut entry, "deny", target);
-        let is_allowed =
-            self.is_unrestricted() || self.rights.allows_covering(subject).next().is_some();
-        if !is_allowed {
+        if self.rights.allows_covering(subject).next().is_none() {
             add_rule(&mut entry, "allow", target);
         }
         Ok(entry)
@@ -78,18 +76,13 @@ impl<'a> RuleOwner<'a> {
     fn entry_denying(&self, subject: Subject, target: &RuleTarget) -> Value {
         let mut entry = self.entry.masked();
         remove_rule(&mut entry, "allow", target);
-        let stays_allowed = self.is_unrestricted()
-            || self.rights.allows_covering(subject).any(|rule| !self.can_remove(rule, target));
+        let stays_allowed =
+            self.rights.allows_covering(subject).any(|rule| !self.can_remove(rule, target));
         let is_denied = self.rights.denies_covering(subject).any(|rule| rule.when.is_none());
         if stays_allowed && !is_denied {
             add_rule(&mut entry, "deny", target);
         }
         entry
-    }
-
-    /// Whether it may use whatever is not denied, with no need for an `allow` rule.
-    fn is_unrestricted(&self) -> bool {
-        self.rights.allow_lists().next().is_none()
     }
 
     /// Only a rule that [`add_rule`] could have written is ever removed.
@@ -160,7 +153,6 @@ fn add_rule(entry: &mut Value, list: &str, target: &RuleTarget) {
     entry[list] = rules.into();
 }
 
-/// A list that becomes empty is kept, because a user without `allow` may be unrestricted.
 fn remove_rule(entry: &mut Value, list: &str, target: &RuleTarget) {
     let Some(written) = entry.get_mut(list) else { return };
     let mut rules = as_list(written);

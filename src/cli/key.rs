@@ -33,7 +33,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         println!("key:    {key}\nsha256: {sha256}");
         eprintln!(
             "\nGive the key to its user; it is stored nowhere. The hash goes under their `keys`:\n  \
-             - {{name: laptop, sha256: {sha256}}}"
+             - {{name: laptop, sha256: {sha256}}}\n\
+             It may use what their `roles` and `allow` let them; `allow: [\"*\"]` is everything."
         );
     }
     Ok(ExitCode::SUCCESS)

@@ -20,7 +20,8 @@ tools:
 #     command: [uvx, mcp-server-time]
 
 # With no users the gateway is open, to this machine alone. `remora key new` makes a key, and
-# prints its `sha256` to write here in place of `key`.
+# prints its `sha256` to write here in place of `key`. A user may use only what a rule allows, in
+# a role or in their own `allow`; `allow: ["*"]` is everything.
 # roles:
 #   - name: reader
 #     allow: [{match: "*", read_only: true}]

@@ -9,6 +9,7 @@ use cel::{Context, Env, ExecutionError, IdedExpr, Program, Value};
 use serde_json::Value as Json;
 
 use super::lookalike::KeysRead;
+use super::roles_tested::roles_tested;
 
 const MAX_LENGTH: usize = 2048;
 const MAX_DEPTH: usize = 48;
@@ -44,6 +45,10 @@ impl Condition {
             return Err("it gives neither true nor false".into());
         }
         Ok(Self { source: source.trim().into(), program, keys_read })
+    }
+
+    pub fn roles_tested(&self) -> Vec<&str> {
+        roles_tested(self.program.expression())
     }
 
     pub fn source(&self) -> &str {

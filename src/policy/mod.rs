@@ -9,6 +9,7 @@ mod limiter;
 mod lookalike;
 mod pattern;
 mod rights;
+mod roles_tested;
 mod rule;
 #[cfg(test)]
 mod tests;

@@ -23,7 +23,9 @@ use super::summary::summarize;
 use super::unmatched::UnmatchedChecker;
 use super::watch::{Trigger, Watcher};
 use crate::backend::Backends;
-use crate::config::{Desired, Faults, Inputs, Loader, Settings, Transport};
+use crate::config::{
+    Desired, Faults, Inputs, Loader, MANAGED_FILE, ManagedEditor, Settings, Transport,
+};
 use crate::launch::Launcher;
 use crate::outbound::Outbound;
 use crate::store::StateFolder;
@@ -31,9 +33,6 @@ use crate::table::{Observed, Table, TableHandle, compile};
 use crate::telemetry::{self, Telemetry, TelemetrySettings};
 use crate::upstream::UpstreamContext;
 
-/// A marker file in the state folder. Once it exists, the gateway never again serves callers
-/// without a key merely because the files list no users.
-const SERVED_USERS: &str = "served-users";
 const MAX_QUEUED_RELOADS: usize = 64;
 
 /// The control loop, and everything that only the loop touches.
@@ -72,7 +71,7 @@ impl Reconciler {
         let mode = choose_mode(settings)?;
         let context = Arc::new(new_context(settings, mode, &state));
         let observed =
-            Observed { has_served_users: state.path(SERVED_USERS).exists(), ..Observed::default() };
+            Observed { has_served_users: config.desired.has_served_users, ..Observed::default() };
         let (request_sender, request_receiver) = mpsc::channel(MAX_QUEUED_RELOADS);
         let control = Control {
             // Generation 0 has no upstreams. It is replaced below, before anybody can see it.
@@ -190,6 +189,9 @@ impl Reconciler {
     /// Makes a configuration live, as the next generation.
     fn apply(&mut self, LoadedConfig { desired, inputs, warnings }: LoadedConfig) {
         self.apply_settings(&desired);
+        if self.mode == Mode::Daemon {
+            self.update_state_folder(&desired, &inputs);
+        }
         let previous = std::mem::replace(&mut self.desired, desired);
         self.generation += 1;
         let changes = self.fleet.set_desired(&self.desired);
@@ -211,16 +213,25 @@ impl Reconciler {
         context.limits.store(Arc::new(settings.limits));
         context.launcher.configure(&settings.docker);
 
-        let is_daemon = self.mode == Mode::Daemon;
-        let has_users = !desired.users.is_empty() || settings.oidc.is_some();
-        let serves_many_people = is_daemon && (has_users || settings.anonymous.is_some());
+        let serves_many_people = self.mode == Mode::Daemon && desired.has_users();
         context.single_principal.store(!serves_many_people, Relaxed);
+    }
 
-        if is_daemon && has_users && !self.observed.has_served_users {
-            self.observed.has_served_users = true;
-            if let Err(error) = self.state.write(SERVED_USERS, b"1\n") {
-                tracing::warn!("cannot note in the state folder that users were served: {error}");
-            }
+    /// Records what keeps a later removal from granting anything. A write that fails is tried
+    /// again with the next configuration.
+    fn update_state_folder(&mut self, desired: &Desired, inputs: &Inputs) {
+        self.observed.has_served_users |= desired.has_users();
+        if self.observed.has_served_users
+            && !desired.has_served_users
+            && let Err(error) = self.state.mark_served_users()
+        {
+            tracing::warn!("cannot note in the state folder that users were served: {error}");
+        }
+        // Also under `admin.read_only`, which is about what people change.
+        if !desired.managed_update.is_empty()
+            && let Err(error) = ManagedEditor::update(&self.control.loader, inputs)
+        {
+            tracing::warn!("cannot bring {MANAGED_FILE} up to date: {error}");
         }
     }
 

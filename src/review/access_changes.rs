@@ -207,7 +207,7 @@ impl<'a> Side<'a> {
             Some(rule) => {
                 Reason { text: format!("through {}", rule.owner), rule: Some(rule.clone()) }
             }
-            None => Reason::new("since no role is defined"),
+            None => Reason::new("since the gateway has no users"),
         }
     }
 }

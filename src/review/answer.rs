@@ -266,7 +266,7 @@ impl<'a> TopicTable<'a> {
             }
             (None, Some(rule)) => Answer::by_rule(decision.is_allowed(), rule),
             (None, None) if decision.is_allowed() => {
-                Answer::new(true, "the files define no role, and no rule restricts it")
+                Answer::new(true, "the gateway has no users, so it is open on loopback")
             }
             (None, None) => {
                 Answer::no(why_no_rule_allows(&who.rights, subject, &who.facts(&arguments)))

@@ -30,11 +30,13 @@ pub struct Plan {
 
 impl Plan {
     /// Both must come from offline loads at the same place.
-    pub fn between(before: Desired, after: Desired) -> anyhow::Result<Self> {
+    pub fn between(before: Desired, mut after: Desired) -> anyhow::Result<Self> {
         anyhow::ensure!(
             !before.written.is_partial && !after.written.is_partial,
             "an `include` depends on a variable that is not set, so the plan would be wrong"
         );
+        // Removing the last user does not open a gateway.
+        after.has_served_users |= before.has_users();
         let configurations = Pair { before, after }.map(Arc::new);
         let AccessChanges { changes, unlocked } = access_changes(configurations.as_ref());
         let sides = configurations.as_ref().map(Arc::as_ref);

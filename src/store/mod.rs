@@ -3,6 +3,7 @@
 mod catalogs;
 mod folder;
 pub mod log;
+mod served_users;
 mod socket;
 
 pub use catalogs::CatalogFile;

@@ -105,7 +105,14 @@ impl Table {
             cache.clear();
         }
         let cached = cache.entry((token.user.clone(), token.roles.clone()));
-        cached.or_insert_with(|| self.principal_with_roles(Some(&token.user), &token.roles)).clone()
+        let principal = || {
+            // Somebody whose entry is left out is no stranger: it may have held them to less.
+            let mut faults = self.desired.managed_faults.iter();
+            let is_left_out = faults.any(|fault| fault.kind == "user" && fault.name == token.user);
+            let roles = if is_left_out { &[][..] } else { &token.roles };
+            self.principal_with_roles(Some(&token.user), roles)
+        };
+        cached.or_insert_with(principal).clone()
     }
 }
 

@@ -33,10 +33,8 @@ pub fn compile_offline(desired: &Arc<Desired>, offers: &[Offer]) -> Table {
         group.entries.end = entries.len();
         groups.insert(group.name.clone(), Arc::new(group));
     }
-    // The files alone decide: what a state folder has served is not known here.
-    let has_served_users = false;
     Table {
-        principals: Principals::new(desired, &entries, &groups, has_served_users),
+        principals: Principals::new(desired, &entries, &groups, desired.has_served_users),
         desired: desired.clone(),
         generation: 0,
         entries,

@@ -61,11 +61,7 @@ impl Principals {
             .as_ref()
             .map(|role| Arc::new(builder.for_roles(desired, None, std::slice::from_ref(role))));
         Self {
-            is_open: users.is_empty()
-                && !has_served_users
-                && anonymous.is_none()
-                && settings.public_url.is_none()
-                && settings.oidc.is_none(),
+            is_open: !desired.has_users() && !has_served_users && settings.public_url.is_none(),
             keys,
             users,
             operator: Arc::new(builder.for_rights(None, &Arc::new(Rights::everything()))),

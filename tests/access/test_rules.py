@@ -40,7 +40,7 @@ def served(module_remora):
     users = [
         user("ada", roles=["family"], keys=[key("ada"), narrow]),
         user("root", allow=["*"]),
-        user("admin", admin=True),
+        user("admin", admin=True, allow=[]),
         user("reader", allow=[{"match": "*", "read_only": True}]),
         user("tooler", allow=["mock/e*", "mock/*o"]),
         user("careful", **CONDITIONS),

@@ -21,7 +21,7 @@ def served(module_remora):
         {"name": "ci", "key": "${CI_KEY}"},
         {"name": "unset", "key": "${NOT_SET}"},
     ]
-    users = [{"name": "ada", "admin": True, "keys": keys}, user("bob")]
+    users = [user("ada", admin=True, keys=keys), user("bob")]
     config = {"servers": [mock()], "users": users, "trusted_proxies": ["127.0.0.1"]}
     return module_remora.serve(config, env={"CI_KEY": key_of("ci")})
 

@@ -10,7 +10,7 @@ import yaml
 from harness import MODERN, HttpClient, StdioClient, fetch
 from harness.paths import BINARY
 from harness.peers import inspect, mock
-from harness.users import key, key_of
+from harness.users import key, key_of, user
 
 CLIENTS = ["claude-code", "claude-desktop", "cursor", "vscode", "codex"]
 TOKEN = "ghp_a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6"
@@ -36,7 +36,7 @@ def connect(remora, entry):
 
 @pytest.fixture(scope="module")
 def served(module_remora):
-    ann = {"name": "ann", "admin": True, "keys": [key("ann", scopes=["mcp", "admin"])]}
+    ann = user("ann", admin=True, keys=[key("ann", scopes=["mcp", "admin"])])
     config = {"transport": "http", "servers": [mock(tools=["inspect"])], "users": [ann]}
     module_remora.serve(config)
     module_remora.reload({**config, "listen": f"127.0.0.1:{module_remora.daemon.port}"})

@@ -116,15 +116,6 @@ def test_can_i_names_the_rule_that_decides(remora):
     assert (answer["rule"], answer["place"]) == ("deny github/merge_*", "remora.yaml:23")
 
 
-def test_without_roles_a_user_who_is_given_nothing_may_use_everything(remora):
-    users = [{"name": "ann"}, {"name": "bob", "allow": []}, {"name": "cy", "deny": ["mock/a"]}]
-    remora.write({"servers": [mock()], "users": users})
-    for user, tool, status in [("ann", "a", 0), ("bob", "a", 1), ("cy", "a", 1), ("cy", "b", 0)]:
-        remora.run("can-i", user, f"mock/{tool}", expect=status)
-    remora.write({"servers": [mock()], "users": users, "roles": [{"name": "unused"}]})
-    remora.run("can-i", "ann", "mock/a", expect=1)
-
-
 def test_tests_pass_or_say_why_not(remora):
     passing = """\
 tests:
@@ -150,7 +141,8 @@ def test_a_new_key_opens_the_gateway_through_its_hash(remora):
     made = json.loads(remora.run("key", "new", "--json").stdout)
     assert made["sha256"] == hashlib.sha256(made["key"].encode()).hexdigest()
     assert made["key"] not in remora.run("key", "new").stdout
-    users = [{"name": "ann", "keys": [{"name": "laptop", "sha256": made["sha256"]}]}]
+    keys = [{"name": "laptop", "sha256": made["sha256"]}]
+    users = [{"name": "ann", "allow": ["*"], "keys": keys}]
     remora.serve({"servers": [mock()], "users": users})
     assert inspect(remora.http("/mcp/mock", key=made["key"]))["pid"]
 

@@ -27,7 +27,7 @@ WIKI = {
 CONFIG = {
     "servers": [mock(), WIKI],
     "roles": [{"name": "staff", "allow": ["mock/*"]}],
-    "users": [ROOT, user("bob", roles=["staff"]), user("boss", admin=True)],
+    "users": [ROOT, user("bob", roles=["staff"]), user("boss", admin=True, allow=[])],
 }
 
 

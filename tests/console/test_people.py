@@ -63,6 +63,27 @@ def test_the_first_visit_is_by_a_link_from_the_terminal(remora, tab):
     assert unused != link and fetch(unused).status == 401
 
 
+def test_a_new_user_starts_with_everything_unless_a_role_is_chosen(gateway, tab):
+    page = tab(gateway, "ada", "/new/users")
+    allow = page.get_by_label("Allow")
+    expect(allow).to_have_value("*")
+    page.get_by_label("staff").check()
+    expect(allow).to_have_value("")
+    page.get_by_label("staff").uncheck()
+    allow.fill("vault/*")
+    page.get_by_label("staff").check()
+    expect(allow).to_have_value("vault/*")
+
+    add_user(page, "dora")
+    client = gateway.http(key=generate_key(page))
+    assert {"mock__inspect", "vault__echo"} <= set(client.names())
+    page.goto("/users/dora/edit")
+    fill(page, allow="")
+    press(page, "Save")
+    expect(page.get_by_role("heading", name="dora", exact=True)).to_be_visible()
+    assert client.names() == []
+
+
 def test_a_user_makes_and_revokes_a_key_and_changes_their_password(gateway, tab):
     name = "Zoë <b>&?"
     admin = tab(gateway, "ada")

@@ -11,5 +11,9 @@ def key(name, **settings):
 
 
 def user(name, **settings):
-    """An entry of `users` that signs in with `key_of(name)`."""
-    return {"name": name, "keys": [key(name)], **settings}
+    """An entry of `users` that signs in with `key_of(name)`.
+
+    Unless it is given `roles` or `allow`, it says `allow: ["*"]`.
+    """
+    rules = {} if "roles" in settings else {"allow": ["*"]}
+    return {"name": name, "keys": [key(name)], **rules, **settings}

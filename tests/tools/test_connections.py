@@ -89,6 +89,7 @@ def test_each_user_calls_with_their_own_credential(remora, rest_url):
     def user(name, **more):
         return {
             "name": name,
+            "allow": ["*"],
             "keys": [{"name": "k", "key": f"{name}-key-0123456789abcdef"}],
             **more,
         }

@@ -23,8 +23,8 @@ pub struct Access {
     pub users: Vec<User>,
     pub secrets: SecretsByUser,
     pub rules: RuleCompiler,
-    /// While no role is declared, a user with neither `allow` nor `roles` may use everything.
-    pub has_roles: bool,
+    /// The users whom no rule allows anything, by their index and the span of their name.
+    pub without_rule: Vec<(usize, Span)>,
     role_index: HashMap<String, usize>,
     user_index: HashMap<String, usize>,
     /// By user. Includes the keys that were left out.
@@ -82,7 +82,13 @@ impl Access {
         }
 
         let (rights, rate_limit) = match self.find_roles(role_names) {
-            Some(roles) => (self.user_rights(entry, rules, &roles), highest_rate_limit(&roles)),
+            Some(roles) => {
+                let (rights, rate_limit) = (user_rights(rules, &roles), highest_rate_limit(&roles));
+                if rights.allow_lists().flatten().next().is_none() {
+                    self.without_rule.push((self.users.len(), name.span));
+                }
+                (rights, rate_limit)
+            }
             // A role that is gone may have denied something, so its users get nothing.
             None => (Rights::union([]), None),
         };
@@ -144,13 +150,11 @@ impl Access {
     fn find_roles(&self, names: &[Text]) -> Option<Vec<&Role>> {
         names.iter().map(|name| self.roles.get(*self.role_index.get(name.as_str())?)).collect()
     }
+}
 
-    fn user_rights(&self, entry: &UserEntry, own: Rules, roles: &[&Role]) -> Rights {
-        let is_unrestricted = !self.has_roles && own.allow.is_none() && entry.roles.is_none();
-        let allow = if is_unrestricted { None } else { Some(own.allow.unwrap_or_default()) };
-        let own = Rights::new(allow, own.deny);
-        Rights::union(std::iter::once(&own).chain(roles.iter().map(|role| &*role.rights)))
-    }
+fn user_rights(own: Rules, roles: &[&Role]) -> Rights {
+    let own = Rights::new(Some(own.allow.unwrap_or_default()), own.deny);
+    Rights::union(std::iter::once(&own).chain(roles.iter().map(|role| &*role.rights)))
 }
 
 fn highest_rate_limit(roles: &[&Role]) -> Option<Rate> {

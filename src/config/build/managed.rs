@@ -1,19 +1,20 @@
 //! Building the entries of `managed.yaml`. A faulty one is left out, and never fails the load.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
 use super::access::Access;
+use super::migration::{migrate_user, users_with_everything};
 use super::names::Names;
 use super::scope::SecretsByUser;
 use super::server;
 use crate::config::context::Load;
-use crate::config::desired::{ManagedFault, Server};
-use crate::config::diagnostics::Span;
+use crate::config::desired::{ManagedFault, ManagedUpdate, Server};
+use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{
     IssuedKey, KeyEntry, MANAGED_FILE, Read, RoleEntry, Section, ServerEntry, UserEntry,
-    parse_managed,
+    displaced_label, is_version_1, parse_managed,
 };
 use crate::config::source::{ConfigFile, Origin, ReadError};
 use crate::config::yaml::Node;
@@ -24,7 +25,10 @@ pub struct ManagedEntries {
     root: Option<Node>,
     /// Servers that have been read and not yet built.
     servers: Vec<ServerEntry>,
+    /// The items of the file's `displaced`.
+    displaced: HashMap<String, Span>,
     pub faults: Vec<ManagedFault>,
+    pub update: ManagedUpdate,
 }
 
 impl ManagedEntries {
@@ -43,6 +47,9 @@ impl ManagedEntries {
                 load.fail(Span::new(file, 1, 0, 0), format!("it cannot be read: {error}"))
             }
         });
+        for label in entries.list("displaced").iter().filter_map(Node::to_text) {
+            entries.displaced.insert(label.to_string(), label.span);
+        }
         for node in entries.list("servers") {
             let server = entries.isolated(load, "server", name_of(&node), |load| {
                 let server = ServerEntry::read(&node, "a server", load)?;
@@ -56,7 +63,12 @@ impl ManagedEntries {
 
     pub fn add_access(&mut self, load: &mut Load, access: &mut Access, names: &mut Names) {
         let roles = self.list("roles");
-        access.has_roles |= !roles.is_empty();
+        let has_roles = !names.roles.is_empty() || !roles.is_empty();
+        for name in roles.iter().map(name_of) {
+            if !self.displaced.contains_key(&displaced_label("role", name)) {
+                access.rules.role_names.insert(name.into());
+            }
+        }
         for node in roles {
             self.isolated(load, "role", name_of(&node), |load| {
                 let role = RoleEntry::read(&node, "a role", load)?;
@@ -64,7 +76,7 @@ impl ManagedEntries {
                 Some(())
             });
         }
-        for node in self.list("users") {
+        for node in self.migrated_users(load, access, has_roles) {
             self.isolated(load, "user", name_of(&node), |load| {
                 let user = UserEntry::read(&node, "a user", load)?;
                 access.add_user(load, &user, names);
@@ -100,6 +112,20 @@ impl ManagedEntries {
         self.list("stopped").iter().filter_map(Node::as_str).map(String::from).collect()
     }
 
+    /// The users as the current version of the file has them. Call it before any is added.
+    fn migrated_users(&mut self, load: &Load, access: &Access, has_roles: bool) -> Vec<Node> {
+        let users = self.list("users");
+        if !self.root.as_ref().is_some_and(is_version_1) {
+            return users;
+        }
+        let mut had_everything = users_with_everything(load, &users, has_roles);
+        // One whose name a hand-written user has was left out, and so had nothing.
+        had_everything.retain(|name| !access.has_user(name));
+        let users = users.into_iter().map(|user| migrate_user(user, &had_everything)).collect();
+        self.update.had_everything = Some(had_everything);
+        users
+    }
+
     fn list(&self, key: &str) -> Vec<Node> {
         let list = self.root.as_ref().and_then(|root| root.get(key));
         list.map(|list| list.items().to_vec()).unwrap_or_default()
@@ -115,9 +141,22 @@ impl ManagedEntries {
         build: impl FnOnce(&mut Load) -> Option<T>,
     ) -> Option<T> {
         let load_report = mem::take(&mut load.report);
+        let label = displaced_label(kind, name);
+        let displaced_at = self.displaced.get(&label).copied();
+        if let Some(span) = displaced_at {
+            load.add(was_displaced(span));
+        }
         let built = build(load);
         let entry_report = mem::replace(&mut load.report, load_report);
-        let errors = load.report.merge_warnings(entry_report);
+        let mut errors = load.report.merge_warnings(entry_report);
+
+        if errors.iter().any(|fault| is_clash_with_hand_written(load, fault)) {
+            match displaced_at {
+                // The clash says the same, and names the other entry's line.
+                Some(span) => errors.remove(&was_displaced(span)),
+                None => self.update.displaced.insert(label),
+            };
+        }
 
         let is_ignored = !errors.is_empty();
         let outcome = if is_ignored { " is ignored" } else { "" };
@@ -133,6 +172,16 @@ impl ManagedEntries {
         }
         if is_ignored { None } else { built }
     }
+}
+
+fn is_clash_with_hand_written(load: &Load, fault: &Fault) -> bool {
+    fault.related_span().is_some_and(|other| !load.is_managed(other))
+}
+
+/// Otherwise, removing a user or a key from the files would bring back an older one of its name.
+fn was_displaced(span: Span) -> Fault {
+    Fault::error(span, "an entry in your files took its place, and has since been removed")
+        .help("delete this one too, and add it again if you want it")
 }
 
 fn name_of(node: &Node) -> &str {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::access::Access;
 use super::managed::ManagedEntries;
 use super::names::{self, Names};
-use super::{access_test, entry, lint, scope, server, settings, tool};
+use super::{access_test, entry, lint, no_rule, scope, server, settings, tool};
 use crate::config::context::Load;
 use crate::config::desired::{AsWritten, Desired};
 use crate::config::format::{IncludedFile, TopFile};
@@ -37,6 +37,7 @@ pub fn desired(
         None => ManagedEntries::default(),
     };
     managed.add_access(load, &mut access, &mut names);
+    no_rule::check(load, &access, &settings);
 
     // After all users are known, since a tool or server may need each user's secrets.
     let tools = tool::build_all(load, files, &settings, &access.secrets);
@@ -58,6 +59,8 @@ pub fn desired(
         tests,
         stopped: managed.stopped_servers(),
         managed_faults: managed.faults,
+        managed_update: managed.update,
+        has_served_users: load.has_served_users,
         lock,
         written: AsWritten::default(),
         hash,
@@ -79,11 +82,11 @@ fn hand_written_access(
     names: &mut Names,
 ) -> Access {
     let mut access = Access::default();
+    let roles = files.iter().flat_map(IncludedFile::roles);
+    access.rules.role_names.extend(roles.map(|role| role.name.to_string()));
     for role in files.iter().flat_map(IncludedFile::roles) {
         access.add_role(load, role, names);
     }
-    // A file that was skipped may have had roles.
-    access.has_roles = !names.roles.is_empty() || load.skipped_a_file;
     for user in files.iter().flat_map(IncludedFile::users) {
         access.add_user(load, user, names);
     }

@@ -1,6 +1,6 @@
 //! Compiling the `allow` and `deny` lists of roles, users and keys.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::names::Names;
@@ -14,6 +14,8 @@ use crate::policy::{Condition, Effect, Rule, RuleTarget};
 pub struct RuleCompiler {
     /// Every rule so far, for the lints.
     pub all: Vec<PlacedRule>,
+    /// The roles that a condition may test for, including those that have not been built yet.
+    pub role_names: BTreeSet<String>,
     /// By source text. Compiling is slow, and many users tend to have the same condition.
     conditions: HashMap<String, Result<Arc<Condition>, String>>,
 }
@@ -58,10 +60,19 @@ impl RuleCompiler {
         RuleEntry(entry): &RuleEntry,
         effect: Effect,
     ) -> Option<Arc<Rule>> {
-        let when = entry.when.as_ref().and_then(|source| self.condition(load, source));
+        let mut when = entry.when.as_ref().and_then(|source| self.condition(load, source));
         let target = target(load, names, &entry.r#match, effect)?;
         if entry.when.is_some() && when.is_none() {
             return None;
+        }
+        if let (Some(source), Some(condition)) = (&entry.when, &when)
+            && !self.check_roles(load, condition, source.span)
+        {
+            // Like any condition that cannot be evaluated: an allow does not match and a deny does.
+            if effect == Effect::Allow {
+                return None;
+            }
+            when = None;
         }
         let span = entry.r#match.span;
         let rule = Arc::new(Rule {
@@ -74,6 +85,17 @@ impl RuleCompiler {
         });
         self.all.push(PlacedRule { span, rule: rule.clone() });
         Some(rule)
+    }
+
+    /// Returns whether each role that `condition` tests for exists. If one could be deleted
+    /// unnoticed, a deny that is meant for its holders would stop applying to them.
+    fn check_roles(&self, load: &mut Load, condition: &Condition, span: Span) -> bool {
+        let mut unknown = condition.roles_tested();
+        unknown.retain(|role| !self.role_names.contains(*role));
+        for role in &unknown {
+            load.unknown_name(span, "role", role, self.role_names.iter().map(String::as_str));
+        }
+        unknown.is_empty()
     }
 
     fn condition(&mut self, load: &mut Load, source: &Text) -> Option<Arc<Condition>> {

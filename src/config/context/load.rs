@@ -1,6 +1,6 @@
 //! [`Load`]: the files that one load has read, and the faults that it has found.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -35,6 +35,10 @@ pub struct Load {
     /// Whether a file could not be included. It may have declared any name, so none is then
     /// reported as unknown.
     pub skipped_a_file: bool,
+    /// Who had everything in a `managed.yaml` of version 1, if an earlier load has decided that.
+    pub had_everything: Option<BTreeSet<String>>,
+    /// Whether the state folder says that a daemon has had users.
+    pub has_served_users: bool,
     /// The names of entries that could not be read, which are not reported as unknown either.
     skipped_names: HashSet<String>,
 }
@@ -58,6 +62,8 @@ impl Load {
             disabled_by: BTreeMap::new(),
             dangling_names: Vec::new(),
             skipped_a_file: false,
+            had_everything: None,
+            has_served_users: false,
             skipped_names: HashSet::new(),
         }
     }

@@ -18,7 +18,7 @@ pub use access::*;
 pub use launch::*;
 pub use offer::Offer;
 pub use resolved::{Resolved, SWITCHED_OFF};
-pub use root::{AsWritten, Desired, ManagedFault};
+pub use root::{AsWritten, Desired, ManagedFault, ManagedUpdate};
 pub use server::*;
 pub use settings::*;
 pub use tool::*;

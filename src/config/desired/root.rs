@@ -23,6 +23,9 @@ pub struct Desired {
     pub stopped: BTreeSet<String>,
     /// What is wrong in `managed.yaml`, which never stops a load.
     pub managed_faults: Vec<ManagedFault>,
+    pub managed_update: ManagedUpdate,
+    /// Whether the state folder says that a daemon has had [users](Self::has_users).
+    pub has_served_users: bool,
     /// Each server also has its own part of this, as `pin`.
     pub lock: Option<Lock>,
     /// Empty unless the load was offline.
@@ -34,6 +37,26 @@ pub struct Desired {
 impl Desired {
     pub fn server(&self, name: &str) -> Option<&Server> {
         self.servers.iter().map(Arc::as_ref).find(|server| server.name == name)
+    }
+
+    /// Whether rules decide for any caller: a listed user, a token's bearer or `anonymous`.
+    pub fn has_users(&self) -> bool {
+        !self.users.is_empty() || self.settings.oidc.is_some() || self.settings.anonymous.is_some()
+    }
+}
+
+/// What a load has found out that `managed.yaml` does not say yet. A daemon writes it there.
+#[derive(Default)]
+pub struct ManagedUpdate {
+    /// Set if the file is of version 1: the users who get `allow: ["*"]`.
+    pub had_everything: Option<BTreeSet<String>>,
+    /// The entries that clash with a hand-written one, as the file's `displaced` names them.
+    pub displaced: BTreeSet<String>,
+}
+
+impl ManagedUpdate {
+    pub fn is_empty(&self) -> bool {
+        self.had_everything.is_none() && self.displaced.is_empty()
     }
 }
 

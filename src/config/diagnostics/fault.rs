@@ -116,6 +116,10 @@ impl Fault {
         Self { related: Some(Related { span, label }), ..self }
     }
 
+    pub fn related_span(&self) -> Option<Span> {
+        self.related.as_ref().map(|related| related.span)
+    }
+
     /// The same fault as a warning, with `subject` before its message.
     pub fn into_warning(self, subject: &str) -> Self {
         let message = format!("{subject}: {}", self.message);

@@ -41,7 +41,7 @@ section! {
         password_hash: Option<Template>,
         /// The roles whose rules they have.
         roles: Option<List<Text>>,
-        /// What they may use besides.
+        /// What they may use besides. With no rule here or in a role, they may use nothing.
         allow: Option<List<RuleEntry>>,
         /// What they may not use, whatever any rule allows.
         deny: Option<List<RuleEntry>>,
@@ -66,7 +66,7 @@ section! {
         expires: Option<Fixed<jiff::Timestamp>>,
         /// What it is good for. Default `[mcp]`.
         scopes: Option<List<Fixed<KeyScope>>>,
-        /// Limits the key to these, among what its user may use.
+        /// Limits the key to these, among what its user may use. An empty list leaves nothing.
         allow: Option<List<RuleEntry>>,
         /// What the key may not use, although its user may.
         deny: Option<List<RuleEntry>>,

@@ -5,12 +5,12 @@ use crate::config::diagnostics::{Fault, Report};
 use crate::config::yaml::{self, Node};
 
 pub const MANAGED_FILE: &str = "managed.yaml";
-pub const MANAGED_VERSION: u32 = 1;
+pub const MANAGED_VERSION: u32 = 2;
 
 pub enum UnusableFile {
     /// It is not valid YAML, or has no `version`.
     Damaged,
-    /// Its `version` is not this release's.
+    /// Its `version` is not one that this release knows.
     Newer,
 }
 
@@ -18,9 +18,9 @@ pub enum UnusableFile {
 pub fn parse_managed(text: &str, file: usize, report: &mut Report) -> Result<Node, UnusableFile> {
     let root = yaml::parse(text, file, report).ok_or(UnusableFile::Damaged)?;
     let version_span = root.span_of("version");
-    match root.get_str("version").and_then(|version| version.parse::<u32>().ok()) {
-        Some(MANAGED_VERSION) if report.has_errors() => Err(UnusableFile::Damaged),
-        Some(MANAGED_VERSION) => Ok(root),
+    match version_of(&root) {
+        Some(1..=MANAGED_VERSION) if report.has_errors() => Err(UnusableFile::Damaged),
+        Some(1..=MANAGED_VERSION) => Ok(root),
         Some(_) => {
             report.add(Fault::error(version_span, "it was written by a newer Remora"));
             Err(UnusableFile::Newer)
@@ -30,4 +30,17 @@ pub fn parse_managed(text: &str, file: usize, report: &mut Report) -> Result<Nod
             Err(UnusableFile::Damaged)
         }
     }
+}
+
+pub fn is_version_1(root: &Node) -> bool {
+    version_of(root) == Some(1)
+}
+
+fn version_of(root: &Node) -> Option<u32> {
+    root.get_str("version")?.parse().ok()
+}
+
+/// How the list `displaced` names an entry, such as `user ann` or `key ann/laptop`.
+pub fn displaced_label(kind: &str, name: &str) -> String {
+    format!("{kind} {name}")
 }

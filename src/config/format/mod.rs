@@ -26,7 +26,9 @@ pub use access::*;
 pub use argument::Argument;
 pub use collection::{Dict, List};
 pub use files::*;
-pub use managed::{MANAGED_FILE, MANAGED_VERSION, UnusableFile, parse_managed};
+pub use managed::{
+    MANAGED_FILE, MANAGED_VERSION, UnusableFile, displaced_label, is_version_1, parse_managed,
+};
 pub use read::{Read, wrong_shape};
 pub use scalar::{Choice, Scalar};
 pub use schema::{included_schema, top_schema};

@@ -1,8 +1,9 @@
 //! [`Loader`]: the options of a load, and its steps in order.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::include::read_files;
 use crate::config::build;
@@ -22,6 +23,9 @@ pub struct Loader {
     is_offline: bool,
     sees_environment: bool,
     uses_lock: bool,
+    /// Who had everything in a `managed.yaml` of version 1, by the first load fit to serve.
+    /// It is kept so that deleting a role grants nothing, even while the file cannot be rewritten.
+    had_everything: Arc<OnceLock<BTreeSet<String>>>,
 }
 
 pub struct Loaded {
@@ -47,6 +51,7 @@ impl Loader {
             is_offline: true,
             sees_environment: true,
             uses_lock: true,
+            had_everything: Arc::default(),
         }
     }
 
@@ -110,6 +115,8 @@ impl Loader {
 
         let decryptor = if self.is_offline { None } else { self.state.clone().map(Decryptor::new) };
         let mut load = Load::new(recorder, decryptor, self.sees_environment);
+        load.had_everything = self.had_everything.get().cloned();
+        load.has_served_users = self.state.as_ref().is_some_and(StateFolder::has_served_users);
         let desired = read_files(&mut load, &self.top_file, top_text).map(|files| {
             let lock = if self.uses_lock { build::read_lock(&mut load) } else { None };
             build::desired(&mut load, &files.top, &files.declarations, lock, managed_text)
@@ -120,6 +127,12 @@ impl Loader {
             Some(desired) if errors.is_empty() => Ok(desired),
             _ => Err(errors),
         };
+        if !self.is_offline
+            && let Ok(desired) = &result
+            && let Some(names) = &desired.managed_update.had_everything
+        {
+            self.had_everything.get_or_init(|| names.clone());
+        }
         Loaded { result, warnings, inputs: load.recorder.inputs() }
     }
 

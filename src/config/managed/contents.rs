@@ -23,7 +23,7 @@ const UNICODE_LINE_BREAKS: [char; 2] = ['\u{2028}', '\u{2029}'];
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Contents {
-    version: u32,
+    pub version: u32,
     #[serde(default)]
     servers: Vec<Value>,
     #[serde(default)]
@@ -35,6 +35,9 @@ pub struct Contents {
     pub keys: Vec<Value>,
     #[serde(default)]
     pub stopped: BTreeSet<String>,
+    /// The entries whose place a hand-written one has taken. They stay left out when that is gone.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub displaced: BTreeSet<String>,
 }
 
 impl Contents {
@@ -220,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn the_first_release_can_edit_a_file_that_is_written_as_json() {
+    fn another_yaml_reader_takes_a_file_that_is_written_as_json() {
         let written = Contents {
             stopped: ["\u{7f}\u{80} \u{85} \u{feff}\u{ffff}".into()].into(),
             ..with_display_name("a\u{2028}b")

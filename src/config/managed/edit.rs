@@ -13,7 +13,7 @@ use super::secrets::encrypt_secrets;
 use super::section::Section;
 use crate::config::desired::{Desired, Key, User};
 use crate::config::entry::{masked, text_of};
-use crate::config::format::MANAGED_FILE;
+use crate::config::format::{MANAGED_FILE, displaced_label};
 use crate::config::loader::Loader;
 use crate::config::source::{Inputs, MAX_FILE_SIZE};
 use crate::policy::Place;
@@ -50,7 +50,9 @@ impl ManagedEditor<'_> {
             state,
             has_removed_server: false,
         };
+        managed.contents.apply(&before.managed_update);
         let outcome = change(&mut managed)?;
+        managed.contents.prune_displaced();
         if managed.contents == original {
             return Ok(outcome);
         }
@@ -72,6 +74,11 @@ impl ManagedEditor<'_> {
             .write(MANAGED_FILE, text.as_bytes())
             .with_context(|| format!("cannot write {}", state.path(MANAGED_FILE).display()))?;
         Ok(outcome)
+    }
+
+    /// Writes down a load's [`Desired::managed_update`], as every edit does, and nothing else.
+    pub fn update(loader: &Loader, last_good: &Inputs) -> Result<(), EditError> {
+        Self::edit(loader, last_good, |_| Ok(()))
     }
 
     /// An entry with its secrets masked, even one that a load ignores for a fault.
@@ -99,6 +106,7 @@ impl ManagedEditor<'_> {
                 place: place.clone(),
             });
         }
+        self.contents.displaced.remove(&displaced_label(section.noun(), &name));
         check_literal(&entry)?;
         split_commands(&mut entry)?;
         let mut new_keys = None;

@@ -6,6 +6,7 @@ mod error;
 mod sanitize;
 mod secrets;
 mod section;
+mod update;
 
 pub use edit::ManagedEditor;
 pub use error::EditError;

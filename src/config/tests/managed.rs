@@ -155,7 +155,7 @@ fn a_damaged_or_newer_managed_file_is_left_out_and_left_alone() {
     let fixture = Fixture::new(FILES);
     for text in [
         "users: [",
-        "version: 2\nusers: [{name: bob}]",
+        "version: 3\nusers: [{name: bob}]",
         "users: [{name: bob}]",
         "",
         "version: 0",

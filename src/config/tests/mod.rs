@@ -4,3 +4,4 @@ mod fingerprint;
 mod fixture;
 mod load;
 mod managed;
+mod migration;

@@ -48,6 +48,12 @@ function showFields() {
   }
 }
 
+// A new user's form starts by allowing `*`, which would make the role that is chosen pointless.
+function dropDefaultAllow(form) {
+  const { name, allow } = form.elements;
+  if (!name.readOnly && allow.value === "*" && allow.defaultValue === "*") allow.value = "";
+}
+
 // Each region's last HTML, so that one that has not changed is left alone.
 const served = new Map();
 // Counts submissions, so that a refresh that began before one cannot undo it.
@@ -154,6 +160,7 @@ document.addEventListener("pointerdown", () => (isTyping = false));
 
 document.addEventListener("change", ({ target }) => {
   if (target.matches(".filters select") && !isTyping) target.form.requestSubmit();
+  if (target.matches("[name=roles]:checked")) dropDefaultAllow(target.form);
   showFields();
 });
 

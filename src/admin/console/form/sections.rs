@@ -142,7 +142,11 @@ const USER_FIELDS: &[Field] = &[
     field("password", "Password", FieldKind::Password).hint("For this console. Clients use keys."),
     field("admin", "Admin", FieldKind::Checkbox).hint("May manage the gateway. It grants no tool."),
     field("roles", "Roles", FieldKind::Roles),
-    ALLOW,
+    ALLOW.hint(
+        "What they may use besides what their roles allow; `*` is everything. One rule on each \
+         line: `SERVER/TOOL`, `SERVER/prompt:NAME` or `SERVER/resource:URI`, with `*` as a \
+         wildcard.",
+    ),
     DENY,
     field("secrets", "Own credentials", FieldKind::Pairs { separator: "=" })
         .placeholder("github_token=…")

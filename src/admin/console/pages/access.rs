@@ -64,7 +64,7 @@ impl Cell {
     fn new(column: &RuleOwner, subject: Subject, decision: &Decision) -> Self {
         let rule = decision.rule.as_deref();
         let (aria_pressed, class, text_without_rule) = match decision.verdict {
-            Verdict::Allowed => ("true", "allowed", "unrestricted"),
+            Verdict::Allowed => ("true", "allowed", ""),
             Verdict::Conditional => ("mixed", "conditional", ""),
             Verdict::Denied if rule.is_some() => ("false", "denied", ""),
             Verdict::Denied => ("false", "unruled", "no rule"),

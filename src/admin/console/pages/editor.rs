@@ -49,7 +49,10 @@ pub fn show(cx: &RequestContext, section: Section, name: Option<&str>) -> HttpRe
     let entry = match existing {
         Some(existing) => existing.entry.masked(),
         // The operator is here to add the first admin.
-        None if section == Section::Users && cx.actor.is_operator() => json!({"admin": true}),
+        None if section == Section::Users && cx.actor.is_operator() => {
+            json!({"admin": true, "allow": ["*"]})
+        }
+        None if section == Section::Users => json!({"allow": ["*"]}),
         None => json!({}),
     };
     let mut form = Params::default();
@@ -186,22 +189,11 @@ fn render_form(
     render_with_alert(&page, page.alert.as_ref())
 }
 
-/// The first user and the first role each change what is allowed by default.
 fn access_notice(table: &Table, section: Section) -> Option<&'static str> {
-    let has_roles = !table.desired.roles.is_empty();
-    let has_users = !table.desired.users.is_empty();
-    match section {
-        Section::Users if table.is_open() => {
-            Some("With the first user the gateway stops being open: every client needs a key.")
-        }
-        Section::Users if !has_roles => {
-            Some("While there is no role, a user with nothing under Allow may use everything.")
-        }
-        Section::Roles if !has_roles && has_users => {
-            Some("With the first role, users who have no role and no rule may use nothing.")
-        }
-        _ => None,
+    if section == Section::Users && table.is_open() {
+        return Some("With the first user the gateway stops being open: every client needs a key.");
     }
+    None
 }
 
 /// Where the editor returns to: the entry's own page if it has one, or else the page that lists it.

@@ -1,0 +1,17 @@
+//! The marker that keeps a gateway closed to callers without a key once it has had users.
+
+use std::io;
+
+use super::folder::StateFolder;
+
+const MARKER_FILE: &str = "served-users";
+
+impl StateFolder {
+    pub fn has_served_users(&self) -> bool {
+        self.path(MARKER_FILE).exists()
+    }
+
+    pub fn mark_served_users(&self) -> io::Result<()> {
+        self.write(MARKER_FILE, b"1\n")
+    }
+}
