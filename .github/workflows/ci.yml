@@ -29,6 +29,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The upgrade tests build the first release from its commit.
+          fetch-depth: 0
       - name: Check out the MCP schemas
         uses: actions/checkout@v4
         with:
@@ -65,6 +67,7 @@ jobs:
             ~/.cargo/registry
             target
             tests/peers/rmcp/target
+            tests/releases
       - run: .ci/run
 
   build:

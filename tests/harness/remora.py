@@ -16,6 +16,7 @@ from .waiting import PATIENCE, eventually
 
 class Remora:
     def __init__(self, folder):
+        self.binary = BINARY
         self.folder = folder
         self.config = folder / "remora.yaml"
         self.state = folder / "state"
@@ -35,7 +36,7 @@ class Remora:
         return path
 
     def command(self, *arguments):
-        return [BINARY, "--config", self.config, "--state-dir", self.state, *arguments]
+        return [self.binary, "--config", self.config, "--state-dir", self.state, *arguments]
 
     def run(self, *arguments, stdin="", env=None, expect=0):
         """Runs a command to its end. `expect` is its exit status, or None for any."""
