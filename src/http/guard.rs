@@ -3,12 +3,17 @@
 use std::net::IpAddr;
 
 use http::header::{self, HOST, ORIGIN};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::error::HttpError;
+use super::public_url::{came_over_https, header_text};
 use crate::config::Settings;
 use crate::protocol::clip;
 use crate::util::is_loopback;
+
+/// Browsers set these two themselves, and a page cannot override them.
+const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+const FETCH_MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
 
 /// Whether the response to a request that passed the checks needs CORS headers.
 pub struct Cors {
@@ -44,17 +49,22 @@ pub fn check(
     headers: &HeaderMap,
     listens_on_loopback: bool,
 ) -> Result<Cors, HttpError> {
-    let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    let host = header_text(headers, HOST);
     if !is_allowed_host(settings, host, listens_on_loopback) {
         return Err(not_allowed("Host", host, "allowed_hosts"));
     }
     let Some(origin_header) = headers.get(ORIGIN) else {
+        if is_fetched_by_foreign_page(headers) {
+            let message = "A page of another origin made this request without naming its Origin; \
+                           use CORS, and add the origin to `allowed_origins`";
+            return Err(HttpError::new(StatusCode::FORBIDDEN, message));
+        }
         return Ok(Cors { allowed_origin: None });
     };
     let origin = origin_header.to_str().unwrap_or_default();
     if is_listed(&settings.allowed_origins, origin) {
         Ok(Cors { allowed_origin: Some(origin_header.clone()) })
-    } else if is_own_origin(settings, origin, host) {
+    } else if is_own_origin(settings, origin, headers) {
         Ok(Cors { allowed_origin: None })
     } else {
         Err(not_allowed("Origin", origin, "allowed_origins"))
@@ -77,20 +87,38 @@ fn is_allowed_host(settings: &Settings, host: &str, listens_on_loopback: bool) -
         || is_listed(&settings.allowed_hosts, name)
 }
 
-/// Whether the page is the gateway's own, or is on loopback like the gateway.
-fn is_own_origin(settings: &Settings, origin: &str, host: &str) -> bool {
-    let authority = origin.strip_prefix("http://").or_else(|| origin.strip_prefix("https://"));
-    if let Some(authority) = authority {
-        // With any host allowed, a rebound name would be in both headers, and so always match.
-        let allows_any_host = settings.allowed_hosts.iter().any(|entry| entry == "*");
-        if authority.eq_ignore_ascii_case(host) && !allows_any_host {
+/// A `no-cors` GET, as for an image, has no `Origin`. Following a link to the gateway is no fetch.
+fn is_fetched_by_foreign_page(headers: &HeaderMap) -> bool {
+    matches!(header_text(headers, FETCH_SITE), "cross-site" | "same-site")
+        && header_text(headers, FETCH_MODE) != "navigate"
+}
+
+/// Whether the page came from `public_url`, or from the scheme, host and port that this request
+/// went to. Another port, or another name for loopback, may be another program's.
+fn is_own_origin(settings: &Settings, origin: &str, headers: &HeaderMap) -> bool {
+    let host = header_text(headers, HOST);
+    if let Some(url) = &settings.public_url {
+        if url.origin().ascii_serialization() == origin {
             return true;
         }
-        if is_loopback(host_name(host)) && is_loopback(host_name(authority)) {
-            return true;
+        // The same name over plain HTTP is not the gateway.
+        if url.scheme() == "https" && url.authority().eq_ignore_ascii_case(host) {
+            return false;
         }
     }
-    settings.public_url.as_ref().is_some_and(|url| url.origin().ascii_serialization() == origin)
+    // With any host allowed, a rebound name would be in both headers, and so always match.
+    let allows_any_host = settings.allowed_hosts.iter().any(|entry| entry == "*");
+    if allows_any_host && !is_loopback(host_name(host)) {
+        return false;
+    }
+    let Some((scheme, authority)) = origin.split_once("://") else { return false };
+    let is_same_scheme = match scheme {
+        "http" => !came_over_https(headers),
+        // Behind a TLS proxy that does not say so, only the browser knows the request's scheme.
+        "https" => came_over_https(headers) || header_text(headers, FETCH_SITE) == "same-origin",
+        _ => false,
+    };
+    is_same_scheme && authority.eq_ignore_ascii_case(host)
 }
 
 /// A host without its port or an IPv6 address's brackets.

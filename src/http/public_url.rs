@@ -73,7 +73,7 @@ pub fn may_be_https(settings: &Settings, headers: &HeaderMap) -> bool {
 
 /// The listener speaks plain HTTP, so only a proxy can tell. The header is taken from any sender,
 /// trusted or not, because a false one changes nothing but that sender's own response.
-fn came_over_https(headers: &HeaderMap) -> bool {
+pub(super) fn came_over_https(headers: &HeaderMap) -> bool {
     header_text(headers, "x-forwarded-proto") == "https"
 }
 
@@ -82,6 +82,6 @@ fn configured_url(settings: &Settings) -> Option<&str> {
 }
 
 /// Empty if the header is missing or is not text.
-fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> &str {
+pub(super) fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
