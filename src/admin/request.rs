@@ -1,5 +1,6 @@
 //! Reading a request's path, query and body.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,10 +11,12 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::error::{HttpResult, bad_request};
-use crate::config::Settings;
+use crate::config::{Settings, entry_from_json};
 use crate::http::{HttpError, public_prefix};
+use crate::protocol::Json;
 
 pub const MAX_BODY_SIZE: usize = 1 << 20;
 pub const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,9 +56,24 @@ pub async fn read_body(body: Incoming, limit: usize) -> HttpResult<Bytes> {
 
 /// An empty body is read as `{}`.
 pub async fn read_json<T: DeserializeOwned>(body: Incoming) -> HttpResult<T> {
+    serde_json::from_slice(&read_json_text(body).await?).map_err(wrong_json)
+}
+
+/// Like [`read_json`], for a server, role, user or key, in which `1.10` is not `1.1`.
+pub async fn read_entry<T: DeserializeOwned>(body: Incoming) -> HttpResult<T> {
+    let text = read_json_text(body).await?;
+    // Only this parser refuses half a surrogate pair, or a number that is out of range.
+    serde_json::from_slice::<Value>(&text).map_err(wrong_json)?;
+    let json = Json::parse(text).map_err(wrong_json)?;
+    json.check_keys().map_err(wrong_json)?;
+    serde_json::from_value(entry_from_json(&json)).map_err(wrong_json)
+}
+
+async fn read_json_text(body: Incoming) -> HttpResult<Bytes> {
     let bytes = read_body(body, MAX_BODY_SIZE).await?;
-    let json: &[u8] = if bytes.is_empty() { b"{}" } else { &bytes };
-    serde_json::from_slice(json).map_err(|error| {
-        bad_request(format!("The body is not the JSON that this route takes: {error}"))
-    })
+    Ok(if bytes.is_empty() { Bytes::from_static(b"{}") } else { bytes })
+}
+
+fn wrong_json(error: impl Display) -> HttpError {
+    bad_request(format!("The body is not the JSON that this route takes: {error}"))
 }

@@ -43,3 +43,4 @@ pub use loader::{Loaded, Loader};
 pub use lock::{Definitions, LOCK_FILE, Lock, Pin};
 pub use managed::{EditError, ManagedEditor, Section};
 pub use source::{Bundle, Inputs};
+pub use yaml::{entry_from_json, entry_from_yaml};

@@ -8,7 +8,7 @@ use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::entries::SaveMode;
 use crate::admin::error::{HttpResult, bad_request, not_found};
-use crate::admin::request::read_json;
+use crate::admin::request::read_entry;
 use crate::config::Section;
 use crate::protocol::clip;
 
@@ -21,7 +21,7 @@ pub fn show(admin: &Admin, section: Section, name: &str) -> HttpResult {
 }
 
 pub async fn create(admin: &Admin, actor: &Actor, section: Section, body: Incoming) -> HttpResult {
-    let entry: Value = read_json(body).await?;
+    let entry: Value = read_entry(body).await?;
     let name = entry["name"].as_str().unwrap_or_default().to_owned();
     admin.save_entry(actor, section, SaveMode::Create, entry).await?;
     created(&describe(admin, section, &name)?)
@@ -35,7 +35,7 @@ pub async fn update(
     mode: SaveMode,
     body: Incoming,
 ) -> HttpResult {
-    let mut entry: Map<String, Value> = read_json(body).await?;
+    let mut entry: Map<String, Value> = read_entry(body).await?;
     if entry.get("name").is_some_and(|name_in_body| name_in_body != name) {
         return Err(bad_request("`name` cannot be changed; add a new entry and delete this"));
     }

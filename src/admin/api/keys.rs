@@ -7,14 +7,14 @@ use super::response::{created, no_content, ok};
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::error::HttpResult;
-use crate::admin::request::read_json;
+use crate::admin::request::read_entry;
 
 pub fn list(admin: &Admin, actor: &Actor, user: &str) -> HttpResult {
     ok(&json!({"keys": admin.list_keys(actor, user)?}))
 }
 
 pub async fn issue(admin: &Admin, actor: &Actor, user: &str, body: Incoming) -> HttpResult {
-    let settings: Map<String, Value> = read_json(body).await?;
+    let settings: Map<String, Value> = read_entry(body).await?;
     let name = settings.get("name").cloned().unwrap_or_default();
     let generated = admin.issue_key(actor, user, settings).await?;
 

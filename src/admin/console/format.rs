@@ -1,12 +1,12 @@
 //! Formatting messages, times, numbers and entries for display.
 
-use std::fmt;
-
-use askama::filters::{Html, HtmlSafe, escape};
+use askama::filters::{Safe, escape};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::escape::VisibleHtml;
+use super::yaml::to_yaml;
 use crate::config::Section;
 
 /// Text that is displayed as escaped HTML, with what stands between backticks in `<code>`.
@@ -21,22 +21,19 @@ impl RichText {
         }
         Self(text)
     }
-}
 
-impl HtmlSafe for RichText {}
-
-impl fmt::Display for RichText {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub fn html(&self) -> Safe<String> {
+        let mut html = String::new();
         for (index, part) in self.0.split('`').enumerate() {
-            let Ok(escaped) = escape(part, Html);
+            let Ok(escaped) = escape(part, VisibleHtml);
             let is_code = index % 2 == 1;
             if is_code {
-                write!(f, "<code>{escaped}</code>")?;
+                html += &format!("<code>{escaped}</code>");
             } else {
-                write!(f, "{escaped}")?;
+                html += &escaped.to_string();
             }
         }
-        Ok(())
+        Safe(html)
     }
 }
 
@@ -44,11 +41,9 @@ impl fmt::Display for RichText {
 #[derive(Clone, Copy, Deserialize)]
 pub struct Time(pub Timestamp);
 
-impl HtmlSafe for Time {}
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, r#"<time datetime="{0:.3}">{0:.0}</time>"#, self.0)
+impl Time {
+    pub fn html(self) -> Safe<String> {
+        Safe(format!(r#"<time datetime="{0:.3}">{0:.0}</time>"#, self.0))
     }
 }
 
@@ -85,5 +80,5 @@ pub fn plain_text(value: &Value) -> String {
 
 /// The entry as a file would declare it, under the key of its section.
 pub fn entry_yaml(section: Section, entry: &Value) -> String {
-    serde_yaml::to_string(&json!({section.key(): [entry]})).unwrap_or_default()
+    to_yaml(&json!({section.key(): [entry]}))
 }

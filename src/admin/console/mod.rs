@@ -2,11 +2,13 @@
 //!
 //! `routes` lists every route, checks the session, and calls a handler in `pages` with a
 //! `RequestContext`. The handler fills in a struct, which askama renders from `templates/`.
+//! A template's text passes through `escape`; what a form sends back is marked `|escape("form")`.
 
 mod alert;
 mod assets;
 mod chart;
 mod context;
+mod escape;
 mod form;
 mod format;
 mod layout;
@@ -19,6 +21,7 @@ mod routes;
 mod session;
 mod stats;
 mod visibility;
+mod yaml;
 
 pub use routes::handle;
 pub use session::{SignInLink, SignedOutSessions};

@@ -7,13 +7,15 @@ use crate::config::context::Load;
 use crate::config::desired::AsWritten;
 use crate::config::entry::Entry;
 use crate::config::format::{IncludedFile, Section, TopFile};
-use crate::config::yaml::{Node, to_json_as_written};
+use crate::config::yaml::{Node, to_json_as_written, to_json_lossless};
 
 /// Must be called after the entry has been built, because that reads the files that it names.
 pub fn as_written(load: &Load, node: &Node) -> Entry {
+    let managed = load.is_managed(node.span);
     Entry {
-        managed: load.is_managed(node.span),
-        written: to_json_as_written(node),
+        managed,
+        // What is shown of a managed entry comes back with the next edit.
+        written: if managed { to_json_lossless(node) } else { to_json_as_written(node) },
         referenced_files: referenced_files(load, node),
     }
 }

@@ -38,6 +38,11 @@ impl Report {
         !self.errors.is_empty()
     }
 
+    /// With its line, for text that is not in a file.
+    pub fn first_error(&self) -> Option<String> {
+        self.errors.first().map(|fault| format!("line {}: {}", fault.span.line(), fault.summary()))
+    }
+
     /// Whether further errors would be dropped.
     pub fn is_full(&self) -> bool {
         self.errors.len() == MAX_FAULTS

@@ -10,7 +10,7 @@ use super::section::Section;
 use crate::config::diagnostics::Report;
 use crate::config::format::{MANAGED_FILE, MANAGED_VERSION, UnusableFile, parse_managed};
 use crate::config::source::decode_text;
-use crate::config::yaml::to_json_lenient;
+use crate::config::yaml::to_json_lossless;
 use crate::store::StateFolder;
 
 const HEADING: &str = "# Written by Remora's console and admin API. Your own files win a clash.\n";
@@ -65,7 +65,7 @@ impl Contents {
         let json = if text.contains(UNICODE_LINE_BREAKS) {
             serde_yaml::from_str(text).map_err(|_| UnusableFile::Damaged)?
         } else {
-            to_json_lenient(&root)
+            to_json_lossless(&root)
         };
         serde_json::from_value(json).map_err(|_| UnusableFile::Damaged)
     }
@@ -196,7 +196,8 @@ mod tests {
             || String::from_iter((0..rng.usize(..5)).map(|_| pieces[rng.usize(..pieces.len())]));
         let others = json!([1.0, 1e300, -0.1, u64::MAX, i64::MIN, true, {}, [], null]);
         for _ in 0..5000 {
-            let server = json!({"name": draw(), draw(): others, "command": [draw()]});
+            let server =
+                json!({"name": draw(), "fixed_args": {draw(): others}, "command": [draw()]});
             let written = Contents { version: 1, servers: vec![server], ..Contents::default() };
             let text = written.to_text().unwrap();
             assert!(Contents::parse(&text).is_ok_and(|read| read == written), "{text:?}");

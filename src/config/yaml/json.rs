@@ -3,11 +3,17 @@
 use serde_json::Value;
 
 use super::node::{MapEntry, Node, Shape};
+use super::parse::parse;
 use crate::config::diagnostics::{Fault, Report, Span};
+use crate::protocol::Json;
+
+/// The one mapping of a server, role or user in which a value's type counts. Everywhere else a load
+/// reads the text, so that `8000` and `"8000"` are the same, but `1.10` and `1.1` are not.
+const TYPED_MAPPING: &str = "fixed_args";
 
 /// Reports an ambiguous number, such as `010`, as an error.
 pub fn to_json(node: &Node, report: &mut Report) -> Value {
-    convert(node, |_| true, &mut |text, span| {
+    convert(node, |_| true, true, &mut |text, span, _| {
         parse_unquoted(text).unwrap_or_else(|ambiguity| {
             let help = "put it in quotes if it is text, or write it as a plain decimal number";
             report.add(Fault::error(span, ambiguity).help(help));
@@ -16,38 +22,83 @@ pub fn to_json(node: &Node, report: &mut Report) -> Value {
     })
 }
 
-/// Keeps an ambiguous number as text.
-pub fn to_json_lenient(node: &Node) -> Value {
-    convert(node, |_| true, &mut |text, _| parse_unquoted(text).unwrap_or_else(|_| text.into()))
+/// For an entry that will be written out again, after which a load must read the same from it.
+pub fn to_json_lossless(node: &Node) -> Value {
+    convert(node, |_| true, false, &mut |text, _, is_typed| lossless_scalar(text, is_typed))
 }
 
-/// For showing an entry. A value that JSON would spell differently, such as `1.10`, stays text.
+/// For showing an entry. It is like [`to_json_lossless`], but `True` is a boolean too.
 /// An `x-` key is left out unless its value is a scalar, because it only holds anchors.
 pub fn to_json_as_written(node: &Node) -> Value {
     let is_shown =
         |entry: &MapEntry| !entry.key.starts_with("x-") || entry.value.as_str().is_some();
-    convert(node, is_shown, &mut |text, _| match parse_unquoted(text) {
-        Ok(value) if !value.is_string() && value.to_string().eq_ignore_ascii_case(text) => value,
-        _ => text.into(),
+    convert(node, is_shown, false, &mut |text, _, is_typed| match parse_unquoted(text) {
+        Ok(boolean @ Value::Bool(_)) => boolean,
+        _ => lossless_scalar(text, is_typed),
     })
 }
 
+/// Like [`to_json_lossless`], for text that is not in a file. The error names its line.
+pub fn entry_from_yaml(text: &str) -> Result<Value, String> {
+    let mut report = Report::default();
+    let root = parse(text, 0, &mut report);
+    match report.first_error() {
+        Some(error) => Err(error),
+        None => Ok(root.as_ref().map(to_json_lossless).unwrap_or_default()),
+    }
+}
+
+/// Like [`to_json_lossless`], for an entry that came as JSON with no repeated key.
+pub fn entry_from_json(json: &Json) -> Value {
+    convert_json(json, false)
+}
+
+fn convert_json(json: &Json, is_typed: bool) -> Value {
+    if let Ok(fields) = json.object() {
+        let convert_field = |(key, value): (&str, &Json)| {
+            let is_typed = is_typed || (key == TYPED_MAPPING && value.is_object());
+            (key.to_owned(), convert_json(value, is_typed))
+        };
+        return fields.iter().map(convert_field).collect();
+    }
+    if let Some(items) = json.items() {
+        return items.iter().map(|item| convert_json(item, is_typed)).collect();
+    }
+    match json.read().unwrap_or_default() {
+        Value::Number(_) if !is_typed => lossless_scalar(&json.to_string(), is_typed),
+        value => value,
+    }
+}
+
+/// A value that JSON would spell differently, such as `1.10`, stays text unless its type counts.
+fn lossless_scalar(text: &str, is_typed: bool) -> Value {
+    let Ok(value) = parse_unquoted(text) else { return text.into() };
+    let json_spelling = value.to_string();
+    if is_typed || json_spelling == text { value } else { text.into() }
+}
+
+/// `convert_unquoted` is also told whether the scalar's type counts.
 fn convert(
     node: &Node,
     keeps_entry: fn(&MapEntry) -> bool,
-    convert_unquoted: &mut dyn FnMut(&str, Span) -> Value,
+    is_typed: bool,
+    convert_unquoted: &mut dyn FnMut(&str, Span, bool) -> Value,
 ) -> Value {
     match &node.shape {
         Shape::Null => Value::Null,
         Shape::Scalar { text, quoted: true } => Value::from(&**text),
-        Shape::Scalar { text, quoted: false } => convert_unquoted(text, node.span),
-        Shape::List(items) => {
-            items.iter().map(|item| convert(item, keeps_entry, convert_unquoted)).collect()
-        }
+        Shape::Scalar { text, quoted: false } => convert_unquoted(text, node.span, is_typed),
+        Shape::List(items) => items
+            .iter()
+            .map(|item| convert(item, keeps_entry, is_typed, convert_unquoted))
+            .collect(),
         Shape::Map(entries) => entries
             .iter()
             .filter(|entry| keeps_entry(entry))
-            .map(|entry| (entry.key.as_str(), convert(&entry.value, keeps_entry, convert_unquoted)))
+            .map(|MapEntry { key, value }| {
+                let is_typed = is_typed || (key.as_str() == TYPED_MAPPING && value.is_map());
+                (key.as_str(), convert(value, keeps_entry, is_typed, convert_unquoted))
+            })
             .collect(),
     }
 }

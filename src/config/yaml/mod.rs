@@ -4,6 +4,6 @@ mod json;
 mod node;
 mod parse;
 
-pub use json::{to_json, to_json_as_written, to_json_lenient};
+pub use json::{entry_from_json, entry_from_yaml, to_json, to_json_as_written, to_json_lossless};
 pub use node::{MapEntry, Node, Shape, Text};
 pub use parse::parse;

@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 
 use super::field::{Field, FieldKind};
 use crate::admin::console::params::Params;
+use crate::admin::console::yaml::to_yaml;
 use crate::admin::error::{HttpResult, bad_request};
 use crate::admin::merge_patch::merge_patch;
+use crate::config::entry_from_yaml;
 
 /// The name of the text area that holds, as YAML, every setting that no other control can.
 pub const MORE_SETTINGS: &str = "rest";
@@ -26,14 +28,14 @@ pub fn fill_form(form: &mut Params, fields: &[Field], entry: Value) {
     if let Value::Object(mut settings) = remaining {
         settings.retain(|_, value| *value != json!({}));
         if !settings.is_empty() {
-            form.add(MORE_SETTINGS, serde_yaml::to_string(&settings).unwrap_or_default());
+            form.add(MORE_SETTINGS, to_yaml(&settings.into()));
         }
     }
 }
 
 /// Returns `base` with the settings of `form` added.
 pub fn read_form(form: &Params, fields: &[Field], base: Value) -> HttpResult<Value> {
-    let more_settings = match serde_yaml::from_str(form.get(MORE_SETTINGS)) {
+    let more_settings = match entry_from_yaml(form.get(MORE_SETTINGS)) {
         Ok(Value::Null) => json!({}),
         Ok(settings @ Value::Object(_)) => settings,
         Ok(_) => return Err(bad_request("More settings should be lines of `key: value`")),

@@ -3,9 +3,11 @@
 use serde_json::{Map, Value, json};
 
 use super::control::{Choice, Control, ControlKind};
+use crate::admin::console::escape::is_invisible;
 use crate::admin::console::format::{RichText, plain_text};
 use crate::admin::console::params::Params;
 use crate::admin::error::{HttpResult, bad_request};
+use crate::config::entry_from_yaml;
 use crate::http::HttpError;
 
 pub struct Field {
@@ -139,7 +141,7 @@ impl Field {
         let mut items = Vec::new();
         for (index, line) in lines.iter().enumerate() {
             if line.starts_with('{') {
-                let mapping = serde_yaml::from_str(line);
+                let mapping = entry_from_yaml(line);
                 items.push(mapping.map_err(|_| self.line_error(index, "a YAML mapping"))?);
             } else {
                 items.push(json!(line));
@@ -167,6 +169,10 @@ impl Field {
     pub(super) fn write_losslessly(&self, value: &Value) -> Option<Params> {
         let written = self.write(value);
         if self.kind.is_single_line() && written.get(self.key).contains('\n') {
+            return None;
+        }
+        // A text control cannot spell these out, and a browser drops or replaces some of them.
+        if self.kind != FieldKind::Roles && written.get(self.key).contains(is_invisible) {
             return None;
         }
         let read_back = self.read(&written).ok()?;

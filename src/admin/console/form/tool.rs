@@ -3,10 +3,12 @@
 use serde_json::Value;
 
 use super::control::{Choice, Control, ControlKind};
+use crate::admin::console::escape::visible_json;
 use crate::admin::console::format::{RichText, plain_text, truncate};
 use crate::admin::console::params::Params;
 use crate::admin::error::{HttpResult, bad_request};
 use crate::protocol::Json;
+use crate::review::escape_invisible;
 
 // An upstream writes the schema, so everything that is taken from it is bounded.
 const MAX_PARAMETERS: usize = 200;
@@ -89,8 +91,9 @@ impl<'a> ToolParameter<'a> {
         }
     }
 
+    /// Spelled out here, so that the page and the submitted form have the same name.
     fn control_name(&self) -> String {
-        format!("arg.{}", self.name)
+        format!("arg.{}", escape_invisible(self.name))
     }
 
     /// Its one type other than `null`. Empty if it has several, or if the schema names none.
@@ -154,7 +157,7 @@ fn choices(values: &[Value], submitted_json: &str) -> Vec<Choice> {
     let submitted: Option<Value> = serde_json::from_str(submitted_json).ok();
     let mut choices = vec![Choice::default()];
     choices.extend(values.iter().map(|value| Choice {
-        value: value.to_string(),
+        value: visible_json(value),
         label: plain_text(value),
         is_selected: submitted.as_ref() == Some(value),
     }));

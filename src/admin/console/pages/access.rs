@@ -8,6 +8,7 @@ use serde_json::json;
 use super::catalog::{display_name, filter_entries, kind_name};
 use crate::admin::console::alert::Alert;
 use crate::admin::console::context::RequestContext;
+use crate::admin::console::escape::visible_json;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
 use crate::admin::console::params::Params;
@@ -81,7 +82,7 @@ impl Cell {
             rule_origin: rule
                 .map(|rule| format!("{}, {}", rule.owner, rule.place))
                 .unwrap_or_default(),
-            form_value: json!([column.name, subject.to_string(), click_allows]).to_string(),
+            form_value: visible_json(&json!([column.name, subject.to_string(), click_allows])),
         }
     }
 }

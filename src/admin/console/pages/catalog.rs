@@ -91,14 +91,12 @@ pub fn kind_name(entry: &Entry) -> &'static str {
     }
 }
 
-/// Truncated, and with invisible characters escaped.
+/// Truncated. A name is one line, so a line break or a tab in it is spelled out too.
 pub fn display_name(name: &str) -> String {
     escape_invisible(&truncate(name, MAX_NAME_BYTES))
 }
 
-/// Escapes the characters that a model would read and a person would not see, but for line breaks.
 pub fn display_description(entry: &Entry, max_bytes: usize) -> String {
     let definition = entry.definition.object().unwrap_or_default();
-    let description = truncate(&definition.text("description").unwrap_or_default(), max_bytes);
-    description.lines().map(escape_invisible).collect::<Vec<_>>().join("\n")
+    truncate(&definition.text("description").unwrap_or_default(), max_bytes)
 }

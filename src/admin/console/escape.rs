@@ -1,0 +1,52 @@
+//! The escaper of every template, which `askama.toml` names: text stays text, and all of it shows.
+
+use std::fmt::{self, Write};
+
+use askama::filters::{Escaper, Html};
+use serde_json::Value;
+
+use crate::review::escape_invisible;
+
+/// Escapes HTML, and spells out the characters that [`is_invisible`] finds, as in `\u{202e}`.
+#[derive(Clone, Copy)]
+pub struct VisibleHtml;
+
+impl Escaper for VisibleHtml {
+    fn write_escaped_str<W: Write>(&self, mut out: W, text: &str) -> fmt::Result {
+        let mut written = 0;
+        for (at, character) in text.match_indices(is_invisible) {
+            // The two together are an ordinary line break.
+            if text[at..].starts_with("\r\n") {
+                continue;
+            }
+            Html.write_escaped_str(&mut out, &text[written..at])?;
+            out.write_str(&escape_invisible(character))?;
+            written = at + character.len();
+        }
+        Html.write_escaped_str(out, &text[written..])
+    }
+}
+
+/// Whether a reader would miss `character`, or it would change how the text around it looks.
+/// Line feeds and tabs show as what they are.
+pub fn is_invisible(character: char) -> bool {
+    if character.is_ascii() {
+        return character.is_ascii_control() && !matches!(character, '\n' | '\t');
+    }
+    escape_invisible(character.encode_utf8(&mut [0; 4])).starts_with('\\')
+}
+
+/// JSON with each invisible character as an escape, so that a page carries it unchanged.
+pub fn visible_json(value: &Value) -> String {
+    let mut json = String::new();
+    for character in value.to_string().chars() {
+        if is_invisible(character) {
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                json += &format!("\\u{unit:04x}");
+            }
+        } else {
+            json.push(character);
+        }
+    }
+    json
+}
