@@ -15,7 +15,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Read a password from stdin and print its bcrypt hash
+    /// Read a password of at least 8 characters from stdin and print its bcrypt hash
     Hash,
 }
 

@@ -8,7 +8,7 @@ mod sensitive;
 mod signer;
 mod value;
 
-pub use credentials::{hash_key, hash_password, new_key};
+pub use credentials::{MIN_PASSWORD_LENGTH, check_new_key, hash_key, hash_password, new_key};
 pub use master_key::{MasterKey, PublicKey};
 pub use redactor::Redactor;
 pub use sensitive::{is_sensitive_name, secret_arguments};

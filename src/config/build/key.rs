@@ -8,6 +8,10 @@ use crate::config::desired::{Scopes, User};
 use crate::config::diagnostics::Fault;
 use crate::config::format::{KeyEntry, KeyScope, Template};
 
+/// Keys that anyone can read in Remora's own texts: the one whose hash stood in the manual of
+/// release 0.1.0, and the placeholders in a client's set-up.
+const EXAMPLE_KEYS: [&str; 3] = ["test", "KEY", "YOUR_KEY"];
+
 pub fn scopes(load: &mut Load, entry: &KeyEntry, user: &User) -> Scopes {
     let Some(listed) = &entry.scopes else { return Scopes { mcp: true, ..Scopes::default() } };
     let has = |wanted| listed.iter().any(|scope| scope.0 == wanted);
@@ -23,7 +27,7 @@ pub fn scopes(load: &mut Load, entry: &KeyEntry, user: &User) -> Scopes {
     }
 }
 
-/// From `sha256` or from `key`. `None` also if a reference finds nothing.
+/// From `sha256` or from `key`. `None` also if a reference finds nothing, or the key is an example.
 pub fn sha256(load: &mut Load, entry: &KeyEntry, user: &str) -> Option<[u8; 32]> {
     let mut scope = Scope::new(load);
     let hash = match (&entry.sha256, &entry.key) {
@@ -35,7 +39,22 @@ pub fn sha256(load: &mut Load, entry: &KeyEntry, user: &str) -> Option<[u8; 32]>
         (None, None) => return scope.load.missing_key(&entry.node, "sha256", "a key"),
     };
     scope.check_complete(|| format!("key `{}` of user `{user}`", entry.name)).ok()?;
+    if EXAMPLE_KEYS.iter().any(|example| hash_text(example) == hash) {
+        return refuse_example(load, entry, user);
+    }
     Some(hash)
+}
+
+/// In a hand-written file it costs only that key. An edit of `managed.yaml` is refused.
+fn refuse_example<T>(load: &mut Load, entry: &KeyEntry, user: &str) -> Option<T> {
+    const WHY: &str = "it is an example from Remora's manual, which anyone can read";
+    let span = entry.sha256.as_ref().or(entry.key.as_ref())?.span;
+    let fault = if load.is_managed(span) {
+        Fault::error(span, WHY)
+    } else {
+        Fault::warning(span, format!("key `{}` of user `{user}` is disabled: {WHY}", entry.name))
+    };
+    load.reject(fault.help("make a key with `remora key new`, and give its `sha256`"))
 }
 
 fn given_hash(scope: &mut Scope, written: &Template) -> [u8; 32] {

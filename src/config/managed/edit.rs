@@ -17,7 +17,7 @@ use crate::config::format::{MANAGED_FILE, displaced_label};
 use crate::config::loader::Loader;
 use crate::config::source::{Inputs, MAX_FILE_SIZE};
 use crate::policy::Place;
-use crate::secret::hash_key;
+use crate::secret::{check_new_key, hash_key};
 use crate::store::StateFolder;
 
 /// The file, open for one edit. Entries are JSON in the shape of a hand-written file's.
@@ -253,9 +253,7 @@ fn stored_key(user: &str, key: Value) -> Result<Value, EditError> {
             continue;
         }
         let secret = text_of(&value);
-        if secret.trim().is_empty() {
-            return Err(EditError::Invalid("the key is empty".into()));
-        }
+        check_new_key(&secret).map_err(|error| EditError::Invalid(error.to_string()))?;
         stored["sha256"] = hash_key(&secret).into();
     }
     Ok(stored)

@@ -117,7 +117,7 @@ fn hand_written_entries_are_read_only_and_win_a_clash() {
 #[test]
 fn a_managed_user_whose_role_is_gone_gets_nothing_and_blocks_nothing() {
     let fixture = Fixture::new(FILES);
-    let bob = json!({"name": "bob", "roles": ["staff"], "allow": ["wiki/*"], "keys": [{"name": "k", "key": "b"}]});
+    let bob = json!({"name": "bob", "roles": ["staff"], "allow": ["wiki/*"], "keys": [{"name": "k", "key": "a key of at least twenty"}]});
     fixture.put(Section::Users, bob).unwrap();
     assert!(may(&fixture.load(), "bob", "read") && !may(&fixture.load(), "bob", "purge"));
 
@@ -137,7 +137,9 @@ fn a_managed_user_whose_role_is_gone_gets_nothing_and_blocks_nothing() {
 fn a_key_is_revoked_while_the_files_are_broken() {
     let fixture = Fixture::new(FILES);
     fixture
-        .edit(|managed| managed.issue_key("ann", json!({"name": "phone", "key": "marker"})))
+        .edit(|managed| {
+            managed.issue_key("ann", json!({"name": "phone", "key": "marker marker marker"}))
+        })
         .unwrap();
     assert!(fixture.load().users[0].keys[0].managed && !fixture.managed().contains("marker"));
     let last_good = fixture.loader.load().inputs;

@@ -16,5 +16,5 @@ roles:
 users:
   - name: ann
     keys:
-      - {name: laptop, sha256: 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08}
-      - {name: phone, sha256: 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08}
+      - {name: laptop, sha256: cfbf771e742def63c6b661fbd6bab4d338f56bc7bef85b27a873003b21eb6134}
+      - {name: phone, sha256: cfbf771e742def63c6b661fbd6bab4d338f56bc7bef85b27a873003b21eb6134}

@@ -139,7 +139,8 @@ const ROLE_FIELDS: &[Field] = &[
 
 const USER_FIELDS: &[Field] = &[
     text("name", "Name", "").required(),
-    field("password", "Password", FieldKind::Password).hint("For this console. Clients use keys."),
+    field("password", "Password", FieldKind::Password)
+        .hint("At least 8 characters. It is for this console; clients use keys."),
     field("admin", "Admin", FieldKind::Checkbox).hint("May manage the gateway. It grants no tool."),
     field("roles", "Roles", FieldKind::Roles),
     ALLOW.hint(
