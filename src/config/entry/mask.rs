@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::secret::{MASK, secret_arguments};
+use crate::secret::{MASK, MasterKey, secret_arguments};
 
 pub const ENCRYPTED_PREFIX: &str = "encrypted:";
 
@@ -29,6 +29,12 @@ const URL_KEYS: &[&str] = &[
 /// Age ciphertext as the files hold it.
 pub fn encrypted_value(ciphertext: &[u8]) -> String {
     format!("{ENCRYPTED_PREFIX}{}", BASE64_STANDARD.encode(ciphertext))
+}
+
+/// The text in an [`encrypted_value`]. `None` if it is no such value, or is for another key.
+pub fn decrypted_text(value: &str, key: &MasterKey) -> Option<String> {
+    let ciphertext = BASE64_STANDARD.decode(value.strip_prefix(ENCRYPTED_PREFIX)?).ok()?;
+    String::from_utf8(key.decrypt(&ciphertext).ok()?).ok()
 }
 
 /// A string's contents, or the JSON of any other value.

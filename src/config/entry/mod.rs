@@ -8,5 +8,7 @@ mod written;
 
 pub use diff::{Action, Difference, FieldChange, field_changes};
 pub use extract::{ExtractedSecrets, variable_name};
-pub use mask::{ENCRYPTED_PREFIX, encrypted_value, masked, secret_pointers, text_of};
+pub use mask::{
+    ENCRYPTED_PREFIX, decrypted_text, encrypted_value, masked, secret_pointers, text_of,
+};
 pub use written::Entry;

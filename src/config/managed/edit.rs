@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::contents::Contents;
 use super::error::EditError;
 use super::sanitize::{check_literal, name_of, split_commands};
-use super::secrets::encrypt_secrets;
+use super::secrets::{check_receiver, encrypt_secrets};
 use super::section::Section;
 use crate::config::desired::{Desired, Key, User};
 use crate::config::entry::{masked, text_of};
@@ -18,7 +18,7 @@ use crate::config::loader::Loader;
 use crate::config::source::{Inputs, MAX_FILE_SIZE};
 use crate::policy::Place;
 use crate::secret::{check_new_key, hash_key};
-use crate::store::StateFolder;
+use crate::store::{StateFolder, remove_server_sign_ins};
 
 /// The file, open for one edit. Entries are JSON in the shape of a hand-written file's.
 pub struct ManagedEditor<'a> {
@@ -28,6 +28,8 @@ pub struct ManagedEditor<'a> {
     state: &'a StateFolder,
     /// The denies that name such a server stay, and are no reason to refuse the edit.
     has_removed_server: bool,
+    /// The servers that the edit adds or points elsewhere. Their OAuth sign-ins end with it.
+    signed_out: Vec<String>,
 }
 
 impl ManagedEditor<'_> {
@@ -49,6 +51,7 @@ impl ManagedEditor<'_> {
             before: &before,
             state,
             has_removed_server: false,
+            signed_out: Vec::new(),
         };
         managed.contents.apply(&before.managed_update);
         let outcome = change(&mut managed)?;
@@ -69,6 +72,11 @@ impl ManagedEditor<'_> {
         }
         if !new_faults.is_empty() {
             return Err(EditError::from_faults(&new_faults));
+        }
+        // Before the write, so that no load ever finds the new server beside the old tokens.
+        for server in &managed.signed_out {
+            remove_server_sign_ins(state, server)
+                .context("cannot remove the server's OAuth sign-ins")?;
         }
         state
             .write(MANAGED_FILE, text.as_bytes())
@@ -96,7 +104,8 @@ impl ManagedEditor<'_> {
         }
     }
 
-    /// Adds or replaces an entry. Secrets are encrypted, and one given as `***` keeps its value.
+    /// Adds or replaces an entry. Secrets are encrypted, and one given as `***` keeps its value,
+    /// unless somebody else would receive it.
     /// A user's `keys` are issued in addition to those that they have.
     pub fn put(&mut self, section: Section, mut entry: Value) -> Result<(), EditError> {
         let name = name_of(&entry)?;
@@ -117,6 +126,17 @@ impl ManagedEditor<'_> {
             }
         }
 
+        if section == Section::Servers {
+            let has_new_receiver = match self.contents.index_of(section, &name) {
+                Some(index) => {
+                    check_receiver(&entry, &self.contents.list(section)[index], self.state)?
+                }
+                None => true,
+            };
+            if has_new_receiver {
+                self.signed_out.push(name.clone());
+            }
+        }
         if let Some(index) = self.contents.index_of(section, &name) {
             let stored = &mut self.contents.list_mut(section)[index];
             encrypt_secrets(&mut entry, Some(stored), self.state)?;

@@ -3,6 +3,7 @@
 mod contents;
 mod edit;
 mod error;
+mod receiver;
 mod sanitize;
 mod secrets;
 mod section;

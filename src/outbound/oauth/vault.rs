@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::sign_in::SignIn;
 use crate::secret::MasterKey;
-use crate::store::StateFolder;
+use crate::store::{StateFolder, sign_in_file};
 
 /// The file's first line, with the format's version. The rest is age ciphertext.
 const HEADER: &[u8] = b"remora-oauth 1\n";
@@ -41,7 +41,7 @@ struct Cache {
 
 impl Vault {
     pub fn on_disk(state: &StateFolder, profile_id: &str) -> Self {
-        let file = VaultFile { state: state.clone(), name: format!("oauth/{profile_id}") };
+        let file = VaultFile { state: state.clone(), name: sign_in_file(profile_id) };
         Self { file: Some(file), cache: Mutex::default() }
     }
 
