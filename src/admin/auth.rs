@@ -9,7 +9,7 @@ use http::header::AUTHORIZATION;
 
 use super::actor::Actor;
 use super::error::{HttpResult, forbidden, unauthorized};
-use super::oauth::login_forbidden;
+use super::oauth::{login_forbidden, require_full_key};
 use super::service::Admin;
 use crate::config::Scopes;
 use crate::table::Credential;
@@ -34,6 +34,13 @@ impl RequiredScope {
             Self::Metrics => scopes.metrics,
         }
     }
+}
+
+/// What a request to the OAuth login routes does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LoginStep {
+    StartOrPoll,
+    Finish,
 }
 
 impl Admin {
@@ -62,6 +69,7 @@ impl Admin {
         headers: &HeaderMap,
         client: Option<SocketAddr>,
         server: &str,
+        step: LoginStep,
     ) -> HttpResult<Actor> {
         let Some(client) = client else { return Ok(Actor::OPERATOR) };
         let table = self.table();
@@ -75,6 +83,10 @@ impl Admin {
             && table.groups.get(server).is_some_and(|group| group.is_reached_by(&principal));
         if !principal.scopes.admin && !is_user_of_server {
             return Err(login_forbidden());
+        }
+        // A key with the `admin` scope could make itself any other key.
+        if step == LoginStep::Finish && !principal.scopes.admin {
+            require_full_key(&table, &principal)?;
         }
         Ok(Actor { user: principal.user.clone(), is_admin: principal.scopes.admin })
     }

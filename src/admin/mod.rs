@@ -25,4 +25,5 @@ mod rules;
 mod service;
 
 pub use clients::{ClientTransport, McpClient};
+pub use console::handle_callback_without_daemon;
 pub use service::Admin;

@@ -1,13 +1,14 @@
 //! Signing the gateway in to an upstream OAuth server.
 
-use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::StatusCode;
 
 use super::actor::Actor;
+use super::describe::find_user;
 use super::error::{HttpResult, bad_request, forbidden};
 use super::service::Admin;
 use crate::http::HttpError;
-use crate::outbound::oauth::{LoginProgress, StartedLogin, callback_page, redirect_uri};
+use crate::outbound::oauth::{LoginProgress, StartedLogin, redirect_uri};
+use crate::table::{Principal, Table};
 
 impl Admin {
     /// Starts the sign-in of `user`, or the shared one if there is no user. Whoever is not an admin
@@ -31,25 +32,61 @@ impl Admin {
             Err(_) => return Err(login_forbidden()),
         };
         let redirect_uri = redirect_uri(&desired.settings, self.listen_address);
-        let started = self.oauth_logins.start(account, redirect_uri).await;
+        let started = self.oauth_logins.start(account, redirect_uri, actor.user.as_deref()).await;
         started.map_err(|error| HttpError::new(StatusCode::BAD_GATEWAY, error.to_string()))
     }
 
-    pub(super) fn oauth_login_progress(&self, id: &str) -> HttpResult<LoginProgress> {
-        self.oauth_logins.progress(id).ok_or_else(|| {
-            HttpError::new(StatusCode::NOT_FOUND, "This sign-in has expired; start again")
-        })
+    pub(super) fn oauth_login_progress(
+        &self,
+        actor: &Actor,
+        server: &str,
+        id: &str,
+    ) -> HttpResult<LoginProgress> {
+        self.require_own_login(actor, server, id)?;
+        self.oauth_logins.progress(id).ok_or_else(no_such_login)
     }
 
     /// Finishes a sign-in from the URL that the browser was redirected to, but could not load.
-    pub(super) async fn paste_oauth_redirect(&self, id: &str, url: &str) -> HttpResult<()> {
+    pub(super) async fn paste_oauth_redirect(
+        &self,
+        actor: &Actor,
+        server: &str,
+        id: &str,
+        url: &str,
+    ) -> HttpResult<()> {
+        self.require_own_login(actor, server, id)?;
         self.oauth_logins.paste(id, url).await.map_err(bad_request)
     }
 
-    /// Needs no key: the `state` in the query is known only to whoever started the sign-in.
-    pub(super) async fn oauth_callback(&self, query: &str) -> Response<Bytes> {
-        callback_page(self.oauth_logins.finish(query).await).map(Bytes::from)
+    /// A login's id is in its link, so knowing the id proves nothing.
+    fn require_own_login(&self, actor: &Actor, server: &str, id: &str) -> HttpResult<()> {
+        if self.oauth_logins.was_started_by(id, server, actor.user.as_deref()) {
+            Ok(())
+        } else {
+            Err(no_such_login())
+        }
     }
+}
+
+/// Refuses a key that was given only a part of its user's rights, because a sign-in holds for all
+/// of their keys.
+pub fn require_full_key(table: &Table, principal: &Principal) -> HttpResult<()> {
+    let user = principal.user.as_deref().and_then(|name| find_user(&table.desired, name).ok());
+    let mut keys = user.into_iter().flat_map(|user| &user.keys);
+    let is_narrowed =
+        keys.any(|key| key.is_narrowed && principal.key.as_deref() == Some(&key.name));
+    if is_narrowed || !(principal.scopes.mcp || principal.scopes.admin) {
+        return Err(forbidden(
+            "This key cannot finish a sign-in; use one with the `mcp` or `admin` scope that has \
+             no `allow` or `deny`",
+        ));
+    }
+    Ok(())
+}
+
+fn no_such_login() -> HttpError {
+    let message = "This sign-in has expired, or somebody else started it; start again";
+    HttpError::new(StatusCode::NOT_FOUND, message)
 }
 
 pub fn login_forbidden() -> HttpError {

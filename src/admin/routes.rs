@@ -9,7 +9,7 @@ use http::{HeaderValue, Response};
 use hyper::body::Incoming;
 
 use super::error::{HttpResult, no_such_route};
-use super::request::{path_segments, query_string};
+use super::request::path_segments;
 use super::service::Admin;
 use super::{api, console, metrics};
 
@@ -39,7 +39,6 @@ async fn route(
     let segments = path_segments(&admin.desired().settings, head.uri.path());
     let path: Vec<_> = segments.iter().map(String::as_str).collect();
     match (head.method.as_str(), &path[..]) {
-        ("GET", ["oauth", "callback"]) => Ok(admin.oauth_callback(query_string(head)).await),
         ("GET", ["metrics"]) => metrics::handle(admin, &head.headers, client).await,
         (_, ["api", path @ ..]) => api::handle(admin, head, body, client, path).await,
         // The console is not served on the state folder's socket.

@@ -105,7 +105,14 @@ fn permissions(desired: &Arc<Desired>) -> BTreeSet<(String, usize, u8)> {
             (SubjectKind::Prompt, "hello", false),
             (SubjectKind::Resource, "file:///a", false),
         ] {
-            offers.push(Offer { server, kind, name: name.into(), read_only, hidden: false });
+            offers.push(Offer {
+                server,
+                kind,
+                name: name.into(),
+                aliases: Vec::new(),
+                read_only,
+                hidden: false,
+            });
         }
     }
     let table = compile_offline(desired, &offers);

@@ -52,9 +52,10 @@ class Login(Process):
         self.stop()
 
 
-def sign_in(remora, *arguments, form=None, env=None):
+def sign_in(remora, *arguments, form=None, env=None, key=None):
+    """`key` is that of the link's owner, if it has one."""
     with Login(remora, *arguments or ["notes"], env=env) as login:
-        page = browse(login.consent(form))
+        page = browse(login.consent(form), key and {"key": key})
         assert page.status_code == 200, page.text
         login.end()
     return login

@@ -224,9 +224,11 @@ def test_each_user_has_their_own_sign_in(remora, provider):
     assert "no user `zed`" in remora.run("login", "notes", "--user", "zed", expect=1).stderr
 
     provider.person = "ann@notes"
-    sign_in(remora, "notes", "--user", "ann")
+    sign_in(remora, "notes", "--user", "ann", key=key_of("ann"))
     provider.person = "bob@notes"
-    sign_in(remora, "notes", "--url", remora.url, env={"REMORA_KEY": key_of("bob")})
+    sign_in(
+        remora, "notes", "--url", remora.url, env={"REMORA_KEY": key_of("bob")}, key=key_of("bob")
+    )
 
     eventually(lambda: (ann.ask("whoami"), bob.ask("whoami")) == ("ann@notes", "bob@notes"))
     assert "remora login notes --user cy" in text(cy.call("whoami"))

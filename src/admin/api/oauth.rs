@@ -28,12 +28,18 @@ pub async fn start(admin: &Admin, actor: &Actor, server: &str, body: Incoming) -
     ok(&admin.start_oauth_login(actor, server, user.as_deref()).await?)
 }
 
-pub fn progress(admin: &Admin, id: &str) -> HttpResult {
-    ok(&admin.oauth_login_progress(id)?)
+pub fn progress(admin: &Admin, actor: &Actor, server: &str, id: &str) -> HttpResult {
+    ok(&admin.oauth_login_progress(actor, server, id)?)
 }
 
-pub async fn paste_redirect(admin: &Admin, id: &str, body: Incoming) -> HttpResult {
+pub async fn paste_redirect(
+    admin: &Admin,
+    actor: &Actor,
+    server: &str,
+    id: &str,
+    body: Incoming,
+) -> HttpResult {
     let Paste { redirect } = read_json(body).await?;
-    admin.paste_oauth_redirect(id, &redirect).await?;
-    progress(admin, id)
+    admin.paste_oauth_redirect(actor, server, id, &redirect).await?;
+    progress(admin, actor, server, id)
 }

@@ -9,7 +9,7 @@ use super::response::{method_not_allowed, ok};
 use super::{clients, entries, keys, oauth, plan};
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
-use crate::admin::auth::RequiredScope;
+use crate::admin::auth::{LoginStep, RequiredScope};
 use crate::admin::entries::SaveMode;
 use crate::admin::error::{HttpResult, no_such_route};
 use crate::admin::request::query_string;
@@ -24,7 +24,11 @@ pub async fn handle(
     path: &[&str],
 ) -> HttpResult {
     if let ["servers", server, "login"] | ["servers", server, "login", _] = path {
-        let actor = admin.require_admin_or_user_of(&head.headers, client, server).await?;
+        let step = match (head.method.as_str(), path) {
+            ("POST", [_, _, "login", _]) => LoginStep::Finish,
+            _ => LoginStep::StartOrPoll,
+        };
+        let actor = admin.require_admin_or_user_of(&head.headers, client, server, step).await?;
         route_login(admin, &actor, head, body, path).await
     } else {
         let actor = admin.require_scope(&head.headers, client, RequiredScope::Admin).await?;
@@ -42,8 +46,10 @@ async fn route_login(
 ) -> HttpResult {
     match (head.method.as_str(), path) {
         ("POST", ["servers", server, "login"]) => oauth::start(admin, actor, server, body).await,
-        ("GET", ["servers", _, "login", id]) => oauth::progress(admin, id),
-        ("POST", ["servers", _, "login", id]) => oauth::paste_redirect(admin, id, body).await,
+        ("GET", ["servers", server, "login", id]) => oauth::progress(admin, actor, server, id),
+        ("POST", ["servers", server, "login", id]) => {
+            oauth::paste_redirect(admin, actor, server, id, body).await
+        }
         _ => Err(no_such_route()),
     }
 }

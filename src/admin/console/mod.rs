@@ -23,5 +23,6 @@ mod stats;
 mod visibility;
 mod yaml;
 
+pub use pages::callback::handle_callback_without_daemon;
 pub use routes::handle;
 pub use session::{SignInLink, SignedOutSessions};

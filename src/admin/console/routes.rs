@@ -11,8 +11,8 @@ use super::assets;
 use super::context::RequestContext;
 use super::layout::{Layout, MenuItem};
 use super::pages::{
-    access, analytics, catalog, connect, dashboard, editor, error, log, oauth, server, sign_in,
-    try_tool, user, users,
+    access, analytics, callback, catalog, connect, dashboard, editor, error, log, oauth, server,
+    sign_in, try_tool, user, users,
 };
 use super::params::Params;
 use crate::admin::Admin;
@@ -40,6 +40,9 @@ pub async fn handle(
         ("GET" | "HEAD", ["assets", name]) => assets::serve(name),
         ("GET" | "HEAD", ["login"]) => sign_in::show(admin, &table, &layout, head),
         ("POST", ["login"]) => sign_in::submit(admin, &table, &layout, head, body, client).await,
+        ("GET" | "POST", ["oauth", "callback"]) => {
+            callback::handle(admin, &table, &layout, head, body, client).await
+        }
         ("GET" | "HEAD" | "POST", _) if menu_item.is_some() => {
             handle_with_session(admin, table, layout, head, body, client, path).await
         }

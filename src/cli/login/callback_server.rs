@@ -3,9 +3,12 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode, Uri};
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -14,10 +17,12 @@ use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+use crate::admin::handle_callback_without_daemon;
 use crate::config::Settings;
-use crate::outbound::oauth::{
-    CALLBACK_PATH, Logins, callback_page, local_redirect_uri, redirect_uri,
-};
+use crate::http::HttpRequest;
+use crate::identity::Identity;
+use crate::outbound::oauth::{Logins, local_redirect_uri, redirect_uri};
+use crate::table::Table;
 
 /// Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 64;
@@ -37,14 +42,21 @@ pub async fn bind_for_redirect(settings: &Settings) -> io::Result<(TcpListener, 
     Ok((listener, uri))
 }
 
+/// What it takes to finish a login, and to tell whose key a browser has sent.
+pub struct CallbackState {
+    pub logins: Logins,
+    pub identity: Identity,
+    pub table: Arc<Table>,
+}
+
 pub struct CallbackServer {
     connections: TaskTracker,
 }
 
 impl CallbackServer {
-    pub fn spawn(listener: TcpListener, logins: Logins) -> Self {
+    pub fn spawn(listener: TcpListener, state: CallbackState) -> Self {
         let connections = TaskTracker::new();
-        tokio::spawn(accept_connections(listener, logins, connections.clone()));
+        tokio::spawn(accept_connections(listener, Arc::new(state), connections.clone()));
         Self { connections }
     }
 
@@ -55,28 +67,30 @@ impl CallbackServer {
     }
 }
 
-async fn accept_connections(listener: TcpListener, logins: Logins, connections: TaskTracker) {
+async fn accept_connections(
+    listener: TcpListener,
+    state: Arc<CallbackState>,
+    connections: TaskTracker,
+) {
     let mut builder = http1::Builder::new();
     builder.keep_alive(false).timer(TokioTimer::new());
-    while let Ok((stream, _)) = listener.accept().await {
+    while let Ok((stream, client)) = listener.accept().await {
         if connections.len() >= MAX_CONNECTIONS {
             continue;
         }
-        let logins = logins.clone();
-        let service = service_fn(move |request: Request<Incoming>| {
-            respond(logins.clone(), request.uri().clone())
-        });
+        let state = state.clone();
+        let service = service_fn(move |request| respond(state.clone(), request, client));
         connections.spawn(builder.serve_connection(TokioIo::new(stream), service));
     }
 }
 
-async fn respond(logins: Logins, uri: Uri) -> Result<Response<String>, Infallible> {
-    // `public_url` may put a prefix before the path.
-    if uri.path().ends_with(CALLBACK_PATH) {
-        let outcome = logins.finish(uri.query().unwrap_or_default()).await;
-        return Ok(callback_page(outcome));
-    }
-    let mut not_found = Response::default();
-    *not_found.status_mut() = StatusCode::NOT_FOUND;
-    Ok(not_found)
+async fn respond(
+    state: Arc<CallbackState>,
+    request: Request<Incoming>,
+    client: SocketAddr,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (head, body) = request.into_parts();
+    let request = HttpRequest { table: state.table.clone(), head: &head, body, client };
+    let result = handle_callback_without_daemon(&state.logins, &state.identity, request).await;
+    Ok(result.unwrap_or_else(|error| error.to_response()).map(Full::new))
 }

@@ -1,15 +1,19 @@
 //! A sign-in that waits for the browser, either in the daemon or in this process.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use percent_encoding::utf8_percent_encode;
 use serde_json::{from_value, json};
 
-use super::callback_server::{CallbackServer, bind_for_redirect};
+use super::callback_server::{CallbackServer, CallbackState, bind_for_redirect};
 use crate::cli::Paths;
 use crate::cli::daemon::DaemonClient;
 use crate::config::Loader;
+use crate::identity::Identity;
 use crate::outbound::Outbound;
 use crate::outbound::oauth::{LoginProgress, Logins, StartedLogin};
+use crate::table::compile_offline;
 use crate::util::COMPONENT;
 
 pub enum PendingLogin<'a> {
@@ -38,11 +42,17 @@ impl<'a> PendingLogin<'a> {
     ) -> Result<(Self, StartedLogin)> {
         let state = paths.state()?;
         let desired = Loader::new(&paths.config, &state).load().result?;
-        let account = Outbound::new(&state).find_account(&desired, server, user)?;
+        let outbound = Outbound::new(&state);
+        let account = outbound.find_account(&desired, server, user)?;
         let (listener, redirect_uri) = bind_for_redirect(&desired.settings).await?;
         let logins = Logins::default();
-        let started = logins.start(account, redirect_uri).await?;
-        let callback_server = CallbackServer::spawn(listener, logins.clone());
+        let started = logins.start(account, redirect_uri, None).await?;
+        let callback_state = CallbackState {
+            logins: logins.clone(),
+            identity: Identity::new(listener.local_addr()?.ip().is_loopback(), &outbound),
+            table: Arc::new(compile_offline(&Arc::new(desired), &[])),
+        };
+        let callback_server = CallbackServer::spawn(listener, callback_state);
         Ok((Self::InProcess { logins, id: started.id.clone(), callback_server }, started))
     }
 

@@ -128,10 +128,11 @@ impl Access {
             return;
         }
 
-        let rights = if rules.allow.is_none() && rules.deny.is_empty() {
-            user.rights.clone()
-        } else {
+        let is_narrowed = rules.allow.is_some() || !rules.deny.is_empty();
+        let rights = if is_narrowed {
             Arc::new(user.rights.narrowed(&Rights::new(rules.allow, rules.deny)))
+        } else {
+            user.rights.clone()
         };
         self.key_hashes.insert(sha256, name.span);
         user.keys.push(Key {
@@ -142,6 +143,7 @@ impl Access {
             sha256,
             expires: value_of(&entry.expires),
             scopes,
+            is_narrowed,
             rights,
         });
     }

@@ -58,6 +58,8 @@ pub struct Key {
     pub sha256: [u8; 32],
     pub expires: Option<jiff::Timestamp>,
     pub scopes: Scopes,
+    /// Whether it has an `allow` or a `deny` of its own.
+    pub is_narrowed: bool,
     /// The user's rights, narrowed by the key's own rules.
     pub rights: Arc<Rights>,
 }

@@ -1,14 +1,10 @@
-//! Where a provider sends the browser at the end of a login, and the page that it is shown there.
+//! Where a provider sends the browser at the end of a login.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use anyhow::Result;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Response, StatusCode};
-
 use crate::config::Settings;
 
-pub const CALLBACK_PATH: &str = "/oauth/callback";
+const CALLBACK_PATH: &str = "/oauth/callback";
 
 /// The callback of the gateway that listens on `address`, as a browser reaches it.
 pub fn redirect_uri(settings: &Settings, address: SocketAddr) -> String {
@@ -25,23 +21,4 @@ pub fn local_redirect_uri(mut address: SocketAddr) -> String {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     format!("http://{address}{CALLBACK_PATH}")
-}
-
-/// The page is plain text, because an error may quote the provider.
-pub fn callback_page(outcome: Result<String>) -> Response<String> {
-    let (status, text) = match outcome {
-        Ok(summary) => (StatusCode::OK, format!("{summary}. You can close this page.\n")),
-        Err(error) => (StatusCode::BAD_REQUEST, format!("The sign-in failed: {error:#}\n")),
-    };
-    let mut response = Response::new(text);
-    *response.status_mut() = status;
-    for (name, value) in [
-        (CONTENT_TYPE, "text/plain; charset=utf-8"),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (CACHE_CONTROL, "no-store"),
-        (REFERRER_POLICY, "no-referrer"),
-    ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    response
 }

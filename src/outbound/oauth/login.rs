@@ -18,6 +18,7 @@ use super::form::field;
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// One more evicts that account's oldest, so that nobody can evict the logins of anybody else.
 const MAX_LOGINS_PER_ACCOUNT: usize = 4;
+const NOT_WAITING: &str = "this sign-in is over or unknown; start again";
 
 /// A login that has begun, as the API reports it.
 #[derive(Serialize, Deserialize)]
@@ -38,12 +39,22 @@ pub enum LoginProgress {
     Failed(String),
 }
 
+/// A login that waits for its redirect.
+pub struct WaitingLogin {
+    pub server: String,
+    /// The only user whose browser may finish it: the one whose sign-in it is or, for a shared
+    /// sign-in, the admin who started it. `None` for a shared sign-in that the operator started.
+    pub owner: Option<String>,
+}
+
 /// The recent logins, by id. Clones share them.
 #[derive(Clone, Default)]
 pub struct Logins(Arc<Mutex<HashMap<String, Login>>>);
 
 struct Login {
     account: Arc<Account>,
+    /// `None` for the operator.
+    started_by: Option<String>,
     started_at: Instant,
     /// The first redirect takes it, so that no second one counts.
     authorization: Option<Authorization>,
@@ -57,7 +68,13 @@ impl Login {
 }
 
 impl Logins {
-    pub async fn start(&self, account: Arc<Account>, redirect_uri: String) -> Result<StartedLogin> {
+    /// `started_by` is a user's name, or `None` for the operator.
+    pub async fn start(
+        &self,
+        account: Arc<Account>,
+        redirect_uri: String,
+        started_by: Option<&str>,
+    ) -> Result<StartedLogin> {
         let authorization = Authorization::begin(&account, &redirect_uri)
             .await
             .map_err(|error| anyhow!(account.sanitize_error(&error)))?;
@@ -68,12 +85,31 @@ impl Logins {
         make_room(&mut logins, &account);
         let login = Login {
             account,
+            started_by: started_by.map(String::from),
             started_at: Instant::now(),
             authorization: Some(authorization),
             progress: LoginProgress::Waiting,
         };
         logins.insert(id.clone(), login);
         Ok(StartedLogin { id, url: url.into(), redirect_uri })
+    }
+
+    /// Whether `id` is a login to `server` that `user`, or with `None` the operator, started.
+    pub fn was_started_by(&self, id: &str, server: &str, user: Option<&str>) -> bool {
+        self.0.lock().get(id).is_some_and(|login| {
+            login.account.profile.settings.server == server && login.started_by.as_deref() == user
+        })
+    }
+
+    /// The login that a redirect with this query string would finish.
+    pub fn find_waiting(&self, query: &str) -> Result<WaitingLogin> {
+        let id = field(query, "state").unwrap_or_default();
+        let logins = self.0.lock();
+        let is_waiting = |login: &&Login| !login.is_expired() && login.authorization.is_some();
+        let login = logins.get(&id).filter(is_waiting).context(NOT_WAITING)?;
+        let settings = &login.account.profile.settings;
+        let owner = settings.user.clone().or_else(|| login.started_by.clone());
+        Ok(WaitingLogin { server: settings.server.clone(), owner })
     }
 
     /// `None` if the login is unknown or has expired.
@@ -101,10 +137,12 @@ impl Logins {
     }
 
     /// Finishes a login with the query string of its redirect, and says who is signed in to what.
+    ///
+    /// The caller must have checked that the redirect comes from [`WaitingLogin::owner`], or from
+    /// whoever started the login.
     pub async fn finish(&self, query: &str) -> Result<String> {
         let id = field(query, "state").unwrap_or_default();
-        let (account, authorization) =
-            self.take_waiting(&id).context("this sign-in is over or unknown; start again")?;
+        let (account, authorization) = self.take_waiting(&id).context(NOT_WAITING)?;
         let logins = self.clone();
         let query = query.to_owned();
         // In a task of its own, so that it is completed even if the browser disconnects.

@@ -30,9 +30,9 @@ mod vault;
 
 pub use account::Account;
 pub use accounts::Accounts;
-pub use callback::{CALLBACK_PATH, callback_page, local_redirect_uri, redirect_uri};
+pub use callback::{local_redirect_uri, redirect_uri};
 pub use discovery::issuer_metadata;
-pub use login::{LoginProgress, Logins, StartedLogin};
+pub use login::{LoginProgress, Logins, StartedLogin, WaitingLogin};
 pub use lookup::find_account;
 pub use profile::ResourceKind;
 pub use rejection::rejection_error;

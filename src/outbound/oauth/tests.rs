@@ -89,7 +89,7 @@ async fn token(account: &Arc<Account>) -> String {
 
 async fn start_login(logins: &Logins, account: &Arc<Account>) -> String {
     let redirect_uri = "http://localhost/oauth/callback".into();
-    logins.start(account.clone(), redirect_uri).await.unwrap().id
+    logins.start(account.clone(), redirect_uri, None).await.unwrap().id
 }
 
 #[tokio::test(start_paused = true)]

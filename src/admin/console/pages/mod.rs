@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod analytics;
+pub mod callback;
 pub mod catalog;
 pub mod connect;
 pub mod dashboard;

@@ -64,7 +64,8 @@ pub fn show(cx: &RequestContext, server: &str, login_id: &str) -> HttpResult {
 
 pub async fn paste_redirect(cx: &RequestContext<'_>, server: &str, login_id: &str) -> HttpResult {
     cx.visible_group(server)?;
-    let result = cx.admin.paste_oauth_redirect(login_id, cx.form.get("redirect")).await;
+    let result =
+        cx.admin.paste_oauth_redirect(&cx.actor, server, login_id, cx.form.get("redirect")).await;
     let alert = result.err().map(|error| Alert::new(&error));
     render_progress(cx, server, login_id, None, alert)
 }
@@ -76,7 +77,7 @@ fn render_progress(
     authorization_url: Option<&str>,
     alert: Option<Alert>,
 ) -> HttpResult {
-    let progress = cx.admin.oauth_login_progress(login_id);
+    let progress = cx.admin.oauth_login_progress(&cx.actor, server, login_id);
     let page = OAuthPage {
         layout: &cx.layout,
         server,

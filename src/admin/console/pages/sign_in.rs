@@ -22,8 +22,8 @@ use crate::http::{HttpError, base_url};
 use crate::identity::Passwords;
 use crate::table::Table;
 
-/// Small, because this is the only body that is read before the caller is known.
-const MAX_FORM_SIZE: usize = 8 << 10;
+/// Small, because a form that says who the caller is has to be read before they are known.
+pub const MAX_FORM_SIZE: usize = 8 << 10;
 
 #[derive(Template)]
 #[template(path = "sign_in.html")]
