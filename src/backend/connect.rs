@@ -11,7 +11,7 @@ use super::mapping::CompiledMapping;
 use super::request::{RequestBody, append_path, new_request};
 use super::response::BackendResponse;
 use crate::config::Rpc;
-use crate::protocol::{CallError, Json, Object};
+use crate::protocol::{CallError, Object};
 
 const VERSION_HEADER: HeaderName = HeaderName::from_static("connect-protocol-version");
 const TIMEOUT_HEADER: HeaderName = HeaderName::from_static("connect-timeout-ms");
@@ -43,7 +43,7 @@ impl HttpBackend for ConnectBackend {
         base: &Uri,
         arguments: &PreparedArguments,
     ) -> Result<Request<Bytes>, CallError> {
-        let message = self.message.apply(arguments).unwrap_or(Json::EMPTY_OBJECT);
+        let message = self.message.apply_as_message(arguments)?;
         let uri = append_path(base, &self.path)?;
         let mut request = new_request(Method::POST, uri, Some(RequestBody::json(message)));
         request.headers_mut().insert(VERSION_HEADER, HeaderValue::from_static("1"));

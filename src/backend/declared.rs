@@ -13,7 +13,6 @@ use super::field::RequestField;
 use super::graphql::GraphQlBackend;
 use super::grpc::{Descriptors, GrpcBackend, ReflectedDescriptors, ReflectionCache};
 use super::latest::is_same_value;
-use super::mapping::CompiledMapping;
 use super::output::OutputFormat;
 use super::rest::RestBackend;
 use super::route::{BackendProtocol, BackendRoute};
@@ -170,9 +169,9 @@ fn implied_annotations(backend: &Backend) -> Annotations {
 }
 
 fn mapped_headers(backend: &Backend) -> Vec<RequestField> {
-    let fields = backend.mapped_headers.iter().map(|(name, path)| RequestField {
+    let fields = backend.mapped_headers.iter().map(|(name, mapping)| RequestField {
         name: name.clone(),
-        mapping: CompiledMapping::from_path(path),
+        mapping: mapping.into(),
         style: ValueStyle::Plain { comma_arrays: true, int_bools: false },
     });
     fields.collect()

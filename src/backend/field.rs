@@ -16,15 +16,15 @@ pub struct RequestField {
 
 impl RequestField {
     /// `None` if the field is to be left out, because its value is absent or null.
-    pub fn value(&self, arguments: &PreparedArguments) -> Option<Json> {
-        self.mapping.apply(arguments).filter(|value| !value.is_null())
+    pub fn value(&self, arguments: &PreparedArguments) -> Result<Option<Json>, CallError> {
+        Ok(self.mapping.apply(arguments)?.filter(|value| !value.is_null()))
     }
 
     pub fn to_header(
         &self,
         arguments: &PreparedArguments,
     ) -> Result<Option<(HeaderName, HeaderValue)>, CallError> {
-        let Some(value) = self.value(arguments) else { return Ok(None) };
+        let Some(value) = self.value(arguments)? else { return Ok(None) };
         let name = HeaderName::try_from(&self.name).map_err(invalid_arguments)?;
         let text = self.style.unescaped_text(&value);
         let Ok(value) = HeaderValue::from_bytes(text.as_bytes()) else {

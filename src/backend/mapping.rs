@@ -1,9 +1,11 @@
 //! Builds a value for a request from a call's arguments.
 
+use std::sync::Arc;
+
 use super::arguments::PreparedArguments;
-use super::value::select_path;
-use crate::config;
-use crate::protocol::{Json, Object};
+use super::computed::compute;
+use crate::config::{self, Computed};
+use crate::protocol::{CallError, GjsonPath, Json, Object};
 
 /// A [`config::Mapping`], ready to be applied. The two commonest paths have variants of their own,
 /// which are plain look-ups: gjson would have to copy and scan the arguments on every call.
@@ -13,21 +15,19 @@ pub enum CompiledMapping {
     /// `$.input.NAME`.
     Argument(String),
     /// Any other gjson path.
-    Path(String),
+    Path(GjsonPath),
+    Computed(Arc<Computed>),
     Literal(Json),
     List(Vec<CompiledMapping>),
     Object(Vec<(String, CompiledMapping)>),
 }
 
 impl CompiledMapping {
-    /// From a gjson path, without its `$.`.
-    pub fn from_path(path: &str) -> Self {
-        if path == "input" {
-            return Self::AllArguments;
-        }
-        match path.strip_prefix("input.") {
-            Some(name) if is_plain_name(name) => Self::Argument(name.into()),
-            _ => Self::Path(path.into()),
+    fn from_path(path: &GjsonPath) -> Self {
+        match path.as_keys().as_deref() {
+            Some(["input"]) => Self::AllArguments,
+            Some(["input", name]) => Self::Argument((*name).into()),
+            _ => Self::Path(path.clone()),
         }
     }
 
@@ -37,28 +37,47 @@ impl CompiledMapping {
     }
 
     /// `None` where a path finds nothing. A list or an object leaves such an item or member out.
-    pub fn apply(&self, arguments: &PreparedArguments) -> Option<Json> {
-        match self {
+    pub fn apply(&self, arguments: &PreparedArguments) -> Result<Option<Json>, CallError> {
+        Ok(match self {
             Self::AllArguments => Some(arguments.json.clone()),
             Self::Argument(name) => arguments.members.get(name).cloned(),
-            Self::Path(path) => select_path(&format!(r#"{{"input":{}}}"#, arguments.json), path),
+            Self::Path(path) => path.find(&format!(r#"{{"input":{}}}"#, arguments.json)),
+            Self::Computed(computed) => compute(computed, arguments)?,
             Self::Literal(value) => Some(value.clone()),
             Self::List(items) => {
-                Some(Json::array(items.iter().filter_map(|item| item.apply(arguments))))
+                let items = items.iter().filter_map(|item| item.apply(arguments).transpose());
+                Some(Json::array(items.collect::<Result<Vec<_>, _>>()?))
             }
             Self::Object(fields) => {
-                let members = fields
-                    .iter()
-                    .filter_map(|(name, field)| Some((name.as_str(), field.apply(arguments)?)));
-                Some(members.collect::<Object>().into())
+                let mut members = Object::new();
+                for (name, field) in fields {
+                    if let Some(value) = field.apply(arguments)? {
+                        members.push(name, value);
+                    }
+                }
+                Some(members.into())
             }
-        }
+        })
     }
 
-    /// Adds to `names` each argument that the mapping takes whole, as `$.input.NAME`.
+    /// Like `apply`, for GraphQL's variables or an RPC's message. Nothing is an empty object.
+    pub fn apply_as_message(&self, arguments: &PreparedArguments) -> Result<Json, CallError> {
+        let message = self.apply(arguments)?.unwrap_or(Json::EMPTY_OBJECT);
+        if let Self::Computed(computed) = self
+            && !message.is_object()
+        {
+            let field = &computed.field;
+            return Err(CallError::gateway(format!("the `$cel` of `{field}` must give an object")));
+        }
+        Ok(message)
+    }
+
+    /// Adds to `names` each argument that the mapping takes whole, as `$.input.NAME`, or that a
+    /// `$cel` reads.
     pub fn collect_argument_names(&self, names: &mut Vec<String>) {
         match self {
             Self::Argument(name) => names.push(name.clone()),
+            Self::Computed(computed) => names.extend_from_slice(computed.expression.arguments()),
             Self::List(items) => {
                 for item in items {
                     item.collect_argument_names(names);
@@ -78,6 +97,7 @@ impl From<&config::Mapping> for CompiledMapping {
     fn from(mapping: &config::Mapping) -> Self {
         match mapping {
             config::Mapping::Path(path) => Self::from_path(path),
+            config::Mapping::Computed(computed) => Self::Computed(computed.clone()),
             config::Mapping::Literal(value) => Self::Literal(Json::of(value)),
             config::Mapping::Secret(text) => Self::Literal(text.expose().into()),
             config::Mapping::List(items) => Self::List(items.iter().map(Self::from).collect()),
@@ -87,9 +107,4 @@ impl From<&config::Mapping> for CompiledMapping {
             }
         }
     }
-}
-
-/// Whether `name` is free of characters that mean something to gjson.
-fn is_plain_name(name: &str) -> bool {
-    name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
 }

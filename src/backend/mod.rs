@@ -14,6 +14,7 @@
 mod arguments;
 mod backends;
 mod clients;
+mod computed;
 mod connect;
 mod declared;
 mod definition;
@@ -33,7 +34,7 @@ mod style;
 mod tool;
 mod value;
 
-pub use arguments::coerced_arguments;
+pub use arguments::{CallerIdentity, coerced_arguments};
 pub use backends::{Backends, DeclaredTools};
 pub use definition::apply_hints;
 pub use openapi::OpenApiTools;

@@ -6,17 +6,17 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use super::response::BackendResponse;
-use super::value::{plain_text, select_path};
+use super::value::plain_text;
 use crate::config::Output;
-use crate::protocol::{CallError, Json, Object};
+use crate::protocol::{CallError, GjsonPath, Json, Object};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// A tool's `output` and `select`.
 pub struct OutputFormat {
     pub output: Output,
-    /// A gjson path into the response's body.
-    pub select: Option<String>,
+    /// A path into the response's body.
+    pub select: Option<GjsonPath>,
 }
 
 /// An MCP content block. It borrows its text and is serialized in one go, so that a large body is
@@ -68,7 +68,7 @@ impl OutputFormat {
         let body = Json::parse(response.body.slice_ref(body))
             .map_err(|error| response.to_error(format!("the answer cannot be used: {error}")))?;
         let Some(path) = &self.select else { return Ok(body) };
-        Ok(select_path(&String::from_utf8_lossy(body.as_bytes()), path).unwrap_or(Json::NULL))
+        Ok(path.find(&String::from_utf8_lossy(body.as_bytes())).unwrap_or(Json::NULL))
     }
 
     fn value_result(&self, value: Json) -> Object {
@@ -87,7 +87,9 @@ fn structured_result(mut value: Json) -> Object {
     let result = ContentBlock::Text { text: &text }.into_result();
     // A message must stay on one line. gjson's `@ugly` removes the white space.
     let has_line_breaks = memchr::memchr2(b'\n', b'\r', value.as_bytes()).is_some();
-    if has_line_breaks && let Some(compact) = select_path(&text, "@ugly") {
+    if has_line_breaks
+        && let Ok(compact) = Json::parse(gjson::get(&text, "@ugly").json().to_owned().into())
+    {
         value = compact;
     }
     // Most revisions allow only an object here.

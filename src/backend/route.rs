@@ -1,11 +1,12 @@
 //! One request to a backend and its response, whatever the backend's type.
 
 use bytes::Bytes;
+use http::header::COOKIE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use tokio::time::Instant;
 use tracing::Level;
 
-use super::arguments::PreparedArguments;
+use super::arguments::{CallerIdentity, PreparedArguments, invalid_arguments};
 use super::field::RequestField;
 use super::grpc::GrpcBackend;
 use super::http_backend::HttpBackend;
@@ -33,8 +34,7 @@ pub enum BackendProtocol {
 
 /// What a call needs besides its arguments.
 pub struct CallContext<'a> {
-    /// The caller, whose own credential is used if the tool is per user.
-    pub user: Option<&'a str>,
+    pub caller: CallerIdentity<'a>,
     /// The trace context to pass on to the backend.
     pub trace: Option<OutgoingTraceContext>,
     /// The most bytes that the backend may answer with.
@@ -49,15 +49,20 @@ impl BackendProtocol {
 
 impl BackendRoute {
     /// The request for these arguments, without the credentials, which `client` adds as it sends.
-    pub fn request(&self, client: &Client, prepared: &Json) -> Result<Request<Bytes>, CallError> {
-        let arguments = PreparedArguments::new(prepared)?;
+    pub fn request(
+        &self,
+        client: &Client,
+        prepared: &Json,
+        caller: CallerIdentity,
+    ) -> Result<Request<Bytes>, CallError> {
+        let arguments = PreparedArguments::new(prepared, caller)?;
         let mut request = match &self.protocol {
             BackendProtocol::Http(backend) => backend.request(client.uri(), &arguments)?,
             BackendProtocol::Grpc(backend) => backend.request(client.uri(), &arguments)?,
         };
         for field in &self.headers {
             if let Some((name, value)) = field.to_header(&arguments)? {
-                request.headers_mut().insert(name, value);
+                set_mapped_header(request.headers_mut(), name, value)?;
             }
         }
         Ok(request)
@@ -71,7 +76,7 @@ impl BackendRoute {
         prepared: &Json,
         context: CallContext<'_>,
     ) -> Result<BackendResponse, CallError> {
-        let mut request = self.request(client, prepared)?;
+        let mut request = self.request(client, prepared, context.caller)?;
         if let Some(trace) = context.trace {
             add_trace_headers(request.headers_mut(), trace);
         }
@@ -125,14 +130,34 @@ impl RequestTimer {
     }
 }
 
+/// A mapped header replaces Remora's own, except that an operation's cookies stay.
+fn set_mapped_header(
+    headers: &mut HeaderMap,
+    name: HeaderName,
+    mut value: HeaderValue,
+) -> Result<(), CallError> {
+    if name == COOKIE
+        && let Some(cookies) = headers.get(COOKIE)
+    {
+        let joined = [cookies.as_bytes(), b"; ", value.as_bytes()].concat();
+        value = HeaderValue::try_from(joined).map_err(invalid_arguments)?;
+    }
+    headers.insert(name, value);
+    Ok(())
+}
+
 /// W3C Trace Context. A value that cannot stand in a header is left out.
 fn add_trace_headers(headers: &mut HeaderMap, trace: OutgoingTraceContext) {
+    // A mapped `traceparent` is of another trace, which this `tracestate` does not describe.
+    if headers.contains_key(TRACEPARENT) {
+        return;
+    }
     if let Ok(value) = HeaderValue::try_from(trace.traceparent) {
-        headers.append(TRACEPARENT, value);
+        headers.insert(TRACEPARENT, value);
     }
     if let Some(tracestate) = trace.tracestate
         && let Ok(value) = HeaderValue::try_from(tracestate)
     {
-        headers.append(TRACESTATE, value);
+        headers.entry(TRACESTATE).or_insert(value);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::arguments::InputSchema;
+use super::arguments::{CallerIdentity, InputSchema};
 use super::clients::ToolClients;
 use super::output::OutputFormat;
 use super::route::{BackendRoute, CallContext};
@@ -63,16 +63,16 @@ impl DeclaredTool {
         prepared: &Json,
         context: CallContext<'_>,
     ) -> Result<Object, CallError> {
-        let client = self.clients.for_user(context.user)?;
+        let client = self.clients.for_user(context.caller.user)?;
         let response = self.route.call(&self.name, client, prepared, context).await;
         let result = response.and_then(|response| self.output.tool_result(&self.name, &response));
         result.map_err(|error| redact_error(client, error))
     }
 
     /// The request that a call would send, with secrets masked.
-    pub fn preview(&self, prepared: &Json, user: Option<&str>) -> Result<String, CallError> {
-        let client = self.clients.for_user(user)?;
-        client.describe(self.route.request(client, prepared)?)
+    pub fn preview(&self, prepared: &Json, caller: CallerIdentity) -> Result<String, CallError> {
+        let client = self.clients.for_user(caller.user)?;
+        client.describe(self.route.request(client, prepared, caller)?)
     }
 }
 

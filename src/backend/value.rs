@@ -1,16 +1,8 @@
-//! Reading JSON values: as plain text, and by gjson path.
+//! Reading a JSON value as plain text.
 
 use std::borrow::Cow;
 
-use bytes::Bytes;
-
 use crate::protocol::Json;
-
-/// What a gjson path finds in `json`, which must be valid.
-pub fn select_path(json: &str, path: &str) -> Option<Json> {
-    let found = gjson::get(json, path);
-    Json::parse(Bytes::copy_from_slice(found.json().as_bytes())).ok()
-}
 
 /// A string's own text, without its quotes, and the JSON of anything else.
 pub fn plain_text(value: &Json) -> Cow<'_, str> {

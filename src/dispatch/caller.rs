@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::backend::CallerIdentity;
 use crate::protocol::{Listing, RpcError, code};
 use crate::table::{Credential, Group, Principal, Scope, Table, TableHandle};
 use crate::upstream::Owner;
@@ -38,6 +39,10 @@ impl Caller {
 
     pub(super) fn user(&self) -> Option<&str> {
         self.principal.user.as_deref()
+    }
+
+    pub(super) fn identity(&self) -> CallerIdentity<'_> {
+        CallerIdentity { user: self.user(), roles: &self.principal.roles }
     }
 
     pub(super) fn owner(&self) -> Owner {

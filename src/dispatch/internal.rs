@@ -50,7 +50,7 @@ impl Gateway {
 fn describe(call: Call) -> Result<String, CallError> {
     let arguments = call.arguments.clone().unwrap_or(Json::EMPTY_OBJECT);
     if let Some(tool) = call.entry().and_then(|entry| entry.declared.as_ref()) {
-        return tool.preview(&arguments, call.caller.user());
+        return tool.preview(&arguments, call.caller.identity());
     }
     let route = &call.route;
     Ok(format!(

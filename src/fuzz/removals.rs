@@ -109,7 +109,7 @@ fn permissions(desired: &Arc<Desired>) -> BTreeSet<(String, usize, u8)> {
                 server,
                 kind,
                 name: name.into(),
-                aliases: Vec::new(),
+                aliases: Default::default(),
                 read_only,
                 hidden: false,
             });

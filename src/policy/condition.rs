@@ -10,11 +10,19 @@ use serde_json::Value as Json;
 
 use super::lookalike::KeysRead;
 use super::roles_tested::roles_tested;
+use super::to_json::add_quote;
 
 const MAX_LENGTH: usize = 2048;
 const MAX_DEPTH: usize = 48;
 
-static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    // Only a name that is declared twice fails, and the tests call a function of each.
+    for extension in [cel::extensions::strings, add_quote] {
+        env.add_extension(extension).ok();
+    }
+    Arc::new(env)
+});
 
 /// What a condition may look at.
 pub struct Facts<'a> {
@@ -35,11 +43,7 @@ impl Condition {
         if source.len() > MAX_LENGTH {
             return Err(format!("it is longer than {MAX_LENGTH} bytes; split it into rules"));
         }
-        let program = STANDARD_LIBRARY.compile(source).map_err(|failure| {
-            failure.errors.first().map(|error| error.msg.clone()).unwrap_or_default()
-        })?;
-        let mut keys_read = KeysRead::default();
-        check(program.expression(), &[], 0, &mut keys_read)?;
+        let (program, keys_read) = compile_checked(source)?;
         // This run has no variables, so it only succeeds for a constant.
         if program.execute(&context()).is_ok_and(|value| !matches!(value, Value::Bool(_))) {
             return Err("it gives neither true nor false".into());
@@ -60,11 +64,7 @@ impl Condition {
         if self.keys_read.has_lookalike_in(facts.args) {
             return None;
         }
-        let user = [("name", Value::from(facts.user)), ("roles", facts.roles.to_vec().into())];
-        let mut context = context();
-        context.add_variable_from_value("args", to_cel(facts.args));
-        context.add_variable_from_value("user", HashMap::from(user));
-        match self.program.execute(&context) {
+        match execute(&self.program, facts) {
             Ok(Value::Bool(holds)) => Some(holds),
             _ => None,
         }
@@ -85,6 +85,24 @@ impl Hash for Condition {
     }
 }
 
+/// The program, which has no unknown name or function, and the keys that it reads.
+pub(super) fn compile_checked(source: &str) -> Result<(Program, KeysRead), String> {
+    let program = STANDARD_LIBRARY.compile(source).map_err(|failure| {
+        failure.errors.first().map(|error| error.msg.clone()).unwrap_or_default()
+    })?;
+    let mut keys_read = KeysRead::default();
+    check(program.expression(), &[], 0, &mut keys_read)?;
+    Ok((program, keys_read))
+}
+
+pub(super) fn execute(program: &Program, facts: &Facts) -> Result<Value, ExecutionError> {
+    let user = [("name", Value::from(facts.user)), ("roles", facts.roles.to_vec().into())];
+    let mut context = context();
+    context.add_variable_from_value("args", to_cel(facts.args));
+    context.add_variable_from_value("user", HashMap::from(user));
+    program.execute(&context)
+}
+
 fn context() -> Context<'static, 'static> {
     Context::with_env(STANDARD_LIBRARY.clone())
 }
@@ -94,9 +112,10 @@ fn to_cel(json: &Json) -> Value {
     match json {
         Json::Null => Value::Null,
         Json::Bool(flag) => Value::Bool(*flag),
-        Json::Number(number) => match number.as_i64() {
-            Some(whole) => Value::Int(whole),
-            None => number.as_f64().map_or(Value::Null, Value::Float),
+        Json::Number(number) => match (number.as_i64(), number.as_u64()) {
+            (Some(whole), _) => Value::Int(whole),
+            (None, Some(large)) => Value::UInt(large),
+            (None, None) => number.as_f64().map_or(Value::Null, Value::Float),
         },
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
@@ -136,7 +155,11 @@ fn check(
             other => Err(format!("there is no `user.{other}`, only `user.name` and `user.roles`")),
         },
         Expr::Ident(_) if is_user(node) => Err("write `user.name` or `user.roles`".into()),
-        Expr::Ident(name) if name == "args" || bound.contains(&name.as_str()) => Ok(()),
+        Expr::Ident(name) if name == "args" => {
+            keys_read.uses_of_args += 1;
+            Ok(())
+        }
+        Expr::Ident(name) if bound.contains(&name.as_str()) => Ok(()),
         // Names of types, such as `string`, need no variable.
         Expr::Ident(name) => context().resolve(node).map(drop).map_err(|_| {
             format!("`{name}` is unknown; write `args.{name}` for an argument, or quote it")
@@ -144,7 +167,9 @@ fn check(
         Expr::Select(select) => check_child(&select.operand),
         Expr::Call(call) => {
             check_function(call)?;
-            if let Some(target) = &call.target {
+            if let Some(target) = &call.target
+                && !is_namespace(target)
+            {
                 check_child(target)?;
             }
             call.args.iter().try_for_each(check_child)
@@ -158,21 +183,29 @@ fn check(
         }),
         Expr::Comprehension(comprehension) => {
             check_child(&comprehension.iter_range)?;
+            check_child(&comprehension.accu_init)?;
             let mut bound = [bound, &[&comprehension.iter_var, &comprehension.accu_var]].concat();
             bound.extend(comprehension.iter_var2.as_deref());
-            check(&comprehension.loop_step, &bound, depth + 1, keys_read)
+            check(&comprehension.loop_step, &bound, depth + 1, keys_read)?;
+            check(&comprehension.result, &bound, depth + 1, keys_read)
         }
         Expr::Struct(message) => Err(format!("there is no type `{}`", message.type_name)),
         Expr::Literal(_) | Expr::Unspecified => Ok(()),
     }
 }
 
-/// The `a` and the `b` of `a.b`, `a["b"]` and `"b" in a`.
+/// Whether `node` is the `optional` of `optional.of(x)`.
+fn is_namespace(node: &IdedExpr) -> bool {
+    matches!(&node.expr, Expr::Ident(name) if name == "optional")
+}
+
+/// The `a` and the `b` of `a.b`, `a.?b`, `a["b"]` and `"b" in a`.
 fn member_read(expr: &Expr) -> Option<(&IdedExpr, &str)> {
     let (owner, name) = match expr {
         Expr::Select(select) => return Some((&select.operand, &select.field)),
         Expr::Call(call) => match (&*call.func_name, &call.args[..]) {
-            (operators::INDEX, [owner, name]) | (operators::IN, [name, owner]) => (owner, name),
+            (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [owner, name])
+            | (operators::IN, [name, owner]) => (owner, name),
             _ => return None,
         },
         _ => return None,
@@ -192,6 +225,7 @@ fn check_function(call: &CallExpr) -> Result<(), String> {
     }
     let placeholder = |node: &IdedExpr| match node.expr {
         Expr::Literal(_) => node.clone(),
+        _ if is_namespace(node) => node.clone(),
         _ => IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::String("".into())) },
     };
     let trial = CallExpr {

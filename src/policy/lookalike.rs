@@ -19,6 +19,8 @@ pub(super) struct KeysRead {
     arguments: Spellings,
     /// Those read at any depth inside an argument.
     fields: Spellings,
+    /// How often `args` stands in the expression, with a key after it or not.
+    pub uses_of_args: usize,
 }
 
 /// For each folded key, the ways in which the condition spells it.
@@ -31,6 +33,19 @@ impl KeysRead {
 
     pub fn add_field(&mut self, key: &str) {
         self.fields.entry(fold_case(key)).or_default().push(key.into());
+    }
+
+    /// Sorted, and each once.
+    pub fn argument_names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.arguments.values().flatten().cloned().collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// Whether `args` is also used whole, or with a key that is computed.
+    pub fn may_read_any_argument(&self) -> bool {
+        self.uses_of_args > self.arguments.values().map(Vec::len).sum()
     }
 
     /// Whether `args` has one of the keys in other letter case, where the condition would miss it.

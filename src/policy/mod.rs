@@ -2,8 +2,11 @@
 //!
 //! A [`Rule`] covers some [`Subject`]s, perhaps on a [`Condition`]. A caller's [`Rights`] are lists
 //! of rules, and a [`Grant`] is the same rights worked out ahead of time, as one bit for each subject.
+//!
+//! An [`Expression`] is a condition's language, used to compute a value for a request.
 
 mod condition;
+mod expression;
 mod grant;
 mod limiter;
 mod lookalike;
@@ -13,9 +16,11 @@ mod roles_tested;
 mod rule;
 #[cfg(test)]
 mod tests;
+mod to_json;
 mod uri;
 
 pub use condition::{Condition, Facts};
+pub use expression::{Expression, ExpressionError};
 pub use grant::{Grant, Resolver};
 pub use limiter::RateLimiter;
 pub use lookalike::fold_case;

@@ -11,6 +11,6 @@ mod value;
 pub use credentials::{MIN_PASSWORD_LENGTH, check_new_key, hash_key, hash_password, new_key};
 pub use master_key::{MasterKey, PublicKey};
 pub use redactor::Redactor;
-pub use sensitive::{is_sensitive_name, secret_arguments};
+pub use sensitive::{is_sensitive_name, may_hold_secret, secret_arguments};
 pub use signer::Signer;
 pub use value::{MASK, Secret};

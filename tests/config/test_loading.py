@@ -38,9 +38,10 @@ def test_a_missing_file_says_how_to_get_one(remora):
 
 
 def test_warnings_fail_only_when_strict(remora):
-    remora.write({"tools": [tool("a") | {"input": {"n": {"type": "whole"}}}]})
+    unpinned = {"name": "time", "type": "stdio", "package": "pypi:mcp-server-time"}
+    remora.write({"tools": [tool("a")], "servers": [unpinned]})
     done = remora.run("validate")
-    assert done.stdout == "config OK: 1 tools\n" and "there is no type `whole`" in done.stderr
+    assert done.stdout.startswith("config OK: 1 tools") and "has no version" in done.stderr
     remora.run("validate", "--strict", expect=1)
 
 

@@ -110,6 +110,12 @@ async def echo(request: Request):
     return Response(json.dumps(seen), int(request.headers.get("x-status", 200)))
 
 
+@hidden("/headers")
+def every_header(request: Request):
+    """Unlike the echo, it keeps a header that is sent twice."""
+    return request.headers.items()
+
+
 @hidden("/echoes")
 def count_echoes():
     return len(echoes)

@@ -54,7 +54,7 @@ def test_the_reference_names_every_key():
     sections = [schema, *schema["definitions"].values()]
     keys = {key for section in sections for key in section.get("properties", {})}
     named = set(
-        re.findall(r"\w+", " ".join(re.findall("`.*?`", prose(ROOT / "docs/configuration.md"))))
+        re.findall(r"\$?\w+", " ".join(re.findall("`.*?`", prose(ROOT / "docs/configuration.md"))))
     )
     assert keys - named == set()
 

@@ -5,5 +5,5 @@ mod prepared;
 mod schema;
 
 pub use coerce::coerced_arguments;
-pub use prepared::{PreparedArguments, invalid_arguments};
+pub use prepared::{CallerIdentity, PreparedArguments, invalid_arguments};
 pub use schema::{ArgumentAlias, DerivedSchema, InputSchema};

@@ -1,8 +1,21 @@
 //! A call's arguments, in the form that requests are built from.
 
+use std::cell::OnceCell;
 use std::fmt::Display;
 
+use serde_json::Value;
+
+use crate::config::ANONYMOUS;
+use crate::policy::Facts;
 use crate::protocol::{CallError, Json, Object};
+
+/// Who makes a call.
+#[derive(Clone, Copy)]
+pub struct CallerIdentity<'a> {
+    /// Their own credential is used if the tool is per user.
+    pub user: Option<&'a str>,
+    pub roles: &'a [String],
+}
 
 /// Arguments that have been coerced and validated.
 pub struct PreparedArguments<'a> {
@@ -10,11 +23,23 @@ pub struct PreparedArguments<'a> {
     pub json: &'a Json,
     /// The same object, split once for all the look-ups that a request needs.
     pub members: Object,
+    caller: CallerIdentity<'a>,
+    /// The same object again, parsed when the first `$cel` needs it.
+    parsed: OnceCell<Option<Value>>,
 }
 
 impl<'a> PreparedArguments<'a> {
-    pub fn new(json: &'a Json) -> Result<Self, CallError> {
-        Ok(Self { json, members: json.object().map_err(invalid_arguments)? })
+    pub fn new(json: &'a Json, caller: CallerIdentity<'a>) -> Result<Self, CallError> {
+        let members = json.object().map_err(invalid_arguments)?;
+        Ok(Self { json, members, caller, parsed: OnceCell::new() })
+    }
+
+    /// What a `$cel` sees.
+    pub fn facts(&self) -> Result<Facts<'_>, CallError> {
+        let Some(args) = self.parsed.get_or_init(|| self.json.read()) else {
+            return Err(invalid_arguments("they hold a number or a text that `$cel` cannot read"));
+        };
+        Ok(Facts { args, user: self.caller.user.unwrap_or(ANONYMOUS), roles: self.caller.roles })
     }
 }
 

@@ -19,7 +19,7 @@ use crate::backend::request::APPLICATION_JSON;
 use crate::backend::response::BackendResponse;
 use crate::config::Rpc;
 use crate::outbound::Client;
-use crate::protocol::{CallError, Json};
+use crate::protocol::CallError;
 
 const TIMEOUT_HEADER: HeaderName = HeaderName::from_static("grpc-timeout");
 /// The header takes at most eight digits.
@@ -77,7 +77,7 @@ impl GrpcBackend {
         base: &Uri,
         arguments: &PreparedArguments,
     ) -> Result<Request<Bytes>, CallError> {
-        let message = self.message.apply(arguments).unwrap_or(Json::EMPTY_OBJECT);
+        let message = self.message.apply_as_message(arguments)?;
         let mut request = wire::request(base, &self.service, &self.method, message.into_bytes())?;
         if let Some(timeout) = &self.timeout {
             request.headers_mut().insert(TIMEOUT_HEADER, timeout.clone());

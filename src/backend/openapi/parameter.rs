@@ -108,7 +108,13 @@ impl<'a> Parameter<'a> {
             Some("matrix") => (matrix_key, ","),
             _ => ("", style.separator()),
         };
-        Ok(Placeholder { argument, style, prefix: prefix.into(), separator: separator.into() })
+        Ok(Placeholder {
+            argument,
+            computed: None,
+            style,
+            prefix: prefix.into(),
+            separator: separator.into(),
+        })
     }
 
     /// The media type and the Media Type Object of a parameter that has `content`.

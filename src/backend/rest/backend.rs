@@ -14,7 +14,7 @@ use crate::backend::mapping::CompiledMapping;
 use crate::backend::request::{RequestBody, new_request, with_path_and_query};
 use crate::backend::response::BackendResponse;
 use crate::backend::style::ValueStyle;
-use crate::config::{self, Auth, Backend};
+use crate::config::{self, Auth, Backend, Mapping};
 use crate::protocol::{CallError, Json};
 
 /// An argument that is not given a place of its own is *unmapped*. In the files' tools, unmapped
@@ -36,13 +36,24 @@ impl RestBackend {
     pub fn from_config(backend: &Backend, rest: &config::Rest) -> Self {
         let style =
             ValueStyle::Plain { comma_arrays: rest.comma_arrays, int_bools: rest.int_bools };
-        let url = UrlTemplate::parse(backend.url.expose(), |name| Placeholder::plain(name, style));
+        let mut computed_in_url = Vec::new();
+        let url = UrlTemplate::parse(backend.url.expose(), |name| {
+            let mut placeholder = Placeholder::plain(name, style);
+            if let Some((_, Mapping::Computed(computed))) =
+                rest.params.iter().find(|(param, _)| param == name)
+            {
+                placeholder.computed = Some(computed.clone());
+                computed_in_url.push(name.to_owned());
+            }
+            placeholder
+        });
         let mut query = Vec::new();
         for (name, mapping) in &rest.params {
             query.push(RequestField { name: name.clone(), mapping: mapping.into(), style });
         }
         let body_mapping = rest.body.as_ref().map(CompiledMapping::from);
         let reserved_names = reserved_names(backend, &url, &query, body_mapping.as_ref());
+        query.retain(|field| !computed_in_url.contains(&field.name));
 
         let unmapped_in_query = rest.method.is_safe() || rest.method == Method::DELETE;
         let has_body = !unmapped_in_query || body_mapping.is_some();
@@ -70,14 +81,14 @@ impl RestBackend {
     fn path_and_query(&self, arguments: &PreparedArguments) -> Result<String, CallError> {
         let mut writer = FormWriter::query(self.url.path(arguments)?, &self.reserved_names);
         for field in self.url.query_fields(arguments) {
-            writer.push_encoded(&field);
+            writer.push_encoded(&field?);
         }
         if let Some(style) = self.unmapped_query_style {
             for (name, value) in self.unmapped(arguments) {
                 writer.push(name, value, style);
             }
         }
-        writer.push_fields(&self.query, arguments);
+        writer.push_fields(&self.query, arguments)?;
         Ok(writer.finish())
     }
 
@@ -91,7 +102,7 @@ impl RestBackend {
         arguments: &PreparedArguments,
     ) -> Result<Option<HeaderValue>, CallError> {
         let mut writer = FormWriter::cookies();
-        writer.push_fields(&self.cookies, arguments);
+        writer.push_fields(&self.cookies, arguments)?;
         let cookies = writer.finish();
         if cookies.is_empty() {
             return Ok(None);
@@ -136,8 +147,8 @@ fn reserved_names(
     if let Auth::Param { name, .. } = &backend.http.auth {
         names.push(name.clone());
     }
-    for (_, path) in &backend.mapped_headers {
-        CompiledMapping::from_path(path).collect_argument_names(&mut names);
+    for (_, mapping) in &backend.mapped_headers {
+        CompiledMapping::from(mapping).collect_argument_names(&mut names);
     }
     if let Some(body) = body {
         body.collect_argument_names(&mut names);

@@ -63,7 +63,7 @@ impl BodyTemplate {
         unmapped: impl Iterator<Item = (&'a str, &'a Json)>,
     ) -> Result<Option<RequestBody>, CallError> {
         let value = match &self.mapping {
-            Some(mapping) => mapping.apply(arguments),
+            Some(mapping) => mapping.apply(arguments)?,
             None => self.value_of_unmapped(unmapped),
         };
         let Some(value) = value else { return Ok(None) };

@@ -3,7 +3,7 @@
 use crate::backend::arguments::PreparedArguments;
 use crate::backend::field::RequestField;
 use crate::backend::style::{ValueStyle, non_null_items, push_escaped};
-use crate::protocol::Json;
+use crate::protocol::{CallError, Json};
 
 /// How the members of an exploded object are written.
 const MEMBER_STYLE: ValueStyle = ValueStyle::Plain { comma_arrays: false, int_bools: false };
@@ -42,12 +42,17 @@ impl<'a> FormWriter<'a> {
     }
 
     /// Adds those of `fields` that have a value.
-    pub fn push_fields(&mut self, fields: &[RequestField], arguments: &PreparedArguments) {
+    pub fn push_fields(
+        &mut self,
+        fields: &[RequestField],
+        arguments: &PreparedArguments,
+    ) -> Result<(), CallError> {
         for field in fields {
-            if let Some(value) = field.value(arguments) {
+            if let Some(value) = field.value(arguments)? {
                 self.push(&field.name, &value, field.style);
             }
         }
+        Ok(())
     }
 
     /// Adds `value` as one field or as several, as `style` says. Null adds nothing, and so does an

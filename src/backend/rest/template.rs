@@ -1,10 +1,14 @@
 //! URLs with `{name}` placeholders in them.
 
+use std::sync::Arc;
+
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::form_urlencoded;
 
 use crate::backend::arguments::{PreparedArguments, invalid_arguments};
+use crate::backend::computed::compute;
 use crate::backend::style::{ValueStyle, push_escaped};
+use crate::config::Computed;
 use crate::protocol::{CallError, Json};
 
 /// What may not stand in a URL at all. The rest of the operator's text is sent as written.
@@ -32,6 +36,8 @@ enum TemplatePart {
 #[derive(Clone)]
 pub struct Placeholder {
     pub argument: String,
+    /// The `$cel` of that name in `params`, which takes the argument's place.
+    pub computed: Option<Arc<Computed>>,
     pub style: ValueStyle,
     /// Before the value. Only OpenAPI's `label` and `matrix` styles have one.
     pub prefix: String,
@@ -41,12 +47,22 @@ pub struct Placeholder {
 
 impl Placeholder {
     pub fn plain(argument: &str, style: ValueStyle) -> Self {
-        Self { argument: argument.into(), style, prefix: String::new(), separator: ",".into() }
+        Self {
+            argument: argument.into(),
+            computed: None,
+            style,
+            prefix: String::new(),
+            separator: ",".into(),
+        }
     }
 
     /// `None` if the argument is absent or null.
-    fn value<'a>(&self, arguments: &'a PreparedArguments) -> Option<&'a Json> {
-        arguments.members.get(&self.argument).filter(|value| !value.is_null())
+    fn value(&self, arguments: &PreparedArguments) -> Result<Option<Json>, CallError> {
+        let value = match &self.computed {
+            Some(computed) => compute(computed, arguments)?,
+            None => arguments.members.get(&self.argument).cloned(),
+        };
+        Ok(value.filter(|value| !value.is_null()))
     }
 
     fn write(&self, value: &Json, out: &mut String) {
@@ -95,10 +111,10 @@ impl UrlTemplate {
                 TemplatePart::Literal(text) => path.push_str(text),
                 TemplatePart::Placeholder(placeholder) => {
                     let name = &placeholder.argument;
-                    let value = placeholder.value(arguments).ok_or_else(|| {
+                    let value = placeholder.value(arguments)?.ok_or_else(|| {
                         invalid_arguments(format!("`{name}` is needed for the URL's path"))
                     })?;
-                    placeholder.write(value, &mut path);
+                    placeholder.write(&value, &mut path);
                     if self.ends_segment(index) {
                         check_last_segment(&path, name)?;
                     }
@@ -121,8 +137,8 @@ impl UrlTemplate {
     pub fn query_fields<'a>(
         &'a self,
         arguments: &'a PreparedArguments,
-    ) -> impl Iterator<Item = String> + 'a {
-        self.query.iter().filter_map(|field| fill_query_field(field, arguments))
+    ) -> impl Iterator<Item = Result<String, CallError>> + 'a {
+        self.query.iter().filter_map(|field| fill_query_field(field, arguments).transpose())
     }
 }
 
@@ -136,17 +152,21 @@ fn check_last_segment(path: &str, argument: &str) -> Result<(), CallError> {
     Ok(())
 }
 
-fn fill_query_field(parts: &[TemplatePart], arguments: &PreparedArguments) -> Option<String> {
+fn fill_query_field(
+    parts: &[TemplatePart],
+    arguments: &PreparedArguments,
+) -> Result<Option<String>, CallError> {
     let mut field = String::new();
     for part in parts {
         match part {
             TemplatePart::Literal(text) => field.push_str(text),
             TemplatePart::Placeholder(placeholder) => {
-                placeholder.write(placeholder.value(arguments)?, &mut field);
+                let Some(value) = placeholder.value(arguments)? else { return Ok(None) };
+                placeholder.write(&value, &mut field);
             }
         }
     }
-    Some(field)
+    Ok(Some(field))
 }
 
 fn parse_parts(

@@ -48,15 +48,15 @@ fn api_key(scope: &mut Scope, entry: &AuthEntry) -> Option<Auth> {
 
 fn basic(scope: &mut Scope, entry: &AuthEntry) -> Option<Auth> {
     let password = token(scope, entry, SentAs::Encoded)?;
-    let username = match (&entry.username, &entry.token_env) {
-        (Some(username), _) => scope.expand_personal(username).text,
-        (None, Some(variable)) => {
-            let message = format!("with no `username`, the user name sent is `{variable}`");
-            scope.load.add(Fault::warning(variable.span, message).help("add `username`"));
-            variable.to_string()
+    let Some(username) = &entry.username else {
+        // A bad value has been reported.
+        if !entry.node.has("username") {
+            let fault = Fault::error(entry.node.span, "`type: basic` needs `username`");
+            scope.load.add(fault.help("add it, or `username: \"\"` if the API takes none"));
         }
-        (None, None) => return scope.load.missing_key(&entry.node, "username", "`type: basic`"),
+        return None;
     };
+    let username = scope.expand_personal(username).text;
     // The header holds the base64 of the pair, which the password alone would not match.
     scope.add_secret(&format!("{username}:{}", password.expose()));
     Some(Auth::Basic { username, password })

@@ -1,9 +1,11 @@
 //! Building the API call behind a declared tool.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use http::Method;
 
+use super::graphql;
 use super::header::check_header_name;
 use super::http::{HttpKeys, options};
 use super::mapping::Mapper;
@@ -11,11 +13,11 @@ use super::proto::ProtoCache;
 use super::scope::Scope;
 use super::url::{check_url, parse_http_url};
 use crate::config::context::{Expanded, Load};
-use crate::config::desired::{Backend, BackendCall, Rest, Rpc, RpcProtocol};
-use crate::config::diagnostics::{Fault, Severity, Span};
+use crate::config::desired::{Backend, BackendCall, BodyFormat, Rest, Rpc, RpcProtocol};
+use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{
-    ArrayFormat, BackendDefaults, BackendEntry, BackendType, BoolFormat, Protocol, Template,
-    ToolEntry, value_of,
+    ArrayFormat, BackendDefaults, BackendEntry, BackendType, BoolFormat, CEL_KEY, HeaderEntry,
+    Protocol, ToolEntry, value_of,
 };
 use crate::config::yaml::Text;
 use crate::secret::Secret;
@@ -72,22 +74,22 @@ impl<'a> BackendBuilder<'a> {
             BackendType::Graphql => (self.url(scope), self.graphql(scope)),
             BackendType::Grpc => (self.address(scope), self.rpc(scope, protos)),
         };
+        self.check_header_names(scope.load);
         let mut fixed_headers = Vec::new();
         let mut mapped_headers = Vec::new();
-        for header @ (name, value) in self.headers() {
-            match self.mapper.path(scope.load, value, value.span) {
-                Some(path) => {
-                    check_header_name(scope.load, name);
-                    mapped_headers.push((name.to_string(), path));
-                }
-                None => fixed_headers.push(header),
+        for (name, HeaderEntry(value)) in self.headers() {
+            if let Some(mapping) = self.mapper.non_literal(scope.load, name, value) {
+                check_header_name(scope.load, name);
+                mapped_headers.push((name.to_string(), mapping));
+            } else if let Some(text) = value.to_text() {
+                fixed_headers.push((name.clone(), text));
             }
         }
         let keys = HttpKeys {
             owner: self.group,
             url: url.as_deref(),
             auth: own_or_default!(self, auth),
-            headers: fixed_headers,
+            headers: fixed_headers.iter().collect(),
             tls: own_or_default!(self, tls),
         };
         let http = options(scope, keys);
@@ -103,12 +105,29 @@ impl<'a> BackendBuilder<'a> {
     }
 
     /// The defaults' headers that the tool does not replace, and then its own.
-    fn headers(&self) -> Vec<&'a (Text, Template)> {
+    fn headers(&self) -> Vec<&'a (Text, HeaderEntry)> {
         let own = self.entry.headers.as_deref().unwrap_or_default();
         let defaults = self.defaults.and_then(|defaults| defaults.headers.as_deref());
         let is_replaced = |name: &str| own.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
         let kept = defaults.unwrap_or_default().iter().filter(|(name, _)| !is_replaced(name));
         kept.chain(own).collect()
+    }
+
+    /// Reports a header that would replace another, or that the body's format must set.
+    fn check_header_names(&self, load: &mut Load) {
+        let is_multipart = value_of(&self.entry.body_format) == Some(BodyFormat::Multipart);
+        let mut seen = HashMap::new();
+        for (name, _) in self.headers() {
+            check_not_cel(load, name);
+            if let Some(first) = seen.insert(name.to_ascii_lowercase(), name.span) {
+                let fault = Fault::error(name.span, "this header is given twice");
+                load.add(fault.related("first given at", first).help("keep one of the two"));
+            }
+            if is_multipart && name.eq_ignore_ascii_case("content-type") {
+                let message = "a multipart body has a `Content-Type` of its own, with its boundary";
+                load.add(Fault::error(name.span, message).help("leave it out for this tool"));
+            }
+        }
     }
 
     /// The tool's `url`, the defaults' `base_url`, or the two joined if `url` is relative.
@@ -124,6 +143,10 @@ impl<'a> BackendBuilder<'a> {
         {
             url = join_url(scope.expand(base), &url);
             origin_span = base.span;
+        }
+        if written.contains('#') {
+            let fault = Fault::error(written.span, "what follows `#` in a URL is never sent");
+            scope.load.add(fault.help("write `%23` for the character, or remove that part"));
         }
         match self.check_placeholders(scope.load, &url.text, written.span) {
             Ok(()) => {
@@ -157,7 +180,10 @@ impl<'a> BackendBuilder<'a> {
                 let fault = Fault::error(span, "this `{` does not start a `{name}`");
                 return Err(fault.help(ESCAPE_HELP));
             }
-            self.mapper.check_declared(load, name, span, Severity::Error);
+            let mut params = self.entry.params.iter().flatten();
+            if !params.any(|(param, value)| param.as_str() == name && value.0.has(CEL_KEY)) {
+                self.mapper.check_declared(load, name, span);
+            }
         }
         Ok(())
     }
@@ -165,12 +191,21 @@ impl<'a> BackendBuilder<'a> {
     fn rest(&self, scope: &mut Scope) -> BackendCall {
         let Self { entry, mapper, .. } = self;
         let params = entry.params.iter().flatten();
+        for (name, _) in params.clone() {
+            check_not_cel(scope.load, name);
+        }
+        let is_query_only = self.method().is_safe() || self.method() == Method::DELETE;
+        if is_query_only && entry.body.is_none() && entry.body_format.is_some() {
+            let message = format!("this {} has no body for `body_format`", self.method());
+            let fault = Fault::error(entry.node.span_of("body_format"), message);
+            scope.load.add(fault.help("add `http_method: POST` or a `body`, or remove it"));
+        }
         BackendCall::Rest(Rest {
             method: self.method(),
             params: params
-                .map(|(name, value)| (name.to_string(), mapper.field(scope, name, &value.0)))
+                .map(|(name, value)| (name.to_string(), mapper.value(scope, name, &value.0)))
                 .collect(),
-            body: entry.body.as_ref().map(|body| mapper.value(scope, &body.0)),
+            body: entry.body.as_ref().map(|body| mapper.value(scope, "body", &body.0)),
             body_format: value_of(&entry.body_format).unwrap_or_default(),
             comma_arrays: value_of(&entry.array_format) == Some(ArrayFormat::Comma),
             int_bools: value_of(&entry.bool_format) == Some(BoolFormat::Int),
@@ -180,13 +215,7 @@ impl<'a> BackendBuilder<'a> {
     fn graphql(&self, scope: &mut Scope) -> Option<BackendCall> {
         let variables = self.mapper.object(scope, &self.entry.variables, "variables");
         let query = self.required(scope.load, self.entry.query.as_ref(), "query")?;
-        if let Some(error) = apollo_parser::Parser::new(query).parse().errors().next() {
-            let line = query.get(..error.index()).unwrap_or(query).matches('\n').count() + 1;
-            let problem = error.message();
-            let message =
-                format!("this is not valid GraphQL: {problem}, on line {line} of the query");
-            scope.load.error(query.span, message);
-        }
+        graphql::check(scope.load, query, self.entry.variables.as_ref(), self.mapper.input);
         Some(BackendCall::GraphQl { query: query.to_string(), variables })
     }
 
@@ -244,6 +273,14 @@ fn missing_key<T>(
         return None;
     }
     load.missing_key(&entry.node, key, "`backend`")
+}
+
+/// `params` and `headers` list their fields, so `$cel` there would be sent as a field's name.
+fn check_not_cel(load: &mut Load, name: &Text) {
+    if name.as_str() == CEL_KEY {
+        let fault = Fault::error(name.span, "here `$cel` computes one field, not all of them");
+        load.add(fault.help("write `NAME: {$cel: EXPRESSION}` for each such field"));
+    }
 }
 
 /// A `://` in the query or the fragment does not count.

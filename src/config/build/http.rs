@@ -8,6 +8,7 @@ use super::scope::Scope;
 use super::url::add_url_secrets;
 use crate::config::context::Expanded;
 use crate::config::desired::{Auth, HttpOptions, Tls};
+use crate::config::diagnostics::Fault;
 use crate::config::format::{AuthEntry, ServerEntry, Template, TlsEntry, value_of};
 use crate::config::yaml::Text;
 use crate::secret::{Secret, is_sensitive_name};
@@ -45,6 +46,12 @@ pub fn server_options(
     entry: &ServerEntry,
     url: Option<&Secret>,
 ) -> Option<Arc<HttpOptions>> {
+    for (_, value) in entry.headers.iter().flatten() {
+        if value.starts_with("$.input.") {
+            let fault = Fault::error(value.span, "a server's `headers` take no path");
+            scope.load.add(fault.help("write the value itself, or map it in a tool under `tools`"));
+        }
+    }
     let keys = HttpKeys {
         owner: &entry.name,
         url: url.map(Secret::expose),

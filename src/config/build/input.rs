@@ -1,10 +1,9 @@
 //! Turning a tool's `input` into a JSON Schema and its validator.
 
-use jsonschema::error::ValidationErrorKind;
 use jsonschema::{PatternCache, Validator};
 use serde_json::{Map, Value, json};
 
-use crate::config::context::Load;
+use crate::config::context::{Load, has_reference, without_references};
 use crate::config::desired::Input;
 use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{Argument, Dict, Fixed, Read, wrong_shape};
@@ -22,7 +21,7 @@ pub fn build(
     }
     let mut schema = Map::from_iter([("type".into(), json!("object"))]);
     add_properties(load, properties.filter(|(_, node)| node.is_map()), &mut schema);
-    hoist_definitions(&mut schema);
+    hoist_definitions(load, arguments, &mut schema);
     let schema = Value::Object(schema);
 
     let options = jsonschema::options().offline().with_pattern_cache(patterns.clone());
@@ -113,6 +112,9 @@ fn keyword_value(
         ("description" | "title" | "pattern" | "format", Shape::Scalar { text, .. }) => {
             text.trim_end_matches('\n').into()
         }
+        ("default", Shape::Scalar { text, .. }) if has_reference(text) => {
+            default_text(load, text, node.span)
+        }
         ("default" | "const", _) => typed_value(load, node, type_name),
         ("enum" | "examples", Shape::List(items)) => {
             items.iter().map(|item| typed_value(load, item, type_name)).collect()
@@ -137,6 +139,17 @@ fn typed_value(load: &mut Load, node: &Node, type_name: Option<&str>) -> Value {
     }
 }
 
+/// A default that seems to hold a reference. Every caller is shown the schema, so none is expanded.
+fn default_text(load: &mut Load, text: &str, span: Span) -> Value {
+    let literal = without_references(text);
+    if literal.is_none() {
+        let help =
+            "write the value itself, or `$${` for a literal `${`; a mapping takes references";
+        load.add(Fault::error(span, "references are not expanded in `default`").help(help));
+    }
+    literal.into()
+}
+
 /// A bad value is reported, and counts as false.
 fn read_bool(load: &mut Load, node: &Node, label: &str) -> bool {
     Fixed::<bool>::read(node, label, load).is_some_and(|flag| flag.0)
@@ -149,7 +162,7 @@ fn report_unknown_keyword(load: &mut Load, key: &Text) {
     load.add(fault);
 }
 
-/// An unknown type gets a warning, and means `string`.
+/// An unknown type is reported, and counts as `string` for the other checks.
 fn known_type<'a>(load: &mut Load, name: &'a str, span: Span) -> &'a str {
     if Argument::TYPES.contains(&name) {
         return name;
@@ -157,7 +170,7 @@ fn known_type<'a>(load: &mut Load, name: &'a str, span: Span) -> &'a str {
     // An abbreviation, such as `int`, is too far from its type to count as a typo.
     let abbreviated =
         Argument::TYPES.into_iter().find(|known| name.len() > 2 && known.starts_with(name));
-    let fault = Fault::warning(span, format!("there is no type `{name}`, so this is a string"))
+    let fault = Fault::error(span, format!("there is no type `{name}`"))
         .maybe_help(abbreviated.map(|meant| format!("did you mean `{meant}`?")))
         .suggest(name, Argument::TYPES)
         .help(format!("the types are {}", Argument::TYPES.join(", ")));
@@ -167,13 +180,22 @@ fn known_type<'a>(load: &mut Load, name: &'a str, span: Span) -> &'a str {
 
 /// Moves the arguments' definitions to the root. `#/$defs/…` is looked up there, and the file has
 /// no way to write the root.
-fn hoist_definitions(schema: &mut Map<String, Value>) {
+fn hoist_definitions(load: &mut Load, written: &Dict<Argument>, schema: &mut Map<String, Value>) {
     for keyword in ["$defs", "definitions"] {
         let Some(Value::Object(arguments)) = schema.get_mut("properties") else { return };
         let mut hoisted = Map::new();
-        for argument in arguments.values_mut().filter_map(Value::as_object_mut) {
-            if let Some(Value::Object(definitions)) = argument.shift_remove(keyword) {
-                hoisted.extend(definitions);
+        for (argument, own) in arguments {
+            let removed = own.as_object_mut().and_then(|own| own.shift_remove(keyword));
+            let Some(Value::Object(definitions)) = removed else { continue };
+            for (name, definition) in definitions {
+                if hoisted.get(&name).is_some_and(|earlier| *earlier != definition)
+                    && let Some(span) = span_of(written, &format!("/{argument}/{keyword}/{name}"))
+                {
+                    let message = format!("another argument defines `{name}` differently");
+                    let help = "a tool's arguments share their definitions, so rename one";
+                    load.add(Fault::error(span, message).help(help));
+                }
+                hoisted.insert(name, definition);
             }
         }
         if !hoisted.is_empty() {
@@ -197,12 +219,13 @@ fn check_defaults(
         .collect();
     for error in validator.iter_errors(&defaults) {
         // A required argument need not have a default.
-        if matches!(error.kind(), ValidationErrorKind::Required { .. }) {
+        if error.instance_path().as_str().is_empty() {
             continue;
         }
         let pointer = format!("{}/default", error.instance_path().as_str());
         if let Some(span) = span_of(arguments, &pointer) {
-            load.add(Fault::warning(span, format!("the default is not a valid value: {error}")));
+            let fault = Fault::error(span, format!("the default is not a valid value: {error}"));
+            load.add(fault.help("give one that the argument's schema allows, or remove it"));
         }
     }
 }

@@ -170,6 +170,16 @@ impl ManagedEntries {
             });
             load.add(fault.into_warning(&format!("{kind} `{name}`{outcome}")));
         }
+        for (tool, fault) in mem::take(&mut load.withheld_tools) {
+            self.faults.push(ManagedFault {
+                kind,
+                name: name.into(),
+                message: format!("the override of `{tool}`: {}", fault.summary()),
+                is_ignored: false,
+                needs_hand_written_file: false,
+            });
+            load.add(fault.into_warning(&format!("{kind} `{name}` withholds `{tool}`")));
+        }
         if is_ignored { None } else { built }
     }
 }

@@ -1,128 +1,181 @@
-//! Mappings, which build a request from a call's arguments, and the gjson paths in them.
+//! Mappings, which build a request from a call's arguments: literals, paths and `$cel`.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::scope::Scope;
+use super::{computed, path, placeholder};
 use crate::config::context::{Load, has_reference};
-use crate::config::desired::Mapping;
-use crate::config::diagnostics::{Fault, Severity, Span};
-use crate::config::format::{Any, Argument, Dict, wrong_shape};
+use crate::config::desired::{Computed, Mapping};
+use crate::config::diagnostics::{Fault, Span, closest};
+use crate::config::format::{Argument, CEL_KEY, Dict, MappingEntry, wrong_shape};
 use crate::config::yaml::{MapEntry, Node, Shape, Text, to_json};
+use crate::protocol::GjsonPath;
 use crate::secret::is_sensitive_name;
 
-/// Builds one tool's mappings, and checks their paths against its `input`.
+/// Builds one tool's mappings, and checks them against its `input`.
 pub struct Mapper<'a> {
-    input: Option<&'a Dict<Argument>>,
+    pub input: Option<&'a Dict<Argument>>,
+    /// A tool with per-user credentials is built for each user, and CEL is slow to compile.
+    computed: RefCell<BTreeMap<Span, Option<Arc<Computed>>>>,
 }
 
 impl<'a> Mapper<'a> {
     pub fn new(input: Option<&'a Dict<Argument>>) -> Self {
-        Self { input }
+        Self { input, computed: RefCell::default() }
     }
 
-    pub fn value(&self, scope: &mut Scope, node: &Node) -> Mapping {
+    /// `field` is the nearest key above `node`. It may show that a literal is a secret.
+    pub fn value(&self, scope: &mut Scope, field: &str, node: &Node) -> Mapping {
+        if let Some(mapping) = self.non_literal(scope.load, field, node) {
+            return mapping;
+        }
         match &node.shape {
             Shape::Null => Mapping::Literal(Value::Null),
             Shape::List(items) => {
-                Mapping::List(items.iter().map(|item| self.value(scope, item)).collect())
+                Mapping::List(items.iter().map(|item| self.value(scope, field, item)).collect())
             }
             Shape::Map(entries) => {
                 let fields = entries.iter().map(|MapEntry { key, value }| {
-                    (key.to_string(), self.field(scope, key, value))
+                    (key.to_string(), self.value(scope, key, value))
                 });
                 Mapping::Object(fields.collect())
             }
             Shape::Scalar { text, .. } => {
-                if let Some(path) = self.path(scope.load, text, node.span) {
-                    return Mapping::Path(path);
-                }
-                if !has_reference(text) {
-                    return Mapping::Literal(to_json(node, &mut scope.load.report));
-                }
-                let expanded = scope.expand(&Text { text: text.clone(), span: node.span });
-                if expanded.is_external {
-                    Mapping::Secret(expanded.into_secret())
+                let literal = if has_reference(text) {
+                    let expanded = scope.expand(&Text { text: text.clone(), span: node.span });
+                    if expanded.is_external {
+                        return Mapping::Secret(expanded.into_secret());
+                    }
+                    expanded.text.into()
                 } else {
-                    Mapping::Literal(expanded.text.into())
+                    to_json(node, &mut scope.load.report)
+                };
+                if let Value::String(text) = &literal
+                    && is_sensitive_name(field)
+                {
+                    scope.add_secret(text);
                 }
+                Mapping::Literal(literal)
             }
         }
     }
 
-    /// Like `value`, for a field whose name may show that a literal is a secret.
-    pub fn field(&self, scope: &mut Scope, name: &str, node: &Node) -> Mapping {
-        let mapping = self.value(scope, node);
-        if let Mapping::Literal(Value::String(text)) = &mapping
-            && is_sensitive_name(name)
-        {
-            scope.add_secret(text);
-        }
-        mapping
-    }
-
     /// Like `value`, for an optional key whose result must be an object.
-    pub fn object(&self, scope: &mut Scope, written: &Option<Any>, key: &str) -> Option<Mapping> {
-        let Any(node) = written.as_ref()?;
+    pub fn object(
+        &self,
+        scope: &mut Scope,
+        written: &Option<MappingEntry>,
+        key: &str,
+    ) -> Option<Mapping> {
+        let MappingEntry(node) = written.as_ref()?;
         match &node.shape {
             Shape::Null => None,
-            Shape::Map(_) => Some(self.value(scope, node)),
-            Shape::Scalar { text, .. } if text.starts_with("$.") => Some(self.value(scope, node)),
+            Shape::Map(_) => Some(self.value(scope, key, node)),
+            Shape::Scalar { text, .. } if text.starts_with("$.") => {
+                Some(self.value(scope, key, node))
+            }
             _ => scope.load.reject(wrong_shape(node, key, "a mapping or a `$.` path")),
         }
     }
 
-    /// If `text` is a path, checks it and returns it without its `$.`.
-    pub fn path(&self, load: &mut Load, text: &str, span: Span) -> Option<String> {
-        let path = text.strip_prefix("$.")?;
-        warn_of_json_path(load, path, span);
-        let mut steps = path.split(['.', '|']);
-        match (steps.next(), steps.next()) {
-            (Some("input"), Some(name)) if is_plain_key(name) => {
-                self.check_declared(load, name, span, Severity::Warning);
+    /// The mapping for a path or a `$cel`, which is null if that has a fault. `None` for any other
+    /// node, after reporting a literal that was meant to be one of those.
+    pub fn non_literal(&self, load: &mut Load, field: &str, node: &Node) -> Option<Mapping> {
+        let mapping = if node.entries().iter().any(|entry| entry.key.eq_ignore_ascii_case(CEL_KEY))
+        {
+            self.computed(load, field, node).map(Mapping::Computed)
+        } else {
+            let text = node.as_str()?;
+            if !text.starts_with("$.") {
+                if let Err(fault) = placeholder::check_literal(text, node.span, field, self.input) {
+                    load.add(fault);
+                }
+                return None;
             }
-            (Some(first), _) if first != "input" && is_plain_key(first) => {
-                let help = format!("arguments lie under `$.input`, as in `$.input.{first}`");
-                load.add(Fault::warning(span, "this path finds nothing").help(help));
+            self.path(load, text, node.span).map(Mapping::Path)
+        };
+        Some(mapping.unwrap_or(Mapping::Literal(Value::Null)))
+    }
+
+    fn computed(&self, load: &mut Load, field: &str, node: &Node) -> Option<Arc<Computed>> {
+        let mut compiled = self.computed.borrow_mut();
+        let computed = compiled.entry(node.span).or_insert_with(|| {
+            let (expression, span) = computed::compile(load, node, self.input)?;
+            for name in expression.arguments() {
+                self.check_declared(load, name, span);
             }
-            _ => {}
+            Some(Arc::new(Computed { field: field.into(), expression }))
+        });
+        computed.clone()
+    }
+
+    fn path(&self, load: &mut Load, text: &str, span: Span) -> Option<GjsonPath> {
+        // An argument may be called `ids[]`, which anywhere else would be a subscript.
+        let text = match text.strip_suffix("[]") {
+            Some(start) if start.matches('.').count() == 2 => &format!("{start}\\[]"),
+            _ => text,
+        };
+        let path = match path::parse(text, span) {
+            Ok(path) => path,
+            Err(fault) => return load.reject(fault),
+        };
+        for keys in path.leading_keys() {
+            match keys[..] {
+                [] | ["input"] => {}
+                ["input", name, ref below @ ..] => {
+                    if let Some(argument) = self.check_declared(load, name, span) {
+                        check_properties(load, argument, name, below, span);
+                    }
+                }
+                [first, ref below @ ..] => {
+                    let is_meant_as_root = first == "args" || closest(first, ["input"]).is_some();
+                    let name = if is_meant_as_root { below.first() } else { Some(&first) };
+                    let help = format!(
+                        "arguments lie under `$.input`, as in `$.input.{}`",
+                        name.unwrap_or(&"NAME")
+                    );
+                    load.add(Fault::error(span, "this path finds nothing").help(help));
+                }
+            }
         }
-        Some(path.into())
+        Some(path)
     }
 
-    /// Reports an argument that `input` lacks. A tool without `input` takes any argument.
-    pub fn check_declared(&self, load: &mut Load, name: &str, span: Span, severity: Severity) {
-        let Some(input) = self.input else { return };
-        let declared = input.iter().map(|(name, _)| name.as_str());
-        if !declared.clone().any(|argument| argument == name) {
-            let fault = Fault::new(severity, span, format!("`input` has no argument `{name}`"));
-            load.add(fault.suggest(name, declared));
+    /// Returns the argument's schema, or reports that `input` lacks it. A tool without `input`
+    /// takes any argument.
+    pub fn check_declared(&self, load: &mut Load, name: &str, span: Span) -> Option<&'a Node> {
+        let input = self.input?;
+        if let Some((_, Argument(schema))) = input.iter().find(|(own, _)| own.as_str() == name) {
+            return Some(schema);
         }
+        let fault = Fault::error(span, format!("`input` has no argument `{name}`"))
+            .suggest(name, input.iter().map(|(name, _)| name.as_str()))
+            .help("declare it under `input`");
+        load.reject(fault)
     }
 }
 
-/// A `select` path without its `$.`. `None` selects the whole response.
-pub fn select(load: &mut Load, text: &Text) -> Option<String> {
-    let path = text.strip_prefix("$.").unwrap_or(text);
-    warn_of_json_path(load, path, text.span);
-    match path {
-        "" | "$" => None,
-        _ => Some(path.into()),
+/// Reports a key below an argument that the argument's `schema` rules out, or that is a typo of one
+/// of its `properties`. An object may have other keys than those.
+fn check_properties(load: &mut Load, schema: &Node, name: &str, keys: &[&str], span: Span) {
+    let Some((key, below)) = keys.split_first() else { return };
+    let properties = schema.get("properties").map(Node::entries).unwrap_or_default();
+    if let Some(property) = properties.iter().find(|property| property.key.as_str() == *key) {
+        return check_properties(load, &property.value, key, below, span);
     }
-}
-
-/// Whether a step of a path is just a key, with no wildcard, query or modifier.
-fn is_plain_key(step: &str) -> bool {
-    !step.is_empty() && step.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
-}
-
-/// The `$.` suggests JSONPath, but its subscripts, such as `items[0]`, find nothing in gjson.
-fn warn_of_json_path(load: &mut Load, path: &str, span: Span) {
-    let has_subscript = path.match_indices('[').any(|(offset, _)| {
-        path[..offset].ends_with(|c: char| c.is_alphanumeric() || c == '$')
-            && path[offset + 1..].starts_with(|c: char| c.is_ascii_digit() || "*?'".contains(c))
-    });
-    if has_subscript {
-        let fault = Fault::warning(span, "this looks like JSONPath, but paths are gjson");
-        load.add(fault.help("write `items.0` for `items[0]`, and `items.#.id` for `items[*].id`"));
+    let declared = properties.iter().map(|property| property.key.as_str());
+    let is_scalar =
+        matches!(schema.get_str("type"), Some("string" | "integer" | "number" | "boolean"));
+    let is_closed =
+        schema.get_str("additionalProperties") == Some("false") && !schema.has("patternProperties");
+    if is_scalar || is_closed || closest(key, declared.clone()).is_some() {
+        let fault = Fault::error(span, format!("`{name}` has no property `{key}`"))
+            .suggest(key, declared)
+            .help(format!("declare it under the `properties` of an object, or end at `{name}`"));
+        load.add(fault);
     }
 }

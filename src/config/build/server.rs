@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::entry::as_written;
 use super::names::{NameSet, check_tool_name, is_tool_name};
 use super::scope::{Scope, SecretsByUser, resolve};
 use super::url::{add_url_secrets, check_url, expand_url};
-use super::{http, launch, mapping};
-use crate::config::context::{Load, has_reference};
+use super::{fixed_args, http, launch, path};
+use crate::config::context::Load;
 use crate::config::desired::{OpenApi, Override, Resolved, SWITCHED_OFF, Server, ServerKind, Spec};
 use crate::config::diagnostics::Fault;
-use crate::config::format::{AnnotationsEntry, List, ServerEntry, ServerVariant, value_of};
+use crate::config::format::{
+    AnnotationsEntry, Any, List, OverrideEntry, ServerEntry, ServerVariant, value_of,
+};
 use crate::config::lock::Pin;
-use crate::config::yaml::{Node, Text, to_json};
+use crate::config::yaml::Text;
 use crate::policy::Pattern;
 use crate::secret::Secret;
 
@@ -41,6 +41,8 @@ pub fn build(
         ServerKind::Mcp(resolve_if_enabled(load, entry, secrets, build)?)
     };
     let patterns = |list: &List<Text>| list.iter().map(|text| Pattern::new(text)).collect();
+    let mut hide: Vec<_> = entry.hide.as_ref().map(patterns).unwrap_or_default();
+    hide.extend(load.withheld_tools.iter().map(|(tool, _)| Pattern::new(tool)));
     Some(Server {
         name: entry.name.to_string(),
         display_name: entry.display_name.as_ref().map(Text::to_string),
@@ -48,7 +50,7 @@ pub fn build(
         entry: as_written(load, &entry.node),
         prefix: entry.prefix(),
         expose: entry.expose.as_ref().map(patterns),
-        hide: entry.hide.as_ref().map(patterns).unwrap_or_default(),
+        hide,
         overrides,
         timeout: value_of(&entry.timeout),
         kind,
@@ -81,8 +83,7 @@ fn overrides(load: &mut Load, server: &ServerEntry) -> BTreeMap<String, Override
         if entry.select.is_some() && server.variant() != ServerVariant::OpenApi {
             load.error(entry.node.span_of("select"), "`select` only applies to `type: openapi`");
         }
-        let fixed_args = entry.fixed_args.iter().flatten();
-        let built = Override {
+        let mut built = Override {
             name: entry.name.as_ref().map(Text::to_string),
             description: entry.description.as_ref().map(|text| text.trim_end().into()),
             annotations: entry
@@ -90,24 +91,35 @@ fn overrides(load: &mut Load, server: &ServerEntry) -> BTreeMap<String, Override
                 .as_ref()
                 .map(AnnotationsEntry::values)
                 .unwrap_or_default(),
-            fixed_args: fixed_args
-                .map(|(name, value)| (name.to_string(), fixed_argument(load, &value.0)))
-                .collect(),
-            select: entry.select.as_ref().and_then(|path| mapping::select(load, path)),
+            ..Override::default()
         };
+        for fault in add_values(load, entry, &mut built) {
+            // A stored server goes on serving its other tools, and so can be mended in the console.
+            if load.is_managed(tool.span) {
+                load.withheld_tools.push((tool.to_string(), fault));
+            } else {
+                load.add(fault);
+            }
+        }
         overrides.insert(tool.to_string(), built);
     }
     overrides
 }
 
-fn fixed_argument(load: &mut Load, node: &Node) -> Value {
-    if node.as_str().is_some_and(has_reference) {
-        let fault = Fault::warning(node.span, "references are not expanded in `fixed_args`");
-        load.add(fault.help(
-            "rules and logs see these values, so a secret belongs in `env`, `headers` or `auth`",
-        ));
+/// Sets the override's `fixed_args` and `select`.
+fn add_values(load: &mut Load, entry: &OverrideEntry, built: &mut Override) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for (name, Any(node)) in entry.fixed_args.iter().flatten() {
+        match fixed_args::value(node, &mut load.report) {
+            Ok(value) => built.fixed_args.extend([(name.to_string(), value)]),
+            Err(fault) => faults.push(fault),
+        }
     }
-    to_json(node, &mut load.report)
+    match entry.select.as_ref().map_or(Ok(None), path::select) {
+        Ok(select) => built.select = select,
+        Err(fault) => faults.push(fault),
+    }
+    faults
 }
 
 fn open_api(scope: &mut Scope, entry: &ServerEntry) -> Option<OpenApi> {

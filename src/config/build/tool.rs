@@ -9,7 +9,7 @@ use super::backend::BackendBuilder;
 use super::names::{NameSet, check_tool_name, group_of};
 use super::proto::ProtoCache;
 use super::scope::{SecretsByUser, resolve};
-use super::{input, mapping};
+use super::{input, path};
 use crate::config::context::Load;
 use crate::config::desired::{Settings, Tool};
 use crate::config::format::{AnnotationsEntry, IncludedFile, ToolEntry, value_of};
@@ -51,7 +51,10 @@ impl ToolBuilder<'_> {
     fn build(&mut self, load: &mut Load, entry: &ToolEntry, file: &IncludedFile) -> Option<Tool> {
         let defaults = file.defaults.as_ref();
         let input = entry.input.as_ref().and_then(|args| input::build(load, args, &self.patterns));
-        let select = entry.select.as_ref().and_then(|path| mapping::select(load, path));
+        let select = entry
+            .select
+            .as_ref()
+            .and_then(|text| path::select(text).unwrap_or_else(|fault| load.reject(fault)));
         let output = value_of(&entry.output).or_else(|| value_of(&defaults?.output));
 
         let group = group_of(entry, file);

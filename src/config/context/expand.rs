@@ -14,6 +14,17 @@ pub fn has_reference(text: &str) -> bool {
     text.contains("${") || text.starts_with(ENCRYPTED_PREFIX)
 }
 
+/// For a place that takes no reference: `text` with `$${` as `${`, or `None` if it has one.
+pub fn without_references(text: &str) -> Option<String> {
+    let is_encrypted = text.strip_prefix(ENCRYPTED_PREFIX).and_then(decode_ciphertext).is_some();
+    let end_of_last = text.rfind('}').unwrap_or(0);
+    let is_reference = |(start, _)| start < end_of_last && !text[..start].ends_with('$');
+    if is_encrypted || text.match_indices("${").any(is_reference) {
+        return None;
+    }
+    Some(text.replace("$${", "${"))
+}
+
 /// A value with its references filled in.
 #[derive(Clone, Default)]
 pub struct Expanded {

@@ -32,6 +32,9 @@ pub struct Load {
     pub disabled_by: BTreeMap<MissingValue, Vec<String>>,
     /// The names in the current entry of `managed.yaml` that nothing declares any longer.
     pub dangling_names: Vec<Fault>,
+    /// The tools that the current server of `managed.yaml` does not offer, each with the fault in
+    /// its override.
+    pub withheld_tools: Vec<(String, Fault)>,
     /// Whether a file could not be included. It may have declared any name, so none is then
     /// reported as unknown.
     pub skipped_a_file: bool,
@@ -61,6 +64,7 @@ impl Load {
             report: Report::default(),
             disabled_by: BTreeMap::new(),
             dangling_names: Vec::new(),
+            withheld_tools: Vec::new(),
             skipped_a_file: false,
             had_everything: None,
             has_served_users: false,

@@ -5,5 +5,7 @@ mod expand;
 mod load;
 
 pub use decrypt::Decryptor;
-pub use expand::{Expanded, Lookups, UserSecrets, expand, expand_setting, has_reference};
+pub use expand::{
+    Expanded, Lookups, UserSecrets, expand, expand_setting, has_reference, without_references,
+};
 pub use load::{Load, MissingValue};

@@ -79,7 +79,7 @@ pub struct ManagedFault {
     pub name: String,
     pub message: String,
     /// Whether the entry was left out. If not, it names a role or server that no longer exists,
-    /// and that name grants nothing.
+    /// and that name grants nothing, or it has a faulty override, whose tool is withheld.
     pub is_ignored: bool,
     /// Whether the entry asks for something that only a hand-written file may.
     #[serde(skip)]

@@ -14,6 +14,7 @@ use super::tool::Annotations;
 use crate::config::entry::Entry;
 use crate::config::lock::Pin;
 use crate::policy::{Pattern, Place, SubjectKind, may_name, normalize_uri};
+use crate::protocol::GjsonPath;
 use crate::secret::Secret;
 
 /// Only a change to `kind` restarts a server.
@@ -113,8 +114,8 @@ pub struct Override {
     pub description: Option<String>,
     pub annotations: Annotations,
     pub fixed_args: Map<String, Value>,
-    /// A gjson path, without its `$.`. Only for an OpenAPI server.
-    pub select: Option<String>,
+    /// Only for an OpenAPI server.
+    pub select: Option<GjsonPath>,
 }
 
 /// An API that is described by an OpenAPI document.

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::http::HttpOptions;
 use super::resolved::Resolved;
-use crate::policy::Place;
+use crate::policy::{Expression, Place};
+use crate::protocol::GjsonPath;
 use crate::secret::Secret;
 
 pub struct Tool {
@@ -21,8 +22,7 @@ pub struct Tool {
     /// `None` where the file declares no `input`.
     pub input: Option<Input>,
     pub output: Output,
-    /// A gjson path, without its `$.`.
-    pub select: Option<String>,
+    pub select: Option<GjsonPath>,
     pub annotations: Annotations,
     pub timeout: Duration,
     pub backend: Resolved<Backend>,
@@ -55,8 +55,8 @@ pub struct Backend {
     /// Absolute. For REST its path may hold `{name}`; for RPC it is the address alone.
     pub url: Secret,
     pub http: Arc<HttpOptions>,
-    /// Headers that are filled from the arguments: a name, and a gjson path without its `$.`.
-    pub mapped_headers: Vec<(String, String)>,
+    /// Headers that are filled from the arguments, by a path or a `$cel`.
+    pub mapped_headers: Vec<(String, Mapping)>,
     pub call: BackendCall,
 }
 
@@ -103,11 +103,19 @@ pub enum RpcProtocol {
 /// How to build a value from a call's arguments.
 #[derive(Clone)]
 pub enum Mapping {
-    /// A gjson path over `{"input": arguments}`, without its `$.`.
-    Path(String),
+    /// Over `{"input": arguments}`.
+    Path(GjsonPath),
+    Computed(Arc<Computed>),
     Literal(Value),
     /// Text that came, in whole or in part, from a reference.
     Secret(Secret),
     List(Vec<Mapping>),
     Object(Vec<(String, Mapping)>),
+}
+
+/// `{$cel: EXPRESSION}`.
+pub struct Computed {
+    /// The nearest key above it, for messages.
+    pub field: String,
+    pub expression: Expression,
 }

@@ -5,7 +5,7 @@
 
 use saphyr_parser::Event;
 
-use crate::secret::MASK;
+use crate::secret::{MASK, is_sensitive_name, may_hold_secret};
 
 /// Keys whose own value is never a secret.
 const SAFE_KEYS: &str = "\
@@ -74,6 +74,9 @@ impl KeyPath {
         let is_relative_path = matches!(key, "spec" | "context") && text.starts_with('.');
         if is_reference(text) || is_variable_name || is_relative_path {
             return true;
+        }
+        if key == "$cel" {
+            return !self.keys().any(is_sensitive_name) && !may_hold_secret(text);
         }
         // The outermost subtree decides.
         for outer in self.keys() {

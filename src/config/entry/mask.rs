@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::secret::{MASK, MasterKey, secret_arguments};
+use crate::secret::{MASK, MasterKey, is_sensitive_name, may_hold_secret, secret_arguments};
 
 pub const ENCRYPTED_PREFIX: &str = "encrypted:";
 
@@ -66,6 +66,7 @@ pub fn masked_at(entry: &Value, pointers: &[String]) -> Value {
 /// JSON pointers to the values in an entry that are or may be secrets.
 pub fn secret_pointers(entry: &Value) -> Vec<String> {
     let has_private_url = entry.get("backend").unwrap_or(entry)["auth"]["type"] == "private_url";
+    let is_tool = entry.get("backend").is_some();
     let mut secrets = Vec::new();
     // Values to visit, each with its pointer and the nearest key above it.
     let mut pending = vec![(String::new(), "", entry)];
@@ -74,6 +75,9 @@ pub fn secret_pointers(entry: &Value) -> Vec<String> {
             Value::Null => {}
             // The keys below these name tools and arguments, so `token` is no secret there.
             Value::Object(_) if matches!(key, "overrides" | "input") => {}
+            Value::Object(_) if is_tool && SECRET_MAPPINGS.contains(&key) && has_cel(value) => {
+                secrets.extend(secrets_beside_cel(pointer, key, value));
+            }
             Value::Object(fields) if SECRET_MAPPINGS.contains(&key) => {
                 secrets.extend(fields.keys().map(|name| child_pointer(&pointer, name)));
             }
@@ -94,6 +98,35 @@ pub fn secret_pointers(entry: &Value) -> Vec<String> {
         }
     }
     secrets
+}
+
+fn has_cel(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.contains_key("$cel") || fields.values().any(has_cel),
+        Value::Array(items) => items.iter().any(has_cel),
+        _ => false,
+    }
+}
+
+/// Pointers to all of a mapping but its expressions, which a reviewer has to see. `key` is the
+/// nearest key above `value`.
+fn secrets_beside_cel(pointer: String, key: &str, value: &Value) -> Vec<String> {
+    match value {
+        Value::String(expression) if key == "$cel" && !may_hold_secret(expression) => Vec::new(),
+        _ if is_sensitive_name(key) || !has_cel(value) => vec![pointer],
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(name, field)| {
+                secrets_beside_cel(child_pointer(&pointer, name), name, field)
+            })
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .flat_map(|(index, item)| secrets_beside_cel(format!("{pointer}/{index}"), key, item))
+            .collect(),
+        _ => vec![pointer],
+    }
 }
 
 /// The words of a command that hold the value of a flag such as `--token`.

@@ -59,7 +59,7 @@ impl JsonSchema for Argument {
             "type": "object",
             "propertyNames": {"anyOf": [{"enum": Self::KEYWORDS}, {"pattern": "^x-"}]},
             "properties": {
-                "type": {"description": "Its JSON type. An unknown one means string.", "examples": Self::TYPES},
+                "type": {"description": "Its JSON type.", "examples": Self::TYPES},
                 "description": {"description": "Tells the model what to pass."},
                 "required": {"description": "Whether a call must give it. Default false."},
                 "default": {"description": "The value when a call leaves it out."},

@@ -25,7 +25,7 @@ section! {
         header: Option<Text>,
         /// For `api_key`: the query parameter that carries the key, instead of a header.
         param: Option<Text>,
-        /// For `basic`: the user name. The token is the password.
+        /// For `basic`: the user name, which may be `""`. The token is the password.
         username: Option<Template>,
         /// For `oauth`: how tokens are obtained. Default `authorization_code`.
         grant: Option<Fixed<Grant>>,

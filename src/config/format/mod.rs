@@ -14,6 +14,7 @@ mod files;
 mod http;
 mod key_rules;
 mod managed;
+mod mapping;
 mod read;
 mod scalar;
 mod schema;
@@ -29,6 +30,7 @@ pub use files::*;
 pub use managed::{
     MANAGED_FILE, MANAGED_VERSION, UnusableFile, displaced_label, is_version_1, parse_managed,
 };
+pub use mapping::{CEL_KEY, HeaderEntry, MappingEntry};
 pub use read::{Read, wrong_shape};
 pub use scalar::{Choice, Scalar};
 pub use schema::{included_schema, top_schema};

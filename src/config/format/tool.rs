@@ -9,8 +9,9 @@ use super::argument::Argument;
 use super::collection::{Dict, List};
 use super::http::{AuthEntry, TlsEntry};
 use super::key_rules::{allowed_keys_by_type, check_keys_apply};
+use super::mapping::{HeaderEntry, MappingEntry};
 use super::scalar::Choice;
-use super::value::{Any, Fixed, Setting, Template, value_of};
+use super::value::{Fixed, Setting, Template, value_of};
 use crate::config::context::Load;
 use crate::config::desired::{Annotations, BodyFormat, Output};
 use crate::config::yaml::Text;
@@ -68,20 +69,20 @@ impl AnnotationsEntry {
 
 section! {
     /// An API call. In a mapping, text that starts with `$.` is a gjson path over
-    /// `{"input": arguments}`, and anything else is a literal.
+    /// `{"input": arguments}`, `{$cel: EXPRESSION}` is computed, and anything else is a literal.
     #[schemars(rename = "Backend", extend("allOf" = allowed_keys_by_type(BackendType::keys)))]
     BackendEntry, "`backend`" {
         /// The kind of API. Needed unless the file's defaults give it.
         r#type: Option<Fixed<BackendType>>,
         /// For `rest` and `graphql`: the URL, or a path below the defaults' `base_url`. In a REST
-        /// path, `{name}` is filled with that argument.
+        /// path, `{name}` is filled with that argument, or by a `$cel` of that name in `params`.
         url: Option<Template>,
         /// For `rest`: the HTTP method, in any letter case. Default GET.
         http_method: Option<Fixed<http::Method>>,
         /// For `rest`: a mapping of query fields to add. They beat arguments of the same name.
-        params: Option<Dict<Any>>,
+        params: Option<Dict<MappingEntry>>,
         /// For `rest`: a mapping that builds the body. Default: the arguments not used in the path.
-        body: Option<Any>,
+        body: Option<MappingEntry>,
         /// For `rest`: how the body is encoded. Default `json`.
         body_format: Option<Fixed<BodyFormat>>,
         /// For `rest`: how lists go into queries and forms. Default `repeat`.
@@ -91,7 +92,7 @@ section! {
         /// For `graphql`: the query or mutation.
         query: Option<Text>,
         /// For `graphql`: a mapping that builds the variables. Default: the arguments.
-        variables: Option<Any>,
+        variables: Option<MappingEntry>,
         /// For `grpc`: `host:port`, or a full http(s) URL.
         address: Option<Template>,
         /// For `grpc`: the service's full name, such as `shop.v1.Orders`.
@@ -99,7 +100,7 @@ section! {
         /// For `grpc`: the method's name.
         method: Option<Text>,
         /// For `grpc`: a mapping that builds the request. Default: the arguments.
-        request_mapping: Option<Any>,
+        request_mapping: Option<MappingEntry>,
         /// For `grpc`: the wire protocol. Default `connect`.
         protocol: Option<Fixed<Protocol>>,
         /// For `protocol: grpc`: the .proto files that describe the service. Default: ask the
@@ -107,8 +108,8 @@ section! {
         proto: Option<List<Text>>,
         /// The credential to send.
         auth: Option<AuthEntry>,
-        /// Headers to send. A value may be a `$.` path.
-        headers: Option<Dict<Template>>,
+        /// Headers to send. A value may be a `$.` path or `{$cel: EXPRESSION}`.
+        headers: Option<Dict<HeaderEntry>>,
         /// Certificates for HTTPS.
         tls: Option<TlsEntry>,
         /// How long a call may take. Default `60s`.
@@ -150,7 +151,7 @@ section! {
         /// The credential to send. A tool's own `auth` replaces it whole.
         auth: Option<AuthEntry>,
         /// Headers to send. A tool's own are added, and win where the name is the same.
-        headers: Option<Dict<Template>>,
+        headers: Option<Dict<HeaderEntry>>,
         /// Certificates for HTTPS. A tool's own `tls` replaces it whole.
         tls: Option<TlsEntry>,
         /// How long a call may take.

@@ -28,10 +28,11 @@ pub fn to_json_lossless(node: &Node) -> Value {
 }
 
 /// For showing an entry. It is like [`to_json_lossless`], but `True` is a boolean too.
-/// An `x-` key is left out unless its value is a scalar, because it only holds anchors.
+/// An `x-` key is left out unless its value is a scalar or a `$cel`, because it only holds anchors.
 pub fn to_json_as_written(node: &Node) -> Value {
-    let is_shown =
-        |entry: &MapEntry| !entry.key.starts_with("x-") || entry.value.as_str().is_some();
+    let is_shown = |entry: &MapEntry| {
+        !entry.key.starts_with("x-") || entry.value.as_str().is_some() || entry.value.has("$cel")
+    };
     convert(node, is_shown, false, &mut |text, _, is_typed| match parse_unquoted(text) {
         Ok(boolean @ Value::Bool(_)) => boolean,
         _ => lossless_scalar(text, is_typed),

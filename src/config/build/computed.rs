@@ -1,0 +1,56 @@
+//! Compiling `{$cel: EXPRESSION}`, and finding what would make it fail on every call.
+
+use serde_json::{Value, json};
+
+use crate::config::context::Load;
+use crate::config::diagnostics::{Fault, Span};
+use crate::config::format::{Argument, CEL_KEY, Dict, Read};
+use crate::config::yaml::{Node, Text};
+use crate::policy::{Expression, ExpressionError, Facts};
+
+/// `node` is the mapping that has the key. Returns the expression, and where it is written.
+pub fn compile(
+    load: &mut Load,
+    node: &Node,
+    input: Option<&Dict<Argument>>,
+) -> Option<(Expression, Span)> {
+    let (Some(written), [_]) = (node.get(CEL_KEY), node.entries()) else {
+        let fault = Fault::error(node.span, "a computed value has the one key `$cel`");
+        return load.reject(fault.help("write `NAME: {$cel: EXPRESSION}` for each such field"));
+    };
+    let source = Text::read(written, CEL_KEY, load)?;
+    if source.contains("${") {
+        let help =
+            "give the reference a field of its own; for the text `${`, write `\"$\" + \"{\"`";
+        let fault = Fault::error(source.span, "references are not expanded in `$cel`");
+        return load.reject(fault.help(help));
+    }
+    let expression = match Expression::compile(&source) {
+        Ok(expression) => expression,
+        Err(why) => return load.fail(source.span, format!("this `$cel` is not valid: {why}")),
+    };
+
+    // CEL checks types only as it runs.
+    let facts = Facts { args: &sample_arguments(input), user: "", roles: &[] };
+    if let Err(ExpressionError::WrongType(why)) = expression.evaluate(&facts) {
+        let fault = Fault::error(source.span, format!("this `$cel` mixes types: {why}"));
+        load.add(fault.help("convert a value with `string(…)`, `int(…)` or `double(…)`"));
+    }
+    Some((expression, source.span))
+}
+
+/// A value for each argument that can have only one type in CEL. A `number` has two.
+fn sample_arguments(input: Option<&Dict<Argument>>) -> Value {
+    let samples = input.into_iter().flatten().filter_map(|(name, Argument(schema))| {
+        let sample = match schema.get_str("type")? {
+            "string" => json!("1"),
+            "integer" => json!(1),
+            "boolean" => json!(true),
+            "array" => json!([]),
+            "object" => json!({}),
+            _ => return None,
+        };
+        Some((name.as_str(), sample))
+    });
+    samples.collect()
+}

@@ -1,0 +1,52 @@
+//! Reading the gjson paths of mappings and of `select`.
+
+use crate::config::diagnostics::{Fault, Span};
+use crate::config::yaml::Text;
+use crate::protocol::{GjsonPath, PathError};
+
+/// `None` selects the whole response.
+pub fn select(text: &Text) -> Result<Option<GjsonPath>, Fault> {
+    match text.trim() {
+        "" | "$" | "$." => Ok(None),
+        written => parse(written, text.span).map(Some),
+    }
+}
+
+/// `written` may start with `$.`.
+pub fn parse(written: &str, span: Span) -> Result<GjsonPath, Fault> {
+    if written.contains("${") {
+        let fault = Fault::error(span, "references are not expanded in a path");
+        return Err(fault.help("write the value itself"));
+    }
+    GjsonPath::parse(without_root(written)).map_err(|error| {
+        let rewritten = if error == PathError::JsonPath { from_json_path(written) } else { None };
+        Fault::error(span, error.to_string())
+            .maybe_help(rewritten.map(|path| format!("write `{path}`")))
+            .help(error.help())
+    })
+}
+
+fn without_root(path: &str) -> &str {
+    path.strip_prefix("$.").unwrap_or(path)
+}
+
+/// The same path in gjson, if its subscripts are only indices, plain keys and `[*]`.
+fn from_json_path(written: &str) -> Option<String> {
+    let mut path = String::new();
+    let mut rest = written;
+    while let Some((before, after_opening)) = rest.split_once('[') {
+        let (subscript, after) = after_opening.split_once(']')?;
+        let step = match subscript.trim_matches(['\'', '"']) {
+            // As the last step, `#` would count the items.
+            "*" | "" if after.is_empty() => "@this",
+            "*" | "" => "#",
+            key if key.chars().all(|c| c.is_alphanumeric() || c == '_') => key,
+            _ => return None,
+        };
+        path += &format!("{}.{step}", before.trim_end_matches('.'));
+        rest = after;
+    }
+    path += rest;
+    GjsonPath::parse(without_root(&path)).ok()?;
+    Some(path.strip_suffix(".@this").unwrap_or(&path).into())
+}
