@@ -4,16 +4,23 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::error::{HttpResult, forbidden};
+use crate::config::UserAccount;
+use crate::table::Principal;
 
 #[derive(Clone)]
 pub struct Actor {
     /// `None` for the operator, who came by the state folder's socket or by the sign-in link.
     pub user: Option<Arc<str>>,
+    pub account: UserAccount,
     pub is_admin: bool,
 }
 
 impl Actor {
-    pub const OPERATOR: Self = Self { user: None, is_admin: true };
+    pub const OPERATOR: Self = Self { user: None, account: UserAccount::ORIGINAL, is_admin: true };
+
+    pub fn new(principal: &Principal, is_admin: bool) -> Self {
+        Self { user: principal.user.clone(), account: principal.account, is_admin }
+    }
 
     pub fn is_operator(&self) -> bool {
         self.user.is_none()
@@ -26,6 +33,11 @@ impl Actor {
     /// The only user whose data they may see. `None` for an admin, who may see everybody's.
     pub fn restricted_to(&self) -> Option<&str> {
         if self.is_admin { None } else { self.user.as_deref() }
+    }
+
+    /// The id of the only account whose requests they may see. `None` for an admin.
+    pub fn restricted_to_account(&self) -> Option<String> {
+        self.restricted_to().map(|user| self.account.number.id(user))
     }
 
     pub fn require_admin(&self) -> HttpResult<()> {

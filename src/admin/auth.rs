@@ -60,7 +60,7 @@ impl Admin {
         if !scope.is_in(principal.scopes) {
             return Err(forbidden(format!("This key lacks the `{name}` scope")));
         }
-        Ok(Actor { user: principal.user.clone(), is_admin: principal.scopes.admin })
+        Ok(Actor::new(&principal, principal.scopes.admin))
     }
 
     /// For the OAuth login routes, which are open to an admin and to any user of `server`.
@@ -88,6 +88,6 @@ impl Admin {
         if step == LoginStep::Finish && !principal.scopes.admin {
             require_full_key(&table, &principal)?;
         }
-        Ok(Actor { user: principal.user.clone(), is_admin: principal.scopes.admin })
+        Ok(Actor::new(&principal, principal.scopes.admin))
     }
 }

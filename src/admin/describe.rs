@@ -1,5 +1,6 @@
 //! Finding the live servers, roles, users and keys, and describing them as the API shows them.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::error::{HttpResult, not_found};
@@ -76,13 +77,19 @@ impl Admin {
         let mut description = masked_with_origin(&key.entry, &key.place);
         if let Some(fields) = description.as_object_mut() {
             fields.shift_remove("user");
+            fields.shift_remove("account");
             fields.shift_remove("sha256");
         }
-        let last_used = self.gateway.telemetry.key_last_used(&user.name, &key.name);
+        let last_used = self.key_last_used(user, key);
         description["scopes"] = scope_names(key.scopes).into();
         description["expires"] = json!(key.expires);
         description["last_used"] = json!(last_used);
         description
+    }
+
+    pub(super) fn key_last_used(&self, user: &User, key: &Key) -> Option<Timestamp> {
+        let account_id = self.desired().accounts.of(&user.name).number.id(&user.name);
+        self.gateway.telemetry.key_last_used(&account_id, &key.name)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
-use crate::config::EditError;
+use crate::config::{AccountError, EditError};
 use crate::http::HttpError;
 
 pub type HttpResult<T = Response<Bytes>> = Result<T, HttpError>;
@@ -42,6 +42,17 @@ impl From<EditError> for HttpError {
             EditError::NotFound(_) => StatusCode::NOT_FOUND,
             EditError::Invalid(_) | EditError::NeedsHandWrittenFile(_) => StatusCode::BAD_REQUEST,
             EditError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error.to_string())
+    }
+}
+
+impl From<AccountError> for HttpError {
+    fn from(error: AccountError) -> Self {
+        let status = match error {
+            AccountError::NotSuspended(..) => StatusCode::NOT_FOUND,
+            AccountError::NotListed(_) => StatusCode::CONFLICT,
+            AccountError::Unavailable(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error.to_string())
     }

@@ -1,9 +1,9 @@
 //! Changing `managed.yaml`. Every edit made through the API or the console passes through here.
 
 use super::actor::Actor;
-use super::error::{forbidden, internal_error};
+use super::error::{HttpResult, forbidden, internal_error};
 use super::service::Admin;
-use crate::config::{EditError, ManagedEditor};
+use crate::config::{AccountChange, EditError, ManagedEditor};
 use crate::http::HttpError;
 
 /// Why a change was not saved.
@@ -52,16 +52,38 @@ impl Admin {
         }
         // Taken before the task is spawned, so that a waiting writer does not occupy a thread.
         let write_guard = self.write_lock.clone().lock_owned().await;
+        self.require_same_account(actor)?;
         let control = self.control.clone();
         let actor = actor.clone();
         // The reload is part of the task, so that the change goes live even if the caller hangs up.
         let task = tokio::task::spawn_blocking(move || {
-            ManagedEditor::edit(&control.loader, &control.last_good(), change)?;
+            let deleted_user =
+                ManagedEditor::edit(&control.loader, &control.last_good(), |managed| {
+                    change(managed)?;
+                    Ok(managed.deleted_user.take())
+                })?;
             tracing::info!("{actor} {action}");
-            tokio::runtime::Handle::current().block_on(control.reload());
+            let runtime = tokio::runtime::Handle::current();
+            match deleted_user {
+                Some(user) => {
+                    runtime.block_on(control.change_account(&user, AccountChange::EraseManaged))?;
+                }
+                None => runtime.block_on(control.reload()),
+            }
             drop(write_guard);
             Ok(())
         });
         task.await.map_err(internal_error)?.map_err(SaveError::Edit)
+    }
+
+    /// Fails if the actor's name has passed to another account since their request began, which a
+    /// client can drag out by sending its body slowly.
+    pub(super) fn require_same_account(&self, actor: &Actor) -> HttpResult<()> {
+        match &actor.user {
+            Some(user) if self.desired().accounts.of(user) != actor.account => {
+                Err(forbidden("Your access has ended"))
+            }
+            _ => Ok(()),
+        }
     }
 }

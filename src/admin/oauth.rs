@@ -31,6 +31,10 @@ impl Admin {
             Err(error) if actor.is_admin => return Err(bad_request(error)),
             Err(_) => return Err(login_forbidden()),
         };
+        self.require_same_account(actor)?;
+        if let Some(user) = user {
+            desired.accounts.check_lasts(user)?;
+        }
         let redirect_uri = redirect_uri(&desired.settings, self.listen_address);
         let started = self.oauth_logins.start(account, redirect_uri, actor.user.as_deref()).await;
         started.map_err(|error| HttpError::new(StatusCode::BAD_GATEWAY, error.to_string()))

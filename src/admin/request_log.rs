@@ -13,16 +13,20 @@ use crate::telemetry::{QueryError, Telemetry};
 
 impl Admin {
     pub(super) async fn logs(&self, actor: &Actor, query: &str) -> HttpResult<Value> {
-        let actor = actor.clone();
+        let only_account = actor.restricted_to_account();
         let query = query.to_owned();
-        self.query_log(move |telemetry| telemetry.query_requests(&query, actor.restricted_to()))
+        self.query_log(move |telemetry| telemetry.query_requests(&query, only_account.as_deref()))
             .await
     }
 
     pub(super) async fn stats(&self, actor: &Actor, query: &str) -> HttpResult<Value> {
-        let actor = actor.clone();
+        let only_account = actor.restricted_to_account();
+        let accounts = self.desired().accounts.clone();
         let query = query.to_owned();
-        self.query_log(move |telemetry| telemetry.query_stats(&query, actor.restricted_to())).await
+        self.query_log(move |telemetry| {
+            telemetry.query_stats(&query, only_account.as_deref(), |user| accounts.ids_of(user))
+        })
+        .await
     }
 
     pub(super) async fn stderr(

@@ -11,6 +11,7 @@
 //! | `yaml` | Parses text into a tree with positions |
 //! | `entry` | An entry as it was written: masking it, and comparing two |
 //! | `lock` | `remora.lock` |
+//! | `accounts` | Which of the people who have had a name a user is |
 //! | `desired` | The result of a load, which the rest of the program uses |
 //! | `context` | The state of one load, and `${…}` references |
 //! | `format` | The keys that the files may have, and the JSON Schema |
@@ -18,6 +19,7 @@
 //! | `loader` | Follows includes, and runs the steps |
 //! | `managed` | Changes `managed.yaml` |
 
+mod accounts;
 mod build;
 mod context;
 mod desired;
@@ -32,6 +34,7 @@ mod source;
 mod tests;
 mod yaml;
 
+pub use accounts::{AccountChange, AccountError, Accounts, SuspendedAccount, UserAccount};
 pub use desired::*;
 pub use diagnostics::{Faults, closest};
 pub use entry::{

@@ -46,7 +46,8 @@ impl Caller {
     }
 
     pub(super) fn owner(&self) -> Owner {
-        Owner { user: self.principal.user.clone(), session: self.session }
+        let Principal { user, account, .. } = &*self.principal;
+        Owner { user: user.clone(), account: *account, session: self.session }
     }
 
     /// The index of the entry with this name, whether or not the caller may use it.

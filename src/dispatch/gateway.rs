@@ -17,7 +17,7 @@ pub struct Gateway {
     pub signer: Signer,
     /// The process is shutting down: streams end, and calls finish.
     pub closing: CancellationToken,
-    /// By user. `None` is all anonymous callers together.
+    /// By account. `None` is all anonymous callers together.
     pub(super) rate_limits: RateLimiter<Option<Arc<str>>>,
     /// The `requestState` values that have come back, by their hash. Each is let through once.
     pub(super) used_request_states: RateLimiter<u64>,

@@ -38,7 +38,7 @@ impl Gateway {
 
     fn recorder_for(&self, caller: &Caller, request: &CallerRequest) -> telemetry::CallRecorder {
         self.telemetry.start_recording(RequestArrival {
-            user: caller.principal.user.as_ref(),
+            account_id: caller.principal.account_id.as_ref(),
             key: caller.principal.key.as_ref(),
             method: request.method.as_str(),
             known_method: request.method.known(),

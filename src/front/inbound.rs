@@ -138,7 +138,7 @@ impl Front {
         let traceparent = checked.and_then(|checked| checked.meta.text("traceparent"));
         let tracestate = checked.and_then(|checked| checked.meta.text("tracestate"));
         self.gateway.telemetry.start_recording(RequestArrival {
-            user: principal.user.as_ref(),
+            account_id: principal.account_id.as_ref(),
             key: principal.key.as_ref(),
             method: method.as_str(),
             known_method: method.known(),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use http::{Response, StatusCode, Uri};
 use hyper::body::Incoming;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::duplex::Duplex;
@@ -33,6 +34,8 @@ pub struct SseConnections {
 struct SseConnection {
     duplex: Duplex,
     user: Option<Arc<str>>,
+    /// The issue time of its id, which ties it to one account of that name.
+    issued: i64,
     scope: Scope,
 }
 
@@ -49,7 +52,8 @@ impl SseConnections {
 
         let (duplex, mut output) = Duplex::new(&self.front, Framing::Event);
         let user = caller.principal.user.clone();
-        let connection = Arc::new(SseConnection { duplex, user, scope: caller.scope });
+        let issued = caller.principal.account.issue_time(Timestamp::now()).as_second();
+        let connection = Arc::new(SseConnection { duplex, user, issued, scope: caller.scope });
         self.by_id.lock().insert(id.clone(), connection.clone());
         let registration = Registration { connections: self.clone(), id, connection };
 
@@ -95,11 +99,9 @@ impl SseConnections {
         let connection = self.by_id.lock().get(&*id)?.clone();
         // A token for one server's endpoints must not reach a stream that serves more.
         let covers_scope = caller.scope == Scope::All || caller.scope == connection.scope;
-        if connection.user == caller.principal.user && covers_scope {
-            Some(connection)
-        } else {
-            None
-        }
+        let is_own = connection.user == caller.principal.user
+            && caller.principal.account.owns_token(connection.issued);
+        if is_own && covers_scope { Some(connection) } else { None }
     }
 }
 

@@ -3,12 +3,19 @@
 //! The token carries all that `initialize` settled, so any gateway with the same key can serve the
 //! session, also after a restart.
 
+use jiff::Timestamp;
+
+use crate::config::UserAccount;
 use crate::protocol::{Abilities, Revision};
 use crate::secret::Signer;
+use crate::table::Principal;
 use crate::util::random_bytes;
 
-/// The first byte of a token's payload. The revision, the abilities and the id follow.
-const TOKEN_FORMAT: u8 = 1;
+/// The first byte of a token's payload. The revision, the abilities, the id and the issue time in
+/// Unix seconds follow.
+const TOKEN_FORMAT: u8 = 2;
+/// The same without the issue time, from release 0.1.0.
+const UNDATED_FORMAT: u8 = 1;
 
 #[derive(Clone, Copy)]
 pub struct Session {
@@ -19,19 +26,30 @@ pub struct Session {
 }
 
 impl Session {
-    /// A token that only `user` can use.
-    pub fn to_token(self, signer: &Signer, user: Option<&str>) -> String {
+    /// A token that only the account of `owner` can use.
+    pub fn to_token(self, signer: &Signer, owner: &Principal) -> String {
         let header = [TOKEN_FORMAT, self.revision as u8, self.abilities.0];
-        let payload = [&header[..], &self.id.to_be_bytes()].concat();
-        signer.sign(user.unwrap_or_default().as_bytes(), &payload)
+        let issued = owner.account.issue_time(Timestamp::now()).as_second();
+        let payload = [&header[..], &self.id.to_be_bytes(), &issued.to_be_bytes()].concat();
+        signer.sign(owner.user.as_deref().unwrap_or_default().as_bytes(), &payload)
     }
 
-    /// `None` unless a gateway with this key gave the token to this user.
-    pub fn from_token(token: &[u8], signer: &Signer, user: Option<&str>) -> Option<Self> {
-        let payload = signer.verify(user.unwrap_or_default().as_bytes(), token)?;
-        let [TOKEN_FORMAT, revision, abilities, id @ ..] = &payload[..] else { return None };
+    /// `None` unless a gateway with this key gave the token to the account of `caller`.
+    pub fn from_token(token: &[u8], signer: &Signer, caller: &Principal) -> Option<Self> {
+        let payload =
+            signer.verify(caller.user.as_deref().unwrap_or_default().as_bytes(), token)?;
+        let [format, revision, abilities, rest @ ..] = &payload[..] else { return None };
+        let (&id, issued) = rest.split_first_chunk()?;
+        let is_own = match *format {
+            TOKEN_FORMAT => caller.account.owns_token(i64::from_be_bytes(issued.try_into().ok()?)),
+            UNDATED_FORMAT => caller.account == UserAccount::ORIGINAL,
+            _ => false,
+        };
+        if !is_own {
+            return None;
+        }
         Some(Self {
-            id: u64::from_be_bytes(id.try_into().ok()?),
+            id: u64::from_be_bytes(id),
             revision: *Revision::ALL.get(usize::from(*revision))?,
             abilities: Abilities(*abilities),
         })

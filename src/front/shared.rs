@@ -57,7 +57,7 @@ impl Front {
         error: &RpcError,
     ) {
         let recorder = self.gateway.telemetry.start_recording(RequestArrival {
-            user: principal.and_then(|principal| principal.user.as_ref()),
+            account_id: principal.and_then(|principal| principal.account_id.as_ref()),
             key: principal.and_then(|principal| principal.key.as_ref()),
             client_address: address,
             ..RequestArrival::default()

@@ -185,8 +185,7 @@ fn receive_message(
     }
     let token = match context.session {
         Some(session) if !exchange.is_modern() => {
-            let user = context.caller.principal.user.as_deref();
-            session.to_token(&front.gateway.signer, user).try_into().ok()
+            session.to_token(&front.gateway.signer, &context.caller.principal).try_into().ok()
         }
         _ => None,
     };
@@ -196,8 +195,8 @@ fn receive_message(
 /// Finding a session counts as using it.
 fn look_up_session(front: &Front, caller: &Caller, header_map: &HeaderMap) -> SessionLookup {
     let Some(token) = header_map.get(headers::SESSION_ID) else { return SessionLookup::NoHeader };
-    let user = caller.principal.user.as_deref();
-    if let Some(session) = Session::from_token(token.as_bytes(), &front.gateway.signer, user)
+    if let Some(session) =
+        Session::from_token(token.as_bytes(), &front.gateway.signer, &caller.principal)
         && let Ok(log_level) = front.sessions.touch(session.id)
     {
         return SessionLookup::Found { session, log_level };

@@ -49,11 +49,7 @@ fn removing_something_never_gives_anybody_more() {
                 continue;
             };
             let after = permissions(&desired);
-            let mut gained: Vec<_> = after.difference(&before).collect();
-            if let Removed::User(user) = &removed {
-                // The files no longer know of them. Their account does, which is tested end to end.
-                gained.retain(|(caller, ..)| !caller.starts_with(&format!("token of {user}")));
-            }
+            let gained: Vec<_> = after.difference(&before).collect();
             assert!(gained.is_empty(), "{gained:?} from {name}\nbefore: {original}\nafter: {file}");
             before = after;
         }
@@ -88,6 +84,7 @@ impl Gateway {
         if desired.has_users() && !desired.has_served_users {
             self.state.mark_served_users().unwrap();
         }
+        desired.accounts.as_ref().clone().save(&self.state).unwrap();
         if !desired.managed_update.is_empty() {
             ManagedEditor::update(&loader, &loaded.inputs).unwrap();
         }

@@ -9,6 +9,7 @@ use super::error::AuthError;
 use super::jwks::{FetchFailed, KeyCache};
 use crate::config::Oidc;
 use crate::outbound::Outbound;
+use crate::store::ACCOUNT_ID_SEPARATOR;
 use crate::table::Token;
 
 const MAX_JWT_SIZE: usize = 16 * 1024;
@@ -98,7 +99,7 @@ impl TokenVerifier {
     fn user<'a>(&self, claims: &'a Claims) -> Result<&'a str, AuthError> {
         let name = &self.settings.user_claim;
         let user = find_claim(claims, name).and_then(Value::as_str).unwrap_or_default();
-        if !(1..=MAX_USER_NAME_SIZE).contains(&user.len()) {
+        if !(1..=MAX_USER_NAME_SIZE).contains(&user.len()) || user.contains(ACCOUNT_ID_SEPARATOR) {
             let reason = format!("The token has no `{name}` claim to name a user");
             return Err(AuthError::rejected(reason));
         }

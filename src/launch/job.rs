@@ -10,6 +10,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use crate::config::{self, Launch, Runtime};
+use crate::store::AccountNumber;
 use crate::util::hex;
 
 /// One server, with the settings that it must be restarted to change.
@@ -19,6 +20,8 @@ pub struct Job {
     pub launch: Arc<Launch>,
     /// Covers `launch`, and for a container also the server's name, the engine and the network.
     pub fingerprint: [u8; 32],
+    /// For a server that runs with one user's credential, which account of that name it serves.
+    pub account: AccountNumber,
     pub(super) image: Arc<JobImage>,
 }
 
@@ -49,7 +52,22 @@ impl Job {
             }
             fingerprint.copy_from_slice(digest(&SHA256, inputs.as_bytes()).as_ref());
         }
-        Self { server: server.clone(), launch: launch.clone(), fingerprint, image: Arc::default() }
+        Self {
+            server: server.clone(),
+            launch: launch.clone(),
+            fingerprint,
+            account: AccountNumber::ZERO,
+            image: Arc::default(),
+        }
+    }
+
+    /// With a fingerprint of that account's own, so that no other is given its process or session.
+    pub fn for_account(mut self, account: AccountNumber) -> Self {
+        if account != AccountNumber::ZERO {
+            let inputs = json!([hex(&self.fingerprint), account]).to_string();
+            self.fingerprint.copy_from_slice(digest(&SHA256, inputs.as_bytes()).as_ref());
+        }
+        Self { account, ..self }
     }
 
     /// Whether two instances that run at once could corrupt each other's files. A container is

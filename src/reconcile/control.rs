@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::loop_state::LoopState;
 use super::status::GatewayStatus;
 use crate::backend::OpenApiTools;
-use crate::config::{Bundle, Inputs, Loader};
+use crate::config::{AccountChange, AccountError, Bundle, Inputs, Loader};
 use crate::review::Plan;
 use crate::table::TableHandle;
 use crate::upstream::UpstreamContext;
@@ -27,18 +27,37 @@ pub struct Control {
 
 /// Asks the loop to read the files now.
 pub struct ReloadRequest {
-    /// Completed once the loop has dealt with whatever it found.
-    pub done: oneshot::Sender<()>,
+    /// A user's name, and what to do to its accounts first.
+    pub account_change: Option<(String, AccountChange)>,
+    /// Completed once the loop has dealt with whatever it found. Only the change can fail.
+    pub done: oneshot::Sender<Result<(), AccountError>>,
 }
 
 impl Control {
     /// Has the files read now, and returns once they are live or have been rejected.
     pub async fn reload(&self) {
+        // It fails only if the loop has stopped, which leaves nothing to wait for.
+        self.request_reload(None).await.ok();
+    }
+
+    /// Changes the accounts of a name, has the files read, and returns once both are live.
+    pub async fn change_account(
+        &self,
+        user: &str,
+        change: AccountChange,
+    ) -> Result<(), AccountError> {
+        self.request_reload(Some((user.into(), change))).await
+    }
+
+    async fn request_reload(
+        &self,
+        account_change: Option<(String, AccountChange)>,
+    ) -> Result<(), AccountError> {
         let (done, wait_until_done) = oneshot::channel();
-        // Either step fails only if the loop has stopped, which leaves nothing to wait for.
-        if self.reload_requests.send(ReloadRequest { done }).await.is_ok() {
-            wait_until_done.await.ok();
-        }
+        // If the loop has stopped, the request is dropped here, and `done` with it.
+        self.reload_requests.send(ReloadRequest { account_change, done }).await.ok();
+        let stopped = || AccountError::Unavailable("the gateway is stopping".into());
+        wait_until_done.await.unwrap_or_else(|_| Err(stopped()))
     }
 
     /// What an OpenAPI server's document has yielded so far.

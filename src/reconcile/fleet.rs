@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::mode::Mode;
 use super::plan::{Action, Handover, ObservedUpstream, UpstreamRole, UpstreamSpec, plan};
-use crate::config::{Desired, Runtime};
+use crate::config::{Accounts, Desired, Runtime};
 use crate::launch::Job;
 use crate::table::{CatalogSource, UpstreamId};
 use crate::upstream::{Audience, ServerState, Upstream, UpstreamContext};
@@ -193,6 +193,7 @@ impl Fleet {
         let Some(job) = self.jobs.get(&id) else { return };
         // A successor offers its predecessor's catalog until it has fetched its own.
         let predecessor = self.members.get(&id).and_then(|all| in_role(all, UpstreamRole::Serving));
+        let predecessor = predecessor.filter(|upstream| upstream.job().account == job.account);
         let inherited_catalog = predecessor.and_then(|upstream| upstream.catalogs().shared);
         let (server, user) = &id;
         let audience = self.audiences.get(server).cloned().unwrap_or(Audience::Many);
@@ -239,6 +240,13 @@ impl Fleet {
             // An exclusive successor is waiting to be released.
             wake_loop.notify_one();
         });
+    }
+
+    /// Stops the instances of the accounts that are no longer in use, and forgets their catalogs.
+    pub fn retain_accounts(&self, accounts: &Accounts) {
+        for member in self.members.values().flatten() {
+            member.upstream.retain_accounts(accounts);
+        }
     }
 
     /// The upstreams that serve, each with what it offers now.
@@ -290,7 +298,8 @@ fn jobs_of(desired: &Desired) -> BTreeMap<UpstreamId, Job> {
         let Some(launches) = server.launch() else { continue };
         let name: Arc<str> = server.name.as_str().into();
         for (user, launch) in launches.copies() {
-            let job = Job::new(&name, launch, &desired.settings.docker);
+            let account = user.map(|user| desired.accounts.of(user).number).unwrap_or_default();
+            let job = Job::new(&name, launch, &desired.settings.docker).for_account(account);
             jobs.insert((name.clone(), user.map(Arc::from)), job);
         }
     }

@@ -8,8 +8,11 @@
 //!    differs from the lockfile.
 //! 4. `reconciler` compiles a table from what is left, and swaps it in.
 //!
+//! In a daemon, `accounts` first records which users have come and gone.
+//!
 //! The rest of the program talks to the loop through a [`Control`].
 
+mod accounts;
 mod compare;
 mod control;
 mod drift;

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::accounts::{AccountKeeper, temporary_account_warnings};
 use super::compare::{same_sources, same_tools};
 use super::control::{Control, ReloadRequest};
 use super::files::{ConfigFiles, LoadedConfig, ReadOutcome};
@@ -42,6 +44,8 @@ pub struct Reconciler {
     mode: Mode,
     state: StateFolder,
     files: ConfigFiles,
+    /// Only in a daemon.
+    accounts: Option<AccountKeeper>,
     /// The live configuration.
     desired: Arc<Desired>,
     /// How many configurations have been applied since the start.
@@ -66,12 +70,20 @@ impl Reconciler {
         state: StateFolder,
         choose_mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
     ) -> anyhow::Result<Self> {
-        let config = LoadedConfig::new(loader.load())?;
+        let mut config = LoadedConfig::new(loader.load())?;
         let settings = &config.desired.settings;
         let mode = choose_mode(settings)?;
         let context = Arc::new(new_context(settings, mode, &state));
         let observed =
             Observed { has_served_users: config.desired.has_served_users, ..Observed::default() };
+        let mut accounts = None;
+        if mode == Mode::Daemon {
+            accounts = Some(AccountKeeper::new(&state, &loader, observed.has_served_users));
+            // A file that cannot be used is watched, so that mending it needs no restart.
+            if config.desired.accounts.fault().is_none() {
+                config.inputs = Arc::new(Loader::without_accounts_file(&config.inputs, &state));
+            }
+        }
         let (request_sender, request_receiver) = mpsc::channel(MAX_QUEUED_RELOADS);
         let control = Control {
             // Generation 0 has no upstreams. It is replaced below, before anybody can see it.
@@ -86,6 +98,7 @@ impl Reconciler {
             reload_requests: request_receiver,
             mode,
             files: ConfigFiles::new(config.inputs.clone(), &state),
+            accounts,
             state,
             desired: config.desired.clone(),
             generation: 0,
@@ -132,13 +145,39 @@ impl Reconciler {
                     self.reload(trigger, watcher.as_mut()).await;
                 }
                 Some(request) = self.reload_requests.recv() => {
-                    self.reload(Trigger::Request, watcher.as_mut()).await;
-                    request.done.send(()).ok();
+                    self.answer(request, watcher.as_mut()).await;
                 }
+            }
+            // The watcher's poll brings the loop here every few seconds.
+            if self
+                .accounts
+                .as_mut()
+                .is_some_and(|keeper| keeper.take_due_erasure(Timestamp::now()))
+            {
+                self.apply_again();
             }
         }
         tracing::debug!("stopping every server, because the gateway is stopping");
         self.fleet.stop().await;
+    }
+
+    async fn answer(&mut self, request: ReloadRequest, watcher: Option<&mut Watcher>) {
+        let change = self.accounts.as_ref().zip(request.account_change);
+        let changed = change.map(|(keeper, (user, change))| keeper.change(&user, &change));
+        let generation = self.generation;
+        self.reload(Trigger::Request, watcher).await;
+        if matches!(changed, Some(Ok(()))) && self.generation == generation {
+            self.apply_again();
+        }
+        request.done.send(changed.unwrap_or(Ok(()))).ok();
+    }
+
+    /// Applies the last good files once more, for a change to the accounts alone.
+    fn apply_again(&mut self) {
+        match LoadedConfig::new(self.control.loader.reload_managed(&self.control.last_good())) {
+            Ok(config) => self.apply(config),
+            Err(faults) => tracing::error!("the last good files no longer load: {faults}"),
+        }
     }
 
     /// Loads the files if they have changed, and acts on the result.
@@ -188,6 +227,9 @@ impl Reconciler {
 
     /// Makes a configuration live, as the next generation.
     fn apply(&mut self, LoadedConfig { desired, inputs, warnings }: LoadedConfig) {
+        // First, so that no account is served that a crash would make the gateway forget.
+        let account_warnings =
+            self.accounts.as_mut().map(|keeper| keeper.record(&desired, &inputs));
         self.apply_settings(&desired);
         if self.mode == Mode::Daemon {
             self.update_state_folder(&desired, &inputs);
@@ -197,6 +239,8 @@ impl Reconciler {
         let changes = self.fleet.set_desired(&self.desired);
         let mut warnings = warnings.lines();
         warnings.extend(mount_warnings(&inputs));
+        warnings.extend(temporary_account_warnings(&self.desired));
+        warnings.extend(account_warnings.into_iter().flatten());
         self.reconcile();
         self.record_applied(inputs, warnings);
 
@@ -259,6 +303,7 @@ impl Reconciler {
     /// stops the upstreams that it no longer routes to. A pass with nothing to do is harmless.
     fn reconcile(&mut self) {
         self.fleet.converge();
+        self.fleet.retain_accounts(&self.desired.accounts);
         let has_offer_changed = self.observe();
         let is_new_generation = self.control.table.load().generation != self.generation;
         let table =

@@ -3,11 +3,12 @@
 //! These are plain files, not rows in the request log's database: stdio instances of Remora never
 //! open that database, and a damaged log must not cost a sleeping server its lists.
 
+use std::collections::HashSet;
 use std::io;
-use std::sync::Arc;
 
 use super::folder::StateFolder;
 use crate::protocol::{Json, Object};
+use crate::util::hex;
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -22,15 +23,37 @@ pub struct CatalogFile {
     fingerprint: String,
     /// That of other settings, with which the server lists the same.
     pub equivalent_fingerprint: Option<String>,
-    /// The user whose own process lists it. Nobody else is given such a catalog.
-    pub user: Option<Arc<str>>,
+    /// The account whose own process lists it. Nobody else is given such a catalog.
+    pub account_id: Option<String>,
 }
 
 impl CatalogFile {
     /// `id` must be safe as a file name.
     pub fn new(state: &StateFolder, id: &str, fingerprint: String) -> Self {
         let name = format!("catalogs/{id}.json");
-        Self { state: state.clone(), name, fingerprint, equivalent_fingerprint: None, user: None }
+        Self {
+            state: state.clone(),
+            name,
+            fingerprint,
+            equivalent_fingerprint: None,
+            account_id: None,
+        }
+    }
+
+    /// The `id` for a server that runs with the credential of one account.
+    pub fn personal_id(server: &str, account_id: &str) -> String {
+        format!("{server}.{}", hex(account_id.as_bytes()))
+    }
+
+    /// Removes the catalogs of these accounts, for every server.
+    pub fn remove_personal<'a>(
+        state: &StateFolder,
+        account_ids: impl Iterator<Item = &'a str>,
+    ) -> io::Result<()> {
+        let endings: HashSet<_> = account_ids.map(|id| hex(id.as_bytes()) + ".json").collect();
+        state.remove_files("catalogs", |name| {
+            name.split_once('.').is_some_and(|(_server, ending)| endings.contains(ending))
+        })
     }
 
     /// A catalog can be fetched again, so one that cannot be read counts as absent.
@@ -40,8 +63,9 @@ impl CatalogFile {
         let launch = stored.text("launch")?;
         let fits_settings =
             launch == self.fingerprint || self.equivalent_fingerprint.as_deref() == Some(&launch);
-        let fits_user = stored.text("user").is_none_or(|user| self.user.as_deref() == Some(&user));
-        if *stored.get("version")? != FORMAT_VERSION.into() || !fits_settings || !fits_user {
+        let fits_account =
+            stored.text("account").is_none_or(|id| self.account_id.as_deref() == Some(&id));
+        if *stored.get("version")? != FORMAT_VERSION.into() || !fits_settings || !fits_account {
             return None;
         }
         stored.remove("catalog")
@@ -52,8 +76,8 @@ impl CatalogFile {
             .with("version", FORMAT_VERSION)
             .with("launch", &*self.fingerprint)
             .with("catalog", catalog);
-        if let Some(user) = &self.user {
-            stored.set("user", &**user);
+        if let Some(id) = &self.account_id {
+            stored.set("account", id.as_str());
         }
         self.state.write(&self.name, stored.to_json().as_bytes())
     }

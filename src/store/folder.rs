@@ -73,6 +73,21 @@ impl StateFolder {
         // The rename is only durable once the folder is synced.
         File::open(folder)?.sync_all()
     }
+
+    /// Removes the files in `folder` whose names `is_unwanted` picks.
+    pub fn remove_files(&self, folder: &str, is_unwanted: impl Fn(&str) -> bool) -> io::Result<()> {
+        let entries = match std::fs::read_dir(self.path(folder)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            entries => entries?,
+        };
+        for entry in entries {
+            let entry = entry?;
+            if entry.file_name().to_str().is_some_and(&is_unwanted) {
+                std::fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
 }
 
 fn short_hash(path: &Path) -> String {

@@ -1,5 +1,6 @@
 //! The state folder and what is kept in it.
 
+mod account_id;
 mod catalogs;
 mod folder;
 pub mod log;
@@ -7,6 +8,7 @@ mod served_users;
 mod sign_ins;
 mod socket;
 
+pub use account_id::{ACCOUNT_ID_SEPARATOR, AccountNumber, split_account_id};
 pub use catalogs::CatalogFile;
 pub use folder::StateFolder;
 pub use sign_ins::{remove_server_sign_ins, sign_in_file};

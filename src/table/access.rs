@@ -85,7 +85,8 @@ impl Table {
     pub fn principal_with_roles(&self, user: Option<&str>, roles: &[String]) -> Arc<Principal> {
         let subjects: Vec<_> = self.entries.iter().map(Entry::subject).collect();
         let mut builder = PrincipalBuilder::new(&self.entries, &subjects, &self.groups);
-        Arc::new(builder.for_roles(&self.desired, user.map(Arc::from), roles))
+        let principal = builder.for_roles(&self.desired, user.map(Arc::from), roles);
+        Arc::new(principal.with_account(&self.desired.accounts))
     }
 
     fn bearer_of(&self, token: &Token) -> Option<Arc<Principal>> {
@@ -105,14 +106,16 @@ impl Table {
             cache.clear();
         }
         let cached = cache.entry((token.user.clone(), token.roles.clone()));
-        let principal = || {
-            // Somebody whose entry is left out is no stranger: it may have held them to less.
+        let resolve = || {
+            // Somebody who was removed, or whose entry is left out, is no stranger: the files may
+            // have held them to less.
             let mut faults = self.desired.managed_faults.iter();
             let is_left_out = faults.any(|fault| fault.kind == "user" && fault.name == token.user);
-            let roles = if is_left_out { &[][..] } else { &token.roles };
+            let is_suspended = self.desired.accounts.is_taken(&token.user);
+            let roles = if is_left_out || is_suspended { &[][..] } else { &token.roles };
             self.principal_with_roles(Some(&token.user), roles)
         };
-        cached.or_insert_with(principal).clone()
+        cached.or_insert_with(resolve).clone()
     }
 }
 

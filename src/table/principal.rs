@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::view::View;
-use crate::config::{ANONYMOUS, Rate, Scopes};
+use crate::config::{ANONYMOUS, Accounts, Rate, Scopes, UserAccount};
 use crate::policy::{Facts, Grant, Rights};
 use crate::protocol::Json;
 
@@ -17,6 +17,10 @@ use crate::protocol::Json;
 pub struct Principal {
     /// `None` for the operator and for anonymous callers.
     pub user: Option<Arc<str>>,
+    /// Which of the people who have had that name they are.
+    pub account: UserAccount,
+    /// What their requests are counted and logged under. `None` if `user` is.
+    pub account_id: Option<Arc<str>>,
     pub key: Option<Arc<str>>,
     pub roles: Vec<String>,
     pub admin: bool,
@@ -31,6 +35,15 @@ pub struct Principal {
 }
 
 impl Principal {
+    /// With the account that their name has.
+    pub(super) fn with_account(mut self, accounts: &Accounts) -> Self {
+        if let Some(user) = &self.user {
+            self.account = accounts.of(user);
+            self.account_id = Some(self.account.number.id(user).into());
+        }
+        self
+    }
+
     /// The entries that they may use, always or on a condition.
     pub fn listed(&self) -> &FixedBitSet {
         &self.view.visible

@@ -10,7 +10,7 @@ use super::entry::Entry;
 use super::group::Groups;
 use super::principal::Principal;
 use super::view::View;
-use crate::config::{Desired, Scopes, User};
+use crate::config::{Desired, Scopes, User, UserAccount};
 use crate::policy::{Resolver, Rights, Subject};
 
 const ONLY_MCP: Scopes = Scopes { mcp: true, admin: false, metrics: false };
@@ -51,10 +51,10 @@ impl Principals {
                     expires: key.expires,
                     ..builder.for_user(user, &name, &key.rights)
                 };
-                keys.insert(key.sha256, Arc::new(principal));
+                keys.insert(key.sha256, Arc::new(principal.with_account(&desired.accounts)));
             }
             let principal = builder.for_user(user, &name, &user.rights);
-            users.insert(name, Arc::new(principal));
+            users.insert(name, Arc::new(principal.with_account(&desired.accounts)));
         }
         let anonymous = settings
             .anonymous
@@ -132,6 +132,8 @@ impl<'a> PrincipalBuilder<'a> {
         let new_view = |visible: &FixedBitSet| Arc::new(View::new(visible.clone()));
         Principal {
             user,
+            account: UserAccount::default(),
+            account_id: None,
             key: None,
             roles: Vec::new(),
             admin: false,

@@ -115,19 +115,25 @@ impl Telemetry {
         self.sinks.request_log.as_deref().map(LogQueue::status).unwrap_or_default()
     }
 
-    /// Answers `/api/logs`, given its query string. `only_user` restricts a caller who is no admin
-    /// to their own requests. Like every query of the request log, it blocks for a bounded time.
+    /// Answers `/api/logs`, given its query string. `only_account` restricts a caller who is no
+    /// admin to the requests of that id. Like every query of the log, it blocks for a bounded time.
     pub fn query_requests(
         &self,
         query: &str,
-        only_user: Option<&str>,
+        only_account: Option<&str>,
     ) -> Result<Value, QueryError> {
-        request_log::query_requests(self.request_log()?, query, only_user)
+        request_log::query_requests(self.request_log()?, query, only_account)
     }
 
-    /// Answers `/api/stats`, with the same arguments as for `/api/logs`.
-    pub fn query_stats(&self, query: &str, only_user: Option<&str>) -> Result<Value, QueryError> {
-        request_log::query_stats(self.request_log()?, query, only_user)
+    /// Answers `/api/stats`, with the same arguments as for `/api/logs`. `account_ids` gives the
+    /// id of each account that has had a name.
+    pub fn query_stats(
+        &self,
+        query: &str,
+        only_account: Option<&str>,
+        account_ids: impl Fn(&str) -> Vec<String>,
+    ) -> Result<Value, QueryError> {
+        request_log::query_stats(self.request_log()?, query, only_account, account_ids)
     }
 
     /// Answers `/api/servers/{name}/stderr`.
@@ -136,9 +142,9 @@ impl Telemetry {
     }
 
     /// Never waits for the disk.
-    pub fn key_last_used(&self, user: &str, key: &str) -> Option<Timestamp> {
+    pub fn key_last_used(&self, account_id: &str, key: &str) -> Option<Timestamp> {
         let log = self.sinks.request_log.as_ref()?;
-        log.key_uses.last_used(user, key).map(to_timestamp)
+        log.key_uses.last_used(account_id, key).map(to_timestamp)
     }
 
     fn request_log(&self) -> Result<&LogQueue, QueryError> {

@@ -12,6 +12,7 @@ use super::text::truncate;
 use super::trace_context::OutgoingTraceContext;
 use super::traces::{EndedRequest, RequestSpans};
 use crate::store::log::{RequestLabels, RequestOutcome, RequestStatus};
+use crate::store::split_account_id;
 
 // Callers and servers choose these texts, so only their beginnings are kept.
 const MAX_METHOD_BYTES: usize = 128;
@@ -24,7 +25,7 @@ const MAX_ARGUMENTS_BYTES: usize = 16 * 1024;
 pub struct CallRecorder {
     sinks: Arc<Sinks>,
     started: Instant,
-    user: Option<Arc<str>>,
+    account_id: Option<Arc<str>>,
     key: Option<Arc<str>>,
     known_method: Option<&'static str>,
     /// Empty if the method is known, so that the usual request allocates nothing for it.
@@ -45,7 +46,7 @@ impl CallRecorder {
             started: Instant::now(),
             spans: RequestSpans::start(&sinks.traces, &request),
             sinks,
-            user: request.user.cloned(),
+            account_id: request.account_id.cloned(),
             key: request.key.cloned(),
             known_method: request.known_method,
             unknown_method: match request.known_method {
@@ -97,7 +98,7 @@ impl CallRecorder {
         }
         let error = failure.map(|failure| failure.message);
         let labels = RequestLabels {
-            user: self.user.as_deref().unwrap_or_default(),
+            user: self.account_id.as_deref().unwrap_or_default(),
             key: self.key.as_deref().unwrap_or_default(),
             server: self.server.as_deref().unwrap_or_default(),
             method: self.known_method.unwrap_or(&self.unknown_method),
@@ -113,7 +114,7 @@ impl CallRecorder {
         }
 
         tracing::debug!(
-            user = labels.user,
+            user = split_account_id(labels.user).0,
             server = labels.server,
             method = labels.method,
             name = labels.asked_for,

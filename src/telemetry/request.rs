@@ -8,7 +8,8 @@ use super::trace_context::IncomingTraceContext;
 /// What is known of a request when it arrives.
 #[derive(Default)]
 pub struct RequestArrival<'a> {
-    pub user: Option<&'a Arc<str>>,
+    /// The id of the user's account.
+    pub account_id: Option<&'a Arc<str>>,
     /// The name of the user's API key.
     pub key: Option<&'a Arc<str>>,
     /// As the caller wrote it, so it may be anything. Empty if the body was never read.

@@ -12,7 +12,7 @@ use super::health::Health;
 use super::instance::{Audience, InstancePool, Owner, ServerShared, Subscription};
 use super::session::ResourceUpdates;
 use super::transport::{UpstreamReply, UpstreamRequest};
-use crate::config::Launch;
+use crate::config::{Accounts, Launch};
 use crate::launch::Job;
 use crate::protocol::{CallError, Peer};
 
@@ -122,6 +122,12 @@ impl Upstream {
     /// Stops the instance that a client's session had to itself, if there is one.
     pub fn end_session(&self, session: u64) {
         self.instances.end_session(session);
+    }
+
+    /// Stops the instances of the accounts that are no longer in use, and forgets their catalogs.
+    pub fn retain_accounts(&self, accounts: &Accounts) {
+        self.instances.retain_accounts(accounts);
+        self.shared().catalogs.retain_accounts(accounts);
     }
 
     /// Has the updates of the resource `uri` queued in `updates`.

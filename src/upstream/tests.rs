@@ -48,7 +48,7 @@ impl Fixture {
     /// Starts a tool call that the server takes `seconds` to answer.
     fn call(&self, user: &str, seconds: u64) -> JoinHandle<UpstreamReply> {
         let permit = self.upstream.try_permit().unwrap();
-        let owner = Owner { user: Some(user.into()), session: None };
+        let owner = owner(user);
         let mut request =
             UpstreamRequest::new(Method::CallTool, Object::new().with("seconds", seconds));
         request.peer = Some(Arc::new(Peer::silent()));
@@ -62,6 +62,10 @@ impl Fixture {
     fn last_error(&self) -> Option<String> {
         self.upstream.health().last_error
     }
+}
+
+fn owner(user: &str) -> Owner {
+    Owner { user: Some(user.into()), ..Owner::default() }
 }
 
 /// A process that all callers share. The fake server runs in its place.
@@ -206,7 +210,7 @@ async fn a_catalog_only_instance_stops_at_once_and_a_users_own_after_half_an_hou
 
 #[tokio::test(start_paused = true)]
 async fn a_sole_users_process_is_the_only_one_and_stops_only_once_others_can_call() {
-    let alice = Audience::One(Some("alice".into()));
+    let alice = Audience::One(owner("alice"));
     let fixture = Fixture::start_for(alice.clone(), Behaviour::Answers, process_per_user()).await;
     let processes = || (fixture.server.starts(), fixture.server.running());
     assert_answered(fixture.call("alice", 0)).await;

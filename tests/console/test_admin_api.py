@@ -252,12 +252,11 @@ def test_a_fault_in_the_files_does_not_hold_up_a_revocation(remora):
     assert mcp_status(remora, secret) == 401
 
 
-def test_the_key_of_a_removed_user_is_a_warning_and_is_refused_until_it_is_revoked(remora):
+def test_the_key_of_a_removed_user_is_refused_and_can_be_revoked(remora):
     remora.serve(CONFIG, env={"WIKI_TOKEN": "value-of-the-variable"})
     secret = api(remora, "POST", "users/bob/keys", {"name": "left"}, expect=201)["key"]
     remora.reload(CONFIG | {"users": [ROOT]})
     assert mcp_status(remora, secret) == 401
-    eventually(lambda: "key `bob/left` is ignored: there is no user `bob`" in remora.log)
     api(remora, "DELETE", "users/bob/keys/left", expect=204)
     remora.reload(CONFIG)
     assert mcp_status(remora, secret) == 401

@@ -5,13 +5,14 @@ import json
 
 import pytest
 
-from harness import LEGACY, eventually
+from harness import LEGACY, eventually, fetch
 from harness.docker import SOCKET, containers, derive, docker, volumes
 from harness.paths import BINARY
 from harness.peers import inspect
-from harness.users import key_of, user
+from harness.users import key, key_of, user
 
 ANN, BOB = user("ann", allow=["*"]), user("bob", allow=["*"])
+OPS = {"name": "ops", "admin": True, "keys": [key("ops", scopes=["admin"])]}
 # Each start adds a mark to a file, and the server gets the file as a variable.
 COUNT_STARTS = 'printf x >> /data/starts; STARTS=$(cat /data/starts) exec "$@"'
 
@@ -73,6 +74,23 @@ def test_each_user_has_a_volume_of_their_own(remora, box, declaring):
     assert (starts(remora, box, "ann"), starts(remora, box, "bob")) == (2, 1)
     # The container that only listed the tools keeps nothing.
     assert len(volumes(box)) == 2
+
+
+def test_a_users_volume_stays_with_their_account_until_that_is_erased(remora, box, declaring):
+    def serve_for(*users):
+        remora.reload({"servers": [declaring], "users": [OPS, *users]})
+
+    remora.serve({"servers": [declaring], "users": [OPS, ANN]})
+    assert starts(remora, box, "ann") == 1
+    [anns] = volumes(box)
+    serve_for()
+    serve_for(BOB | {"name": "ann"})
+    assert starts(remora, box, "bob") == 1
+    assert anns in volumes(box)
+    erase = f"{remora.url}/api/users/ann/accounts/0"
+    assert fetch(erase, method="DELETE", key=key_of("ops")).status == 204
+    eventually(lambda: anns not in volumes(box))
+    assert len(volumes(box)) == 1
 
 
 def test_a_sessions_container_keeps_nothing(remora, box, declaring):

@@ -94,6 +94,18 @@ def test_a_process_is_not_passed_on_to_the_next_sole_user(remora, name, settings
     eventually(lambda: not alive(old))
 
 
+def test_a_process_is_not_passed_on_with_its_users_name(remora):
+    admin = user("root", allow=[])
+    remora.serve({"servers": [mock()], "users": [admin, ANN]})
+    old = pid(remora, "ann")
+    write_diary(client(remora, "ann"))
+    remora.reload({"servers": [mock()], "users": [admin]})
+    eventually(lambda: not alive(old))
+    remora.reload({"servers": [mock()], "users": [admin, BOB | {"name": "ann"}]})
+    assert not has_diary(client(remora, "bob"))
+    assert pid(remora, "bob") != old
+
+
 @pytest.mark.parametrize(("users", "is_listed"), [([ANN], True), ([ANN, BOB], False)])
 def test_a_sole_users_stored_lists_are_theirs_alone(remora, gate, users, is_listed):
     servers = [mock(hold=gate)]

@@ -1,5 +1,6 @@
 //! The JSON API under `/api`. `routes` lists every route.
 
+mod accounts;
 mod clients;
 mod entries;
 mod keys;

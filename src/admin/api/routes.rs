@@ -6,7 +6,7 @@ use http::request::Parts;
 use hyper::body::Incoming;
 
 use super::response::{method_not_allowed, ok};
-use super::{clients, entries, keys, oauth, plan};
+use super::{accounts, clients, entries, keys, oauth, plan};
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::auth::{LoginStep, RequiredScope};
@@ -81,6 +81,14 @@ async fn route_admin(
         ("POST", ["users", user, "keys"]) => keys::issue(admin, actor, user, body).await,
         ("DELETE", ["users", user, "keys", name]) => keys::revoke(admin, actor, user, name).await,
 
+        ("GET", ["accounts"]) => accounts::list_suspended(admin),
+        ("POST", ["users", user, "accounts", number, "restore"]) => {
+            accounts::restore(admin, actor, user, number).await
+        }
+        ("DELETE", ["users", user, "accounts", number]) => {
+            accounts::erase(admin, actor, user, number).await
+        }
+
         // A section is `servers`, `roles` or `users`.
         (method, [section]) if let Some(section) = Section::from_key(section) => match method {
             "GET" => entries::list(admin, section),
@@ -101,7 +109,9 @@ async fn route_admin(
         (_, ["servers", _, "client", _] | ["servers", _, "stderr"]) => method_not_allowed("GET"),
         (_, ["plan"] | ["servers", _, "start" | "stop"]) => method_not_allowed("POST"),
         (_, ["users", _, "keys"]) => method_not_allowed("GET, POST"),
-        (_, ["users", _, "keys", _]) => method_not_allowed("DELETE"),
+        (_, ["users", _, "keys" | "accounts", _]) => method_not_allowed("DELETE"),
+        (_, ["accounts"]) => method_not_allowed("GET"),
+        (_, ["users", _, "accounts", _, "restore"]) => method_not_allowed("POST"),
 
         _ => Err(no_such_route()),
     }

@@ -96,6 +96,8 @@ async fn route_post(cx: &RequestContext<'_>, path: &[&str]) -> HttpResult {
         ["users", name, "keys"] => user::issue_key(cx, name).await,
         ["users", name, "keys", key, "delete"] => user::revoke_key(cx, name, key).await,
         ["users", name, "password"] => user::set_password(cx, name).await,
+        ["users", name, "accounts", number, "restore"] => users::restore(cx, name, number).await,
+        ["users", name, "accounts", number, "delete"] => users::erase(cx, name, number).await,
         ["access"] => access::toggle(cx).await,
         ["new", section] => editor::submit(cx, parse_section(section)?, None).await,
         [section, name, "edit"] => editor::submit(cx, parse_section(section)?, Some(name)).await,
@@ -121,7 +123,7 @@ async fn handle_with_session(
         return Ok(sign_in::redirect_to_form(&layout, head, path));
     };
     let is_admin = principal.admin || session.is_operator();
-    let actor = Actor { user: principal.user.clone(), is_admin };
+    let actor = Actor::new(&principal, is_admin);
     let signer = &admin.gateway.signer;
     let layout = layout.signed_in(&actor, session.csrf_token(signer));
 

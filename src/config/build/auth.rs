@@ -118,10 +118,12 @@ fn oauth(scope: &mut Scope, entry: &AuthEntry, owner: &str) -> OAuth {
     // Tokens that were obtained with one user's own client belong to that user alone.
     let is_per_user = value_of(&entry.per_user) == Some(true) || scope.is_per_user();
     let user = if is_per_user { scope.sign_in_per_user() } else { None };
+    let account = user.as_ref().map(|user| scope.load.accounts.of(user).number);
     let scopes = entry.scopes.iter().flatten().flat_map(|text| text.split_whitespace());
     OAuth {
         server: owner.into(),
         user,
+        account: account.unwrap_or_default(),
         client_credentials,
         auth_url,
         token_url,

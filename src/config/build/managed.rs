@@ -4,17 +4,19 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::access::Access;
 use super::migration::{migrate_user, users_with_everything};
 use super::names::Names;
 use super::scope::SecretsByUser;
-use super::server;
+use super::{roster, server};
 use crate::config::context::Load;
 use crate::config::desired::{ManagedFault, ManagedUpdate, Server};
 use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{
-    IssuedKey, KeyEntry, MANAGED_FILE, Read, RoleEntry, Section, ServerEntry, UserEntry,
-    displaced_label, is_version_1, parse_managed,
+    IncludedFile, IssuedKey, KeyEntry, MANAGED_FILE, Read, RoleEntry, Section, ServerEntry,
+    UserEntry, displaced_label, is_version_1, parse_managed, value_of,
 };
 use crate::config::source::{ConfigFile, Origin, ReadError};
 use crate::config::yaml::Node;
@@ -23,6 +25,8 @@ use crate::config::yaml::Node;
 pub struct ManagedEntries {
     /// `None` if there is no usable file.
     root: Option<Node>,
+    /// There is a file, and it cannot be used.
+    is_unusable: bool,
     /// Servers that have been read and not yet built.
     servers: Vec<ServerEntry>,
     /// The items of the file's `displaced`.
@@ -47,6 +51,7 @@ impl ManagedEntries {
                 load.fail(Span::new(file, 1, 0, 0), format!("it cannot be read: {error}"))
             }
         });
+        entries.is_unusable = entries.root.is_none();
         for label in entries.list("displaced").iter().filter_map(Node::to_text) {
             entries.displaced.insert(label.to_string(), label.span);
         }
@@ -83,12 +88,25 @@ impl ManagedEntries {
                 Some(())
             });
         }
+    }
+
+    /// Call this once every user has been added, and before anything that an account owns.
+    pub fn assign_accounts(&self, load: &mut Load, files: &[IncludedFile], access: &Access) {
+        let mut roster =
+            roster::build(load, files, &access.users, &self.list("users"), &self.list("keys"));
+        roster.lacks_managed_file = self.is_unusable;
+        load.accounts.assign(roster, Timestamp::now());
+    }
+
+    /// Adds the keys of the accounts that the users have. Any other key waits with its account.
+    pub fn add_keys(&mut self, load: &mut Load, access: &mut Access, names: &Names) {
         for node in self.list("keys") {
             let name = format!("{}/{}", node.get_str("user").unwrap_or_default(), name_of(&node));
             self.isolated(load, "key", &name, |load| {
-                let user = IssuedKey::read(&node, "a key", load)?.user;
-                if !access.has_user(&user) {
-                    return load.fail(user.span, format!("there is no user `{user}`"));
+                let IssuedKey { user, account, .. } = IssuedKey::read(&node, "a key", load)?;
+                let account = value_of(&account).unwrap_or_default();
+                if !access.has_user(&user) || load.accounts.of(&user).number.0 != account {
+                    return None;
                 }
                 let key = KeyEntry::read_fields(&node, load)?;
                 access.add_key(load, &user, &key, names);

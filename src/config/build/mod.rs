@@ -28,6 +28,7 @@ mod path;
 mod placeholder;
 mod proto;
 mod root;
+mod roster;
 mod rules;
 mod scope;
 mod server;

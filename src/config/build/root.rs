@@ -37,6 +37,8 @@ pub fn desired(
         None => ManagedEntries::default(),
     };
     managed.add_access(load, &mut access, &mut names);
+    managed.assign_accounts(load, files, &access);
+    managed.add_keys(load, &mut access, &names);
     no_rule::check(load, &access, &settings);
 
     // After all users are known, since a tool or server may need each user's secrets.
@@ -56,6 +58,7 @@ pub fn desired(
         servers,
         roles: access.roles,
         users: access.users,
+        accounts: Arc::new(std::mem::take(&mut load.accounts)),
         tests,
         stopped: managed.stopped_servers(),
         managed_faults: managed.faults,

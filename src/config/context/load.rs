@@ -8,6 +8,7 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{Context, SHA256};
 
 use super::decrypt::Decryptor;
+use crate::config::accounts::Accounts;
 use crate::config::diagnostics::{Fault, Report, Span, closest};
 use crate::config::source::{ConfigFile, Origin, ReadError, Recorder};
 use crate::config::yaml::Node;
@@ -28,6 +29,8 @@ pub struct Load {
     /// The text of the files that values name, such as a `ca_file`, by the value's span.
     pub referenced_files: BTreeMap<Span, Arc<str>>,
     pub report: Report,
+    /// As they were recorded, until this load has assigned them to its users.
+    pub accounts: Accounts,
     /// For each missing secret, the tools, servers and keys that it disables.
     pub disabled_by: BTreeMap<MissingValue, Vec<String>>,
     /// The names in the current entry of `managed.yaml` that nothing declares any longer.
@@ -62,6 +65,7 @@ impl Load {
             files: Vec::new(),
             referenced_files: BTreeMap::new(),
             report: Report::default(),
+            accounts: Accounts::default(),
             disabled_by: BTreeMap::new(),
             dangling_names: Vec::new(),
             withheld_tools: Vec::new(),

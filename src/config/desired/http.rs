@@ -3,6 +3,7 @@
 //! These are part of a server's fingerprint, including the order of their fields and variants.
 
 use crate::secret::{Redactor, Secret};
+use crate::store::AccountNumber;
 
 /// How to talk HTTP to a backend or a server.
 #[derive(Clone, Default, PartialEq, Hash)]
@@ -45,6 +46,8 @@ pub struct OAuth {
     pub server: String,
     /// Whose sign-in it is, with `per_user`.
     pub user: Option<String>,
+    /// Which of the accounts that have had that name.
+    pub account: AccountNumber,
     /// Whether the grant is `client_credentials` rather than `authorization_code`.
     pub client_credentials: bool,
     pub auth_url: Option<String>,

@@ -8,6 +8,7 @@ use super::access::{AccessTest, Role, User};
 use super::server::Server;
 use super::settings::Settings;
 use super::tool::Tool;
+use crate::config::accounts::Accounts;
 use crate::config::entry::Entry;
 use crate::config::lock::Lock;
 
@@ -18,6 +19,8 @@ pub struct Desired {
     pub servers: Vec<Arc<Server>>,
     pub roles: Vec<Role>,
     pub users: Vec<User>,
+    /// Which account each user has, and the accounts of those who have left.
+    pub accounts: Arc<Accounts>,
     pub tests: Vec<AccessTest>,
     /// The servers that were stopped through the admin API.
     pub stopped: BTreeSet<String>,

@@ -78,6 +78,8 @@ section! {
     IssuedKey, "a key", besides KeyEntry {
         /// Whose key it is.
         user: Text,
+        /// Which of the accounts that have had that name. Default 0.
+        account: Option<Fixed<u32>>,
     }
 }
 

@@ -117,6 +117,12 @@ scalar!(
     |text| text.parse().ok()
 );
 scalar!(
+    u32,
+    "a whole number",
+    {"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+$"},
+    |text| text.parse().ok()
+);
+scalar!(
     NonZeroU32,
     "a whole number above zero",
     {"type": ["integer", "string"], "minimum": 1, "pattern": "^[0-9]+$"},

@@ -5,7 +5,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use arc_swap::ArcSwapOption;
+
 use super::include::read_files;
+use crate::config::accounts::{ACCOUNTS_FILE, Accounts};
 use crate::config::build;
 use crate::config::context::{Decryptor, Load};
 use crate::config::desired::Desired;
@@ -20,6 +23,8 @@ pub struct Loader {
     tree: Arc<dyn FileTree>,
     /// Where `managed.yaml` and the key are. `None` leaves `managed.yaml` out.
     state: Option<StateFolder>,
+    /// Set in a daemon, whose own accounts count and not the file's. Clones share it.
+    live_accounts: Arc<ArcSwapOption<Accounts>>,
     is_offline: bool,
     sees_environment: bool,
     uses_lock: bool,
@@ -48,6 +53,7 @@ impl Loader {
             top_file: std::path::absolute(top_file).unwrap_or_else(|_| top_file.into()),
             tree: Arc::new(Disk),
             state: None,
+            live_accounts: Arc::default(),
             is_offline: true,
             sees_environment: true,
             uses_lock: true,
@@ -96,6 +102,21 @@ impl Loader {
         self.run(Recorder::replaying(last_good), Some(managed_draft))
     }
 
+    /// Later loads start from these accounts, and do not read the file.
+    pub fn set_live_accounts(&self, accounts: Accounts) {
+        self.live_accounts.store(Some(Arc::new(accounts)));
+    }
+
+    /// The accounts that a load would start from.
+    pub fn accounts(&self) -> Accounts {
+        self.read_accounts(&Recorder::new(self.tree.clone()))
+    }
+
+    /// For the daemon, which must not take its own writes to the accounts' file for a change.
+    pub fn without_accounts_file(inputs: &Inputs, state: &StateFolder) -> Inputs {
+        inputs.without(&state.path(ACCOUNTS_FILE))
+    }
+
     pub(in crate::config) fn state(&self) -> Option<&StateFolder> {
         self.state.as_ref()
     }
@@ -114,9 +135,11 @@ impl Loader {
         };
 
         let decryptor = if self.is_offline { None } else { self.state.clone().map(Decryptor::new) };
+        let accounts = self.read_accounts(&recorder);
         let mut load = Load::new(recorder, decryptor, self.sees_environment);
         load.had_everything = self.had_everything.get().cloned();
         load.has_served_users = self.state.as_ref().is_some_and(StateFolder::has_served_users);
+        load.accounts = accounts;
         let desired = read_files(&mut load, &self.top_file, top_text).map(|files| {
             let lock = if self.uses_lock { build::read_lock(&mut load) } else { None };
             build::desired(&mut load, &files.top, &files.declarations, lock, managed_text)
@@ -141,6 +164,16 @@ impl Loader {
         match recorder.read_state(&self.state.as_ref()?.path(MANAGED_FILE)) {
             Err(error) if error.kind == ErrorKind::NotFound => None,
             text => Some(text),
+        }
+    }
+
+    fn read_accounts(&self, recorder: &Recorder) -> Accounts {
+        match (self.live_accounts.load_full(), &self.state) {
+            (Some(live), _) => Accounts::clone(&live),
+            (None, Some(state)) => {
+                Accounts::from_file(recorder.read_state(&state.path(ACCOUNTS_FILE)))
+            }
+            (None, None) => Accounts::default(),
         }
     }
 

@@ -102,18 +102,17 @@ impl Contents {
         self.list(section).iter().position(|entry| entry["name"] == name)
     }
 
-    /// Removes what refers to an entry by name: a user's keys, or a server's allows and its place in
-    /// `stopped`. Its denies stay, to hold for the next server of that name.
+    /// Removes what refers to an entry by name: a server's allows and its place in `stopped`. Its
+    /// denies stay, to hold for the next server of that name.
     pub fn remove_dependents(&mut self, section: Section, name: &str) {
         match section {
-            Section::Users => self.keys.retain(|key| key["user"] != name),
             Section::Servers => {
                 self.stopped.remove(name);
                 for owner in self.roles.iter_mut().chain(&mut self.users).chain(&mut self.keys) {
                     remove_allows_for(owner, name);
                 }
             }
-            Section::Roles => {}
+            Section::Roles | Section::Users => {}
         }
     }
 }

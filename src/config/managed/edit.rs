@@ -6,11 +6,15 @@ use std::io;
 use anyhow::Context;
 use serde_json::{Value, json};
 
+use super::accounts::{
+    account_for_new_user, account_of, goes_with_managed_user, is_of_erased_account, set_account,
+};
 use super::contents::Contents;
 use super::error::EditError;
 use super::sanitize::{check_literal, name_of, split_commands};
 use super::secrets::{check_receiver, encrypt_secrets};
 use super::section::Section;
+use crate::config::accounts::Accounts;
 use crate::config::desired::{Desired, Key, User};
 use crate::config::entry::{masked, text_of};
 use crate::config::format::{MANAGED_FILE, displaced_label};
@@ -18,7 +22,7 @@ use crate::config::loader::Loader;
 use crate::config::source::{Inputs, MAX_FILE_SIZE};
 use crate::policy::Place;
 use crate::secret::{check_new_key, hash_key};
-use crate::store::{StateFolder, remove_server_sign_ins};
+use crate::store::{AccountNumber, StateFolder, remove_server_sign_ins};
 
 /// The file, open for one edit. Entries are JSON in the shape of a hand-written file's.
 pub struct ManagedEditor<'a> {
@@ -30,6 +34,8 @@ pub struct ManagedEditor<'a> {
     has_removed_server: bool,
     /// The servers that the edit adds or points elsewhere. Their OAuth sign-ins end with it.
     signed_out: Vec<String>,
+    /// The user whose entry this edit has removed, and whose account is therefore to be erased.
+    pub deleted_user: Option<String>,
 }
 
 impl ManagedEditor<'_> {
@@ -52,6 +58,7 @@ impl ManagedEditor<'_> {
             state,
             has_removed_server: false,
             signed_out: Vec::new(),
+            deleted_user: None,
         };
         managed.contents.apply(&before.managed_update);
         let outcome = change(&mut managed)?;
@@ -137,11 +144,20 @@ impl ManagedEditor<'_> {
                 self.signed_out.push(name.clone());
             }
         }
+        let accounts = &self.before.accounts;
+        let mut account = accounts.of(&name).number;
         if let Some(index) = self.contents.index_of(section, &name) {
             let stored = &mut self.contents.list_mut(section)[index];
             encrypt_secrets(&mut entry, Some(stored), self.state)?;
             *stored = entry;
         } else {
+            if section == Section::Users {
+                accounts.check_lasts(&name)?;
+                account = account_for_new_user(accounts, &name, &entry, new_keys.as_ref());
+                self.contents.keys.retain(|key| {
+                    account_of(key) == account || !goes_with_managed_user(accounts, &name, key)
+                });
+            }
             encrypt_secrets(&mut entry, None, self.state)?;
             // A new entry must not inherit the keys or allows of an earlier one with its name.
             self.contents.remove_dependents(section, &name);
@@ -151,7 +167,7 @@ impl ManagedEditor<'_> {
         match new_keys {
             None => Ok(()),
             Some(Value::Array(keys)) => {
-                keys.into_iter().try_for_each(|key| self.issue_key(&name, key))
+                keys.into_iter().try_for_each(|key| self.add_key(&name, account, key))
             }
             Some(_) => Err(EditError::Invalid("`keys` should be a list".into())),
         }
@@ -164,6 +180,16 @@ impl ManagedEditor<'_> {
         };
         self.contents.list_mut(section).remove(index);
         self.has_removed_server |= section == Section::Servers;
+        if section == Section::Users {
+            let accounts = &self.before.accounts;
+            accounts.check_usable()?;
+            let is_shadowed = self.hand_written_at(section, name).is_some();
+            let in_use = is_shadowed.then(|| accounts.of(name).number);
+            self.contents.keys.retain(|key| {
+                Some(account_of(key)) == in_use || !goes_with_managed_user(accounts, name, key)
+            });
+            self.deleted_user = Some(name.into());
+        }
         // If a hand-written entry shadowed this one, whatever uses the name refers to that.
         if self.hand_written_at(section, name).is_some() {
             return Ok(());
@@ -181,24 +207,33 @@ impl ManagedEditor<'_> {
 
     /// `key` has the shape of an entry of `keys`. Of its field `key`, only the hash is stored.
     pub fn issue_key(&mut self, user: &str, key: Value) -> Result<(), EditError> {
-        let name = name_of(&key)?;
-        if self.loaded_user(user).is_none()
-            && self.contents.index_of(Section::Users, user).is_none()
-        {
+        if self.loaded_user(user).is_none() {
             return Err(EditError::NotFound(Section::Users.label(user)));
         }
+        self.add_key(user, self.before.accounts.of(user).number, key)
+    }
+
+    fn add_key(&mut self, user: &str, account: AccountNumber, key: Value) -> Result<(), EditError> {
+        let name = name_of(&key)?;
+        self.before.accounts.check_lasts(user)?;
+        let is_issued = |key: &Value| is_key(key, user, &name) && account_of(key) == account;
         let is_hand_written = self.loaded_keys(user).any(|key| !key.managed && key.name == name);
-        if is_hand_written || self.contents.keys.iter().any(|key| is_key(key, user, &name)) {
+        if is_hand_written || self.contents.keys.iter().any(is_issued) {
             return Err(EditError::Conflict(format!("user `{user}` already has a key `{name}`")));
         }
         check_literal(&key)?;
-        self.contents.keys.push(stored_key(user, key)?);
+        self.contents.keys.push(stored_key(user, account, key)?);
         Ok(())
     }
 
+    /// Revokes a key of the user's own account or, if there is none, of any that has had the name.
     pub fn revoke_key(&mut self, user: &str, name: &str) -> Result<(), EditError> {
+        let account = self.loaded_user(user).map(|_| self.before.accounts.of(user));
+        let account = account.filter(|account| !account.is_temporary());
+        let is_theirs =
+            |key: &Value| account.is_none_or(|account| account.number == account_of(key));
         let count_before = self.contents.keys.len();
-        self.contents.keys.retain(|key| !is_key(key, user, name));
+        self.contents.keys.retain(|key| !(is_key(key, user, name) && is_theirs(key)));
         if self.contents.keys.len() < count_before {
             return Ok(());
         }
@@ -207,6 +242,10 @@ impl ManagedEditor<'_> {
             Some(key) => Err(EditError::HandWritten { what, place: key.place.clone() }),
             None => Err(EditError::NotFound(what)),
         }
+    }
+
+    pub fn remove_keys_of_erased(&mut self, accounts: &Accounts) {
+        self.contents.keys.retain(|key| !is_of_erased_account(accounts, key));
     }
 
     /// Works for hand-written servers too.
@@ -260,12 +299,13 @@ fn is_key(stored: &Value, user: &str, name: &str) -> bool {
     stored["user"] == user && stored["name"] == name
 }
 
-/// A key as the file holds it: with its user, and with `sha256` in place of `key`.
-fn stored_key(user: &str, key: Value) -> Result<Value, EditError> {
+/// A key as the file holds it: with its user and account, and with `sha256` in place of `key`.
+fn stored_key(user: &str, account: AccountNumber, key: Value) -> Result<Value, EditError> {
     let mut stored = json!({"user": user});
+    set_account(&mut stored, account);
     let Value::Object(fields) = key else { return Ok(stored) };
     for (field, value) in fields {
-        if value.is_null() || field == "user" {
+        if value.is_null() || field == "user" || field == "account" {
             continue;
         }
         if field != "key" {

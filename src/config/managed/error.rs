@@ -1,5 +1,6 @@
 //! Why an edit of `managed.yaml` was refused.
 
+use crate::config::accounts::AccountError;
 use crate::config::desired::ManagedFault;
 use crate::policy::Place;
 
@@ -19,6 +20,12 @@ pub enum EditError {
     NeedsHandWrittenFile(String),
     #[error("{0:#}")]
     Failed(#[from] anyhow::Error),
+}
+
+impl From<AccountError> for EditError {
+    fn from(error: AccountError) -> Self {
+        Self::Failed(error.into())
+    }
 }
 
 impl EditError {

@@ -1,5 +1,6 @@
 //! Changing `managed.yaml`, the one file that the admin API and the console write.
 
+mod accounts;
 mod contents;
 mod edit;
 mod error;

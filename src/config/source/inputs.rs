@@ -66,6 +66,13 @@ impl Inputs {
         Bundle { top: top_file.file_name().unwrap_or_default().into(), files }
     }
 
+    /// Without a file whose changes are no reason to load again.
+    pub(in crate::config) fn without(&self, path: &Path) -> Self {
+        let mut inputs = self.clone();
+        inputs.files.remove(path);
+        inputs
+    }
+
     pub fn files(&self) -> Vec<PathBuf> {
         self.files.keys().cloned().collect()
     }

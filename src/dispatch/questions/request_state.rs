@@ -9,6 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::config::UserAccount;
 use crate::protocol::{Json, Method, RpcError, unique_id};
 use crate::secret::Signer;
 
@@ -33,6 +34,7 @@ pub enum RequestState {
 /// The call that a `requestState` is good for.
 pub struct CallIdentity {
     pub user: Option<Arc<str>>,
+    pub account: UserAccount,
     pub server: Arc<str>,
     pub method: Method,
     /// The name or URI, as the upstream gets it.
@@ -59,7 +61,8 @@ impl RequestState {
             Self::Pending(id) => (PENDING, *id, None),
             Self::UrlVisits => (URL_VISITS, unique_id(), None),
         };
-        let expiry = now.as_second() + ANSWER_TIMEOUT.as_secs().cast_signed();
+        let issued = call.account.issue_time(now).as_second();
+        let expiry = issued + ANSWER_TIMEOUT.as_secs().cast_signed();
         let state = state.map_or(&[][..], Json::as_bytes);
         let payload = [&[kind][..], &expiry.to_be_bytes(), &id.to_be_bytes(), state].concat();
         signer.sign(call.canonical().as_bytes(), &payload).as_str().into()
@@ -73,18 +76,20 @@ impl RequestState {
     ) -> Result<Self, RpcError> {
         let token = token.as_str().unwrap_or_default();
         let payload = signer.verify(call.canonical().as_bytes(), token.as_bytes());
-        payload.and_then(|payload| Self::decode(&payload, now)).ok_or_else(|| {
+        payload.and_then(|payload| Self::decode(&payload, call.account, now)).ok_or_else(|| {
             RpcError::invalid_params(
                 "`requestState` has expired, was altered, or belongs to another call",
             )
         })
     }
 
-    fn decode(payload: &[u8], now: Timestamp) -> Option<Self> {
+    fn decode(payload: &[u8], account: UserAccount, now: Timestamp) -> Option<Self> {
         let (&kind, rest) = payload.split_first()?;
         let (&expiry, rest) = rest.split_first_chunk()?;
         let (&id, state) = rest.split_first_chunk()?;
-        if i64::from_be_bytes(expiry) <= now.as_second() {
+        let expiry = i64::from_be_bytes(expiry);
+        let issued = expiry.saturating_sub(ANSWER_TIMEOUT.as_secs().cast_signed());
+        if expiry <= now.as_second() || !account.owns_token(issued) {
             return None;
         }
         Some(match kind {
@@ -103,6 +108,7 @@ mod tests {
     fn call(user: &str, arguments: &'static str) -> CallIdentity {
         CallIdentity {
             user: Some(user.into()),
+            account: UserAccount::default(),
             server: "home".into(),
             method: Method::CallTool,
             name: Some("unlock".into()),

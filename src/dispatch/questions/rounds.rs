@@ -164,6 +164,7 @@ fn keep_pending(call: &Call, suspended: SuspendedCall) -> Result<u64, CallError>
 fn identity(call: &Call, outgoing: &UpstreamRequest) -> CallIdentity {
     CallIdentity {
         user: call.caller.principal.user.clone(),
+        account: call.caller.principal.account,
         server: call.route.group.name.clone(),
         method: outgoing.method.clone(),
         name: outgoing.method.name_param().and_then(|key| outgoing.params.get(key)).cloned(),

@@ -20,7 +20,7 @@ pub fn limit(call: &Call, destination: &Destination) -> Result<(), RpcError> {
     }
     let principal = &call.caller.principal;
     let Some(rate) = principal.rate_limit else { return Ok(()) };
-    let taken = call.gateway.rate_limits.take(principal.user.clone(), rate.calls, rate.per);
+    let taken = call.gateway.rate_limits.take(principal.account_id.clone(), rate.calls, rate.per);
     taken.map_err(RpcError::rate_limited)
 }
 

@@ -20,9 +20,9 @@ use super::owner::{Owner, SERVER_LABEL};
 use crate::config::{Desired, Volume};
 use crate::util::hex;
 
-/// The folder in the container, and whose data it holds. They are only for people to read.
+/// The folder in the container. It is only for people to read.
 const TARGET_LABEL: &str = "remora.target";
-const USER_LABEL: &str = "remora.user";
+const ACCOUNT_LABEL: &str = "remora.account";
 
 /// Whose data a container keeps.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -31,7 +31,8 @@ pub enum VolumeOwner {
     AllCallers,
     /// Callers with no key, on a gateway that could have others.
     Anonymous,
-    User(Arc<str>),
+    /// By the account's id.
+    Account(String),
 }
 
 type ServerAndOwner = (Arc<str>, VolumeOwner);
@@ -41,6 +42,8 @@ pub struct Volumes {
     use_locks: Mutex<HashMap<ServerAndOwner, Weak<tokio::sync::Mutex<()>>>>,
     /// The servers in the files. `None` while that is not known for certain.
     declared_servers: Mutex<Option<HashSet<String>>>,
+    /// The ids of erased accounts that may still have volumes.
+    erased_accounts: Mutex<HashSet<String>>,
 }
 
 impl Volumes {
@@ -51,6 +54,8 @@ impl Volumes {
         let names = desired.servers.iter().map(|server| server.name.clone());
         let names = names.chain(faulty.map(|fault| fault.name.clone()));
         *self.declared_servers.lock() = (!has_left_any_out).then(|| names.collect());
+        let erased = desired.accounts.erased();
+        self.erased_accounts.lock().extend(erased.into_iter().map(|account| account.id));
     }
 
     /// Waits until the owner's previous container has stopped, so that two never write at once.
@@ -66,16 +71,22 @@ impl Volumes {
         lock.lock_owned().await
     }
 
-    /// Removes the volumes of servers that have left the files. The engine refuses to remove one
-    /// that a container still uses, and the next sweep tries again.
+    /// Removes the volumes of servers that have left the files, and of erased accounts. The engine
+    /// refuses to remove one that a container still uses, and the next sweep tries again.
     pub async fn remove_abandoned(&self, docker: &Docker, process: &Owner) -> Result<(), Error> {
         let options = ListVolumesOptions { filters: Some(process.instance_filter()) };
-        for volume in docker.list_volumes(Some(options)).await?.volumes.unwrap_or_default() {
+        let volumes = docker.list_volumes(Some(options)).await?.volumes.unwrap_or_default();
+        let erased = std::mem::take(&mut *self.erased_accounts.lock());
+        for volume in volumes {
             let Some(server) = volume.labels.get(SERVER_LABEL) else { continue };
-            if self.has_left(server)
-                && docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await.is_ok()
-            {
-                tracing::info!(server, volume = volume.name, "removed the volume of a server");
+            let erased_id = volume.labels.get(ACCOUNT_LABEL).filter(|id| erased.contains(*id));
+            if erased_id.is_none() && !self.has_left(server) {
+                continue;
+            }
+            if docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await.is_ok() {
+                tracing::info!(server, volume = volume.name, "removed a volume");
+            } else {
+                self.erased_accounts.lock().extend(erased_id.cloned());
             }
         }
         Ok(())
@@ -105,8 +116,8 @@ pub fn mount(process: &Owner, server: &str, owner: Option<&VolumeOwner>, target:
     if let Some(owner) = owner {
         let mut labels = process.server_labels(server);
         labels.insert(TARGET_LABEL.into(), target.clone());
-        if let VolumeOwner::User(user) = owner {
-            labels.insert(USER_LABEL.into(), user.to_string());
+        if let VolumeOwner::Account(id) = owner {
+            labels.insert(ACCOUNT_LABEL.into(), id.clone());
         }
         mount.source = Some(volume_name(process.lasting_name(), server, owner, &target));
         mount.volume_options =
@@ -120,7 +131,7 @@ fn volume_name(instance: &str, server: &str, owner: &VolumeOwner, target: &str) 
     let owner = match owner {
         VolumeOwner::AllCallers => "all".to_owned(),
         VolumeOwner::Anonymous => "anonymous".to_owned(),
-        VolumeOwner::User(user) => format!("user:{user}"),
+        VolumeOwner::Account(id) => format!("user:{id}"),
     };
     let hash = digest(&SHA256, json!([instance, server, owner, target]).to_string().as_bytes());
     format!("remora-{server}-{}", hex(&hash.as_ref()[..12]))
@@ -132,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_volumes_name_never_changes() {
-        let name = volume_name("0a1b", "notes", &VolumeOwner::User("ann".into()), "/data");
+        let name = volume_name("0a1b", "notes", &VolumeOwner::Account("ann".into()), "/data");
         assert_eq!(name, "remora-notes-fe10c45388b205b112993181");
     }
 }

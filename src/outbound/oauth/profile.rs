@@ -53,6 +53,7 @@ impl Profile {
     pub fn id(&self) -> String {
         let OAuth { server, user, client_credentials, token_url, client_id, scopes, .. } =
             &self.settings;
+        let user = user.as_ref().map(|user| self.settings.account.id(user));
         // With a configured provider, all the backends of one group share a sign-in.
         let is_shared_by_group = !self.is_mcp() && token_url.is_some();
         let url = if is_shared_by_group { None } else { Some(self.url.as_str()) };

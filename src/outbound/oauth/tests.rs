@@ -36,6 +36,7 @@ struct Fixture {
 impl Fixture {
     fn new(provider_url: String) -> Self {
         let settings = OAuth {
+            account: Default::default(),
             server: "wiki".into(),
             user: None,
             client_credentials: false,

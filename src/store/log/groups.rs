@@ -120,7 +120,7 @@ impl GroupedHistograms {
     }
 
     /// Adds the groups of `other`, or with `as_unrouted` counts them as having reached no server.
-    pub fn add(&mut self, other: &Self, as_unrouted: bool) {
+    pub(super) fn add(&mut self, other: &Self, as_unrouted: bool) {
         for (group_key, added) in &other.by_group {
             let group_key = if as_unrouted { "/" } else { group_key };
             self.update(group_key, |histogram| histogram.add(added));

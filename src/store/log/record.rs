@@ -45,6 +45,7 @@ impl RequestStatus {
 /// Who asked for what: the part of a record that many requests share. Empty text means none.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RequestLabels<'a> {
+    /// The id of the user's account.
     pub user: &'a str,
     /// The name of the user's API key.
     pub key: &'a str,

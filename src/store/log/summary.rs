@@ -27,6 +27,17 @@ pub struct StatsSummary {
     pub timeline: BTreeMap<u64, Histogram>,
 }
 
+impl StatsSummary {
+    /// Adds the requests of another summary of the same window. With `as_unrouted`, they count as
+    /// having reached no server.
+    pub fn add(&mut self, other: &Self, as_unrouted: bool) {
+        self.groups.add(&other.groups, as_unrouted);
+        for (start, histogram) in &other.timeline {
+            self.timeline.entry(*start).or_default().add(histogram);
+        }
+    }
+}
+
 /// Summarizes the last `window` milliseconds before `now`.
 pub fn summarize(
     partitions: &PartitionReader,

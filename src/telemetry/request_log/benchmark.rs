@@ -92,7 +92,8 @@ fn stats_over_ten_million_calls() {
         for by in ["server", "name", "user", "name&limit=20000"] {
             let mut times: [Duration; 5] = std::array::from_fn(|_| {
                 let started = Instant::now();
-                let stats = query_stats(&queue, &format!("since={since}&by={by}"), None).unwrap();
+                let query = format!("since={since}&by={by}");
+                let stats = query_stats(&queue, &query, None, |_| Vec::new()).unwrap();
                 std::hint::black_box(stats.to_string());
                 assert_eq!(stats["total"], CALLS);
                 started.elapsed()

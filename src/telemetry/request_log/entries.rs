@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use super::error::QueryError;
 use super::json::{micros_to_millis, non_empty, sortable_time};
-use super::parameters::QueryParameters;
+use super::parameters::{QueryParameters, Whose};
 use super::queue::LogQueue;
 use crate::protocol::{Method, RpcError};
 use crate::store::log::{LogPage, RequestLabels, RequestOutcome, RequestStatus, StderrLine};
+use crate::store::{AccountNumber, split_account_id};
 
 const REQUEST_PARAMETERS: &[&str] = &[
     "limit", "cursor", "after", "since", "user", "key", "server", "method", "name", "status",
@@ -18,15 +19,16 @@ const STDERR_PARAMETERS: &[&str] = &["limit", "cursor", "after", "since"];
 pub fn query_requests(
     queue: &LogQueue,
     query: &str,
-    only_user: Option<&str>,
+    only_account: Option<&str>,
 ) -> Result<Value, QueryError> {
     let mut parameters = QueryParameters::parse(query, REQUEST_PARAMETERS)?;
     let paging = parameters.take_paging(queue.limits().retention)?;
-    let filter = RequestFilter::new(&mut parameters, only_user)?;
-    let only_user = only_user.map(str::to_owned);
+    let filter = RequestFilter::new(&mut parameters, only_account)?;
+    let only_account = only_account.map(str::to_owned);
     queue.run_query(move |log| {
         let page = log.requests(paging, |id, labels, outcome| {
-            if only_user.as_deref() != Some(labels.user) || !labels.is_concealed(outcome.status) {
+            if only_account.as_deref() != Some(labels.user) || !labels.is_concealed(outcome.status)
+            {
                 return filter.entry(id, labels, outcome);
             }
             // Before the filter, which would otherwise tell what the entry does not.
@@ -57,7 +59,7 @@ pub fn query_stderr(queue: &LogQueue, server: &str, query: &str) -> Result<Value
 
 /// A request must match every field. `None` matches anything.
 struct RequestFilter {
-    user: Option<String>,
+    user: Option<Whose>,
     key: Option<String>,
     server: Option<String>,
     method: Option<String>,
@@ -69,9 +71,12 @@ struct RequestFilter {
 }
 
 impl RequestFilter {
-    fn new(parameters: &mut QueryParameters, only_user: Option<&str>) -> Result<Self, QueryError> {
+    fn new(
+        parameters: &mut QueryParameters,
+        only_account: Option<&str>,
+    ) -> Result<Self, QueryError> {
         Ok(Self {
-            user: parameters.take_user(only_user)?,
+            user: parameters.take_user(only_account)?,
             key: parameters.take("key"),
             server: parameters.take("server"),
             method: parameters.take("method"),
@@ -95,7 +100,7 @@ impl RequestFilter {
     fn matches(&self, labels: &RequestLabels, outcome: &RequestOutcome) -> bool {
         let accepts =
             |wanted: &Option<String>, label| wanted.as_deref().is_none_or(|wanted| wanted == label);
-        accepts(&self.user, labels.user)
+        self.user.as_ref().is_none_or(|whose| whose.includes(labels.user))
             && accepts(&self.key, labels.key)
             && accepts(&self.server, labels.server)
             && accepts(&self.method, labels.method)
@@ -127,10 +132,11 @@ fn page_json(page: LogPage<Value>) -> Value {
 fn request_json(id: u64, labels: &RequestLabels, outcome: &RequestOutcome) -> Value {
     // A request without a trace has an empty id, which does not convert.
     let trace_id = outcome.trace_id.try_into().ok().map(u128::from_be_bytes);
+    let (user, account) = split_account_id(labels.user);
     let mut entry = json!({
         "id": id,
         "time": sortable_time(outcome.time),
-        "user": non_empty(labels.user),
+        "user": non_empty(user),
         "key": non_empty(labels.key),
         "server": non_empty(labels.server),
         "method": non_empty(labels.method),
@@ -141,6 +147,9 @@ fn request_json(id: u64, labels: &RequestLabels, outcome: &RequestOutcome) -> Va
         "error": non_empty(outcome.error),
         "trace_id": trace_id.map(|id| format!("{id:032x}")),
     });
+    if account != AccountNumber::ZERO {
+        entry["account"] = json!(account);
+    }
     if !outcome.arguments.is_empty() {
         // Arguments that were truncated are no longer JSON, and come back as text.
         entry["arguments"] = serde_json::from_slice(outcome.arguments)

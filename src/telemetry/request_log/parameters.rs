@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::error::QueryError;
 use crate::store::log::Paging;
+use crate::store::split_account_id;
 use crate::telemetry::clock::{now_millis, to_millis};
 
 const DEFAULT_PAGE_SIZE: u64 = 100;
@@ -89,16 +90,40 @@ impl QueryParameters {
         Ok(Paging { after, before, since, limit: limit as usize })
     }
 
-    /// Whose requests to show, or `None` for everybody's. A caller who is restricted to `only_user`
-    /// gets that user whether or not they ask, and may not ask for another.
-    pub fn take_user(&mut self, only_user: Option<&str>) -> Result<Option<String>, QueryError> {
+    /// Whose requests to show, or `None` for everybody's. A caller who is restricted to the id
+    /// `only_account` gets that whether or not they ask, and may not ask for another user.
+    pub fn take_user(&mut self, only_account: Option<&str>) -> Result<Option<Whose>, QueryError> {
         let asked_for = self.take("user");
-        let Some(only_user) = only_user else { return Ok(asked_for) };
-        if asked_for.is_some_and(|user| user != only_user) {
+        let Some(id) = only_account else { return Ok(asked_for.map(Whose::Name)) };
+        if asked_for.is_some_and(|user| user != split_account_id(id).0) {
             return Err(QueryError::BadParameter(
                 "only an admin can see another user's requests".into(),
             ));
         }
-        Ok(Some(only_user.to_owned()))
+        Ok(Some(Whose::Account(id.to_owned())))
+    }
+}
+
+/// Whose requests a query is about.
+pub enum Whose {
+    /// Those of every account that has had this name.
+    Name(String),
+    /// Those of the account with this id.
+    Account(String),
+}
+
+impl Whose {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Name(name) => name,
+            Self::Account(id) => split_account_id(id).0,
+        }
+    }
+
+    pub fn includes(&self, account_id: &str) -> bool {
+        match self {
+            Self::Name(name) => name == split_account_id(account_id).0,
+            Self::Account(id) => id == account_id,
+        }
     }
 }

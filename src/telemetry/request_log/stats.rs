@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::error::QueryError;
 use super::json::{micros_to_millis, non_empty};
-use super::parameters::QueryParameters;
+use super::parameters::{QueryParameters, Whose};
 use super::queue::LogQueue;
 use crate::store::log::{DAY, Histogram, StatsSummary, StatsView};
+use crate::store::split_account_id;
 use crate::telemetry::clock::{now_millis, to_timestamp};
 
 const PARAMETERS: &[&str] = &["since", "by", "user", "limit"];
@@ -36,7 +37,8 @@ struct GroupKey<'a> {
 pub fn query_stats(
     queue: &LogQueue,
     query: &str,
-    only_user: Option<&str>,
+    only_account: Option<&str>,
+    account_ids: impl Fn(&str) -> Vec<String>,
 ) -> Result<Value, QueryError> {
     let mut parameters = QueryParameters::parse(query, PARAMETERS)?;
     let window = parameters.take_window()?.unwrap_or(DEFAULT_WINDOW);
@@ -50,23 +52,26 @@ pub fn query_stats(
             return Err(QueryError::BadParameter("`by` must be server, name or user".into()));
         }
     };
-    let user = parameters.take_user(only_user)?;
+    let whose = parameters.take_user(only_account)?;
+    let user = whose.as_ref().map(Whose::name);
+    let ids = match &whose {
+        Some(Whose::Name(name)) => account_ids(name),
+        Some(Whose::Account(id)) => vec![id.clone()],
+        None => Vec::new(),
+    };
 
-    let summary = queue.run_query({
-        let user = user.clone();
-        let is_restricted = only_user.is_some();
-        move |log| {
-            let now = now_millis();
-            let mut summary = log.summary(stored_view(group_by, user.as_deref()), window, now)?;
-            if let Some(user) = &user {
-                let concealed = log.summary(StatsView::ConcealedOfUser(user), window, now)?;
-                summary.groups.add(&concealed.groups, is_restricted);
-                for (start, histogram) in &concealed.timeline {
-                    summary.timeline.entry(*start).or_default().add(histogram);
-                }
-            }
-            Ok(summary)
+    let is_restricted = only_account.is_some();
+    let summary = queue.run_query(move |log| {
+        let now = now_millis();
+        let first_id = ids.first().map(String::as_str);
+        let mut summary = log.summary(stored_view(group_by, first_id), window, now)?;
+        for id in ids.iter().skip(1) {
+            summary.add(&log.summary(StatsView::NamesOfUser(id), window, now)?, false);
         }
+        for id in &ids {
+            summary.add(&log.summary(StatsView::ConcealedOfUser(id), window, now)?, is_restricted);
+        }
+        Ok(summary)
     })?;
 
     let mut total = Histogram::default();
@@ -77,15 +82,15 @@ pub fn query_stats(
     }
     let window = json!({"since": to_timestamp(summary.since), "step_seconds": summary.step / 1000});
     let mut answer = with_figures(window, &total);
-    answer["groups"] = busiest_groups(&summary, group_by, user.as_deref(), limit as usize).into();
+    answer["groups"] = busiest_groups(&summary, group_by, user, limit as usize).into();
     answer["timeline"] = timeline.into();
     Ok(answer)
 }
 
-/// One user's requests are stored only by name, however they are to be grouped.
-fn stored_view(group_by: GroupBy, user: Option<&str>) -> StatsView<'_> {
-    if let Some(user) = user {
-        return StatsView::NamesOfUser(user);
+/// One account's requests are stored only by name, however they are to be grouped.
+fn stored_view(group_by: GroupBy, account_id: Option<&str>) -> StatsView<'_> {
+    if let Some(account_id) = account_id {
+        return StatsView::NamesOfUser(account_id);
     }
     match group_by {
         GroupBy::Server => StatsView::Servers,
@@ -129,7 +134,9 @@ fn regroup<'a>(
         let key = match group_by {
             GroupBy::Server => GroupKey { server: group.server, name: "" },
             GroupBy::Name => GroupKey { server: group.server, name: group.name },
-            GroupBy::User => GroupKey { server: "", name: user.unwrap_or(group.name) },
+            GroupBy::User => {
+                GroupKey { server: "", name: user.unwrap_or(split_account_id(group.name).0) }
+            }
         };
         merged
             .entry(key)

@@ -5,6 +5,7 @@ use opentelemetry::trace::{Span as _, Status as SpanStatus};
 use opentelemetry_sdk::trace::Span;
 
 use crate::store::log::{RequestLabels, RequestStatus};
+use crate::store::split_account_id;
 use crate::telemetry::request::{RequestArrival, RequestFailure};
 use crate::telemetry::text::truncate;
 
@@ -54,7 +55,7 @@ fn describe_operation(span: &mut Span, request: &EndedRequest, target: &str) {
     let labels = request.labels;
     let method = if labels.method.is_empty() { "unknown" } else { labels.method };
     set_text(span, "mcp.method.name", method);
-    set_text(span, "user.name", labels.user);
+    set_text(span, "user.name", split_account_id(labels.user).0);
     set_text(span, "remora.server", labels.server);
     match method {
         "tools/call" => {

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::lists::Catalog;
+use crate::config::{Accounts, UserAccount};
 use crate::store::CatalogFile;
 
 /// All that is known of what one server offers.
@@ -36,6 +37,8 @@ pub struct CatalogCache {
 
 struct CacheState {
     catalogs: Catalogs,
+    /// By user, the account whose instance was last asked for its catalog.
+    listed_by: BTreeMap<Arc<str>, UserAccount>,
     /// Set while a fetch is running or due, which includes the start of the server before it.
     fetching_since: Option<Instant>,
     /// Where the shared catalog is saved between runs.
@@ -50,7 +53,8 @@ impl CatalogCache {
         let is_inherited = stored.is_none() && inherited.is_some();
         let shared = stored.map(|stored| Arc::new(Catalog::from_json(&stored))).or(inherited);
         let catalogs = Catalogs { shared, is_inherited, ..Catalogs::default() };
-        Self { state: Mutex::new(CacheState { catalogs, fetching_since: None, file }) }
+        let state = CacheState { catalogs, listed_by: BTreeMap::new(), fetching_since: None, file };
+        Self { state: Mutex::new(state) }
     }
 
     pub fn catalogs(&self) -> Catalogs {
@@ -100,20 +104,22 @@ impl CatalogCache {
 
     /// Leaves the shared catalog to the user whose process listed it. Everybody else has none until
     /// the next fetch.
-    pub fn unshare(&self, user: Option<&Arc<str>>) {
-        let CacheState { catalogs, file, .. } = &mut *self.state.lock();
+    pub fn unshare(&self, user: Option<&Arc<str>>, account: UserAccount) {
+        let CacheState { catalogs, listed_by, file, .. } = &mut *self.state.lock();
         if let (Some(catalog), Some(user)) = (catalogs.shared.take(), user) {
+            listed_by.insert(user.clone(), account);
             catalogs.by_user.insert(user.clone(), catalog);
         }
         catalogs.version += 1;
         if let Some(file) = file {
-            file.user = None;
+            file.account_id = None;
         }
     }
 
     /// Records what a user's own instance lists. It is only kept if it differs from the shared.
-    pub fn set_for_user(&self, user: &Arc<str>, catalog: Catalog) {
-        let catalogs = &mut self.state.lock().catalogs;
+    pub fn set_for_user(&self, user: &Arc<str>, account: UserAccount, catalog: Catalog) {
+        let CacheState { catalogs, listed_by, .. } = &mut *self.state.lock();
+        listed_by.insert(user.clone(), account);
         if catalogs.shared.as_deref() == Some(&catalog) {
             catalogs.remove_user(user);
         } else if catalogs.by_user.get(user).map(Arc::as_ref) != Some(&catalog) {
@@ -122,9 +128,23 @@ impl CatalogCache {
         }
     }
 
-    /// Returns the user to the shared catalog.
-    pub fn remove_user(&self, user: &str) {
-        self.state.lock().catalogs.remove_user(user);
+    /// Returns the user to the shared catalog, unless their own is another account's by now.
+    pub fn remove_user(&self, user: &str, account: UserAccount) {
+        let CacheState { catalogs, listed_by, .. } = &mut *self.state.lock();
+        if listed_by.get(user) == Some(&account) {
+            listed_by.remove(user);
+            catalogs.remove_user(user);
+        }
+    }
+
+    /// Forgets the catalogs of the accounts that are no longer in use.
+    pub fn retain_accounts(&self, accounts: &Accounts) {
+        let CacheState { catalogs, listed_by, .. } = &mut *self.state.lock();
+        for (user, _) in
+            listed_by.extract_if(.., |user, account| !accounts.is_in_use(user, *account))
+        {
+            catalogs.remove_user(&user);
+        }
     }
 }
 

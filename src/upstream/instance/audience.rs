@@ -1,7 +1,6 @@
 //! Who can call a server. With one user, it needs only one process.
 
-use std::sync::Arc;
-
+use super::owner::Owner;
 use crate::config::Desired;
 
 /// This only decides which processes are kept running. Whatever it says, a process that has served
@@ -11,8 +10,7 @@ pub enum Audience {
     /// Remora serves stdio or runs a command, so there will never be a second caller.
     Operator,
     Nobody,
-    /// `None` stands for the callers who have no name.
-    One(Option<Arc<str>>),
+    One(Owner),
     Many,
 }
 
@@ -29,20 +27,24 @@ impl Audience {
         let anonymous = settings.anonymous.as_ref();
         let has_anonymous = anonymous.is_some_and(|name| roles.any(|role| role.name == *name));
         let users = desired.users.iter().filter(|user| user.rights.reaches(server));
-        let mut callers =
-            users.map(|user| Some(user.name.as_str().into())).chain(has_anonymous.then_some(None));
+        let owners = users.map(|user| Owner {
+            user: Some(user.name.as_str().into()),
+            account: desired.accounts.of(&user.name),
+            session: None,
+        });
+        let mut callers = owners.chain(has_anonymous.then(Owner::default));
         match (callers.next(), callers.next()) {
             (None, _) => Self::Nobody,
-            (Some(user), None) => Self::One(user),
+            (Some(owner), None) => Self::One(owner),
             (Some(_), Some(_)) => Self::Many,
         }
     }
 
     /// Whether nobody else can call.
-    pub(super) fn is_only(&self, user: &Option<Arc<str>>) -> bool {
+    pub(super) fn is_only(&self, owner: &Owner) -> bool {
         match self {
             Self::Operator | Self::Nobody => true,
-            Self::One(sole_user) => sole_user == user,
+            Self::One(sole_owner) => sole_owner == owner,
             Self::Many => false,
         }
     }

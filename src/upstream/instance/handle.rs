@@ -11,18 +11,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::events::InstanceEvents;
+use super::owner::Owner;
 use super::shared::ServerShared;
 use super::status::{InstanceStatus, Phase};
 use crate::launch::VolumeOwner;
 use crate::protocol::Abilities;
 use crate::upstream::transport::ChannelSettings;
-
-/// On whose behalf a server is used. Callers with no name count as one user.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Owner {
-    pub user: Option<Arc<str>>,
-    pub session: Option<u64>,
-}
 
 /// What a tenant instance has that the primary does not.
 pub struct Tenancy {
@@ -101,9 +95,12 @@ impl Instance {
         if self.is_catalog_only() || owner.is_some_and(|owner| owner.session.is_some()) {
             return None;
         }
-        let user = owner.map_or(&self.shared.user, |owner| &owner.user);
-        Some(match user {
-            Some(user) => VolumeOwner::User(user.clone()),
+        let account_id = match owner {
+            Some(owner) => owner.account_id(),
+            None => self.shared.user.as_ref().map(|user| self.shared.job.account.id(user)),
+        };
+        Some(match account_id {
+            Some(id) => VolumeOwner::Account(id),
             None if owner.is_some() && !self.shared.has_one_user() => VolumeOwner::Anonymous,
             None => VolumeOwner::AllCallers,
         })

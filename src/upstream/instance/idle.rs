@@ -57,7 +57,7 @@ fn idle_timeout(instance: &Instance, audience: &Audience) -> Option<Duration> {
     let shared = &instance.shared;
     let configured = shared.job.launch.idle_timeout;
     let is_sole_users_process = shared.has_process_per_user
-        && instance.tenancy.as_ref().is_some_and(|tenancy| audience.is_only(&tenancy.owner.user));
+        && instance.tenancy.as_ref().is_some_and(|tenancy| audience.is_only(&tenancy.owner));
     if instance.is_catalog_only() {
         Some(Duration::ZERO)
     } else if instance.is_primary() || is_sole_users_process {

@@ -17,6 +17,7 @@ mod idle;
 mod launched;
 mod lease;
 mod lifecycle;
+mod owner;
 mod pool;
 mod refresh;
 mod runner;
@@ -27,7 +28,8 @@ mod supervisor;
 mod tenants;
 
 pub use audience::Audience;
-pub use handle::{Instance, Owner};
+pub use handle::Instance;
+pub use owner::Owner;
 pub use pool::InstancePool;
 pub use shared::ServerShared;
 pub use status::Phase;

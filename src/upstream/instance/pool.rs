@@ -5,12 +5,13 @@ use std::sync::Arc;
 use tokio_util::task::TaskTracker;
 
 use super::audience::Audience;
-use super::handle::{Instance, Owner, Tenancy};
+use super::handle::{Instance, Tenancy};
 use super::lease::{Lease, Leases};
+use super::owner::Owner;
 use super::shared::ServerShared;
 use super::supervisor::supervise;
 use super::tenants::Tenants;
-use crate::config::Isolation;
+use crate::config::{Accounts, Isolation};
 use crate::protocol::{Abilities, CallError, Peer};
 
 pub struct InstancePool {
@@ -40,13 +41,12 @@ impl InstancePool {
         if !self.shared.has_process_per_user {
             return None;
         }
-        let user = match &*self.shared.audience.borrow() {
-            Audience::One(user) => user.clone(),
+        let owner = match &*self.shared.audience.borrow() {
+            Audience::One(owner) => owner.clone(),
             // An open gateway's callers have no name, and need no rule.
-            Audience::Nobody => None,
+            Audience::Nobody => Owner::default(),
             Audience::Operator | Audience::Many => return None,
         };
-        let owner = Owner { user, session: None };
         let instance = self.new_tenant(&owner, Abilities::ALL);
         instance.set_stands_in(true);
         self.tenants.insert(owner, instance.clone());
@@ -58,27 +58,32 @@ impl InstancePool {
         self.stand_in.as_ref().filter(|instance| instance.is_primary()).unwrap_or(&self.unowned)
     }
 
-    /// If somebody else can call now, the stand-in goes on for its own user, and a fresh process
-    /// fetches the catalog: what the stand-in lists may show what its user has done.
+    fn stand_ins_owner(&self) -> Option<&Owner> {
+        self.primary().tenancy.as_ref().map(|tenancy| &tenancy.owner)
+    }
+
     pub fn set_audience(&self, audience: Audience) {
-        let primary = self.primary();
-        let owner = primary.tenancy.as_ref().map(|tenancy| &tenancy.owner);
-        let former_owner = owner.filter(|owner| !audience.is_only(&owner.user));
-        let has_owner_left = audience != Audience::Many;
-        // `refresh_catalog` takes the same lock, so it cannot share a catalog in between.
-        self.shared.audience.send_modify(|current| {
-            *current = audience;
-            if let Some(owner) = former_owner {
-                primary.set_stands_in(false);
-                self.shared.catalogs.unshare(owner.user.as_ref());
+        if self.stand_ins_owner().is_some_and(|owner| !audience.is_only(owner)) {
+            let stand_in = self.primary();
+            self.demote_stand_in();
+            // If its user cannot call any more, the next one's process is to be the only one.
+            if audience != Audience::Many && self.tenants.remove_if_unleased(stand_in) {
+                stand_in.stop.cancel();
             }
-        });
-        if former_owner.is_some() {
-            if has_owner_left && self.tenants.remove_if_unleased(primary) {
-                primary.stop.cancel();
-            }
-            self.unowned.wake();
         }
+        self.shared.audience.send_replace(audience);
+    }
+
+    /// It goes on for its own user, and a fresh process fetches the catalog for the others: what the
+    /// stand-in lists may show what its user has done.
+    fn demote_stand_in(&self) {
+        let Some(owner) = self.stand_ins_owner() else { return };
+        // `record_catalog` takes the same lock, so it cannot share a catalog in between.
+        self.shared.audience.send_modify(|_| {
+            self.primary().set_stands_in(false);
+            self.shared.catalogs.unshare(owner.user.as_ref(), owner.account);
+        });
+        self.unowned.wake();
     }
 
     /// The supervisor waits until `evicted` has stopped, so that the limit on instances holds.
@@ -127,7 +132,7 @@ impl InstancePool {
             Isolation::Session => owner.session,
             Isolation::Shared | Isolation::User => None,
         };
-        let owner = Owner { user: owner.user.clone(), session };
+        let owner = Owner { session, ..owner.clone() };
         self.tenants.lease(&self.shared, &owner, |evicted| {
             // Only a session's instance has a single client, whose abilities it can declare.
             let abilities = match peer {
@@ -147,6 +152,13 @@ impl InstancePool {
 
     pub fn end_session(&self, session: u64) {
         self.tenants.end_session(session);
+    }
+
+    pub fn retain_accounts(&self, accounts: &Accounts) {
+        if self.stand_ins_owner().is_some_and(|owner| owner.has_left(accounts)) {
+            self.demote_stand_in();
+        }
+        self.tenants.retain_accounts(accounts);
     }
 
     /// Stops every instance, and waits until all have stopped.

@@ -59,7 +59,7 @@ fn record_catalog(instance: &Instance, catalog: Catalog) {
     match &instance.tenancy {
         Some(Tenancy { owner, primary }) if !instance.is_primary() => {
             if let Some(user) = &owner.user {
-                shared.catalogs.set_for_user(user, catalog);
+                shared.catalogs.set_for_user(user, owner.account, catalog);
             } else if shared.has_one_user() {
                 shared.catalogs.set_shared(catalog);
             }

@@ -55,8 +55,8 @@ impl ServerShared {
             && user.is_none()
             && audience != Audience::Operator;
         let mut file = catalog_file(&job, user.as_deref(), context);
-        if has_process_per_user && let (Some(file), Audience::One(user)) = (&mut file, &audience) {
-            file.user.clone_from(user);
+        if has_process_per_user && let (Some(file), Audience::One(owner)) = (&mut file, &audience) {
+            file.account_id = owner.account_id();
         }
         Self {
             job,
@@ -125,7 +125,7 @@ impl ServerShared {
 fn catalog_file(job: &Job, user: Option<&str>, context: &UpstreamContext) -> Option<CatalogFile> {
     let folder = context.catalog_folder.as_ref()?;
     let id = match user {
-        Some(user) => format!("{}.{}", job.server, hex(user.as_bytes())),
+        Some(user) => CatalogFile::personal_id(&job.server, &job.account.id(user)),
         None => job.server.to_string(),
     };
     let mut file = CatalogFile::new(folder, &id, hex(&job.launch.fingerprint()));

@@ -210,7 +210,7 @@ impl Supervisor {
         if let Some(tenancy) = &instance.tenancy {
             self.tenants.remove(instance);
             if let Some(user) = &tenancy.owner.user {
-                instance.shared.catalogs.remove_user(user);
+                instance.shared.catalogs.remove_user(user, tenancy.owner.account);
             }
         }
         tracing::debug!(server = instance.server(), %instance, "the instance has stopped for good");

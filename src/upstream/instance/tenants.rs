@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::handle::{Instance, Owner};
+use super::handle::Instance;
 use super::lease::Lease;
+use super::owner::Owner;
 use super::shared::ServerShared;
+use crate::config::Accounts;
 use crate::protocol::CallError;
 
 /// An HTTP session costs far less than a process, so this many are allowed even if
@@ -65,6 +67,18 @@ impl Tenants {
         let mut instances = self.instances.lock();
         for (_, instance) in instances.extract_if(|owner, _| owner.session == Some(session)) {
             tracing::debug!(server = instance.server(), %instance, "its client's session ended");
+            instance.stop.cancel();
+        }
+    }
+
+    /// Stops and removes the instances of the accounts that are no longer in use. One that has a
+    /// call under way is left to finish it: no other account can lease it.
+    pub fn retain_accounts(&self, accounts: &Accounts) {
+        let mut instances = self.instances.lock();
+        let unwanted = instances
+            .extract_if(|owner, instance| owner.has_left(accounts) && !instance.is_leased());
+        for (_, instance) in unwanted {
+            tracing::debug!(server = instance.server(), %instance, "its user has left");
             instance.stop.cancel();
         }
     }

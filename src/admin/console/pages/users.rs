@@ -1,21 +1,23 @@
-//! The page that lists the users and the roles.
+//! The page that lists the users, the roles and the suspended accounts.
 
 use std::collections::HashMap;
 
 use askama::Template;
 
+use crate::admin::Admin;
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::Time;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
 use crate::admin::console::params::{Params, WordFilter};
+use crate::admin::console::paths::entry_path;
 use crate::admin::console::render::render;
 use crate::admin::error::HttpResult;
-use crate::config::{Desired, Role, User};
-use crate::telemetry::Telemetry;
+use crate::config::{Desired, Role, Section, SuspendedAccount, User};
 
 const USERS: Pagination = Pagination { param: "page", page_size: 50, noun: "users" };
 const ROLES: Pagination = Pagination { param: "roles", page_size: 25, noun: "roles" };
+const SUSPENDED: Pagination = Pagination { param: "suspended", page_size: 25, noun: "accounts" };
 
 #[derive(Template)]
 #[template(path = "users.html")]
@@ -26,6 +28,8 @@ struct UsersPage<'a> {
     user_pager: Pager,
     roles: Vec<RoleRow<'a>>,
     role_pager: Pager,
+    suspended: Vec<SuspendedAccount<'a>>,
+    suspended_pager: Pager,
 }
 
 struct UserRow<'a> {
@@ -52,19 +56,34 @@ pub fn show(cx: &RequestContext) -> HttpResult {
     let mut roles = role_rows(desired, &filter);
     let role_pager = ROLES.apply(&cx.query, &mut roles);
 
-    let telemetry = &cx.admin.gateway.telemetry;
+    let mut suspended = desired.accounts.suspended();
+    suspended.retain(|account| filter.matches(account.user));
+    let suspended_pager = SUSPENDED.apply(&cx.query, &mut suspended);
+
     render(&UsersPage {
         layout: &cx.layout,
         query: &cx.query,
-        users: users.into_iter().map(|user| user_row(user, telemetry)).collect(),
+        users: users.into_iter().map(|user| user_row(user, cx.admin)).collect(),
         user_pager,
         roles,
         role_pager,
+        suspended,
+        suspended_pager,
     })
 }
 
-fn user_row<'a>(user: &'a User, telemetry: &Telemetry) -> UserRow<'a> {
-    let uses = user.keys.iter().filter_map(|key| telemetry.key_last_used(&user.name, &key.name));
+pub async fn restore(cx: &RequestContext<'_>, user: &str, number: &str) -> HttpResult {
+    cx.admin.restore_account(&cx.actor, user, number).await?;
+    Ok(cx.layout.redirect(&entry_path(Section::Users, user)))
+}
+
+pub async fn erase(cx: &RequestContext<'_>, user: &str, number: &str) -> HttpResult {
+    cx.admin.erase_account(&cx.actor, user, number).await?;
+    Ok(cx.layout.redirect("/users"))
+}
+
+fn user_row<'a>(user: &'a User, admin: &Admin) -> UserRow<'a> {
+    let uses = user.keys.iter().filter_map(|key| admin.key_last_used(user, key));
     UserRow { user, last_used: uses.max().map(Time) }
 }
 

@@ -22,7 +22,8 @@ impl Admin {
     ) -> Option<Session> {
         let name = self.cookie_name(&table.desired.settings);
         let session = Session::from_tokens(&self.gateway.signer, cookie_values(headers, &name))?;
-        let is_valid = session.is_valid(&table.desired.users, Timestamp::now());
+        let is_valid = session.is_valid(&table.desired.users, Timestamp::now())
+            && session.is_of_current_account(&table.desired.accounts);
         if is_valid && !self.signed_out.contains(&session) { Some(session) } else { None }
     }
 
@@ -33,7 +34,9 @@ impl Admin {
         request_headers: &HeaderMap,
         response: &mut Response<Bytes>,
     ) {
-        let token = Session::new(user, Timestamp::now()).to_token(&self.gateway.signer);
+        let account = user.map(|user| self.desired().accounts.of(&user.name)).unwrap_or_default();
+        let issued = account.issue_time(Timestamp::now());
+        let token = Session::new(user, issued).to_token(&self.gateway.signer);
         self.set_cookie(&token, SESSION_LIFETIME, request_headers, response);
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::User;
+use crate::config::{Accounts, User};
 use crate::protocol::{Json, unique_id};
 use crate::secret::{Signer, hash_key};
 use crate::table::Credential;
@@ -61,6 +61,12 @@ impl Session {
             }
             None => !users.iter().any(|user| user.admin && user.password_hash.is_some()),
         }
+    }
+
+    /// Whether it was given to the account that has its user's name.
+    pub(super) fn is_of_current_account(&self, accounts: &Accounts) -> bool {
+        let issued = self.expires.saturating_sub(SESSION_LIFETIME.as_secs().cast_signed());
+        self.user.as_ref().is_none_or(|(name, _)| accounts.of(name).owns_token(issued))
     }
 
     pub fn is_operator(&self) -> bool {
