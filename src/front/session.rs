@@ -12,10 +12,8 @@ use crate::table::Principal;
 use crate::util::random_bytes;
 
 /// The first byte of a token's payload. The revision, the abilities, the id and the issue time in
-/// Unix seconds follow.
-const TOKEN_FORMAT: u8 = 2;
-/// The same without the issue time, from release 0.1.0.
-const UNDATED_FORMAT: u8 = 1;
+/// Unix seconds follow. A token of release 0.1.0 ends before the issue time.
+const TOKEN_FORMAT: u8 = 1;
 
 #[derive(Clone, Copy)]
 pub struct Session {
@@ -38,12 +36,12 @@ impl Session {
     pub fn from_token(token: &[u8], signer: &Signer, caller: &Principal) -> Option<Self> {
         let payload =
             signer.verify(caller.user.as_deref().unwrap_or_default().as_bytes(), token)?;
-        let [format, revision, abilities, rest @ ..] = &payload[..] else { return None };
+        let [TOKEN_FORMAT, revision, abilities, rest @ ..] = &payload[..] else { return None };
         let (&id, issued) = rest.split_first_chunk()?;
-        let is_own = match *format {
-            TOKEN_FORMAT => caller.account.owns_token(i64::from_be_bytes(issued.try_into().ok()?)),
-            UNDATED_FORMAT => caller.account == UserAccount::ORIGINAL,
-            _ => false,
+        let is_own = if issued.is_empty() {
+            caller.account == UserAccount::ORIGINAL
+        } else {
+            caller.account.owns_token(i64::from_be_bytes(issued.try_into().ok()?))
         };
         if !is_own {
             return None;

@@ -149,10 +149,8 @@ impl Reconciler {
                 }
             }
             // The watcher's poll brings the loop here every few seconds.
-            if self
-                .accounts
-                .as_mut()
-                .is_some_and(|keeper| keeper.take_due_erasure(Timestamp::now()))
+            if let Some(keeper) = &mut self.accounts
+                && keeper.take_due_erasure(Timestamp::now())
             {
                 self.apply_again();
             }

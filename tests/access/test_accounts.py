@@ -1,5 +1,7 @@
 """What belongs to a user stays with their account when their name is used again."""
 
+import base64
+import hmac
 import json
 import re
 from datetime import UTC, datetime, timedelta
@@ -172,6 +174,18 @@ def test_sessions_and_request_states_end_with_the_account(remora, replace):
     own = remora.http(revision=LEGACY[-1], key=key_of("new")).session
     remora.restart()
     assert status_of(remora, key_of("new"), own) == 200
+
+
+def test_a_session_of_the_first_release_stays_with_its_user(remora):
+    session = remora.serve(config(OLD)).http(revision=LEGACY[-1], key=key_of("old")).session
+    master = re.search(rb"AGE-SECRET-KEY-\w+", (remora.state / "age.key").read_bytes())[0]
+    undated = base64.urlsafe_b64decode(session + "==")[:11]
+    signed = len(b"ann").to_bytes(8, "big") + b"ann" + undated
+    tag = hmac.digest(hmac.digest(master, b"remora/v1/seal", "sha256"), signed, "sha256")
+    session = base64.urlsafe_b64encode(undated + tag[:16]).decode().rstrip("=")
+    assert status_of(remora, key_of("old"), session) == 200
+    replace_while_running(remora)
+    assert status_of(remora, key_of("new"), session) == 404
 
 
 def test_a_dropped_include_and_its_revert_cost_nothing(remora):

@@ -183,6 +183,7 @@ impl ManagedEditor<'_> {
         if section == Section::Users {
             let accounts = &self.before.accounts;
             accounts.check_usable()?;
+            // A hand-written user who shadows this entry may have taken over its account.
             let is_shadowed = self.hand_written_at(section, name).is_some();
             let in_use = is_shadowed.then(|| accounts.of(name).number);
             self.contents.keys.retain(|key| {
