@@ -55,6 +55,11 @@ impl ConfiguredTools {
         let previous = std::mem::take(&mut self.built);
         let mut tools = Vec::with_capacity(desired.len());
         let mut pending = false;
+        // The tools of a group share a hider. It gets all their credentials before its first use, so
+        // that its matcher is built once.
+        let backends = desired.iter().filter_map(|config| config.backend.any_copy());
+        let _hiders: Vec<_> =
+            backends.map(|backend| self.outbound.hiders().get(&backend.http.credentials)).collect();
         for config in desired {
             // A disabled tool has no backend.
             let Some(backend) = config.backend.any_copy() else { continue };
@@ -102,7 +107,11 @@ impl ConfiguredTools {
         DeclaredTool {
             name: config.name.as_str().into(),
             server: config.server.as_str().into(),
-            definition,
+            definition: self
+                .outbound
+                .hiders()
+                .get(&backend.http.credentials)
+                .hide_message(definition),
             timeout: config.timeout,
             input,
             route: Arc::new(BackendRoute { protocol, headers: mapped_headers(backend) }),

@@ -9,6 +9,7 @@ use super::output::OutputFormat;
 use super::route::{BackendRoute, CallContext};
 use crate::outbound::Client;
 use crate::protocol::{CallError, Json, Object};
+use crate::secret::Hider;
 
 /// How much of an error's message, and of a failed response's body, the caller is shown.
 const MAX_ERROR_BYTES: usize = 16 * 1024;
@@ -49,6 +50,11 @@ impl DeclaredTool {
     /// Whether the OAuth sign-in that all users share is missing.
     pub fn needs_login(&self) -> bool {
         self.clients.for_user(None).is_ok_and(Client::needs_login)
+    }
+
+    /// Hides the credentials that this user's calls are made with. `None` if they can make none.
+    pub fn hider(&self, user: Option<&str>) -> Option<&Hider> {
+        self.clients.for_user(user).ok().map(Client::hider)
     }
 
     /// Coerces and validates a caller's arguments. The result is what rules see, and what

@@ -10,7 +10,7 @@ use super::daemon::{DaemonAddress, DaemonClient};
 use super::terminal::print;
 use super::{Paths, block_on, columns};
 use crate::config::{Difference, LOCK_FILE};
-use crate::review::differences_as_text;
+use crate::review::{count, differences_as_text};
 use crate::telemetry::Escaped;
 
 /// The fields of a server's status that the table shows.
@@ -48,6 +48,7 @@ fn render(status: &Value) -> String {
 
     let mut notes = gateway_notes(status);
     notes.extend(servers.iter().flat_map(server_notes));
+    notes.extend(servers.iter().chain(as_list(&status["tool_groups"])).filter_map(hiding_note));
     if !notes.is_empty() {
         output += "\n";
     }
@@ -116,6 +117,16 @@ fn server_notes(server: &Value) -> Vec<String> {
         notes.extend(differences_as_text(&drift, use_color).lines().map(String::from));
     }
     notes
+}
+
+/// A large number shows that a password is also an ordinary word.
+fn hiding_note(server: &Value) -> Option<String> {
+    let times = server["hidden_credentials"].as_u64().filter(|&times| times > 0)?;
+    let name = as_text(&server["name"]);
+    Some(format!(
+        "{name}: a credential was hidden {} in what it sent",
+        count(times as usize, "time")
+    ))
 }
 
 fn as_text(value: &Value) -> String {

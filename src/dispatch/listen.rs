@@ -34,6 +34,10 @@ impl Gateway {
         recorder.set_asked_for(&uri);
         if request.method == Method::Unsubscribe {
             subscriptions.remove(&uri);
+            // One that is listed with a credential hidden is subscribed to under the server's URI.
+            if let Some((_, own_uri)) = caller.readable_resource(&uri) {
+                subscriptions.remove(&own_uri);
+            }
             return Ok(Object::new());
         }
         self.wait_for_lists(caller).await?;
@@ -131,7 +135,7 @@ impl Gateway {
                     () = sleep_until(caller.principal.expires) => break,
                     update = subscriptions.updates.next() => update,
                 };
-                if may_receive(caller, &subscribed_uri, &update) {
+                if let Some(update) = update_for(caller, &subscribed_uri, update) {
                     peer.notify(Method::ResourceUpdated, tag(update));
                 }
             }
@@ -139,10 +143,15 @@ impl Gateway {
     }
 }
 
-/// An update may name a resource below the one that was subscribed to, so both must be allowed.
-fn may_receive(caller: &Caller, subscribed_uri: &str, update: &Object) -> bool {
-    let Some((group, _)) = caller.readable_resource(subscribed_uri) else { return false };
-    group.lets_read(&caller.principal, &normalize_uri(&update.text("uri").unwrap_or_default()))
+/// An update as the caller gets it, if they may. It may name a resource below the one that was
+/// subscribed to, so both must be allowed.
+fn update_for(caller: &Caller, subscribed_uri: &str, update: Object) -> Option<Object> {
+    let (group, _) = caller.readable_resource(subscribed_uri)?;
+    if !group.lets_read(&caller.principal, &normalize_uri(&update.text("uri").unwrap_or_default()))
+    {
+        return None;
+    }
+    Some(group.upstream(caller.user())?.hider().hide_message(update))
 }
 
 /// For ever, if there is no expiry.

@@ -84,7 +84,7 @@ impl Gateway {
         if desired.has_users() && !desired.has_served_users {
             self.state.mark_served_users().unwrap();
         }
-        desired.accounts.as_ref().clone().save(&self.state).unwrap();
+        desired.accounts.save(&self.state).unwrap();
         if !desired.managed_update.is_empty() {
             ManagedEditor::update(&loader, &loaded.inputs).unwrap();
         }
@@ -243,15 +243,15 @@ enum Removed {
     Key,
     Role,
     Anonymous,
-    User(String),
+    User,
 }
 
 /// `None` if the file has nothing of the kind that was drawn.
 fn remove_something(rng: &mut Rng, file: &mut Value, is_hand_written: bool) -> Option<Removed> {
     match rng.u8(..9) {
         0 => {
-            let user = remove_item(rng, &mut file["users"])?;
-            Some(Removed::User(user["name"].as_str()?.into()))
+            remove_item(rng, &mut file["users"])?;
+            Some(Removed::User)
         }
         1 | 2 => {
             let role = remove_item(rng, &mut file["roles"])?;

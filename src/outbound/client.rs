@@ -13,7 +13,7 @@ use super::oauth::{Account, rejection_error};
 use super::pool::HttpResult;
 use crate::config::Auth;
 use crate::protocol::CallError;
-use crate::secret::{MASK, Redactor, Secret};
+use crate::secret::{Hider, MASK, Redactor, Secret};
 
 /// Sends requests to one origin with one set of credentials. Clones share everything.
 #[derive(Clone)]
@@ -23,11 +23,12 @@ struct Inner {
     endpoint: Endpoint,
     /// `None` unless the settings ask for OAuth.
     account: Option<Arc<Account>>,
+    hider: Hider,
 }
 
 impl Client {
-    pub(super) fn new(endpoint: Endpoint, account: Option<Arc<Account>>) -> Self {
-        Self(Arc::new(Inner { endpoint, account }))
+    pub(super) fn new(endpoint: Endpoint, account: Option<Arc<Account>>, hider: Hider) -> Self {
+        Self(Arc::new(Inner { endpoint, account, hider }))
     }
 
     /// The configured URL, without its user name, password and fragment.
@@ -80,10 +81,12 @@ impl Client {
     async fn send_with_token(&self, account: &Arc<Account>, request: Request<Bytes>) -> HttpResult {
         let endpoint = &self.0.endpoint;
         let token = account.token().await?;
+        self.hide_token(account, &token);
         let mut response = endpoint.send_once(request.clone(), Some(&token))?.await?;
         if response.status() == StatusCode::UNAUTHORIZED
             && let Some(new_token) = account.replace_rejected(&token).await?
         {
+            self.hide_token(account, &new_token);
             response = endpoint.send_once(request, Some(&new_token))?.await?;
             if response.status() == StatusCode::UNAUTHORIZED {
                 account.on_new_token_rejected();
@@ -95,9 +98,27 @@ impl Client {
         }
     }
 
+    /// Hides this client's credentials, including each token that it has sent.
+    pub fn hider(&self) -> &Hider {
+        &self.0.hider
+    }
+
+    /// Called before `token` is sent, so that no answer can come first.
+    fn hide_token(&self, account: &Account, token: &Secret) {
+        if self.0.hider.knows_token(token) {
+            return;
+        }
+        let mut secrets = account.secrets();
+        // Another call may have renewed it meanwhile.
+        if !secrets.contains(token) {
+            secrets.push(token.clone());
+        }
+        self.0.hider.set_tokens(account.id(), secrets);
+    }
+
     /// Masks this client's secrets in text that the other side wrote.
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.0.endpoint.redact(text, &self.redactor())
+        self.0.hider.hide_text(self.0.endpoint.redact(text, &self.redactor()))
     }
 
     /// Knows the configured secrets, and the account's current tokens.
@@ -110,7 +131,7 @@ impl Client {
 
     /// The request as [`Client::send`] would send it, with secrets masked.
     pub fn describe(&self, mut request: Request<Bytes>) -> Result<String, CallError> {
-        let Inner { endpoint, account } = &*self.0;
+        let Inner { endpoint, account, .. } = &*self.0;
         let placeholder_token = if account.is_some() { Some(Secret::new(MASK)) } else { None };
         endpoint.add_credentials(&mut request, placeholder_token.as_ref())?;
         let (head, body) = request.into_parts();

@@ -2,28 +2,50 @@
 
 use std::sync::Arc;
 
+use url::Url;
+
 use super::client::Client;
 use super::endpoint::Endpoint;
 use super::oauth::{Account, Accounts, ResourceKind, find_account};
 use super::pools::Pools;
 use super::version::HttpVersion;
-use crate::config::{Desired, HttpOptions};
+use crate::config::{Desired, HttpOptions, Launch, Runtime};
 use crate::protocol::CallError;
-use crate::secret::Secret;
+use crate::secret::{Hider, Hiders, Secret};
 use crate::store::StateFolder;
 
-/// Makes [`Client`]s. Clones share the same pools and accounts.
+/// Makes [`Client`]s. Clones share the same pools, accounts and hiders.
 #[derive(Clone)]
 pub struct Outbound {
     pools: Pools,
     accounts: Arc<Accounts>,
+    hiders: Arc<Hiders>,
 }
 
 impl Outbound {
     pub fn new(state: &StateFolder) -> Self {
         let pools = Pools::new();
         let accounts = Arc::new(Accounts::new(&pools, state));
-        Self { pools, accounts }
+        Self { pools, accounts, hiders: Arc::new(Hiders::new(state)) }
+    }
+
+    /// They are kept here because clients tell them of each new token.
+    pub fn hiders(&self) -> &Hiders {
+        &self.hiders
+    }
+
+    /// An MCP server's hider. It knows the tokens of a stored sign-in before any is sent, because a
+    /// stored catalog may hold them.
+    pub fn mcp_hider(&self, launch: &Launch) -> Hider {
+        let hider = self.hiders.get(&launch.http.credentials);
+        if let Runtime::Remote { url } = &launch.runtime
+            && let Ok(url) = Url::parse(url.expose())
+            && let Some(account) =
+                self.accounts.get_or_create(&url, &launch.http, ResourceKind::Mcp)
+        {
+            hider.set_tokens(account.id(), account.secrets());
+        }
+        hider
     }
 
     /// A client for the origin of `url`.
@@ -50,7 +72,7 @@ impl Outbound {
     ) -> Result<Client, CallError> {
         let endpoint = Endpoint::new(&self.pools, url, options, version)?;
         let account = self.accounts.get_or_create(&endpoint.url, options, kind);
-        Ok(Client::new(endpoint, account))
+        Ok(Client::new(endpoint, account, self.hiders.get(&options.credentials)))
     }
 
     /// The account that a person signs in to for `server`: that of `user`, or the shared one.

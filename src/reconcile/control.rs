@@ -85,6 +85,7 @@ impl Control {
     pub fn status(&self) -> GatewayStatus {
         let loop_state = self.loop_state.lock();
         let table = self.table.load();
-        GatewayStatus::new(&table, &loop_state, self.context.telemetry.log_status())
+        let log = self.context.telemetry.log_status();
+        GatewayStatus::new(&table, &loop_state, log, self.context.outbound.hiders())
     }
 }

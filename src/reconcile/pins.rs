@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::drift::Drift;
 use super::pin_format::{catalog_of_api, catalog_of_pin, pin_of, pinned_entry};
 use crate::backend::{DeclaredTools, OpenApiTools};
-use crate::config::{Desired, Pin, Server, ServerKind};
+use crate::config::{Desired, HttpOptions, Pin, Server, ServerKind};
 use crate::policy::SubjectKind;
 use crate::protocol::Listing;
-use crate::secret::Redactor;
+use crate::secret::{Hiders, Redactor};
 use crate::table::{CatalogSource, UpstreamId};
 use crate::upstream::Catalog;
 
@@ -72,6 +72,7 @@ impl PinEnforcer {
         desired: &Desired,
         sources: &mut BTreeMap<UpstreamId, CatalogSource>,
         declared: &mut DeclaredTools,
+        hiders: &Hiders,
     ) {
         let previous_drift = std::mem::take(&mut self.drift);
         for server in &desired.servers {
@@ -82,10 +83,10 @@ impl PinEnforcer {
                 if **name != *server.name {
                     break;
                 }
-                self.enforce_on_source(server, pin, source);
+                self.enforce_on_source(server, pin, source, hiders);
             }
             if let Some(api) = declared.apis.get_mut(&server.name) {
-                self.enforce_on_api(server, pin, api);
+                self.enforce_on_api(server, pin, api, hiders);
             }
         }
         let used = std::mem::take(&mut self.used);
@@ -93,29 +94,43 @@ impl PinEnforcer {
         self.warn_of_new_drift(&previous_drift);
     }
 
-    fn enforce_on_source(&mut self, server: &Server, pin: &Arc<Pin>, source: &mut CatalogSource) {
-        let redactor = match &source.upstream {
-            Some(upstream) => upstream.launch().http.redactor.clone(),
+    fn enforce_on_source(
+        &mut self,
+        server: &Server,
+        pin: &Arc<Pin>,
+        source: &mut CatalogSource,
+        hiders: &Hiders,
+    ) {
+        let http = match &source.upstream {
+            Some(upstream) => upstream.launch().http.clone(),
             None => Default::default(),
         };
         let catalogs = &mut source.catalogs;
         source.is_from_lock = catalogs.shared.is_none();
         let offered = catalogs.shared.take().map_or(Offered::NothingYet, Offered::Catalog);
-        catalogs.shared = Some(self.compare_cached(server, pin, offered, &redactor).served.clone());
+        catalogs.shared =
+            Some(self.compare_cached(server, pin, offered, &http, hiders).served.clone());
         for catalog in catalogs.by_user.values_mut() {
             let offered = Offered::Catalog(catalog.clone());
-            *catalog = self.compare_cached(server, pin, offered, &redactor).served.clone();
+            *catalog = self.compare_cached(server, pin, offered, &http, hiders).served.clone();
         }
     }
 
-    fn enforce_on_api(&mut self, server: &Server, pin: &Arc<Pin>, api: &mut OpenApiTools) {
+    fn enforce_on_api(
+        &mut self,
+        server: &Server,
+        pin: &Arc<Pin>,
+        api: &mut OpenApiTools,
+        hiders: &Hiders,
+    ) {
         let ServerKind::OpenApi(resolved) = &server.kind else { return };
         let Some(settings) = resolved.any_copy() else { return };
         if api.tools.is_empty() {
             return;
         }
         let redactor = &settings.http.redactor;
-        let comparison = self.compare_cached(server, pin, Offered::Api(api.clone()), redactor);
+        let comparison =
+            self.compare_cached(server, pin, Offered::Api(api.clone()), &settings.http, hiders);
         api.tools.retain(|tool| {
             let pinned_name = redactor.redact(tool.name()).into_owned();
             comparison.drift.withheld.binary_search(&pinned_name).is_err()
@@ -128,16 +143,20 @@ impl PinEnforcer {
         server: &Server,
         pin: &Arc<Pin>,
         offered: Offered,
-        redactor: &Redactor,
+        http: &HttpOptions,
+        hiders: &Hiders,
     ) -> &Comparison {
         let key =
             CacheKey { pin_address: Arc::as_ptr(pin).addr(), offer_address: offered.address() };
         let is_first_use_in_pass = self.used.insert(key);
         let comparison = self.cache.entry(key).or_insert_with(|| {
+            let hider = hiders.get(&http.credentials);
+            let locked = pin.without_credentials(&hider);
+            let redactor = http.redactor.after(&hider);
             let (served, drift) = match &offered {
-                Offered::NothingYet => (catalog_of_pin(pin), Drift::default()),
-                Offered::Catalog(catalog) => compare(server, pin, catalog, redactor),
-                Offered::Api(api) => compare(server, pin, &catalog_of_api(api), redactor),
+                Offered::NothingYet => (catalog_of_pin(&locked), Drift::default()),
+                Offered::Catalog(catalog) => compare(server, &locked, catalog, &redactor),
+                Offered::Api(api) => compare(server, &locked, &catalog_of_api(api), &redactor),
             };
             Comparison { served: Arc::new(served), drift, _pin: pin.clone(), _offered: offered }
         });
@@ -161,6 +180,8 @@ impl PinEnforcer {
 ///
 /// The instructions that are served are always the pinned ones. Resources are never withheld.
 fn compare(server: &Server, pin: &Pin, catalog: &Catalog, redactor: &Redactor) -> (Catalog, Drift) {
+    let offered = pin_of(catalog, redactor);
+    let pin = pin.with_masks_of(&offered);
     let mut served = Catalog { instructions: pin.instructions.clone(), ..catalog.clone() };
     let mut withheld = Vec::new();
     for (listing, kind) in
@@ -178,6 +199,6 @@ fn compare(server: &Server, pin: &Pin, catalog: &Catalog, redactor: &Redactor) -
         });
     }
     withheld.sort_unstable();
-    let differences = pin.differences(&pin_of(catalog, redactor));
+    let differences = pin.differences(&offered);
     (served, Drift { differences, withheld })
 }

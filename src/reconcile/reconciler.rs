@@ -240,6 +240,7 @@ impl Reconciler {
         warnings.extend(temporary_account_warnings(&self.desired));
         warnings.extend(account_warnings.into_iter().flatten());
         self.reconcile();
+        self.control.context.outbound.hiders().forget_unused();
         self.record_applied(inputs, warnings);
 
         let previous = if self.generation > 1 { Some(&*previous) } else { None };
@@ -315,7 +316,8 @@ impl Reconciler {
         let mut sources = self.fleet.sources();
         let mut declared = self.backends.observe(&self.desired);
         self.unmatched.check(&self.desired, &sources, &declared);
-        self.pins.enforce(&self.desired, &mut sources, &mut declared);
+        let hiders = self.control.context.outbound.hiders();
+        self.pins.enforce(&self.desired, &mut sources, &mut declared, hiders);
         let is_unchanged = same_sources(&sources, &self.observed.sources)
             && same_tools(&declared, &self.observed.declared);
 

@@ -8,6 +8,7 @@ use super::loop_state::LoopState;
 use crate::backend::OpenApiTools;
 use crate::config::{Difference, Faults, LOCK_FILE, Server};
 use crate::protocol::Listing;
+use crate::secret::Hiders;
 use crate::table::{Group, Table};
 use crate::telemetry::LogStatus;
 use crate::upstream::{ServerState, Upstream};
@@ -30,6 +31,14 @@ pub struct GatewayStatus {
     pub restart_needed: bool,
     pub log: LogStatus,
     pub servers: Vec<ServerStatus>,
+    pub tool_groups: Vec<ToolGroupStatus>,
+}
+
+/// How one group of declared tools is doing.
+#[derive(Serialize)]
+pub struct ToolGroupStatus {
+    pub name: String,
+    pub hidden_credentials: u64,
 }
 
 /// How one entry of `servers` is doing.
@@ -45,6 +54,8 @@ pub struct ServerStatus {
     /// Resources and resource templates together.
     pub resources: usize,
     pub restarts: u64,
+    /// How many times a credential has been hidden in what it sent.
+    pub hidden_credentials: u64,
     pub last_error: Option<String>,
     /// What a start is busy with, such as a pull.
     pub progress: Option<String>,
@@ -62,19 +73,28 @@ pub struct ServerStatus {
 }
 
 impl GatewayStatus {
-    pub(super) fn new(table: &Table, loop_state: &LoopState, log: LogStatus) -> Self {
+    pub(super) fn new(
+        table: &Table,
+        loop_state: &LoopState,
+        log: LogStatus,
+        hiders: &Hiders,
+    ) -> Self {
         let mut servers = Vec::new();
         for server in &table.desired.servers {
             if let Some(group) = table.groups.get(server.name.as_str()) {
-                servers.push(ServerStatus::new(server, group, table, loop_state));
+                servers.push(ServerStatus::new(server, group, table, loop_state, hiders));
             }
         }
         let mut warnings = loop_state.warnings.clone();
         warnings.extend(loop_state.unmatched.deny_warnings());
+        let mut tool_groups = Vec::new();
         for group in table.groups.values() {
             // A group of declared tools has no entry in `servers` to carry its warnings.
             if group.server.is_none() {
                 warnings.extend_from_slice(&group.warnings);
+                let hidden_credentials = hiders.count(&group.name);
+                tool_groups
+                    .push(ToolGroupStatus { name: group.name.to_string(), hidden_credentials });
             }
         }
         Self {
@@ -87,12 +107,19 @@ impl GatewayStatus {
             restart_needed: loop_state.restart_needed,
             log,
             servers,
+            tool_groups,
         }
     }
 }
 
 impl ServerStatus {
-    fn new(server: &Server, group: &Group, table: &Table, loop_state: &LoopState) -> Self {
+    fn new(
+        server: &Server,
+        group: &Group,
+        table: &Table,
+        loop_state: &LoopState,
+        hiders: &Hiders,
+    ) -> Self {
         let drift = loop_state.drift.get(&server.name).cloned().unwrap_or_default();
         let mut warnings = Vec::new();
         warnings.extend(drift.warning(&server.name));
@@ -113,6 +140,7 @@ impl ServerStatus {
             prompts: count_names(table, group, &[Listing::Prompts]),
             resources: count_names(table, group, &[Listing::Resources, Listing::Templates]),
             restarts: group.upstreams().map(|upstream| upstream.health().restarts).sum(),
+            hidden_credentials: hiders.count(&server.name),
             last_error: None,
             progress: None,
             replacing: false,

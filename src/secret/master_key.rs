@@ -104,6 +104,12 @@ impl MasterKey {
         Secret::new(format!("# public key: {}\n{}\n", self.public_key(), key.expose_secret()))
     }
 
+    /// The current key and the older ones, as text.
+    pub(super) fn secrets(&self) -> impl Iterator<Item = Secret> {
+        let keys = std::iter::once(&self.current).chain(&self.older);
+        keys.map(|key| Secret::new(key.to_string().expose_secret()))
+    }
+
     pub fn public_key(&self) -> PublicKey {
         PublicKey(self.current.to_public())
     }

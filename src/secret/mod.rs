@@ -1,6 +1,7 @@
 //! Secrets: values that cannot be printed, masking them in text, and the gateway's own key.
 
 mod credentials;
+mod hiding;
 mod master_key;
 mod patterns;
 mod redactor;
@@ -9,8 +10,9 @@ mod signer;
 mod value;
 
 pub use credentials::{MIN_PASSWORD_LENGTH, check_new_key, hash_key, hash_password, new_key};
+pub use hiding::{Hider, Hiders, OwnedCredentials, holds_marker, marker_refusal};
 pub use master_key::{MasterKey, PublicKey};
 pub use redactor::Redactor;
-pub use sensitive::{is_sensitive_name, may_hold_secret, secret_arguments};
+pub use sensitive::{is_credential_name, is_sensitive_name, may_hold_secret, secret_arguments};
 pub use signer::Signer;
-pub use value::{MASK, Secret};
+pub use value::{HIDDEN, MASK, Secret};

@@ -11,6 +11,9 @@ use crate::util::COMPONENT;
 /// whole word, and a short line or path segment of a secret is not searched for on its own.
 pub const MIN_DISTINCTIVE_BYTES: usize = 8;
 
+/// Anything shorter is too likely to be an ordinary word, and is not hidden in results.
+const MIN_CREDENTIAL_CHARS: usize = 12;
+
 /// What may come before the token in an `Authorization` header.
 const AUTH_SCHEMES: [&str; 4] = ["Bearer ", "Basic ", "Token ", "token "];
 
@@ -22,8 +25,26 @@ pub fn patterns_for(secrets: &[Secret]) -> Vec<String> {
     for secret in secrets {
         for part in parts(secret.expose()) {
             if !is_trivial(&part) {
+                patterns.extend(json_escaped(&part));
                 patterns.extend(encodings(part));
             }
+        }
+    }
+    patterns.sort_unstable();
+    patterns.dedup();
+    patterns
+}
+
+/// Like [`patterns_for`], for hiding in results. JSON's escapes are left to the matcher.
+pub fn credential_patterns<'a>(credentials: impl Iterator<Item = &'a Secret>) -> Vec<String> {
+    let mut patterns = Vec::new();
+    for part in credentials.flat_map(|credential| parts(credential.expose())) {
+        // Every PEM file has the same first and last line.
+        let is_pem_boundary = part.starts_with("-----")
+            && part.ends_with("-----")
+            && part.matches("-----").count() == 2;
+        if part.chars().count() >= MIN_CREDENTIAL_CHARS && !is_pem_boundary {
+            patterns.extend(encodings(part));
         }
     }
     patterns.sort_unstable();
@@ -85,17 +106,19 @@ fn url_parts(url: &Url) -> Vec<String> {
     parts
 }
 
-/// The forms in which a value travels in URLs, forms, JSON and Basic credentials.
-fn encodings(value: String) -> [String; 7] {
-    let json_string = serde_json::Value::from(value.as_str()).to_string();
-    let json_escaped = &json_string[1..json_string.len() - 1];
+/// A value inside a JSON string. Some encoders also escape slashes.
+fn json_escaped(value: &str) -> [String; 2] {
+    let json_string = serde_json::Value::from(value).to_string();
+    let escaped = &json_string[1..json_string.len() - 1];
+    [escaped.replace('/', "\\/"), escaped.to_owned()]
+}
+
+/// The forms in which a value travels in URLs, forms and Basic credentials.
+pub fn encodings(value: String) -> [String; 5] {
     [
         utf8_percent_encode(&value, COMPONENT).to_string(),
         utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string(),
         url::form_urlencoded::byte_serialize(value.as_bytes()).collect(),
-        // Some JSON encoders also escape slashes.
-        json_escaped.replace('/', "\\/"),
-        json_escaped.to_owned(),
         BASE64_STANDARD.encode(&value),
         value,
     ]

@@ -5,8 +5,9 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::hiding::Hider;
 use super::patterns::{MIN_DISTINCTIVE_BYTES, patterns_for};
-use super::value::{MASK, Secret};
+use super::value::{HIDDEN, MASK, Secret};
 
 /// A set of secrets to mask. It is cheap to clone, and equal to any other with the same secrets.
 #[derive(Clone, Default)]
@@ -33,6 +34,13 @@ impl Redactor {
     /// A redactor that also masks `more`, such as a token issued after the files were read.
     pub fn with(&self, more: impl IntoIterator<Item = Secret>) -> Self {
         Self::new(self.known.secrets.iter().cloned().chain(more))
+    }
+
+    /// A redactor for text that has passed `hider`. It still knows a secret that had a credential
+    /// in it, as a URL has a password.
+    pub fn after(&self, hider: &Hider) -> Self {
+        let secrets = self.known.secrets.iter();
+        self.with(secrets.map(|secret| Secret::new(hider.hide_text(secret.expose()))))
     }
 
     /// Replaces each secret with [`MASK`]. Text that holds none is not copied.
@@ -63,7 +71,9 @@ impl Redactor {
         for pattern in patterns {
             for (start, _) in text.match_indices(pattern) {
                 let range = start..start + pattern.len();
-                if pattern.len() >= MIN_DISTINCTIVE_BYTES || is_whole_word(text, &range) {
+                let is_secret =
+                    pattern.len() >= MIN_DISTINCTIVE_BYTES || is_whole_word(text, &range);
+                if is_secret && !is_in_marker(text, &range) {
                     matches.push(range);
                 }
             }
@@ -76,6 +86,12 @@ impl Redactor {
 fn is_whole_word(text: &str, range: &Range<usize>) -> bool {
     !text[..range.start].ends_with(char::is_alphanumeric)
         && !text[range.end..].starts_with(char::is_alphanumeric)
+}
+
+/// The marker stays whole, even if a secret is one of its words.
+fn is_in_marker(text: &str, range: &Range<usize>) -> bool {
+    let mut starts = range.end.saturating_sub(HIDDEN.len())..=range.start;
+    starts.any(|start| text.as_bytes()[start..].starts_with(HIDDEN.as_bytes()))
 }
 
 impl PartialEq for Redactor {
@@ -116,6 +132,11 @@ mod tests {
     #[test]
     fn overlapping_secrets_leave_nothing_of_either() {
         assert_eq!(redact(&["abcdefgh", "efghijkl"], "<abcdefghijkl>"), "<***>");
+    }
+
+    #[test]
+    fn the_marker_is_never_masked() {
+        assert_eq!(redact(&["Remora"], "Remora: [hidden by Remora]"), "***: [hidden by Remora]");
     }
 
     #[test]

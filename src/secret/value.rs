@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 /// What is shown in place of a secret.
 pub const MASK: &str = "***";
+/// The marker: what a caller gets in place of a credential that a server has sent.
+pub const HIDDEN: &str = "[hidden by Remora]";
 
 /// Text that is or may hold a secret. It has no `Display` or `Serialize`, and `Debug` prints
 /// [`MASK`], so every use of the text is a visible call to [`Secret::expose`].

@@ -57,18 +57,29 @@ impl CatalogFile {
     }
 
     /// A catalog can be fetched again, so one that cannot be read counts as absent.
-    pub fn read(&self) -> Option<Json> {
+    ///
+    /// Release 0.1.0 stored catalogs with credentials in them. If `hide` finds any, the file is
+    /// written again without them, even if it belongs to other settings.
+    pub fn read(&self, hide: impl FnOnce(Json) -> Json) -> Option<Json> {
         let Ok(Some(contents)) = self.state.read(&self.name) else { return None };
         let mut stored = Object::parse(&contents.into()).ok()?;
+        if *stored.get("version")? != FORMAT_VERSION.into() {
+            return None;
+        }
+        let catalog = hide(stored.get("catalog")?.clone());
+        if stored.get("catalog") != Some(&catalog) {
+            stored.set("catalog", catalog.clone());
+            if let Err(error) = self.state.write(&self.name, stored.to_json().as_bytes()) {
+                let path = self.state.path(&self.name);
+                tracing::warn!("cannot remove a credential from {}: {error}", path.display());
+            }
+        }
         let launch = stored.text("launch")?;
         let fits_settings =
             launch == self.fingerprint || self.equivalent_fingerprint.as_deref() == Some(&launch);
         let fits_account =
             stored.text("account").is_none_or(|id| self.account_id.as_deref() == Some(&id));
-        if *stored.get("version")? != FORMAT_VERSION.into() || !fits_settings || !fits_account {
-            return None;
-        }
-        stored.remove("catalog")
+        (fits_settings && fits_account).then_some(catalog)
     }
 
     pub fn write(&self, catalog: Json) -> io::Result<()> {
@@ -96,7 +107,7 @@ mod tests {
         file("ab12").write(catalog.clone()).unwrap();
         let stored = r#"{"version":1,"launch":"ab12","catalog":{"tools":[{"name":"a","n":1.50}]}}"#;
         assert_eq!(state.read("catalogs/s.json").unwrap().unwrap(), stored.as_bytes());
-        assert_eq!(file("ab12").read(), Some(catalog));
-        assert_eq!(file("other").read(), None);
+        assert_eq!(file("ab12").read(|stored| stored), Some(catalog));
+        assert_eq!(file("other").read(|stored| stored), None);
     }
 }

@@ -154,6 +154,11 @@ impl Table {
         if !group.lets_read(who, &normal) {
             return None;
         }
+        // The rules are asked about the server's own URI too, or hiding a part would undo a deny.
+        if let Some(own) = group.catalog(who.user.as_deref()).and_then(|all| all.own_uri(uri)) {
+            let is_allowed = group.lets_read(who, &normalize_uri(own.expose()));
+            return is_allowed.then(|| (group.clone(), own.expose().to_owned()));
+        }
         // A server may read an odd spelling in its own way, so it only gets the caller's spelling
         // if it lists that itself, or if the rules allow that too.
         let is_listed = self.find(who, scope, Listing::Resources, uri).is_some();

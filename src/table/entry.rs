@@ -11,6 +11,7 @@ use crate::config::{Offer, Override, Server, Tool};
 use crate::policy::{Pattern, Subject, SubjectKind, fold_case, normalize_uri};
 use crate::protocol::headers::ParamHeaders;
 use crate::protocol::{Json, Listing, Object, translate};
+use crate::secret::HIDDEN;
 
 pub struct Entry {
     pub listing: Listing,
@@ -64,6 +65,12 @@ impl Entry {
         let upstream_name = definition.text(listing.key()).unwrap_or_default();
         if server.is_some_and(|server| server.hides(kind_of(listing), &upstream_name)) {
             return Ok(None);
+        }
+        // Rules could not tell what it is called. A resource's URI is looked up for each read.
+        if listing != Listing::Resources && upstream_name.contains(HIDDEN) {
+            return Err(format!(
+                "{upstream_name:?} is withheld: its name holds a credential; change the credential"
+            ));
         }
         let mut entry = Self::named(listing, group, &upstream_name);
         match listing {

@@ -75,6 +75,14 @@ impl Table {
         if let Some(index) = listed.or_else(|| self.closest_template(who, uri)) {
             return self.groups.get(&self.entries[index].server);
         }
+        // A URI that is listed with a credential hidden has other spellings, which no index holds.
+        let mut groups = self.reachable_groups(who, scope);
+        let user = who.user.as_deref();
+        if let Some(group) =
+            groups.find(|group| group.catalog(user).is_some_and(|all| all.knows_hidden_uri(uri)))
+        {
+            return Some(group);
+        }
         let (scheme, _) = uri.split_once(':')?;
         let mut with_scheme =
             self.reachable_groups(who, scope).filter(|group| group.schemes.contains(scheme));

@@ -15,6 +15,7 @@ use super::transport::{UpstreamReply, UpstreamRequest};
 use crate::config::{Accounts, Launch};
 use crate::launch::Job;
 use crate::protocol::{CallError, Peer};
+use crate::secret::Hider;
 
 pub struct Upstream {
     instances: InstancePool,
@@ -60,6 +61,10 @@ impl Upstream {
 
     pub fn launch(&self) -> &Launch {
         &self.shared().job.launch
+    }
+
+    pub fn hider(&self) -> &Hider {
+        &self.shared().hider
     }
 
     /// Starts the server, if it is asleep, without waiting for a call.

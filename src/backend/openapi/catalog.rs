@@ -1,6 +1,7 @@
 //! Reads a whole document: where its API is, and the operations that it has.
 
 use std::collections::HashSet;
+use std::mem::take;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use http::Method;
@@ -12,7 +13,7 @@ use super::document::{Document, members};
 use super::inputs::identifier;
 use super::operation::{Operation, OperationSpec};
 use crate::config::OpenApi;
-use crate::secret::Secret;
+use crate::secret::{Hider, Secret};
 
 /// The keys of a Path Item Object that hold an operation.
 const METHODS: [&str; 9] =
@@ -42,17 +43,37 @@ impl PartialEq for ApiCatalog {
 }
 
 impl ApiCatalog {
-    /// `document_url` is where the text came from, and `None` for a file.
+    /// `document_url` is where the text came from, and `None` for a file. Credentials are hidden in
+    /// all that is shown of it, and stay in the addresses that are called.
     pub fn read(
         text: &str,
         document_url: Option<&Url>,
         settings: &OpenApi,
+        hider: &Hider,
+    ) -> Result<Self, String> {
+        let hide = |text: String| hider.hide_text(text).into_owned();
+        let mut catalog = Self::read_paths(text, document_url, settings, hider).map_err(hide)?;
+        for Operation { definition, .. } in &mut catalog.operations {
+            *definition = hider.hide_message(take(definition));
+        }
+        for SkippedOperation { reason, .. } in &mut catalog.skipped {
+            *reason = hide(take(reason));
+        }
+        Ok(catalog)
+    }
+
+    fn read_paths(
+        text: &str,
+        document_url: Option<&Url>,
+        settings: &OpenApi,
+        hider: &Hider,
     ) -> Result<Self, String> {
         let document = Document::parse(text)?;
         let mut reader = PathReader {
             document: &document,
             document_url,
             settings,
+            hider,
             base_url: api_base_url(&document, document_url, settings)?,
             taken_names: HashSet::new(),
             schema_budget: SCHEMA_BUDGET,
@@ -79,6 +100,7 @@ struct PathReader<'a> {
     document: &'a Document,
     document_url: Option<&'a Url>,
     settings: &'a OpenApi,
+    hider: &'a Hider,
     base_url: Url,
     /// Skipped operations take their names too.
     taken_names: HashSet<String>,
@@ -94,7 +116,8 @@ impl<'a> PathReader<'a> {
         let path_item = match self.document.resolve(path_item) {
             Ok(path_item) => path_item,
             Err(reason) => {
-                self.skipped.push(SkippedOperation { name: identifier(path), reason });
+                let name = identifier(&self.hider.hide_text(path));
+                self.skipped.push(SkippedOperation { name, reason });
                 return Ok(());
             }
         };
@@ -105,7 +128,16 @@ impl<'a> PathReader<'a> {
             if self.operations.len() + self.skipped.len() >= MAX_OPERATIONS {
                 return Err(format!("the document has more than {MAX_OPERATIONS} operations"));
             }
-            let name = self.tool_name(method, path, operation);
+            let source = self.name_source(method, path, operation);
+            // Looked for before `identifier` alters the credential, which would still give it away.
+            let shown = self.hider.hide_text(&source);
+            let name = identifier(&shown);
+            if shown != source {
+                let reason =
+                    "its name would hold a credential; give it another `operationId`".into();
+                self.skipped.push(SkippedOperation { name, reason });
+                continue;
+            }
             match self.read_operation(&name, method, path, path_item, operation) {
                 Ok(operation) => self.operations.push(operation),
                 Err(reason) => self.skipped.push(SkippedOperation { name, reason }),
@@ -115,10 +147,11 @@ impl<'a> PathReader<'a> {
     }
 
     /// The `operationId`, or the method and path if that is missing or taken.
-    fn tool_name(&self, method: &str, path: &str, operation: &Value) -> String {
-        match operation["operationId"].as_str().map(identifier) {
-            Some(name) if !name.is_empty() && !self.taken_names.contains(&name) => name,
-            _ => identifier(&format!("{method} {path}")),
+    fn name_source(&self, method: &str, path: &str, operation: &Value) -> String {
+        let is_free = |name: String| !name.is_empty() && !self.taken_names.contains(&name);
+        match operation["operationId"].as_str() {
+            Some(id) if is_free(identifier(id)) => id.into(),
+            _ => format!("{method} {path}"),
         }
     }
 

@@ -12,12 +12,13 @@ use crate::backend::response::BackendResponse;
 use crate::config::{Auth, HttpOptions, OpenApi};
 use crate::outbound::Outbound;
 use crate::protocol::CallError;
-use crate::secret::Secret;
+use crate::secret::{Hider, Secret};
 
 const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 
 pub struct DocumentFetcher {
     pub outbound: Outbound,
+    pub hider: Hider,
     /// Where the document is.
     pub url: Secret,
     pub settings: Arc<OpenApi>,
@@ -35,7 +36,7 @@ impl DocumentFetcher {
         let reading = tokio::task::spawn_blocking(move || {
             let text = String::from_utf8_lossy(&response.body);
             let document_url = Url::parse(self.url.expose()).ok();
-            ApiCatalog::read(&text, document_url.as_ref(), &self.settings)
+            ApiCatalog::read(&text, document_url.as_ref(), &self.settings, &self.hider)
         });
         match reading.await {
             Ok(catalog) => catalog.map_err(CallError::unsent),

@@ -101,11 +101,13 @@ impl OpenApiServers {
     fn open_source(&self, server: &Server, settings: &Arc<OpenApi>) -> DocumentSource {
         match &settings.spec {
             Spec::Text(text) => {
-                DocumentSource::File(ApiCatalog::read(text, None, settings).map(Arc::new))
+                let hider = self.outbound.hiders().get(&settings.http.credentials);
+                DocumentSource::File(ApiCatalog::read(text, None, settings, &hider).map(Arc::new))
             }
             Spec::Url(url) => {
                 let fetcher = Arc::new(DocumentFetcher {
                     outbound: self.outbound.clone(),
+                    hider: self.outbound.hiders().get(&settings.http.credentials),
                     url: url.clone(),
                     settings: settings.clone(),
                     is_per_user: server.is_per_user(),

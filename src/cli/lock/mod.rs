@@ -20,7 +20,7 @@ use super::terminal::print;
 use crate::config::{Desired, LOCK_FILE, Lock, Pin, closest};
 use crate::reconcile::Control;
 use crate::review::count;
-use probe::{NotPinned, probe};
+use probe::{NotPinned, probe, without_credentials};
 use report::Report;
 
 const MAX_CONCURRENT_PROBES: usize = 8;
@@ -44,12 +44,20 @@ type Probes = BTreeMap<String, Result<Pin, NotPinned>>;
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let loader = paths.loader()?;
     let old_lock = loader.load().result?.lock;
+    let mut old_pins = old_lock.as_ref().map(|lock| lock.servers.clone()).unwrap_or_default();
     // The gateway runs without the old pins, which would withhold whatever has changed.
     let probes = RunningGateway::for_command(paths, loader.without_lock(), async |running| {
-        probe_servers(&args, &running.control).await
+        let probes = probe_servers(&args, &running.control).await?;
+        for (name, pin) in &mut old_pins {
+            if let Some(hidden) =
+                without_credentials(&running.control, name, args.user.as_deref(), pin)
+            {
+                *pin = Arc::new(hidden);
+            }
+        }
+        Ok(probes)
     })?;
 
-    let old_pins = old_lock.as_ref().map(|lock| lock.servers.clone()).unwrap_or_default();
     let (pins, report) = update_pins(old_pins, probes, &args);
     let lock = Lock::new(pins);
 
@@ -120,12 +128,16 @@ fn update_pins(
     for (name, outcome) in probes {
         match outcome {
             Ok(pin) => {
-                match pins.get(&name) {
+                let old_pin = pins.get(&name).map(|old_pin| old_pin.with_masks_of(&pin));
+                match &old_pin {
                     Some(old_pin) => report.add_comparison(&name, old_pin, &pin),
                     None if args.check => report.add_new(&name, "not locked", &pin),
                     None => report.add_new(&name, "locked", &pin),
                 }
-                pins.insert(name, Arc::new(pin));
+                // The file only changes when a server does, and not for the spelling of a mask.
+                if old_pin.as_ref() != Some(&pin) {
+                    pins.insert(name, Arc::new(pin));
+                }
             }
             Err(NotPinned::Skipped(why)) => report.add_skipped(&name, &why),
             Err(NotPinned::Failed(why)) => report.add_failed(&name, &why),

@@ -26,18 +26,19 @@ pub async fn probe(
     server: &Server,
     user: Option<&str>,
 ) -> Result<Pin, NotPinned> {
-    let (redactor, image) = match &server.kind {
+    let (http, image) = match &server.kind {
         ServerKind::Mcp(resolved) => {
             let launch = settings_for(resolved, user)?;
-            (&launch.http.redactor, image_name(&launch.runtime))
+            (&launch.http, image_name(&launch.runtime))
         }
-        ServerKind::OpenApi(resolved) => (&settings_for(resolved, user)?.http.redactor, None),
+        ServerKind::OpenApi(resolved) => (&settings_for(resolved, user)?.http, None),
     };
     if control.table.load().desired.stopped.contains(&server.name) {
         return Err(NotPinned::Skipped("it was stopped through the admin API".into()));
     }
 
     let catalog = wait_for_catalog(control, &server.name, user).await.map_err(NotPinned::Failed)?;
+    let redactor = &http.redactor.after(&control.context.outbound.hiders().get(&http.credentials));
     // A warning means that a list may be incomplete, and its pin would withhold the rest.
     if let Some(warning) = catalog.warnings.first() {
         return Err(NotPinned::Failed(redactor.redact(warning).into()));
@@ -50,6 +51,21 @@ pub async fn probe(
         pin.digest = Some(digest);
     }
     Ok(pin)
+}
+
+/// The lockfile's pin of `server`, without any credential that it may hold.
+pub fn without_credentials(
+    control: &Control,
+    server: &str,
+    user: Option<&str>,
+    pin: &Pin,
+) -> Option<Pin> {
+    let desired = control.table.load().desired.clone();
+    let http = match &desired.servers.iter().find(|known| known.name == server)?.kind {
+        ServerKind::Mcp(resolved) => &settings_for(resolved, user).ok()?.http,
+        ServerKind::OpenApi(resolved) => &settings_for(resolved, user).ok()?.http,
+    };
+    Some(pin.without_credentials(&control.context.outbound.hiders().get(&http.credentials)))
 }
 
 fn settings_for<'a, T>(resolved: &'a Resolved<T>, user: Option<&str>) -> Result<&'a T, NotPinned> {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::scope::Scope;
-use super::url::add_url_secrets;
+use super::url::{add_url_credentials, add_url_secrets};
 use crate::config::context::{Expanded, Load};
 use crate::config::diagnostics::Fault;
 use crate::config::format::{Dict, List, SHELL_CHARACTERS, Template};
 use crate::config::yaml::{Node, Text};
-use crate::secret::{Secret, is_sensitive_name, secret_arguments};
+use crate::secret::{Secret, secret_arguments};
 
 /// The words of `server`'s `key`, which is a list or a single line. `None` if it is absent.
 pub fn command(
@@ -53,9 +53,8 @@ pub fn variables<'a>(
             scope.load.error(name.span, "a variable's name cannot be empty or hold `=`");
         }
         let value = expand(scope, value);
-        if is_sensitive_name(name) {
-            scope.add_secret(&value.text);
-        }
+        scope.add_named_value(name, &value.text);
+        add_url_credentials(scope, &value.text);
         variables.insert(name.to_string(), value.into_secret());
     }
     variables

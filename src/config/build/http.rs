@@ -11,11 +11,11 @@ use crate::config::desired::{Auth, HttpOptions, Tls};
 use crate::config::diagnostics::Fault;
 use crate::config::format::{AuthEntry, ServerEntry, Template, TlsEntry, value_of};
 use crate::config::yaml::Text;
-use crate::secret::{Secret, is_sensitive_name};
+use crate::secret::Secret;
 
 /// The keys of a server or a backend that go into its [`HttpOptions`].
 pub struct HttpKeys<'a> {
-    /// The server or group of tools that an OAuth sign-in is stored under.
+    /// The server or group of tools that owns the credentials, and an OAuth sign-in.
     pub owner: &'a str,
     /// Already expanded.
     pub url: Option<&'a str>,
@@ -37,7 +37,14 @@ pub fn options(scope: &mut Scope, keys: HttpKeys) -> Option<Arc<HttpOptions>> {
         Some(url) => add_url_secrets(scope, url),
         None => {}
     }
-    Some(Arc::new(HttpOptions { auth: auth?, headers, tls, redactor: scope.redactor() }))
+    let credentials = scope.credentials(keys.owner);
+    Some(Arc::new(HttpOptions {
+        auth: auth?,
+        headers,
+        tls,
+        redactor: scope.redactor(),
+        credentials,
+    }))
 }
 
 /// [`options`] for a server.
@@ -66,9 +73,7 @@ fn header(scope: &mut Scope, name: &Text, written: &Template) -> (String, Secret
     check_header_name(scope.load, name);
     let value = scope.expand_personal(written);
     check_header_value(scope, &value, written.span);
-    if is_sensitive_name(name) {
-        scope.add_secret(&value.text);
-    }
+    scope.add_named_value(name, &value.text);
     (name.to_string(), value.into_secret())
 }
 

@@ -14,7 +14,7 @@ use crate::config::diagnostics::{Fault, Span, closest};
 use crate::config::format::{Argument, CEL_KEY, Dict, MappingEntry, wrong_shape};
 use crate::config::yaml::{MapEntry, Node, Shape, Text, to_json};
 use crate::protocol::GjsonPath;
-use crate::secret::is_sensitive_name;
+use crate::secret::is_credential_name;
 
 /// Builds one tool's mappings, and checks them against its `input`.
 pub struct Mapper<'a> {
@@ -48,16 +48,17 @@ impl<'a> Mapper<'a> {
                 let literal = if has_reference(text) {
                     let expanded = scope.expand(&Text { text: text.clone(), span: node.span });
                     if expanded.is_external {
+                        if is_credential_name(field) {
+                            scope.add_credential(&expanded.text);
+                        }
                         return Mapping::Secret(expanded.into_secret());
                     }
                     expanded.text.into()
                 } else {
                     to_json(node, &mut scope.load.report)
                 };
-                if let Value::String(text) = &literal
-                    && is_sensitive_name(field)
-                {
-                    scope.add_secret(text);
+                if let Value::String(text) = &literal {
+                    scope.add_named_value(field, text);
                 }
                 Mapping::Literal(literal)
             }

@@ -7,7 +7,7 @@ use crate::config::context::{Expanded, Load, Lookups, MissingValue, UserSecrets,
 use crate::config::desired::Resolved;
 use crate::config::diagnostics::{Fault, Severity, Span};
 use crate::config::format::Template;
-use crate::secret::{Redactor, Secret};
+use crate::secret::{OwnedCredentials, Redactor, Secret, is_credential_name, is_sensitive_name};
 
 /// Every user's `secrets`, by the user's name.
 pub type SecretsByUser = BTreeMap<String, UserSecrets>;
@@ -47,8 +47,10 @@ impl<'a> Scope<'a> {
     /// Like `expand`, for a value that status and logs show, such as an image's name.
     pub fn expand_public(&mut self, value: &Template) -> Expanded {
         let secret_count = self.lookups.secrets.len();
+        let credential_count = self.lookups.credentials.len();
         let expanded = self.expand(value);
         self.lookups.secrets.truncate(secret_count);
+        self.lookups.credentials.truncate(credential_count);
         expanded
     }
 
@@ -86,9 +88,31 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Has a secret masked in output although it did not come from a reference.
+    /// Has a credential masked in errors and hidden in results, wherever it came from.
     pub fn add_secret(&mut self, secret: &str) {
         self.lookups.secrets.push(Secret::new(secret));
+        self.add_credential(secret);
+    }
+
+    /// Does so for the value of a variable, header or field, as far as its name suggests it.
+    pub fn add_named_value(&mut self, name: &str, value: &str) {
+        if is_sensitive_name(name) {
+            self.lookups.secrets.push(Secret::new(value));
+        }
+        if is_credential_name(name) {
+            self.add_credential(value);
+        }
+    }
+
+    /// Has a credential hidden. Unlike a secret, it does not enter the server's fingerprint.
+    pub fn add_credential(&mut self, credential: &str) {
+        self.lookups.credentials.push(Secret::new(credential));
+    }
+
+    /// The credentials that have been collected so far, as those of `server`.
+    pub fn credentials(&self, server: &str) -> OwnedCredentials {
+        let user = self.user.map(|user| user.name.into());
+        OwnedCredentials { server: server.into(), user, values: self.lookups.credentials.clone() }
     }
 
     /// Masks the secrets that have been collected so far.

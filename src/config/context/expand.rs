@@ -3,12 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use url::{Position, Url};
 
 use super::load::{Load, MissingValue};
 use crate::config::diagnostics::{Fault, Severity, Span};
 use crate::config::entry::ENCRYPTED_PREFIX;
 use crate::config::yaml::Text;
-use crate::secret::Secret;
+use crate::secret::{Secret, is_credential_name};
 
 pub fn has_reference(text: &str) -> bool {
     text.contains("${") || text.starts_with(ENCRYPTED_PREFIX)
@@ -47,6 +48,8 @@ impl Expanded {
 pub struct Lookups {
     /// The values that were found, which must be masked in output.
     pub secrets: Vec<Secret>,
+    /// The credentials among them, which must be hidden in results too.
+    pub credentials: Vec<Secret>,
     pub missing: Vec<MissingValue>,
     /// The names in `${user:…}` references.
     pub user_secret_names: BTreeSet<String>,
@@ -137,7 +140,11 @@ impl Expander<'_> {
     fn look_up_file(&mut self, written: &str, path: &str) {
         match self.load.read_secret(self.span, path) {
             Ok(text) => {
-                self.push_found(written, trim_line_end(&text), &format!("the file `{path}`"));
+                let value = trim_line_end(&text);
+                self.push_found(written, value, &format!("the file `{path}`"));
+                if is_credential_name(path) {
+                    self.add_credential(value);
+                }
             }
             Err(error) => self.push_missing(written, format!("cannot read `{path}`: {error}")),
         }
@@ -155,6 +162,7 @@ impl Expander<'_> {
         match user_secrets.get(name) {
             Some(secret) if !secret.is_incomplete => {
                 self.push_found(written, &secret.text, "the user's secret");
+                self.add_credential(&secret.text);
             }
             _ => self.push_unresolved(written),
         }
@@ -170,7 +178,12 @@ impl Expander<'_> {
         let value = if self.load.sees_environment { std::env::var(name).ok() } else { None };
         match (value.as_deref(), default) {
             (None | Some(""), Some(default)) => self.output.text.push_str(default),
-            (Some(value), _) => self.push_found(written, value, &format!("the variable `{name}`")),
+            (Some(value), _) => {
+                self.push_found(written, value, &format!("the variable `{name}`"));
+                if is_credential_name(name) {
+                    self.add_credential(value);
+                }
+            }
             (None, None) => self.push_missing(written, format!("the variable `{name}` is not set")),
         }
     }
@@ -187,7 +200,14 @@ impl Expander<'_> {
             return;
         };
         match decryptor.decrypt(ciphertext, &self.load.recorder) {
-            Ok(text) => self.push_found(written, trim_line_end(&text), "the encrypted value"),
+            Ok(text) => {
+                let value = trim_line_end(&text);
+                self.push_found(written, value, "the encrypted value");
+                // The console encrypts every variable and header, also one that only names a host.
+                if !(self.load.is_managed(self.span) && is_only_a_host(value)) {
+                    self.add_credential(value);
+                }
+            }
             Err(why) => self.push_missing(written, format!("a value cannot be decrypted: {why}")),
         }
     }
@@ -201,6 +221,10 @@ impl Expander<'_> {
         self.lookups.secrets.push(Secret::new(value));
         self.output.text.push_str(value);
         self.output.is_external = true;
+    }
+
+    fn add_credential(&mut self, value: &str) {
+        self.lookups.credentials.push(Secret::new(value));
     }
 
     fn push_missing(&mut self, written: &str, reason: String) {
@@ -225,6 +249,21 @@ fn decode_ciphertext(base64: &str) -> Option<Vec<u8>> {
     let bytes = BASE64_STANDARD.decode(base64.replace(char::is_whitespace, "")).ok()?;
     age::Decryptor::new(&bytes[..]).ok()?;
     Some(bytes)
+}
+
+/// Whether `text` is such as `wiki.example.com`, `10.0.0.5:8080` or `https://wiki/`.
+fn is_only_a_host(text: &str) -> bool {
+    let has_scheme = text.contains("://");
+    let Ok(url) = Url::parse(&if has_scheme { text.into() } else { format!("http://{text}") })
+    else {
+        return false;
+    };
+    let has_more = !url[Position::BeforeUsername..Position::BeforeHost].is_empty()
+        || !matches!(&url[Position::BeforePath..], "" | "/");
+    // A token may have dots too, but then it has capitals or a long last part.
+    let is_dotted_name = !text.contains(char::is_uppercase)
+        && text.rsplit_once('.').is_some_and(|(_, last)| last.len() < 12);
+    !has_more && (has_scheme || is_dotted_name)
 }
 
 /// `echo` and editors end a secret with a line break that is no part of it.

@@ -2,7 +2,7 @@
 //!
 //! These are part of a server's fingerprint, including the order of their fields and variants.
 
-use crate::secret::{Redactor, Secret};
+use crate::secret::{OwnedCredentials, Redactor, Secret};
 use crate::store::AccountNumber;
 
 /// How to talk HTTP to a backend or a server.
@@ -14,6 +14,8 @@ pub struct HttpOptions {
     pub tls: Tls,
     /// Masks every secret that went into this backend or server.
     pub redactor: Redactor,
+    /// What is hidden in all that it sends.
+    pub credentials: OwnedCredentials,
 }
 
 #[derive(Clone, Default, PartialEq, Hash)]

@@ -48,21 +48,7 @@ impl Pin {
 
     /// A definition as it is locked: with sorted keys, and no secret that the server echoed.
     pub fn canonical(value: Value, redactor: &Redactor) -> Value {
-        match value {
-            Value::String(text) => redactor.redact(&text).into(),
-            Value::Array(items) => {
-                items.into_iter().map(|item| Self::canonical(item, redactor)).collect()
-            }
-            Value::Object(fields) => {
-                let mut sorted = BTreeMap::new();
-                for (key, field) in fields {
-                    let key = redactor.redact(&key).into_owned();
-                    sorted.insert(key, Self::canonical(field, redactor));
-                }
-                sorted.into_iter().collect()
-            }
-            other => other,
-        }
+        canonical(value, &|text| redactor.redact(text).into_owned())
     }
 
     /// How what `after` offers differs from this, under the names that rules use.
@@ -81,5 +67,21 @@ impl Pin {
             }));
         }
         differences
+    }
+}
+
+/// `value` with sorted keys, and with `change` applied to every key and string.
+pub(super) fn canonical(value: Value, change: &impl Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| canonical(item, change)).collect(),
+        Value::Object(fields) => {
+            let mut sorted = BTreeMap::new();
+            for (key, field) in fields {
+                sorted.insert(change(&key), canonical(field, change));
+            }
+            sorted.into_iter().collect()
+        }
+        other => other,
     }
 }

@@ -13,6 +13,7 @@ use crate::dispatch::failure::Failure;
 use crate::protocol::{
     Abilities, CallError, Json, Method, Object, Peer, RpcError, code, translate,
 };
+use crate::secret::{Hider, holds_marker, marker_refusal};
 use crate::table::Access;
 use crate::upstream::{CallPermit, Owner, UpstreamRequest};
 
@@ -222,7 +223,7 @@ async fn ask_until_done(
         let requests = result.object("inputRequests").unwrap_or_default();
         let questions: Vec<_> = requests
             .iter()
-            .map(|(_, request)| ask(peer, request.clone(), forwards_roots))
+            .map(|(_, request)| ask(peer, request.clone(), forwards_roots, permit.upstream.hider()))
             .collect();
         let answers = try_join_all(questions).await?;
         let mut responses = Object::new();
@@ -245,7 +246,12 @@ async fn ask_until_done(
     Err(CallError::sent(format!("the server still had questions after {MAX_ROUNDS} rounds")).into())
 }
 
-async fn ask(peer: &Peer, request: Json, forwards_roots: bool) -> Result<Json, CallError> {
+async fn ask(
+    peer: &Peer,
+    request: Json,
+    forwards_roots: bool,
+    hider: &Hider,
+) -> Result<Json, CallError> {
     let request = request.object().unwrap_or_default();
     let method = Method::parse(&request.text("method").unwrap_or_default());
     if method == Method::Roots && !forwards_roots {
@@ -253,8 +259,12 @@ async fn ask(peer: &Peer, request: Json, forwards_roots: bool) -> Result<Json, C
     }
     let unanswered =
         |why: &str| CallError::sent(format!("the server's question was not answered: {why}"));
-    let asked = peer.ask(method, request.object("params").unwrap_or_default());
+    let asked = peer.ask(method, hider.hide_message(request.object("params").unwrap_or_default()));
     let (_, answered) = asked.map_err(|error| unanswered(&error.message))?;
     let answer = answered.await.map_err(|_| unanswered("the client has gone"))?;
-    answer.map(Json::from).map_err(|error| unanswered(&error.message))
+    let answer = Json::from(answer.map_err(|error| unanswered(&error.message))?);
+    if holds_marker(&answer) {
+        return Err(CallError::bad_arguments(marker_refusal("the answer")));
+    }
+    Ok(answer)
 }

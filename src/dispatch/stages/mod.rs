@@ -11,6 +11,8 @@ mod pipeline;
 mod prepare;
 mod record;
 mod resolve;
+mod screen;
+mod shape;
 
 pub use pipeline::{dry_run, run};
 pub use record::record;

@@ -6,6 +6,8 @@ use super::invoke::invoke;
 use super::limit::limit;
 use super::prepare::prepare;
 use super::resolve::resolve;
+use super::screen::screen;
+use super::shape::{shape, shape_failure};
 use crate::dispatch::call::Call;
 use crate::dispatch::caller::Caller;
 use crate::dispatch::failure::Failure;
@@ -23,14 +25,16 @@ pub async fn run(
 ) -> Result<Object, Failure> {
     loop {
         let mut call = resolve(gateway, caller, request, recorder).await?;
-        prepare(&mut call)?;
+        screen(&call)?;
+        prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
         authorize(&call)?;
         let Some(destination) = admit(&mut call).await? else {
             // There is a newer table, in which the name or the rules may differ.
             continue;
         };
         limit(&call, &destination)?;
-        return invoke(&mut call, destination).await;
+        let outcome = invoke(&mut call, destination).await;
+        return shape(&call, outcome);
     }
 }
 
@@ -42,7 +46,8 @@ pub async fn dry_run<'a>(
     recorder: &'a mut telemetry::CallRecorder,
 ) -> Result<Call<'a>, Failure> {
     let mut call = resolve(gateway, caller, request, recorder).await?;
-    prepare(&mut call)?;
+    screen(&call)?;
+    prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
     authorize(&call)?;
     Ok(call)
 }

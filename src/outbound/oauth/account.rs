@@ -243,8 +243,18 @@ impl Account {
         TokenClient::new(&self.profile, self.transport(), sign_in, redirect_uri).await
     }
 
-    /// Masks the current tokens and the client's secret, besides the configured secrets.
+    /// Tells its sign-in from any other.
+    pub fn id(&self) -> String {
+        self.profile.id()
+    }
+
+    /// Masks [`Account::secrets`], besides the configured ones.
     pub fn redactor(&self) -> Redactor {
+        self.profile.options.redactor.with(self.secrets())
+    }
+
+    /// The current tokens, and the client's secret.
+    pub fn secrets(&self) -> Vec<Secret> {
         let mut secrets = Vec::new();
         if let Ok(Some(sign_in)) = self.vault.load() {
             if let Some(tokens) = &sign_in.tokens {
@@ -254,7 +264,7 @@ impl Account {
             secrets.extend(sign_in.client_secret.as_deref().map(Secret::new));
         }
         secrets.extend(self.profile.settings.client_secret.clone());
-        self.profile.options.redactor.with(secrets)
+        secrets
     }
 
     /// Makes a provider's or server's text fit for a message: redacted, short and on one line.

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::lists::Catalog;
 use crate::config::{Accounts, UserAccount};
+use crate::secret::Hider;
 use crate::store::CatalogFile;
 
 /// All that is known of what one server offers.
@@ -48,8 +49,10 @@ struct CacheState {
 impl CatalogCache {
     /// Until the first fetch it holds the catalog in `file`, or else `inherited`: that of the
     /// upstream which this one replaces.
-    pub fn new(file: Option<CatalogFile>, inherited: Option<Arc<Catalog>>) -> Self {
-        let stored = file.as_ref().and_then(|file| file.read()?.object().ok());
+    pub fn new(file: Option<CatalogFile>, inherited: Option<Arc<Catalog>>, hider: &Hider) -> Self {
+        let stored = file
+            .as_ref()
+            .and_then(|file| file.read(|stored| hider.hide_json(stored))?.object().ok());
         let is_inherited = stored.is_none() && inherited.is_some();
         let shared = stored.map(|stored| Arc::new(Catalog::from_json(&stored))).or(inherited);
         let catalogs = Catalogs { shared, is_inherited, ..Catalogs::default() };

@@ -43,7 +43,7 @@ pub async fn fetch_catalog(connection: &Connection) -> Result<Catalog, CallError
         incomplete_lists = catalog.warnings.len(),
         "fetched the catalog"
     );
-    Ok(catalog)
+    Ok(catalog.without_credentials(&connection.channel.state.settings.hider))
 }
 
 /// A server that declares no list at all has more likely forgotten to, so it is asked for tools.

@@ -1,6 +1,11 @@
 //! A catalog as a value, and its stored form.
 
+use std::collections::HashMap;
+
+use percent_encoding::percent_decode_str;
+
 use crate::protocol::{Json, Listing, Object};
+use crate::secret::{Hider, Secret};
 
 /// Everything that a server offers.
 #[derive(Clone, Default, PartialEq)]
@@ -13,6 +18,9 @@ pub struct Catalog {
     pub warnings: Vec<String>,
     /// The lists that those are about.
     pub incomplete: Vec<Listing>,
+    /// The server's own URIs of the resources that are listed with a credential hidden, by the
+    /// listed URI after percent-decoding. Clients differ in how they escape the marker.
+    pub own_uris: HashMap<Vec<u8>, Secret>,
 }
 
 impl Catalog {
@@ -20,7 +28,42 @@ impl Catalog {
         &self.lists[listing as usize]
     }
 
-    /// The stored form, which leaves out the warnings.
+    /// Hides the server's credentials. No catalog is cached, stored or locked before this.
+    pub fn without_credentials(mut self, hider: &Hider) -> Self {
+        self.capabilities = hider.hide_message(self.capabilities);
+        self.instructions =
+            self.instructions.and_then(|text| hider.hide_json(text.as_str().into()).read());
+        for listing in Listing::ALL {
+            for entry in &mut self.lists[listing as usize] {
+                let own = std::mem::replace(entry, hider.hide_json(entry.clone()));
+                if listing == Listing::Resources
+                    && own != *entry
+                    && let (Some(own_uri), Some(listed_uri)) = (uri_of(&own), uri_of(entry))
+                    && own_uri != listed_uri
+                {
+                    let key = percent_decode_str(&listed_uri).collect();
+                    // Of two that are listed alike, the table too keeps the first.
+                    self.own_uris.entry(key).or_insert(Secret::new(own_uri));
+                }
+            }
+        }
+        self
+    }
+
+    /// What the server calls a resource that is listed with a credential hidden in its URI.
+    pub fn own_uri(&self, listed_uri: &str) -> Option<&Secret> {
+        if self.own_uris.is_empty() {
+            return None;
+        }
+        self.own_uris.get(&Vec::from_iter(percent_decode_str(listed_uri)))
+    }
+
+    /// Whether `uri` is such a resource's, as it is listed or as the server has it.
+    pub fn knows_hidden_uri(&self, uri: &str) -> bool {
+        self.own_uri(uri).is_some() || self.own_uris.values().any(|own| own.expose() == uri)
+    }
+
+    /// The stored form, which leaves out the warnings and the server's own URIs.
     pub fn to_json(&self) -> Json {
         let mut stored = Object::new().with("capabilities", self.capabilities.clone());
         if let Some(instructions) = &self.instructions {
@@ -41,4 +84,8 @@ impl Catalog {
             ..Self::default()
         }
     }
+}
+
+fn uri_of(resource: &Json) -> Option<String> {
+    Some(resource.object().ok()?.text("uri")?.into_owned())
 }

@@ -124,6 +124,7 @@ impl Instance {
             forward_roots: job.launch.forward_roots,
             belongs_to_user: self.tenancy.is_some() || self.shared.user.is_some(),
             redactor: job.launch.http.redactor.clone(),
+            hider: self.shared.hider.clone(),
             context: self.shared.context.clone(),
             events: self.events.clone(),
         }

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::audience::Audience;
 use crate::config::{Isolation, Runtime};
 use crate::launch::Job;
+use crate::secret::Hider;
 use crate::store::CatalogFile;
 use crate::upstream::catalog::{Catalog, CatalogCache};
 use crate::upstream::context::UpstreamContext;
@@ -30,6 +31,7 @@ pub struct ServerShared {
     pub has_process_per_user: bool,
     pub context: Arc<UpstreamContext>,
     pub catalogs: CatalogCache,
+    pub hider: Hider,
     /// How often any instance has come to the end of a backoff.
     pub restarts: AtomicU64,
     /// Why a tenant's process last failed.
@@ -54,6 +56,7 @@ impl ServerShared {
             && job.launch.isolation == Isolation::User
             && user.is_none()
             && audience != Audience::Operator;
+        let hider = context.outbound.mcp_hider(&job.launch);
         let mut file = catalog_file(&job, user.as_deref(), context);
         if has_process_per_user && let (Some(file), Audience::One(owner)) = (&mut file, &audience) {
             file.account_id = owner.account_id();
@@ -64,7 +67,8 @@ impl ServerShared {
             audience: watch::Sender::new(audience),
             has_process_per_user,
             context: context.clone(),
-            catalogs: CatalogCache::new(file, inherited),
+            catalogs: CatalogCache::new(file, inherited, &hider),
+            hider,
             restarts: AtomicU64::new(0),
             last_tenant_error: Mutex::default(),
             stderr: Mutex::default(),
@@ -105,7 +109,7 @@ impl ServerShared {
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.job.launch.http.redactor.redact(text)
+        self.hider.hide_text(self.job.launch.http.redactor.redact(text))
     }
 
     /// Keeps a line from or about the server, with its secrets masked. Only operators see it.

@@ -67,7 +67,8 @@ impl Channel {
         stdout: ServerOutput,
         settings: &ChannelSettings,
     ) -> Arc<Self> {
-        let channel = Self::new(settings, Concealer::Stdio(settings.redactor.clone()), |inbox| {
+        let concealer = Concealer::Stdio(settings.redactor.clone(), settings.hider.clone());
+        let channel = Self::new(settings, concealer, |inbox| {
             AnyTransport::Stdio(StdioTransport::start(stdin, &inbox.state))
         });
         channel.state.spawn(read_stdout(stdout, channel.inbox.clone()));
@@ -121,7 +122,12 @@ impl Channel {
 
     /// Sends a request of Remora's own, and waits for its reply.
     pub async fn own_request(self: &Arc<Self>, method: Method, params: Object) -> UpstreamReply {
-        self.request(&UpstreamRequest::new(method, params)).await
+        let mut outcome = self.request(&UpstreamRequest::new(method, params)).await?;
+        // Masked before it is cut short for status, which could leave the start of a secret.
+        if let Err(error) = &mut outcome {
+            error.message = self.inbox.concealer.redact(&error.message).into_owned();
+        }
+        Ok(outcome)
     }
 
     /// Sends a request and waits for its reply. Dropping the future cancels the request.

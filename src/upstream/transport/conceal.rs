@@ -4,18 +4,18 @@ use std::borrow::Cow;
 
 use crate::outbound::Client;
 use crate::protocol::{Json, Object, Outcome, RpcError};
-use crate::secret::{MASK, Redactor};
+use crate::secret::{Hider, MASK, Redactor};
 
 /// Knows the secrets of one channel.
 pub enum Concealer {
     /// The secrets in the server's launch settings.
-    Stdio(Redactor),
+    Stdio(Redactor, Hider),
     /// The client knows those too, and also its OAuth tokens and how each is encoded on the wire.
     Http(Client),
 }
 
 impl Concealer {
-    /// Masks a JSON-RPC error or a failed tool result. Any other result passes untouched.
+    /// Masks a JSON-RPC error or a failed tool result. Any other result is left to `shape`.
     pub fn conceal_outcome(&self, outcome: Outcome) -> Outcome {
         match outcome {
             Ok(result) if result.is_true("isError") => Ok(self.conceal_tool_error(result)),
@@ -59,9 +59,9 @@ impl Concealer {
         }
     }
 
-    fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match self {
-            Self::Stdio(redactor) => redactor.redact(text),
+            Self::Stdio(redactor, hider) => hider.hide_text(redactor.redact(text)),
             Self::Http(client) => client.redact(text),
         }
     }

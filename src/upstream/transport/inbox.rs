@@ -14,11 +14,13 @@ use tokio::time::timeout;
 
 use super::conceal::Concealer;
 use super::mux::parse_id;
+use super::settings::ChannelSettings;
 use super::state::ChannelState;
 use crate::protocol::{
     Abilities, CallError, Feature, Frame, Json, Message, Method, Object, Outcome, Outline, Peer,
     Revision, RpcError, clip, code, split_batch,
 };
+use crate::secret::{holds_marker, marker_refusal};
 
 const MAX_OPEN_QUESTIONS: usize = 256;
 /// Remora's own answers beyond this are dropped, if a server asks faster than it reads.
@@ -108,8 +110,7 @@ impl Inbox {
             }
         }
         let settings = &self.state.settings;
-        let line =
-            format!("skipped output that {fault}: {}", clip(&settings.redactor.redact(text)));
+        let line = format!("skipped output that {fault}: {}", clip(&self.concealer.redact(text)));
         self.unreadable_warning.call_once(|| tracing::warn!(server = &*settings.server, "{line}"));
         settings.events.log(&line);
     }
@@ -146,11 +147,11 @@ impl Inbox {
     }
 
     fn on_notification(&self, method: Method, params: Object, parent: Option<u64>) {
-        let events = &self.state.settings.events;
+        let ChannelSettings { events, hider, .. } = &self.state.settings;
         match method {
-            Method::Progress => self.state.mux.forward_progress(params),
+            Method::Progress => self.state.mux.forward_progress(hider.hide_message(params)),
             Method::Log => {
-                let params = self.concealer.conceal_member(params, "data");
+                let params = hider.hide_message(self.concealer.conceal_member(params, "data"));
                 match self.caller(parent) {
                     Some(peer) => peer.forward_log(params),
                     None => events.log(&params.to_json().to_string()),
@@ -160,7 +161,7 @@ impl Inbox {
                 if let Some(peer) = self.caller(parent)
                     && peer.revision == Revision::V2025_11_25
                 {
-                    peer.notify(method, params);
+                    peer.notify(method, hider.hide_message(params));
                 }
             }
             Method::Cancelled => {
@@ -217,6 +218,7 @@ impl Inbox {
         if needed.is_none_or(|needed| settings.forwarded(needed) != needed) {
             return Err(RpcError::method_not_found(method.as_str()));
         }
+        let params = settings.hider.hide_message(params);
         let mut questions = self.questions.lock();
         let peer = match self.caller(parent) {
             Some(peer) if questions.len() < MAX_OPEN_QUESTIONS => peer,
@@ -236,6 +238,9 @@ impl Inbox {
         let answer_timeout = settings.call_timeout();
         self.state.spawn(async move {
             let outcome = match timeout(answer_timeout, answered).await {
+                Ok(Ok(Ok(answer))) if holds_marker(&answer.to_json()) => {
+                    Err(RpcError::invalid_params(marker_refusal("the client's answer")))
+                }
                 Ok(Ok(outcome)) => outcome,
                 _ => Err(RpcError::new(code::INTERNAL, "The client did not answer")),
             };

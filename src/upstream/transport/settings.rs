@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::protocol::{Abilities, Object};
-use crate::secret::Redactor;
+use crate::secret::{Hider, Redactor};
 use crate::upstream::context::UpstreamContext;
 
 /// Receives what a server says that is not addressed to any one caller.
@@ -31,6 +31,8 @@ pub struct ChannelSettings {
     pub belongs_to_user: bool,
     /// Masks the secrets in the server's launch settings.
     pub redactor: Redactor,
+    /// Hides the server's credentials in what goes to a caller.
+    pub hider: Hider,
     /// Read at each use, because a reload changes the limits of channels that are open.
     pub context: Arc<UpstreamContext>,
     pub events: Arc<dyn EventSink>,

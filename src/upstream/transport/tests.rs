@@ -11,7 +11,7 @@ use super::inbox::{BackgroundSender, Inbox};
 use super::settings::{ChannelSettings, EventSink};
 use super::state::ChannelState;
 use crate::protocol::{Abilities, Message, Method, Object};
-use crate::secret::Redactor;
+use crate::secret::{Hiders, OwnedCredentials, Redactor};
 use crate::store::StateFolder;
 use crate::upstream::context::UpstreamContext;
 
@@ -39,18 +39,21 @@ impl BackgroundSender for UnsentMessages {
 #[tokio::test]
 async fn pings_are_answered_without_the_reader_yielding_unless_1024_answers_are_unsent() {
     let folder = TempDir::new().unwrap();
+    let state_folder = StateFolder::at(folder.path()).unwrap();
+    let hider = Hiders::new(&state_folder).get(&OwnedCredentials::default());
     let state = Arc::new(ChannelState::new(ChannelSettings {
         server: "fake".into(),
         abilities: Abilities::NONE,
         forward_roots: false,
         belongs_to_user: false,
         redactor: Redactor::default(),
-        context: UpstreamContext::for_tests(&StateFolder::at(folder.path()).unwrap()),
+        hider: hider.clone(),
+        context: UpstreamContext::for_tests(&state_folder),
         events: Arc::new(NoEvents),
     }));
     let unsent = Arc::new(UnsentMessages::default());
     let channel = Arc::downgrade(&unsent);
-    let inbox = Arc::new(Inbox::new(state, Concealer::Stdio(Redactor::default()), channel));
+    let inbox = Arc::new(Inbox::new(state, Concealer::Stdio(Redactor::default(), hider), channel));
 
     for (pings, answers) in [(1_u64, 1), (3000, 1024), (1000, 1000)] {
         for id in 0..pings {

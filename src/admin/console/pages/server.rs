@@ -46,6 +46,8 @@ pub struct ServerSummary<'a> {
     pub prompts: usize,
     pub resources: usize,
     pub shows_sign_in: bool,
+    /// Only for an admin, since it counts the calls of all users.
+    pub hidden_credentials: Option<u64>,
     /// Only for an admin, and never for a group of declared tools.
     pub details: Option<ServerDetails<'a>>,
 }
@@ -121,6 +123,10 @@ impl<'a> ServerSummary<'a> {
             prompts: count(SubjectKind::Prompt),
             resources: count(SubjectKind::Resource),
             shows_sign_in,
+            hidden_credentials: cx
+                .actor
+                .is_admin
+                .then(|| cx.admin.control.context.outbound.hiders().count(&group.name)),
             details,
         }
     }

@@ -1,0 +1,32 @@
+//! Stage `screen`: refuses a call that would send back the marker of a hidden credential.
+
+use crate::dispatch::call::Call;
+use crate::dispatch::failure::Failure;
+use crate::protocol::CallError;
+use crate::secret::{HIDDEN, holds_marker, marker_refusal};
+
+pub fn screen(call: &Call) -> Result<(), Failure> {
+    // `resolve` has put the server's own URI in place of a listed one that has the marker.
+    if call.route.entry.is_none() && holds_marker(&call.route.upstream_name) {
+        // A stored catalog lacks the server's own URIs, so it needs to be fetched again.
+        if let Some(upstream) = call.route.group.upstream(call.caller.user()) {
+            upstream.wake();
+        }
+        let message = format!(
+            "`{HIDDEN}` in this URI stands for a credential, and the server has listed no such \
+             resource since it started; list the resources, and use a URI as it is listed"
+        );
+        return Err(CallError::bad_arguments(message).into());
+    }
+    for (key, value) in call.request.params.iter() {
+        let what = match key {
+            "arguments" => "the call",
+            "inputResponses" => "the answer",
+            _ => continue,
+        };
+        if holds_marker(value) {
+            return Err(CallError::bad_arguments(marker_refusal(what)).into());
+        }
+    }
+    Ok(())
+}

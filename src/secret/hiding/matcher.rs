@@ -1,0 +1,146 @@
+//! Finds any of a set of strings in text, however often and in whichever way JSON has escaped them.
+//!
+//! Text is only decoded if it has an escape for one of the strings' characters. Those escapes are
+//! found by the same automaton as the strings, so text without a match is read once.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+
+use super::escapes::{code_unit, locate_in_escaped, unescape};
+
+/// How many levels of JSON within a JSON string are decoded. Each costs a pass over the text.
+const MAX_NESTING: usize = 8;
+
+pub struct Matcher {
+    /// Its patterns are the needles, then the hints, then the starts of escapes. `None` if they
+    /// are too large for one, and then all text matches.
+    automaton: Option<AhoCorasick>,
+    needle_count: usize,
+    hint_count: usize,
+    /// The characters of the needles and hints, as the numbers of `\uXXXX`.
+    code_units: BTreeSet<u16>,
+}
+
+enum Hit {
+    Needle(Range<usize>),
+    Hint,
+    /// An escape that may be part of a needle or a hint.
+    Escape,
+}
+
+impl Matcher {
+    /// A hint makes [`Matcher::may_match`] true, but is no match itself.
+    pub fn new(needles: &[String], hints: &[String]) -> Self {
+        let letters: BTreeSet<char> =
+            needles.iter().chain(hints).flat_map(|text| text.chars()).collect();
+        let mut escapes = vec![if letters.iter().all(char::is_ascii) { "\\u00" } else { "\\u" }];
+        escapes.extend(letters.iter().copied().filter_map(short_escape));
+        let patterns = needles.iter().chain(hints).map(String::as_str).chain(escapes);
+        let automaton = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            // A DFA is many times larger, and there may be a matcher for each user. The speed comes
+            // from the SIMD prefilter, which both have.
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .build(patterns);
+        // An escaped backslash may begin an escape of the next level.
+        let letters: String = letters.into_iter().chain(['\\']).collect();
+        Self {
+            automaton: automaton.ok(),
+            needle_count: needles.len(),
+            hint_count: hints.len(),
+            code_units: letters.encode_utf16().collect(),
+        }
+    }
+
+    /// One scan. If it is false, there is no needle and no hint at any level of escapes.
+    pub fn may_match(&self, text: &[u8]) -> bool {
+        self.next_hit(text, 0).is_some()
+    }
+
+    /// Where the needles are in plain text, in order. Matches that overlap are one.
+    pub fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        self.find_at_level(text, 0)
+    }
+
+    /// [`Matcher::find`] for what stands between a JSON string's quotes. No match splits an escape.
+    pub fn find_in_string(&self, escaped: &[u8]) -> Vec<Range<usize>> {
+        if self.may_match(escaped) { self.find_decoded(escaped, 0) } else { Vec::new() }
+    }
+
+    fn find_decoded(&self, escaped: &[u8], level: usize) -> Vec<Range<usize>> {
+        let mut found = self.find_at_level(&unescape(escaped), level);
+        locate_in_escaped(escaped, &mut found);
+        found
+    }
+
+    fn find_at_level(&self, text: &[u8], level: usize) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        let mut has_escape = false;
+        let mut from = 0;
+        while let Some((start, hit)) = self.next_hit(text, from) {
+            match hit {
+                Hit::Needle(range) => push_merged(&mut found, range),
+                Hit::Escape => has_escape = true,
+                Hit::Hint => {}
+            }
+            // Another needle may begin inside this one.
+            from = start + 1;
+        }
+        if !has_escape || level == MAX_NESTING {
+            return found;
+        }
+        found.extend(self.find_decoded(text, level + 1));
+        found.sort_by_key(|range| range.start);
+        let mut merged = Vec::new();
+        for range in found {
+            push_merged(&mut merged, range);
+        }
+        merged
+    }
+
+    /// The first hit at or after `from`, and where it starts.
+    fn next_hit(&self, text: &[u8], mut from: usize) -> Option<(usize, Hit)> {
+        let Some(automaton) = &self.automaton else {
+            return (from < text.len()).then_some((text.len(), Hit::Needle(from..text.len())));
+        };
+        loop {
+            let found = automaton.find(Input::new(text).range(from..))?;
+            let start = found.start();
+            let pattern = found.pattern().as_usize();
+            if pattern < self.needle_count {
+                return Some((start, Hit::Needle(found.range())));
+            }
+            if pattern < self.needle_count + self.hint_count {
+                return Some((start, Hit::Hint));
+            }
+            if code_unit(&text[start..]).is_none_or(|unit| self.code_units.contains(&unit)) {
+                return Some((start, Hit::Escape));
+            }
+            from = start + 1;
+        }
+    }
+}
+
+fn short_escape(letter: char) -> Option<&'static str> {
+    Some(match letter {
+        '"' => "\\\"",
+        '\\' => "\\\\",
+        '/' => "\\/",
+        '\u{8}' => "\\b",
+        '\u{c}' => "\\f",
+        '\n' => "\\n",
+        '\r' => "\\r",
+        '\t' => "\\t",
+        _ => return None,
+    })
+}
+
+/// `range` starts no earlier than any of `ranges`.
+fn push_merged(ranges: &mut Vec<Range<usize>>, range: Range<usize>) {
+    match ranges.last_mut() {
+        Some(last) if range.start < last.end => last.end = last.end.max(range.end),
+        _ => ranges.push(range),
+    }
+}
