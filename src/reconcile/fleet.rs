@@ -62,6 +62,8 @@ impl Fleet {
         let mut changes = ServerChanges::default();
         for (id, job) in &self.jobs {
             let (server, user) = id;
+            // A value can become a credential with no restart, when its variable is renamed.
+            self.context.outbound.hiders().get(&job.launch.http.credentials);
             match previous.get(id) {
                 None => changes.started.push(server.clone()),
                 Some(old) if old.fingerprint != job.fingerprint => {

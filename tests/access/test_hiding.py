@@ -165,6 +165,15 @@ def test_only_credentials_are_hidden(remora):
     assert client.ask("plain__echo", text=f"<{own_key}>") == f"<{HIDDEN}>"
 
 
+def test_a_variable_that_is_renamed_to_a_secrets_name_is_hidden_at_once(remora):
+    remora.env["PAT"] = TOKEN
+    client = serve(remora, mock() | {"env": {"A": "${PAT}"}}).http("/mcp/mock")
+    before = inspect(client)
+    remora.reload({"servers": [mock() | {"env": {"A": "${TOKEN}"}}]})
+    after = inspect(client)
+    assert (before["env"]["A"], after["env"]["A"], after["pid"]) == (TOKEN, HIDDEN, before["pid"])
+
+
 def test_a_host_that_the_console_encrypted_stays(remora, remote_mock):
     root = user("root", admin=True, allow=["*"], keys=[key("root", scopes=["admin", "mcp"])])
     remora.serve({"users": [root]})
