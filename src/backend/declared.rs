@@ -55,8 +55,8 @@ impl ConfiguredTools {
         let previous = std::mem::take(&mut self.built);
         let mut tools = Vec::with_capacity(desired.len());
         let mut pending = false;
-        // The tools of a group share a hider. It gets all their credentials before its first use, so
-        // that its matcher is built once.
+        // The tools of a group share a hider. It gets all their credentials before its first use,
+        // so that its matcher is built once.
         let backends = desired.iter().filter_map(|config| config.backend.any_copy());
         let _hiders: Vec<_> =
             backends.map(|backend| self.outbound.hiders().get(&backend.http.credentials)).collect();

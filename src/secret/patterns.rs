@@ -43,13 +43,18 @@ pub fn credential_patterns<'a>(credentials: impl Iterator<Item = &'a Secret>) ->
         let is_pem_boundary = part.starts_with("-----")
             && part.ends_with("-----")
             && part.matches("-----").count() == 2;
-        if part.chars().count() >= MIN_CREDENTIAL_CHARS && !is_pem_boundary {
+        let token = after_auth_scheme(&part).unwrap_or(&part);
+        if token.chars().count() >= MIN_CREDENTIAL_CHARS && !is_pem_boundary {
             patterns.extend(encodings(part));
         }
     }
     patterns.sort_unstable();
     patterns.dedup();
     patterns
+}
+
+fn after_auth_scheme(header: &str) -> Option<&str> {
+    AUTH_SCHEMES.iter().find_map(|scheme| header.strip_prefix(scheme))
 }
 
 fn is_distinctive(text: &str) -> bool {
@@ -73,7 +78,7 @@ fn parts(secret: &str) -> Vec<String> {
             parts.push(line.to_owned());
         }
     }
-    if let Some(token) = AUTH_SCHEMES.iter().find_map(|scheme| secret.strip_prefix(scheme)) {
+    if let Some(token) = after_auth_scheme(secret) {
         parts.push(token.to_owned());
     }
     if let Ok(url) = Url::parse(secret)

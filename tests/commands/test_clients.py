@@ -218,7 +218,8 @@ def test_what_was_imported_runs(remora):
     entry = {"command": program, "args": arguments, "env": {"API_TOKEN": TOKEN}}
     imported(remora, {"mcpServers": {"Mock": entry}})
     client = remora.stdio(env={"API_TOKEN": TOKEN})
-    assert inspect(client, "mock__inspect")["env"]["API_TOKEN"] == TOKEN
+    assert inspect(client, "mock__inspect")["env"]["API_TOKEN"] == "[hidden by Remora]"
+    assert client.ask("mock__echo", text=TOKEN) == "[hidden by Remora]"
 
 
 @pytest.mark.parametrize(

@@ -98,13 +98,15 @@ def test_entries_keep_their_references_and_hide_their_secrets(gateway):
 @pytest.mark.parametrize("kind", ["remote", "http"])
 def test_a_server_is_live_when_the_answer_comes(gateway, remote_mock, kind):
     auth = {"type": "bearer", "token": "first-secret-token"}
-    entry = {"name": kind, "type": kind, "url": remote_mock().url, "auth": auth}
+    upstream = remote_mock()
+    entry = {"name": kind, "type": kind, "url": upstream.url, "auth": auth}
     shown = api(gateway, "POST", "servers", entry, expect=201)
     assert shown["managed"] and shown["auth"]["token"] == "***"
     assert "first-secret-token" not in managed(gateway) and "encrypted:" in managed(gateway)
 
     def sent():
-        return str(inspect(gateway.http(f"/mcp/{kind}", key=key_of("root")))["headers"])
+        inspect(gateway.http(f"/mcp/{kind}", key=key_of("root")))
+        return str(upstream.seen.events("tools/call")[-1]["headers"])
 
     assert "Bearer first-secret-token" in sent()
     api(gateway, "POST", "servers", entry, expect=409)

@@ -99,7 +99,8 @@ def test_a_server_is_added_edited_and_deleted(gateway, tab, sdk_urls, label, kin
 
 
 def test_a_failure_is_shown_and_a_secret_outlives_an_edit(gateway, tab, remote_mock):
-    url = remote_mock().url
+    upstream = remote_mock()
+    url = upstream.url
     page = tab(gateway, "ada", "/new/servers")
     fill(page, name="wiki", url=url + "/wrong", auth__type="bearer", auth__token="a-secret-token")
     page.get_by_text("More settings").click()
@@ -115,7 +116,8 @@ def test_a_failure_is_shown_and_a_secret_outlives_an_edit(gateway, tab, remote_m
     fill(page, url=url, rest="")
     press(page, "Save and connect")
     expect(page.get_by_role("status")).to_contain_text("it works")
-    sent = inspect(gateway.http("/mcp/wiki", key=key_of("ada")))["headers"]
+    inspect(gateway.http("/mcp/wiki", key=key_of("ada")))
+    sent = upstream.seen.events("tools/call")[-1]["headers"]
     assert {"Bearer a-secret-token", "platform"} <= set(sent.values())
 
 

@@ -121,6 +121,11 @@ def count_echoes():
     return len(echoes)
 
 
+@hidden("/last-echo")
+def last_echo():
+    return echoes[-1]
+
+
 @hidden("/reply")
 def reply(content: str = "", type: str = "application/json", status: int = 200):
     """`content` is in base64."""

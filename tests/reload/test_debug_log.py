@@ -67,9 +67,10 @@ def reload_and_call(remora, backend, settings):
     remora.reload(common | {"servers": [mock("kept"), new, mock("added")]})
 
     client = remora.http(key=key_of("ann"))
-    # The result holds the secret and the argument, so the log may not hold results either.
+    # The server's answer holds the secret and the argument, so the log may not hold results either.
     seen = inspect(client, "changed__inspect", note=ARGUMENT)
-    assert (seen["env"]["API_TOKEN"], seen["arguments"]) == (NEW_TOKEN, {"note": ARGUMENT})
+    assert seen["env"]["API_TOKEN"] == "[hidden by Remora]"
+    assert seen["arguments"] == {"note": ARGUMENT}
     client.ask("declared", note=ARGUMENT)
 
 

@@ -54,6 +54,17 @@ def served(module_remora, rest_url):
         yield module_remora.serve(config, env={"TOKEN": TOKEN, "HOOK": "s3cret-hook-id"})
 
 
+@pytest.fixture
+def received(gateway, rest_url):
+    """Calls a tool, and gives its request as the API got it. The result hides the credential."""
+
+    def call(name, /, **arguments):
+        gateway.http().ask(name, **arguments)
+        return fetch(rest_url + "/last-echo").json()
+
+    return call
+
+
 @pytest.mark.parametrize(
     ("name", "header", "value"),
     [
@@ -63,14 +74,13 @@ def served(module_remora, rest_url):
         ("basic", "authorization", f"Basic {BASIC}"),
     ],
 )
-def test_each_kind_of_auth_sends_its_header(gateway, name, header, value):
-    assert answer(gateway.http(), name)["headers"][header] == value
+def test_each_kind_of_auth_sends_its_header(received, name, header, value):
+    assert received(name)["headers"][header] == value
 
 
-def test_auth_beats_arguments(gateway):
-    client = gateway.http()
-    assert answer(client, "param", key="mine", a=1)["query"] == "a=1&key=s3cret%2Ft0ken%2Bvalue"
-    assert answer(client, "overridden", key="mine")["headers"]["x-api-key"] == TOKEN
+def test_auth_beats_arguments(received):
+    assert received("param", key="mine", a=1)["query"] == "a=1&key=s3cret%2Ft0ken%2Bvalue"
+    assert received("overridden", key="mine")["headers"]["x-api-key"] == TOKEN
 
 
 def test_no_failure_shows_a_secret(gateway):
@@ -107,8 +117,8 @@ def test_each_user_calls_with_their_own_credential(remora, rest_url):
     ("status", "method", "body"),
     [(301, "POST", '{"a":1}'), (302, "GET", ""), (303, "GET", ""), (307, "POST", '{"a":1}')],
 )
-def test_a_redirect_within_the_origin_is_followed(gateway, status, method, body):
-    seen = answer(gateway.http(), "redirect", to="/echo/there", status=status, a=1)
+def test_a_redirect_within_the_origin_is_followed(received, status, method, body):
+    seen = received("redirect", to="/echo/there", status=status, a=1)
     assert (seen["path"], seen["method"], seen["body"]) == ("/echo/there", method, body)
     assert seen["headers"]["x-api-key"] == TOKEN
 

@@ -28,7 +28,8 @@ def served(module_remora, rest_url):
             "input": {"id": {"type": "integer"}},
             "request_mapping": {"book_id": "$.input.id"},
         }
-        signed = {"auth": {"type": "bearer", "token": "library-token"}, "timeout": "20s"}
+        # Short, or it would be hidden when the server repeats it.
+        signed = {"auth": {"type": "bearer", "token": "lib-token"}, "timeout": "20s"}
         tools = [
             rpc("mapped", at, **mapped, **signed, headers={"X-Id": "$.input.id"}, select="$.title"),
             rpc("impatient", at, timeout="200ms"),
@@ -74,7 +75,7 @@ def test_the_schema_comes_from_the_request_message(gateway):
 
 def test_credentials_headers_and_the_deadline_reach_the_server(gateway):
     seen = answer(gateway.http(), "mapped", id=ECHO)
-    assert (seen["authorization"], seen["x-id"]) == ("Bearer library-token", str(ECHO))
+    assert (seen["authorization"], seen["x-id"]) == ("Bearer lib-token", str(ECHO))
     assert 0 < seen["deadline"] < 21
 
 

@@ -93,8 +93,8 @@ impl Owner {
         Some(self.matcher())
     }
 
-    /// Any process may make or rotate the key at any time. So the scan looks for how keys begin, and
-    /// the key is read when it may be needed.
+    /// Any process may make or rotate the key at any time. So the scan looks for how keys begin,
+    /// and the key is read when it may be needed.
     fn read_gateway_keys(&self) {
         let Ok(Some(key)) = MasterKey::find(&self.state) else { return };
         let mut known = self.known.lock();
