@@ -55,7 +55,7 @@ def test_results_progress_and_logs(gateway, server, transport, revision):
     got = client.call("reply", {"result": result, "notes": [["notifications/message", note]]})
     assert (text(got), got["_meta"]["next"]) == (HIDDEN, f"/page?key={HIDDEN}")
     client.call("count", {"steps": [1], "text": TOKEN}, progress="p")
-    assert eventually(lambda: client.notes("message")) == [hidden(note) | {"data": MASKED}]
+    assert eventually(lambda: client.notes("message")) == [hidden(note) | {"data": {"***": ["***"]}}]
     assert eventually(lambda: client.notes("progress"))[0]["message"] == HIDDEN
 
     prompt = client.request("prompts/get", {"name": "hello", "arguments": {"a": TOKEN}})
