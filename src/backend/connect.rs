@@ -43,7 +43,7 @@ impl HttpBackend for ConnectBackend {
         base: &Uri,
         arguments: &PreparedArguments,
     ) -> Result<Request<Bytes>, CallError> {
-        let message = self.message.apply_as_message(arguments)?;
+        let message = arguments.add_unknown(self.message.apply_as_message(arguments)?);
         let uri = append_path(base, &self.path)?;
         let mut request = new_request(Method::POST, uri, Some(RequestBody::json(message)));
         request.headers_mut().insert(VERSION_HEADER, HeaderValue::from_static("1"));

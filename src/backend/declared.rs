@@ -164,7 +164,19 @@ fn input_schema(
         && takes_bare_message(config, backend)
         && let Some(schema) = grpc.request_schema(reflected)
     {
-        return InputSchema::Derived(Arc::new(schema));
+        return InputSchema::Derived(Arc::new(schema), config.unknown_arguments);
+    }
+    InputSchema::Declared(config.clone())
+}
+
+/// The same as far as the files tell, so without gRPC reflection.
+pub fn offline_input_schema(config: &Arc<Tool>) -> InputSchema {
+    if let Some(backend) = config.backend.any_copy()
+        && let BackendCall::Rpc(rpc @ Rpc { protocol: RpcProtocol::Grpc(Some(pool)), .. }) =
+            &backend.call
+    {
+        let grpc = GrpcBackend::new(rpc, config.timeout, Descriptors::Compiled(pool.clone()));
+        return input_schema(config, backend, &BackendProtocol::Grpc(grpc), None);
     }
     InputSchema::Declared(config.clone())
 }

@@ -29,7 +29,7 @@ impl HttpBackend for GraphQlBackend {
         base: &Uri,
         arguments: &PreparedArguments,
     ) -> Result<Request<Bytes>, CallError> {
-        let variables = self.variables.apply_as_message(arguments)?;
+        let variables = arguments.add_unknown(self.variables.apply_as_message(arguments)?);
         let body = Object::new().with("query", self.query.clone()).with("variables", variables);
         Ok(new_request(Method::POST, base.clone(), Some(RequestBody::json(body.to_json()))))
     }

@@ -3,7 +3,8 @@
 //! [`Backends`] turns the desired state into [`DeclaredTool`]s: `declared` builds those of the
 //! files' `tools:`, and `openapi` those of an OpenAPI document. A call then takes these steps:
 //!
-//! 1. `arguments` coerces and validates what the caller sent.
+//! 1. `arguments` coerces and validates what the caller sent. It does the same for a proxied tool
+//!    whose arguments a condition reads.
 //! 2. `route` has the tool's backend type make a request of it, and sends that.
 //! 3. `output` turns the response into a tool result.
 //!
@@ -24,6 +25,7 @@ mod grpc;
 mod http_backend;
 mod latest;
 mod mapping;
+mod offline;
 mod openapi;
 mod output;
 mod request;
@@ -34,9 +36,10 @@ mod style;
 mod tool;
 mod value;
 
-pub use arguments::{CallerIdentity, coerced_arguments};
+pub use arguments::{ArgumentContext, CallerIdentity, InputSchema};
 pub use backends::{Backends, DeclaredTools};
 pub use definition::apply_hints;
+pub use offline::OfflineSchemas;
 pub use openapi::OpenApiTools;
 pub use route::CallContext;
 pub use tool::DeclaredTool;

@@ -12,7 +12,7 @@ use super::grpc::GrpcBackend;
 use super::http_backend::HttpBackend;
 use super::response::BackendResponse;
 use crate::outbound::Client;
-use crate::protocol::{CallError, Json};
+use crate::protocol::CallError;
 use crate::telemetry::OutgoingTraceContext;
 
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
@@ -52,16 +52,14 @@ impl BackendRoute {
     pub fn request(
         &self,
         client: &Client,
-        prepared: &Json,
-        caller: CallerIdentity,
+        arguments: &PreparedArguments,
     ) -> Result<Request<Bytes>, CallError> {
-        let arguments = PreparedArguments::new(prepared, caller)?;
         let mut request = match &self.protocol {
-            BackendProtocol::Http(backend) => backend.request(client.uri(), &arguments)?,
-            BackendProtocol::Grpc(backend) => backend.request(client.uri(), &arguments)?,
+            BackendProtocol::Http(backend) => backend.request(client.uri(), arguments)?,
+            BackendProtocol::Grpc(backend) => backend.request(client.uri(), arguments)?,
         };
         for field in &self.headers {
-            if let Some((name, value)) = field.to_header(&arguments)? {
+            if let Some((name, value)) = field.to_header(arguments)? {
                 set_mapped_header(request.headers_mut(), name, value)?;
             }
         }
@@ -73,10 +71,9 @@ impl BackendRoute {
         &self,
         tool: &str,
         client: &Client,
-        prepared: &Json,
+        mut request: Request<Bytes>,
         context: CallContext<'_>,
     ) -> Result<BackendResponse, CallError> {
-        let mut request = self.request(client, prepared, context.caller)?;
         if let Some(trace) = context.trace {
             add_trace_headers(request.headers_mut(), trace);
         }

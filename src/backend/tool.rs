@@ -37,9 +37,20 @@ impl DeclaredTool {
         &self.server
     }
 
-    /// The MCP `Tool`, as `tools/list` shows it.
+    /// The MCP `Tool`, as the lockfile pins it. `unknown_arguments` does not change it.
     pub fn definition(&self) -> &Object {
         &self.definition
+    }
+
+    /// The MCP `Tool`, as `tools/list` shows it.
+    pub fn listed_definition(&self) -> Object {
+        let mut definition = self.definition.clone();
+        if self.input.is_closed()
+            && let Some(schema) = definition.object("inputSchema")
+        {
+            definition.set("inputSchema", schema.with("additionalProperties", Json::of(&false)));
+        }
+        definition
     }
 
     /// For the caller to enforce: [`DeclaredTool::call`] waits without a limit.
@@ -57,10 +68,9 @@ impl DeclaredTool {
         self.clients.for_user(user).ok().map(Client::hider)
     }
 
-    /// Coerces and validates a caller's arguments. The result is what rules see, and what
-    /// [`DeclaredTool::call`] takes.
-    pub fn prepare(&self, arguments: Option<&Json>) -> Result<Json, CallError> {
-        self.input.prepare(arguments)
+    /// It prepares the arguments that [`DeclaredTool::call`] takes.
+    pub fn input(&self) -> &InputSchema {
+        &self.input
     }
 
     /// Calls the backend, and returns the MCP tool result.
@@ -70,7 +80,9 @@ impl DeclaredTool {
         context: CallContext<'_>,
     ) -> Result<Object, CallError> {
         let client = self.clients.for_user(context.caller.user)?;
-        let response = self.route.call(&self.name, client, prepared, context).await;
+        let request = self.route.request(client, &self.input.split(prepared, context.caller)?);
+        let request = request.map_err(|error| redact_error(client, error))?;
+        let response = self.route.call(&self.name, client, request, context).await;
         let result = response.and_then(|response| self.output.tool_result(&self.name, &response));
         result.map_err(|error| redact_error(client, error))
     }
@@ -78,7 +90,7 @@ impl DeclaredTool {
     /// The request that a call would send, with secrets masked.
     pub fn preview(&self, prepared: &Json, caller: CallerIdentity) -> Result<String, CallError> {
         let client = self.clients.for_user(caller.user)?;
-        client.describe(self.route.request(client, prepared, caller)?)
+        client.describe(self.route.request(client, &self.input.split(prepared, caller)?)?)
     }
 }
 

@@ -7,7 +7,7 @@ use super::failure::{Failure, unknown_name};
 use super::gateway::Gateway;
 use super::request::CallerRequest;
 use super::stages;
-use crate::protocol::{CallError, Json, Listing, Object, text_result};
+use crate::protocol::{CallError, Json, Listing, Object, clip, text_result};
 use crate::table::Scope;
 use crate::telemetry;
 
@@ -110,6 +110,14 @@ fn unwrap_call(request: &mut CallerRequest, arguments: &Object) -> Result<(), Ca
     let Some(name) = arguments.get("name").filter(|name| name.as_str().is_some()) else {
         return Err(CallError::bad_arguments("call_tool needs `name`, as text"));
     };
+    // With `args` for `arguments`, the tool would run with none.
+    if let Some((other, _)) = arguments.iter().find(|(key, _)| !["name", "arguments"].contains(key))
+    {
+        return Err(CallError::bad_arguments(format!(
+            "call_tool has no argument `{}`; the tool's own go inside `arguments`",
+            clip(other)
+        )));
+    }
     request.params.set("name", name.clone());
     if let Some(inner) = arguments.get("arguments") {
         request.params.set("arguments", unquoted(inner));

@@ -5,10 +5,12 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
-use cel::{Context, Env, ExecutionError, IdedExpr, Program, Value};
+use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 use serde_json::Value as Json;
 
+use super::functions::{PathUse, add_functions, make_strict};
 use super::lookalike::KeysRead;
+use super::path::is_one_segment;
 use super::roles_tested::roles_tested;
 use super::to_json::add_quote;
 
@@ -33,8 +35,10 @@ pub struct Facts<'a> {
 
 pub struct Condition {
     source: String,
-    program: Program,
+    expression: IdedExpr,
     keys_read: KeysRead,
+    paths: PathUse,
+    roles_tested: Vec<String>,
 }
 
 impl Condition {
@@ -43,28 +47,59 @@ impl Condition {
         if source.len() > MAX_LENGTH {
             return Err(format!("it is longer than {MAX_LENGTH} bytes; split it into rules"));
         }
-        let (program, keys_read) = compile_checked(source)?;
+        let (mut expression, keys_read) = compile_checked(source)?;
         // This run has no variables, so it only succeeds for a constant.
-        if program.execute(&context()).is_ok_and(|value| !matches!(value, Value::Bool(_))) {
+        if context().resolve(&expression).is_ok_and(|value| !matches!(value, Value::Bool(_))) {
             return Err("it gives neither true nor false".into());
         }
-        Ok(Self { source: source.trim().into(), program, keys_read })
+        let roles_tested = roles_tested(&expression).into_iter().map(String::from).collect();
+        let mut paths = PathUse::default();
+        make_strict(&mut expression, &mut paths)?;
+        Ok(Self { source: source.trim().into(), expression, keys_read, paths, roles_tested })
     }
 
     pub fn roles_tested(&self) -> Vec<&str> {
-        roles_tested(self.program.expression())
+        self.roles_tested.iter().map(String::as_str).collect()
     }
 
     pub fn source(&self) -> &str {
         &self.source
     }
 
-    /// `None` when it cannot be evaluated, as with a missing argument.
+    /// Whether it reads the value of an argument, or of a member of one, that has this name.
+    pub fn reads_value_of(&self, key: &str) -> bool {
+        self.keys_read.values.contains(key)
+    }
+
+    /// Whether it asks if there is such an argument or member, as `has` does.
+    pub fn tests_presence_of(&self, key: &str) -> bool {
+        self.keys_read.presences.contains(key)
+    }
+
+    /// Whether it tests for a folder with `startsWith`, where `within` is meant.
+    pub fn has_folder_prefix(&self) -> bool {
+        self.paths.has_folder_prefix
+    }
+
+    /// `None` when it cannot be evaluated, as with a missing argument, or when a server could read
+    /// the arguments in a way that gives the other answer.
     pub(super) fn holds(&self, facts: &Facts) -> Option<bool> {
-        if self.keys_read.has_lookalike_in(facts.args) {
+        if self.keys_read.has_lookalike_in(facts.args)
+            || (self.paths.has_user_folder && !is_one_segment(facts.user))
+        {
             return None;
         }
-        match execute(&self.program, facts) {
+        let holds = self.evaluate(facts)?;
+        if let Some(args) = &with_json_text_parsed(facts.args)
+            && self.evaluate(&Facts { args, ..*facts }) == Some(!holds)
+        {
+            return None;
+        }
+        Some(holds)
+    }
+
+    fn evaluate(&self, facts: &Facts) -> Option<bool> {
+        match execute(&self.expression, facts) {
             Ok(Value::Bool(holds)) => Some(holds),
             _ => None,
         }
@@ -85,26 +120,44 @@ impl Hash for Condition {
     }
 }
 
-/// The program, which has no unknown name or function, and the keys that it reads.
-pub(super) fn compile_checked(source: &str) -> Result<(Program, KeysRead), String> {
+/// The expression, which has no unknown name or function, and the keys that it reads.
+pub(super) fn compile_checked(source: &str) -> Result<(IdedExpr, KeysRead), String> {
     let program = STANDARD_LIBRARY.compile(source).map_err(|failure| {
         failure.errors.first().map(|error| error.msg.clone()).unwrap_or_default()
     })?;
     let mut keys_read = KeysRead::default();
     check(program.expression(), &[], 0, &mut keys_read)?;
-    Ok((program, keys_read))
+    Ok((program.expression().clone(), keys_read))
 }
 
-pub(super) fn execute(program: &Program, facts: &Facts) -> Result<Value, ExecutionError> {
+pub(super) fn execute(expression: &IdedExpr, facts: &Facts) -> Result<Value, ExecutionError> {
     let user = [("name", Value::from(facts.user)), ("roles", facts.roles.to_vec().into())];
     let mut context = context();
     context.add_variable_from_value("args", to_cel(facts.args));
     context.add_variable_from_value("user", HashMap::from(user));
-    program.execute(&context)
+    context.resolve(expression)
 }
 
 fn context() -> Context<'static, 'static> {
-    Context::with_env(STANDARD_LIBRARY.clone())
+    let mut context = Context::with_env(STANDARD_LIBRARY.clone());
+    // It only fails for a name that the standard library has.
+    add_functions(&mut context).ok();
+    context
+}
+
+/// The arguments as Python's SDK reads those of an open type: text that holds a JSON list or
+/// object is that. `None` if there is no such text.
+fn with_json_text_parsed(args: &Json) -> Option<Json> {
+    let mut parsed_args = None;
+    for (name, value) in args.as_object()? {
+        if let Some(text) = value.as_str()
+            && text.trim_start().starts_with(['[', '{'])
+            && let Ok(parsed) = serde_json::from_str(text)
+        {
+            parsed_args.get_or_insert_with(|| args.clone())[name] = parsed;
+        }
+    }
+    parsed_args
 }
 
 /// Whole numbers become `int`, which is what a literal such as `5` is.
@@ -146,6 +199,9 @@ fn check(
             keys_read.add_argument(key);
         } else if !is_user(object) {
             keys_read.add_field(key);
+        }
+        if !is_user(object) {
+            note_use(&node.expr, key, keys_read);
         }
     }
     let mut check_child = |node| check(node, bound, depth + 1, keys_read);
@@ -199,7 +255,22 @@ fn is_namespace(node: &IdedExpr) -> bool {
     matches!(&node.expr, Expr::Ident(name) if name == "optional")
 }
 
-/// The `a` and the `b` of `a.b`, `a.?b`, `a["b"]` and `"b" in a`.
+/// Notes whether `expr`, which reads the member `key`, wants its value, its presence or both.
+fn note_use(expr: &Expr, key: &str, keys_read: &mut KeysRead) {
+    let (wants_value, wants_presence) = match expr {
+        Expr::Select(select) => (!select.test, select.test),
+        Expr::Call(call) => (call.func_name != operators::IN, call.func_name != operators::INDEX),
+        _ => (false, false),
+    };
+    if wants_value {
+        keys_read.values.insert(key.into());
+    }
+    if wants_presence {
+        keys_read.presences.insert(key.into());
+    }
+}
+
+/// The `a` and the `b` of `a.b`, `a["b"]`, `a.?b`, `a[?"b"]` and `"b" in a`.
 fn member_read(expr: &Expr) -> Option<(&IdedExpr, &str)> {
     let (owner, name) = match expr {
         Expr::Select(select) => return Some((&select.operand, &select.field)),

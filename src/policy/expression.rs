@@ -1,6 +1,6 @@
 //! A mapping's `$cel`: a CEL expression that computes a value from what a condition sees.
 
-use cel::{ExecutionError, Program, Value};
+use cel::{ExecutionError, IdedExpr, Value};
 use serde_json::Value as Json;
 
 use super::condition::{Facts, compile_checked, execute};
@@ -11,7 +11,7 @@ const MAX_LENGTH: usize = 16 * 1024;
 
 pub struct Expression {
     source: String,
-    program: Program,
+    parsed: IdedExpr,
     arguments: Vec<String>,
     may_read_any_argument: bool,
 }
@@ -33,10 +33,10 @@ impl Expression {
         if source.len() > MAX_LENGTH {
             return Err(format!("it is longer than {MAX_LENGTH} bytes"));
         }
-        let (program, keys_read) = compile_checked(source)?;
+        let (parsed, keys_read) = compile_checked(source)?;
         Ok(Self {
             source: source.into(),
-            program,
+            parsed,
             arguments: keys_read.argument_names(),
             may_read_any_argument: keys_read.may_read_any_argument(),
         })
@@ -54,7 +54,7 @@ impl Expression {
 
     /// `None` if the result is an optional that holds nothing, as `args.?name` can be.
     pub fn evaluate(&self, facts: &Facts) -> Result<Option<Json>, ExpressionError> {
-        let value = execute(&self.program, facts).map_err(|error| self.explain(error, facts))?;
+        let value = execute(&self.parsed, facts).map_err(|error| self.explain(error, facts))?;
         to_json(&value).map_err(|NotJson| {
             ExpressionError::Other("its result is not a finite number or other JSON".into())
         })

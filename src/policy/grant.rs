@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
-use super::condition::Facts;
+use super::condition::{Condition, Facts};
 use super::rights::Rights;
 use super::rule::{Rule, Subject};
 
@@ -27,6 +27,19 @@ impl Grant {
     /// Whether the answer for a listed subject depends on the call.
     pub fn is_conditional(&self, index: usize) -> bool {
         self.conditional.contains(index)
+    }
+
+    /// The conditions that the answer for a listed subject depends on.
+    pub fn conditions(&self, index: usize) -> Vec<&Condition> {
+        if !self.is_conditional(index) {
+            return Vec::new();
+        }
+        let lists = self.allow_lists.iter().chain([&self.deny]);
+        let rules = lists
+            .filter(|list| list.sometimes.contains(index))
+            .flat_map(|list| &list.conditional_rules)
+            .filter(|covering| covering.subjects.contains(index));
+        rules.filter_map(|covering| covering.rule.when.as_deref()).collect()
     }
 
     pub fn allows(&self, index: usize, facts: &Facts) -> bool {

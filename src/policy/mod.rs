@@ -6,10 +6,13 @@
 //! An [`Expression`] is a condition's language, used to compute a value for a request.
 
 mod condition;
+mod equality;
 mod expression;
+mod functions;
 mod grant;
 mod limiter;
 mod lookalike;
+mod path;
 mod pattern;
 mod rights;
 mod roles_tested;
@@ -23,7 +26,7 @@ pub use condition::{Condition, Facts};
 pub use expression::{Expression, ExpressionError};
 pub use grant::{Grant, Resolver};
 pub use limiter::RateLimiter;
-pub use lookalike::fold_case;
+pub use lookalike::{fold_case, may_be_read_as};
 pub use pattern::Pattern;
 pub use rights::Rights;
 pub use rule::{Effect, Place, Rule, RuleTarget, Subject, SubjectKind};

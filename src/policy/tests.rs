@@ -164,3 +164,14 @@ fn spellings_of_one_uri_normalize_alike() {
         assert_eq!(normalize_uri(normal), normal);
     }
 }
+
+#[test]
+fn a_name_that_is_not_one_segment_makes_no_folder() {
+    let condition = Condition::compile(r#"args.path.within("/srv/" + user.name)"#).unwrap();
+    let args = &json!({"path": "/srv/bob/notes"});
+    let holds = |user| condition.holds(&Facts { args, user, roles: &[] });
+    assert_eq!((holds("bob"), holds("ann")), (Some(true), Some(false)));
+    for name in ["", ".", "..", "bob/notes", "/bob", "%2e", " "] {
+        assert_eq!(holds(name), None, "{name:?}");
+    }
+}

@@ -29,7 +29,7 @@ mod unique_id;
 pub use abilities::Abilities;
 pub use error::{CallError, ErrorKind, RpcError, clip, code, text_result};
 pub use frame::Frame;
-pub use json::{Json, JsonError};
+pub use json::{Json, JsonError, MAX_DEPTH};
 pub use lines::LineSplitter;
 pub use log_level::LogLevel;
 pub use message::{Malformed, Message, Outcome, is_id, split_batch};

@@ -6,13 +6,11 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::backend;
+use crate::backend::{ArgumentContext, InputSchema, OfflineSchemas};
 use crate::config::{ANONYMOUS, AccessQuestion, Desired, Offer, closest};
 use crate::policy::{Facts, Rights, Rule, Subject, SubjectKind};
-use crate::protocol::Json;
-use crate::table::{
-    Credential, CredentialError, Entry, Principal, Table, Unavailable, compile_offline,
-};
+use crate::protocol::{CallError, Json};
+use crate::table::{Credential, CredentialError, Principal, Table, Unavailable, compile_offline};
 
 #[derive(Serialize)]
 pub struct Answer {
@@ -159,6 +157,8 @@ struct TopicTable<'a> {
     table: Table,
     /// The subject of each entry, sorted.
     subjects: Vec<Subject<'a>>,
+    /// The input schema of each entry, where that is known.
+    inputs: Vec<Option<InputSchema>>,
 }
 
 /// Whether the gateway would let in the user or key that a question is about.
@@ -180,7 +180,16 @@ impl<'a> TopicTable<'a> {
             Offer { server, kind, name: name.into(), aliases: aliases.into(), read_only, hidden }
         };
         let offers: Vec<_> = subjects.iter().map(offer).collect();
-        Self { table: compile_offline(desired, &offers), subjects: subjects.into_iter().collect() }
+        let mut schemas = OfflineSchemas::new(desired);
+        let input = |subject: &Subject| match subject.kind {
+            SubjectKind::Tool => schemas.of_tool(subject.server, subject.name),
+            SubjectKind::Prompt | SubjectKind::Resource => None,
+        };
+        Self {
+            table: compile_offline(desired, &offers),
+            inputs: subjects.iter().map(input).collect(),
+            subjects: subjects.into_iter().collect(),
+        }
     }
 
     fn answer(&self, question: &AccessQuestion, topic: &Topic) -> Result<Answer, String> {
@@ -253,7 +262,10 @@ impl<'a> TopicTable<'a> {
     /// `subject` must be one that the table was compiled with.
     fn ask(&self, who: &Principal, subject: Subject, question: &AccessQuestion) -> Answer {
         let index = self.subjects.partition_point(|other| *other < subject);
-        let arguments = arguments_as_sent(&self.table.entries[index], question);
+        let arguments = match self.arguments_as_sent(who, index, question) {
+            Ok(arguments) => arguments,
+            Err(error) => return Answer::no(error.message),
+        };
         let decision = self.table.decide(who, index, Some(&arguments));
         match (&decision.unavailable, &decision.rule) {
             (Some(Unavailable::MissingCredential(place)), _) => {
@@ -273,16 +285,28 @@ impl<'a> TopicTable<'a> {
             }
         }
     }
-}
 
-/// With defaults and fixed arguments, as a call's rules see them. They are not validated.
-fn arguments_as_sent(entry: &Entry, question: &AccessQuestion) -> Value {
-    let given = Value::from(question.args.clone());
-    if let Some(tool) = &entry.declaration {
-        return backend::coerced_arguments(tool, given);
+    /// As a call's rules see them, or why a call would be refused before it got that far.
+    fn arguments_as_sent(
+        &self,
+        who: &Principal,
+        index: usize,
+        question: &AccessQuestion,
+    ) -> Result<Value, CallError> {
+        let entry = &self.table.entries[index];
+        let given = Json::of(&question.args).object().unwrap_or_default();
+        let mut arguments = entry.with_fixed_args(given).to_json();
+        if let Some(input) = &self.inputs[index]
+            && who.lists(index)
+            && (who.is_conditional(index) || !matches!(input, InputSchema::Proxied(_)))
+        {
+            let conditions = &who.conditions(index);
+            let context =
+                ArgumentContext { fixed: &entry.fixed_args, conditions, is_partial: true };
+            arguments = input.prepare(Some(&arguments), &context)?;
+        }
+        Ok(arguments.read().unwrap_or_default())
     }
-    let members = Json::of(&given).object().unwrap_or_default();
-    entry.with_fixed_args(members).to_json().read().unwrap_or(given)
 }
 
 /// Finds the allow list that let nothing through, and in it the rule that came closest.

@@ -105,7 +105,7 @@ impl<'a> GroupBuilder<'a> {
     }
 
     fn add_declared(&mut self, tool: &Arc<DeclaredTool>, declaration: Option<&Arc<Tool>>) {
-        if let Some(mut entry) = self.entry(Listing::Tools, tool.definition().clone()) {
+        if let Some(mut entry) = self.entry(Listing::Tools, tool.listed_definition()) {
             entry.declared = Some(tool.clone());
             entry.declaration = declaration.cloned();
             self.add(entry);

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::definition::listed_tool;
 use super::scope::Scope;
-use crate::backend::DeclaredTool;
+use crate::backend::{DeclaredTool, InputSchema};
 use crate::config::{Offer, Override, Server, Tool};
 use crate::policy::{Pattern, Subject, SubjectKind, fold_case, normalize_uri};
 use crate::protocol::headers::ParamHeaders;
@@ -43,6 +43,10 @@ pub struct Entry {
     name_in_rules: Arc<str>,
     /// The other names under which a deny holds.
     pub aliases: Arc<[Arc<str>]>,
+    /// A tool's `inputSchema` as its server lists it, with the fixed arguments still in it.
+    own_schema: Json,
+    /// Made from `own_schema` when a condition first reads a call of a proxied tool.
+    proxied_input: OnceLock<InputSchema>,
     /// For a template, the URIs that it stands for.
     uri_pattern: Option<Pattern>,
     /// Whether a legacy client needs a translation of `definition`.
@@ -78,6 +82,7 @@ impl Entry {
                 let schema = definition.get("inputSchema").cloned().unwrap_or(Json::NULL);
                 entry.param_headers = ParamHeaders::of(&schema)
                     .map_err(|why| format!("tool {:?} is withheld: {why}", entry.upstream_name))?;
+                entry.own_schema = schema;
                 let overrides =
                     server.and_then(|server| server.overrides.get(&*entry.upstream_name));
                 if let Some(overrides) = overrides {
@@ -147,6 +152,8 @@ impl Entry {
             is_offered: true,
             name_in_rules: name,
             aliases: Arc::default(),
+            own_schema: Json::NULL,
+            proxied_input: OnceLock::new(),
             uri_pattern: None,
             differs_for_legacy: false,
             merged_definition: OnceLock::new(),
@@ -180,6 +187,18 @@ impl Entry {
             arguments.insert(name, value.clone());
         }
         arguments
+    }
+
+    /// The schema that a call's arguments are fitted to. `None` where they pass as they are: for a
+    /// prompt, and for a proxied tool unless a condition reads them.
+    pub fn input(&self, is_conditional: bool) -> Option<&InputSchema> {
+        match &self.declared {
+            Some(tool) => Some(tool.input()),
+            None if is_conditional && self.listing == Listing::Tools => Some(
+                self.proxied_input.get_or_init(|| InputSchema::proxied(self.own_schema.clone())),
+            ),
+            None => None,
+        }
     }
 
     /// Its definition as a route lists it.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::view::View;
 use crate::config::{ANONYMOUS, Accounts, Rate, Scopes, UserAccount};
-use crate::policy::{Facts, Grant, Rights};
+use crate::policy::{Condition, Facts, Grant, Rights};
 use crate::protocol::Json;
 
 /// A user, one of their keys, the operator, or an anonymous caller. Its methods take an entry's
@@ -56,6 +56,11 @@ impl Principal {
     /// Whether the answer for a listed entry depends on the arguments.
     pub fn is_conditional(&self, index: usize) -> bool {
         self.grant.is_conditional(index)
+    }
+
+    /// The conditions that the answer for a listed entry depends on.
+    pub fn conditions(&self, index: usize) -> Vec<&Condition> {
+        self.grant.conditions(index)
     }
 
     /// Whether they may use an entry with these arguments, as they would be sent.

@@ -51,7 +51,7 @@ def test_the_official_client_stores_reads_and_deletes(gateway):
 def test_inputs_are_plain_objects_and_hints_follow_the_method(gateway):
     tools = {entry["name"]: entry for entry in gateway.http("/mcp/shop").list()}
     schema = tools["put_item"]["inputSchema"]
-    assert list(schema) == ["type", "properties", "required"]
+    assert list(schema) == ["type", "properties", "required", "additionalProperties"]
     assert schema["required"] == ["id", "name", "price"]
     assert schema["properties"]["category"]["type"] == ["object", "null"]
     assert "$ref" not in json.dumps(tools)

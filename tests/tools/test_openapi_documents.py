@@ -205,6 +205,7 @@ def test_references_all_of_and_nullable_become_one_plain_schema(gateway):
             "weight": {"type": "number", "exclusiveMinimum": 0},
         },
         "required": ["id", "body_id", "weight"],
+        "additionalProperties": False,
     }
 
 

@@ -1,9 +1,14 @@
-//! From what a caller sent to arguments that fit the tool's schema.
+//! From what a caller sent to arguments that fit the tool's schema. Start at `schema`.
 
 mod coerce;
+mod fit;
 mod prepared;
 mod schema;
+mod shape;
+mod unknown;
+mod validator;
 
-pub use coerce::coerced_arguments;
+pub use fit::ArgumentAlias;
 pub use prepared::{CallerIdentity, PreparedArguments, invalid_arguments};
-pub use schema::{ArgumentAlias, DerivedSchema, InputSchema};
+pub use schema::{ArgumentContext, DerivedSchema, InputSchema};
+pub use unknown::unknown_argument;

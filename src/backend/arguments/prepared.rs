@@ -1,6 +1,7 @@
 //! A call's arguments, in the form that requests are built from.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::fmt::Display;
 
 use serde_json::Value;
@@ -23,15 +24,21 @@ pub struct PreparedArguments<'a> {
     pub json: &'a Json,
     /// The same object, split once for all the look-ups that a request needs.
     pub members: Object,
+    /// Those of them that have no place of their own, and that `unknown_arguments: send` lets pass.
+    pub unknown: Object,
     caller: CallerIdentity<'a>,
     /// The same object again, parsed when the first `$cel` needs it.
     parsed: OnceCell<Option<Value>>,
 }
 
 impl<'a> PreparedArguments<'a> {
-    pub fn new(json: &'a Json, caller: CallerIdentity<'a>) -> Result<Self, CallError> {
-        let members = json.object().map_err(invalid_arguments)?;
-        Ok(Self { json, members, caller, parsed: OnceCell::new() })
+    pub fn new(
+        json: &'a Json,
+        members: Object,
+        unknown: Object,
+        caller: CallerIdentity<'a>,
+    ) -> Self {
+        Self { json, members, unknown, caller, parsed: OnceCell::new() }
     }
 
     /// What a `$cel` sees.
@@ -40,6 +47,18 @@ impl<'a> PreparedArguments<'a> {
             return Err(invalid_arguments("they hold a number or a text that `$cel` cannot read"));
         };
         Ok(Facts { args, user: self.caller.user.unwrap_or(ANONYMOUS), roles: self.caller.roles })
+    }
+
+    /// `message`, which a mapping has built, with the unknown arguments as further fields.
+    pub fn add_unknown(&self, message: Json) -> Json {
+        if self.unknown.is_empty() {
+            return message;
+        }
+        let Ok(mapped) = message.object() else { return message };
+        let mapped_names: HashSet<_> = mapped.iter().map(|(name, _)| name).collect();
+        let added = self.unknown.iter().filter(|(name, _)| !mapped_names.contains(name));
+        let fields = mapped.iter().chain(added).map(|(name, value)| (name, value.clone()));
+        fields.collect::<Object>().into()
     }
 }
 

@@ -1,47 +1,71 @@
-//! A tool's input schema, and checking a caller's arguments against it.
+//! A tool's input schema, and the steps from a caller's arguments to those that are sent.
 
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use jsonschema::{ValidationError, Validator};
+use jsonschema::Validator;
 use serde_json::Value;
 
-use super::coerce::{DefaultValues, coerce_members};
-use super::prepared::invalid_arguments;
-use crate::config::Tool;
-use crate::protocol::{CallError, Json, Object, clip};
+use super::fit::{ArgumentAlias, Fitter};
+use super::prepared::{CallerIdentity, PreparedArguments, invalid_arguments};
+use super::shape::Shape;
+use super::unknown::{NameCheck, check_filters};
+use super::validator::{CompiledSchema, validate};
+use crate::config::{ArgumentPlaces, Tool, UnknownArguments};
+use crate::policy::Condition;
+use crate::protocol::{CallError, Json, Object};
 
-/// How many of the validator's errors the caller is shown.
-const MAX_REPORTED_ERRORS: usize = 5;
 const ANY_ARGUMENTS: Json = Json::literal(r#"{"type":"object","properties":{}}"#);
 
 pub enum InputSchema {
-    /// The tool's `input` in the file. Without one, any arguments are passed on.
+    /// The tool's `input` in the file. Without one, it takes what its request has a place for.
     Declared(Arc<Tool>),
-    Derived(Arc<DerivedSchema>),
+    /// From an OpenAPI operation or a protobuf message.
+    Derived(Arc<DerivedSchema>, UnknownArguments),
+    /// An MCP server's own. It alone says which arguments there may be.
+    Proxied(Arc<DerivedSchema>),
 }
 
-/// A schema that was made from an OpenAPI operation or a protobuf message.
+/// A schema that the files do not hold.
 pub struct DerivedSchema {
     schema: Json,
-    aliases: Vec<ArgumentAlias>,
-    /// Most operations of a large API are never called, so this waits for the first call.
+    pub aliases: Vec<ArgumentAlias>,
+    pub places: ArgumentPlaces,
+    /// The arguments whose default is not what their absence means, as in the body of a PATCH.
+    pub never_filled: Vec<String>,
+    /// Most tools of a large server are never called, so this waits for the first call.
     compiled: OnceLock<Result<CompiledSchema, CallError>>,
 }
 
-/// Another name under which a caller may send an argument.
-pub struct ArgumentAlias {
-    pub alias: String,
-    /// The argument's name in the schema.
-    pub name: String,
+/// What there is to know about one call's arguments, besides themselves.
+pub struct ArgumentContext<'a> {
+    /// Those of them that come from `fixed_args`.
+    pub fixed: &'a Object,
+    /// The conditions that will be asked about them.
+    pub conditions: &'a [&'a Condition],
+    /// They come from `can-i` or a test, which need not give every required argument.
+    pub is_partial: bool,
 }
 
-struct CompiledSchema {
-    /// Without the keywords that the validator refused.
-    schema: Value,
-    validator: Validator,
+impl DerivedSchema {
+    pub fn new(schema: Json) -> Self {
+        Self {
+            schema,
+            aliases: Vec::new(),
+            places: ArgumentPlaces::for_all(),
+            never_filled: Vec::new(),
+            compiled: OnceLock::new(),
+        }
+    }
 }
 
 impl InputSchema {
+    /// From the `inputSchema` that a server lists, which may be missing.
+    pub fn proxied(schema: Json) -> Self {
+        let schema = if schema.is_null() { ANY_ARGUMENTS } else { schema };
+        Self::Proxied(Arc::new(DerivedSchema::new(schema)))
+    }
+
     /// The tool's `inputSchema`.
     pub fn to_json(&self) -> Json {
         match self {
@@ -49,92 +73,149 @@ impl InputSchema {
                 Some(input) => Json::of(&input.schema),
                 None => ANY_ARGUMENTS,
             },
-            Self::Derived(derived) => derived.schema.clone(),
+            Self::Derived(derived, _) | Self::Proxied(derived) => derived.schema.clone(),
         }
     }
 
-    /// Coerces `given` to the schema, and validates the result.
-    pub fn prepare(&self, given: Option<&Json>) -> Result<Json, CallError> {
-        let given = match given {
-            Some(given) if !given.is_null() => given.clone(),
-            _ => Json::EMPTY_OBJECT,
-        };
-        let members = given.object().map_err(invalid_arguments)?;
+    /// Whether every argument that the schema does not list is refused.
+    pub fn is_closed(&self) -> bool {
+        self.unknown() == UnknownArguments::Refuse
+            && match self {
+                Self::Declared(tool) => tool.input.is_some(),
+                Self::Derived(derived, _) => derived.aliases.is_empty(),
+                Self::Proxied(_) => false,
+            }
+    }
+
+    /// The arguments as conditions see them and as they are sent, or why they are refused.
+    pub fn prepare(
+        &self,
+        given: Option<&Json>,
+        context: &ArgumentContext,
+    ) -> Result<Json, CallError> {
+        let mut arguments = given.cloned().unwrap_or(Json::EMPTY_OBJECT);
+        let mut members = arguments.object().map_err(invalid_arguments)?;
         // Of two equal keys, the validator and the backend might each believe a different one.
         for (_, value) in members.iter() {
             value.check_keys().map_err(invalid_arguments)?;
         }
+        let checked = self.schema_and_validator()?;
+        let shape = checked.map(|(schema, _)| Shape::of(schema));
+        if let Some(kept) = self.without_unknown(&members, shape.as_ref(), context)? {
+            arguments = kept.to_json();
+            members = kept;
+        }
+        let fitted = match &shape {
+            Some(shape) => self.fitter(context).arguments(&members, shape)?,
+            None => None,
+        };
+        check_filters(self.places(), &members, fitted.as_ref().unwrap_or(&members), context.fixed)?;
+        let arguments = fitted.map_or(arguments, Json::from);
+        if let Some((_, validator)) = checked {
+            validate(&arguments, validator, context.is_partial)?;
+        }
+        Ok(arguments)
+    }
+
+    /// Splits what [`InputSchema::prepare`] gave, for a request to be built from it.
+    pub(in crate::backend) fn split<'a>(
+        &self,
+        prepared: &'a Json,
+        caller: CallerIdentity<'a>,
+    ) -> Result<PreparedArguments<'a>, CallError> {
+        let members = prepared.object().map_err(invalid_arguments)?;
+        let mut unknown = Object::new();
+        if self.unknown() == UnknownArguments::Send {
+            unknown = members.clone();
+            let places = self.places();
+            unknown.retain(|name| !places.has_place(name) && !places.is_taken(name));
+        }
+        Ok(PreparedArguments::new(prepared, members, unknown, caller))
+    }
+
+    /// `None` if no argument has to be removed.
+    fn without_unknown(
+        &self,
+        given: &Object,
+        shape: Option<&Shape>,
+        context: &ArgumentContext,
+    ) -> Result<Option<Object>, CallError> {
+        if matches!(self, Self::Proxied(_)) {
+            return Ok(None);
+        }
+        let check = NameCheck {
+            unknown: self.unknown(),
+            places: self.places(),
+            declared: shape.map(|shape| shape.properties().collect()),
+            fixed: context.fixed,
+        };
+        let is_alias = |name: &str| {
+            let is_declared = |name| shape.is_some_and(|shape| shape.declares(name));
+            self.aliases().iter().any(|known| known.alias == name && is_declared(&known.name))
+        };
+        let mut dropped = HashSet::new();
+        for (name, _) in given.iter() {
+            if !is_alias(name) && !check.keeps(name)? {
+                dropped.insert(name);
+            }
+        }
+        if dropped.is_empty() {
+            return Ok(None);
+        }
+        let mut kept = given.clone();
+        kept.retain(|name| !dropped.contains(name));
+        Ok(Some(kept))
+    }
+
+    fn fitter<'a>(&'a self, context: &ArgumentContext<'a>) -> Fitter<'a> {
+        Fitter {
+            unknown: self.unknown(),
+            is_proxied: matches!(self, Self::Proxied(_)),
+            aliases: self.aliases(),
+            // Other defaults are the server's own, and it applies them itself.
+            fills_all_arguments: matches!(self, Self::Declared(_)),
+            conditions: context.conditions,
+            never_filled: match self {
+                Self::Derived(derived, _) => &derived.never_filled,
+                Self::Declared(_) | Self::Proxied(_) => &[],
+            },
+            fixed: context.fixed,
+        }
+    }
+
+    fn schema_and_validator(&self) -> Result<Option<(&Value, &Validator)>, CallError> {
         match self {
             Self::Declared(tool) => {
-                let Some(input) = &tool.input else { return Ok(given) };
-                let coerced = coerce_members(&members, &input.schema, DefaultValues::Fill);
-                validate(coerced.map_or(given, Json::from), &input.validator)
+                Ok(tool.input.as_ref().map(|input| (&input.schema, &input.validator)))
             }
-            Self::Derived(derived) => derived.prepare(members),
-        }
-    }
-}
-
-impl DerivedSchema {
-    pub fn new(schema: Json, aliases: Vec<ArgumentAlias>) -> Self {
-        Self { schema, aliases, compiled: OnceLock::new() }
-    }
-
-    fn prepare(&self, mut given: Object) -> Result<Json, CallError> {
-        let compiled =
-            self.compiled.get_or_init(|| compile(self.schema.read().unwrap_or_default()));
-        let compiled = compiled.as_ref().map_err(CallError::clone)?;
-        for ArgumentAlias { alias, name } in &self.aliases {
-            if let Some(value) = given.remove(alias)
-                && given.get(name).is_none()
-            {
-                given.insert(name, value);
+            Self::Derived(derived, _) | Self::Proxied(derived) => {
+                match derived.compiled.get_or_init(|| CompiledSchema::new(&derived.schema)) {
+                    Ok(compiled) => Ok(Some((&compiled.schema, &compiled.validator))),
+                    Err(error) => Err(error.clone()),
+                }
             }
         }
-        // Defaults are left to the backend: sent in a PATCH, they would overwrite what is there.
-        let coerced = coerce_members(&given, &compiled.schema, DefaultValues::Omit);
-        validate(coerced.unwrap_or(given).into(), &compiled.validator)
     }
-}
 
-/// A keyword that the validator refuses, such as a pattern in another dialect, is removed, and so
-/// left for the backend to check.
-fn compile(mut schema: Value) -> Result<CompiledSchema, CallError> {
-    loop {
-        let error = match jsonschema::options().offline().build(&schema) {
-            Ok(validator) => return Ok(CompiledSchema { schema, validator }),
-            Err(error) => error,
-        };
-        if remove_keyword(&mut schema, error.instance_path().as_str()).is_none() {
-            return Err(CallError::gateway(format!("the tool's schema is not valid: {error}")));
+    fn unknown(&self) -> UnknownArguments {
+        match self {
+            Self::Declared(tool) => tool.unknown_arguments,
+            Self::Derived(_, unknown) => *unknown,
+            Self::Proxied(_) => UnknownArguments::Refuse,
         }
     }
-}
 
-/// Removes and returns the object member at a JSON pointer.
-fn remove_keyword(schema: &mut Value, pointer: &str) -> Option<Value> {
-    let (parent, keyword) = pointer.rsplit_once('/')?;
-    schema.pointer_mut(parent)?.as_object_mut()?.remove(keyword)
-}
-
-fn validate(arguments: Json, validator: &Validator) -> Result<Json, CallError> {
-    let value: Value = serde_json::from_slice(arguments.as_bytes()).map_err(invalid_arguments)?;
-    if validator.is_valid(&value) {
-        return Ok(arguments);
+    fn places(&self) -> &ArgumentPlaces {
+        match self {
+            Self::Declared(tool) => &tool.places,
+            Self::Derived(derived, _) | Self::Proxied(derived) => &derived.places,
+        }
     }
-    let errors = validator.iter_errors(&value).take(MAX_REPORTED_ERRORS);
-    let messages: Vec<_> = errors.map(|error| describe_error(&error)).collect();
-    Err(invalid_arguments(messages.join("; ")))
-}
 
-/// Names the argument instead of quoting its value: the message is logged, and values are only
-/// logged where `log.arguments` says so.
-fn describe_error(error: &ValidationError) -> String {
-    let path = error.instance_path().as_str().trim_start_matches('/').replace('/', ".");
-    if path.is_empty() {
-        return error.masked_with("the input").to_string();
+    fn aliases(&self) -> &[ArgumentAlias] {
+        match self {
+            Self::Derived(derived, _) => &derived.aliases,
+            Self::Declared(_) | Self::Proxied(_) => &[],
+        }
     }
-    let argument = format!("`{}`", clip(&path));
-    let message = error.masked_with(&argument).to_string();
-    if message.contains(&argument) { message } else { format!("{argument}: {message}") }
 }

@@ -77,7 +77,7 @@ impl GrpcBackend {
         base: &Uri,
         arguments: &PreparedArguments,
     ) -> Result<Request<Bytes>, CallError> {
-        let message = self.message.apply_as_message(arguments)?;
+        let message = arguments.add_unknown(self.message.apply_as_message(arguments)?);
         let mut request = wire::request(base, &self.service, &self.method, message.into_bytes())?;
         if let Some(timeout) = &self.timeout {
             request.headers_mut().insert(TIMEOUT_HEADER, timeout.clone());

@@ -12,15 +12,10 @@ const MAX_FIELDS: usize = 2000;
 
 /// The schema has the .proto file's field names. Their camelCase JSON names are aliases.
 pub fn message_schema(request: &MessageDescriptor) -> DerivedSchema {
-    let schema = MessageConverter::default().message(request);
-    let mut aliases = Vec::new();
-    for field in request.fields() {
-        if field.json_name() != field.name() {
-            aliases
-                .push(ArgumentAlias { alias: field.json_name().into(), name: field.name().into() });
-        }
-    }
-    DerivedSchema::new(Json::of(&schema), aliases)
+    let mut converter = MessageConverter::default();
+    let mut derived = DerivedSchema::new(Json::of(&converter.message(request)));
+    derived.aliases = converter.aliases;
+    derived
 }
 
 /// Converts descriptors to JSON Schema. Each method returns the schema of what it is given.
@@ -30,6 +25,7 @@ struct MessageConverter {
     ancestors: Vec<MessageDescriptor>,
     /// How many fields have been described so far.
     field_count: usize,
+    aliases: Vec<ArgumentAlias>,
 }
 
 impl MessageConverter {
@@ -43,12 +39,15 @@ impl MessageConverter {
         let mut properties = Map::new();
         for field in message.fields() {
             properties.insert(field.name().into(), self.field(&field));
+            let (alias, name) = (field.json_name(), field.name());
+            if alias != name {
+                self.aliases.push(ArgumentAlias { alias: alias.into(), name: name.into() });
+            }
         }
         self.ancestors.pop();
 
         let mut schema = json!({"type": "object", "properties": properties});
-        // A nested field may also come under its JSON name, since aliases are only resolved at the
-        // top level. So only there can the schema insist on a name.
+        // Whether a nested message is complete is left to the server.
         if self.ancestors.is_empty() {
             let required = message.fields().filter(FieldDescriptor::is_required);
             let required: Vec<_> = required.map(|field| field.name().to_owned()).collect();

@@ -7,6 +7,30 @@ use serde_json::{Map, Value, json};
 /// A schema's keywords.
 pub type Schema = Map<String, Value>;
 
+/// Says that an object may have fields which `properties` lacks. No document's own is kept.
+const INCOMPLETE: &str = "unevaluatedProperties";
+
+pub fn mark_incomplete(schema: &mut Schema) {
+    schema.insert(INCOMPLETE.into(), true.into());
+}
+
+/// Removes the marks at any depth. They are for checking calls, and no part of a tool's definition.
+pub fn remove_marks(schema: &mut Value) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    keywords.shift_remove(INCOMPLETE);
+    for (keyword, value) in keywords {
+        let inner_schemas = match (keyword.as_str(), value) {
+            ("properties", Value::Object(fields)) => fields.values_mut().collect(),
+            ("anyOf", Value::Array(choices)) => choices.iter_mut().collect(),
+            ("items" | "additionalProperties", inner) => vec![inner],
+            _ => Vec::new(),
+        };
+        for inner in inner_schemas {
+            remove_marks(inner);
+        }
+    }
+}
+
 /// Adds `part` to `schema`, as `allOf` asks. Fields and items are merged. For any other keyword
 /// that both have, `part` wins, since later parts usually refine earlier ones.
 pub fn merge(schema: &mut Schema, part: Schema) {

@@ -1,8 +1,11 @@
 //! Gathers an operation's parameters and body into one plain object schema, and names them.
 
+use std::mem::take;
+
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
 
+use crate::config::ArgumentPlaces;
 use crate::util::hex;
 
 /// What clients accept for the name of a tool or an argument.
@@ -22,6 +25,9 @@ pub struct OperationInput<'a> {
 pub struct InputSchemaBuilder {
     properties: Map<String, Value>,
     required: Vec<String>,
+    pub places: ArgumentPlaces,
+    /// The arguments that fill the body.
+    pub body_arguments: Vec<String>,
 }
 
 impl InputSchemaBuilder {
@@ -32,14 +38,22 @@ impl InputSchemaBuilder {
         if input.is_required {
             self.required.push(argument.clone());
         }
+        self.places.named.push(argument.clone());
+        if argument != input.name {
+            self.places.mapped_fields.push(input.name.into());
+        }
+        if matches!(input.location, "body" | "request") {
+            self.body_arguments.push(argument.clone());
+        }
         argument
     }
 
-    pub fn finish(self) -> Value {
+    /// Takes the schema out.
+    pub fn finish(&mut self) -> Value {
         let mut schema = json!({"type": "object"});
-        schema["properties"] = self.properties.into();
+        schema["properties"] = take(&mut self.properties).into();
         if !self.required.is_empty() {
-            schema["required"] = self.required.into();
+            schema["required"] = take(&mut self.required).into();
         }
         schema
     }

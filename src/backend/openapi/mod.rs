@@ -16,4 +16,5 @@ mod schema;
 mod servers;
 mod yaml;
 
+pub use catalog::ApiCatalog;
 pub use servers::{OpenApiServers, OpenApiTools};

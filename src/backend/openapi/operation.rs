@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use url::{Position, Url};
 
 use super::body::body_template;
-use super::document::{Document, items};
+use super::combine::remove_marks;
+use super::document::{Document, items, members};
 use super::inputs::{InputSchemaBuilder, OperationInput};
 use super::parameter::Parameter;
 use super::schema::{ConvertError, SchemaConverter};
@@ -19,7 +20,7 @@ use crate::backend::mapping::CompiledMapping;
 use crate::backend::rest::{Placeholder, RestBackend, UrlTemplate};
 use crate::backend::route::{BackendProtocol, BackendRoute};
 use crate::backend::style::ValueStyle;
-use crate::config::HttpOptions;
+use crate::config::{Auth, HttpOptions};
 use crate::protocol::{Json, Object, clip};
 
 const MAX_DESCRIPTION_BYTES: usize = 4096;
@@ -95,19 +96,25 @@ impl<'a> OperationSpec<'a> {
         &self,
         name: &str,
         route: BackendRoute,
-        inputs: InputSchemaBuilder,
+        mut inputs: InputSchemaBuilder,
     ) -> Operation {
-        let schema = Json::of(&inputs.finish());
+        let mut schema = inputs.finish();
+        let mut input = DerivedSchema::new(Json::of(&schema));
+        input.places = inputs.places;
+        if self.method == Method::PATCH {
+            input.never_filled = inputs.body_arguments;
+        }
+        remove_marks(&mut schema);
         let annotations = [method_annotations(&self.method)];
         Operation {
             name: name.into(),
             definition: tool_definition(
                 name,
                 Some(&self.description()),
-                schema.clone(),
+                Json::of(&schema),
                 &annotations,
             ),
-            input: Arc::new(DerivedSchema::new(schema, Vec::new())),
+            input: Arc::new(input),
             route: Arc::new(route),
         }
     }
@@ -146,7 +153,15 @@ impl<'a> OperationSpec<'a> {
         let url = UrlTemplate::parse(&self.url(), |name| placed.placeholder(name, inputs));
         let body = body_template(self.document, self.operation, parameters, converter, inputs)?;
 
+        if self.method.is_safe() {
+            inputs.places.filters.clear();
+        }
         let mut reserved_names = url.names();
+        if let Auth::Param { name, .. } = &self.http.auth {
+            reserved_names.push(name.clone());
+        }
+        let fixed_fields = reserved_names.iter().filter(|name| !inputs.places.names(name));
+        inputs.places.fixed_fields = fixed_fields.cloned().collect();
         reserved_names.extend(placed.query.iter().map(|field| field.name.clone()));
         let backend = RestBackend {
             method: self.method.clone(),
@@ -197,6 +212,8 @@ impl PlacedParameters {
         let schema = parameter.schema(converter)?;
         let is_object = schema["type"] == "object";
         let is_required = parameter.is_required();
+        let member_names: Vec<_> =
+            members(&schema["properties"]).map(|(name, _)| name.clone()).collect();
         let argument = inputs.add(OperationInput { name, location, schema, is_required });
         let fields = match location {
             "path" => {
@@ -208,8 +225,16 @@ impl PlacedParameters {
             "cookie" => &mut self.cookies,
             other => return Err(format!("it has a parameter in {:?}", clip(other)).into()),
         };
+        let style = parameter.style()?;
+        if location == "query" && style != ValueStyle::Json {
+            inputs.places.filters.push(argument.clone());
+        }
+        // Each member of an exploded object is a field of its own.
+        if style == ValueStyle::Exploded {
+            inputs.places.mapped_fields.extend(member_names);
+        }
         let mapping = CompiledMapping::Argument(argument);
-        fields.push(RequestField { name: name.into(), mapping, style: parameter.style()? });
+        fields.push(RequestField { name: name.into(), mapping, style });
         Ok(())
     }
 

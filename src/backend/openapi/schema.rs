@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use super::combine::{Schema, allow_null, any_of, merge, remove_read_only_fields};
+use super::combine::{Schema, allow_null, any_of, mark_incomplete, merge, remove_read_only_fields};
 use super::document::{Document, items, members};
 
 /// Limits the recursion. Unlike the depth, it counts references, choices and lists too.
@@ -87,10 +87,15 @@ impl<'a> SchemaConverter<'a> {
         self.spend(BYTES_PER_SCHEMA)?;
         let is_cycle = self.ancestors.iter().any(|ancestor| std::ptr::eq(*ancestor, stated));
         let mut schema = Schema::new();
-        if !is_cycle && self.ancestors.len() < MAX_NESTING {
+        let is_cut_off = is_cycle || self.ancestors.len() >= MAX_NESTING;
+        if !is_cut_off {
             self.ancestors.push(stated);
             schema = self.convert_subschemas(stated, depth)?;
             self.ancestors.pop();
+        }
+        // The fields of a subtype, or of what is cut off, are not known here.
+        if is_cut_off || has_subtypes(stated) {
+            mark_incomplete(&mut schema);
         }
         self.copy_plain_keywords(stated, &mut schema)?;
         // Swagger's type for an upload.
@@ -193,6 +198,11 @@ impl<'a> SchemaConverter<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether other schemas extend this one, without its naming them as choices.
+fn has_subtypes(stated: &Value) -> bool {
+    stated.get("discriminator").is_some() && stated["oneOf"].is_null() && stated["anyOf"].is_null()
 }
 
 /// Beside `prefixItems`, `items` describes only the later items, so then any item is accepted.

@@ -197,7 +197,7 @@ fn build_tools(
             server: server_name.clone(),
             definition: operation.definition.clone(),
             timeout,
-            input: InputSchema::Derived(operation.input.clone()),
+            input: InputSchema::Derived(operation.input.clone(), server.unknown_arguments),
             route: operation.route.clone(),
             clients: clients.clone(),
             output: OutputFormat { output: Output::Text, select },

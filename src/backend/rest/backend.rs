@@ -17,6 +17,8 @@ use crate::backend::style::ValueStyle;
 use crate::config::{self, Auth, Backend, Mapping};
 use crate::protocol::{CallError, Json};
 
+const UNKNOWN_STYLE: ValueStyle = ValueStyle::Plain { comma_arrays: false, int_bools: false };
+
 /// An argument that is not given a place of its own is *unmapped*. In the files' tools, unmapped
 /// arguments go into the query or the body, depending on the method.
 pub struct RestBackend {
@@ -88,22 +90,35 @@ impl RestBackend {
                 writer.push(name, value, style);
             }
         }
+        if !self.has_unknown_in_body() {
+            for (name, value) in arguments.unknown.iter() {
+                writer.push(name, value, UNKNOWN_STYLE);
+            }
+        }
         writer.push_fields(&self.query, arguments)?;
-        Ok(writer.finish())
+        writer.finish()
+    }
+
+    /// Where `unknown_arguments: send` puts what has no other place: the body, or else the query.
+    fn has_unknown_in_body(&self) -> bool {
+        !self.method.is_safe()
+            && self.method != Method::DELETE
+            && self.body.as_ref().is_some_and(BodyTemplate::has_fields)
     }
 
     fn encode_body(&self, arguments: &PreparedArguments) -> Result<Option<RequestBody>, CallError> {
         let Some(body) = &self.body else { return Ok(None) };
-        body.encode(arguments, self.unmapped(arguments))
+        body.encode(arguments, self.unmapped(arguments), self.has_unknown_in_body())
     }
 
     fn cookie_header(
         &self,
         arguments: &PreparedArguments,
     ) -> Result<Option<HeaderValue>, CallError> {
-        let mut writer = FormWriter::cookies();
+        let names: Vec<_> = self.cookies.iter().map(|cookie| cookie.name.clone()).collect();
+        let mut writer = FormWriter::cookies(&names);
         writer.push_fields(&self.cookies, arguments)?;
-        let cookies = writer.finish();
+        let cookies = writer.finish()?;
         if cookies.is_empty() {
             return Ok(None);
         }

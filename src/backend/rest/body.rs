@@ -56,17 +56,19 @@ impl BodyTemplate {
     }
 
     /// `None` if the request is to have no body. `unmapped` are the arguments that have no other
-    /// place.
+    /// place, and `has_unknown` says whether the unknown ones go here.
     pub fn encode<'a>(
         &self,
         arguments: &PreparedArguments,
         unmapped: impl Iterator<Item = (&'a str, &'a Json)>,
+        has_unknown: bool,
     ) -> Result<Option<RequestBody>, CallError> {
         let value = match &self.mapping {
             Some(mapping) => mapping.apply(arguments)?,
             None => self.value_of_unmapped(unmapped),
         };
         let Some(value) = value else { return Ok(None) };
+        let value = if has_unknown { arguments.add_unknown(value) } else { value };
         if self.omit_if_empty && value == Json::EMPTY_OBJECT {
             return Ok(None);
         }
@@ -75,13 +77,24 @@ impl BodyTemplate {
             BodyEncoding::Text => plain_text(&value).into_owned().into(),
             BodyEncoding::Binary => decode_file_content(&plain_text(&value))?.into(),
             BodyEncoding::Form { style, field_styles } => {
-                encode_form(&form_fields(&value)?, *style, field_styles).into()
+                encode_form(&form_fields(&value)?, *style, field_styles, &self.field_names())?
+                    .into()
             }
             BodyEncoding::Multipart(style) => {
                 return encode_multipart(&form_fields(&value)?, *style).map(Some);
             }
         };
         Ok(Some(RequestBody { content_type: self.content_type.clone(), bytes }))
+    }
+
+    /// Whether it is built field by field, so that more can be added.
+    pub fn has_fields(&self) -> bool {
+        matches!(self.mapping, Some(CompiledMapping::Object(_)))
+    }
+
+    fn field_names(&self) -> Vec<String> {
+        let Some(CompiledMapping::Object(fields)) = &self.mapping else { return Vec::new() };
+        fields.iter().map(|(name, _)| name.clone()).collect()
     }
 
     fn value_of_unmapped<'a>(
@@ -106,8 +119,9 @@ fn encode_form(
     fields: &Object,
     default_style: ValueStyle,
     field_styles: &[(String, ValueStyle)],
-) -> String {
-    let mut writer = FormWriter::body();
+    reserved_names: &[String],
+) -> Result<String, CallError> {
+    let mut writer = FormWriter::body(reserved_names);
     for (name, value) in fields.iter() {
         let own_style = field_styles.iter().find(|(field, _)| field == name);
         writer.push(name, value, own_style.map_or(default_style, |(_, style)| *style));

@@ -1,9 +1,10 @@
 //! Writes `name=value` fields: a query, a URL-encoded body or a `Cookie` header.
 
-use crate::backend::arguments::PreparedArguments;
+use crate::backend::arguments::{PreparedArguments, invalid_arguments};
 use crate::backend::field::RequestField;
 use crate::backend::style::{ValueStyle, non_null_items, push_escaped};
-use crate::protocol::{CallError, Json};
+use crate::policy::may_be_read_as;
+use crate::protocol::{CallError, Json, clip};
 
 /// How the members of an exploded object are written.
 const MEMBER_STYLE: ValueStyle = ValueStyle::Plain { comma_arrays: false, int_bools: false };
@@ -15,24 +16,32 @@ pub struct FormWriter<'a> {
     separator: &'static str,
     /// The members of an exploded object become fields, and so must not take these names.
     reserved_names: &'a [String],
+    /// A member that has one of them, as `object.member`.
+    clash: Option<String>,
 }
 
 impl<'a> FormWriter<'a> {
     /// Appends a query to `path`.
     pub fn query(path: String, reserved_names: &'a [String]) -> Self {
-        Self { text: path, next_prefix: "?", separator: "&", reserved_names }
+        Self { text: path, next_prefix: "?", separator: "&", reserved_names, clash: None }
     }
 
-    pub fn body() -> Self {
-        Self { text: String::new(), next_prefix: "", separator: "&", reserved_names: &[] }
+    pub fn body(reserved_names: &'a [String]) -> Self {
+        Self { text: String::new(), next_prefix: "", separator: "&", reserved_names, clash: None }
     }
 
-    pub fn cookies() -> Self {
-        Self { text: String::new(), next_prefix: "", separator: "; ", reserved_names: &[] }
+    pub fn cookies(reserved_names: &'a [String]) -> Self {
+        Self { text: String::new(), next_prefix: "", separator: "; ", reserved_names, clash: None }
     }
 
-    pub fn finish(self) -> String {
-        self.text
+    pub fn finish(self) -> Result<String, CallError> {
+        match self.clash {
+            Some(member) => Err(invalid_arguments(format!(
+                "`{}` would be sent under the name of another field; leave it out",
+                clip(&member)
+            ))),
+            None => Ok(self.text),
+        }
     }
 
     /// Adds a whole field that is already escaped.
@@ -93,9 +102,11 @@ impl<'a> FormWriter<'a> {
         match style {
             ValueStyle::Exploded => {
                 for (key, member) in object.object().unwrap_or_default().iter() {
-                    if !self.reserved_names.iter().any(|reserved| reserved == key) {
-                        self.push(key, member, MEMBER_STYLE);
+                    let mut others = self.reserved_names.iter().filter(|other| *other != name);
+                    if others.any(|other| may_be_read_as(key, other)) {
+                        self.clash = Some(format!("{name}.{key}"));
                     }
+                    self.push(key, member, MEMBER_STYLE);
                 }
             }
             ValueStyle::Deep => {

@@ -3,11 +3,13 @@
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::HeaderValue;
 
-use crate::backend::arguments::invalid_arguments;
+use crate::backend::arguments::{invalid_arguments, unknown_argument};
 use crate::backend::request::RequestBody;
 use crate::backend::style::{ValueStyle, non_null_items};
 use crate::protocol::{CallError, Json, Object};
 use crate::util::random_bytes;
+
+const FILE_MEMBERS: [&str; 4] = ["filename", "content", "base64", "content_type"];
 
 struct FormPart {
     /// What follows the field's name in `Content-Disposition`: a file name, and further headers.
@@ -72,6 +74,9 @@ fn encode_part(value: &Json, style: ValueStyle) -> Result<FormPart, CallError> {
 }
 
 fn encode_file(filename: &str, file: &Object) -> Result<FormPart, CallError> {
+    if let Some((other, _)) = file.iter().find(|(key, _)| !FILE_MEMBERS.contains(key)) {
+        return Err(unknown_argument(other, other, &FILE_MEMBERS));
+    }
     let (content, default_type) = match (file.text("content"), file.text("base64")) {
         (Some(text), None) => (text.into_owned().into(), "text/plain; charset=utf-8"),
         (None, Some(base64)) => (decode_file_content(&base64)?, "application/octet-stream"),

@@ -63,7 +63,7 @@ fn check_names(load: &mut Load, sent: &[&Text], declared: &[String]) {
     }
 }
 
-fn variable_names(document: &Document) -> Vec<String> {
+pub fn variable_names(document: &Document) -> Vec<String> {
     let lists = document.definitions().filter_map(|definition| match definition {
         Definition::OperationDefinition(operation) => operation.variable_definitions(),
         _ => None,

@@ -26,6 +26,7 @@ mod names;
 mod no_rule;
 mod path;
 mod placeholder;
+mod places;
 mod proto;
 mod root;
 mod roster;

@@ -101,7 +101,15 @@ impl RuleCompiler {
     fn condition(&mut self, load: &mut Load, source: &Text) -> Option<Arc<Condition>> {
         let cached = self.conditions.entry(source.to_string());
         match cached.or_insert_with(|| Condition::compile(source).map(Arc::new)) {
-            Ok(condition) => Some(condition.clone()),
+            Ok(condition) => {
+                if condition.has_folder_prefix() {
+                    let message = "`startsWith` compares text, and does not resolve a path";
+                    load.add(Fault::warning(source.span, message).help(
+                        "write `within` for a folder, as in `args.path.within(\"/srv/\" + user.name)`",
+                    ));
+                }
+                Some(condition.clone())
+            }
             Err(why) => load.fail(source.span, format!("this condition is not usable: {why}")),
         }
     }

@@ -53,6 +53,7 @@ pub fn build(
         hide,
         overrides,
         timeout: value_of(&entry.timeout),
+        unknown_arguments: value_of(&entry.unknown_arguments).unwrap_or_default(),
         kind,
         pin: pin.cloned(),
     })

@@ -9,7 +9,7 @@ use super::backend::BackendBuilder;
 use super::names::{NameSet, check_tool_name, group_of};
 use super::proto::ProtoCache;
 use super::scope::{SecretsByUser, resolve};
-use super::{input, path};
+use super::{input, path, places};
 use crate::config::context::Load;
 use crate::config::desired::{Settings, Tool};
 use crate::config::format::{AnnotationsEntry, IncludedFile, ToolEntry, value_of};
@@ -60,8 +60,12 @@ impl ToolBuilder<'_> {
         let group = group_of(entry, file);
         let backend_defaults = defaults.and_then(|defaults| defaults.backend.as_ref());
         let builder = BackendBuilder::new(load, entry, backend_defaults, &group)?;
+        // From the first build, which even a tool that lacks a secret gets.
+        let mut places = None;
         let backend = resolve(load, self.secrets, "tool", &entry.name, |scope| {
-            builder.build(scope, &mut self.protos)
+            let backend = builder.build(scope, &mut self.protos)?;
+            places.get_or_insert_with(|| places::build(scope.load, entry, &backend));
+            Some(backend)
         })?;
 
         let mut annotations =
@@ -75,6 +79,8 @@ impl ToolBuilder<'_> {
             server: group.to_string(),
             place: load.place(entry.name.span),
             input,
+            unknown_arguments: value_of(&entry.unknown_arguments).unwrap_or_default(),
+            places: places?,
             output: output.unwrap_or_default(),
             select,
             annotations,

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::fingerprint::fingerprint;
 use super::http::HttpOptions;
 use super::launch::Launch;
+use super::places::UnknownArguments;
 use super::resolved::Resolved;
 use super::tool::Annotations;
 use crate::config::entry::Entry;
@@ -32,6 +33,8 @@ pub struct Server {
     pub overrides: BTreeMap<String, Override>,
     /// Replaces `limits.call_timeout`.
     pub timeout: Option<Duration>,
+    /// Only for an OpenAPI server.
+    pub unknown_arguments: UnknownArguments,
     pub kind: ServerKind,
     /// What the lockfile holds for it. `kind` already has the pinned image.
     pub pin: Option<Arc<Pin>>,

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::http::HttpOptions;
+use super::places::{ArgumentPlaces, UnknownArguments};
 use super::resolved::Resolved;
 use crate::policy::{Expression, Place};
 use crate::protocol::GjsonPath;
@@ -21,6 +22,8 @@ pub struct Tool {
     pub place: Place,
     /// `None` where the file declares no `input`.
     pub input: Option<Input>,
+    pub unknown_arguments: UnknownArguments,
+    pub places: ArgumentPlaces,
     pub output: Output,
     pub select: Option<GjsonPath>,
     pub annotations: Annotations,

@@ -15,7 +15,7 @@ const SAFE_KEYS: &str = "\
     http_method http_path idle_timeout image include insecure isolation key_file listen memory \
     method name network output package param per_user port prefix proto protocol \
     protocol_version pull query rate_limit read_only roles sample_ratio scopes select server \
-    service sse_port timeout transport trusted_proxies type user volumes working_dir";
+    service sse_port timeout transport trusted_proxies type unknown_arguments user volumes working_dir";
 /// Keys under which nothing is a secret, however deep.
 const SAFE_SUBTREES: &str = "allow annotations deny input limits log";
 /// Keys under which users choose the keys, so that a key says nothing about its value.

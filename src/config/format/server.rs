@@ -20,7 +20,7 @@ use super::section::key_of;
 use super::tool::AnnotationsEntry;
 use super::value::{Any, Fixed, Setting, Template};
 use crate::config::context::Load;
-use crate::config::desired::{Isolation, Pull};
+use crate::config::desired::{Isolation, Pull, UnknownArguments};
 use crate::config::yaml::Text;
 
 /// The keys that say where an image comes from. A server with one of them is a container.
@@ -151,6 +151,9 @@ server_keys! {
     OpenApi => {
         /// For `openapi`: a file or a URL with a Swagger 2.0 or OpenAPI 3 document.
         spec: Option<Template>,
+        /// For `openapi`: what becomes of an argument that an operation does not take. Default
+        /// `refuse`.
+        unknown_arguments: Option<Fixed<UnknownArguments>>,
     }
     HttpContainer | Remote | OpenApi => {
         /// The credential to send.

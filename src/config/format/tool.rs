@@ -13,7 +13,7 @@ use super::mapping::{HeaderEntry, MappingEntry};
 use super::scalar::Choice;
 use super::value::{Fixed, Setting, Template, value_of};
 use crate::config::context::Load;
-use crate::config::desired::{Annotations, BodyFormat, Output};
+use crate::config::desired::{Annotations, BodyFormat, Output, UnknownArguments};
 use crate::config::yaml::Text;
 
 section! {
@@ -27,8 +27,10 @@ section! {
         description: Option<Text>,
         /// The group that it is served and ruled under. Default `tools`.
         server: Option<Text>,
-        /// The arguments, by name. Without `input`, any arguments are passed on.
+        /// The arguments, by name. Without `input`, it takes those that its request has a place for.
         input: Option<Dict<Argument>>,
+        /// What becomes of an argument that it does not take. Default `refuse`.
+        unknown_arguments: Option<Fixed<UnknownArguments>>,
         /// What the response becomes: `text` (the default), `json` (also structured content) or
         /// `image`.
         output: Option<Fixed<Output>>,
@@ -223,3 +225,4 @@ impl Choice for ArrayFormat {}
 impl Choice for BoolFormat {}
 impl Choice for BodyFormat {}
 impl Choice for Output {}
+impl Choice for UnknownArguments {}

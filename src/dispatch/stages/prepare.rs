@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use crate::backend::ArgumentContext;
 use crate::dispatch::call::Call;
 use crate::dispatch::failure::Failure;
 use crate::policy::fold_case;
@@ -18,13 +19,14 @@ pub fn prepare(call: &mut Call) -> Result<(), Failure> {
         expected.check(given, headers)?;
     }
     let mut arguments = with_fixed_args(entry, given).map_err(invalid)?;
-    if let Some(arguments) = &arguments
-        && call.caller.principal.is_conditional(index)
-    {
+    let is_conditional = call.caller.principal.is_conditional(index);
+    if is_conditional && let Some(arguments) = &arguments {
         refuse_duplicate_keys(arguments).map_err(invalid)?;
     }
-    if let Some(tool) = &entry.declared {
-        arguments = Some(tool.prepare(arguments.as_ref())?);
+    if let Some(input) = entry.input(is_conditional) {
+        let conditions = &call.caller.principal.conditions(index);
+        let context = ArgumentContext { fixed: &entry.fixed_args, conditions, is_partial: false };
+        arguments = Some(input.prepare(arguments.as_ref(), &context)?);
     }
     call.arguments = arguments;
     Ok(())

@@ -1,0 +1,149 @@
+//! Arguments that would not reach the backend: those that the tool does not take, and filters
+//! that a query cannot express. A call that went on without them would do something else than it
+//! was asked to.
+
+use super::prepared::invalid_arguments;
+use crate::config::{ArgumentPlaces, UnknownArguments, closest};
+use crate::policy::may_be_read_as;
+use crate::protocol::{CallError, Json, Object, clip};
+
+/// How many names are listed for an argument that is near none of them.
+const MAX_LISTED_NAMES: usize = 30;
+/// Many servers take these fields in place of the `Authorization` header and the HTTP method.
+const OVERRIDING_FIELDS: [&str; 2] = ["access_token", "_method"];
+
+/// Decides on a call's arguments by their names.
+pub struct NameCheck<'a> {
+    pub unknown: UnknownArguments,
+    pub places: &'a ArgumentPlaces,
+    /// The names in the tool's schema. `None` if it has none.
+    pub declared: Option<Vec<&'a str>>,
+    /// What `fixed_args` sets.
+    pub fixed: &'a Object,
+}
+
+impl NameCheck<'_> {
+    /// Whether the argument stays in the call. An error if the call is refused for it.
+    pub fn keeps(&self, name: &str) -> Result<bool, CallError> {
+        let places = self.places;
+        match &self.declared {
+            Some(declared) if declared.contains(&name) => return self.keeps_declared(name),
+            None if places.names(name) => return Ok(true),
+            None if places.takes_others => {
+                // The file's value wins, as one of `fixed_args` does.
+                if places.fixed_fields.iter().any(|field| field == name) {
+                    return Ok(false);
+                }
+                if !self.resembles_taken_field(name) {
+                    return Ok(true);
+                }
+            }
+            _ => {}
+        }
+        match self.unknown {
+            UnknownArguments::Refuse => Err(self.unknown_argument(name)),
+            UnknownArguments::Drop => Ok(false),
+            UnknownArguments::Send => self.check_sendable(name).map(|()| true),
+        }
+    }
+
+    fn keeps_declared(&self, name: &str) -> Result<bool, CallError> {
+        match self.unknown {
+            _ if self.places.has_place(name) => Ok(true),
+            UnknownArguments::Refuse => Err(invalid_arguments(format!(
+                "the tool declares `{name}` but never sends it, so it would have no effect"
+            ))),
+            // The request leaves it out. Until then, a condition may read it.
+            UnknownArguments::Drop => Ok(true),
+            UnknownArguments::Send => self.check_sendable(name).map(|()| true),
+        }
+    }
+
+    fn check_sendable(&self, name: &str) -> Result<(), CallError> {
+        let mut protected = self.fixed.iter().map(|(fixed, _)| fixed).chain(OVERRIDING_FIELDS);
+        if self.fixed.get(name).is_none()
+            && (self.resembles_taken_field(name)
+                || protected.any(|field| may_be_read_as(name, field)))
+        {
+            let name = clip(name);
+            return Err(invalid_arguments(format!(
+                "`{name}` could replace a field that the tool sets itself; leave it out"
+            )));
+        }
+        Ok(())
+    }
+
+    fn resembles_taken_field(&self, name: &str) -> bool {
+        self.places.taken_fields().any(|field| may_be_read_as(name, field))
+    }
+
+    fn unknown_argument(&self, name: &str) -> CallError {
+        if self.fixed.get(name).is_some() {
+            return CallError::gateway(format!(
+                "`fixed_args` sets `{name}`, which this tool does not take; mend the override"
+            ));
+        }
+        let named = || self.places.named.iter().map(String::as_str).collect();
+        let mut known: Vec<_> = self.declared.clone().unwrap_or_else(named);
+        known.retain(|known| self.fixed.get(known).is_none());
+        unknown_argument(name, name, &known)
+    }
+}
+
+/// `path` leads to the argument `name`, and `known` are the names that could stand there.
+pub fn unknown_argument(path: &str, name: &str, known: &[&str]) -> CallError {
+    let same_words = known.iter().copied().find(|known| may_be_read_as(name, known));
+    let advice = match same_words.or_else(|| closest(name, known.iter().copied())) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None if known.is_empty() => "leave it out".into(),
+        None => {
+            let mut nearest = known[..known.len().min(MAX_LISTED_NAMES)].to_vec();
+            nearest.sort_by_cached_key(|known| (strsim::osa_distance(clip(name), known), *known));
+            nearest.dedup();
+            let more = if known.len() > MAX_LISTED_NAMES { " and others" } else { "" };
+            format!("the known ones are `{}`{more}", nearest.join("`, `"))
+        }
+    };
+    invalid_arguments(format!("unknown argument `{}`; {advice}", clip(path)))
+}
+
+/// Refuses a filter of a DELETE or the like that was given, and would be missing from the query.
+pub fn check_filters(
+    places: &ArgumentPlaces,
+    given: &Object,
+    fitted: &Object,
+    fixed: &Object,
+) -> Result<(), CallError> {
+    if places.filters.is_empty() && !places.others_are_filters {
+        return Ok(());
+    }
+    let is_filter = |name: &str| places.is_filter(name) && fixed.get(name).is_none();
+    // An empty default is not the caller's doing, and a null that got a default is not lost.
+    let empty = fitted
+        .iter()
+        .find(|(name, value)| is_filter(name) && is_empty(value) && given.get(name).is_some());
+    let dropped_null = || {
+        given
+            .iter()
+            .find(|(name, value)| is_filter(name) && value.is_null() && fitted.get(name).is_none())
+    };
+    match empty.or_else(dropped_null) {
+        Some((name, _)) => Err(invalid_arguments(format!(
+            "`{}` is null or empty, which a query cannot express, so the call would run without \
+             it; give it a value, or leave it out if that is meant",
+            clip(name)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Whether a query would lose the value, or one of its members.
+fn is_empty(value: &Json) -> bool {
+    if let Some(items) = value.items() {
+        return items.iter().all(is_empty);
+    }
+    match value.object() {
+        Ok(members) => members.is_empty() || members.iter().any(|(_, member)| is_empty(member)),
+        Err(_) => value.is_null(),
+    }
+}
