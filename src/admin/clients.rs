@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use http::HeaderMap;
 use http::header::HOST;
 use http::uri::Authority;
+use percent_encoding::utf8_percent_encode;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -11,6 +12,7 @@ use super::service::Admin;
 use crate::config::Settings;
 use crate::http::{base_url, request_base_url};
 use crate::table::SEARCH_ENDPOINT;
+use crate::util::{COMPONENT, escape_json, shell_quote};
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -51,7 +53,9 @@ impl ClientTransport {
     /// To the endpoint of one server, or of all of them.
     pub fn http(settings: &Settings, base: &str, server: Option<&str>, needs_key: bool) -> Self {
         let url = match server {
-            Some(server) => format!("{base}{}/{server}", settings.http_path),
+            Some(server) => {
+                format!("{base}{}/{}", settings.http_path, utf8_percent_encode(server, COMPONENT))
+            }
             None => format!("{base}{}", settings.http_path),
         };
         Self::Http { url, needs_key }
@@ -120,7 +124,7 @@ impl McpClient {
             client: self,
             title: self.title(),
             file: self.config_file(),
-            text: self.config_text(name, transport),
+            text: escape_json(&self.config_text(name, transport)),
             command,
             notes: self.notes(transport),
         }
@@ -129,7 +133,7 @@ impl McpClient {
     fn config_text(self, name: &str, transport: &ClientTransport) -> String {
         let entry = self.server_entry(transport);
         let config = match self {
-            Self::Codex => return toml_table(&format!("mcp_servers.{name}"), &entry),
+            Self::Codex => return toml_table(&format!("mcp_servers.{}", toml_key(name)), &entry),
             Self::Vscode if transport.needs_key() => {
                 let key_prompt = json!({
                     "type": "promptString",
@@ -200,7 +204,12 @@ impl McpClient {
     }
 }
 
-/// The values must be strings or lists of strings, which JSON and TOML write alike.
+fn toml_key(name: &str) -> String {
+    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if is_bare { name.into() } else { Value::from(name).to_string() }
+}
+
+/// The values must be strings or lists of strings, which JSON and TOML write and escape alike.
 fn toml_table(name: &str, object: &Value) -> String {
     let mut lines = vec![format!("[{name}]")];
     if let Some(fields) = object.as_object() {
@@ -210,6 +219,7 @@ fn toml_table(name: &str, object: &Value) -> String {
 }
 
 fn claude_mcp_add_command(name: &str, transport: &ClientTransport) -> String {
+    let name = shell_quote(name);
     match transport {
         ClientTransport::Http { url, needs_key } => {
             let header =
@@ -221,13 +231,5 @@ fn claude_mcp_add_command(name: &str, transport: &ClientTransport) -> String {
             words.extend(arguments.iter().map(|argument| shell_quote(argument)));
             format!("claude mcp add {name} -- {}", words.join(" "))
         }
-    }
-}
-
-fn shell_quote(word: &str) -> String {
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c)) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
     }
 }

@@ -1,6 +1,7 @@
 //! Sending one message to the gateway, and passing what comes back to the client.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::replies::Replies;
 use super::session::named_revision;
 use crate::outbound::Client;
 use crate::protocol::{Feature, Json, Message, Method, Object, Revision, RpcError};
+use crate::util::Escaped;
 
 /// The pause before a stream that has ended is opened again.
 const REOPEN_INTERVAL: Duration = Duration::from_millis(250);
@@ -46,7 +48,9 @@ impl Relay {
             Message::Request { id, .. } => {
                 self.send_to_client(&Message::response(id, Err(error))).await;
             }
-            _ => eprintln!("remora bridge: {}", error.message),
+            _ => {
+                writeln!(std::io::stderr(), "remora bridge: {}", Escaped(&error.message)).ok();
+            }
         }
     }
 

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Paths;
+use super::terminal::{note, print, print_json};
 use crate::config::{AccessQuestion, Loader};
 use crate::review::{answer_all, escape_invisible};
+use crate::store::MovedConfig;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,27 +39,28 @@ fn parse_object(text: &str) -> serde_json::Result<Map<String, Value>> {
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let Args { user, call, args, key, read_only, json } = args;
     let mut loader = Loader::offline(&paths.config);
-    if let Ok(state) = paths.state() {
-        loader = loader.with_managed(&state);
+    match paths.state() {
+        Ok(state) => loader = loader.with_managed(&state),
+        Err(error) if error.is::<MovedConfig>() => return Err(error),
+        // Without a state folder, the files are all that there is.
+        Err(_) => {}
     }
     let desired = Arc::new(loader.load().result?);
+    desired.written.check_complete("the answer")?;
     let question = AccessQuestion { user, key, call, args: args.unwrap_or_default(), read_only };
     let answer = match answer_all(&desired, &[&question]).remove(0) {
         Ok(answer) => answer,
         Err(why) => {
             // Not 1, which a script would take for "no".
-            eprintln!("error: {}", escape_invisible(&why));
+            note!("error: {}", escape_invisible(&why));
             return Ok(ExitCode::from(2));
         }
     };
     if json {
-        println!("{}", serde_json::to_string_pretty(&answer)?);
+        print_json(&serde_json::to_string_pretty(&answer)?)?;
     } else {
-        println!(
-            "{}: {}",
-            if answer.allowed { "yes" } else { "no" },
-            escape_invisible(&answer.reason)
-        );
+        let verdict = if answer.allowed { "yes" } else { "no" };
+        print(&format!("{verdict}: {}\n", escape_invisible(&answer.reason)))?;
     }
     Ok(if answer.allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -3,22 +3,24 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
+use percent_encoding::utf8_percent_encode;
 use url::Url;
 
 use super::Paths;
 use super::daemon::parse_http_url;
-use super::terminal::print;
+use super::terminal::{note, print, print_json};
 use crate::admin::{ClientTransport, McpClient};
 use crate::config::{Desired, Loader, Transport, closest};
 use crate::http::base_url;
 use crate::table::SEARCH_ENDPOINT;
+use crate::util::COMPONENT;
 
 #[derive(clap::Args)]
 pub struct Args {
     name: McpClient,
     /// Connect to this one server, or to `_search`, instead of everything
-    #[arg(long)]
+    #[arg(long, value_parser = parse_server)]
     server: Option<String>,
     /// The gateway's address. With this the configuration is not read
     #[arg(long, value_parser = parse_http_url)]
@@ -26,6 +28,14 @@ pub struct Args {
     /// Print the set-up with its file name and notes, as JSON
     #[arg(long)]
     json: bool,
+}
+
+/// No quoting keeps a command from taking `-x` for an option, or a URL from taking `..` for a step.
+fn parse_server(name: &str) -> Result<String, &'static str> {
+    if name.is_empty() || name.starts_with(['-', '.']) {
+        return Err("a server's name starts with a letter or a digit");
+    }
+    Ok(name.into())
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
@@ -36,29 +46,31 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     };
     let setup = args.name.setup(server, &transport);
     if args.json {
-        print(&format!("{}\n", serde_json::to_string_pretty(&setup)?))?;
+        print_json(&serde_json::to_string_pretty(&setup)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     // Only the set-up itself goes to stdout, so that it can be redirected to a file.
-    eprintln!("Add this to {}:", setup.file);
+    note!("Add this to {}:", setup.file);
     print(&format!("{}\n", setup.text))?;
     if let Some(command) = &setup.command {
-        eprintln!("Or run: {command}");
+        note!("Or run: {command}");
     }
     for note in &setup.notes {
-        eprintln!("{note}");
+        note!("{note}");
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Without the files, the gateway is taken to have the default path and to want a key.
 fn transport_from_url(url: &Url, server: Option<&str>) -> ClientTransport {
-    let base = url.as_str().trim_end_matches('/').trim_end_matches("/mcp");
-    let url = match server {
-        Some(server) => format!("{base}/mcp/{server}"),
+    let base = url.path().trim_end_matches('/').trim_end_matches("/mcp");
+    let path = match server {
+        Some(server) => format!("{base}/mcp/{}", utf8_percent_encode(server, COMPONENT)),
         None => format!("{base}/mcp"),
     };
-    ClientTransport::Http { url, needs_key: true }
+    let mut url = url.clone();
+    url.set_path(&path);
+    ClientTransport::Http { url: url.into(), needs_key: true }
 }
 
 fn transport_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<ClientTransport> {
@@ -71,7 +83,7 @@ fn transport_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<C
         if server.is_none() {
             return stdio_transport(paths);
         }
-        eprintln!("One server alone is served over HTTP: run `remora serve --transport http`.");
+        note!("One server alone is served over HTTP: run `remora serve --transport http`.");
     }
     let has_users = !desired.users.is_empty() || settings.oidc.is_some();
     let is_local = settings.listen.ip().is_loopback() && settings.public_url.is_none();
@@ -87,12 +99,16 @@ fn stdio_transport(paths: &Paths) -> anyhow::Result<ClientTransport> {
     if let Some(state_dir) = &paths.state_dir {
         arguments.extend(["--state-dir".into(), absolute(state_dir)?]);
     }
-    let program = std::env::current_exe()?.display().to_string();
+    let program = absolute(&std::env::current_exe()?)?;
     Ok(ClientTransport::Stdio { program, arguments })
 }
 
-fn absolute(path: &Path) -> std::io::Result<String> {
-    Ok(std::path::absolute(path)?.display().to_string())
+fn absolute(path: &Path) -> anyhow::Result<String> {
+    let path = std::path::absolute(path)?;
+    let text = path
+        .to_str()
+        .with_context(|| format!("a client's file cannot hold {path:?}, which is not UTF-8"))?;
+    Ok(text.into())
 }
 
 /// Servers, groups of declared tools and `_search` each have an endpoint.

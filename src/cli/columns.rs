@@ -1,6 +1,6 @@
 //! Text in aligned columns, safe to show on a terminal.
 
-use crate::telemetry::Escaped;
+use crate::util::Escaped;
 
 /// A line for each row. Each column is as wide as its widest cell, with two spaces between.
 pub fn render(rows: &[Vec<String>]) -> String {

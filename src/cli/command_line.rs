@@ -6,6 +6,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::daemon::DaemonAddress;
+use super::terminal::note;
 use super::{
     Paths, bridge, call, can_i, client, completions, healthcheck, import, init, key, lock, login,
     logs, password, plan, schema, secret, serve, status, test, tools, validate,
@@ -78,13 +79,17 @@ pub fn main() -> ExitCode {
         let message = "--transport, --listen and --user go after the command's name";
         Cli::command().error(ErrorKind::ArgumentConflict, message).exit();
     }
+    #[cfg(target_os = "linux")]
+    if let Err(error) = crate::launch::hide_from_children() {
+        note!("warning: local servers can read Remora's variables in /proc: {error}");
+    }
     match run(command.unwrap_or(Command::Serve(serve)), &paths) {
         Ok(exit_code) => exit_code,
         Err(error) => {
             match error.downcast_ref::<Faults>() {
                 // Each fault has a heading of its own.
-                Some(faults) => eprintln!("{faults}"),
-                None => eprintln!("error: {error:#}"),
+                Some(faults) => note!("{faults}"),
+                None => note!("error: {error:#}"),
             }
             ExitCode::FAILURE
         }

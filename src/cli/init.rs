@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 
 use super::Paths;
+use super::terminal::print;
 use crate::config::{included_schema, top_schema};
 
 const STARTER: &str = include_str!("starter.yaml");
@@ -25,7 +26,7 @@ pub fn run(_: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         let path = config.with_file_name(format!("schema/{name}.schema.json"));
         create_if_missing(&path, &format!("{schema:#}\n"))?;
     }
-    println!("\nCheck it with `remora validate`, and serve it with `remora`.");
+    print("\nCheck it with `remora validate`, and serve it with `remora`.\n")?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -41,6 +42,6 @@ fn create_if_missing(path: &Path, text: &str) -> anyhow::Result<bool> {
         Err(error) => return Err(error).with_context(cannot_write),
     };
     file.write_all(text.as_bytes()).with_context(cannot_write)?;
-    println!("wrote {}", path.display());
+    print(&format!("wrote {}\n", path.display()))?;
     Ok(true)
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
+use super::terminal::{note, print, print_json};
 use crate::secret::{hash_key, new_key};
 
 #[derive(clap::Args)]
@@ -28,10 +29,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let key = secret.expose();
     let sha256 = hash_key(key);
     if json {
-        println!("{:#}", json!({"key": key, "sha256": sha256}));
+        print_json(&format!("{:#}", json!({"key": key, "sha256": sha256})))?;
     } else {
-        println!("key:    {key}\nsha256: {sha256}");
-        eprintln!(
+        print(&format!("key:    {key}\nsha256: {sha256}\n"))?;
+        note!(
             "\nGive the key to its user; it is stored nowhere. The hash goes under their `keys`:\n  \
              - {{name: laptop, sha256: {sha256}}}\n\
              It may use what their `roles` and `allow` let them; `allow: [\"*\"]` is everything."

@@ -31,6 +31,7 @@ mod validate;
 mod columns;
 mod daemon;
 mod paths;
+mod private_file;
 mod routes;
 mod running;
 mod runtime;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use super::terminal::read_secret;
+use super::terminal::{print, read_secret};
 use crate::secret::hash_password;
 
 #[derive(clap::Args)]
@@ -23,6 +23,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Command::Hash = args.command;
     let password = read_secret("password")?;
     ensure!(!password.expose().contains('\n'), "a password is one line");
-    println!("{}", hash_password(password.expose())?);
+    print(&format!("{}\n", hash_password(password.expose())?))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -21,11 +21,20 @@ impl Paths {
         Ok(Loader::new(&self.config, &self.state()?))
     }
 
+    /// Fails if the configuration has been moved away from its default state folder.
     pub fn state(&self) -> anyhow::Result<StateFolder> {
-        let state = match &self.state_dir {
-            Some(path) => StateFolder::at(path)?,
-            None => StateFolder::for_config(&self.config)?,
-        };
+        let state = self.unchecked_state()?;
+        if self.state_dir.is_none() {
+            state.check_not_moved(&self.config)?;
+        }
         Ok(state)
+    }
+
+    /// For a command that neither reads nor writes the folder.
+    pub fn unchecked_state(&self) -> std::io::Result<StateFolder> {
+        match &self.state_dir {
+            Some(path) => StateFolder::at(path),
+            None => StateFolder::for_config(&self.config),
+        }
     }
 }

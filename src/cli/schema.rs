@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::Paths;
-use super::terminal::print;
+use super::terminal::print_json;
 use crate::config::{Loader, included_schema, top_schema};
 use crate::review::add_names;
 
@@ -23,6 +23,6 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         let desired = Loader::offline(&paths.config).load().result?;
         add_names(&mut schema, &desired);
     }
-    print(&format!("{schema:#}\n"))?;
+    print_json(&format!("{schema:#}"))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -16,14 +16,17 @@ use tokio::signal::unix::{self, SignalKind, signal};
 use super::Paths;
 use super::routes::Routes;
 use super::running::RunningGateway;
+use super::terminal::note;
 use crate::admin::Admin;
 use crate::config::{self, Scalar, Settings};
 use crate::front::{self, McpRouter};
 use crate::http::{bind, public_url_or, serve_socket, serve_tcp};
 use crate::identity::Identity;
 use crate::reconcile::{Control, Mode};
+use crate::secret::MasterKey;
 use crate::store::StateFolder;
 use crate::table::Table;
+use crate::util::shell_quote;
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Args {
@@ -113,7 +116,7 @@ fn lock_state_folder(state: &StateFolder) -> anyhow::Result<Option<File>> {
             folder.display()
         ),
         Err(error) => {
-            eprintln!("warning: cannot write to the state folder {}: {error}", folder.display());
+            note!("warning: cannot write to the state folder {}: {error}", folder.display());
             Ok(None)
         }
     }
@@ -143,8 +146,12 @@ async fn serve_http(
     let identity = Arc::new(Identity::new(listens_on_loopback, &control.context.outbound));
     let admin =
         Admin::new(control.clone(), gateway.clone(), identity.clone(), state.clone(), address);
-    // Listening replaces the folder's socket, which only the holder of the lock may do.
     if state_lock.is_some() {
+        // Only a gateway makes its own key, so it does that before `remora secret encrypt` asks.
+        if let Err(error) = MasterKey::open(&state) {
+            tracing::warn!("this gateway has no key: {error:#}");
+        }
+        // Listening replaces the folder's socket, which only the holder of the lock may do.
         match state.listen() {
             Ok(socket) => spawn_command_socket(socket, admin.clone()),
             Err(error) => tracing::warn!("commands will need --url to find this daemon: {error}"),
@@ -174,6 +181,7 @@ fn log_how_to_connect(table: &Table, address: SocketAddr) {
     let settings = &table.desired.settings;
     tracing::info!("listening on http://{address}");
     let url = public_url_or(settings, address) + &settings.http_path;
+    let url = shell_quote(&url);
     let needs_no_key =
         settings.anonymous.is_some() || (table.is_open() && address.ip().is_loopback());
     let header = if needs_no_key { "" } else { " --header \"Authorization: Bearer KEY\"" };

@@ -7,11 +7,11 @@ use std::process::ExitCode;
 use serde_json::Value;
 
 use super::daemon::{DaemonAddress, DaemonClient};
-use super::terminal::print;
+use super::terminal::{print, print_json};
 use super::{Paths, block_on, columns};
 use crate::config::{Difference, LOCK_FILE};
 use crate::review::{count, differences_as_text};
-use crate::telemetry::Escaped;
+use crate::util::Escaped;
 
 /// The fields of a server's status that the table shows.
 const COLUMNS: [&str; 5] = ["name", "state", "revision", "tools", "restarts"];
@@ -30,8 +30,11 @@ pub struct Args {
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let status = block_on(DaemonClient::new(&args.daemon, paths).get("/api/status"))?;
-    let output = if args.json { format!("{status:#}\n") } else { render(&status) };
-    print(&output)?;
+    if args.json {
+        print_json(&format!("{status:#}"))?;
+    } else {
+        print(&render(&status))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

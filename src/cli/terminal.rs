@@ -6,11 +6,37 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 
 use crate::secret::Secret;
+use crate::util::{escape_json, escape_lines};
 
 const MAX_SECRET_BYTES: u64 = 1 << 20;
 
-/// Writes to stdout. A closed pipe, as in `remora tools | head`, is no error; `print!` would panic.
+/// Like `eprintln!`, with the characters that would steer a terminal spelled out.
+macro_rules! note {
+    ($($format:tt)+) => {
+        $crate::cli::terminal::print_note(&format!($($format)+))
+    };
+}
+pub(super) use note;
+
+pub fn print_note(text: &str) {
+    // There is nowhere left to report that stderr is gone.
+    writeln!(io::stderr(), "{}", escape_lines(text)).ok();
+}
+
+/// Writes text to stdout, with the characters that would steer a terminal spelled out.
 pub fn print(text: &str) -> io::Result<()> {
+    print_escaped(&escape_lines(text))
+}
+
+/// Writes JSON and a line break to stdout. It is escaped in JSON's own way, so its value is exact.
+pub fn print_json(json: &str) -> io::Result<()> {
+    print_escaped(&(escape_json(json) + "\n"))
+}
+
+/// Writes text that may have colours, and in which all that others wrote has been escaped.
+///
+/// A closed pipe, as in `remora tools | head`, is no error; `print!` would panic.
+pub fn print_escaped(text: &str) -> io::Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
@@ -32,11 +58,11 @@ pub fn read_secret(noun: &str) -> anyhow::Result<Secret> {
     let outcome = if stdin.is_terminal() {
         let stty = |mode| Command::new("stty").arg(mode).status();
         stty("-echo").with_context(|| format!("cannot hide what you type; pipe the {noun} in"))?;
-        eprint!("Type the {noun}: ");
+        write!(io::stderr(), "Type the {noun}: ").ok();
         // Echo is turned on again even if the read fails.
         let outcome = input.read_line(&mut text);
         stty("echo")?;
-        eprintln!();
+        print_note("");
         outcome
     } else {
         input.read_to_string(&mut text)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::Paths;
+use super::terminal::{note, print, print_json};
 use crate::config::{AccessTest, Loader};
 use crate::review::{Answer, answer_all, count, escape_invisible};
 
@@ -20,8 +21,9 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let loaded = Loader::offline(&paths.config).load();
     let desired = Arc::new(loaded.result?);
     if loaded.warnings.warning_count() > 0 {
-        eprintln!("{}\n", loaded.warnings.without_notes());
+        note!("{}\n", loaded.warnings.without_notes());
     }
+    desired.written.check_complete("the results")?;
     let questions: Vec<_> = desired.tests.iter().map(|test| &test.question).collect();
     let mut results = Vec::new();
     let mut failed = 0;
@@ -40,23 +42,28 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
                 "answer": answer,
             }));
         } else if passed {
-            println!("ok    {}", describe(test));
+            print(&format!("ok    {}\n", describe(test)))?;
         } else {
-            print_failure(test, &answer);
+            print_failure(test, &answer)?;
         }
     }
     let total = desired.tests.len();
     if args.json {
-        println!("{:#}", json!({"passed": total - failed, "failed": failed, "tests": results}));
+        let report = json!({"passed": total - failed, "failed": failed, "tests": results});
+        print_json(&format!("{report:#}"))?;
     } else if total == 0 {
-        println!("the configuration has no `tests`");
+        print("the configuration has no `tests`\n")?;
     } else {
-        println!("\n{}: {} passed, {failed} failed", count(total, "test"), total - failed);
+        print(&format!(
+            "\n{}: {} passed, {failed} failed\n",
+            count(total, "test"),
+            total - failed
+        ))?;
     }
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn print_failure(test: &AccessTest, answer: &Answer) {
+fn print_failure(test: &AccessTest, answer: &Answer) -> std::io::Result<()> {
     let outcome = if answer.matches_nothing {
         "it matches nothing"
     } else if answer.allowed {
@@ -64,8 +71,8 @@ fn print_failure(test: &AccessTest, answer: &Answer) {
     } else {
         "it is denied"
     };
-    println!("FAIL  {}, {}", describe(test), test.place);
-    println!("      {outcome}: {}", escape_invisible(&answer.reason));
+    print(&format!("FAIL  {}, {}\n", describe(test), test.place))?;
+    print(&format!("      {outcome}: {}\n", escape_invisible(&answer.reason)))
 }
 
 /// What a test expects, as a sentence.

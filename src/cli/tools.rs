@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::anyhow;
 
 use super::running::{IMAGE_TIMEOUT, RunningGateway};
-use super::terminal::print;
+use super::terminal::{note, print, print_json};
 use super::{Paths, columns};
 use crate::protocol::{Json, Listing};
 use crate::reconcile::ServerStatus;
 use crate::table::Group;
 use crate::upstream::ServerState;
+use crate::util::Escaped;
 
 /// How long to wait for a server that runs but does not answer.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(20);
@@ -39,8 +40,11 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 
         let is_modern = true;
         let tools = caller.table.list(&caller.principal, &caller.scope, Listing::Tools, is_modern);
-        let output = if args.json { format!("{tools}\n") } else { render(&tools) };
-        print(&output)?;
+        if args.json {
+            print_json(&tools.to_string())?;
+        } else {
+            print(&render(&tools))?;
+        }
         Ok(ExitCode::SUCCESS)
     })
 }
@@ -57,10 +61,10 @@ fn print_warnings(server: &ServerStatus) {
         _ => None,
     };
     if let Some(why) = why_missing {
-        eprintln!("warning: the tools of `{}` are missing: {why}", server.name);
+        note!("warning: the tools of `{}` are missing: {}", server.name, Escaped(why));
     }
     for warning in &server.warnings {
-        eprintln!("warning: server `{}`: {warning}", server.name);
+        note!("warning: server `{}`: {}", server.name, Escaped(warning));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::Paths;
-use super::terminal::print;
+use super::terminal::{note, print};
 use crate::config::{Desired, Loader};
 use crate::review::count;
 
@@ -20,25 +20,26 @@ pub struct Args {
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let loaded = Loader::offline(&paths.config).load();
     if !loaded.warnings.is_empty() {
-        eprintln!("{}\n", loaded.warnings);
+        note!("{}\n", loaded.warnings);
     }
     let desired = match loaded.result {
         Ok(desired) => desired,
         Err(errors) => {
-            eprintln!("{errors}\n\nconfig invalid: {}", count(errors.len(), "error"));
+            note!("{errors}\n\nconfig invalid: {}", count(errors.len(), "error"));
             return Ok(ExitCode::FAILURE);
         }
     };
     // Notes are printed with the warnings, but do not count as such.
     let warning_count = loaded.warnings.warning_count();
     if args.strict && warning_count > 0 {
-        eprintln!("config invalid: {} with --strict", count(warning_count, "warning"));
+        note!("config invalid: {} with --strict", count(warning_count, "warning"));
         return Ok(ExitCode::FAILURE);
     }
     if args.hash {
+        desired.written.check_complete("the hash")?;
         print(&format!("{}\n", desired.hash))?;
     } else {
-        println!("config OK: {}", summary(&desired));
+        print(&format!("config OK: {}\n", summary(&desired)))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -38,8 +38,8 @@ pub use accounts::{AccountChange, AccountError, Accounts, SuspendedAccount, User
 pub use desired::*;
 pub use diagnostics::{Faults, closest};
 pub use entry::{
-    Action, Difference, Entry, ExtractedSecrets, FieldChange, encrypted_value, field_changes,
-    variable_name,
+    Action, Difference, Entry, ExtractedSecret, ExtractedSecrets, FieldChange, encrypted_value,
+    field_changes, variable_name,
 };
 pub use format::{MANAGED_FILE, Scalar, included_schema, top_schema};
 pub use loader::{Loaded, Loader};

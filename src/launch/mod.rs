@@ -8,6 +8,8 @@ mod endpoint;
 mod handle;
 mod job;
 mod launcher;
+#[cfg(target_os = "linux")]
+mod privacy;
 mod process;
 
 pub use docker::VolumeOwner;
@@ -15,3 +17,5 @@ pub use endpoint::{Endpoint, ServerInput, ServerOutput};
 pub use handle::ServerHandle;
 pub use job::Job;
 pub use launcher::Launcher;
+#[cfg(target_os = "linux")]
+pub use privacy::hide_from_children;

@@ -241,7 +241,8 @@ impl Reconciler {
         warnings.extend(account_warnings.into_iter().flatten());
         self.reconcile();
         self.control.context.outbound.hiders().forget_unused();
-        self.record_applied(inputs, warnings);
+        self.record_applied(inputs.clone(), warnings);
+        self.record_origin(&inputs);
 
         let previous = if self.generation > 1 { Some(&*previous) } else { None };
         let summary = summarize(previous, &self.desired, &changes);
@@ -275,6 +276,17 @@ impl Reconciler {
             && let Err(error) = ManagedEditor::update(&self.control.loader, inputs)
         {
             tracing::warn!("cannot bring {MANAGED_FILE} up to date: {error}");
+        }
+    }
+
+    /// Notes in the state folder which file it serves, so that a move of that file is noticed.
+    fn record_origin(&self, inputs: &Inputs) {
+        let top_file = self.control.loader.top_file();
+        if self.mode != Mode::Command
+            && let Some(text) = inputs.text_of(top_file)
+            && let Err(error) = self.state.record_origin(top_file, text)
+        {
+            tracing::warn!("cannot note in the state folder which file it serves: {error}");
         }
     }
 

@@ -31,10 +31,8 @@ pub struct Plan {
 impl Plan {
     /// Both must come from offline loads at the same place.
     pub fn between(before: Desired, mut after: Desired) -> anyhow::Result<Self> {
-        anyhow::ensure!(
-            !before.written.is_partial && !after.written.is_partial,
-            "an `include` depends on a variable that is not set, so the plan would be wrong"
-        );
+        before.written.check_complete("the plan")?;
+        after.written.check_complete("the plan")?;
         // Removing the last user does not open a gateway.
         after.has_served_users |= before.has_users();
         let configurations = Pair { before, after }.map(Arc::new);

@@ -77,7 +77,7 @@ impl Plan {
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.unlocked.is_empty() {
-            let servers = self.unlocked.join(", ");
+            let servers = escape_invisible(&self.unlocked.join(", "));
             notes.push(format!(
                 "Not locked, so shown by pattern: {servers}. `remora lock` lists the tools."
             ));

@@ -15,6 +15,8 @@ use super::value::Secret;
 use crate::store::StateFolder;
 
 const KEY_FILE: &str = "age.key";
+/// The last line of a key file that nobody asked for.
+const AUTOMATIC_MARK: &str = "# Remora made this key when it first needed one.\n";
 
 #[derive(Clone)]
 pub struct MasterKey {
@@ -22,6 +24,13 @@ pub struct MasterKey {
     current: Identity,
     /// Further keys in the same file. They only decrypt, which allows for rotation.
     older: Vec<Identity>,
+}
+
+pub enum KeySource {
+    /// `REMORA_AGE_KEY`.
+    Variable,
+    /// `is_automatic` if it is the state folder's, and Remora made it for its own needs.
+    File { path: PathBuf, is_automatic: bool },
 }
 
 impl MasterKey {
@@ -64,6 +73,17 @@ impl MasterKey {
         }
     }
 
+    /// Where [`MasterKey::find`] looks.
+    pub fn source(state: &StateFolder) -> KeySource {
+        if non_empty_variable("REMORA_AGE_KEY").is_some() {
+            return KeySource::Variable;
+        }
+        let path = Self::file_path(state);
+        let is_automatic = non_empty_variable("REMORA_AGE_KEY_FILE").is_none()
+            && fs::read_to_string(&path).is_ok_and(|text| text.contains(AUTOMATIC_MARK));
+        KeySource::File { path, is_automatic }
+    }
+
     pub fn generate() -> Self {
         Self { current: Identity::generate(), older: Vec::new() }
     }
@@ -89,6 +109,7 @@ impl MasterKey {
         let folder = path.parent().unwrap_or(&path);
         let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
         temporary.write_all(self.to_file_contents().expose().as_bytes())?;
+        temporary.write_all(AUTOMATIC_MARK.as_bytes())?;
         temporary.as_file().sync_all()?;
         if let Err(failure) = temporary.persist_noclobber(&path)
             && failure.error.kind() != ErrorKind::AlreadyExists

@@ -11,7 +11,7 @@ mod value;
 
 pub use credentials::{MIN_PASSWORD_LENGTH, check_new_key, hash_key, hash_password, new_key};
 pub use hiding::{Hider, Hiders, OwnedCredentials, holds_marker, marker_refusal};
-pub use master_key::{MasterKey, PublicKey};
+pub use master_key::{KeySource, MasterKey, PublicKey};
 pub use redactor::Redactor;
 pub use sensitive::{is_credential_name, is_sensitive_name, may_hold_secret, secret_arguments};
 pub use signer::Signer;

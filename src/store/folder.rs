@@ -36,6 +36,10 @@ impl StateFolder {
         Ok(Self { root: base.join("remora").join(short_hash(&config)) })
     }
 
+    pub(super) fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.join(name)
     }

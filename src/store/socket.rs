@@ -34,6 +34,11 @@ impl StateFolder {
         }
     }
 
+    /// Whether a daemon runs with this folder, or ever has.
+    pub fn has_had_daemon(&self) -> bool {
+        self.path(LOCK_FILE).exists()
+    }
+
     /// Call only while holding the daemon's lock: this replaces the socket of an earlier daemon.
     pub fn listen(&self) -> io::Result<UnixListener> {
         std::fs::remove_file(self.path(SOCKET_FILE)).ok();

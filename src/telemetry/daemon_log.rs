@@ -13,7 +13,8 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
 use super::settings::TelemetrySettings;
-use super::text::{Escaped, truncate};
+use super::text::truncate;
+use crate::util::{Escaped, escape_json};
 
 /// For the message, and for each field.
 const MAX_TEXT_BYTES: usize = 8 * 1024;
@@ -107,7 +108,7 @@ impl EventLine {
             // A field never replaces one of the three above.
             object.entry(name).or_insert(value);
         }
-        Value::from(object).to_string()
+        escape_json(&Value::from(object).to_string())
     }
 
     /// `TIME LEVEL message name=value ...`

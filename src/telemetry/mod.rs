@@ -3,6 +3,7 @@
 //! The rest of the crate holds a [`Telemetry`]. For each request it starts a recorder, which
 //! writes the request to all four when it ends.
 
+mod arguments;
 mod clock;
 mod daemon_log;
 mod handle;
@@ -17,12 +18,12 @@ mod trace_context;
 mod traces;
 
 pub use crate::store::log::RequestStatus;
+pub use arguments::RecentSecrets;
 pub use handle::Telemetry;
 pub use metrics::{METRICS_CONTENT_TYPE, ServerGauge};
 pub use recorder::CallRecorder;
 pub use request::{RequestArrival, RequestFailure};
 pub use request_log::{LogStatus, QueryError};
 pub use settings::TelemetrySettings;
-pub use text::Escaped;
 pub use trace_context::{IncomingTraceContext, OutgoingTraceContext};
 pub use traces::mark_failed;

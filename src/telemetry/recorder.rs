@@ -5,12 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
+use super::arguments::mask_arguments;
 use super::metrics::SeriesKey;
 use super::request::{RequestArrival, RequestFailure};
 use super::sinks::Sinks;
 use super::text::truncate;
 use super::trace_context::OutgoingTraceContext;
 use super::traces::{EndedRequest, RequestSpans};
+use crate::protocol::{Json, Object};
 use crate::store::log::{RequestLabels, RequestOutcome, RequestStatus};
 use crate::store::split_account_id;
 
@@ -34,7 +36,9 @@ pub struct CallRecorder {
     server: Option<Arc<str>>,
     /// The tool, prompt or resource as the server's catalog names it.
     name: Option<Arc<str>>,
-    arguments: Box<[u8]>,
+    arguments: Option<Json>,
+    /// The caller's values that are not in `arguments`: those of a completion, and answers.
+    other_values: Vec<Json>,
     /// Boxed, so that the recorder of a request without a trace stays small.
     spans: Option<Box<RequestSpans>>,
     is_recorded: bool,
@@ -56,7 +60,8 @@ impl CallRecorder {
             asked_for: Box::default(),
             server: None,
             name: None,
-            arguments: Box::default(),
+            arguments: None,
+            other_values: Vec::new(),
             is_recorded: false,
         }
     }
@@ -73,10 +78,16 @@ impl CallRecorder {
         self.name = name.cloned();
     }
 
-    /// Keeps the arguments, if `log.arguments` is set.
-    pub fn set_arguments(&mut self, json: &[u8]) {
-        if self.sinks.logs_arguments.load(Relaxed) {
-            self.arguments = json[..json.len().min(MAX_ARGUMENTS_BYTES)].into();
+    /// Keeps the values in a request's `params`, to log them or to mask them in its error. They
+    /// share the request's bytes.
+    pub fn set_arguments(&mut self, params: &Object) {
+        self.other_values.clear();
+        for (key, value) in params.iter() {
+            match key {
+                "arguments" => self.arguments = Some(value.clone()),
+                "argument" | "context" | "inputResponses" => self.other_values.push(value.clone()),
+                _ => {}
+            }
         }
     }
 
@@ -90,12 +101,26 @@ impl CallRecorder {
         self.record(status, failure);
     }
 
-    fn record(&mut self, status: RequestStatus, mut failure: Option<RequestFailure>) {
+    /// The start of an error without the caller's values. `None` if it can hold none of them.
+    fn mask_values(&self, error: &str, status: RequestStatus) -> Option<String> {
+        let has_values = self.arguments.is_some() || !self.other_values.is_empty();
+        // A refusal is in Remora's own fixed words, and must stay cheap.
+        if !has_values || status != RequestStatus::Error {
+            return None;
+        }
+        let values = self.arguments.iter().chain(&self.other_values).map(Json::as_bytes);
+        Some(mask_arguments(error, MAX_ERROR_BYTES, values))
+    }
+
+    fn record(&mut self, status: RequestStatus, failure: Option<RequestFailure>) {
         self.is_recorded = true;
         let duration = self.started.elapsed();
-        if let Some(failure) = &mut failure {
-            failure.message = truncate(failure.message, MAX_ERROR_BYTES);
-        }
+        let unmasked_error = failure.map(|failure| truncate(failure.message, MAX_ERROR_BYTES));
+        let masked_error = failure.and_then(|failure| self.mask_values(failure.message, status));
+        let failure = failure.map(|RequestFailure { code, message }| RequestFailure {
+            code,
+            message: masked_error.as_deref().unwrap_or(truncate(message, MAX_ERROR_BYTES)),
+        });
         let error = failure.map(|failure| failure.message);
         let labels = RequestLabels {
             user: self.account_id.as_deref().unwrap_or_default(),
@@ -125,13 +150,19 @@ impl CallRecorder {
         );
 
         if let Some(log) = &self.sinks.request_log {
+            // Spans and the daemon's log never hold arguments. The request log does if it is told to.
+            let (error, arguments) = if self.sinks.logs_arguments.load(Relaxed) {
+                (unmasked_error, self.arguments.as_ref().map_or(&[][..], Json::as_bytes))
+            } else {
+                (error, &[][..])
+            };
             log.push_request(&labels, |time| RequestOutcome {
                 time,
                 duration_micros: duration.as_micros() as u64,
                 status,
                 error: error.unwrap_or_default(),
                 trace_id: trace_id.as_ref().map_or(&[], |bytes| bytes),
-                arguments: &self.arguments,
+                arguments: &arguments[..arguments.len().min(MAX_ARGUMENTS_BYTES)],
             });
         }
 

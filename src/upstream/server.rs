@@ -151,8 +151,14 @@ impl Upstream {
 impl CallPermit {
     /// Sends a request to the owner's instance. An error names the server, and holds no secret.
     pub async fn call(&self, owner: &Owner, request: &UpstreamRequest) -> UpstreamReply {
+        let shared = self.upstream.shared();
+        // A remote server has no stderr to repeat them on.
+        if !shared.is_remote()
+            && let Some(arguments) = request.params.get("arguments")
+        {
+            shared.secret_arguments.remember(arguments);
+        }
         self.send(owner, request).await.map_err(|error| {
-            let shared = self.upstream.shared();
             let message = format!("server `{}`: {}", shared.name(), shared.redact(&error.message));
             CallError { message, ..error }
         })

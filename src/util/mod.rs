@@ -1,6 +1,7 @@
 //! Small helpers that several folders need, and that know nothing of the gateway.
 
 mod backoff;
+mod escape;
 mod joined_write;
 mod line_io;
 
@@ -9,6 +10,7 @@ use std::net::IpAddr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 pub use backoff::Backoff;
+pub use escape::{Escaped, escape_json, escape_lines, shell_quote};
 pub use joined_write::poll_write_joined;
 pub use line_io::{LineReader, write_lines};
 

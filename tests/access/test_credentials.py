@@ -99,6 +99,7 @@ def test_no_failure_shows_a_secret(remora, remote_mock, closed_port):
     remora.write({})
     remora.write(f"{MARKER}-file\n", "token")
     remora.env |= {"TOKEN": f"{MARKER}-variable", "KEY": f"{MARKER}-key-0123456789abcdef0123456789"}
+    remora.run("secret", "keygen", "--output", remora.state / "age.key")
     encrypted = remora.run("secret", "encrypt", stdin=f"{MARKER}-encrypted").stdout.strip()
     secrets = ["${TOKEN}", "${file:./token}", encrypted, "${user:token}", f"{MARKER}-literal"]
 

@@ -88,7 +88,9 @@ class Server(subprocess.Popen):
         return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
 
     def descriptors(self):
-        return len(os.listdir(f"/proc/{self.pid}/fd"))
+        # Remora is not dumpable, so only root may list them. From Linux 6.2, the size counts them.
+        folder = f"/proc/{self.pid}/fd"
+        return os.stat(folder).st_size or len(os.listdir(folder))
 
     def cpu_seconds(self):
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2].split()

@@ -150,7 +150,7 @@ def test_cursor(remora):
     line = {"command": "npx -y some-server", "disabled": True}
     servers, _ = imported(remora, {"mcpServers": {"api": api, "line": line}})
     assert servers["api"]["auth"] == {"type": "bearer", "token": "${API_TOKEN}"}
-    assert servers["api"]["headers"] == {"X-Api-Key": "${API_X_API_KEY}", "X-Team": "a"}
+    assert servers["api"]["headers"] == {"X-Api-Key": "${API_X_API_KEY}", "X-Team": "${API_X_TEAM}"}
     command = ["npx", "-y", "some-server"]
     assert servers["line"] == {"type": "stdio", "command": command, "enabled": False}
 

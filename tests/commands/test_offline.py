@@ -155,6 +155,7 @@ def test_a_password_hash_is_bcrypt_of_the_line(remora):
 
 
 def test_a_terminal_does_not_echo_a_secret(remora):
+    remora.run("secret", "keygen", "--output", remora.state / "age.key")
     terminal, its_end = pty.openpty()
     streams = {"stdin": its_end, "stdout": its_end, "stderr": its_end}
     with subprocess.Popen(remora.command("secret", "encrypt"), **streams) as typing:
@@ -211,6 +212,7 @@ def test_a_private_key_given_as_a_recipient_is_not_repeated(remora):
 
 def test_every_form_of_reference_is_expanded_once(remora):
     remora.write("from ${A}\r\n", "secrets/token")
+    remora.run("secret", "keygen", "--output", remora.state / "age.key")
     own_key = remora.run("secret", "encrypt", stdin="${A}").stdout.strip()
     written = {
         "PLAIN": ("${A}-${A}", "${B}-${B}"),

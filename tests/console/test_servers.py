@@ -180,6 +180,8 @@ def test_text_from_upstreams_and_callers_stays_text(gateway, tab):
     client = gateway.http(key=key_of("ada"))
     client.call("mock__shout", {"stderr": MARKUP})
     failure = {"isError": True, "content": [{"type": "text", "text": MARKUP}]}
+    # The mock's error is one of its arguments, which the log would otherwise mask.
+    gateway.reload(CONFIG | {"log": {"arguments": True}})
     client.call("mock__reply", {"result": failure})
     page = tab(gateway, "ada")
     for path in ["/", "/catalog", "/servers/mock/try?tool=form", "/log", "/servers/mock"]:

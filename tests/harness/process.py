@@ -62,7 +62,9 @@ class Process(subprocess.Popen):
         return int(re.search(r"RssAnon:\s+(\d+)", status)[1]) * 1024
 
     def open_files(self):
-        return len(os.listdir(f"/proc/{self.pid}/fd"))
+        # Remora is not dumpable, so only root may list them. From Linux 6.2, the size counts them.
+        folder = f"/proc/{self.pid}/fd"
+        return os.stat(folder).st_size or len(os.listdir(folder))
 
     def children(self):
         """Their ids, zombies included."""

@@ -86,7 +86,7 @@ def test_failed_and_refused_requests_are_recorded_too(remora, ann, gate):
         ("ann", None, "error"),
         ("ann", "wait", "cancelled"),
     ]
-    assert seen[1]["error"] == "broken" and seen[4]["method"] == "invented/method"
+    assert seen[1]["error"] == "***" and seen[4]["method"] == "invented/method"
     assert all(entry["error"] for entry in seen if entry["status"] not in ("ok", "cancelled"))
 
 
@@ -186,6 +186,7 @@ def test_a_servers_stderr_is_kept_apart_and_without_its_secrets(remora):
 
 
 def test_the_command_shows_requests_and_stderr_oldest_first(remora, ann):
+    remora.reload(CONFIG | {"log": {"arguments": True}})
     ann.ask("mock__shout", stderr="warming \x1b[31mup")
     eventually(lambda: api(remora, "servers/mock/stderr")["entries"])
     remora.http(key=key_of("bob")).call("other__reply", FAILED)

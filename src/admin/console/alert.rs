@@ -27,9 +27,8 @@ impl Alert {
 
     /// Offers `entry` as YAML, with its secrets replaced by references to variables.
     pub fn with_yaml(self, section: Section, mut entry: Value) -> Self {
-        let mut secrets = ExtractedSecrets::default();
-        secrets.take_from(&mut entry);
-        let variables = secrets.0.into_iter().map(|(variable, _)| variable).collect();
+        let secrets = ExtractedSecrets::take_from(std::slice::from_mut(&mut entry));
+        let variables = secrets.into_iter().map(|secret| secret.variable).collect();
         Self { yaml: Some(entry_yaml(section, &entry)), variables, ..self }
     }
 }

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 
 use super::Paths;
 use super::running::RunningGateway;
-use super::terminal::print;
+use super::terminal::{note, print, print_escaped, print_json};
 use crate::dispatch::CallerRequest;
 use crate::protocol::{Json, Method, Object};
+use crate::util::escape_lines;
 use unknown_tool::explain_error;
 
 #[derive(clap::Args)]
@@ -55,25 +56,37 @@ async fn call(args: Args, running: &RunningGateway) -> anyhow::Result<ExitCode> 
         Ok(result) => result,
         Err(error) => return Err(explain(error).await),
     };
-    let output = if json { format!("{}\n", result.to_json()) } else { render(&result) };
-    print(&output)?;
+    if json {
+        print_json(&result.to_json().to_string())?;
+    } else {
+        print_content(&result)?;
+    }
     Ok(if result.is_true("isError") { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// The result's content blocks or, if it has none, its structured content.
-fn render(result: &Object) -> String {
-    let blocks = result.get("content").and_then(Json::items).unwrap_or_default();
+fn print_content(result: &Object) -> std::io::Result<()> {
+    let mut blocks = result.get("content").and_then(Json::items).unwrap_or_default();
     if blocks.is_empty() {
-        return result.get("structuredContent").map(render_block).unwrap_or_default();
+        blocks.extend(result.get("structuredContent").cloned());
     }
-    blocks.iter().map(render_block).collect()
+    for block in blocks {
+        match block.object().unwrap_or_default().text("text") {
+            Some(text) => print_text(&text)?,
+            None => print_json(&block.to_string())?,
+        }
+    }
+    Ok(())
 }
 
-/// Text as it is, and anything else as JSON.
-fn render_block(block: &Json) -> String {
-    let fields = block.object().unwrap_or_default();
-    match fields.text("text") {
-        Some(text) => format!("{text}\n"),
-        None => format!("{block}\n"),
+/// Text that is JSON keeps its value, so that it can be piped on.
+fn print_text(text: &str) -> std::io::Result<()> {
+    let escaped = escape_lines(text);
+    if escaped != text {
+        if Json::parse(text.to_owned().into()).is_ok() {
+            return print_json(text);
+        }
+        note!("note: control characters in the result are spelled out; --json keeps them exact");
     }
+    print_escaped(&(escaped + "\n"))
 }

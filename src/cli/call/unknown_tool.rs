@@ -10,6 +10,7 @@ use crate::config::{Desired, Resolved, ServerKind, closest};
 use crate::dispatch::unknown_name;
 use crate::protocol::{Listing, RpcError};
 use crate::table::Table;
+use crate::util::shell_quote;
 
 /// The two names of a tool.
 struct ToolNames<'a> {
@@ -45,7 +46,8 @@ fn hint(table: &Table, name: &str, user: Option<&str>) -> Option<String> {
     let tools = tool_names(table);
     if let Some(ToolNames { in_rules, .. }) = tools.iter().find(|tool| tool.merged == name) {
         // No rule applies to a call without a user.
-        let user = user?;
+        let user = shell_quote(user?);
+        let in_rules = shell_quote(in_rules);
         return Some(format!("the rules deny it, and `remora can-i {user} {in_rules}` says why"));
     }
     // The name may be written as in a rule, or lack its server's prefix.

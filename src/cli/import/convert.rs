@@ -71,7 +71,7 @@ impl ClientEntry<'_> {
     /// A note for the user on each field that does not carry over.
     pub fn left_out_notes(&self) -> Vec<String> {
         let Some(fields) = self.fields.as_object() else { return Vec::new() };
-        fields
+        let mut notes: Vec<String> = fields
             .keys()
             .filter(|field| !CONVERTED_FIELDS.contains(&field.as_str()))
             .map(|field| match field.as_str() {
@@ -79,11 +79,31 @@ impl ClientEntry<'_> {
                 "auth" | "oauth" => format!("`{field}` is left out; add `auth: {{type: oauth}}`"),
                 _ => format!("`{field}` is left out"),
             })
-            .collect()
+            .collect();
+        notes.extend(self.malformed_notes());
+        notes
+    }
+
+    /// A note on each list or mapping of which `list` or `map` cannot take everything.
+    fn malformed_notes(&self) -> Vec<String> {
+        let is_nested = |value: &Value| value.is_array() || value.is_object();
+        let mut notes = Vec::new();
+        for field in ["args", "env", "headers", "http_headers"] {
+            let is_whole = match &self.fields[field] {
+                Value::Null => true,
+                Value::Array(items) => field == "args" && !items.iter().any(is_nested),
+                Value::Object(members) => field != "args" && !members.values().any(is_nested),
+                _ => false,
+            };
+            if !is_whole {
+                notes.push(format!("`{field}` has an unexpected shape, so some of it is left out"));
+            }
+        }
+        notes
     }
 
     fn to_stdio_server(&self, name: &str, program: String) -> Result<Value, &'static str> {
-        let command = self.command(program);
+        let command = self.command(program)?;
         if command.first().is_some_and(|program| Path::new(program).ends_with("remora")) {
             return Err("it is Remora itself");
         }
@@ -99,16 +119,16 @@ impl ClientEntry<'_> {
     }
 
     /// The program and its arguments, as separate words.
-    fn command(&self, program: String) -> Vec<String> {
+    fn command(&self, program: String) -> Result<Vec<String>, &'static str> {
         let arguments = self.list("args");
         // Cursor allows a whole command line in `command`. But a path may hold spaces too, and
         // must not be split.
         let is_unix_path = program.starts_with('/') && !program.contains(" -");
         let is_windows_path = program.contains('\\');
         if arguments.is_empty() && !is_unix_path && !is_windows_path {
-            return program.split_whitespace().map(String::from).collect();
+            return shlex::split(&program).ok_or("its `command` has a quote that is not closed");
         }
-        [vec![program], arguments].concat()
+        Ok([vec![program], arguments].concat())
     }
 
     /// A client's child process inherits the environment, and Remora's does not. So the variables

@@ -16,7 +16,7 @@ use futures_util::{StreamExt, stream};
 
 use super::Paths;
 use super::running::RunningGateway;
-use super::terminal::print;
+use super::terminal::print_escaped;
 use crate::config::{Desired, LOCK_FILE, Lock, Pin, closest};
 use crate::reconcile::Control;
 use crate::review::count;
@@ -30,12 +30,12 @@ pub struct Args {
     /// Lock only these servers
     #[arg(value_name = "SERVER")]
     servers: Vec<String>,
-    /// Write nothing, and fail if a server differs from the lockfile or is not in it
+    /// Write nothing, and fail if a server is not as in the lockfile, or a locked one is not asked
     #[arg(long)]
     check: bool,
-    /// Also lock servers that need a user's own credential, as this user sees them
+    /// Also lock servers that need a user's own credential, as this user sees them; may be repeated
     #[arg(long, value_name = "NAME")]
-    user: Option<String>,
+    user: Vec<String>,
 }
 
 /// By server name.
@@ -49,9 +49,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let probes = RunningGateway::for_command(paths, loader.without_lock(), async |running| {
         let probes = probe_servers(&args, &running.control).await?;
         for (name, pin) in &mut old_pins {
-            if let Some(hidden) =
-                without_credentials(&running.control, name, args.user.as_deref(), pin)
-            {
+            if let Some(hidden) = without_credentials(&running.control, name, &args.user, pin) {
                 *pin = Arc::new(hidden);
             }
         }
@@ -61,22 +59,33 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let (pins, report) = update_pins(old_pins, probes, &args);
     let lock = Lock::new(pins);
 
-    let has_check_failed = args.check && report.changed > 0;
-    let conclusion = if has_check_failed {
+    let mut conclusions = Vec::new();
+    let has_drift = args.check && report.changed > 0;
+    if has_drift {
         let servers = count(report.changed, "server");
-        format!("{servers} not as in {LOCK_FILE}. Review the changes, then run `remora lock`.")
+        conclusions.push(format!(
+            "{servers} not as in {LOCK_FILE}. Review the changes, then run `remora lock`."
+        ));
     } else if !args.check && old_lock.as_ref() != Some(&lock) {
         let path = Lock::path_for(&paths.config);
         write_atomically(&path, &lock.to_text()?)
             .with_context(|| format!("cannot write {}", path.display()))?;
-        format!("Wrote {LOCK_FILE}.")
-    } else if report.failed > 0 {
-        format!("{} could not be asked.", count(report.failed, "server"))
-    } else {
-        format!("{LOCK_FILE} is up to date.")
-    };
-    print(&format!("{}\n{conclusion}\n", report.text))?;
-    Ok(if has_check_failed || report.failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        conclusions.push(format!("Wrote {LOCK_FILE}."));
+    }
+    let unasked = report.failed + report.skipped;
+    if unasked > 0 {
+        conclusions.push(format!("{} could not be asked.", count(unasked, "server")));
+    }
+    if conclusions.is_empty() {
+        let scope = if args.servers.is_empty() { "" } else { " for the servers that were named" };
+        conclusions.push(format!("{LOCK_FILE} is up to date{scope}."));
+    }
+    print_escaped(&format!("{}\n{}\n", report.text, conclusions.join("\n")))?;
+
+    // A plain `remora lock` is for whichever servers can be asked. A check, or a name, demands one.
+    let may_skip = !args.check && args.servers.is_empty();
+    let has_failed = has_drift || report.failed > 0 || report.skipped > 0 && !may_skip;
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// Probes the servers that `args` names, or else all. Those of `managed.yaml` are never locked.
@@ -87,19 +96,17 @@ async fn probe_servers(args: &Args, control: &Control) -> anyhow::Result<Probes>
         !server.entry.managed && (args.servers.is_empty() || args.servers.contains(&server.name))
     });
     let probes = stream::iter(chosen)
-        .map(async |server| {
-            (server.name.clone(), probe(control, server, args.user.as_deref()).await)
-        })
+        .map(async |server| (server.name.clone(), probe(control, server, &args.user).await))
         .buffer_unordered(MAX_CONCURRENT_PROBES);
     Ok(probes.collect().await)
 }
 
 /// Fails if `args` names a user who does not exist, or a server that cannot be locked.
 fn check_names(args: &Args, desired: &Desired) -> anyhow::Result<()> {
-    if let Some(name) = &args.user
-        && !desired.users.iter().any(|user| user.name == *name)
-    {
-        bail!("there is no user `{name}`");
+    for name in &args.user {
+        if !desired.users.iter().any(|user| user.name == *name) {
+            bail!("there is no user `{name}`");
+        }
     }
     let lockable = desired.servers.iter().filter(|server| !server.entry.managed);
     let known: Vec<&str> = lockable.map(|server| server.name.as_str()).collect();
@@ -128,18 +135,17 @@ fn update_pins(
     for (name, outcome) in probes {
         match outcome {
             Ok(pin) => {
-                let old_pin = pins.get(&name).map(|old_pin| old_pin.with_masks_of(&pin));
-                match &old_pin {
+                match pins.get(&name) {
                     Some(old_pin) => report.add_comparison(&name, old_pin, &pin),
                     None if args.check => report.add_new(&name, "not locked", &pin),
                     None => report.add_new(&name, "locked", &pin),
                 }
-                // The file only changes when a server does, and not for the spelling of a mask.
-                if old_pin.as_ref() != Some(&pin) {
-                    pins.insert(name, Arc::new(pin));
-                }
+                pins.insert(name, Arc::new(pin));
             }
-            Err(NotPinned::Skipped(why)) => report.add_skipped(&name, &why),
+            Err(NotPinned::Skipped(skip)) => {
+                let is_expected = pins.contains_key(&name) || !args.servers.is_empty();
+                report.add_skipped(&name, skip, is_expected);
+            }
             Err(NotPinned::Failed(why)) => report.add_failed(&name, &why),
         }
     }

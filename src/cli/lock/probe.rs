@@ -14,18 +14,23 @@ const CATALOG_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often the timeouts are checked while the control loop publishes nothing.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Why a server gets no new pin. Only a failure makes the command fail.
+/// Why a server gets no new pin.
 pub enum NotPinned {
-    Skipped(String),
+    Skipped(Skip),
     Failed(String),
 }
 
-/// `user` is whose credential is used, for a server that needs a user's own.
-pub async fn probe(
-    control: &Control,
-    server: &Server,
-    user: Option<&str>,
-) -> Result<Pin, NotPinned> {
+/// Why a server was not asked.
+#[derive(Clone, Copy)]
+pub enum Skip {
+    SwitchedOff,
+    Stopped,
+    NeedsUser,
+}
+
+/// A server that needs a user's own credential is asked with that of the first of `users` who has it.
+pub async fn probe(control: &Control, server: &Server, users: &[String]) -> Result<Pin, NotPinned> {
+    let user = user_to_ask_as(server, users);
     let (http, image) = match &server.kind {
         ServerKind::Mcp(resolved) => {
             let launch = settings_for(resolved, user)?;
@@ -34,7 +39,7 @@ pub async fn probe(
         ServerKind::OpenApi(resolved) => (&settings_for(resolved, user)?.http, None),
     };
     if control.table.load().desired.stopped.contains(&server.name) {
-        return Err(NotPinned::Skipped("it was stopped through the admin API".into()));
+        return Err(NotPinned::Skipped(Skip::Stopped));
     }
 
     let catalog = wait_for_catalog(control, &server.name, user).await.map_err(NotPinned::Failed)?;
@@ -43,7 +48,7 @@ pub async fn probe(
     if let Some(warning) = catalog.warnings.first() {
         return Err(NotPinned::Failed(redactor.redact(warning).into()));
     }
-    let mut pin = pin_of(&catalog, redactor);
+    let mut pin = pin_of(&catalog, redactor).with_plain_masks();
     if let Some(image) = image {
         let digest =
             control.context.launcher.image_digest(image).await.map_err(NotPinned::Failed)?;
@@ -57,28 +62,35 @@ pub async fn probe(
 pub fn without_credentials(
     control: &Control,
     server: &str,
-    user: Option<&str>,
+    users: &[String],
     pin: &Pin,
 ) -> Option<Pin> {
     let desired = control.table.load().desired.clone();
-    let http = match &desired.servers.iter().find(|known| known.name == server)?.kind {
+    let server = desired.server(server)?;
+    let user = user_to_ask_as(server, users);
+    let http = match &server.kind {
         ServerKind::Mcp(resolved) => &settings_for(resolved, user).ok()?.http,
         ServerKind::OpenApi(resolved) => &settings_for(resolved, user).ok()?.http,
     };
-    Some(pin.without_credentials(&control.context.outbound.hiders().get(&http.credentials)))
+    let hider = control.context.outbound.hiders().get(&http.credentials);
+    Some(pin.without_credentials(&hider).with_plain_masks())
+}
+
+fn user_to_ask_as<'a>(server: &Server, users: &'a [String]) -> Option<&'a str> {
+    users.iter().map(String::as_str).find(|user| !server.lacks_credential(Some(user)))
 }
 
 fn settings_for<'a, T>(resolved: &'a Resolved<T>, user: Option<&str>) -> Result<&'a T, NotPinned> {
     match resolved {
         // `enabled: false` is meant. Any other reason, such as a missing secret, is a fault.
-        Resolved::Disabled(why) if why == SWITCHED_OFF => Err(NotPinned::Skipped(why.clone())),
+        Resolved::Disabled(why) if why == SWITCHED_OFF => {
+            Err(NotPinned::Skipped(Skip::SwitchedOff))
+        }
         Resolved::Disabled(why) => Err(NotPinned::Failed(why.clone())),
         Resolved::Shared(settings) => Ok(settings),
         Resolved::PerUser(users) => match user.and_then(|user| users.get(user)) {
             Some(settings) => Ok(settings),
-            None => Err(NotPinned::Skipped(
-                "it needs a user's own credential; name one who has it with --user".into(),
-            )),
+            None => Err(NotPinned::Skipped(Skip::NeedsUser)),
         },
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::probe::Skip;
 use crate::cli::terminal::use_color;
 use crate::config::{Difference, Pin};
 use crate::review::{count, differences_as_text, escape_invisible};
@@ -14,6 +15,8 @@ pub struct Report {
     pub changed: usize,
     /// How many servers could not be asked.
     pub failed: usize,
+    /// How many servers were not asked, although an answer was expected.
+    pub skipped: usize,
 }
 
 impl Report {
@@ -50,7 +53,19 @@ impl Report {
         self.add_line(&escape_invisible(server), "no longer in the files");
     }
 
-    pub fn add_skipped(&mut self, server: &str, why: &str) {
+    /// `is_expected` if the server is locked, or was named on the command line.
+    pub fn add_skipped(&mut self, server: &str, skip: Skip, is_expected: bool) {
+        let why = match skip {
+            Skip::NeedsUser => "it needs a user's own credential; name one who has it with --user",
+            Skip::Stopped => "it was stopped through the admin API; start it again",
+            Skip::SwitchedOff if is_expected => {
+                "it has `enabled: false`; enable it, or remove its entry from the lockfile"
+            }
+            Skip::SwitchedOff => "it has `enabled: false`",
+        };
+        if is_expected {
+            self.skipped += 1;
+        }
         self.add_line(server, &format!("skipped, because {why}"));
     }
 

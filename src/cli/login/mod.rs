@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::sleep;
 
 use super::daemon::{DaemonAddress, DaemonClient};
-use super::terminal::print;
+use super::terminal::{note, print};
 use super::{Paths, block_on};
 use crate::outbound::oauth::LoginProgress;
 use pending::PendingLogin;
@@ -43,16 +43,16 @@ async fn log_in(args: &Args, paths: &Paths) -> Result<()> {
     } else {
         PendingLogin::start_in_process(paths, server, user).await?
     };
-    eprintln!("To sign in to {server}, open this address in a browser:\n");
+    note!("To sign in to {server}, open this address in a browser:\n");
     print(&format!("{}\n", started.url))?;
-    eprintln!(
+    note!(
         "\nThe browser ends at {}. If that page does not load, paste its whole address here.",
         started.redirect_uri
     );
     let outcome = wait_until_done(&login).await;
     login.close().await;
     outcome?;
-    eprintln!("Signed in to {server}.");
+    note!("Signed in to {server}.");
     Ok(())
 }
 
@@ -67,7 +67,7 @@ async fn wait_until_done(login: &PendingLogin<'_>) -> Result<()> {
                 Ok(Some(line)) if line.trim().is_empty() => {}
                 Ok(Some(line)) => {
                     if let Err(error) = login.paste(&line).await {
-                        eprintln!("{error:#}");
+                        note!("{error:#}");
                     }
                 }
                 Ok(None) | Err(_) => is_stdin_open = false,

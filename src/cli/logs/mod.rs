@@ -12,9 +12,9 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::daemon::{DaemonAddress, DaemonClient};
+use super::terminal::note;
 use super::{Paths, block_on};
-use crate::telemetry::Escaped;
-use crate::util::COMPONENT;
+use crate::util::{COMPONENT, Escaped, escape_json};
 use reader::LogReader;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -116,7 +116,7 @@ async fn show(args: &Args, daemon: &DaemonClient<'_>) -> Result<()> {
         }
     }
     if entries.is_empty() && args.server.is_some() && !args.follow {
-        eprintln!("no entry matches; `remora status` shows each server's name and last error");
+        note!("no entry matches; `remora status` shows each server's name and last error");
     }
     sort_by_time(&mut entries);
     print_entries(&entries[entries.len().saturating_sub(limit)..], args)?;
@@ -163,11 +163,11 @@ async fn follow(
             }
         }
         if !was_unreachable && let Some(error) = &failure {
-            eprintln!("waiting for the daemon: {error:#}");
+            note!("waiting for the daemon: {error:#}");
         }
         was_unreachable = failure.is_some();
         if entries.len() >= MAX_ENTRIES_PER_POLL {
-            eprintln!("entries come too fast, so some are skipped");
+            note!("entries come too fast, so some are skipped");
         }
         sort_by_time(&mut entries);
         print_entries(&entries, args)?;
@@ -184,7 +184,7 @@ fn print_entries(entries: &[Value], args: &Args) -> io::Result<()> {
     let mut output = String::new();
     for entry in entries {
         if args.json {
-            output += &format!("{entry}\n");
+            output += &escape_json(&format!("{entry}\n"));
         } else {
             output += &format!("{}\n", Escaped(&render(entry)));
         }

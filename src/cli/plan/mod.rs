@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 
 use super::daemon::{DaemonAddress, DaemonClient};
-use super::terminal::{print, use_color};
+use super::terminal::{print, print_escaped, print_json, use_color};
 use super::{Paths, block_on};
 use crate::config::Loader;
 use crate::review::Plan;
@@ -58,12 +58,11 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     };
 
     let format = if args.json { Format::Json } else { args.format };
-    let output = match format {
-        Format::Text => plan.to_text(use_color()),
-        Format::Markdown => plan.to_markdown(),
-        Format::Json => serde_json::to_string_pretty(&plan)? + "\n",
-    };
-    print(&output)?;
+    match format {
+        Format::Text => print_escaped(&plan.to_text(use_color()))?,
+        Format::Markdown => print(&plan.to_markdown())?,
+        Format::Json => print_json(&serde_json::to_string_pretty(&plan)?)?,
+    }
     Ok(if args.exit_code && !plan.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

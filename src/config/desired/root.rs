@@ -73,6 +73,18 @@ pub struct AsWritten {
     pub is_partial: bool,
 }
 
+impl AsWritten {
+    /// Fails if `result`, such as "the plan", would be drawn from only some of the files.
+    pub fn check_complete(&self, result: &str) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !self.is_partial,
+            "an `include` depends on a variable that is not set, so {result} would be wrong; \
+             `remora validate` names it"
+        );
+        Ok(())
+    }
+}
+
 /// A fault in one entry of `managed.yaml`, or in the file as a whole.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct ManagedFault {

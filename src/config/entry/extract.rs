@@ -1,100 +1,207 @@
 //! Replacing the secrets in an entry with `${NAME}` references, so that it can be committed.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::Value;
 
-use super::mask::{secret_indexes, text_of};
-use crate::secret::{MASK, is_sensitive_name};
+use super::command_secrets::{SecretInWord, secret_in_word};
+use super::guess::{is_plainly_no_secret, is_secret_name, looks_random, url_has_credential};
+use super::mask::text_of;
+use super::template::{Part, literal_text, parts};
+use crate::secret::{MASK, Secret};
 
-/// The variables that the new references name, each with the secret that it must be set to.
+/// Variables that the gateway has anyway, or that steer it. A server's own value for one needs
+/// another name, or the reference would silently find the gateway's.
+const GATEWAY_VARIABLES: &str = "\
+    ALL_PROXY HOME HOSTNAME HTTPS_PROXY HTTP_PROXY LANG LANGUAGE LOGNAME NO_COLOR NO_PROXY PATH PWD \
+    SHELL TERM TMPDIR TZ USER USERNAME";
+const GATEWAY_PREFIXES: [&str; 7] = ["DOCKER_", "LC_", "LD_", "OTEL_", "REMORA_", "SSL_", "XDG_"];
+/// These stay outside the variable.
+const AUTH_SCHEMES: [&str; 3] = ["Bearer ", "Basic ", "Token "];
+
+/// A variable that a new reference names.
+pub struct ExtractedSecret {
+    pub variable: String,
+    /// What it must be set to.
+    pub value: Secret,
+    /// Where that was, such as "`TOKEN` in the env of wiki".
+    pub origin: String,
+}
+
 #[derive(Default)]
-pub struct ExtractedSecrets(pub Vec<(String, String)>);
+pub struct ExtractedSecrets {
+    secrets: Vec<ExtractedSecret>,
+    /// The variables that any reference names, old or new.
+    taken: HashSet<String>,
+    /// The variable for each preferred name and value.
+    assigned: HashMap<(String, Secret), String>,
+    /// The last number that was put after each preferred name.
+    numbers: HashMap<String, usize>,
+}
+
+/// A place in an entry that holds a secret.
+struct Field<'a> {
+    /// The name of the entry.
+    owner: &'a str,
+    /// The entry's key that it is under, such as `env`.
+    section: &'a str,
+    name: &'a str,
+}
 
 impl ExtractedSecrets {
-    /// Moves the secrets out of `entry`. A variable is named after the entry and the field.
-    pub fn take_from(&mut self, entry: &mut Value) {
-        let owner = entry["name"].as_str().unwrap_or_default().to_owned();
+    /// Moves the secrets out of `entries`. Two different values never share a variable.
+    pub fn take_from(entries: &mut [Value]) -> Vec<ExtractedSecret> {
+        let mut extracted = Self::default();
+        for entry in &*entries {
+            extracted.reserve_references(entry);
+        }
+        for entry in entries {
+            extracted.take_from_entry(entry);
+        }
+        extracted.secrets
+    }
+
+    fn reserve_references(&mut self, entry: &Value) {
+        let mut pending = vec![entry];
+        while let Some(value) = pending.pop() {
+            match value {
+                Value::Array(items) => pending.extend(items),
+                Value::Object(fields) => pending.extend(fields.values()),
+                Value::String(text) => {
+                    for part in parts(text) {
+                        if let Part::Reference { name, .. } = part {
+                            self.taken.insert(name.into());
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn take_from_entry(&mut self, entry: &mut Value) {
+        let owner = &entry["name"].as_str().unwrap_or_default().to_owned();
         let has_private_url = entry["auth"]["type"] == "private_url";
-        for key in ["token", "client_secret"] {
-            if let Some(value) = entry.pointer_mut(&format!("/auth/{key}")) {
-                self.replace(value, &owner, key);
+        for name in ["token", "client_secret"] {
+            if let Some(value) = entry.pointer_mut(&format!("/auth/{name}")) {
+                *value = self.hide(&text_of(value), &Field { owner, section: "auth", name }).into();
             }
         }
-        for pointer in ["/url", "/spec", "/build/context"] {
-            if let Some(url) = entry.pointer_mut(pointer)
-                && (has_private_url || url_has_credential(&text_of(url)))
+        for section in ["url", "spec", "build/context"] {
+            if let Some(Value::String(url)) = entry.pointer_mut(&format!("/{section}"))
+                && (has_private_url || url_has_credential(&literal_text(url)))
             {
-                self.replace(url, &owner, "url");
+                *url = self.hide(url, &Field { owner, section, name: "url" });
             }
         }
-        for pointer in ["/env", "/headers", "/build/args", "/secrets"] {
-            let Some(Value::Object(fields)) = entry.pointer_mut(pointer) else { continue };
-            // An environment variable keeps its own name.
-            let owner = if pointer == "/env" { "" } else { &owner };
+        for section in ["env", "headers", "build/args", "secrets"] {
+            let Some(Value::Object(fields)) = entry.pointer_mut(&format!("/{section}")) else {
+                continue;
+            };
             for (name, value) in fields {
-                if pointer == "/secrets" || looks_secret(name, &text_of(value)) {
-                    self.replace(value, owner, name);
+                let text = text_of(value);
+                if section == "secrets" || !is_plainly_no_secret(name, &text) {
+                    *value = self.hide(&text, &Field { owner, section, name }).into();
                 }
             }
         }
-        if let Some(Value::Array(command)) = entry.get_mut("command") {
-            self.take_from_command(command, &owner);
+        for section in ["command", "entrypoint"] {
+            let Some(Value::Array(command)) = entry.get_mut(section) else { continue };
+            let words: Vec<String> = command.iter().map(text_of).collect();
+            for (index, word) in words.iter().enumerate() {
+                if let Some(SecretInWord { name, value }) = secret_in_word(&words, index) {
+                    let kept = &word[..word.len() - value.len()];
+                    let hidden = self.hide(value, &Field { owner, section, name });
+                    command[index] = format!("{kept}{hidden}").into();
+                }
+            }
         }
     }
 
-    fn take_from_command(&mut self, command: &mut [Value], owner: &str) {
-        let words: Vec<String> = command.iter().map(text_of).collect();
-        let flag_values = secret_indexes(command);
-        for (index, word) in words.iter().enumerate() {
-            let (name, secret) = if let Some((name, value)) = split_assignment(word)
-                && looks_secret(name, value)
-            {
-                (name, value.trim_start())
-            } else if flag_values.contains(&index)
-                && let Some(flag) = words[..index].last()
-                && looks_secret(flag, word)
-            {
-                (flag.as_str(), word.as_str())
-            } else if looks_secret("", word) {
-                (if word.contains("://") { "url" } else { "token" }, word.as_str())
-            } else {
-                continue;
-            };
-            let kept = &word[..word.len() - secret.len()];
-            command[index] = format!("{kept}{}", self.reference_to(secret, owner, name)).into();
-        }
-    }
-
-    fn replace(&mut self, value: &mut Value, owner: &str, name: &str) {
-        *value = self.reference_to(&text_of(value), owner, name).into();
-    }
-
-    /// What to write in place of `text`. A scheme such as `Bearer ` stays outside the variable.
-    fn reference_to(&mut self, text: &str, owner: &str, name: &str) -> String {
-        if text.is_empty() || text.contains(MASK) || text.contains("${") {
+    /// What to write in place of `text`. The references that it has already stay.
+    fn hide(&mut self, text: &str, field: &Field) -> String {
+        let scheme = AUTH_SCHEMES.into_iter().find(|scheme| text.starts_with(scheme)).unwrap_or("");
+        let parts = parts(&text[scheme.len()..]);
+        let has_reference = parts.iter().any(|part| matches!(part, Part::Reference { .. }));
+        if has_reference && is_only_a_frame(field.name, &parts, &literal_text(text)) {
             return text.into();
         }
-        let schemes = ["Bearer ", "Basic ", "Token "];
-        let scheme = schemes.into_iter().find(|scheme| text.starts_with(scheme)).unwrap_or("");
-        let name = if name.eq_ignore_ascii_case("authorization") { "token" } else { name };
-        let stem = variable_name(&format!("{owner}_{name}"));
-        let variable = self.variable_for(&text[scheme.len()..], &stem);
-        format!("{scheme}${{{variable}}}")
+
+        let mut hidden = scheme.to_owned();
+        for part in parts {
+            hidden += &match part {
+                Part::Literal(MASK) => MASK.into(),
+                Part::Literal(joint) if has_reference && joint.len() == 1 => joint.into(),
+                Part::Literal(literal) => {
+                    let value = Secret::new(literal.replace("$${", "${"));
+                    format!("${{{}}}", self.variable_for(value, field))
+                }
+                Part::Reference { name, default: None } => format!("${{{name}}}"),
+                Part::Reference { name, default: Some(default) } => {
+                    if default == MASK || is_plainly_no_secret(field.name, default) {
+                        format!("${{{name}:-{default}}}")
+                    } else {
+                        format!("${{{}}}", self.variable_for_default(name, default, field))
+                    }
+                }
+            };
+        }
+        hidden
     }
 
-    /// The first of `STEM`, `STEM_2` and so on that is free or already holds this secret.
-    fn variable_for(&mut self, secret: &str, stem: &str) -> String {
-        let mut variable = stem.to_owned();
-        let mut number = 1;
-        while let Some((_, held)) = self.0.iter().find(|(taken, _)| *taken == variable) {
-            if held == secret {
-                return variable;
-            }
-            number += 1;
-            variable = format!("{stem}_{number}");
+    /// The variable of `${NAME:-default}` keeps its name, unless it has two different defaults.
+    fn variable_for_default(&mut self, name: &str, default: &str, field: &Field) -> String {
+        if !self.numbers.contains_key(name) && !is_gateway_variable(name) {
+            self.taken.remove(name);
         }
-        self.0.push((variable.clone(), secret.into()));
+        self.assign(name.into(), Secret::new(default), field)
+    }
+
+    /// An environment variable keeps its own name. Any other is named after the entry and the field.
+    fn variable_for(&mut self, value: Secret, field: &Field) -> String {
+        let Field { owner, section, name } = *field;
+        let name = if name.eq_ignore_ascii_case("authorization") { "token" } else { name };
+        let mut preferred = variable_name(name);
+        if section != "env" || is_gateway_variable(&preferred) {
+            preferred = variable_name(&format!("{owner}_{name}"));
+        }
+        self.assign(preferred, value, field)
+    }
+
+    /// The first of `NAME`, `NAME_2` and so on that is free or already holds this value.
+    fn assign(&mut self, preferred: String, value: Secret, field: &Field) -> String {
+        let key = (preferred, value);
+        if let Some(variable) = self.assigned.get(&key) {
+            return variable.clone();
+        }
+        let (preferred, value) = &key;
+        let number = self.numbers.entry(preferred.clone()).or_insert(1);
+        let mut variable = preferred.clone();
+        while !self.taken.insert(variable.clone()) {
+            *number += 1;
+            variable = format!("{preferred}_{number}");
+        }
+        let origin = format!("`{}` in the {} of {}", field.name, field.section, field.owner);
+        let secret = ExtractedSecret { variable: variable.clone(), value: value.clone(), origin };
+        self.secrets.push(secret);
+        self.assigned.insert(key, variable.clone());
         variable
     }
+}
+
+/// Whether what stands around the references is a harmless URL or path, as in `${HOME}/data`.
+fn is_only_a_frame(name: &str, parts: &[Part], literal: &str) -> bool {
+    let has_default = |part: &Part| matches!(part, Part::Reference { default: Some(_), .. });
+    if is_secret_name(name) && parts.iter().any(has_default) || literal.contains([' ', ';']) {
+        return false;
+    }
+    let is_path = literal.starts_with('/') && !looks_random(literal);
+    (is_path || literal.contains("://")) && !url_has_credential(literal)
+}
+
+fn is_gateway_variable(name: &str) -> bool {
+    GATEWAY_VARIABLES.split(' ').any(|variable| variable == name)
+        || GATEWAY_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// `text` in the form of an environment variable's name, such as `MY_SERVER_TOKEN`.
@@ -102,44 +209,4 @@ pub fn variable_name(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let name = words.collect::<Vec<_>>().join("_").to_ascii_uppercase();
     if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("_{name}") }
-}
-
-/// The name and value of `--token=X`, Docker's `NAME=X` or a header's `Name: X`, but not a URL.
-fn split_assignment(word: &str) -> Option<(&str, &str)> {
-    let is_name = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-    word.split_once(['=', ':']).filter(|(name, value)| is_name(name) && !value.starts_with("//"))
-}
-
-fn looks_secret(name: &str, value: &str) -> bool {
-    let is_switch = ["true", "false", "0", "1"].contains(&value);
-    let is_path =
-        ["/", "./", "~/"].iter().any(|start| value.starts_with(start)) && !looks_random(value);
-    if is_sensitive_name(name) && !is_switch && !is_path {
-        return true;
-    }
-    let is_json_with_credential = value.starts_with('{') && is_sensitive_name(value);
-    if is_json_with_credential {
-        return true;
-    }
-    if value.contains("://") { url_has_credential(value) } else { looks_random(value) }
-}
-
-fn url_has_credential(text: &str) -> bool {
-    let Ok(url) = url::Url::parse(text) else { return text.contains('@') };
-    url.password().is_some()
-        || url.scheme().starts_with("http") && !url.username().is_empty()
-        || url.query_pairs().any(|(name, value)| is_sensitive_name(&name) || looks_random(&value))
-        || url.path().split('/').any(looks_random)
-}
-
-/// Whether `text` has a long word that mixes letters and digits, as a token does. An image's
-/// digest does not count.
-fn looks_random(text: &str) -> bool {
-    let is_mixed = |word: &str| {
-        let pairs = word.as_bytes().windows(2);
-        let switches = pairs.filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
-        word.len() >= 20 && switches.count() >= 3
-    };
-    !text.contains("sha256:")
-        && text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).any(is_mixed)
 }

@@ -130,7 +130,7 @@ fn secrets_beside_cel(pointer: String, key: &str, value: &Value) -> Vec<String> 
 }
 
 /// The words of a command that hold the value of a flag such as `--token`.
-pub fn secret_indexes(command: &[Value]) -> Vec<usize> {
+fn secret_indexes(command: &[Value]) -> Vec<usize> {
     let words: Vec<String> = command.iter().map(text_of).collect();
     secret_arguments(&words).map(|(index, _)| index).collect()
 }

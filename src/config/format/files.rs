@@ -15,8 +15,9 @@ use super::scalar::Choice;
 use super::section::Section;
 use super::server::ServerEntry;
 use super::tool::{Defaults, ToolEntry};
-use super::value::{Setting, Template};
+use super::value::{Fixed, Setting, Template};
 use crate::config::yaml::Text;
+use crate::secret::PublicKey;
 
 section! {
     /// A file that the configuration includes.
@@ -92,6 +93,8 @@ section! {
         anonymous: Option<Text>,
         /// Accept an identity provider's tokens besides API keys.
         oidc: Option<OidcEntry>,
+        /// The age public keys that `remora secret encrypt` encrypts for.
+        recipients: Option<List<Fixed<PublicKey>>>,
         /// The admin API and the web console.
         admin: Option<AdminEntry>,
         /// The engine that runs containers.

@@ -11,6 +11,7 @@ use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned};
 
 use crate::config::desired::Rate;
+use crate::secret::PublicKey;
 
 /// Ten years.
 const MAX_DURATION: Duration = Duration::from_hours(10 * 366 * 24);
@@ -188,6 +189,12 @@ scalar!(
         let known = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
         known.iter().find(|name| name.eq_ignore_ascii_case(text))?.parse().ok()
     }
+);
+scalar!(
+    PublicKey,
+    "an age public key, which starts with `age1`",
+    {"type": "string", "pattern": "^age1[0-9a-z]+$"},
+    |text| text.parse().ok()
 );
 
 /// A size as Compose reads it, where `512m` and `512mb` are binary.

@@ -10,6 +10,7 @@ use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{IncludedFile, Read, Section, Template, TopFile};
 use crate::config::source::{ConfigFile, Origin, is_glob, normalize};
 use crate::config::yaml::{self, Node};
+use crate::secret::PublicKey;
 
 const MAX_NESTING: usize = 32;
 
@@ -38,6 +39,30 @@ pub fn read_files(load: &mut Load, top_file: &Path, text: Arc<str>) -> Option<Ha
     let declarations = IncludedFile::read_fields(&root, walker.load)?;
     walker.add(declarations);
     Some(HandWrittenFiles { top, declarations: walker.declarations })
+}
+
+/// Reads this one key of the top file.
+pub fn read_recipients(load: &mut Load, top_file: &Path, text: Arc<str>) -> Option<Vec<PublicKey>> {
+    let root = parse_file(load, top_file, top_file.file_name()?.to_string_lossy().into(), text)?;
+    if !root.has("recipients") {
+        return None;
+    }
+    let keys = root.entries().iter().map(|entry| entry.key.as_str());
+    let other_keys: Vec<_> = keys.filter(|key| *key != "recipients").collect();
+    let top = TopFile::read(&root.without(&other_keys), "the file", load)?;
+    Some(top.recipients?.iter().map(|key| key.0.clone()).collect())
+}
+
+/// `name` is what messages call the file.
+fn parse_file(load: &mut Load, path: &Path, name: String, text: Arc<str>) -> Option<Node> {
+    let file = ConfigFile {
+        name: name.into(),
+        folder: path.parent()?.into(),
+        text: text.clone(),
+        origin: Origin::HandWritten,
+    };
+    let index = load.add_file(file);
+    yaml::parse(&text, index, &mut load.report)
 }
 
 struct IncludeWalker<'a> {
@@ -119,14 +144,8 @@ impl IncludeWalker<'_> {
     }
 
     fn parse(&mut self, path: &Path, text: Arc<str>) -> Option<Node> {
-        let file = ConfigFile {
-            name: self.display_name(path).into(),
-            folder: path.parent()?.into(),
-            text: text.clone(),
-            origin: Origin::HandWritten,
-        };
-        let index = self.load.add_file(file);
-        yaml::parse(&text, index, &mut self.load.report)
+        let name = self.display_name(path);
+        parse_file(self.load, path, name, text)
     }
 
     /// `path` relative to the top file's folder.

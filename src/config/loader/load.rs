@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
 
-use super::include::read_files;
+use super::include::{read_files, read_recipients};
 use crate::config::accounts::{ACCOUNTS_FILE, Accounts};
 use crate::config::build;
 use crate::config::context::{Decryptor, Load};
@@ -15,6 +15,7 @@ use crate::config::desired::Desired;
 use crate::config::diagnostics::{Faults, Rendered, render};
 use crate::config::format::MANAGED_FILE;
 use crate::config::source::{Bundle, Disk, FileTree, Inputs, ReadError, Recorder};
+use crate::secret::PublicKey;
 use crate::store::StateFolder;
 
 #[derive(Clone)]
@@ -85,6 +86,27 @@ impl Loader {
         let top_file = self.top_file.with_file_name(bundle.top.file_name().unwrap_or_default());
         let tree = Arc::new(bundle.mount(top_file.parent().unwrap_or(&top_file)));
         Self { top_file, tree, is_offline: true, ..self.clone() }
+    }
+
+    /// Always absolute.
+    pub fn top_file(&self) -> &Path {
+        &self.top_file
+    }
+
+    /// The top file's `recipients`, which are none if there is no such file.
+    ///
+    /// Nothing else is read, because a file may well be faulty until its new secret is filled in.
+    pub fn recipients(&self) -> Result<Vec<PublicKey>, Faults> {
+        let recorder = Recorder::new(self.tree.clone());
+        let text = match recorder.read(&self.top_file) {
+            Ok(text) => text,
+            Err(error) if error.kind == ErrorKind::NotFound => return Ok(Vec::new()),
+            Err(error) => return Err(self.unreadable_top_file(&error)),
+        };
+        let mut load = Load::new(recorder, None, self.sees_environment);
+        let recipients = read_recipients(&mut load, &self.top_file, text);
+        let Rendered { errors, .. } = render(load.report, &load.files);
+        if errors.is_empty() { Ok(recipients.unwrap_or_default()) } else { Err(errors) }
     }
 
     /// Blocks while it reads.

@@ -33,9 +33,12 @@ impl Pin {
         self.map_text(&|text| hider.hide_text(text).into_owned())
     }
 
+    /// As the lockfile spells it, which has one mask for credentials and other secrets alike.
+    pub fn with_plain_masks(&self) -> Self {
+        self.map_text(&with_one_mask)
+    }
+
     /// A copy that spells as `other` does whatever is the same in both but for its masks.
-    ///
-    /// Release 0.1.0 locked a credential as `***`, like any other secret, and not as the marker.
     pub fn with_masks_of(&self, other: &Self) -> Self {
         let is_same_text = self.instructions.as_deref().map(with_one_mask)
             == other.instructions.as_deref().map(with_one_mask);

@@ -73,6 +73,10 @@ impl Inputs {
         inputs
     }
 
+    pub fn text_of(&self, path: &Path) -> Option<&str> {
+        self.files.get(path)?.as_deref().ok()
+    }
+
     pub fn files(&self) -> Vec<PathBuf> {
         self.files.keys().cloned().collect()
     }

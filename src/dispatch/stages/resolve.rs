@@ -33,9 +33,7 @@ pub async fn resolve<'a>(
         return Err(RpcError::invalid_params(format!("`{}` must be text", asked_for.key)).into());
     };
     recorder.set_asked_for(&name);
-    if let Some(arguments) = request.params.get("arguments") {
-        recorder.set_arguments(arguments.as_bytes());
-    }
+    recorder.set_arguments(&request.params);
     let listing = asked_for.listing;
     let route = match find_route(caller, listing, &name, recorder) {
         Some(route) => route,

@@ -7,7 +7,7 @@ use serde_json::json;
 use url::Url;
 
 use crate::config::{HttpOptions, OAuth};
-use crate::util::hex;
+use crate::util::{hex, shell_quote};
 
 /// What the tokens are for. MCP has rules of its own for OAuth.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,7 +66,7 @@ impl Profile {
     pub fn login_command(&self) -> String {
         let server = &self.settings.server;
         match &self.settings.user {
-            Some(user) => format!("`remora login {server} --user {user}`"),
+            Some(user) => format!("`remora login {server} --user {}`", shell_quote(user)),
             None => format!("`remora login {server}`"),
         }
     }

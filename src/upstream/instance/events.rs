@@ -35,4 +35,8 @@ impl EventSink for InstanceEvents {
     fn log(&self, line: &str) {
         self.shared.log(line);
     }
+
+    fn warn(&self, line: &str) {
+        tracing::warn!(server = self.shared.name(), "{}", self.shared.mask_line(line));
+    }
 }

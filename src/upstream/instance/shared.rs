@@ -15,6 +15,7 @@ use crate::config::{Isolation, Runtime};
 use crate::launch::Job;
 use crate::secret::Hider;
 use crate::store::CatalogFile;
+use crate::telemetry::RecentSecrets;
 use crate::upstream::catalog::{Catalog, CatalogCache};
 use crate::upstream::context::UpstreamContext;
 use crate::util::hex;
@@ -38,6 +39,8 @@ pub struct ServerShared {
     pub last_tenant_error: Mutex<Option<String>>,
     /// The last lines that were logged, oldest first.
     pub stderr: Mutex<VecDeque<String>>,
+    /// Arguments that are masked in those lines.
+    pub secret_arguments: RecentSecrets,
     /// No process or container starts until this is cancelled, so that the upstream which this one
     /// replaces can stop first.
     pub released: CancellationToken,
@@ -72,6 +75,7 @@ impl ServerShared {
             restarts: AtomicU64::new(0),
             last_tenant_error: Mutex::default(),
             stderr: Mutex::default(),
+            secret_arguments: RecentSecrets::default(),
             released: CancellationToken::new(),
         }
     }
@@ -112,17 +116,21 @@ impl ServerShared {
         self.hider.hide_text(self.job.launch.http.redactor.redact(text))
     }
 
+    /// The start of a line, without the server's secrets and its callers'.
+    pub fn mask_line(&self, line: &str) -> String {
+        self.secret_arguments.mask(&self.redact(line), MAX_KEPT_LINE_BYTES)
+    }
+
     /// Keeps a line from or about the server, with its secrets masked. Only operators see it.
     pub fn log(&self, line: &str) {
-        let line = self.redact(line);
-        let line = &line[..line.floor_char_boundary(MAX_KEPT_LINE_BYTES)];
+        let line = self.mask_line(line);
         tracing::debug!(server = self.name(), "{line}");
-        self.context.telemetry.record_stderr(&self.job.server, line);
+        self.context.telemetry.record_stderr(&self.job.server, &line);
         let mut kept = self.stderr.lock();
         if kept.len() == MAX_KEPT_LINES {
             kept.pop_front();
         }
-        kept.push_back(line.into());
+        kept.push_back(line);
     }
 }
 

@@ -111,7 +111,7 @@ impl Inbox {
         }
         let settings = &self.state.settings;
         let line = format!("skipped output that {fault}: {}", clip(&self.concealer.redact(text)));
-        self.unreadable_warning.call_once(|| tracing::warn!(server = &*settings.server, "{line}"));
+        self.unreadable_warning.call_once(|| settings.events.warn(&line));
         settings.events.log(&line);
     }
 

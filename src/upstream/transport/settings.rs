@@ -18,6 +18,9 @@ pub trait EventSink: Send + Sync {
 
     /// A line for the operator, to be kept with the server's stderr. It may hold secrets.
     fn log(&self, line: &str);
+
+    /// A warning for the daemon's log. It may hold secrets.
+    fn warn(&self, line: &str);
 }
 
 #[derive(Clone)]

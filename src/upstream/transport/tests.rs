@@ -21,6 +21,7 @@ impl EventSink for NoEvents {
     fn lists_changed(&self) {}
     fn resource_updated(&self, _: Object) {}
     fn log(&self, _: &str) {}
+    fn warn(&self, _: &str) {}
 }
 
 /// Stands in for a channel. A message counts as unsent for as long as its permit is kept here.
