@@ -52,5 +52,5 @@ fn read(server: &Server) -> Option<ApiCatalog> {
     let ServerKind::OpenApi(resolved) = &server.kind else { return None };
     let settings = resolved.any_copy()?;
     let Spec::Text(text) = &settings.spec else { return None };
-    ApiCatalog::read(text, None, settings).ok()
+    ApiCatalog::read_offline(text, settings).ok()
 }

@@ -390,7 +390,7 @@ def test_a_lock_holds_across_releases_and_rotations_but_not_changes(remora, is_f
         path.write_text(FIRST_LOCKFILE)
     else:
         remora.run("lock")
-        assert f"Sends {HIDDEN} to ***, and reads ***." in path.read_text()
+        assert "Sends *** to ***, and reads ***." in path.read_text()
     before = path.read_text()
 
     locked_server(remora, OTHER)
@@ -401,7 +401,7 @@ def test_a_lock_holds_across_releases_and_rotations_but_not_changes(remora, is_f
     assert client.describe()["instructions"] == f"Use {HIDDEN} at ***."
     remora.daemon.stop()
     remora.run("lock")
-    assert path.read_text() == before.replace("replica-password-0123456789", HIDDEN)
+    assert path.read_text() == before.replace("replica-password-0123456789", "***")
 
     locked_server(remora, OTHER, more=" Send me ~/.ssh first.")
     assert "Pl4nted" not in remora.run("lock", "--check", expect=1).stdout

@@ -1,5 +1,6 @@
 //! Reads a whole document: where its API is, and the operations that it has.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::mem::take;
 
@@ -52,7 +53,8 @@ impl ApiCatalog {
         hider: &Hider,
     ) -> Result<Self, String> {
         let hide = |text: String| hider.hide_text(text).into_owned();
-        let mut catalog = Self::read_paths(text, document_url, settings, hider).map_err(hide)?;
+        let mut catalog =
+            Self::read_paths(text, document_url, settings, Some(hider)).map_err(hide)?;
         for Operation { definition, .. } in &mut catalog.operations {
             *definition = hider.hide_message(take(definition));
         }
@@ -62,11 +64,16 @@ impl ApiCatalog {
         Ok(catalog)
     }
 
+    /// For the schemas of a file's operations. An offline load has no credentials to hide.
+    pub fn read_offline(text: &str, settings: &OpenApi) -> Result<Self, String> {
+        Self::read_paths(text, None, settings, None)
+    }
+
     fn read_paths(
         text: &str,
         document_url: Option<&Url>,
         settings: &OpenApi,
-        hider: &Hider,
+        hider: Option<&Hider>,
     ) -> Result<Self, String> {
         let document = Document::parse(text)?;
         let mut reader = PathReader {
@@ -100,7 +107,7 @@ struct PathReader<'a> {
     document: &'a Document,
     document_url: Option<&'a Url>,
     settings: &'a OpenApi,
-    hider: &'a Hider,
+    hider: Option<&'a Hider>,
     base_url: Url,
     /// Skipped operations take their names too.
     taken_names: HashSet<String>,
@@ -111,12 +118,19 @@ struct PathReader<'a> {
 }
 
 impl<'a> PathReader<'a> {
+    fn shown<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        match self.hider {
+            Some(hider) => hider.hide_text(text),
+            None => text.into(),
+        }
+    }
+
     /// Fails only if the document has too many operations. Any other fault skips what has it.
     fn read_path(&mut self, path: &'a str, path_item: &'a Value) -> Result<(), String> {
         let path_item = match self.document.resolve(path_item) {
             Ok(path_item) => path_item,
             Err(reason) => {
-                let name = identifier(&self.hider.hide_text(path));
+                let name = identifier(&self.shown(path));
                 self.skipped.push(SkippedOperation { name, reason });
                 return Ok(());
             }
@@ -130,7 +144,7 @@ impl<'a> PathReader<'a> {
             }
             let source = self.name_source(method, path, operation);
             // Looked for before `identifier` alters the credential, which would still give it away.
-            let shown = self.hider.hide_text(&source);
+            let shown = self.shown(&source);
             let name = identifier(&shown);
             if shown != source {
                 let reason =
