@@ -33,7 +33,8 @@ def served(module_remora):
     overrides = {"renamed": {"name": "innocent"}, "write": {"fixed_args": {"owner": "home"}}}
     servers = [
         mock(journal=module_remora.seen, templates=["mock://notes/{name}"], **offer)
-        | {"overrides": overrides},
+        # One process, so that what it announces is meant for every user.
+        | {"overrides": overrides, "isolation": "shared"},
         mock("vault", instructions="The code is 1234.", resources=[], templates=[]),
     ]
     narrow = key("narrow", allow=["mock/echo", "mock/unlock", "vault/*"])

@@ -301,7 +301,8 @@ def test_a_change_goes_from_commit_to_plan_to_live_and_back(remora, journal):
     repository = Repository(work)
     repository.commit()
     shutil.copytree(EXAMPLE, work / "gateway")
-    remora.write({"servers": [mock(journal=journal.path)]}, "work/gateway/servers/mock.yaml")
+    server = mock(journal=journal.path) | {"isolation": "shared"}
+    remora.write({"servers": [server]}, "work/gateway/servers/mock.yaml")
     remora.config = work / "gateway/remora.yaml"
     remora.env |= {"FIREWALL_KEY": "any-key", "BOB_KEY": key_of("bob")}
     remora.run("lock")
