@@ -1,15 +1,18 @@
-//! Keeps text that others wrote from acting on a terminal or in a shell.
+//! Keeps text that others wrote from hiding from its reader, or acting on a terminal or in a shell.
+//!
+//! What a person reads has every [invisible](is_invisible) character spelled out. What a program may
+//! read, such as a tool's result, has only those that would steer a terminal.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-/// Displays untrusted text so that it cannot end a line, control a terminal or reorder itself.
+/// Displays untrusted text on one line, with its invisible characters spelled out.
 pub struct Escaped<'a>(pub &'a str);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for character in self.0.chars() {
-            if needs_escaping(character) {
+            if character.is_control() || is_invisible(character) {
                 write!(f, "{}", character.escape_default())?;
             } else {
                 f.write_char(character)?;
@@ -19,12 +22,12 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
-/// Like [`Escaped`], but tabs and the ends of lines stay as they are.
+/// Spells out what would steer a terminal. Tabs and the ends of lines stay as they are.
 pub fn escape_lines(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for (index, character) in text.char_indices() {
         let is_layout = matches!(character, '\t' | '\n') || text[index..].starts_with("\r\n");
-        if needs_escaping(character) && !is_layout {
+        if steers(character) && !is_layout {
             escaped.extend(character.escape_default());
         } else {
             escaped.push(character);
@@ -41,7 +44,7 @@ pub fn escape_json(json: &str) -> String {
             // These three can only be white space. The rest can only be inside a string.
             '\t' | '\n' => escaped.push(character),
             '\r' => escaped.push(' '),
-            _ if needs_escaping(character) => escaped += &format!("\\u{:04x}", character as u32),
+            _ if steers(character) => escaped += &format!("\\u{:04x}", character as u32),
             _ => escaped.push(character),
         }
     }
@@ -54,7 +57,7 @@ pub fn shell_quote(word: &str) -> Cow<'_, str> {
     if !word.is_empty() && word.chars().all(is_plain) {
         return word.into();
     }
-    if !word.contains(needs_escaping) {
+    if !word.contains(steers) {
         return format!("'{}'", word.replace('\'', r"'\''")).into();
     }
     // A quote is written in hex too, so that a shell without `$'…'` still sees one word.
@@ -69,7 +72,26 @@ pub fn shell_quote(word: &str) -> Cow<'_, str> {
     (quoted + "'").into()
 }
 
-fn needs_escaping(character: char) -> bool {
+/// Whether a reader would miss `character`, or it would change how the text around it looks.
+/// Line feeds, tabs and spaces of any width show as what they are.
+pub fn is_invisible(character: char) -> bool {
+    match character {
+        '\n' | '\t' | ' '..='~' => false,
+        _ if steers(character) => true,
+        _ if character.is_whitespace() => false,
+        // Variation selectors can carry hidden data.
+        '\u{fe00}'..='\u{fe0e}' | '\u{e0100}'..='\u{e01ef}' => true,
+        // Fillers and joiners count as letters or marks, but have no shape.
+        '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' => true,
+        '\u{180b}'..='\u{180f}' | '\u{3164}' | '\u{ffa0}' => true,
+        // Other combining marks are ordinary letters in many scripts. `escape_debug` leaves them
+        // alone unless they come first, hence the dot.
+        _ => format!(".{character}").escape_debug().nth(1) == Some('\\'),
+    }
+}
+
+/// Whether `character` can end a line, control a terminal or reorder the text around it.
+fn steers(character: char) -> bool {
     let is_line_separator = matches!(character, '\u{2028}' | '\u{2029}');
     // Unicode's `Bidi_Control` property.
     let changes_direction = matches!(

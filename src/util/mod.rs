@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 pub use backoff::Backoff;
-pub use escape::{Escaped, escape_json, escape_lines, shell_quote};
+pub use escape::{Escaped, escape_json, escape_lines, is_invisible, shell_quote};
 pub use joined_write::poll_write_joined;
 pub use line_io::{LineReader, write_lines};
 

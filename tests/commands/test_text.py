@@ -107,6 +107,16 @@ def test_results_errors_and_definitions_do_not_steer_and_json_is_exact(remora):
     call("reply", {"error": {"code": 1, "message": STEERING}})
 
 
+def test_a_list_shows_what_is_invisible_and_a_result_keeps_it(remora):
+    text = "10\u202fAM a\u200b\U000e0041z"
+    tool = {"name": "t", "description": text, "inputSchema": {"type": "object"}}
+    remora.write({"servers": [mock(tools=["echo", tool])]})
+    assert "10\u202fAM a\\u{200b}\\u{e0041}z" in remora.run("tools").stdout
+    assert (
+        remora.run("call", "mock__echo", "--args", json.dumps({"text": text})).stdout == f"{text}\n"
+    )
+
+
 @pytest.mark.parametrize("style", ["text", "json"])
 def test_logs_and_status_do_not_steer_and_json_is_exact(remora, style):
     remora.serve({"log": {"level": "debug", "format": style}, "servers": [mock()]})

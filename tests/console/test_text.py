@@ -17,7 +17,7 @@ HIDDEN = "\x1b\x07\x9b\u202e\u2066\u200b\u200f\u2028\u3164\ufeff\U000e0041"
 TEXT = f"a{HIDDEN}z"
 SPELLED = "a" + "".join(f"\\u{{{ord(character):x}}}" for character in HIDDEN) + "z"
 NAME = "eve\u202e\u200b"
-PLAIN = "Zoë שלום हिन्दी 日本語"
+PLAIN = "Zoë שלום हिन्दी 日本\u3000語 10\u202fAM"
 FORM = {
     "name": "form",
     "description": f"{TEXT}\r\n{PLAIN}",

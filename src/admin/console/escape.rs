@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use askama::filters::{Escaper, Html};
 use serde_json::Value;
 
-use crate::review::escape_invisible;
+use crate::util::is_invisible;
 
 /// Escapes HTML, and spells out the characters that [`is_invisible`] finds, as in `\u{202e}`.
 #[derive(Clone, Copy)]
@@ -20,20 +20,11 @@ impl Escaper for VisibleHtml {
                 continue;
             }
             Html.write_escaped_str(&mut out, &text[written..at])?;
-            out.write_str(&escape_invisible(character))?;
+            write!(out, "{}", character.escape_default())?;
             written = at + character.len();
         }
         Html.write_escaped_str(out, &text[written..])
     }
-}
-
-/// Whether a reader would miss `character`, or it would change how the text around it looks.
-/// Line feeds and tabs show as what they are.
-pub fn is_invisible(character: char) -> bool {
-    if character.is_ascii() {
-        return character.is_ascii_control() && !matches!(character, '\n' | '\t');
-    }
-    escape_invisible(character.encode_utf8(&mut [0; 4])).starts_with('\\')
 }
 
 /// JSON with each invisible character as an escape, so that a page carries it unchanged.

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::escape::is_invisible;
 use crate::config::entry_from_yaml;
+use crate::util::is_invisible;
 
 /// Block style, unless that would hide a character or read back as something else. Then JSON, which
 /// is YAML too, with each invisible character as an escape.

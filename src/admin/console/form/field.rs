@@ -3,12 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::control::{Choice, Control, ControlKind};
-use crate::admin::console::escape::is_invisible;
 use crate::admin::console::format::{RichText, plain_text};
 use crate::admin::console::params::Params;
 use crate::admin::error::{HttpResult, bad_request};
 use crate::config::entry_from_yaml;
 use crate::http::HttpError;
+use crate::util::is_invisible;
 
 pub struct Field {
     /// Its path in the entry, with dots between the steps. It is also the control's name.
