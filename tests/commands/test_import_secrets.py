@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 
 import pytest
@@ -39,8 +40,10 @@ def filled(value, variables):
         ["--db-pw", "hunter2"],
         ["--password", "ABC=hunter2"],
         ["--password hunter2"],
+        ["--token", "-Xhunter2Ab3"],
         ["-p", "hunter2"],
         ["-phunter2"],
+        ["npx", "-y", "mysql-mcp", "-p", "hunter2"],
         ["-u", "ann:hunter2"],
         ["run", "-e", "X=hunter2", "image"],
         ["run", "--env=x=hunter2", "image"],
@@ -59,6 +62,7 @@ def filled(value, variables):
         ["app:hunter2@tcp(db:3306)/app"],
         ["https://example.com/mcp?code=hunter2"],
         ["--config", '{"dbPassword": "hunter2"}'],
+        ["--config", '{"code": "hunter2"}'],
         ["-c", "X=hunter2 server --stdio"],
         ["-c", "server --token 'hunter2'"],
     ],
@@ -75,6 +79,49 @@ def test_ordinary_arguments_and_plain_settings_stay(remora):
     env = {"READ_ONLY": "true", "LOG_LEVEL": "warn", "PORT": "80", "EMPTY": "", "DIR": "${HOME}/x"}
     [server], _ = imported(remora, {"a": {"command": "docker", "args": arguments, "env": env}})
     assert server["command"] == ["docker", *arguments] and server["env"] == env
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["npx", "-y", "-p", "@org/package", "server", "--session-timeout", "30"],
+        ["sh", "-c", "NODE_ENV=production node server.js"],
+    ],
+    ids=" ".join,
+)
+def test_a_command_without_a_secret_needs_no_variable(remora, command):
+    [server], _ = imported(remora, {"a": {"command": command[0], "args": command[1:]}})
+    assert server["command"] == command
+
+
+def test_a_script_is_not_taken_for_the_variable_that_it_starts_with(remora):
+    script = f"MYSQL_PW={SECRET} server"
+    [server], variables = imported(remora, {"a": {"command": "sh", "args": ["-c", script]}})
+    assert server["command"] == ["sh", "-c", "${A_SCRIPT}"] and variables["A_SCRIPT"] == script
+
+
+def test_a_value_that_only_looks_like_a_path_becomes_a_reference(remora):
+    env = {"PASSWORD": f"${{A}}/{SECRET}", "DIR": f"${{HOME}}/${{B:-{SECRET}}}"}
+    kept = {"KEY_FILE": "${HOME}/key.json"}
+    [server], variables = imported(remora, {"a": {"command": "a", "env": env | kept}})
+    found = {name: filled(value, variables) for name, value in server["env"].items()}
+    assert found == env | {"DIR": f"${{HOME}}/{SECRET}"} | kept
+
+
+def test_no_variable_steers_the_gateway_or_its_shell(remora):
+    entry = {"command": "a", "args": ["--proxy", f"http://ann:{SECRET}@b"], "env": {"UID": "sa"}}
+    [server], _ = imported(remora, {"http": entry})
+    assert (server["command"][2], server["env"]["UID"]) == ("${MCP_HTTP_PROXY}", "${HTTP_UID}")
+
+
+def test_a_reference_to_the_entrys_own_variable_is_left_to_its_program(remora):
+    script = 'SEEN="$2" exec ' + shlex.join(mock()["command"])
+    arguments = ["-c", script, "sh", "--header", "Authorization:${AUTH}"]
+    entry = {"command": "sh", "args": arguments, "env": {"AUTH": f"Bearer {SECRET}"}}
+    [server], variables = imported(remora, {"a": entry})
+    assert server["command"][-1] == "Authorization:$${AUTH}"
+    found = json.loads(remora.run("call", "a__inspect", env=variables).stdout)["env"]
+    assert found["SEEN"] == "Authorization:${AUTH}" and found["AUTH"].startswith("Bearer ")
 
 
 @pytest.mark.parametrize(

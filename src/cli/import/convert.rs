@@ -103,15 +103,16 @@ impl ClientEntry<'_> {
     }
 
     fn to_stdio_server(&self, name: &str, program: String) -> Result<Value, &'static str> {
-        let command = self.command(program)?;
+        let mut command = self.command(program)?;
         if command.first().is_some_and(|program| Path::new(program).ends_with("remora")) {
             return Err("it is Remora itself");
         }
+        let env = self.env(&command);
+        escape_own_variables(&mut command, &env);
         let mut server = json!({"name": name, "type": "stdio", "command": command});
         if let Some(folder) = self.first_text(&["cwd"]) {
             server["working_dir"] = folder.into();
         }
-        let env = self.env(&command);
         if !env.is_empty() {
             server["env"] = env.into();
         }
@@ -211,6 +212,19 @@ impl ClientEntry<'_> {
             Value::String(text) => Some(rewrite_references(text, self.workspace)),
             Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
             _ => None,
+        }
+    }
+}
+
+/// A reference to a variable that the entry itself sets is for its program to expand, as `mcp-remote`
+/// and a shell do. Remora would look for it among its own.
+fn escape_own_variables(command: &mut [String], env: &Map<String, Value>) {
+    for (variable, value) in env {
+        let reference = reference_to(variable);
+        if *value != reference {
+            for word in &mut *command {
+                *word = word.replace(&reference, &format!("${reference}"));
+            }
         }
     }
 }

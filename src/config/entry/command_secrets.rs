@@ -1,12 +1,14 @@
 //! Finding the secrets among the words of a command.
 
-use super::guess::{is_plainly_no_secret, is_secret_argument};
+use super::guess::{is_plainly_no_secret, is_secret_argument, is_secret_name, looks_random};
 use super::template::literal_text;
 
 /// The flags with which `docker run`, `curl`, `mcp-remote` and the like take a variable or a header.
 const PAIR_FLAGS: [&str; 6] = ["-e", "--env", "--build-arg", "-H", "--header", "--headers"];
 
 const ENGINES: [&str; 4] = ["docker", "docker.exe", "podman", "nerdctl"];
+/// To these, `-p` is a package or a version of Python.
+const LAUNCHERS: [&str; 3] = ["npx", "bunx", "uvx"];
 
 /// The end of a word, which is or holds a secret.
 pub struct SecretInWord<'a> {
@@ -19,7 +21,9 @@ pub fn secret_in_word(words: &[String], index: usize) -> Option<SecretInWord<'_>
     let word = words[index].as_str();
     let earlier = |distance| index.checked_sub(distance).map_or("", |index| words[index].as_str());
 
-    let (flag, value) = if word.starts_with('-') {
+    // One token in 64 starts with a dash, if it is in Base64 for URLs.
+    let is_token = is_secret_name(earlier(1)) && !word.starts_with("--") && looks_random(word);
+    let (flag, value) = if word.starts_with('-') && !is_token {
         split_flag(word)?
     } else if earlier(1).starts_with('-') && !earlier(1).contains('=') {
         (earlier(1), word)
@@ -27,6 +31,12 @@ pub fn secret_in_word(words: &[String], index: usize) -> Option<SecretInWord<'_>
         ("", word)
     };
 
+    // A shell's script is no variable, even if it starts with one. It is kept or hidden whole.
+    if flag == "-c" && value.contains(' ') {
+        let has_secret =
+            is_secret_argument(flag, &literal_text(value)) || is_line_with_secret(value);
+        return has_secret.then_some(SecretInWord { name: "script", value });
+    }
     if let Some((name, value)) = split_pair(flag, value) {
         return secret_in_pair(name, value);
     }
@@ -39,12 +49,19 @@ pub fn secret_in_word(words: &[String], index: usize) -> Option<SecretInWord<'_>
         return secret_in_pair(earlier(1), word);
     }
 
+    let flag = if flag == "-p" && is_for_launcher(&words[..index]) { "" } else { flag };
     if is_secret_argument(flag, &literal_text(value)) || is_line_with_secret(value) {
         let unnamed = if value.contains("://") { "url" } else { "token" };
         let name = if flag.starts_with("--") { flag } else { unnamed };
         return Some(SecretInWord { name, value });
     }
     None
+}
+
+/// Whether the word after `earlier` is still a launcher's own, and not one of the program it starts.
+fn is_for_launcher(earlier: &[String]) -> bool {
+    let program = earlier.iter().rfind(|word| !word.starts_with('-'));
+    program.is_some_and(|program| LAUNCHERS.iter().any(|launcher| program.ends_with(launcher)))
 }
 
 /// `--flag=value`, or a value that is attached to a short flag, as in `-pS3cret` and `-eNAME=x`.

@@ -10,11 +10,11 @@ use super::mask::text_of;
 use super::template::{Part, literal_text, parts};
 use crate::secret::{MASK, Secret};
 
-/// Variables that the gateway has anyway, or that steer it. A server's own value for one needs
-/// another name, or the reference would silently find the gateway's.
+/// Variables that the gateway or the shell that starts it has anyway, or that steer them. A server's
+/// own value for one needs another name, or the reference would silently find the gateway's.
 const GATEWAY_VARIABLES: &str = "\
-    ALL_PROXY HOME HOSTNAME HTTPS_PROXY HTTP_PROXY LANG LANGUAGE LOGNAME NO_COLOR NO_PROXY PATH PWD \
-    SHELL TERM TMPDIR TZ USER USERNAME";
+    ALL_PROXY EUID HOME HOSTNAME HTTPS_PROXY HTTP_PROXY IFS LANG LANGUAGE LOGNAME NO_COLOR NO_PROXY \
+    PATH PPID PWD SHELL TERM TMPDIR TZ UID USER USERNAME";
 const GATEWAY_PREFIXES: [&str; 7] = ["DOCKER_", "LC_", "LD_", "OTEL_", "REMORA_", "SSL_", "XDG_"];
 /// These stay outside the variable.
 const AUTH_SCHEMES: [&str; 3] = ["Bearer ", "Basic ", "Token "];
@@ -131,6 +131,7 @@ impl ExtractedSecrets {
         for part in parts {
             hidden += &match part {
                 Part::Literal(MASK) => MASK.into(),
+                Part::Literal(literal) if is_escaped_reference(literal) => literal.into(),
                 Part::Literal(joint) if has_reference && joint.len() == 1 => joint.into(),
                 Part::Literal(literal) => {
                     let value = Secret::new(literal.replace("$${", "${"));
@@ -165,6 +166,10 @@ impl ExtractedSecrets {
         if section != "env" || is_gateway_variable(&preferred) {
             preferred = variable_name(&format!("{owner}_{name}"));
         }
+        // Such as the `--proxy` of a server that is called `http`.
+        if is_gateway_variable(&preferred) {
+            preferred = format!("MCP_{preferred}");
+        }
         self.assign(preferred, value, field)
     }
 
@@ -191,12 +196,24 @@ impl ExtractedSecrets {
 
 /// Whether what stands around the references is a harmless URL or path, as in `${HOME}/data`.
 fn is_only_a_frame(name: &str, parts: &[Part], literal: &str) -> bool {
-    let has_default = |part: &Part| matches!(part, Part::Reference { default: Some(_), .. });
-    if is_secret_name(name) && parts.iter().any(has_default) || literal.contains([' ', ';']) {
+    let has_secret_default = parts.iter().any(|part| match part {
+        Part::Reference { default: Some(default), .. } => !is_plainly_no_secret(name, default),
+        _ => false,
+    });
+    // `${HOME}/key.json` is a path, but `${USER}/hunter2` is a login.
+    let starts_at_home = matches!(parts.first(), Some(Part::Reference { name: "HOME", .. }));
+    let may_be_secret = is_secret_name(name) && !starts_at_home;
+    if has_secret_default || may_be_secret || literal.contains([' ', ';']) {
         return false;
     }
     let is_path = literal.starts_with('/') && !looks_random(literal);
     (is_path || literal.contains("://")) && !url_has_credential(literal)
+}
+
+/// `$${NAME}`, which the server's program expands itself.
+fn is_escaped_reference(literal: &str) -> bool {
+    let name = literal.strip_prefix("$${").and_then(|rest| rest.strip_suffix('}'));
+    name.is_some_and(|name| name == variable_name(name))
 }
 
 fn is_gateway_variable(name: &str) -> bool {

@@ -41,14 +41,17 @@ pub fn is_secret_argument(flag: &str, value: &str) -> bool {
     let is_secret_flag = match flag {
         "-p" | "-P" | "-k" | "-a" => !is_numeric,
         "-u" | "--user" => !is_numeric && value.contains(':'),
+        // Such as `--max-tokens 4000` or `--session-timeout 30`.
+        _ if is_numeric && has_word(flag, NUMBER_WORDS) => false,
         _ => is_secret_name(flag),
     };
     is_secret_flag && !is_path || holds_credential(value)
 }
 
-/// Whether `text` is a token, or a URL, a connection string or JSON with one in it.
+/// Whether `text` is a token or settings in JSON, or a URL or a connection string with a token in it.
 fn holds_credential(text: &str) -> bool {
-    if text.starts_with(['{', '[']) && is_secret_name(text) {
+    // Settings in JSON take the place of variables, so any of them may be a secret.
+    if text.starts_with(['{', '[']) && (text.contains("\":") || is_secret_name(text)) {
         return true;
     }
     // `Server=db;Password=…`, `host=db password=…`, and a JDBC URL's properties.
