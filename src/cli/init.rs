@@ -10,6 +10,7 @@ use anyhow::{Context, bail};
 use super::Paths;
 use super::terminal::print;
 use crate::config::{included_schema, top_schema};
+use crate::store::MovedConfig;
 
 const STARTER: &str = include_str!("starter.yaml");
 
@@ -25,6 +26,10 @@ pub fn run(_: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     for (name, schema) in [("remora", top_schema()), ("included", included_schema())] {
         let path = config.with_file_name(format!("schema/{name}.schema.json"));
         create_if_missing(&path, &format!("{schema:#}\n"))?;
+    }
+    // All starters have the same text, so this one could be taken for one that has been deleted.
+    if paths.state().is_err_and(|error| error.is::<MovedConfig>()) {
+        paths.unchecked_state()?.record_origin(&std::path::absolute(config)?, STARTER)?;
     }
     print("\nCheck it with `remora validate`, and serve it with `remora`.\n")?;
     Ok(ExitCode::SUCCESS)

@@ -24,13 +24,17 @@ impl Paths {
     /// Fails if the configuration has been moved away from its default state folder.
     pub fn state(&self) -> anyhow::Result<StateFolder> {
         let state = self.unchecked_state()?;
-        if self.state_dir.is_none() {
-            state.check_not_moved(&self.config)?;
+        let loader = Loader::offline(&self.config);
+        // A file that cannot be read is reported when it is loaded.
+        if self.state_dir.is_none()
+            && let Some(text) = loader.top_text()
+        {
+            state.check_not_moved(loader.top_file(), &text)?;
         }
         Ok(state)
     }
 
-    /// For a command that neither reads nor writes the folder.
+    /// For a command to which it does not matter what the folder holds.
     pub fn unchecked_state(&self) -> std::io::Result<StateFolder> {
         match &self.state_dir {
             Some(path) => StateFolder::at(path),

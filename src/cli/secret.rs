@@ -89,8 +89,8 @@ fn choose_recipients(flags: &[String], paths: &Paths) -> anyhow::Result<Recipien
 /// well be on another machine.
 fn local_key(paths: &Paths) -> anyhow::Result<Recipients> {
     let state = paths.state()?;
-    let problem =
-        format!("there is no key to encrypt for: {} names no `recipients`", paths.config.display());
+    let lack = if paths.config.exists() { "names no `recipients`" } else { "does not exist" };
+    let problem = format!("there is no key to encrypt for: {} {lack}", paths.config.display());
     let for_remote = "For a gateway on another machine, put its public key in `recipients: [age1…]`, \
                       or give it with --recipient.\n`remora secret encrypt` on that machine names it.";
     let Some(key) = MasterKey::find(&state)? else {
@@ -106,7 +106,7 @@ fn local_key(paths: &Paths) -> anyhow::Result<Recipients> {
     let place = match MasterKey::source(&state) {
         KeySource::Variable => "REMORA_AGE_KEY".into(),
         // Such as the key with which `remora login` on a laptop has stored a sign-in.
-        KeySource::File { path, is_automatic: true } if !state.has_had_daemon() => bail!(
+        KeySource::File { path, is_automatic: true } if !state.has_had_gateway() => bail!(
             "{problem}, and a command made {} for its own use\n{for_remote}\n\
              For a gateway on this machine, which would use that key, add:\n  --recipient {key}",
             path.display()

@@ -10,6 +10,7 @@ use super::folder::StateFolder;
 use crate::protocol::{Json, Object};
 use crate::util::hex;
 
+pub(super) const CATALOG_FOLDER: &str = "catalogs";
 const FORMAT_VERSION: u64 = 1;
 
 /// The file that caches one server's catalog.
@@ -30,7 +31,7 @@ pub struct CatalogFile {
 impl CatalogFile {
     /// `id` must be safe as a file name.
     pub fn new(state: &StateFolder, id: &str, fingerprint: String) -> Self {
-        let name = format!("catalogs/{id}.json");
+        let name = format!("{CATALOG_FOLDER}/{id}.json");
         Self {
             state: state.clone(),
             name,
@@ -51,7 +52,7 @@ impl CatalogFile {
         account_ids: impl Iterator<Item = &'a str>,
     ) -> io::Result<()> {
         let endings: HashSet<_> = account_ids.map(|id| hex(id.as_bytes()) + ".json").collect();
-        state.remove_files("catalogs", |name| {
+        state.remove_files(CATALOG_FOLDER, |name| {
             name.split_once('.').is_some_and(|(_server, ending)| endings.contains(ending))
         })
     }

@@ -3,12 +3,14 @@
 //! A default state folder is named after its configuration's path. Without this record, a moved
 //! configuration would start afresh: with none of the console's users, and so perhaps open.
 
+use std::cmp::Reverse;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
+use super::catalogs::CATALOG_FOLDER;
 use super::folder::StateFolder;
 use crate::util::{hex, shell_quote};
 
@@ -25,8 +27,8 @@ struct Origin {
 }
 
 impl Origin {
-    fn new(config: &Path, text: &[u8]) -> Self {
-        let sha256 = hex(digest(&SHA256, text).as_ref());
+    fn new(config: &Path, text: &str) -> Self {
+        let sha256 = hex(digest(&SHA256, text.as_bytes()).as_ref());
         Self { version: VERSION, path: config.to_string_lossy().into(), sha256 }
     }
 
@@ -41,59 +43,81 @@ impl Origin {
 #[derive(Debug)]
 pub struct MovedConfig {
     config: PathBuf,
-    recorded_path: String,
-    old_folder: PathBuf,
     new_folder: PathBuf,
+    likeliest: LeftBehind,
+    /// There are more if configurations with the same text have been deleted.
+    others: Vec<LeftBehind>,
+}
+
+/// A state folder whose configuration is gone.
+#[derive(Debug)]
+struct LeftBehind {
+    folder: StateFolder,
+    recorded_path: String,
 }
 
 impl StateFolder {
     /// Notes that this folder serves the top file at `config`, which holds `text`.
     pub fn record_origin(&self, config: &Path, text: &str) -> io::Result<()> {
-        let origin = Origin::new(config, text.as_bytes());
+        let origin = Origin::new(config, text);
         if self.origin().is_some_and(|recorded| recorded == origin) {
             return Ok(());
         }
         self.write(ORIGIN_FILE, &serde_json::to_vec(&origin)?)
     }
 
-    /// Fails if this, the default folder of `config`, would take the place of one that `config`
-    /// had before it was moved.
-    pub fn check_not_moved(&self, config: &Path) -> Result<(), MovedConfig> {
-        // Reporting a file that cannot be read is left to the loader. A pipe can be read only once.
-        let Ok(config) = std::path::absolute(config) else { return Ok(()) };
-        let text = if config.is_file() { std::fs::read(&config).ok() } else { None };
-        let Some(text) = text else { return Ok(()) };
-        let current = Origin::new(&config, &text);
-        let own = self.origin();
-        if own.as_ref().is_some_and(|own| own.sha256 == current.sha256) {
+    /// Whether a gateway has served from this folder, as a daemon or over stdio.
+    pub fn has_had_gateway(&self) -> bool {
+        self.origin().is_some() || self.has_had_daemon()
+    }
+
+    /// Fails if this, the default folder of the top file at `config`, would take the place of one
+    /// that the file had before it was moved.
+    pub fn check_not_moved(&self, config: &Path, text: &str) -> Result<(), MovedConfig> {
+        let current = Origin::new(config, text);
+        if self.origin().is_some_and(|own| own.sha256 == current.sha256) {
             return Ok(());
         }
-        let Some((old, origin)) = self.find_left_behind(&current) else { return Ok(()) };
+        let mut found = self.find_left_behind(&current).into_iter();
+        let Some(likeliest) = found.next() else { return Ok(()) };
 
         // With a folder in use, the file was more likely edited to match a trial copy. Then only a
         // start that would forget that there were users is refused.
-        let is_in_use = own.is_some() || self.has_had_daemon();
-        if is_in_use && (self.has_served_users() || !old.has_served_users()) {
+        let forgets_users = likeliest.folder.has_served_users() && !self.has_served_users();
+        if self.has_had_gateway() && !forgets_users {
             return Ok(());
         }
-        Err(MovedConfig {
-            config,
-            recorded_path: origin.path,
-            old_folder: old.root().into(),
-            new_folder: self.root().into(),
-        })
+        let new_folder = self.root().into();
+        Err(MovedConfig { config: config.into(), new_folder, likeliest, others: found.collect() })
     }
 
-    /// Looks among the folders beside this one. Of several, one that has served users comes first.
-    fn find_left_behind(&self, current: &Origin) -> Option<(Self, Origin)> {
-        let siblings = std::fs::read_dir(self.root().parent()?).ok()?;
-        siblings
+    /// Looks among the folders beside this one. Those that have served users come first, and then
+    /// those that were used last.
+    fn find_left_behind(&self, current: &Origin) -> Vec<LeftBehind> {
+        let Some(Ok(siblings)) = self.root().parent().map(std::fs::read_dir) else {
+            return Vec::new();
+        };
+        let mut found: Vec<_> = siblings
             .filter_map(|entry| {
                 let folder = Self::at(&entry.ok()?.path()).ok()?;
                 let origin = folder.origin().filter(|origin| origin.has_become(current))?;
-                Some((folder, origin))
+                Some(LeftBehind { folder, recorded_path: origin.path })
             })
-            .max_by_key(|(folder, _)| folder.has_served_users())
+            .filter(|left| left.folder.has_something_to_lose())
+            .collect();
+        found.sort_by_cached_key(|LeftBehind { folder, .. }| {
+            let last_used = folder.root().metadata().and_then(|folder| folder.modified()).ok();
+            Reverse((folder.has_served_users(), last_used))
+        });
+        found
+    }
+
+    /// An editor's gateway over stdio often leaves only a cache. That must not keep the next
+    /// checkout of the same project from starting.
+    fn has_something_to_lose(&self) -> bool {
+        let Ok(entries) = std::fs::read_dir(self.root()) else { return true };
+        let mut names = entries.flatten().map(|entry| entry.file_name());
+        names.any(|name| name != ORIGIN_FILE && name != CATALOG_FOLDER)
     }
 
     /// `None` if there is no record that this release can read.
@@ -111,7 +135,7 @@ fn is_gone(path: &str) -> bool {
 impl std::fmt::Display for MovedConfig {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let quote = |path: &Path| shell_quote(&path.to_string_lossy()).into_owned();
-        let old = quote(&self.old_folder);
+        let old = quote(self.likeliest.folder.root());
         let new = quote(&self.new_folder);
         let mut take_along = format!("mv {old} {new}");
         // `mv` would put the old folder inside one that exists.
@@ -120,16 +144,21 @@ impl std::fmt::Display for MovedConfig {
         }
 
         write!(f, "{} seems to have been moved", self.config.display())?;
-        if self.config != Path::new(&self.recorded_path) {
-            write!(f, " from {}", self.recorded_path)?;
+        if self.config != Path::new(&self.likeliest.recorded_path) {
+            write!(f, " from {}", self.likeliest.recorded_path)?;
         }
+        writeln!(f, ", and its users, keys and sign-ins are still in its old state folder")?;
+        for LeftBehind { folder, recorded_path } in &self.others {
+            writeln!(f, "If it was {recorded_path}, that folder is {}", quote(folder.root()))?;
+        }
+        let all = std::iter::once(&self.likeliest).chain(&self.others);
+        let records: Vec<_> = all.map(|old| quote(&old.folder.path(ORIGIN_FILE))).collect();
         write!(
             f,
-            ", and its users, keys and sign-ins are still in its old state folder\n\
-             To take them along, stop any Remora that uses that folder, and run:\n  {take_along}\n\
+            "To take them along, stop any Remora that uses that folder, and run:\n  {take_along}\n\
              To use them where they are, add:\n  --state-dir {old}\n\
              To start without them, run:\n  rm {}",
-            quote(&self.old_folder.join(ORIGIN_FILE))
+            records.join(" ")
         )
     }
 }

@@ -35,7 +35,7 @@ impl StateFolder {
     }
 
     /// Whether a daemon runs with this folder, or ever has.
-    pub fn has_had_daemon(&self) -> bool {
+    pub(super) fn has_had_daemon(&self) -> bool {
         self.path(LOCK_FILE).exists()
     }
 

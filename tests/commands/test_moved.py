@@ -9,6 +9,7 @@ import pytest
 
 from harness import Remora, fetch
 from harness.paths import BINARY
+from harness.peers import mock
 
 CONFIG = {"transport": "http", "servers": []}
 
@@ -122,3 +123,57 @@ def test_a_folder_without_a_record_gets_one_also_over_stdio(used):
     assert (record["version"], record["path"]) == (1, str(used.config))
     used.move("a", "b")
     used.refusal("serve")
+
+
+def test_a_byte_order_mark_does_not_hide_a_move(used):
+    used.config.write_text("\ufeff" + used.config.read_text())
+    assert not used.is_open()
+    used.move("a", "b")
+    used.refusal("serve")
+
+
+def test_a_new_starter_is_not_taken_for_one_that_was_deleted(tmp_path):
+    with WithDefaultState(tmp_path / "a/remora.yaml", tmp_path) as remora:
+        remora.run("init")
+        assert remora.is_open()
+        shutil.rmtree(tmp_path / "a")
+        remora.config = tmp_path / "b/remora.yaml"
+        remora.run("init")
+        assert remora.is_open()
+        remora.move("b", "c")
+        remora.refusal("serve")
+
+
+def test_of_several_old_folders_the_last_used_is_offered_and_one_mend_drops_all(tmp_path):
+    with WithDefaultState(None, tmp_path) as remora:
+        names = ["a", "b", "c", "d"]
+        for name in names:
+            remora.config = remora.write(CONFIG, f"{name}/remora.yaml")
+            assert remora.is_open()
+        for name in names[:-1]:
+            shutil.rmtree(tmp_path / name)
+        remora.move("d", "e")
+        paths = re.findall(r"(?:from|was) \S+/(\w)/remora.yaml", remora.refusal("serve"))
+        assert paths == names[::-1]
+        remora.follow("rm")
+        assert remora.is_open()
+
+
+def test_a_checkout_that_left_only_a_cache_does_not_stop_the_next(tmp_path):
+    with WithDefaultState(None, tmp_path) as remora:
+        for name in ("a", "b"):
+            remora.config = remora.write({"servers": [mock()]}, f"{name}/remora.yaml")
+            assert remora.stdio().names()
+            shutil.rmtree(tmp_path / name)
+
+
+def test_a_link_that_is_swapped_to_a_new_checkout_is_no_move(used):
+    used.config = used.folder / "current/remora.yaml"
+    used.config.parent.symlink_to("one")
+    shutil.copytree(used.folder / "a", used.folder / "one")
+    assert used.is_open()
+    folders = used.folders()
+    (used.folder / "one").rename(used.folder / "two")
+    used.config.parent.unlink()
+    used.config.parent.symlink_to("two")
+    assert used.is_open() and used.folders() == folders

@@ -68,6 +68,10 @@ def test_no_key_is_made_up_and_the_advice_works(remora):
     assert json.loads(remora.run("call", "mock__inspect").stdout)["env"]["WORD"] == "hunter2"
 
 
+def test_a_missing_file_is_not_said_to_lack_recipients(remora):
+    assert "remora.yaml does not exist" in encrypt(remora, expect=1).stderr
+
+
 def test_a_daemon_has_its_key_from_the_start(remora):
     value = encrypt(remora.serve({"servers": []})).stdout.strip()
     assert opened(value, remora.state / "age.key") == "hunter2"
@@ -82,7 +86,7 @@ def test_a_daemon_whose_key_is_in_its_own_environment_gets_no_other(remora, tmp_
     encrypt(remora, env={"REMORA_AGE_KEY_FILE": ""}, expect=1)
 
 
-def test_a_key_that_a_command_made_for_itself_is_not_taken_for_the_gateways(remora, provider):
+def test_a_key_that_a_command_made_counts_only_once_a_gateway_has_run(remora, provider):
     remora.write({"listen": "127.0.0.1:0", "servers": [provider.entry()]})
     sign_in(remora, "notes")
     assert (remora.state / "age.key").exists()
@@ -90,3 +94,6 @@ def test_a_key_that_a_command_made_for_itself_is_not_taken_for_the_gateways(remo
     assert refused.stdout == "" and "for its own use" in refused.stderr
     value = encrypt(remora, *refused.stderr.splitlines()[-1].split()).stdout
     assert opened(value, remora.state / "age.key") == "hunter2"
+
+    remora.run("serve", "--transport", "stdio")
+    assert opened(encrypt(remora).stdout, remora.state / "age.key") == "hunter2"

@@ -93,6 +93,11 @@ impl Loader {
         &self.top_file
     }
 
+    /// The top file's text, as a load would read it. `None` if it cannot be read.
+    pub fn top_text(&self) -> Option<Arc<str>> {
+        Recorder::new(self.tree.clone()).read(&self.top_file).ok()
+    }
+
     /// The top file's `recipients`, which are none if there is no such file.
     ///
     /// Nothing else is read, because a file may well be faulty until its new secret is filled in.
