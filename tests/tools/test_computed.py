@@ -56,7 +56,7 @@ def tools(echo):
         tool("divide", echo, INPUT, params={"q": cel("args.tags[0] / args.n + int(args.job)")}),
         tool("infinite", echo, INPUT, body=cel("1.0 / double(args.n)"), **post),
         tool("all", echo, INPUT, body=cel("[args.n, args]"), **post),
-        tool("who", echo, body=cel("[user.name] + user.roles"), **post),
+        tool("who", echo + "?n={unread}", body=cel("[user.name] + user.roles"), **post),
         tool("variables", echo, INPUT, type="graphql", query="{ a }", variables=cel("args.any")),
     ]
 

@@ -18,6 +18,14 @@ INPUT = {
     "labels": {"type": "object", "properties": {"a": TEXT}, "additionalProperties": True},
 }
 AUTH = {"type": "api_key", "param": "api_key", "token": "the-gateways-own"}
+DERIVED = {
+    "ids": {"$cel": "args.?ids.orValue([]).filter(id, id > 0)"},
+    "joined": {"$cel": 'args.?tags.orValue([]).filter(tag, tag != "all").join(",")'},
+    "age": {"$cel": "has(args.where) ? args.where.age : null"},
+    "in_url": {"$cel": "args.?rest.orValue([]).filter(id, id > 0)"},
+    "kept": {"$cel": "args.?keep.orValue(false) ? optional.none() : optional.of(0)"},
+    "rows": "$.input.rows.#.id",
+}
 DOCUMENT = """
 openapi: 3.0.3
 paths:
@@ -65,6 +73,7 @@ def served(module_remora, rest_url):
     body = {"value": "$.input.state", "source": "remora"}
     state = {"state": TEXT}
     query = "query($state: String) { a }"
+    renaming = "query($value: String, $source: String) { a }"
     rpc = {"type": "grpc", "address": echo, "service": "a.B", "method": "C"}
     tools = [
         *in_each_mode("delete", echo, INPUT, http_method="DELETE", auth=AUTH),
@@ -73,8 +82,15 @@ def served(module_remora, rest_url):
         *in_each_mode("bare", echo, body=body, **post),
         *in_each_mode("unused", echo, state | {"status": TEXT}, body=body, **post),
         *in_each_mode("graphql", echo, type="graphql", query=query),
-        *in_each_mode("variables", echo, state, type="graphql", query=query, variables=body),
+        *in_each_mode("variables", echo, state, type="graphql", query=renaming, variables=body),
         *in_each_mode("connect", None, state, request_mapping=body, **rpc),
+        tool("derived", echo + "?in_url={in_url}", params=DERIVED, http_method="DELETE"),
+        tool("derived_get", echo, params=DERIVED),
+        tool("team", echo, params={"team": {"$cel": "user.roles"}}, http_method="POST"),
+        tool("wide", echo, {f"field_{n}": TEXT for n in range(40)} | {"older_than": NUMBER}),
+        *in_each_mode("computed", echo, body={"value": {"$cel": "args.state"}}, **post),
+        tool("in_body", echo, INPUT, body={"ids": "$.input.ids"}, http_method="DELETE"),
+        *in_each_mode("whole", echo, state, body={"$cel": "args"}, **post),
         tool("search", echo, INPUT),
         tool("renamed", echo, params={"q": "$.input.query"}, http_method="DELETE"),
         tool("defaulted", echo, {"ids": {"type": "array", "default": []}}, http_method="DELETE"),
@@ -125,7 +141,8 @@ def test_a_misspelt_filter(client, refusal, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["patch", "change", "mapped", "bare", "graphql", "variables", "connect"]
+    "name",
+    ["patch", "change", "mapped", "bare", "computed", "whole", "graphql", "variables", "connect"],
 )
 def test_a_misspelt_field(client, refusal, name):
     assert "`status`; did you mean `state`?" in refusal(f"refuse__{name}", status="closed")
@@ -180,8 +197,43 @@ def test_empty_values_elsewhere(client, refusal):
     assert "`other` is null" in refusal("renamed", other=[None])
     assert "`where` is null" in refusal("refuse__purge", where={"age": None})
     assert answer(client, "search", older_than=None, ids=[])["query"] == ""
+    assert "`ids` is null" in refusal("in_body", ids=None)
+    assert fields(client, "in_body", ids=[]) == {"ids": []}
     assert answer(client, "defaulted")["query"] == ""
     assert fields(client, "refuse__patch", ids=[]) == {"ids": []}
+
+
+@pytest.mark.parametrize(
+    ("field", "given"),
+    [
+        ("ids", {"ids": [0]}),
+        ("joined", {"tags": ["all"]}),
+        ("age", {"where": {"age": None}}),
+        ("in_url", {"rest": [0]}),
+        ("rows", {"rows": [{"ID": 1}]}),
+    ],
+)
+def test_a_mapping_does_not_empty_the_filter_of_a_delete(client, refusal, field, given):
+    assert f"`{field}` null or empty" in refusal("derived", **given)
+    assert answer(client, "derived_get", **given)["method"] == "GET"
+
+
+def test_a_computed_filter_may_be_absent_only_with_its_arguments_or_on_purpose(client, refusal):
+    assert answer(client, "derived", ids=[0, 1], keep=True)["query"] == "in_url=&ids=1&joined="
+    assert "`team` null or empty" in refusal("team")
+
+
+def test_an_object_that_goes_as_json_loses_no_empty_member(client):
+    assert answer(client, "renamed", query={"a": []})["query"].startswith("q=%7B%22a%22")
+
+
+def test_send_does_not_lose_an_empty_filter(refusal):
+    for name in ("send__delete", "send__purge"):
+        assert "`labels2` is null or empty" in refusal(name, labels2=[])
+
+
+def test_the_nearest_name_comes_first_among_many(refusal):
+    assert "the known ones are `older_than`, " in refusal("wide", older_than_how_many=1)
 
 
 @pytest.mark.parametrize(

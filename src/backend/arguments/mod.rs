@@ -11,4 +11,4 @@ mod validator;
 pub use fit::ArgumentAlias;
 pub use prepared::{CallerIdentity, PreparedArguments, invalid_arguments};
 pub use schema::{ArgumentContext, DerivedSchema, InputSchema};
-pub use unknown::unknown_argument;
+pub use unknown::{is_empty_filter, unknown_argument};

@@ -97,17 +97,18 @@ pub fn unknown_argument(path: &str, name: &str, known: &[&str]) -> CallError {
         Some(meant) => format!("did you mean `{meant}`?"),
         None if known.is_empty() => "leave it out".into(),
         None => {
-            let mut nearest = known[..known.len().min(MAX_LISTED_NAMES)].to_vec();
+            let mut nearest = known.to_vec();
             nearest.sort_by_cached_key(|known| (strsim::osa_distance(clip(name), known), *known));
             nearest.dedup();
-            let more = if known.len() > MAX_LISTED_NAMES { " and others" } else { "" };
+            let more = if nearest.len() > MAX_LISTED_NAMES { " and others" } else { "" };
+            nearest.truncate(MAX_LISTED_NAMES);
             format!("the known ones are `{}`{more}", nearest.join("`, `"))
         }
     };
     invalid_arguments(format!("unknown argument `{}`; {advice}", clip(path)))
 }
 
-/// Refuses a filter of a DELETE or the like that was given, and would be missing from the query.
+/// Refuses a filter of a DELETE or the like that was given, and would be missing from the request.
 pub fn check_filters(
     places: &ArgumentPlaces,
     given: &Object,
@@ -118,32 +119,40 @@ pub fn check_filters(
         return Ok(());
     }
     let is_filter = |name: &str| places.is_filter(name) && fixed.get(name).is_none();
+    let is_lost = if places.members_are_filters { has_empty_part } else { is_empty_filter };
     // An empty default is not the caller's doing, and a null that got a default is not lost.
     let empty = fitted
         .iter()
-        .find(|(name, value)| is_filter(name) && is_empty(value) && given.get(name).is_some());
+        .find(|(name, value)| is_filter(name) && is_lost(value) && given.get(name).is_some());
     let dropped_null = || {
-        given
-            .iter()
-            .find(|(name, value)| is_filter(name) && value.is_null() && fitted.get(name).is_none())
+        given.iter().find(|(name, value)| {
+            let narrows = is_filter(name) || (places.deletes && fixed.get(name).is_none());
+            narrows && value.is_null() && fitted.get(name).is_none()
+        })
     };
     match empty.or_else(dropped_null) {
         Some((name, _)) => Err(invalid_arguments(format!(
-            "`{}` is null or empty, which a query cannot express, so the call would run without \
-             it; give it a value, or leave it out if that is meant",
+            "`{}` is null or empty, which the request cannot express, so the call would run \
+             without it; give it a value, or leave it out if that is meant",
             clip(name)
         ))),
         None => Ok(()),
     }
 }
 
-/// Whether a query would lose the value, or one of its members.
-fn is_empty(value: &Json) -> bool {
+/// Whether it is null, `{}`, or a list with nothing but nulls.
+pub fn is_empty_filter(value: &Json) -> bool {
     if let Some(items) = value.items() {
-        return items.iter().all(is_empty);
+        return items.iter().all(Json::is_null);
     }
-    match value.object() {
-        Ok(members) => members.is_empty() || members.iter().any(|(_, member)| is_empty(member)),
-        Err(_) => value.is_null(),
+    value.is_null() || value.object().is_ok_and(|members| members.is_empty())
+}
+
+/// Whether a query that has a field for each member would lose the value, or one of its members.
+fn has_empty_part(value: &Json) -> bool {
+    if let Some(items) = value.items() {
+        return items.iter().all(has_empty_part);
     }
+    is_empty_filter(value)
+        || value.object().is_ok_and(|members| members.iter().any(|(_, it)| has_empty_part(it)))
 }

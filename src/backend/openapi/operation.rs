@@ -153,9 +153,6 @@ impl<'a> OperationSpec<'a> {
         let url = UrlTemplate::parse(&self.url(), |name| placed.placeholder(name, inputs));
         let body = body_template(self.document, self.operation, parameters, converter, inputs)?;
 
-        if self.method.is_safe() {
-            inputs.places.filters.clear();
-        }
         let mut reserved_names = url.names();
         if let Auth::Param { name, .. } = &self.http.auth {
             reserved_names.push(name.clone());
@@ -167,11 +164,19 @@ impl<'a> OperationSpec<'a> {
             method: self.method.clone(),
             url,
             query: placed.query,
+            filters: Vec::new(),
             cookies: placed.cookies,
             unmapped_query_style: None,
             reserved_names,
             body,
         };
+        if self.method.is_safe() {
+            inputs.places.filters.clear();
+        } else {
+            inputs.places.others_are_filters = !backend.has_unknown_in_body();
+            inputs.places.members_are_filters = true;
+            inputs.places.deletes = self.method == Method::DELETE;
+        }
         Ok(BackendRoute { protocol: BackendProtocol::http(backend), headers: placed.headers })
     }
 

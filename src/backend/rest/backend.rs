@@ -5,6 +5,7 @@ use http::header::COOKIE;
 use http::{HeaderValue, Method, Request, Uri};
 
 use super::body::BodyTemplate;
+use super::filter::DerivedFilter;
 use super::form::FormWriter;
 use super::template::{Placeholder, UrlTemplate};
 use crate::backend::arguments::{PreparedArguments, invalid_arguments};
@@ -25,6 +26,8 @@ pub struct RestBackend {
     pub method: Method,
     pub url: UrlTemplate,
     pub query: Vec<RequestField>,
+    /// The fields of the query that must not come out empty. None for a safe method.
+    pub filters: Vec<DerivedFilter>,
     pub cookies: Vec<RequestField>,
     /// How unmapped arguments are written into the query. `None` if they do not go there.
     pub unmapped_query_style: Option<ValueStyle>,
@@ -50,8 +53,12 @@ impl RestBackend {
             placeholder
         });
         let mut query = Vec::new();
+        let mut filters = Vec::new();
         for (name, mapping) in &rest.params {
             query.push(RequestField { name: name.clone(), mapping: mapping.into(), style });
+            if !rest.method.is_safe() {
+                filters.extend(DerivedFilter::new(name, mapping));
+            }
         }
         let body_mapping = rest.body.as_ref().map(CompiledMapping::from);
         let reserved_names = reserved_names(backend, &url, &query, body_mapping.as_ref());
@@ -63,6 +70,7 @@ impl RestBackend {
             method: rest.method.clone(),
             url,
             query,
+            filters,
             cookies: Vec::new(),
             unmapped_query_style: unmapped_in_query.then_some(style),
             reserved_names,
@@ -82,6 +90,9 @@ impl RestBackend {
     /// The query holds the URL's own fields, then the unmapped arguments, then the mapped fields.
     fn path_and_query(&self, arguments: &PreparedArguments) -> Result<String, CallError> {
         let mut writer = FormWriter::query(self.url.path(arguments)?, &self.reserved_names);
+        for filter in &self.filters {
+            filter.check(arguments)?;
+        }
         for field in self.url.query_fields(arguments) {
             writer.push_encoded(&field?);
         }
@@ -100,7 +111,7 @@ impl RestBackend {
     }
 
     /// Where `unknown_arguments: send` puts what has no other place: the body, or else the query.
-    fn has_unknown_in_body(&self) -> bool {
+    pub fn has_unknown_in_body(&self) -> bool {
         !self.method.is_safe()
             && self.method != Method::DELETE
             && self.body.as_ref().is_some_and(BodyTemplate::has_fields)

@@ -2,6 +2,7 @@
 
 mod backend;
 mod body;
+mod filter;
 mod form;
 mod multipart;
 mod template;

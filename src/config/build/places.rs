@@ -11,11 +11,12 @@ use crate::config::desired::{
 };
 use crate::config::diagnostics::Fault;
 use crate::config::format::{ToolEntry, value_of};
-use crate::protocol::GjsonPath;
 
 pub fn build(load: &mut Load, entry: &ToolEntry, backend: &Backend) -> ArgumentPlaces {
     let places = places_of(backend);
     match value_of(&entry.unknown_arguments).unwrap_or_default() {
+        // A mapping with a fault reads nothing, and may be what was to send the argument.
+        UnknownArguments::Refuse if load.report.has_errors() => {}
         UnknownArguments::Refuse => warn_of_unsent_arguments(load, entry, &places),
         UnknownArguments::Drop => {}
         UnknownArguments::Send => {
@@ -54,10 +55,11 @@ fn why_nothing_can_be_added(entry: &ToolEntry, backend: &Backend) -> Option<&'st
             &rpc.request
         }
     };
-    if is_all_arguments(mapping.as_ref()) || matches!(mapping, Some(Mapping::Object(_))) {
-        return None;
+    match mapping {
+        None | Some(Mapping::Object(_)) => None,
+        Some(whole) if whole.arguments_read().is_none() => None,
+        Some(_) => Some("the request is one value, and not a mapping of fields"),
     }
-    Some("the request is one value, and not a mapping of fields")
 }
 
 fn places_of(backend: &Backend) -> ArgumentPlaces {
@@ -102,11 +104,12 @@ fn add_rest(places: &mut ArgumentPlaces, backend: &Backend, rest: &Rest) {
         places.filters = places.named.clone();
         places.others_are_filters = has_arguments_in_query(rest);
     }
+    places.deletes = rest.method == Method::DELETE;
     places.named.extend(placeholders(location).filter(is_argument));
 
     match &rest.body {
         // The body holds every argument, also one that has the name of a field of the query.
-        Some(body) if arguments_read(body).is_none() => {
+        Some(body) if body.arguments_read().is_none() => {
             places.takes_others = true;
             places.fixed_fields.clear();
             places.mapped_fields.clear();
@@ -123,7 +126,7 @@ fn add_rest(places: &mut ArgumentPlaces, backend: &Backend, rest: &Rest) {
 fn add_message(places: &mut ArgumentPlaces, message: Option<&Mapping>) {
     match message {
         None => places.takes_others = true,
-        Some(whole @ Mapping::Object(fields)) if arguments_read(whole).is_some() => {
+        Some(whole @ Mapping::Object(fields)) if whole.arguments_read().is_some() => {
             add_fields(places, fields);
         }
         Some(other) => add_arguments(places, other),
@@ -133,51 +136,23 @@ fn add_message(places: &mut ArgumentPlaces, message: Option<&Mapping>) {
 fn add_fields(places: &mut ArgumentPlaces, fields: &[(String, Mapping)]) {
     for (field, mapping) in fields {
         add_arguments(places, mapping);
-        if arguments_read(mapping).is_some_and(|names| names.is_empty()) {
+        if mapping.arguments_read().is_some_and(|names| names.is_empty()) {
             places.fixed_fields.push(field.clone());
-        } else if !is_path(mapping, &["input", field]) {
+        } else if !mapping.is_path(&["input", field]) {
             places.mapped_fields.push(field.clone());
         }
     }
 }
 
 fn add_arguments(places: &mut ArgumentPlaces, mapping: &Mapping) {
-    match arguments_read(mapping) {
+    match mapping.arguments_read() {
         Some(names) => places.named.extend(names),
         None => places.takes_others = true,
     }
 }
 
-/// The arguments that a mapping reads, whole or in part. `None` if it may read any.
-fn arguments_read(mapping: &Mapping) -> Option<Vec<String>> {
-    let parts: Vec<_> = match mapping {
-        Mapping::Path(path) => return arguments_in_path(path),
-        Mapping::Computed(computed) => {
-            let expression = &computed.expression;
-            return (!expression.may_read_any_argument()).then(|| expression.arguments().to_vec());
-        }
-        Mapping::Literal(_) | Mapping::Secret(_) => Vec::new(),
-        Mapping::List(items) => items.iter().collect(),
-        Mapping::Object(fields) => fields.iter().map(|(_, field)| field).collect(),
-    };
-    let names: Option<Vec<_>> = parts.into_iter().map(arguments_read).collect();
-    Some(names?.concat())
-}
-
-fn arguments_in_path(path: &GjsonPath) -> Option<Vec<String>> {
-    let argument = |keys: Vec<&str>| match keys[..] {
-        ["input", name, ..] => Some(name.to_owned()),
-        _ => None,
-    };
-    path.leading_keys().into_iter().map(argument).collect()
-}
-
 fn is_all_arguments(mapping: Option<&Mapping>) -> bool {
-    mapping.is_none_or(|mapping| is_path(mapping, &["input"]))
-}
-
-fn is_path(mapping: &Mapping, keys: &[&str]) -> bool {
-    matches!(mapping, Mapping::Path(path) if path.as_keys().as_deref() == Some(keys))
+    mapping.is_none_or(|mapping| mapping.is_path(&["input"]))
 }
 
 fn has_arguments_in_query(rest: &Rest) -> bool {

@@ -31,6 +31,10 @@ pub struct ArgumentPlaces {
     pub filters: Vec<String>,
     /// Whether the arguments that are not `named` go there too.
     pub others_are_filters: bool,
+    /// Whether each member of an object is a field there. Otherwise the object goes as JSON.
+    pub members_are_filters: bool,
+    /// Whether the method is DELETE. Then any argument may be what narrows the call.
+    pub deletes: bool,
 }
 
 impl ArgumentPlaces {

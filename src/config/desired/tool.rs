@@ -116,6 +116,35 @@ pub enum Mapping {
     Object(Vec<(String, Mapping)>),
 }
 
+impl Mapping {
+    /// Whether it is the path that has just these keys.
+    pub fn is_path(&self, keys: &[&str]) -> bool {
+        matches!(self, Self::Path(path) if path.as_keys().as_deref() == Some(keys))
+    }
+
+    /// The arguments that it reads, whole or in part. `None` if it may read any.
+    pub fn arguments_read(&self) -> Option<Vec<String>> {
+        let parts: Vec<_> = match self {
+            Self::Path(path) => return arguments_in_path(path),
+            Self::Computed(computed) if computed.expression.may_read_any_argument() => return None,
+            Self::Computed(computed) => return Some(computed.expression.arguments().to_vec()),
+            Self::Literal(_) | Self::Secret(_) => Vec::new(),
+            Self::List(items) => items.iter().collect(),
+            Self::Object(fields) => fields.iter().map(|(_, field)| field).collect(),
+        };
+        let names: Option<Vec<_>> = parts.into_iter().map(Self::arguments_read).collect();
+        Some(names?.concat())
+    }
+}
+
+fn arguments_in_path(path: &GjsonPath) -> Option<Vec<String>> {
+    let argument = |keys: Vec<&str>| match keys[..] {
+        ["input", name, ..] => Some(name.to_owned()),
+        _ => None,
+    };
+    path.leading_keys().into_iter().map(argument).collect()
+}
+
 /// `{$cel: EXPRESSION}`.
 pub struct Computed {
     /// The nearest key above it, for messages.
