@@ -75,6 +75,10 @@ impl Expression {
             ExecutionError::NoSuchOverload(types) => {
                 return ExpressionError::WrongType(types.to_string());
             }
+            // As for `join` on a list of numbers.
+            ExecutionError::UnexpectedType { want, .. } if want == "string" => {
+                return ExpressionError::WrongType("a value or an item must be a string".into());
+            }
             ExecutionError::UnsupportedBinaryOperator(_, left, right)
             | ExecutionError::ValuesNotComparable(left, right) => {
                 return wrong_types(&left, &right);

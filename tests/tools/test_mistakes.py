@@ -45,6 +45,7 @@ def querying(query, **settings):
 
 
 DEFINED = [{"$defs": {"Id": {"type": name}}} for name in ("string", "integer")]
+INTEGERS = {"ids": {"type": "array", "items": {"type": "integer"}}}
 NEEDS_ID = {"type": "object", "required": ["id"], "default": {}}
 # The file, text on the line that is named, and text of the error.
 MISTAKES = [
@@ -53,6 +54,8 @@ MISTAKES = [
     (posting('$.input.{job,"n":cuont}'), "cuont", "did you mean `count`?"),
     (posting("$.[input.job,input.other]"), "other", "no argument `other`"),
     (posting("$.input.owner.logn"), "logn", "did you mean `login`?"),
+    (posting("$.input.owner.email"), "email", "declare it under the `properties`"),
+    (posting("$.input.tags.name"), "tags.name", "write `tags.#.name`"),
     (posting("$.input.job.name"), "job.name", "`job` has no property `name`"),
     (posting("$.job"), "$.job", "as in `$.input.job`"),
     (posting("$.args.job", input=None), "$.args", "as in `$.input.job`"),
@@ -61,7 +64,14 @@ MISTAKES = [
     (with_tool(select="$.items[*].id"), "select", "write `$.items.#.id`"),
     (with_tool(select="$.items[*]"), "select", "write `$.items`"),
     (with_tool(select="$[0]['id']"), "select", "write `$.0.id`"),
-    (with_tool(select="$.items[?(@.id==1)]"), "select", "`items.#(id==5)#`"),
+    (with_tool(select="$.items[?(@.id==1)]"), "select", "write `$.items.#(id==1)#`"),
+    (with_tool(select="$.a[?(@.b == 'c')].d"), "select", 'write `$.a.#(b == "c")#.d`'),
+    (with_tool(select="$.a[?(@.b==1 && @.c==2)]"), "select", "`items.#(id==5)#`"),
+    (with_tool(select="$['a-b'][-1]"), "select", "write `$.a-b.@reverse.0`"),
+    (with_tool(select="$.items[id,name]"), "select", "JSONPath"),
+    (posting("$.input.a/$.input.b", input=None), "field", 'string(args.a) + "/" + string(args.b)'),
+    (with_tool(select="$.#(id==$.input.count)"), "select", "cannot hold another path"),
+    (posting('$.input.{"v":$.input.job}'), "field", "as in `$.input.{a,b}`"),
     (with_tool(select="$..id"), "select", "JSONPath's `..`"),
     (with_tool(select="$.items.@keys"), "select", "the modifiers are"),
     (with_tool(select="$.{id,owner.id}"), "select", "name one of them"),
@@ -90,6 +100,11 @@ MISTAKES = [
     ),
     (with_tool(params={"q": "is:{job}"}), "q:", '"is:" + args.job'),
     (with_tool(headers={"Title": "Job {job}"}), "Title", '"Job " + args.job'),
+    (with_tool(params={"keyword": "is:{job}"}), "keyword", '"is:" + args.job'),
+    (with_tool(headers={"X-Key": "a {job}"}), "X-Key", "your own text in place of `***`"),
+    (posting("By {owner}"), "field", "name one of its members"),
+    (posting({"{job}": 1}), "{job}", "{args.job: VALUE}"),
+    (with_tool(params={"filter[{job}]": 1}), "filter", "write the field in `url`"),
     (posting("Job {jbo}"), "field", '"Job " + args.job'),
     (posting("Job {any}", input=None), "field", '"Job " + string(args.any)'),
     (querying('{ job(name: "{job}") { up } }'), "query", "make the string a variable"),
@@ -108,6 +123,7 @@ MISTAKES = [
     (posting({"$cel": "args.?jbo.optMap(j, j)"}), "$cel", "did you mean `job`?"),
     (posting({"$cel": 'has(args.job) ? args["other"] : 1'}), "$cel", "no argument `other`"),
     (posting({"$cel": '"n" + args.count'}), "$cel", "`string(…)`"),
+    (posting({"$cel": 'args.ids.join(",")'}, input=INTEGERS), "$cel", "must be a string"),
     (posting({"$cel": '"${HOME}"'}), "$cel", "references are not expanded"),
     (posting({"$cel": "1", "more": 2}), "$cel", "the one key `$cel`"),
     (posting({"$CEL": "1"}), "$CEL", "the one key `$cel`"),
@@ -124,6 +140,12 @@ def test_a_mistake_is_an_error_with_its_line_and_its_mend(remora, config, on_lin
     assert on_line in lines[int(re.search(r"--> remora.yaml:(\d+)", shown)[1]) - 1]
 
 
+def posting_only(value, input=INPUT):
+    """Like `posting`, with the arguments that `value` does not read left out on purpose."""
+    (entry,) = posting(value, input=input)["tools"]
+    return {"tools": [entry | {"unknown_arguments": "drop"}]}
+
+
 def sent(remora, arguments):
     shown = remora.run("call", "t", "--args", json.dumps(arguments), "--dry-run").stdout
     return json.loads(shown.partition("\n\n")[2])["field"]
@@ -137,6 +159,11 @@ def sent(remora, arguments):
         ("{job} {count}", 'a"b 5'),
         ("It's {{ job }}:\n{args.count} \\ {tags} {dry-run}", "It's a\"b:\n5 \\ 1,x true"),
         ("Job $.input.job.", 'Job a"b.'),
+        ("{owner.login} {{ tags[0] }}: $.input.owner.login.txt", "ann 1: ann.txt"),
+        ("$.input.job is down", 'a"b is down'),
+        ("$.input.job-$.input.count", 'a"b-5'),
+        ("{tags.1}", "x"),
+        ("{dry-run}", True),
         ('up{job="{job}"}', 'up{job="a\\"b"}'),
         ('{"text": "\\"{job}\\"!", "n": {count}}', '{"text": "\\"a\\"b\\"!", "n": 5}'),
         ('{job(name:"{job}"){count}}', '{job(name:"a\\"b"){count}}'),
@@ -145,8 +172,26 @@ def sent(remora, arguments):
 def test_the_expression_that_is_printed_does_what_the_literal_meant(remora, literal, meant):
     remora.write(posting(literal))
     shown = remora.run("validate", expect=1).stderr
-    remora.write(posting(yaml.safe_load(re.search("help: write `(.*?)`; for", shown)[1])))
-    assert sent(remora, {"job": 'a"b', "count": 5, "tags": [1, "x"], "dry-run": True}) == meant
+    remora.write(posting_only(yaml.safe_load(re.search("help: write `(.*?)`; for", shown)[1])))
+    arguments = {"job": 'a"b', "count": 5, "tags": [1, "x"], "dry-run": True}
+    assert sent(remora, arguments | {"owner": {"login": "ann"}}) == meant
+
+
+@pytest.mark.parametrize("literal", ["{job}", "{owner.login}", "{tags[0]}"])
+def test_the_expression_for_a_whole_value_leaves_out_an_absent_argument(remora, literal):
+    remora.write(posting(literal))
+    shown = remora.run("validate", expect=1).stderr
+    remora.write(posting([yaml.safe_load(re.search("help: write `(.*?)`; for", shown)[1])]))
+    assert sent(remora, {}) == []
+
+
+@pytest.mark.parametrize("input", [INPUT, None])
+def test_a_placeholder_without_quotes_is_not_sent_as_an_object(remora, input):
+    written = remora.write(posting("HERE", input=input)).read_text()
+    remora.write(written.replace("HERE", "{job}"))
+    assert "write `{$cel: 'args.?job'}`" in remora.run("validate", expect=1).stderr
+    remora.write(written.replace("HERE", "{job: null}"))
+    assert sent(remora, {}) == {"job": None}
 
 
 def test_the_expression_that_is_printed_holds_no_secret(remora):
@@ -170,10 +215,11 @@ def test_the_expression_that_is_printed_holds_no_secret(remora):
         "query($n:Int){jobs(first:$n){count}}",
         "^\\p{L}{2,3}[0-9]{4}$",
         "{job,count}",
+        "{{ states.sun.state }}",
     ],
 )
 def test_other_braces_are_text(remora, literal, input):
-    remora.write(posting(literal, input=input))
+    remora.write(posting_only(literal, input=input))
     remora.run("validate", "--strict")
     assert sent(remora, {}) == literal
 
@@ -191,7 +237,7 @@ def test_other_braces_are_text(remora, literal, input):
     ],
 )
 def test_what_only_looks_like_a_mistake_is_sent(remora, value, expected):
-    remora.write(posting(value, input=INPUT | {"ids[]": {}}))
+    remora.write(posting_only(value, input=INPUT | {"ids[]": {}}))
     remora.run("validate", "--strict")
     assert sent(remora, {"job": "a", "ids[]": [1]}) == expected
 

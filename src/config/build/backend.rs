@@ -202,9 +202,7 @@ impl<'a> BackendBuilder<'a> {
         }
         BackendCall::Rest(Rest {
             method: self.method(),
-            params: params
-                .map(|(name, value)| (name.to_string(), mapper.value(scope, name, &value.0)))
-                .collect(),
+            params: params.map(|(name, value)| mapper.field(scope, name, &value.0)).collect(),
             body: entry.body.as_ref().map(|body| mapper.value(scope, "body", &body.0)),
             body_format: value_of(&entry.body_format).unwrap_or_default(),
             comma_arrays: value_of(&entry.array_format) == Some(ArrayFormat::Comma),

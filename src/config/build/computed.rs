@@ -39,18 +39,21 @@ pub fn compile(
     Some((expression, source.span))
 }
 
-/// A value for each argument that can have only one type in CEL. A `number` has two.
 fn sample_arguments(input: Option<&Dict<Argument>>) -> Value {
-    let samples = input.into_iter().flatten().filter_map(|(name, Argument(schema))| {
-        let sample = match schema.get_str("type")? {
-            "string" => json!("1"),
-            "integer" => json!(1),
-            "boolean" => json!(true),
-            "array" => json!([]),
-            "object" => json!({}),
-            _ => return None,
-        };
-        Some((name.as_str(), sample))
-    });
-    samples.collect()
+    let arguments = input.into_iter().flatten();
+    arguments
+        .filter_map(|(name, Argument(schema))| Some((name.as_str(), sample(schema)?)))
+        .collect()
+}
+
+/// A value for a schema that can have only one type in CEL. A `number` has two.
+fn sample(schema: &Node) -> Option<Value> {
+    Some(match schema.get_str("type")? {
+        "string" => json!("1"),
+        "integer" => json!(1),
+        "boolean" => json!(true),
+        "array" => schema.get("items").and_then(sample).into_iter().collect(),
+        "object" => json!({}),
+        _ => return None,
+    })
 }

@@ -16,6 +16,18 @@ use crate::config::yaml::{MapEntry, Node, Shape, Text, to_json};
 use crate::protocol::GjsonPath;
 use crate::secret::is_credential_name;
 
+/// With one of these, a schema may describe members outside its own `properties`.
+const KEYWORDS_WITH_MORE_MEMBERS: [&str; 8] = [
+    "patternProperties",
+    "unevaluatedProperties",
+    "dependentSchemas",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "if",
+    "$ref",
+];
+
 /// Builds one tool's mappings, and checks them against its `input`.
 pub struct Mapper<'a> {
     pub input: Option<&'a Dict<Argument>>,
@@ -39,9 +51,14 @@ impl<'a> Mapper<'a> {
                 Mapping::List(items.iter().map(|item| self.value(scope, field, item)).collect())
             }
             Shape::Map(entries) => {
-                let fields = entries.iter().map(|MapEntry { key, value }| {
-                    (key.to_string(), self.value(scope, key, value))
-                });
+                if let Some(text) = unquoted_braces(scope.load, entries)
+                    && let Err(fault) =
+                        placeholder::check_literal(&text, node.span, field, self.input)
+                {
+                    scope.load.add(fault);
+                }
+                let fields =
+                    entries.iter().map(|MapEntry { key, value }| self.field(scope, key, value));
                 Mapping::Object(fields.collect())
             }
             Shape::Scalar { text, .. } => {
@@ -63,6 +80,13 @@ impl<'a> Mapper<'a> {
                 Mapping::Literal(literal)
             }
         }
+    }
+
+    pub fn field(&self, scope: &mut Scope, key: &Text, value: &Node) -> (String, Mapping) {
+        if let Err(fault) = placeholder::check_key(key, self.input) {
+            scope.load.add(fault);
+        }
+        (key.to_string(), self.value(scope, key, value))
     }
 
     /// Like `value`, for an optional key whose result must be an object.
@@ -91,15 +115,29 @@ impl<'a> Mapper<'a> {
             self.computed(load, field, node).map(Mapping::Computed)
         } else {
             let text = node.as_str()?;
-            if !text.starts_with("$.") {
-                if let Err(fault) = placeholder::check_literal(text, node.span, field, self.input) {
-                    load.add(fault);
-                }
+            let is_path = text.starts_with("$.");
+            if (!is_path || self.is_text_after_path(text))
+                && let Err(fault) = placeholder::check_literal(text, node.span, field, self.input)
+            {
+                load.reject(fault)
+            } else if is_path {
+                self.path(load, text, node.span).map(Mapping::Path)
+            } else {
                 return None;
             }
-            self.path(load, text, node.span).map(Mapping::Path)
         };
         Some(mapping.unwrap_or(Mapping::Literal(Value::Null)))
+    }
+
+    /// As in `$.input.job is down` or `$.input.owner/$.input.repo`, which gjson reads as odd keys.
+    fn is_text_after_path(&self, text: &str) -> bool {
+        let Some(keys) = text.strip_prefix("$.input.") else { return false };
+        let name =
+            keys.split(['.', '|', '{', '[', '#', '\\']).next().unwrap_or_default().trim_end();
+        let is_undeclared =
+            self.input.is_some_and(|input| input.iter().all(|(own, _)| own.as_str() != name));
+        let runs_into_another = name.ends_with('$') && keys.contains("$.input.");
+        runs_into_another || (is_undeclared && name.contains([' ', '/', ':']))
     }
 
     fn computed(&self, load: &mut Load, field: &str, node: &Node) -> Option<Arc<Computed>> {
@@ -160,8 +198,17 @@ impl<'a> Mapper<'a> {
     }
 }
 
-/// Reports a key below an argument that the argument's `schema` rules out, or that is a typo of one
-/// of its `properties`. An object may have other keys than those.
+/// The text `{job}`, if that is how the mapping was written. YAML reads it as `{job: null}`.
+fn unquoted_braces(load: &Load, entries: &[MapEntry]) -> Option<String> {
+    let [MapEntry { key, value: Node { shape: Shape::Null, .. } }] = entries else { return None };
+    let line =
+        load.files.get(key.span.file())?.text.lines().nth(key.span.line().checked_sub(1)?)?;
+    let text = format!("{{{key}}}");
+    line.contains(&text).then_some(text)
+}
+
+/// Reports a key below an argument that no call can have, or that is a typo of one of the
+/// `properties` of an object that may have others.
 fn check_properties(load: &mut Load, schema: &Node, name: &str, keys: &[&str], span: Span) {
     let Some((key, below)) = keys.split_first() else { return };
     let properties = schema.get("properties").map(Node::entries).unwrap_or_default();
@@ -169,14 +216,28 @@ fn check_properties(load: &mut Load, schema: &Node, name: &str, keys: &[&str], s
         return check_properties(load, &property.value, key, below, span);
     }
     let declared = properties.iter().map(|property| property.key.as_str());
-    let is_scalar =
-        matches!(schema.get_str("type"), Some("string" | "integer" | "number" | "boolean"));
-    let is_closed =
-        schema.get_str("additionalProperties") == Some("false") && !schema.has("patternProperties");
-    if is_scalar || is_closed || closest(key, declared.clone()).is_some() {
-        let fault = Fault::error(span, format!("`{name}` has no property `{key}`"))
-            .suggest(key, declared)
-            .help(format!("declare it under the `properties` of an object, or end at `{name}`"));
-        load.add(fault);
+    let fault = Fault::error(span, format!("`{name}` has no property `{key}`"));
+    let is_mistake = match schema.get_str("type") {
+        Some("array") if key.parse::<usize>().is_err() => {
+            let help = format!(
+                "it is a list: write `{name}.#.{key}` for every item, or `{name}.0.{key}` for the first"
+            );
+            return load.add(fault.help(help));
+        }
+        Some("string" | "integer" | "number" | "boolean") => true,
+        _ => lists_all_members(schema) || closest(key, declared.clone()).is_some(),
+    };
+    if is_mistake {
+        let help = format!("declare it under the `properties` of an object, or end at `{name}`");
+        load.add(fault.suggest(key, declared).help(help));
     }
+}
+
+/// Whether a member that `properties` lacks is an unknown argument.
+fn lists_all_members(schema: &Node) -> bool {
+    let is_closed = match schema.get("additionalProperties") {
+        Some(others) => others.as_str() == Some("false"),
+        None => schema.get("properties").is_some_and(|properties| !properties.is_empty()),
+    };
+    is_closed && !KEYWORDS_WITH_MORE_MEMBERS.iter().any(|keyword| schema.has(keyword))
 }

@@ -6,16 +6,18 @@ use serde_json::Value;
 
 use crate::config::diagnostics::{Fault, Span, closest};
 use crate::config::format::{Argument, Dict};
-use crate::secret::{MASK, is_sensitive_name, may_hold_secret};
+use crate::config::yaml::{Node, Text};
+use crate::secret::{MASK, is_credential_name, may_hold_secret};
 
 /// What people write before an argument's name.
 const ARGUMENT_PREFIXES: [&str; 4] = ["$.input.", "input.", "args.", "."];
 
-/// Text such as `{job}`, `{{ job }}` or `$.input.job`, which seems to stand for an argument.
+/// Text such as `{job}`, `{{ owner.login }}` or `$.input.job`, which seems to stand for an argument.
 pub struct Placeholder<'a> {
     pub range: Range<usize>,
-    pub argument: &'a str,
-    /// The argument's `type`, if that is known.
+    /// The argument's name, and then the keys and indices that lead into it.
+    keys: Vec<&'a str>,
+    /// The `type` of what they lead to, if that is known.
     type_name: Option<&'a str>,
 }
 
@@ -29,18 +31,36 @@ pub fn check_literal(
     let placeholders = find(text, input);
     let Some(first) = placeholders.first() else { return Ok(()) };
     let written = &text[first.range.clone()];
-    let expression = ExpressionWriter { text, is_secret: is_sensitive_name(field) }
+    let expression = ExpressionWriter { text, is_secret: is_credential_name(field) }
         .with_quotes(&placeholders)
         .replace('\'', "''");
     let mut help = format!(
         "write `{{$cel: '{expression}'}}`; for the text itself, make it a string in `$cel`: \
          `{{$cel: '\"{written}\"'}}`"
     );
+    if expression.contains(MASK) && !text.contains(MASK) {
+        help += &format!("; put your own text in place of `{MASK}`");
+    }
     if text.contains("${") {
-        help += "; `$cel` takes no reference, so that needs a field of its own";
+        help += "; `$cel` takes no reference, so write its value, or give it a field of its own";
+    }
+    if placeholders
+        .iter()
+        .any(|one| one.type_name == Some("object") && one.range.len() < text.len())
+    {
+        help += "; an object is no text, so name one of its members";
     }
     Err(Fault::error(span, format!("nothing fills `{written}`, so it would be sent as it is"))
         .help(help))
+}
+
+/// The error for a field's name that has a placeholder.
+pub fn check_key(key: &Text, input: Option<&Dict<Argument>>) -> Result<(), Fault> {
+    let Some(first) = find(key, input).into_iter().next() else { return Ok(()) };
+    let (written, name) = (&key[first.range.clone()], first.read_as_text());
+    Err(Fault::error(key.span, format!("nothing fills `{written}` in a field's name")).help(format!(
+        "compute the object, as in `{{$cel: '{{{name}: VALUE}}'}}`; in a query, write the field in `url`"
+    )))
 }
 
 /// Braces around anything but an argument's name are text, as in JSON or `up{job="x"}`.
@@ -66,48 +86,79 @@ fn placeholder_at<'a>(
     input: Option<&'a Dict<Argument>>,
 ) -> Option<Placeholder<'a>> {
     let (before, rest) = text.split_at(start);
-    let (name, length) = if let Some(path) = rest.strip_prefix("$.input.") {
-        let name = &path[..path.find(|c| !is_name_character(c)).unwrap_or(path.len())];
-        (name, "$.input.".len() + name.len())
-    } else {
+    let (inside, closing) = match rest.strip_prefix("$.input.") {
+        Some(path) => (path, None),
         // A reference, or a regular expression's `\p{Greek}`.
-        if before.ends_with('$') || before.ends_with("\\p") || before.ends_with("\\P") {
-            return None;
-        }
-        braced_name(rest)?
+        None if ["$", "\\p", "\\P"].iter().any(|end| before.ends_with(end)) => return None,
+        None => open_braces(rest).map(|(inside, closing)| (inside, Some(closing)))?,
     };
+    let (name, mut after) = split_name(inside)?;
     if !name.starts_with(|c: char| c.is_alphabetic() || c == '_') {
         return None;
     }
-    let range = start..start + length;
-    // Without `input`, any name may be an argument's.
-    let Some(input) = input else {
-        return Some(Placeholder { range, argument: name, type_name: None });
+    let (argument, mut schema) = match input {
+        Some(input) => meant_argument(name, input).map(|(name, schema)| (name, Some(schema)))?,
+        // Without `input`, any name may be an argument's.
+        None => (name, None),
     };
-    let declared = || input.iter().map(|(name, _)| name.as_str());
-    let argument = match declared().find(|argument| *argument == name) {
-        Some(argument) => argument,
-        // Any short word is near any other.
-        None if name.len() < 3 => return None,
-        None => closest(name, declared())?,
-    };
-    let (_, Argument(schema)) = input.iter().find(|(name, _)| name.as_str() == argument)?;
-    Some(Placeholder { range, argument, type_name: schema.get_str("type") })
+    let mut keys = vec![argument];
+    // With no name to go by, `{{ states.sun }}` is taken for the backend's own template.
+    let may_have_members = input.is_some() || closing.is_none();
+    while may_have_members
+        && matches!(type_of(schema), None | Some("object" | "array"))
+        && let Some((key, rest)) = split_member(after)
+    {
+        schema = schema
+            .and_then(|outer| outer.get("items").or_else(|| outer.get("properties")?.get(key)));
+        keys.push(key);
+        after = rest;
+    }
+    if let Some(closing) = closing {
+        after = after.trim_start_matches(' ').strip_prefix(closing)?;
+    }
+    Some(Placeholder { range: start..text.len() - after.len(), keys, type_name: type_of(schema) })
 }
 
-/// The name in the `{name}` or `{{ name }}` that `text` starts with, and the length of all that.
-fn braced_name(text: &str) -> Option<(&str, usize)> {
+/// The name and the schema of the argument that is called `name`, or nearly so.
+fn meant_argument<'a>(name: &str, input: &'a Dict<Argument>) -> Option<(&'a str, &'a Node)> {
+    let declared = || input.iter().map(|(name, Argument(schema))| (name.as_str(), schema));
+    let named = |wanted: &str| declared().find(|(argument, _)| *argument == wanted);
+    match named(name) {
+        // Any short word is near any other.
+        None if name.len() >= 3 => named(closest(name, declared().map(|(name, _)| name))?),
+        found => found,
+    }
+}
+
+fn type_of(schema: Option<&Node>) -> Option<&str> {
+    schema?.get_str("type")
+}
+
+/// If `text` starts with `{` or `{{`: the text from the name on, and the braces that would close it.
+fn open_braces(text: &str) -> Option<(&str, &'static str)> {
     // `{ name }` is how GraphQL and programs are written, and no template is.
     if text.starts_with("{ ") {
         return None;
     }
     let closing = if text.starts_with("{{") { "}}" } else { "}" };
     let inside = text.strip_prefix('{')?[closing.len() - 1..].trim_start_matches(' ');
-    let inside =
-        ARGUMENT_PREFIXES.iter().find_map(|prefix| inside.strip_prefix(prefix)).unwrap_or(inside);
-    let (name, after_name) = inside.split_at(inside.find(|c| !is_name_character(c))?);
-    let after = after_name.trim_start_matches(' ').strip_prefix(closing)?;
-    Some((name, text.len() - after.len()))
+    let unprefixed = ARGUMENT_PREFIXES.iter().find_map(|prefix| inside.strip_prefix(prefix));
+    Some((unprefixed.unwrap_or(inside), closing))
+}
+
+/// The name that `text` starts with, and what follows it.
+fn split_name(text: &str) -> Option<(&str, &str)> {
+    let name = text.split(|c| !is_name_character(c)).next()?.trim_end_matches('-');
+    (!name.is_empty()).then(|| text.split_at(name.len()))
+}
+
+/// The same for the key of a `.key` or a `[0]`.
+fn split_member(text: &str) -> Option<(&str, &str)> {
+    if let Some(rest) = text.strip_prefix('.') {
+        return split_name(rest);
+    }
+    let (key, rest) = split_name(text.strip_prefix('[')?)?;
+    Some((key, rest.strip_prefix(']')?))
 }
 
 fn is_name_character(c: char) -> bool {
@@ -160,7 +211,7 @@ impl ExpressionWriter<'_> {
             }
             terms.extend(self.terms(position..string.start, placeholders, false));
             let quoted = match placeholders.iter().find(|one| one.range == inside) {
-                Some(only) => only.read(),
+                Some(only) => only.read(""),
                 None => self.terms(inside, placeholders, true).join(" + "),
             };
             terms.push(format!("quote({quoted})"));
@@ -183,7 +234,8 @@ impl ExpressionWriter<'_> {
             terms.extend(self.string(position..placeholder.range.start, is_quoted));
             let is_whole_value = placeholder.range.len() == self.text.len();
             terms.push(if is_whole_value {
-                placeholder.read()
+                // An absent argument leaves the field out, as it does for a path.
+                placeholder.read("?")
             } else {
                 placeholder.read_as_text()
             });
@@ -212,7 +264,7 @@ impl ExpressionWriter<'_> {
 
 impl Placeholder<'_> {
     fn read_as_text(&self) -> String {
-        let read = self.read();
+        let read = self.read("");
         match self.type_name {
             Some("string") => read,
             Some("array") => format!("{read}.map(item, string(item)).join(\",\")"),
@@ -220,11 +272,18 @@ impl Placeholder<'_> {
         }
     }
 
-    /// How CEL reads its argument.
-    fn read(&self) -> String {
-        let name = self.argument;
-        let is_identifier = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            && !["in", "null", "true", "false"].contains(&name);
-        if is_identifier { format!("args.{name}") } else { format!("args[{}]", Value::from(name)) }
+    /// How CEL reads its value. `mark` is `?` if that may be absent.
+    fn read(&self, mark: &str) -> String {
+        let step = |key: &&str| {
+            let is_identifier = key.starts_with(|c: char| !c.is_ascii_digit())
+                && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+                && !["in", "null", "true", "false"].contains(key);
+            match key.parse::<usize>() {
+                Ok(index) => format!("[{mark}{index}]"),
+                Err(_) if is_identifier => format!(".{mark}{key}"),
+                Err(_) => format!("[{mark}{}]", Value::from(*key)),
+            }
+        };
+        format!("args{}", self.keys.iter().map(step).collect::<String>())
     }
 }

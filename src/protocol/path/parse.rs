@@ -273,9 +273,11 @@ fn key(word: &str) -> Result<Step, PathError> {
     {
         return Err(PathError::Unexpected(bracket));
     }
-    // A key may well be `filter[name]`, but hardly `items[0]`.
+    // A key may well be `filter[name]`, but hardly `items[0]` or `items[id,name]`.
     let starts_subscript = |c: char| c.is_ascii_digit() || "*?'\"-:(]".contains(c);
-    let is_subscript = |(index, c)| c == '[' && word[index + 1..].starts_with(starts_subscript);
+    let is_subscript = |(index, c)| {
+        c == '[' && (word[index + 1..].starts_with(starts_subscript) || word[index..].contains(','))
+    };
     if unescaped(word).any(is_subscript) || word == "length()" {
         return Err(PathError::JsonPath);
     }

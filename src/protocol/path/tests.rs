@@ -86,6 +86,7 @@ fn a_path_that_cannot_work_is_refused() {
         "tanks[].id",
         "tanks.[*].id",
         "tags[-1]",
+        "tanks[id,kind]",
         "tags[:2]",
         "tags.[0:2]",
         "name['short']",
