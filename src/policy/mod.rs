@@ -5,6 +5,7 @@
 //!
 //! An [`Expression`] is a condition's language, used to compute a value for a request.
 
+mod alias;
 mod condition;
 mod equality;
 mod expression;
@@ -22,6 +23,7 @@ mod tests;
 mod to_json;
 mod uri;
 
+pub use alias::{Alias, spells_prefix};
 pub use condition::{Condition, Facts};
 pub use expression::{Expression, ExpressionError};
 pub use grant::{Grant, Resolver};

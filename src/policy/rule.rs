@@ -4,6 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use super::alias::Alias;
 use super::condition::{Condition, Facts};
 use super::pattern::Pattern;
 use super::uri::{is_ambiguous, may_name, normalize_uri, split_query};
@@ -58,16 +59,16 @@ pub struct Subject<'a> {
     /// The upstream's own name, or a normalized URI or template.
     pub name: &'a str,
     /// What else clients know it as: after a rename, or with its prefix.
-    pub aliases: &'a [Arc<str>],
+    pub aliases: &'a [Alias],
     /// Whether it is a tool that is annotated read-only.
     pub read_only: bool,
 }
 
-impl<'a> Subject<'a> {
-    /// Every name that it has. A rule that restricts holds under each, and one that grants only
-    /// under the first.
-    pub fn names(self) -> impl Iterator<Item = &'a str> {
-        std::iter::once(self.name).chain(self.aliases.iter().map(Arc::as_ref))
+impl Subject<'_> {
+    /// Whether `pattern` matches any of its names. A rule that restricts holds under each, and one
+    /// that grants only under its own.
+    pub fn is_named_by(self, pattern: &Pattern) -> bool {
+        pattern.matches(self.name) || self.aliases.iter().any(|alias| alias.is_matched_by(pattern))
     }
 }
 
@@ -156,7 +157,7 @@ impl Rule {
             Some((SubjectKind::Resource, pattern)) => self.covers_uri(pattern, subject.name),
             Some((_, pattern)) => match self.effect {
                 Effect::Allow => pattern.matches(subject.name),
-                Effect::Deny => subject.names().any(|name| pattern.matches(name)),
+                Effect::Deny => subject.is_named_by(pattern),
             },
         }
     }

@@ -1,11 +1,9 @@
 //! The names that one server offers right now, before `hide` and the lockfile take any away.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ops::Bound;
-use std::sync::Arc;
 
 use crate::config::Server;
-use crate::policy::{Pattern, SubjectKind, loose_uri_pattern, normalize_uri, uri_readings};
+use crate::policy::{Alias, Pattern, SubjectKind, loose_uri_pattern, normalize_uri, uri_readings};
 use crate::protocol::{Listing, Object};
 use crate::table::kind_of;
 use crate::upstream::Catalog;
@@ -18,7 +16,7 @@ pub struct OfferedNames {
     /// The kinds whose lists the server broke off.
     incomplete: HashSet<SubjectKind>,
     /// Every name of every entry, by its kind and by whether it is read-only.
-    names: HashMap<(SubjectKind, bool), BTreeSet<Arc<str>>>,
+    names: HashMap<(SubjectKind, bool), BTreeSet<Alias>>,
     templates: HashSet<Pattern>,
     /// The definitions of the tools that have an entry in `overrides`, by their own names. Users
     /// with a credential of their own may each be given another.
@@ -53,12 +51,15 @@ impl OfferedNames {
         let names = self.names.entry((kind, read_only)).or_default();
         match listing {
             Listing::Tools | Listing::Prompts => {
-                names.insert((*own).into());
+                names.insert(Alias::without_prefix(&own));
                 if let Some(server) = server {
                     names.extend(server.aliases(kind, &own).iter().cloned());
                 }
             }
-            Listing::Resources => names.extend(uri_readings(&normalize_uri(&own)).map(Arc::from)),
+            Listing::Resources => {
+                let readings = uri_readings(&normalize_uri(&own));
+                names.extend(readings.iter().map(|uri| Alias::without_prefix(uri)));
+            }
             Listing::Templates => {
                 self.templates.insert(loose_uri_pattern(&normalize_uri(&own)));
             }
@@ -69,7 +70,8 @@ impl OfferedNames {
     pub fn add_undefined_tool(&mut self, name: &str) {
         self.is_listed = true;
         for read_only in [false, true] {
-            self.names.entry((SubjectKind::Tool, read_only)).or_default().insert(name.into());
+            let names = self.names.entry((SubjectKind::Tool, read_only)).or_default();
+            names.insert(Alias::without_prefix(name));
         }
     }
 
@@ -103,10 +105,11 @@ impl OfferedNames {
     fn has(&self, kind: SubjectKind, read_only: bool, pattern: &Pattern) -> bool {
         let Some(names) = self.names.get(&(kind, read_only)) else { return false };
         let start = pattern.literal_start();
+        let mut from_start = names.range(Alias::without_prefix(start)..);
         if pattern.is_literal() {
-            return names.contains(start);
+            return from_start.next().is_some_and(|alias| *alias.name == *start);
         }
-        let from_start = names.range::<str, _>((Bound::Included(start), Bound::Unbounded));
-        from_start.take_while(|name| name.starts_with(start)).any(|name| pattern.matches(name))
+        let mut candidates = from_start.take_while(|alias| alias.name.starts_with(start));
+        candidates.any(|alias| alias.is_matched_by(pattern))
     }
 }

@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::backend::{ArgumentContext, InputSchema, OfflineSchemas};
-use crate::config::{ANONYMOUS, AccessQuestion, Desired, Offer, closest};
-use crate::policy::{Facts, Rights, Rule, Subject, SubjectKind};
+use crate::config::{ANONYMOUS, AccessQuestion, Desired, Offer, Server, closest};
+use crate::policy::{Alias, Facts, Rights, Rule, Subject, SubjectKind};
 use crate::protocol::{CallError, Json};
 use crate::table::{Credential, CredentialError, Principal, Table, Unavailable, compile_offline};
 
@@ -62,8 +62,10 @@ struct Topic<'a> {
     kind: SubjectKind,
     /// The server's own, whichever name the question used.
     name: String,
-    aliases: Arc<[Arc<str>]>,
+    aliases: Arc<[Alias]>,
     is_asked_by_alias: bool,
+    /// It starts with the prefix of a server that is not locked, and so could be either name.
+    is_own_name_assumed: bool,
     read_only: bool,
     /// Nothing says whether the tool is read-only, so `read_only` is the question's assumption.
     is_read_only_assumed: bool,
@@ -117,7 +119,7 @@ impl<'a> KnownOffers<'a> {
         let of_server = self.by_server.get(server_name).map_or(&[][..], Vec::as_slice);
         let offers = of_server.iter().filter(|offer| offer.kind == kind);
         let offer = offers.clone().find(|offer| offer.name == asked).or_else(|| {
-            offers.clone().find(|offer| offer.subject().names().any(|name| name == asked))
+            offers.clone().find(|offer| offer.aliases.iter().any(|alias| *alias.name == asked))
         });
         let name = match (offer, server) {
             (Some(offer), _) => offer.name.to_string(),
@@ -139,11 +141,16 @@ impl<'a> KnownOffers<'a> {
         let overridden =
             server.and_then(|server| server.overrides.get(&name)?.annotations.read_only);
         let read_only = offer.map(|offer| offer.read_only).or(overridden);
+        let may_be_prefixed = |server: &Server| {
+            server.pin.is_none() && !server.prefix.is_empty() && name.starts_with(&server.prefix)
+        };
         Ok(Topic {
             server: server_name,
             kind,
             aliases: server.map(|server| server.aliases(kind, &name)).unwrap_or_default(),
             is_asked_by_alias: name != asked,
+            is_own_name_assumed: kind != SubjectKind::Resource
+                && server.is_some_and(|server| may_be_prefixed(server)),
             name,
             read_only: read_only.unwrap_or(question.read_only),
             is_read_only_assumed: kind == SubjectKind::Tool && read_only.is_none(),
@@ -214,6 +221,8 @@ impl<'a> TopicTable<'a> {
         };
         if topic.is_asked_by_alias {
             answer.reason += &format!("; the name stands for `{}`", topic.subject());
+        } else if topic.is_own_name_assumed {
+            answer.reason += "; `remora lock` finds out whether this is the server's own name";
         }
         answer.matches_nothing = topic.absence.is_some();
         Ok(answer)
@@ -333,8 +342,8 @@ fn name_in_rules(desired: &Desired, listed: &str) -> Option<String> {
         return Some(format!("{}/{listed}", tool.server));
     }
     for server in desired.servers.iter().filter(|server| !server.prefix.is_empty()) {
-        if listed.starts_with(&server.prefix) {
-            let own = server.likely_own_name(SubjectKind::Tool, listed);
+        if let Some(name) = listed.strip_prefix(&server.prefix) {
+            let own = server.likely_own_name(SubjectKind::Tool, name);
             return Some(format!("{}/{own}", server.name));
         }
     }

@@ -163,7 +163,7 @@ fn in_own_names<'a>(
     let pattern = Pattern::new(text);
     if kind == SubjectKind::Tool && !pattern.is_literal() {
         for (own, _) in server.overrides.iter().filter(|(_, changes)| changes.name.is_some()) {
-            if server.aliases(kind, own).iter().any(|alias| pattern.matches(alias)) {
+            if server.aliases(kind, own).iter().any(|alias| alias.is_matched_by(&pattern)) {
                 patterns.push((kind, own));
             }
         }

@@ -1,12 +1,13 @@
 //! From what the files ask for and what the servers offer, to a table. No I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use super::definition::unportable_keyword;
-use super::entry::Entry;
+use super::entry::{Entry, kind_of};
 use super::group::{CatalogSource, Group};
 use super::name_index::NameIndex;
 use super::principals::Principals;
@@ -113,8 +114,11 @@ impl<'a> GroupBuilder<'a> {
     }
 
     fn add_api(&mut self, api: &OpenApiTools, pending_since: Option<Instant>) {
+        let own_names: HashSet<_> = api.tools.iter().map(|tool| &**tool.name()).collect();
         for tool in &api.tools {
-            self.add_declared(tool, None);
+            if !self.hides(Listing::Tools, tool.name(), &|name| own_names.contains(name)) {
+                self.add_declared(tool, None);
+            }
         }
         self.group.warnings.extend(api.skipped.iter().map(|why| format!("skipped {why}")));
         if api.pending {
@@ -147,9 +151,14 @@ impl<'a> GroupBuilder<'a> {
         }
         // Even an empty catalog of the user's own replaces the shared one.
         self.group.names.owned_by(owner);
+        let own_names = LazyCell::new(|| tool_names(catalog));
         for listing in Listing::ALL {
             for definition in catalog.list(listing) {
                 let Ok(definition) = definition.object() else { continue };
+                let name = definition.text(listing.key()).unwrap_or_default();
+                if self.hides(listing, &name, &|name| own_names.contains(name)) {
+                    continue;
+                }
                 let Some(mut entry) = self.entry(listing, definition) else { continue };
                 if let Some(keyword) = unportable_keyword(&entry.definition) {
                     self.warn(format!(
@@ -169,10 +178,15 @@ impl<'a> GroupBuilder<'a> {
         }
     }
 
-    /// `None` if the definition is hidden, or withheld with a warning.
+    fn hides(&self, listing: Listing, name: &str, has_tool: &dyn Fn(&str) -> bool) -> bool {
+        let server = self.group.server.as_ref();
+        server.is_some_and(|server| server.hides_among(kind_of(listing), name, has_tool))
+    }
+
+    /// `None` if the definition is withheld, with a warning.
     fn entry(&mut self, listing: Listing, definition: Object) -> Option<Entry> {
         match Entry::new(listing, &self.group.name, self.group.server.as_deref(), definition) {
-            Ok(entry) => entry,
+            Ok(entry) => Some(entry),
             Err(why) => {
                 self.warn(why);
                 None
@@ -204,6 +218,11 @@ impl<'a> GroupBuilder<'a> {
             warnings.push(warning);
         }
     }
+}
+
+fn tool_names(catalog: &Catalog) -> HashSet<String> {
+    let definitions = catalog.list(Listing::Tools).iter().filter_map(|tool| tool.object().ok());
+    definitions.filter_map(|tool| Some(tool.text("name")?.into_owned())).collect()
 }
 
 /// Gives out the names at `/mcp`: to declared tools first, then to shared entries, then to users'

@@ -8,7 +8,7 @@ use super::definition::listed_tool;
 use super::scope::Scope;
 use crate::backend::{DeclaredTool, InputSchema};
 use crate::config::{Offer, Override, Server, Tool};
-use crate::policy::{Pattern, Subject, SubjectKind, fold_case, normalize_uri};
+use crate::policy::{Alias, Pattern, Subject, SubjectKind, fold_case, normalize_uri};
 use crate::protocol::headers::ParamHeaders;
 use crate::protocol::{Json, Listing, Object, translate};
 use crate::secret::HIDDEN;
@@ -42,7 +42,7 @@ pub struct Entry {
     /// What rules call it: `upstream_name`, and normalized if that is a URI.
     name_in_rules: Arc<str>,
     /// The other names under which a deny holds.
-    pub aliases: Arc<[Arc<str>]>,
+    pub aliases: Arc<[Alias]>,
     /// A tool's `inputSchema` as its server lists it, with the fixed arguments still in it.
     own_schema: Json,
     /// Made from `own_schema` when a condition first reads a call of a proxied tool.
@@ -59,17 +59,14 @@ pub struct Entry {
 impl Entry {
     /// An entry for a definition, with the `prefix` and `overrides` of `server` applied.
     ///
-    /// `Ok(None)` if `expose` or `hide` leaves it out, and an error if no client could use it.
+    /// An error if no client could use it.
     pub(super) fn new(
         listing: Listing,
         group: &Arc<str>,
         server: Option<&Server>,
         mut definition: Object,
-    ) -> Result<Option<Self>, String> {
+    ) -> Result<Self, String> {
         let upstream_name = definition.text(listing.key()).unwrap_or_default();
-        if server.is_some_and(|server| server.hides(kind_of(listing), &upstream_name)) {
-            return Ok(None);
-        }
         // Rules could not tell what it is called. A resource's URI is looked up for each read.
         if listing != Listing::Resources && upstream_name.contains(HIDDEN) {
             return Err(format!(
@@ -107,7 +104,7 @@ impl Entry {
             entry.merged_name = Some(entry.name.clone());
         }
         entry.definition = definition.into();
-        Ok(Some(entry))
+        Ok(entry)
     }
 
     /// An entry for an offline table, with only what an access decision needs.

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from harness import eventually
 from harness.peers import Journal, mock, remote
 from harness.users import key, key_of, user
 
@@ -162,12 +163,61 @@ def test_validate_names_a_pattern_that_covers_more_than_it_seems_to(remora):
         remora.write({"servers": [OFFLINE | {"hide": list(hide)}], "users": users})
         return remora.run("validate").stderr
 
-    assert "matches every name of `m`" in warnings(hide=["m_*"])
-    assert "write `m__m*`" in warnings(deny=["m/m*"])
     remora.write(lock("old", "new", "mail", "die_now", "to_die"), "remora.lock")
     assert "also matches `m/die_now`" in warnings(deny=["*/*_die*"])
-    assert "also hides `old`" in warnings(hide=["new"])
-    assert "warning" not in warnings(deny=["m/m__m*", "m/m__*_die*"])
+    assert "write `m__*_die*`" in warnings(hide=["*_die*"])
+    assert "warning" not in warnings(hide=["new"], deny=["m/m*", "m/m__m*", "m/m__*_die*"])
+
+
+def test_a_pattern_does_not_match_by_a_part_of_the_prefix(remora):
+    postgres = mock("postgres", tools=["query", "post_note", "grep"]) | {"hide": ["*gre*"]}
+    users = [
+        user("ann", allow=["*"], deny=["*/post*", "*/postg*"]),
+        user("bob", allow=["*"], deny=["*/postgres__*"]),
+        user("cy", allow=["*"], deny=["*/post*__*"]),
+    ]
+    remora.serve({"servers": [postgres], "users": users}).wait_for("postgres")
+    assert remora.http(key=key_of("ann")).names() == ["postgres__query"]
+    remora.run("can-i", "ann", "postgres/query")
+    for name in ("bob", "cy"):
+        assert remora.http(key=key_of(name)).names() == []
+    [warning] = eventually(lambda: remora.status()["warnings"])
+    assert "`deny */postg*`" in warning
+
+
+@pytest.mark.parametrize("is_locked", [False, True])
+@pytest.mark.parametrize("hidden", ["new", "*ew"])
+def test_hiding_a_tool_makes_way_for_one_that_takes_its_name(remora, journal, is_locked, hidden):
+    entry = mock("m", tools=["new", "old"], journal=journal) | RENAME | {"hide": [hidden]}
+    config = {"servers": [entry], "users": [user("ann", allow=["*"])]}
+    remora.write(config)
+    if is_locked:
+        remora.run("lock")
+    remora.serve(config).wait_for("m")
+    assert remora.http(key=key_of("ann")).ask("m__new")
+    assert journal.calls() == ["old"]
+    assert remora.server("m")["warnings"] == []
+    remora.run("can-i", "ann", "m/old")
+
+
+def test_a_lockfile_shows_that_hide_means_the_renamed_tool(remora):
+    remora.write({"servers": [OFFLINE | {"hide": ["new"]}], "users": [user("ann", allow=["*"])]})
+    remora.write(lock("old"), "remora.lock")
+    assert "`hide`" in remora.run("can-i", "ann", "m/old", expect=1).stdout
+
+
+@pytest.mark.parametrize("is_locked", [False, True])
+def test_an_own_name_may_start_with_the_prefix(remora, is_locked):
+    allow = ["m/git_status", "m/git_reset"]
+    users = [user("ann", allow=allow, deny=["*/status", "m/git_git_reset"])]
+    remora.write({"servers": [OFFLINE | {"prefix": "git_"}], "users": users})
+    if is_locked:
+        remora.write(lock("git_status", "git_reset", "old"), "remora.lock")
+    answer = remora.run("can-i", "ann", "m/git_status").stdout
+    assert ("`remora lock`" in answer) != is_locked
+    assert "no: deny" in remora.run("can-i", "ann", "m/git_reset", expect=1).stdout
+    assert "stands for `m/old`" in remora.run("can-i", "ann", "m/git_new", expect=1).stdout
+    assert "`m/git_status`" in remora.run("can-i", "ann", "git_git_status", expect=2).stderr
 
 
 def test_nobody_may_use_a_disabled_server(remora):

@@ -76,7 +76,7 @@ impl Naming {
     fn matches(self, pattern: &Pattern, offer: &Offer) -> bool {
         match self {
             Self::OwnName => pattern.matches(&offer.name),
-            Self::EveryName => offer.subject().names().any(|name| pattern.matches(name)),
+            Self::EveryName => offer.subject().is_named_by(pattern),
         }
     }
 }

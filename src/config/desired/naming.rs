@@ -7,7 +7,7 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 
 use super::server::Server;
-use crate::policy::SubjectKind;
+use crate::policy::{Alias, SubjectKind};
 use crate::util::hex;
 
 /// The longest name that every well-known client takes.
@@ -34,22 +34,29 @@ impl Server {
     ///
     /// That includes the prefixed names from before a rename and before shortening, so that
     /// neither can take an entry out from under a rule.
-    pub fn aliases(&self, kind: SubjectKind, own: &str) -> Arc<[Arc<str>]> {
+    pub fn aliases(&self, kind: SubjectKind, own: &str) -> Arc<[Alias]> {
         if kind == SubjectKind::Resource {
             return Arc::default();
         }
+        let mut aliases = Vec::from(self.spellings(own));
         let listed = self.listed_name(kind, own);
-        let renamed = if listed == own { None } else { Some(listed) };
-        let mut aliases: Vec<Arc<str>> = Vec::new();
-        for name in std::iter::once(own).chain(renamed) {
-            let prefixed = format!("{}{name}", self.prefix);
-            for alias in [name.into(), prefixed.as_str().into(), portable_name(prefixed)] {
-                if *alias != *own && !aliases.contains(&alias) {
-                    aliases.push(alias);
-                }
-            }
+        if listed != own {
+            aliases.extend(self.spellings(listed));
         }
+        aliases.retain(|alias| *alias.name != *own);
+        aliases.dedup();
         aliases.into()
+    }
+
+    /// The name as it is, with the prefix, and as that is shortened.
+    pub(super) fn spellings(&self, name: &str) -> [Alias; 3] {
+        let prefixed = format!("{}{name}", self.prefix);
+        let prefix_length = self.prefix.len();
+        [
+            Alias::without_prefix(name),
+            Alias { name: prefixed.as_str().into(), prefix_length },
+            Alias { name: portable_name(prefixed), prefix_length },
+        ]
     }
 
     /// The own name that `name` stands for, as far as that can be told without the server's list.
@@ -62,9 +69,11 @@ impl Server {
         let renamed = self.overrides.iter().find(|(_, changes)| {
             changes.name.as_deref().is_some_and(|new| new == name || Some(new) == unprefixed)
         });
-        match renamed {
-            Some((own, _)) if is_tool => own,
-            _ => unprefixed.unwrap_or(name),
+        match (renamed, unprefixed) {
+            (Some((own, _)), _) if is_tool => own,
+            // An own name may well start with `git_`, but hardly with `git__`.
+            (_, Some(rest)) if self.prefix.ends_with("__") => rest,
+            _ => name,
         }
     }
 }

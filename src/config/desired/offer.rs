@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::root::Desired;
 use super::server::Server;
-use crate::policy::{Subject, SubjectKind, normalize_uri};
+use crate::policy::{Alias, Subject, SubjectKind, normalize_uri};
 
 /// A tool, prompt, resource or resource template.
 pub struct Offer<'a> {
@@ -13,7 +13,7 @@ pub struct Offer<'a> {
     pub kind: SubjectKind,
     /// As rules name it.
     pub name: Cow<'a, str>,
-    pub aliases: Arc<[Arc<str>]>,
+    pub aliases: Arc<[Alias]>,
     pub read_only: bool,
     /// Left out by `expose` or `hide`.
     pub hidden: bool,

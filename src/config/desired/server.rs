@@ -14,7 +14,7 @@ use super::resolved::Resolved;
 use super::tool::Annotations;
 use crate::config::entry::Entry;
 use crate::config::lock::Pin;
-use crate::policy::{Pattern, Place, SubjectKind, may_name, normalize_uri};
+use crate::policy::{Alias, Pattern, Place, SubjectKind, may_name, normalize_uri};
 use crate::protocol::GjsonPath;
 use crate::secret::Secret;
 
@@ -88,7 +88,20 @@ impl Server {
 
     /// `expose` only applies to tools, by their own names. `hide` holds under every name, and also
     /// takes `prompt:NAME` and `resource:URI`.
+    ///
+    /// This is the answer without the server's list. [`Server::hides_among`] has it.
     pub fn hides(&self, kind: SubjectKind, name: &str) -> bool {
+        self.hides_among(kind, name, &|_| true)
+    }
+
+    /// `has_tool` says whether the server lists a tool of some own name. It is only asked about
+    /// the new name of a renamed tool, and only if the server is not locked.
+    pub fn hides_among(
+        &self,
+        kind: SubjectKind,
+        name: &str,
+        has_tool: &dyn Fn(&str) -> bool,
+    ) -> bool {
         if kind == SubjectKind::Tool
             && let Some(exposed) = &self.expose
             && !exposed.iter().any(|pattern| pattern.matches(name))
@@ -103,9 +116,19 @@ impl Server {
         if kind == SubjectKind::Resource {
             return patterns.any(|pattern| may_name(&normalize_uri(name), &normalize_uri(pattern)));
         }
-        let aliases = self.aliases(kind, name);
+        let listed = self.listed_name(kind, name);
+        let own_spellings = self.spellings(name);
+        let new_spellings = (listed != name).then(|| self.spellings(listed));
+        let has_namesake = || match &self.pin {
+            Some(pin) => pin.tools.contains_key(listed),
+            None => has_tool(listed),
+        };
         patterns.map(Pattern::new).any(|pattern| {
-            pattern.matches(name) || aliases.iter().any(|alias| pattern.matches(alias))
+            let is_matched = |alias: &Alias| alias.is_matched_by(&pattern);
+            // Hiding the tool that had the name makes way for the renamed one.
+            let means_namesake = || pattern.matches(listed) && has_namesake();
+            own_spellings.iter().any(is_matched)
+                || (new_spellings.iter().flatten().any(is_matched) && !means_namesake())
         })
     }
 }
