@@ -3,7 +3,8 @@
 use cel::{ExecutionError, IdedExpr, Value};
 use serde_json::Value as Json;
 
-use super::condition::{Facts, compile_checked, execute};
+use super::check::check_expression;
+use super::language::{Facts, execute, parse};
 use super::to_json::{NotJson, to_json};
 
 /// More than a condition's, because an expression may hold the text of a whole message.
@@ -33,7 +34,8 @@ impl Expression {
         if source.len() > MAX_LENGTH {
             return Err(format!("it is longer than {MAX_LENGTH} bytes"));
         }
-        let (parsed, keys_read) = compile_checked(source)?;
+        let parsed = parse(source)?;
+        let keys_read = check_expression(&parsed)?.keys;
         Ok(Self {
             source: source.into(),
             parsed,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
-use super::condition::{Condition, Facts};
+use super::condition::Condition;
+use super::language::Facts;
 use super::rights::Rights;
 use super::rule::{Rule, Subject};
 

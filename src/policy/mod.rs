@@ -6,17 +6,19 @@
 //! An [`Expression`] is a condition's language, used to compute a value for a request.
 
 mod alias;
+mod check;
 mod condition;
 mod equality;
 mod expression;
 mod functions;
 mod grant;
+mod keys_read;
+mod language;
 mod limiter;
 mod lookalike;
 mod path;
 mod pattern;
 mod rights;
-mod roles_tested;
 mod rule;
 #[cfg(test)]
 mod tests;
@@ -24,9 +26,10 @@ mod to_json;
 mod uri;
 
 pub use alias::{Alias, spells_prefix};
-pub use condition::{Condition, Facts};
+pub use condition::Condition;
 pub use expression::{Expression, ExpressionError};
 pub use grant::{Grant, Resolver};
+pub use language::Facts;
 pub use limiter::RateLimiter;
 pub use lookalike::{fold_case, may_be_read_as};
 pub use pattern::Pattern;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::condition::Facts;
+use super::language::Facts;
 use super::rule::{Effect, Rule, Subject};
 
 #[derive(Clone)]

@@ -5,7 +5,8 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::alias::Alias;
-use super::condition::{Condition, Facts};
+use super::condition::Condition;
+use super::language::Facts;
 use super::pattern::Pattern;
 use super::uri::{is_ambiguous, may_name, normalize_uri, split_query};
 

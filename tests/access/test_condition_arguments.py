@@ -86,6 +86,7 @@ def served(module_remora, rest_url):
         with_schema("circle", {"id": {"$ref": "#/properties/id"}}),
         doubling(),
         "open",
+        "inner",
         "except",
     ]
     module_remora.seen = Journal(module_remora.folder / "journal")
@@ -102,6 +103,7 @@ def served(module_remora, rest_url):
     users = [
         user("ada", allow=["*"], deny=denies),
         user("root", allow=["*"]),
+        user("deep", allow=[{"match": "mock/inner", "when": "args.target.user_id == 5"}]),
         user("picky", allow=[{"match": "mock/except", "when": "args.id != 5"}]),
     ]
     return module_remora.serve({"servers": servers, "users": users})
@@ -174,6 +176,12 @@ def test_an_open_type_is_safe_in_a_deny_and_in_an_allow(gateway):
         assert is_denied(client.start_call(tool, {"id": "5"}))
         assert is_denied(client.start_call(tool, {"id": 6, "i_d[]": 5}))
         assert inspect(client, tool, id="6")["arguments"] == {"id": "6"}
+
+
+def test_a_lookalike_counts_only_in_an_argument_that_the_condition_reads(gateway):
+    deep = client_of(gateway, "deep", "mock")
+    assert inspect(deep, "inner", target={"user_id": 5}, payload={"userId": 6})
+    assert is_denied(deep.start_call("inner", {"target": {"user_id": 5, "userId": 6}}))
 
 
 def test_a_schema_that_cannot_be_used_fails_only_the_calls_that_a_condition_reads(
