@@ -21,6 +21,11 @@ pub fn within(path: &str, folder: &str) -> Option<bool> {
 
 /// Whether `path` starts with `prefix`, if resolving the path makes no difference to that.
 pub fn starts_with_folder(path: &str, prefix: &str) -> Option<bool> {
+    // Unlike `within`, `startsWith` also gets text that is no path, such as a command line.
+    let may_lead_there = |text: &str| text.starts_with('/') || climbs(text);
+    if !readings(path, "").iter().any(|(text, _)| may_lead_there(text)) {
+        return Some(false);
+    }
     let resolved = has_resolved_prefix(path, prefix, |prefix| Some(prefix.into()))?;
     (resolved == path.starts_with(prefix)).then_some(resolved)
 }
@@ -74,7 +79,11 @@ fn readings(path: &str, folder: &str) -> Vec<(String, String)> {
 
 /// A `..` is refused: in a folder that is put together from values, it would widen the rule.
 fn resolve_folder(folder: &str) -> Option<String> {
-    if folder.split('/').any(|segment| segment == "..") { None } else { resolve(folder) }
+    if climbs(folder) { None } else { resolve(folder) }
+}
+
+fn climbs(path: &str) -> bool {
+    path.split('/').any(|segment| segment == "..")
 }
 
 /// The path without `.`, `..` and empty segments, and with a slash after every segment.

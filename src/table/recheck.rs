@@ -10,6 +10,7 @@ use super::group::Group;
 use super::principal::Principal;
 use super::scope::Scope;
 use super::snapshot::Table;
+use crate::backend::ArgumentContext;
 use crate::policy::{Rights, Rule, Subject, normalize_uri};
 use crate::protocol::{Json, Listing};
 
@@ -83,7 +84,7 @@ impl Table {
             return recheck_unoffered(who, call, Some(group));
         };
         let is_allowed = match &call.arguments {
-            Some(arguments) => who.allows(index, arguments),
+            Some(arguments) => who.allows(index, &self.prepare_again(who, index, arguments)),
             None => who.lists(index),
         };
         if !is_allowed {
@@ -93,6 +94,24 @@ impl Table {
         } else {
             Access::Gone
         }
+    }
+
+    /// The arguments as a condition would see them in a new call. They were sent unconverted and
+    /// without their defaults, if no condition covered the tool at that time.
+    fn prepare_again(&self, who: &Principal, index: usize, sent: &Json) -> Json {
+        let entry = &self.entries[index];
+        if who.is_conditional(index)
+            && let Some(input) = entry.input(true)
+        {
+            let conditions = &who.conditions(index);
+            let context =
+                ArgumentContext { fixed: &entry.fixed_args, conditions, is_partial: false };
+            // A schema that no longer takes them is not a right that was taken away.
+            if let Ok(prepared) = input.prepare(Some(sent), &context) {
+                return prepared;
+            }
+        }
+        sent.clone()
     }
 
     /// The same entry in this table, even if it has been renamed.

@@ -7,7 +7,7 @@ import pytest
 from harness import fetch
 from harness.apis import answer, failure
 from harness.paths import PEERS
-from harness.peers import SERVERS, Journal, inspect, local, mock
+from harness.peers import SERVERS, inspect, local, mock
 from harness.users import key_of, user
 
 SDKS = ["sdk1", "sdk2"]
@@ -84,16 +84,18 @@ def served(module_remora, rest_url):
         with_schema("odd_pattern", number | {"name": {"pattern": "(?<"}}),
         with_schema("remote", {"id": {"$ref": rest_url + "/echo/schema.json"}}),
         with_schema("circle", {"id": {"$ref": "#/properties/id"}}),
+        with_schema("dangling", {"id": {"$ref": "#/components/schemas/Id"}}),
+        with_schema("dialect", number, **{"$schema": rest_url + "/echo/dialect.json"}),
+        with_schema("one_of", {"id": {"oneOf": [{"type": "number"}, {"type": "integer"}]}}),
         doubling(),
         "open",
         "inner",
         "except",
     ]
-    module_remora.seen = Journal(module_remora.folder / "journal")
     fixed = {"overrides": {"closed": {"fixed_args": {"owner": "home"}}}}
     servers = [
         *(local(sdk, [SERVERS[sdk][0], PEERS / "sdk_typed_server.py", sdk]) for sdk in SDKS),
-        mock(tools=tools, journal=module_remora.seen) | fixed,
+        mock(tools=tools) | fixed,
     ]
     denies = [{"match": f"sdk*/{name}", "when": when} for name, when in DENIES.items()]
     denies += [
@@ -184,15 +186,12 @@ def test_a_lookalike_counts_only_in_an_argument_that_the_condition_reads(gateway
     assert is_denied(deep.start_call("inner", {"target": {"user_id": 5, "userId": 6}}))
 
 
-def test_a_schema_that_cannot_be_used_fails_only_the_calls_that_a_condition_reads(
-    gateway, rest_url
-):
-    ada, root = client_of(gateway, "ada", "mock"), client_of(gateway, "root", "mock")
+def test_what_cannot_be_checked_is_left_to_the_server(gateway, rest_url):
+    ada = client_of(gateway, "ada", "mock")
     before = fetch(rest_url + "/echoes").json()
-    for name in ("remote", "circle", "doubling"):
-        seen = gateway.seen.from_now()
-        assert "schema is not usable" in failure(ada, name, id=6)["error"]
-        assert inspect(root, name, id=6) and seen.calls() == [name]
+    for name in ("remote", "circle", "doubling", "dangling", "dialect", "one_of"):
+        assert inspect(ada, name, id=6)["arguments"] == {"id": 6}, name
+        assert is_denied(ada.start_call(name, {"id": "5"})), name
     assert fetch(rest_url + "/echoes").json() == before
     assert inspect(ada, "odd_pattern", id="6", name="x")["arguments"] == {"id": 6, "name": "x"}
 
@@ -222,3 +221,19 @@ def test_can_i_test_and_a_dry_run_agree_with_a_call(remora):
             "call", "mock__stop", "--user", "ada", "--dry-run", *flags, expect=status
         )
         assert ('{"id":4,"force":false}' in shown.stdout) == is_allowed
+
+
+def test_a_question_may_leave_out_what_a_choice_requires(remora):
+    target = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id", "x"]}
+    tool = with_schema(
+        "stop",
+        {"target": {"anyOf": [target, {"type": "null"}]}},
+        anyOf=[{"required": ["a"]}, {"required": ["b"]}],
+        minProperties=2,
+    )
+    ada = user("ada", allow=[{"match": "mock/stop", "when": "args.target.id != 5"}])
+    remora.write({"servers": [mock(tools=[tool])], "users": [ada]})
+    remora.run("lock")
+    for id, status in [("4", 0), ("5", 1), ("x", 1)]:
+        arguments = json.dumps({"target": {"id": id}})
+        remora.run("can-i", "ada", "mock/stop", "--args", arguments, expect=status)

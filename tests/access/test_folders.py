@@ -76,6 +76,14 @@ def test_starts_with_on_other_text_is_plain(remora):
     remora.run("can-i", "ann", "mock/echo", "--args", arguments)
 
 
+def test_a_deny_by_starts_with_leaves_text_that_is_no_path(remora):
+    deny = [{"match": "mock/echo", "when": 'args.command.startsWith("/bin/rm")'}]
+    remora.write({"servers": [mock()], "users": [user("ann", allow=["*"], deny=deny)]})
+    for command, status in [("ls -l", 0), ("", 0), ("/bin/./rm a", 1), ("../bin/rm a", 1)]:
+        arguments = json.dumps({"command": command})
+        remora.run("can-i", "ann", "mock/echo", "--args", arguments, expect=status)
+
+
 @pytest.mark.parametrize("folder", ['"~/notes"', '"/srv/.."', '""', "5", "", '"/a", "/b"'])
 def test_a_folder_that_could_hold_nothing_is_an_error(remora, folder):
     ann = user("ann", allow=[{"match": "mock/echo", "when": f"args.path.within({folder})"}])

@@ -56,6 +56,26 @@ def test_it_does_so_on_every_way_in(remora, gate, journal, transport, revision):
     assert_withheld(call, client, gate, journal)
 
 
+@pytest.mark.parametrize(
+    ("rules", "is_revoked"),
+    [
+        ({"allow": [{"match": "*", "when": "args.limit < 10"}]}, False),
+        ({"deny": [{"match": "*", "when": "has(args.limit) && args.limit > 8"}]}, True),
+    ],
+)
+def test_a_new_condition_sees_a_running_calls_defaults(remora, gate, journal, rules, is_revoked):
+    schema = {"type": "object", "properties": {"limit": {"type": "integer", "default": 9}}}
+    servers = [mock(tools=[{"name": "wait", "inputSchema": schema}], journal=journal)]
+    client = remora.serve({"servers": servers, "users": [ADA]}).http(key=key_of("ada"))
+    call = gate.hold(client, "mock__wait")
+    remora.reload({"servers": servers, "users": [ADA | rules]})
+    if is_revoked:
+        assert_withheld(call, client, gate, journal)
+    else:
+        gate.open()
+        assert text(call.result()) == "released"
+
+
 def test_a_key_that_expires_ends_its_call(remora, gate, journal):
     servers = [mock(journal=journal)]
     client = remora.serve({"servers": servers, "users": [ADA]}).http(key=key_of("ada"))

@@ -10,7 +10,7 @@ use super::fit::{ArgumentAlias, Fitter};
 use super::prepared::{CallerIdentity, PreparedArguments, invalid_arguments};
 use super::shape::Shape;
 use super::unknown::{NameCheck, check_filters};
-use super::validator::{CompiledSchema, validate};
+use super::validator::{CompiledSchema, Excused, validate};
 use crate::config::{ArgumentPlaces, Tool, UnknownArguments};
 use crate::policy::Condition;
 use crate::protocol::{CallError, Json, Object};
@@ -112,7 +112,9 @@ impl InputSchema {
         check_filters(self.places(), &members, fitted.as_ref().unwrap_or(&members), context.fixed)?;
         let arguments = fitted.map_or(arguments, Json::from);
         if let Some((_, validator)) = checked {
-            validate(&arguments, validator, context.is_partial)?;
+            let several_choices = matches!(self, Self::Proxied(_));
+            let excused = Excused { missing_members: context.is_partial, several_choices };
+            validate(&arguments, validator, excused)?;
         }
         Ok(arguments)
     }

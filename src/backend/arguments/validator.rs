@@ -26,23 +26,27 @@ pub struct CompiledSchema {
 }
 
 impl CompiledSchema {
-    /// A keyword that the validator refuses, such as a pattern in another dialect, is removed, and
-    /// so left for the server to check. So is `format`. Nothing is ever fetched.
+    /// A keyword that the validator cannot use, such as a pattern in another dialect or a `$ref` to
+    /// a URL, is removed, and so left for the server to check. So is `format`. Nothing is fetched.
     pub fn new(json: &Json) -> Result<Self, CallError> {
         let unusable = |why: &str| {
             CallError::gateway(format!(
                 "the arguments cannot be checked, because the tool's schema is not usable: {why}"
             ))
         };
-        let mut schema: Value = json.read().ok_or_else(|| unusable("a number is out of range"))?;
-        check_references(&schema, &schema).map_err(unusable)?;
+        let whole: Value = json.read().ok_or_else(|| unusable("a number is out of range"))?;
+        let mut schema = whole.clone();
+        remove_unusable_references(&whole, &mut schema);
         for _ in 0..MAX_REMOVED_KEYWORDS {
             let options = jsonschema::options().offline().should_validate_formats(false);
             let error = match options.build(&schema) {
                 Ok(validator) => return Ok(Self { schema, validator }),
                 Err(error) => error,
             };
-            if remove_keyword(&mut schema, error.instance_path().as_str()).is_none() {
+            // The error for a dialect that the validator does not know points to no keyword.
+            let removed = remove_keyword(&mut schema, error.instance_path().as_str())
+                .or_else(|| remove_keyword(&mut schema, "/$schema"));
+            if removed.is_none() {
                 return Err(unusable(clip(&error.to_string())));
             }
         }
@@ -50,40 +54,44 @@ impl CompiledSchema {
     }
 }
 
-/// Checks each reference in `node`, which is a part of `root`.
-fn check_references(root: &Value, node: &Value) -> Result<(), &'static str> {
+/// `node` is a copy of a part of `root`.
+fn remove_unusable_references(root: &Value, node: &mut Value) {
+    if node["$ref"].is_string() && !can_be_applied(root, node, 0, &mut 0) {
+        remove_keyword(node, "/$ref");
+    }
     match node {
-        Value::Array(items) => items.iter().try_for_each(|item| check_references(root, item)),
-        Value::Object(members) => {
-            if node["$ref"].is_string() {
-                count_applied(root, node, 0, &mut 0)?;
+        Value::Array(items) => {
+            for item in items {
+                remove_unusable_references(root, item);
             }
-            let holds_data = |keyword: &str| matches!(keyword, "default" | "examples" | "const");
-            let mut inner = members.iter().filter(|(keyword, _)| !holds_data(keyword));
-            inner.try_for_each(|(_, member)| check_references(root, member))
         }
-        _ => Ok(()),
+        Value::Object(members) => {
+            for (keyword, member) in members {
+                let holds_data = matches!(&**keyword, "default" | "examples" | "const");
+                if !holds_data {
+                    remove_unusable_references(root, member);
+                }
+            }
+        }
+        _ => {}
     }
 }
 
-fn count_applied(
-    root: &Value,
-    schema: &Value,
-    depth: usize,
-    count: &mut usize,
-) -> Result<(), &'static str> {
+/// False if its references lead out of `root`, form a circle, or are too many.
+fn can_be_applied(root: &Value, schema: &Value, depth: usize, count: &mut usize) -> bool {
     *count += 1;
     if depth > MAX_APPLIED_DEPTH || *count > MAX_APPLIED_SCHEMAS {
-        return Err("its references form a circle, or are too many");
+        return false;
     }
     let mut applied: Vec<_> = match schema {
         Value::Array(listed) => listed.iter().collect(),
         _ => IN_PLACE_KEYWORDS.iter().filter_map(|keyword| schema.get(keyword)).collect(),
     };
     if let Some(reference) = schema["$ref"].as_str() {
-        applied.push(look_up(root, reference).ok_or("a `$ref` points to no part of it")?);
+        let Some(target) = look_up(root, reference) else { return false };
+        applied.push(target);
     }
-    applied.into_iter().try_for_each(|inner| count_applied(root, inner, depth + 1, count))
+    applied.into_iter().all(|inner| can_be_applied(root, inner, depth + 1, count))
 }
 
 /// Removes and returns the object member at a JSON pointer.
@@ -92,25 +100,41 @@ fn remove_keyword(schema: &mut Value, pointer: &str) -> Option<Value> {
     schema.pointer_mut(parent)?.as_object_mut()?.shift_remove(keyword)
 }
 
-/// With `is_partial`, required arguments may be missing.
+/// The faults that do not refuse a call.
+#[derive(Clone, Copy)]
+pub struct Excused {
+    /// `can-i` and tests need not give every required argument.
+    pub missing_members: bool,
+    /// What told the choices of a `oneOf` apart may be among the keywords that are not checked.
+    pub several_choices: bool,
+}
+
+impl Excused {
+    fn covers(self, error: &ValidationError) -> bool {
+        use ValidationErrorKind as Kind;
+        match error.kind() {
+            Kind::Required { .. } | Kind::MinProperties { .. } => self.missing_members,
+            Kind::OneOfMultipleValid { .. } => self.several_choices,
+            Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
+                context.iter().any(|errors| errors.iter().all(|error| self.covers(error)))
+            }
+            _ => false,
+        }
+    }
+}
+
 pub fn validate(
     arguments: &Json,
     validator: &Validator,
-    is_partial: bool,
+    excused: Excused,
 ) -> Result<(), CallError> {
     let value: Value = serde_json::from_slice(arguments.as_bytes()).map_err(invalid_arguments)?;
     if validator.is_valid(&value) {
         return Ok(());
     }
-    let is_excused = |error: &ValidationError| {
-        is_partial && matches!(error.kind(), ValidationErrorKind::Required { .. })
-    };
-    let errors = validator.iter_errors(&value).filter(|error| !is_excused(error));
+    let errors = validator.iter_errors(&value).filter(|error| !excused.covers(error));
     let messages: Vec<_> = errors.take(MAX_REPORTED_ERRORS).map(|e| describe_error(&e)).collect();
-    if is_partial && messages.is_empty() {
-        return Ok(());
-    }
-    Err(invalid_arguments(messages.join("; ")))
+    if messages.is_empty() { Ok(()) } else { Err(invalid_arguments(messages.join("; "))) }
 }
 
 /// Names the argument instead of quoting its value: the message is logged, and values are only
