@@ -150,7 +150,7 @@ impl<'a> KnownOffers<'a> {
             aliases: server.map(|server| server.aliases(kind, &name)).unwrap_or_default(),
             is_asked_by_alias: name != asked,
             is_own_name_assumed: kind != SubjectKind::Resource
-                && server.is_some_and(|server| may_be_prefixed(server)),
+                && server.is_some_and(may_be_prefixed),
             name,
             read_only: read_only.unwrap_or(question.read_only),
             is_read_only_assumed: kind == SubjectKind::Tool && read_only.is_none(),
