@@ -24,7 +24,8 @@ pub struct CatalogFile {
     fingerprint: String,
     /// That of other settings, with which the server lists the same.
     pub equivalent_fingerprint: Option<String>,
-    /// The account whose own process lists it. Nobody else is given such a catalog.
+    /// The account whose own process lists it, which is empty for callers with no name. Nobody else
+    /// is given such a catalog.
     pub account_id: Option<String>,
 }
 

@@ -45,6 +45,13 @@ pub struct CatalogSource {
     pub is_from_lock: bool,
 }
 
+impl CatalogSource {
+    /// What the user's own instance lists, if that is not the shared catalog.
+    fn own_catalog(&self, user: Option<&str>) -> Option<&Arc<Catalog>> {
+        self.catalogs.by_user.get(user.unwrap_or_default())
+    }
+}
+
 impl Group {
     /// An empty group, whose entries will start at `first_index`.
     pub(super) fn new(name: Arc<str>, server: Option<Arc<Server>>, first_index: usize) -> Self {
@@ -79,22 +86,24 @@ impl Group {
     }
 
     pub fn catalog(&self, user: Option<&str>) -> Option<&Catalog> {
-        let catalogs = &self.source(user)?.catalogs;
-        let own = user.and_then(|user| catalogs.by_user.get(user));
-        own.or(catalogs.shared.as_ref()).map(Arc::as_ref)
+        let source = self.source(user)?;
+        source.own_catalog(user).or(source.catalogs.shared.as_ref()).map(Arc::as_ref)
     }
 
     /// Whether the user's lists are still the lockfile's, and not the server's own.
     pub fn is_from_lock(&self, user: Option<&str>) -> bool {
-        self.source(user).is_some_and(|source| source.is_from_lock)
+        self.source(user)
+            .is_some_and(|source| source.is_from_lock && source.own_catalog(user).is_none())
     }
 
     /// A catalog that this table lacks and a later one will have.
     pub fn pending_catalog(&self, user: Option<&str>) -> Option<PendingCatalog> {
-        match self.source(user) {
-            Some(source) => source.upstream.as_ref()?.pending_catalog(source.catalogs.version),
-            None => self.fetching_since.map(|since| PendingCatalog { since, is_first: true }),
-        }
+        let Some(source) = self.source(user) else {
+            return self.fetching_since.map(|since| PendingCatalog { since, is_first: true });
+        };
+        let mut pending = source.upstream.as_ref()?.pending_catalog(source.catalogs.version)?;
+        pending.is_first &= source.own_catalog(user).is_none();
+        Some(pending)
     }
 
     fn source(&self, user: Option<&str>) -> Option<&CatalogSource> {
@@ -111,9 +120,9 @@ impl Group {
             return false;
         }
         match &entry.owner {
-            Some(owner) => Some(&**owner) == user,
+            Some(owner) => **owner == *user.unwrap_or_default(),
             // A user's own catalog replaces the shared one.
-            None => !user.is_some_and(|user| self.names.has_names_of(user)),
+            None => !self.names.has_names_of(user),
         }
     }
 

@@ -9,7 +9,8 @@ use crate::protocol::Listing;
 #[derive(Default)]
 pub struct NameIndex {
     shared: Names,
-    /// By user, what was discovered with their own credential or process.
+    /// By user, what was discovered with their own credential or process. Callers with no name are
+    /// under the empty one.
     personal: HashMap<Arc<str>, Names>,
 }
 
@@ -42,7 +43,7 @@ impl NameIndex {
 
     /// The user's own names, if they have any, and then the shared ones.
     pub fn seen_by(&self, user: Option<&str>) -> impl Iterator<Item = &Names> {
-        let own = user.and_then(|user| self.personal.get(user));
+        let own = self.personal.get(user.unwrap_or_default());
         own.into_iter().chain([&self.shared])
     }
 
@@ -50,7 +51,7 @@ impl NameIndex {
         !self.personal.is_empty()
     }
 
-    pub fn has_names_of(&self, user: &str) -> bool {
-        self.personal.contains_key(user)
+    pub fn has_names_of(&self, user: Option<&str>) -> bool {
+        self.personal.contains_key(user.unwrap_or_default())
     }
 }

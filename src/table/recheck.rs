@@ -123,8 +123,7 @@ impl Table {
         let index = self.find(who, &Scope::Server(group.name.clone()), call.listing, name)?;
         let entry = &self.entries[index];
         // A user's own catalog replaces the shared one.
-        let is_replaced = entry.owner.is_none()
-            && who.user.as_deref().is_some_and(|user| group.names.has_names_of(user));
+        let is_replaced = entry.owner.is_none() && group.names.has_names_of(who.user.as_deref());
         (entry.upstream_name == call.upstream_name && !is_replaced).then_some(index)
     }
 }

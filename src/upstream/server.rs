@@ -96,7 +96,7 @@ impl Upstream {
     }
 
     pub fn health(&self) -> Health {
-        Health::of(self.instances.primary())
+        Health::of(&self.instances.primary())
     }
 
     /// The last lines that it wrote.

@@ -231,6 +231,23 @@ async fn a_sole_users_process_is_the_only_one_and_stops_only_once_others_can_cal
 }
 
 #[tokio::test(start_paused = true)]
+async fn users_processes_stop_when_idle_once_nobody_can_call() {
+    let fixture = Fixture::start(Behaviour::Answers, process_per_user()).await;
+    assert_answered(fixture.call("alice", 0)).await;
+    fixture.upstream.set_audience(Audience::Nobody);
+    sleep(31 * MINUTE).await;
+    assert_eq!(fixture.server.running(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_users_process_is_listed_at_its_start_and_every_five_minutes() {
+    let fixture = Fixture::start(Behaviour::Answers, process_per_user()).await;
+    assert_answered(fixture.call("alice", 0)).await;
+    sleep(11 * MINUTE).await;
+    assert_eq!((fixture.server.requests("tools/list"), fixture.server.starts()), (1 + 1 + 2, 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn at_the_limit_the_least_recently_used_instance_makes_room_unless_all_are_busy() {
     let fixture = Fixture::start(Behaviour::Answers, process_per_user()).await;
     for user in ["alice", "bob", "alice", "carol", "alice"] {

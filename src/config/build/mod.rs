@@ -34,6 +34,7 @@ mod rules;
 mod scope;
 mod server;
 mod settings;
+mod sharing;
 mod tool;
 mod url;
 mod wide_names;

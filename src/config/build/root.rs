@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::access::Access;
 use super::managed::ManagedEntries;
 use super::names::{self, Names};
-use super::{access_test, entry, lint, no_rule, scope, server, settings, tool};
+use super::{access_test, entry, lint, no_rule, scope, server, settings, sharing, tool};
 use crate::config::context::Load;
 use crate::config::desired::{AsWritten, Desired};
 use crate::config::format::{IncludedFile, TopFile};
@@ -73,6 +73,7 @@ pub fn desired(
         desired.written = entry::settings_and_tools(load, top, files);
         if !load.skipped_a_file {
             lint::check(load, &desired, files, &access.rules.all);
+            sharing::check(load, &desired, files);
         }
     }
     desired

@@ -1,6 +1,7 @@
 //! What the files ask for, checked and with every reference resolved.
 
 mod access;
+mod callers;
 mod fingerprint;
 mod http;
 mod launch;
@@ -16,6 +17,7 @@ mod volume;
 
 pub use self::http::*;
 pub use access::*;
+pub use callers::Callers;
 pub use launch::*;
 pub use offer::Offer;
 pub use places::{ArgumentPlaces, UnknownArguments};

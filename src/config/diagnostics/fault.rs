@@ -42,7 +42,7 @@ impl Span {
 pub enum Severity {
     Error,
     Warning,
-    /// About this machine rather than about the files, such as a variable that is not set here.
+    /// It may need no change, such as a variable that is not set on this machine.
     Note,
 }
 

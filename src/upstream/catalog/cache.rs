@@ -20,7 +20,8 @@ pub struct Catalogs {
     pub shared: Option<Arc<Catalog>>,
     /// `shared` was listed under other settings, and only stands in until the first fetch.
     pub is_inherited: bool,
-    /// By user, for those whose own instance lists something other than `shared`.
+    /// By user, for those whose own instance lists something other than `shared`. Callers with no
+    /// name are under the empty one.
     pub by_user: BTreeMap<Arc<str>, Arc<Catalog>>,
 }
 
@@ -68,6 +69,10 @@ impl CatalogCache {
         self.state.lock().catalogs.shared.is_some()
     }
 
+    pub fn is_shared(&self, catalog: &Catalog) -> bool {
+        self.state.lock().catalogs.shared.as_deref() == Some(catalog)
+    }
+
     pub fn fetch_requested(&self) {
         self.state.lock().fetching_since.get_or_insert_with(Instant::now);
     }
@@ -107,15 +112,22 @@ impl CatalogCache {
 
     /// Leaves the shared catalog to the user whose process listed it. Everybody else has none until
     /// the next fetch.
-    pub fn unshare(&self, user: Option<&Arc<str>>, account: UserAccount) {
+    pub fn unshare(&self, user: &Arc<str>, account: UserAccount) {
         let CacheState { catalogs, listed_by, file, .. } = &mut *self.state.lock();
-        if let (Some(catalog), Some(user)) = (catalogs.shared.take(), user) {
+        if let Some(catalog) = catalogs.shared.take() {
             listed_by.insert(user.clone(), account);
             catalogs.by_user.insert(user.clone(), catalog);
         }
         catalogs.version += 1;
         if let Some(file) = file {
             file.account_id = None;
+        }
+    }
+
+    /// Stores the shared catalog as this account's alone from now on, since its process lists it.
+    pub fn store_for_account(&self, account_id: String) {
+        if let Some(file) = &mut self.state.lock().file {
+            file.account_id = Some(account_id);
         }
     }
 

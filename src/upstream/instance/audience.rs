@@ -1,7 +1,7 @@
 //! Who can call a server. With one user, it needs only one process.
 
 use super::owner::Owner;
-use crate::config::Desired;
+use crate::config::{Callers, Desired};
 
 /// This only decides which processes are kept running. Whatever it says, a process that has served
 /// one user never serves another.
@@ -15,28 +15,27 @@ pub enum Audience {
 }
 
 impl Audience {
-    /// Those whom a daemon's rules could allow anything on the server. The callers of an open
-    /// gateway need no rule, and are left out.
+    /// In a daemon.
     pub fn of(server: &str, desired: &Desired) -> Self {
-        let settings = &desired.settings;
-        let mut roles = desired.roles.iter().filter(|role| role.rights.reaches(server));
-        let has_roles_claim = settings.oidc.as_ref().is_some_and(|oidc| oidc.roles_claim.is_some());
-        if has_roles_claim && roles.clone().next().is_some() {
-            return Self::Many;
+        match desired.callers_of(server) {
+            Callers::Nobody => Self::Nobody,
+            Callers::Anonymous => Self::One(Owner::default()),
+            Callers::User(user) => Self::One(Owner {
+                user: Some(user.into()),
+                account: desired.accounts.of(user),
+                session: None,
+            }),
+            Callers::Several => Self::Many,
         }
-        let anonymous = settings.anonymous.as_ref();
-        let has_anonymous = anonymous.is_some_and(|name| roles.any(|role| role.name == *name));
-        let users = desired.users.iter().filter(|user| user.rights.reaches(server));
-        let owners = users.map(|user| Owner {
-            user: Some(user.name.as_str().into()),
-            account: desired.accounts.of(&user.name),
-            session: None,
-        });
-        let mut callers = owners.chain(has_anonymous.then(Owner::default));
-        match (callers.next(), callers.next()) {
-            (None, _) => Self::Nobody,
-            (Some(owner), None) => Self::One(owner),
-            (Some(_), Some(_)) => Self::Many,
+    }
+
+    /// Whom a single process would serve. `None` if one is not enough.
+    pub(super) fn sole_owner(&self) -> Option<Owner> {
+        match self {
+            Self::One(owner) => Some(owner.clone()),
+            // An open gateway's callers have no name either, and need no rule.
+            Self::Operator | Self::Nobody => Some(Owner::default()),
+            Self::Many => None,
         }
     }
 

@@ -49,6 +49,8 @@ struct Usage {
     leases: usize,
     /// When a lease last ended, or else when the instance was made.
     last_used: Instant,
+    /// It stops as soon as it has no lease.
+    is_retired: bool,
 }
 
 impl Instance {
@@ -72,7 +74,7 @@ impl Instance {
             stopped: CancellationToken::new(),
             opening_session: tokio::sync::Mutex::new(()),
             abilities,
-            usage: Mutex::new(Usage { leases: 0, last_used: Instant::now() }),
+            usage: Mutex::new(Usage { leases: 0, last_used: Instant::now(), is_retired: false }),
         })
     }
 
@@ -163,6 +165,18 @@ impl Instance {
         let mut usage = self.usage.lock();
         usage.leases -= 1;
         usage.last_used = Instant::now();
+        if usage.is_retired && usage.leases == 0 {
+            self.stop.cancel();
+        }
+    }
+
+    /// Stops it for good, once the calls and subscriptions that it has have ended.
+    pub(super) fn retire(&self) {
+        let mut usage = self.usage.lock();
+        usage.is_retired = true;
+        if usage.leases == 0 {
+            self.stop.cancel();
+        }
     }
 
     pub(super) fn is_leased(&self) -> bool {

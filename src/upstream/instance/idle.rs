@@ -56,8 +56,12 @@ async fn until_unused_for(instance: &Instance, timeout: Option<Duration>, counti
 fn idle_timeout(instance: &Instance, audience: &Audience) -> Option<Duration> {
     let shared = &instance.shared;
     let configured = shared.job.launch.idle_timeout;
-    let is_sole_users_process = shared.has_process_per_user
-        && instance.tenancy.as_ref().is_some_and(|tenancy| audience.is_only(&tenancy.owner));
+    let is_sole_users_process = match (audience, &instance.tenancy) {
+        (Audience::One(owner), Some(tenancy)) => {
+            shared.has_process_per_user && *owner == tenancy.owner
+        }
+        _ => false,
+    };
     if instance.is_catalog_only() {
         Some(Duration::ZERO)
     } else if instance.is_primary() || is_sole_users_process {

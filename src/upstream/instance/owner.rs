@@ -18,6 +18,16 @@ impl Owner {
         self.user.as_ref().map(|user| self.account.number.id(user))
     }
 
+    /// What their own catalog is kept under. No user has the empty name.
+    pub(super) fn catalog_name(&self) -> Arc<str> {
+        self.user.clone().unwrap_or_default()
+    }
+
+    /// What marks a stored catalog as theirs.
+    pub(super) fn catalog_account_id(&self) -> String {
+        self.account_id().unwrap_or_default()
+    }
+
     pub(super) fn has_left(&self, accounts: &Accounts) -> bool {
         self.user.as_ref().is_some_and(|user| !accounts.is_in_use(user, self.account))
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use tokio_util::task::TaskTracker;
 
 use super::audience::Audience;
@@ -18,8 +19,8 @@ pub struct InstancePool {
     pub shared: Arc<ServerShared>,
     /// The primary, unless a tenant stands in for it.
     unowned: Arc<Instance>,
-    /// The tenant of the only user who could call the server when it was started.
-    stand_in: Option<Arc<Instance>>,
+    /// The tenant of the only user who can call the server. There is none once several could.
+    stand_in: ArcSwapOption<Instance>,
     tenants: Arc<Tenants>,
     supervisors: TaskTracker,
 }
@@ -29,70 +30,73 @@ impl InstancePool {
     pub fn new(shared: ServerShared) -> Self {
         let shared = Arc::new(shared);
         let unowned = Instance::new(shared.clone(), None, Abilities::ALL);
-        let supervisors = TaskTracker::new();
-        let mut pool =
-            Self { shared, unowned, stand_in: None, tenants: Arc::default(), supervisors };
+        let pool = Self {
+            shared,
+            unowned,
+            stand_in: ArcSwapOption::empty(),
+            tenants: Arc::default(),
+            supervisors: TaskTracker::new(),
+        };
         pool.spawn_supervisor(&pool.unowned, None);
-        pool.stand_in = pool.add_stand_in();
+        let sole_owner = pool.shared.audience.borrow().sole_owner();
+        if let Some(owner) = sole_owner
+            && pool.shared.has_process_per_user
+        {
+            pool.add_stand_in(owner, None);
+        }
         pool
     }
 
-    fn add_stand_in(&self) -> Option<Arc<Instance>> {
-        if !self.shared.has_process_per_user {
-            return None;
-        }
-        let owner = match &*self.shared.audience.borrow() {
-            Audience::One(owner) => owner.clone(),
-            // An open gateway's callers have no name, and need no rule.
-            Audience::Nobody => Owner::default(),
-            Audience::Operator | Audience::Many => return None,
-        };
+    fn add_stand_in(&self, owner: Owner, predecessor: Option<Arc<Instance>>) {
         let instance = self.new_tenant(&owner, Abilities::ALL);
         instance.set_stands_in(true);
+        self.shared.catalogs.store_for_account(owner.catalog_account_id());
         self.tenants.insert(owner, instance.clone());
-        self.spawn_supervisor(&instance, None);
-        Some(instance)
+        self.spawn_supervisor(&instance, predecessor);
+        self.stand_in.store(Some(instance));
     }
 
-    pub fn primary(&self) -> &Arc<Instance> {
-        self.stand_in.as_ref().filter(|instance| instance.is_primary()).unwrap_or(&self.unowned)
-    }
-
-    fn stand_ins_owner(&self) -> Option<&Owner> {
-        self.primary().tenancy.as_ref().map(|tenancy| &tenancy.owner)
+    pub fn primary(&self) -> Arc<Instance> {
+        self.stand_in.load_full().unwrap_or_else(|| self.unowned.clone())
     }
 
     pub fn set_audience(&self, audience: Audience) {
-        if self.stand_ins_owner().is_some_and(|owner| !audience.is_only(owner)) {
-            let stand_in = self.primary();
-            self.demote_stand_in();
-            // If its user cannot call any more, the next one's process is to be the only one.
-            if audience != Audience::Many && self.tenants.remove_if_unleased(stand_in) {
-                stand_in.stop.cancel();
+        if let Some(demoted) = self.demote_stand_in_if(|owner| !audience.is_only(owner)) {
+            // Another sole user takes over, and the server may be unable to run twice.
+            if let Some(owner) = audience.sole_owner() {
+                self.tenants.remove(&demoted);
+                demoted.retire();
+                self.add_stand_in(owner, Some(demoted));
             }
+            self.primary().wake();
         }
         self.shared.audience.send_replace(audience);
     }
 
-    /// It goes on for its own user, and a fresh process fetches the catalog for the others: what the
-    /// stand-in lists may show what its user has done.
-    fn demote_stand_in(&self) {
-        let Some(owner) = self.stand_ins_owner() else { return };
+    /// Makes the stand-in a plain tenant, and returns it. The next primary has to fetch the catalog
+    /// anew, because what the stand-in lists may show what its user has done.
+    fn demote_stand_in_if(&self, condition: impl FnOnce(&Owner) -> bool) -> Option<Arc<Instance>> {
+        let stand_in = self.stand_in.load_full()?;
+        let owner = &stand_in.tenancy.as_ref()?.owner;
+        if !condition(owner) {
+            return None;
+        }
         // `record_catalog` takes the same lock, so it cannot share a catalog in between.
         self.shared.audience.send_modify(|_| {
-            self.primary().set_stands_in(false);
-            self.shared.catalogs.unshare(owner.user.as_ref(), owner.account);
+            self.stand_in.store(None);
+            stand_in.set_stands_in(false);
+            self.shared.catalogs.unshare(&owner.catalog_name(), owner.account);
         });
-        self.unowned.wake();
+        Some(stand_in)
     }
 
-    /// The supervisor waits until `evicted` has stopped, so that the limit on instances holds.
-    fn spawn_supervisor(&self, instance: &Arc<Instance>, evicted: Option<Arc<Instance>>) {
+    /// The supervisor waits until `predecessor` has stopped, so that the two never run at once.
+    fn spawn_supervisor(&self, instance: &Arc<Instance>, predecessor: Option<Arc<Instance>>) {
         let instance = instance.clone();
         let tenants = self.tenants.clone();
         self.supervisors.spawn(async move {
-            if let Some(evicted) = evicted {
-                evicted.stopped.cancelled().await;
+            if let Some(predecessor) = predecessor {
+                predecessor.stopped.cancelled().await;
             }
             supervise(instance, tenants).await;
         });
@@ -155,8 +159,8 @@ impl InstancePool {
     }
 
     pub fn retain_accounts(&self, accounts: &Accounts) {
-        if self.stand_ins_owner().is_some_and(|owner| owner.has_left(accounts)) {
-            self.demote_stand_in();
+        if self.demote_stand_in_if(|owner| owner.has_left(accounts)).is_some() {
+            self.unowned.wake();
         }
         self.tenants.retain_accounts(accounts);
     }

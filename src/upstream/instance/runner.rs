@@ -12,7 +12,7 @@ use super::idle::until_idle;
 use super::launched::Launched;
 use super::lease::Lease;
 use super::lifecycle::Diagnosis;
-use super::refresh::{keep_catalog_fresh, refresh_catalog};
+use super::refresh::{fetch_catalog_at_start, keep_catalog_fresh};
 use crate::config::Runtime;
 use crate::launch::Endpoint;
 use crate::outbound::Client;
@@ -64,10 +64,7 @@ impl Runner {
         let connection = self.connection.insert(session.connection.clone());
         let preparing = async {
             session.subscriptions.sync(&instance.events.subscribers, connection).await;
-            if instance.is_primary() {
-                refresh_catalog(instance, connection).await?;
-            }
-            Ok(())
+            fetch_catalog_at_start(instance, connection).await
         };
         let lost = until_lost(instance, &mut self.launched, connection, session.primary.as_deref());
         tokio::select! {

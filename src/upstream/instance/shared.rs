@@ -55,14 +55,13 @@ impl ServerShared {
         inherited: Option<Arc<Catalog>>,
         context: &Arc<UpstreamContext>,
     ) -> Self {
-        let has_process_per_user = job.launch.speaks_stdio()
-            && job.launch.isolation == Isolation::User
-            && user.is_none()
-            && audience != Audience::Operator;
+        let isolates_users =
+            job.launch.speaks_stdio() && job.launch.isolation == Isolation::User && user.is_none();
+        let has_process_per_user = isolates_users && audience != Audience::Operator;
         let hider = context.outbound.mcp_hider(&job.launch);
         let mut file = catalog_file(&job, user.as_deref(), context);
-        if has_process_per_user && let (Some(file), Audience::One(owner)) = (&mut file, &audience) {
-            file.account_id = owner.account_id();
+        if isolates_users && let Some(file) = &mut file {
+            file.account_id = audience.sole_owner().map(|owner| owner.catalog_account_id());
         }
         Self {
             job,

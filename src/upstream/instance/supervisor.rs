@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::handle::Instance;
+use super::handle::{Instance, Tenancy};
 use super::lifecycle::{
     Failure, FailureStage, InstanceKind, Lifecycle, LifecycleEvent, LifecycleState, StopReason,
 };
@@ -20,6 +20,8 @@ use crate::outbound::Client;
 /// left with a session that nobody can delete.
 const OPENING_SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 const LOGIN_POLL_INTERVAL: Duration = Duration::from_millis(250);
+const SECOND_PROCESS_HINT: &str =
+    "; it is already running for one user, so if it cannot run twice, set `isolation: shared`";
 
 /// Runs until the instance has stopped for good.
 pub async fn supervise(instance: Arc<Instance>, tenants: Arc<Tenants>) {
@@ -176,12 +178,16 @@ impl Supervisor {
         let Failure { stage, error, last_stderr_line } = failure;
         let instance = &self.instance;
         let server = instance.server();
+        let start_failed = *stage == FailureStage::Start;
+        let mut error = error.clone();
+        if start_failed && instance.shared.has_process_per_user && self.tenants.is_any_ready() {
+            error.message += SECOND_PROCESS_HINT;
+        }
         tracing::debug!(server, %instance, ?stage, %error, "the instance failed");
         // A series of failed starts gets one warning.
         if *stage != FailureStage::Probe && !instance.status.borrow().last_start_failed {
             tracing::warn!(server, stderr = last_stderr_line, "the server failed: {error}");
         }
-        let start_failed = *stage == FailureStage::Start;
         if start_failed && instance.is_primary() {
             instance.shared.catalogs.fetch_ended();
         }
@@ -194,7 +200,7 @@ impl Supervisor {
             status.phase = phase;
             status.failed_starts += u64::from(start_failed);
             status.last_start_failed = start_failed;
-            status.last_error = Some(error.clone());
+            status.last_error = Some(error);
             status.progress = None;
         });
     }
@@ -207,11 +213,9 @@ impl Supervisor {
 
     fn finish(self) {
         let instance = &self.instance;
-        if let Some(tenancy) = &instance.tenancy {
+        if let Some(Tenancy { owner, .. }) = &instance.tenancy {
             self.tenants.remove(instance);
-            if let Some(user) = &tenancy.owner.user {
-                instance.shared.catalogs.remove_user(user, tenancy.owner.account);
-            }
+            instance.shared.catalogs.remove_user(&owner.catalog_name(), owner.account);
         }
         tracing::debug!(server = instance.server(), %instance, "the instance has stopped for good");
         instance.update_status(|status| status.phase = Phase::Stopped);

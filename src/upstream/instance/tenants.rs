@@ -45,7 +45,14 @@ impl Tenants {
     }
 
     pub fn insert(&self, owner: Owner, instance: Arc<Instance>) {
-        self.instances.lock().insert(owner, instance);
+        if let Some(replaced) = self.instances.lock().insert(owner, instance) {
+            replaced.retire();
+        }
+    }
+
+    pub fn is_any_ready(&self) -> bool {
+        let instances = self.instances.lock();
+        instances.values().any(|instance| instance.status.borrow().open_connection().is_some())
     }
 
     /// Removes the instance unless it is leased. Returns whether it is out of use for good.
@@ -71,15 +78,12 @@ impl Tenants {
         }
     }
 
-    /// Stops and removes the instances of the accounts that are no longer in use. One that has a
-    /// call under way is left to finish it: no other account can lease it.
+    /// Removes and retires the instances of the accounts that are no longer in use.
     pub fn retain_accounts(&self, accounts: &Accounts) {
         let mut instances = self.instances.lock();
-        let unwanted = instances
-            .extract_if(|owner, instance| owner.has_left(accounts) && !instance.is_leased());
-        for (_, instance) in unwanted {
+        for (_, instance) in instances.extract_if(|owner, _| owner.has_left(accounts)) {
             tracing::debug!(server = instance.server(), %instance, "its user has left");
-            instance.stop.cancel();
+            instance.retire();
         }
     }
 }
