@@ -152,10 +152,7 @@ impl CallPermit {
     /// Sends a request to the owner's instance. An error names the server, and holds no secret.
     pub async fn call(&self, owner: &Owner, request: &UpstreamRequest) -> UpstreamReply {
         let shared = self.upstream.shared();
-        // A remote server has no stderr to repeat them on.
-        if !shared.is_remote()
-            && let Some(arguments) = request.params.get("arguments")
-        {
+        if let Some(arguments) = request.params.get("arguments") {
             shared.secret_arguments.remember(arguments);
         }
         self.send(owner, request).await.map_err(|error| {

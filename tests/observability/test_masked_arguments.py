@@ -96,6 +96,19 @@ def test_every_way_in_is_masked(remora, remote_mock, revision, path):
     assert 'no /x?p=*** or "***"' in last_error(remora)
 
 
+def test_a_remote_servers_log_message_is_masked_where_it_is_stored(remora, remote_mock):
+    upstream = remote_mock()
+    serve(remora, upstream.entry())
+    remora.http(key=key_of("ann")).call("mock__inspect", {"password": PASSWORD})
+
+    def stored():
+        upstream.broadcast("notifications/message", {"level": "info", "data": f"tried {PASSWORD}"})
+        return "tried" in remora.log
+
+    eventually(stored)
+    assert "tried ***" in remora.log and "hunter2" not in remora.log
+
+
 def test_a_completion_is_masked(remora, remote_mock):
     upstream = remote_mock()
     serve(remora, upstream.entry())
