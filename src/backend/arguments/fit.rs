@@ -12,6 +12,7 @@ use super::unknown::unknown_argument;
 use crate::config::UnknownArguments;
 use crate::policy::Condition;
 use crate::protocol::{CallError, Json, JsonError, MAX_DEPTH, Object};
+use crate::secret::holds_marker;
 
 /// A default may be an object whose members have defaults, and a schema may refer to itself.
 const MAX_NESTED_DEFAULTS: usize = 3;
@@ -199,6 +200,10 @@ impl Fitter<'_> {
             }
         }
         let default = Json::of(default);
+        // Only the server knows a default whose credential was hidden in its list.
+        if holds_marker(&default) {
+            return Ok(None);
+        }
         let here = Location { defaults: at.defaults + 1, ..at.inside(Step::Member(name)) };
         // What the schema's own default holds is not the caller's mistake.
         let lenient = Self { unknown: UnknownArguments::Send, ..*self };

@@ -3,6 +3,8 @@
 
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::matcher::Matcher;
 use crate::protocol::Json;
 use crate::secret::patterns::encodings;
@@ -12,6 +14,10 @@ static MARKER: LazyLock<Matcher> = LazyLock::new(|| {
     let mut spellings = encodings(HIDDEN.into()).to_vec();
     // Parsers of URLs escape the spaces, and leave the brackets.
     spellings.push(HIDDEN.replace(' ', "%20"));
+    // In a file that is sent as base64, the marker may start at any byte of a group of three.
+    for start in [1, 2] {
+        spellings.push(BASE64_STANDARD.encode(&HIDDEN[start..HIDDEN.len() - 3 + start]));
+    }
     Matcher::new(&spellings, &[])
 });
 
