@@ -118,7 +118,7 @@ impl Client {
 
     /// Masks this client's secrets in text that the other side wrote.
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.0.hider.hide_text(self.0.endpoint.redact(text, &self.redactor()))
+        self.0.hider.mask_text(self.0.endpoint.redact(text, &self.redactor()))
     }
 
     /// Knows the configured secrets, and the account's current tokens.

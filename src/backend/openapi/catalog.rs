@@ -52,14 +52,14 @@ impl ApiCatalog {
         settings: &OpenApi,
         hider: &Hider,
     ) -> Result<Self, String> {
-        let hide = |text: String| hider.hide_text(text).into_owned();
+        let mask = |text: String| hider.mask_text(text).into_owned();
         let mut catalog =
-            Self::read_paths(text, document_url, settings, Some(hider)).map_err(hide)?;
+            Self::read_paths(text, document_url, settings, Some(hider)).map_err(mask)?;
         for Operation { definition, .. } in &mut catalog.operations {
             *definition = hider.hide_message(take(definition));
         }
         for SkippedOperation { reason, .. } in &mut catalog.skipped {
-            *reason = hide(take(reason));
+            *reason = mask(take(reason));
         }
         Ok(catalog)
     }

@@ -19,14 +19,14 @@ pub fn shape(call: &Call, outcome: Result<Object, Failure>) -> Result<Object, Fa
 /// Also for arguments that do not fit, since that error quotes a schema that the server wrote.
 pub fn shape_failure(call: &Call, failure: Failure) -> Failure {
     let Some(hider) = hider(call) else { return failure };
-    let hide = |text: String| hider.hide_text(text).into_owned();
+    let mask = |text: String| hider.mask_text(text).into_owned();
     match failure {
         Failure::Call(error) => {
-            CallError { message: hide(error.message), body: error.body.map(hide), ..error }.into()
+            CallError { message: mask(error.message), body: error.body.map(mask), ..error }.into()
         }
         Failure::Rpc(RpcError { code, message, data }) => {
             let data = data.map(|data| hider.hide_json(data));
-            RpcError { code, message: hide(message), data }.into()
+            RpcError { code, message: mask(message), data }.into()
         }
         // The gateway's own words.
         other => other,

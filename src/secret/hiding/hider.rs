@@ -3,23 +3,25 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
 use super::matcher::Matcher;
-use super::rewrite::Rewriter;
+use super::rewrite::{Rewriter, replace_ranges};
 use crate::protocol::{Json, Object};
 use crate::secret::master_key::MasterKey;
 use crate::secret::patterns::{credential_patterns, encodings};
-use crate::secret::value::Secret;
+use crate::secret::value::{HIDDEN, MASK, Secret};
 use crate::store::StateFolder;
 
 /// How every age key begins. Its length is a multiple of three, so this holds in base64 too.
 const AGE_KEY_PREFIX: &str = "AGE-SECRET-KEY-";
+
+static AGE_KEYS: LazyLock<Matcher> = LazyLock::new(|| Matcher::new(&age_key_prefixes(), &[]));
 
 /// Hides one owner's credentials, and the gateway's key. It is cheap to clone.
 #[derive(Clone)]
@@ -86,10 +88,11 @@ impl Owner {
     /// `None` if one scan of `parts` shows that there is nothing to hide, as it nearly always does.
     fn matcher_for<'a>(&self, parts: impl IntoIterator<Item = &'a [u8]>) -> Option<Arc<Matcher>> {
         let matcher = self.matcher();
-        if !parts.into_iter().any(|part| matcher.may_match(part)) {
-            return None;
+        let mut suspects = parts.into_iter().filter(|part| matcher.may_match(part)).peekable();
+        suspects.peek()?;
+        if suspects.any(|part| !AGE_KEYS.find(part).is_empty()) {
+            self.read_gateway_keys();
         }
-        self.read_gateway_keys();
         Some(self.matcher())
     }
 
@@ -112,11 +115,15 @@ impl Known {
         let tokens =
             self.tokens.values().flat_map(|tokens| tokens.current.iter().chain(&tokens.previous));
         let needles = credential_patterns(configured.chain(tokens).chain(&self.gateway_keys));
-        let mut hints = encodings(AGE_KEY_PREFIX.into()).to_vec();
-        hints.sort_unstable();
-        hints.dedup();
-        Matcher::new(&needles, &hints)
+        Matcher::new(&needles, &age_key_prefixes())
     }
+}
+
+fn age_key_prefixes() -> Vec<String> {
+    let mut prefixes = encodings(AGE_KEY_PREFIX.into()).to_vec();
+    prefixes.sort_unstable();
+    prefixes.dedup();
+    prefixes
 }
 
 impl Hider {
@@ -140,12 +147,20 @@ impl Hider {
         hidden
     }
 
-    /// For errors and other text that operators read. This is not counted.
+    /// For plain text. This is not counted.
     pub fn hide_text<'a>(&self, text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
-        let text = text.into();
+        self.replace(text.into(), HIDDEN)
+    }
+
+    /// For errors and logs, which have the same mask for credentials as for other secrets.
+    pub fn mask_text<'a>(&self, text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
+        self.replace(text.into(), MASK)
+    }
+
+    fn replace<'a>(&self, text: Cow<'a, str>, replacement: &str) -> Cow<'a, str> {
         let Some(matcher) = self.owner.matcher_for([text.as_bytes()]) else { return text };
-        let hidden = Rewriter::new(&matcher).text(text.as_bytes(), &matcher.find(text.as_bytes()));
-        String::from_utf8_lossy(&hidden).into_owned().into()
+        let replaced = replace_ranges(text.as_bytes(), &matcher.find(text.as_bytes()), replacement);
+        String::from_utf8_lossy(&replaced).into_owned().into()
     }
 
     pub fn knows_token(&self, token: &Secret) -> bool {

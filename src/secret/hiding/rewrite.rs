@@ -119,18 +119,9 @@ impl<'a> Rewriter<'a> {
         Json::parse(out.into()).unwrap_or_else(|_| HIDDEN.into())
     }
 
-    /// `text` with the marker in place of each of `found`.
-    pub fn text(&mut self, text: &[u8], found: &[Range<usize>]) -> Vec<u8> {
-        let mut out = Vec::with_capacity(text.len());
-        let mut copied_until = 0;
-        for range in found {
-            out.extend_from_slice(&text[copied_until..range.start]);
-            out.extend_from_slice(HIDDEN.as_bytes());
-            copied_until = range.end;
-            self.count += 1;
-        }
-        out.extend_from_slice(&text[copied_until..]);
-        out
+    fn text(&mut self, text: &[u8], found: &[Range<usize>]) -> Vec<u8> {
+        self.count += found.len() as u64;
+        replace_ranges(text, found, HIDDEN)
     }
 
     /// Keys that differ only in their credentials are numbered, or one would replace the other.
@@ -147,6 +138,19 @@ impl<'a> Rewriter<'a> {
         }
         hidden
     }
+}
+
+/// `ranges` are in order, and do not overlap.
+pub fn replace_ranges(text: &[u8], ranges: &[Range<usize>], replacement: &str) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    let mut copied_until = 0;
+    for range in ranges {
+        out.extend_from_slice(&text[copied_until..range.start]);
+        out.extend_from_slice(replacement.as_bytes());
+        copied_until = range.end;
+    }
+    out.extend_from_slice(&text[copied_until..]);
+    out
 }
 
 /// The length of the string or number that valid JSON starts with. Any other byte stands alone.

@@ -112,7 +112,7 @@ impl ServerShared {
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.hider.hide_text(self.job.launch.http.redactor.redact(text))
+        self.hider.mask_text(self.job.launch.http.redactor.redact(text))
     }
 
     /// The start of a line, without the server's secrets and its callers'.

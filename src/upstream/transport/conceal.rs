@@ -61,7 +61,7 @@ impl Concealer {
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match self {
-            Self::Stdio(redactor, hider) => hider.hide_text(redactor.redact(text)),
+            Self::Stdio(redactor, hider) => hider.mask_text(redactor.redact(text)),
             Self::Http(client) => client.redact(text),
         }
     }
