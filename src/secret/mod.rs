@@ -10,9 +10,12 @@ mod signer;
 mod value;
 
 pub use credentials::{MIN_PASSWORD_LENGTH, check_new_key, hash_key, hash_password, new_key};
-pub use hiding::{Hider, Hiders, OwnedCredentials, holds_marker, marker_refusal};
+pub use hiding::{
+    Hider, Hiders, OwnedCredentials, credentials_in, credentials_in_command, holds_marker,
+    is_credential, is_plain_setting, marker_refusal,
+};
 pub use master_key::{KeySource, MasterKey, PublicKey};
 pub use redactor::Redactor;
-pub use sensitive::{is_credential_name, is_sensitive_name, may_hold_secret, secret_arguments};
+pub use sensitive::{is_sensitive_name, may_hold_secret, secret_arguments};
 pub use signer::Signer;
 pub use value::{HIDDEN, MASK, Secret};

@@ -23,7 +23,7 @@ const COMMON_WORDS: [&str; 8] = ["true", "false", "null", "none", "debug", "info
 pub fn patterns_for(secrets: &[Secret]) -> Vec<String> {
     let mut patterns = Vec::new();
     for secret in secrets {
-        for part in parts(secret.expose()) {
+        for part in parts(secret.expose(), url_parts) {
             if !is_trivial(&part) {
                 patterns.extend(json_escaped(&part));
                 patterns.extend(encodings(part));
@@ -38,7 +38,7 @@ pub fn patterns_for(secrets: &[Secret]) -> Vec<String> {
 /// Like [`patterns_for`], for hiding in results. JSON's escapes are left to the matcher.
 pub fn credential_patterns<'a>(credentials: impl Iterator<Item = &'a Secret>) -> Vec<String> {
     let mut patterns = Vec::new();
-    for part in credentials.flat_map(|credential| parts(credential.expose())) {
+    for part in credentials.flat_map(|credential| credential_parts(credential.expose())) {
         // Every PEM file has the same first and last line.
         let is_pem_boundary = part.starts_with("-----")
             && part.ends_with("-----")
@@ -51,6 +51,33 @@ pub fn credential_patterns<'a>(credentials: impl Iterator<Item = &'a Secret>) ->
     patterns.sort_unstable();
     patterns.dedup();
     patterns
+}
+
+fn credential_parts(credential: &str) -> Vec<String> {
+    let mut parts = parts(credential, credential_url_parts);
+    // APIs have schemes of their own, such as `Bot` and `ApiKey`.
+    if let Some((scheme, token)) = credential.split_once(' ')
+        && scheme.chars().all(|c| c.is_ascii_alphabetic() || c == '-')
+    {
+        parts.push(token.to_owned());
+    }
+    parts
+}
+
+/// Fewer than [`url_parts`], which would hide ordinary words of a result.
+fn credential_url_parts(url: &Url) -> Vec<String> {
+    // The rest of a database's URL is the names of the user and the database.
+    if !url.is_special() {
+        let password = url.password().unwrap_or_default();
+        return vec![password.into(), percent_decode_str(password).decode_utf8_lossy().into()];
+    }
+    // Such as `notifications`. The path as a whole stays hidden.
+    let is_word_of_path = |part: &str| {
+        part.len() < 20
+            && part.chars().all(|c| c.is_ascii_lowercase())
+            && url.path().split('/').any(|segment| segment == part)
+    };
+    url_parts(url).into_iter().filter(|part| !is_word_of_path(part)).collect()
 }
 
 fn after_auth_scheme(header: &str) -> Option<&str> {
@@ -71,7 +98,7 @@ fn is_trivial(value: &str) -> bool {
 
 /// The secret, and the parts of it that may be printed on their own: the lines of a key file, the
 /// token after `Bearer`, and the private parts of a URL.
-fn parts(secret: &str) -> Vec<String> {
+fn parts(secret: &str, parts_of_url: fn(&Url) -> Vec<String>) -> Vec<String> {
     let mut parts = vec![secret.to_owned()];
     for line in secret.lines().map(str::trim) {
         if is_distinctive(line) {
@@ -84,7 +111,7 @@ fn parts(secret: &str) -> Vec<String> {
     if let Ok(url) = Url::parse(secret)
         && url.has_host()
     {
-        parts.extend(url_parts(&url));
+        parts.extend(parts_of_url(&url));
     }
     parts
 }

@@ -3,10 +3,6 @@
 const SENSITIVE_WORDS: [&str; 9] =
     ["token", "secret", "key", "pass", "pwd", "auth", "credential", "cookie", "sig"];
 
-/// Words that hold one of those above by chance.
-const LOOKALIKES: [&str; 8] =
-    ["keyword", "keycloak", "author", "assign", "design", "signal", "bypass", "tokenizer"];
-
 /// Whether a header, variable, field or flag with this name is likely to hold a secret.
 pub fn is_sensitive_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
@@ -26,21 +22,6 @@ pub fn may_hold_secret(text: &str) -> bool {
     text.split(is_separator).any(is_token) || text.match_indices(['=', ':']).any(gives_secret)
 }
 
-/// Stricter than [`is_sensitive_name`]: masking too much in an error does no harm, but hiding an
-/// author or a folder would spoil results.
-pub fn is_credential_name(name: &str) -> bool {
-    let mut name = name.to_ascii_lowercase();
-    let is_host = ["host", "hostname", "domain"].iter().any(|word| name.ends_with(word));
-    if is_host || name == "pwd" {
-        return false;
-    }
-    name = name.replace("authoriz", "auth").replace("authoris", "auth");
-    for word in LOOKALIKES {
-        name = name.replace(word, "_");
-    }
-    is_sensitive_name(&name)
-}
-
 /// The values of flags such as `--token` in a command line, each with the index of the word that
 /// holds it.
 pub fn secret_arguments(words: &[String]) -> impl Iterator<Item = (usize, &str)> {
@@ -58,19 +39,4 @@ fn sensitive_flag_value(words: &[String], index: usize) -> Option<(usize, &str)>
     }
     let next = words.get(index + 1)?;
     if is_sensitive_name(word) && !next.starts_with('-') { Some((index + 1, next)) } else { None }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_that_only_looks_like_a_credentials_is_not_one() {
-        for name in ["Authorization", "X-Api-Key", "DB_PWD", "KEYCLOAK_SECRET", "/run/secrets/a"] {
-            assert!(is_credential_name(name), "{name}");
-        }
-        for name in ["PWD", "GIT_AUTHOR_NAME", "AUTH_HOST", "KEYCLOAK_URL", "assignee", "MODE"] {
-            assert!(!is_credential_name(name), "{name}");
-        }
-    }
 }

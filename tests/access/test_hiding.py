@@ -29,6 +29,16 @@ def hidden(value):
     return json.loads(json.dumps(value).replace(TOKEN, HIDDEN))
 
 
+def in_base64(words):
+    return base64.b64encode(words.encode()).decode()
+
+
+def encrypted(remora, value):
+    remora.run("secret", "keygen", "--output", remora.state / "age.key")
+    remora.write({})
+    return remora.run("secret", "encrypt", stdin=value).stdout.strip()
+
+
 def serve(remora, *servers, **config):
     return remora.serve({"servers": servers, **config}, env={"TOKEN": TOKEN})
 
@@ -55,7 +65,9 @@ def test_results_progress_and_logs(gateway, server, transport, revision):
     got = client.call("reply", {"result": result, "notes": [["notifications/message", note]]})
     assert (text(got), got["_meta"]["next"]) == (HIDDEN, f"/page?key={HIDDEN}")
     client.call("count", {"steps": [1], "text": TOKEN}, progress="p")
-    assert eventually(lambda: client.notes("message")) == [hidden(note) | {"data": {"***": ["***"]}}]
+    assert eventually(lambda: client.notes("message")) == [
+        hidden(note) | {"data": {"***": ["***"]}}
+    ]
     assert eventually(lambda: client.notes("progress"))[0]["message"] == HIDDEN
 
     prompt = client.request("prompts/get", {"name": "hello", "arguments": {"a": TOKEN}})
@@ -70,7 +82,7 @@ def test_every_spelling_and_the_other_bytes(gateway):
     spellings = [
         quote(TOKEN, safe=""),
         quote_plus(TOKEN),
-        base64.b64encode(TOKEN.encode()).decode(),
+        in_base64(TOKEN),
     ]
     assert client.ask("echo", text=" ".join(spellings)) == " ".join([HIDDEN] * 3)
 
@@ -89,7 +101,7 @@ def test_every_spelling_and_the_other_bytes(gateway):
 
 
 def test_binary_blocks_and_cursors_stay(gateway):
-    data = base64.b64encode(TOKEN.encode()).decode()
+    data = in_base64(TOKEN)
     blob = {"type": "resource", "resource": {"uri": "mock://a", "blob": data}}
     content = [{"type": "image", "mimeType": "image/png", "data": data}, blob]
     result = {"content": content, "nextCursor": TOKEN, "structuredContent": {"data": data}}
@@ -122,6 +134,10 @@ def test_a_call_with_the_marker_is_never_sent(remora, remote_mock):
         client.call("mock__inspect", file),
         client.call("mock__inspect", {"url": f"/a?key={quote(HIDDEN)}"}),
         client.call("declared", {HIDDEN: 1}),
+        *(
+            client.call("mock__inspect", {"file": in_base64(f"{name}={HIDDEN}\n")})
+            for name in ("A", "AB", "ABC")
+        ),
         search.call("call_tool", {"name": "mock__inspect", "arguments": json.dumps(file)}),
     ):
         assert result["isError"] and "stands for a credential" in text(result)
@@ -134,13 +150,11 @@ def test_a_call_with_the_marker_is_never_sent(remora, remote_mock):
 
 
 def test_only_credentials_are_hidden(remora):
-    remora.write({})
     remora.write("from-a-file-0123456789\n", "api_key")
-    encrypted = remora.run("secret", "encrypt", stdin="decrypted-0123456789").stdout.strip()
     credentials = {
         "API_KEY": "a-literal-0123456789",
         "A": "${SOME_TOKEN}",
-        "B": encrypted,
+        "B": encrypted(remora, "decrypted-0123456789"),
         "C": "${file:./api_key}",
         "D": "${user:own}",
     }
@@ -165,22 +179,111 @@ def test_only_credentials_are_hidden(remora):
     assert client.ask("plain__echo", text=f"<{own_key}>") == f"<{HIDDEN}>"
 
 
+# Variables and words of a command, in which `@@` is a credential.
+HOLDERS = [
+    ("MYSQL_PW", "@@"),
+    ("GITHUB_PAT", "@@"),
+    ("API_KEY_GHOST", "@@"),
+    ("SLACK_TOKEN_USER", "@@"),
+    ("A", "${UNSET_TOKEN:-@@}"),
+    ("AUTHORIZATION", "Bot @@"),
+    ("COOKIE", "theme=dark; sid=@@"),
+    ("HEADERS", '{"Authorization": "Bearer @@", "Version": "2022-06-28-beta"}'),
+    ("ODBC", "Server=db.example.com;Pwd=@@;Database=production_db"),
+    ("LIBPQ", "host=db.example.com password=@@ dbname=production_db"),
+    ("JDBC", "jdbc:postgresql://db/production_db?user=ada&password=@@"),
+    ("MONGO", "mongodb://ada:@@@one:27017,two:27017/production_db"),
+    ("GO", "ada:@@@tcp(db:3306)/production_db"),
+    ("SENTRY", "https://@@@sentry.example.com/1"),
+    ("--header", "Authorization: Bearer @@"),
+    ("-e", "API_KEY=@@"),
+    ("-c", "exec serve --token '@@'"),
+]
+
+
+def test_a_credential_inside_a_value_is_hidden_on_its_own(remora):
+    server = mock() | {"env": {}}
+    credentials = [f"Pl4nted-{number}-0123456789" for number in range(len(HOLDERS))]
+    for (name, value), credential in zip(HOLDERS, credentials, strict=True):
+        value = value.replace("@@", credential, 1)
+        if name.startswith("-"):
+            server["command"] += [name, value]
+        else:
+            server["env"][name] = value
+    client = serve(remora, server).http("/mcp/mock")
+    assert client.ask("echo", text="|".join(credentials)).split("|") == [HIDDEN] * len(HOLDERS)
+    others = "db.example.com production_db 2022-06-28-beta"
+    assert client.ask("echo", text=others) == others
+
+    failed = client.call("reply", {"result": said(" ".join(credentials)) | {"isError": True}})
+    assert text(failed).split() == ["***"] * len(HOLDERS)
+
+
+def test_a_setting_beside_a_credential_stays(remora, remote_mock):
+    database = "postgres://reporting_user:db-password-0123456789@db/production_db"
+    env = {"DB": encrypted(remora, database)}
+    settings = {
+        "AUTH_URL": "https://sso.example.com",
+        "AUTH_TYPE": "client_credentials",
+        "AUTH_USERNAME": "ada@example.com",
+        "TOKEN_DIR": "/var/lib/notes",
+    }
+    server = mock() | {"env": env | settings}
+    server["command"] += ["--author", "Ada Lovelace", "--auth-host=login.example.com"]
+    words = "Ada Lovelace login.example.com reporting_user production_db " + " ".join(
+        settings.values()
+    )
+    api = remote_mock()
+    private = api.tool(
+        f"{OTHER}/notifications", auth={"type": "private_url"}, params={"sort_key": "last_modified"}
+    )
+    client = serve(remora, server, tools=[private | {"name": "notifications"}]).http()
+    assert client.ask("mock__echo", text=words) == words
+    assert client.ask("mock__echo", text="db-password-0123456789") == HIDDEN
+    api.intercept = lambda _: (200, f"notifications by last_modified at {OTHER}")
+    assert client.ask("notifications") == f"notifications by last_modified at {HIDDEN}"
+
+
+def test_a_default_that_holds_one_is_left_to_the_server(remora):
+    schema = {"type": "object", "properties": {"who": {"type": "string", "default": TOKEN}}}
+    server = mock(tools=[tool("a", "Acts.") | {"inputSchema": schema}]) | WITH_TOKEN
+    rule = {"match": "mock/a", "when": 'has(args.who) && args.who == "root"'}
+    ada = user("ada", allow=["*"], deny=[rule])
+    client = serve(remora, server, users=[ada]).http(key=key_of("ada"))
+    assert not inspect(client, "mock__a")["arguments"]
+
+
 def test_a_variable_that_is_renamed_to_a_secrets_name_is_hidden_at_once(remora):
-    remora.env["PAT"] = TOKEN
-    client = serve(remora, mock() | {"env": {"A": "${PAT}"}}).http("/mcp/mock")
+    remora.env["VALUE"] = TOKEN
+    client = serve(remora, mock() | {"env": {"A": "${VALUE}"}}).http("/mcp/mock")
     before = inspect(client)
     remora.reload({"servers": [mock() | {"env": {"A": "${TOKEN}"}}]})
     after = inspect(client)
     assert (before["env"]["A"], after["env"]["A"], after["pid"]) == (TOKEN, HIDDEN, before["pid"])
 
 
-def test_a_host_that_the_console_encrypted_stays(remora, remote_mock):
+def test_a_setting_that_the_console_encrypted_stays(remora, remote_mock):
     root = user("root", admin=True, allow=["*"], keys=[key("root", scopes=["admin", "mcp"])])
     remora.serve({"users": [root]})
-    entry = remote_mock().entry() | {"headers": {"X-Site": "wiki.example.com", "X-Team": OTHER}}
+    settings = {
+        "x-site": "wiki.example.com",
+        "x-api": "https://gitlab.example.com/api/v4",
+        "x-root": "/data/projects/notes",
+        "x-format": "application/json",
+        "x-zone": "Europe/Amsterdam",
+        "x-region": "ap-southeast-1",
+    }
+    credentials = {
+        "x-team": OTHER,
+        "x-phrase": "correct-horse-battery",
+        "x-hook": "https://hooks.example.com/T01/aB3dE5fG7hJ9",
+        "x-key": "correct/horse/battery",
+    }
+    entry = remote_mock().entry() | {"headers": settings | credentials}
     assert fetch(remora.url + "/api/servers", entry, key=key_of("root")).status == 201
     headers = inspect(remora.http("/mcp/mock", key=key_of("root")))["headers"]
-    assert (headers["x-site"], headers["x-team"]) == ("wiki.example.com", HIDDEN)
+    assert {name: headers[name] for name in settings} == settings
+    assert {headers[name] for name in credentials} == {HIDDEN}
 
 
 def test_each_users_credential_and_the_one_that_it_replaced(remora, remote_mock):

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::scope::Scope;
-use super::url::{add_url_credentials, add_url_secrets};
+use super::url::add_url_secrets;
 use crate::config::context::{Expanded, Load};
 use crate::config::diagnostics::Fault;
 use crate::config::format::{Dict, List, SHELL_CHARACTERS, Template};
 use crate::config::yaml::{Node, Text};
-use crate::secret::{Secret, secret_arguments};
+use crate::secret::{Secret, credentials_in_command, secret_arguments};
 
 /// The words of `server`'s `key`, which is a list or a single line. `None` if it is absent.
 pub fn command(
@@ -24,8 +24,9 @@ pub fn command(
     };
     let words: Vec<String> = words.iter().map(|word| scope.expand(word).text).collect();
     for (_, secret) in secret_arguments(&words) {
-        scope.add_secret(secret);
+        scope.mask(secret);
     }
+    scope.hide(credentials_in_command(&words));
     for word in &words {
         add_url_secrets(scope, word);
     }
@@ -54,7 +55,6 @@ pub fn variables<'a>(
         }
         let value = expand(scope, value);
         scope.add_named_value(name, &value.text);
-        add_url_credentials(scope, &value.text);
         variables.insert(name.to_string(), value.into_secret());
     }
     variables

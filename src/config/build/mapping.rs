@@ -14,7 +14,7 @@ use crate::config::diagnostics::{Fault, Span, closest};
 use crate::config::format::{Argument, CEL_KEY, Dict, MappingEntry, wrong_shape};
 use crate::config::yaml::{MapEntry, Node, Shape, Text, to_json};
 use crate::protocol::GjsonPath;
-use crate::secret::is_credential_name;
+use crate::secret::credentials_in;
 
 /// With one of these, a schema may describe members outside its own `properties`.
 const KEYWORDS_WITH_MORE_MEMBERS: [&str; 8] = [
@@ -65,9 +65,7 @@ impl<'a> Mapper<'a> {
                 let literal = if has_reference(text) {
                     let expanded = scope.expand(&Text { text: text.clone(), span: node.span });
                     if expanded.is_external {
-                        if is_credential_name(field) {
-                            scope.add_credential(&expanded.text);
-                        }
+                        scope.hide(credentials_in(field, &expanded.text));
                         return Mapping::Secret(expanded.into_secret());
                     }
                     expanded.text.into()

@@ -7,7 +7,9 @@ use crate::config::context::{Expanded, Load, Lookups, MissingValue, UserSecrets,
 use crate::config::desired::Resolved;
 use crate::config::diagnostics::{Fault, Severity, Span};
 use crate::config::format::Template;
-use crate::secret::{OwnedCredentials, Redactor, Secret, is_credential_name, is_sensitive_name};
+use crate::secret::{
+    OwnedCredentials, Redactor, Secret, credentials_in, is_plain_setting, is_sensitive_name,
+};
 
 /// Every user's `secrets`, by the user's name.
 pub type SecretsByUser = BTreeMap<String, UserSecrets>;
@@ -48,9 +50,11 @@ impl<'a> Scope<'a> {
     pub fn expand_public(&mut self, value: &Template) -> Expanded {
         let secret_count = self.lookups.secrets.len();
         let credential_count = self.lookups.credentials.len();
+        let managed_count = self.lookups.managed_values.len();
         let expanded = self.expand(value);
         self.lookups.secrets.truncate(secret_count);
         self.lookups.credentials.truncate(credential_count);
+        self.lookups.managed_values.truncate(managed_count);
         expanded
     }
 
@@ -90,29 +94,37 @@ impl<'a> Scope<'a> {
 
     /// Has a credential masked in errors and hidden in results, wherever it came from.
     pub fn add_secret(&mut self, secret: &str) {
-        self.lookups.secrets.push(Secret::new(secret));
-        self.add_credential(secret);
+        self.mask(secret);
+        self.hide(vec![secret.into()]);
     }
 
-    /// Does so for the value of a variable, header or field, as far as its name suggests it.
+    /// Does so for the value of a variable, header or field, as far as its name or form suggests it.
     pub fn add_named_value(&mut self, name: &str, value: &str) {
         if is_sensitive_name(name) {
-            self.lookups.secrets.push(Secret::new(value));
+            self.mask(value);
         }
-        if is_credential_name(name) {
-            self.add_credential(value);
-        }
+        self.lookups
+            .managed_values
+            .pop_if(|last| last.expose() == value && is_plain_setting(name, value));
+        self.hide(credentials_in(name, value));
     }
 
-    /// Has a credential hidden. Unlike a secret, it does not enter the server's fingerprint.
-    pub fn add_credential(&mut self, credential: &str) {
-        self.lookups.credentials.push(Secret::new(credential));
+    /// Has a value masked in errors. It enters the server's fingerprint.
+    pub fn mask(&mut self, secret: &str) {
+        self.lookups.secrets.push(Secret::new(secret));
+    }
+
+    /// Has credentials hidden in all that the server sends.
+    pub fn hide(&mut self, credentials: Vec<String>) {
+        self.lookups.credentials.extend(credentials.into_iter().map(Secret::new));
     }
 
     /// The credentials that have been collected so far, as those of `server`.
     pub fn credentials(&self, server: &str) -> OwnedCredentials {
+        let Lookups { credentials, managed_values, .. } = &self.lookups;
+        let values = credentials.iter().chain(managed_values).cloned().collect();
         let user = self.user.map(|user| user.name.into());
-        OwnedCredentials { server: server.into(), user, values: self.lookups.credentials.clone() }
+        OwnedCredentials { server: server.into(), user, values }
     }
 
     /// Masks the secrets that have been collected so far.

@@ -3,13 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use url::{Position, Url};
 
 use super::load::{Load, MissingValue};
 use crate::config::diagnostics::{Fault, Severity, Span};
 use crate::config::entry::ENCRYPTED_PREFIX;
 use crate::config::yaml::Text;
-use crate::secret::{Secret, is_credential_name};
+use crate::secret::{Secret, is_credential};
 
 pub fn has_reference(text: &str) -> bool {
     text.contains("${") || text.starts_with(ENCRYPTED_PREFIX)
@@ -50,6 +49,9 @@ pub struct Lookups {
     pub secrets: Vec<Secret>,
     /// The credentials among them, which must be hidden in results too.
     pub credentials: Vec<Secret>,
+    /// What was decrypted from `managed.yaml`. The console encrypts every variable and header, so
+    /// these are credentials unless they turn out to be plain settings.
+    pub managed_values: Vec<Secret>,
     pub missing: Vec<MissingValue>,
     /// The names in `${user:…}` references.
     pub user_secret_names: BTreeSet<String>,
@@ -142,7 +144,7 @@ impl Expander<'_> {
             Ok(text) => {
                 let value = trim_line_end(&text);
                 self.push_found(written, value, &format!("the file `{path}`"));
-                if is_credential_name(path) {
+                if is_credential(path, value) {
                     self.add_credential(value);
                 }
             }
@@ -177,10 +179,15 @@ impl Expander<'_> {
         }
         let value = if self.load.sees_environment { std::env::var(name).ok() } else { None };
         match (value.as_deref(), default) {
-            (None | Some(""), Some(default)) => self.output.text.push_str(default),
+            (None | Some(""), Some(default)) => {
+                self.output.text.push_str(default);
+                if is_credential(name, default) {
+                    self.add_credential(default);
+                }
+            }
             (Some(value), _) => {
                 self.push_found(written, value, &format!("the variable `{name}`"));
-                if is_credential_name(name) {
+                if is_credential(name, value) {
                     self.add_credential(value);
                 }
             }
@@ -203,8 +210,9 @@ impl Expander<'_> {
             Ok(text) => {
                 let value = trim_line_end(&text);
                 self.push_found(written, value, "the encrypted value");
-                // The console encrypts every variable and header, also one that only names a host.
-                if !(self.load.is_managed(self.span) && is_only_a_host(value)) {
+                if self.load.is_managed(self.span) {
+                    self.lookups.managed_values.push(Secret::new(value));
+                } else {
                     self.add_credential(value);
                 }
             }
@@ -249,21 +257,6 @@ fn decode_ciphertext(base64: &str) -> Option<Vec<u8>> {
     let bytes = BASE64_STANDARD.decode(base64.replace(char::is_whitespace, "")).ok()?;
     age::Decryptor::new(&bytes[..]).ok()?;
     Some(bytes)
-}
-
-/// Whether `text` is such as `wiki.example.com`, `10.0.0.5:8080` or `https://wiki/`.
-fn is_only_a_host(text: &str) -> bool {
-    let has_scheme = text.contains("://");
-    let Ok(url) = Url::parse(&if has_scheme { text.into() } else { format!("http://{text}") })
-    else {
-        return false;
-    };
-    let has_more = !url[Position::BeforeUsername..Position::BeforeHost].is_empty()
-        || !matches!(&url[Position::BeforePath..], "" | "/");
-    // A token may have dots too, but then it has capitals or a long last part.
-    let is_dotted_name = !text.contains(char::is_uppercase)
-        && text.rsplit_once('.').is_some_and(|(_, last)| last.len() < 12);
-    !has_more && (has_scheme || is_dotted_name)
 }
 
 /// `echo` and editors end a secret with a line break that is no part of it.
