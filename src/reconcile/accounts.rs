@@ -10,8 +10,10 @@ use super::name_list::name_list;
 use crate::config::{
     AccountChange, AccountError, Accounts, Desired, Inputs, Loader, MANAGED_FILE, ManagedEditor,
 };
-use crate::outbound::oauth::{has_sign_ins, is_signed_in, personal_sign_ins, remove_sign_ins};
-use crate::store::{CatalogFile, StateFolder, split_account_id};
+use crate::outbound::oauth::personal_sign_ins;
+use crate::store::{
+    CatalogFile, StateFolder, has_sign_ins, is_signed_in, remove_sign_ins, split_account_id,
+};
 use crate::util::COMPONENT;
 
 /// How long after a failed erasure it is tried again.

@@ -13,4 +13,6 @@ pub use account_id::{ACCOUNT_ID_SEPARATOR, AccountNumber, split_account_id};
 pub use catalogs::CatalogFile;
 pub use folder::StateFolder;
 pub use origin::MovedConfig;
-pub use sign_ins::{remove_server_sign_ins, sign_in_file};
+pub use sign_ins::{
+    has_sign_ins, is_signed_in, remove_server_sign_ins, remove_sign_ins, sign_in_file,
+};

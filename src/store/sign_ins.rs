@@ -1,5 +1,6 @@
-//! Where the sign-ins to OAuth servers are kept, and removing those of one server.
+//! Where the sign-ins to OAuth servers are kept, and removing them.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 
@@ -10,6 +11,19 @@ const FOLDER: &str = "oauth";
 /// A sign-in's path within the state folder. Its id is its server's name, `-` and hex digits.
 pub fn sign_in_file(id: &str) -> String {
     format!("{FOLDER}/{id}")
+}
+
+pub fn has_sign_ins(state: &StateFolder) -> bool {
+    state.path(FOLDER).exists()
+}
+
+pub fn is_signed_in(state: &StateFolder, id: &str) -> bool {
+    state.path(&sign_in_file(id)).exists()
+}
+
+/// Removes these sign-ins and their locks.
+pub fn remove_sign_ins(state: &StateFolder, ids: &HashSet<&str>) -> io::Result<()> {
+    state.remove_files(FOLDER, |name| ids.contains(name.strip_suffix(".lock").unwrap_or(name)))
 }
 
 /// Removes the shared sign-in and every user's. It blocks while one of them is being renewed, or

@@ -35,7 +35,7 @@ pub use callback::{local_redirect_uri, redirect_uri};
 pub use discovery::issuer_metadata;
 pub use login::{LoginProgress, Logins, StartedLogin, WaitingLogin};
 pub use lookup::find_account;
-pub use personal::{has_sign_ins, is_signed_in, personal_sign_ins, remove_sign_ins};
+pub use personal::personal_sign_ins;
 pub use profile::ResourceKind;
 pub use rejection::rejection_error;
 pub use transport::OAuthTransport;

@@ -1,7 +1,6 @@
 //! The files that hold each user's own sign-ins, so that they can be erased with the user.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use url::Url;
@@ -9,9 +8,6 @@ use url::Url;
 use super::profile::{Profile, ResourceKind};
 use crate::config::{Auth, Desired, HttpOptions, Runtime, ServerKind};
 use crate::secret::Secret;
-use crate::store::StateFolder;
-
-const FOLDER: &str = "oauth";
 
 /// By user, the ids of the sign-ins that they could have with these settings.
 pub fn personal_sign_ins(desired: &Desired) -> BTreeMap<&str, BTreeSet<String>> {
@@ -55,16 +51,4 @@ fn sign_in_id(
     // With `token_url`, a backend's own URL is no part of the id, so any will do.
     let url = url.map(Secret::expose).or(settings.token_url.as_deref())?;
     Some(Profile::new(&Url::parse(url).ok()?, settings, options, kind).id())
-}
-
-pub fn has_sign_ins(state: &StateFolder) -> bool {
-    state.path(FOLDER).exists()
-}
-
-pub fn is_signed_in(state: &StateFolder, id: &str) -> bool {
-    state.path(FOLDER).join(id).exists()
-}
-
-pub fn remove_sign_ins(state: &StateFolder, ids: &HashSet<&str>) -> io::Result<()> {
-    state.remove_files(FOLDER, |name| ids.contains(name.strip_suffix(".lock").unwrap_or(name)))
 }
