@@ -35,9 +35,14 @@ impl Actor {
         if self.is_admin { None } else { self.user.as_deref() }
     }
 
+    /// `None` for the operator.
+    pub fn account_id(&self) -> Option<String> {
+        self.user.as_deref().map(|user| self.account.number.id(user))
+    }
+
     /// The id of the only account whose requests they may see. `None` for an admin.
     pub fn restricted_to_account(&self) -> Option<String> {
-        self.restricted_to().map(|user| self.account.number.id(user))
+        if self.is_admin { None } else { self.account_id() }
     }
 
     pub fn require_admin(&self) -> HttpResult<()> {

@@ -36,7 +36,8 @@ impl Admin {
             desired.accounts.check_lasts(user)?;
         }
         let redirect_uri = redirect_uri(&desired.settings, self.listen_address);
-        let started = self.oauth_logins.start(account, redirect_uri, actor.user.as_deref()).await;
+        let started_by = actor.account_id();
+        let started = self.oauth_logins.start(account, redirect_uri, started_by.as_deref()).await;
         started.map_err(|error| HttpError::new(StatusCode::BAD_GATEWAY, error.to_string()))
     }
 
@@ -64,7 +65,7 @@ impl Admin {
 
     /// A login's id is in its link, so knowing the id proves nothing.
     fn require_own_login(&self, actor: &Actor, server: &str, id: &str) -> HttpResult<()> {
-        if self.oauth_logins.was_started_by(id, server, actor.user.as_deref()) {
+        if self.oauth_logins.was_started_by(id, server, actor.account_id().as_deref()) {
             Ok(())
         } else {
             Err(no_such_login())

@@ -1,12 +1,13 @@
 """A sign-in link is finished only by its own user."""
 
 import pytest
+import yaml
 from playwright.sync_api import expect
 
 from harness import eventually, fetch, text
 from harness.browser import PASSWORD, fill, follow, person, press
 from harness.oauth import Login, browse
-from harness.users import key, key_of
+from harness.users import key, key_of, user
 
 BOBS_KEYS = [
     key("bob"),
@@ -141,6 +142,29 @@ def test_only_its_starter_follows_a_login_or_pastes_into_it(remora, provider):
     assert fetch(route, paste, key=key_of("bob-allow")).status == 403
     assert not provider.asked("/token")
     assert fetch(route, paste, key=key_of("bob")).json()["state"] == "done"
+
+
+@pytest.mark.parametrize(("name", "server"), [("bob", "notes"), ("root", "shared")])
+def test_a_link_stays_with_its_account_when_the_name_changes_hands(remora, provider, name, server):
+    route, redirect = start(configure(remora, provider).serve(), name, server)
+    files = yaml.safe_load(remora.config.read_text())
+    others = [one for one in USERS if one["name"] != name]
+    newcomer = user(name, admin=True, keys=[key("newcomer", scopes=["mcp", "admin"])])
+    remora.reload(files | {"users": others})
+    remora.reload(files | {"users": [*others, newcomer]})
+
+    assert fetch(route, key=key_of("newcomer")).status == 404
+    assert fetch(route, {"redirect": redirect}, key=key_of("newcomer")).status == 404
+    assert "a user who has left" in browse(redirect, headers=bearer("newcomer")).text
+    assert not provider.asked("/token")
+    own = {"user": name} if server == "notes" else {}
+    own_route, own_redirect = start(remora, "newcomer", server, **own)
+    assert browse(own_redirect, headers=bearer("newcomer")).status_code == 200
+    assert fetch(own_route, key=key_of("newcomer")).json()["state"] == "done"
+
+    remora.reload(files)
+    assert fetch(route, key=key_of(name)).json()["state"] == "waiting"
+    assert browse(redirect, headers=bearer(name)).status_code == 200
 
 
 @pytest.mark.parametrize("daemon", [True, False])

@@ -42,8 +42,8 @@ pub enum LoginProgress {
 /// A login that waits for its redirect.
 pub struct WaitingLogin {
     pub server: String,
-    /// The only user whose browser may finish it: the one whose sign-in it is or, for a shared
-    /// sign-in, the admin who started it. `None` for a shared sign-in that the operator started.
+    /// The account id of the only user who may finish it: the one whose sign-in it is or, for a
+    /// shared one, the admin who started it. `None` for a shared one that the operator started.
     pub owner: Option<String>,
 }
 
@@ -53,7 +53,7 @@ pub struct Logins(Arc<Mutex<HashMap<String, Login>>>);
 
 struct Login {
     account: Arc<Account>,
-    /// `None` for the operator.
+    /// The id of a user's account. `None` for the operator.
     started_by: Option<String>,
     started_at: Instant,
     /// The first redirect takes it, so that no second one counts.
@@ -68,7 +68,7 @@ impl Login {
 }
 
 impl Logins {
-    /// `started_by` is a user's name, or `None` for the operator.
+    /// `started_by` is the id of a user's account, or `None` for the operator.
     pub async fn start(
         &self,
         account: Arc<Account>,
@@ -94,10 +94,11 @@ impl Logins {
         Ok(StartedLogin { id, url: url.into(), redirect_uri })
     }
 
-    /// Whether `id` is a login to `server` that `user`, or with `None` the operator, started.
-    pub fn was_started_by(&self, id: &str, server: &str, user: Option<&str>) -> bool {
+    /// Whether `id` is a login to `server` that was started with this `started_by`.
+    pub fn was_started_by(&self, id: &str, server: &str, started_by: Option<&str>) -> bool {
         self.0.lock().get(id).is_some_and(|login| {
-            login.account.profile.settings.server == server && login.started_by.as_deref() == user
+            login.account.profile.settings.server == server
+                && login.started_by.as_deref() == started_by
         })
     }
 
@@ -108,7 +109,10 @@ impl Logins {
         let is_waiting = |login: &&Login| !login.is_expired() && login.authorization.is_some();
         let login = logins.get(&id).filter(is_waiting).context(NOT_WAITING)?;
         let settings = &login.account.profile.settings;
-        let owner = settings.user.clone().or_else(|| login.started_by.clone());
+        let owner = match &settings.user {
+            Some(user) => Some(settings.account.id(user)),
+            None => login.started_by.clone(),
+        };
         Ok(WaitingLogin { server: settings.server.clone(), owner })
     }
 

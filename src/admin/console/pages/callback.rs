@@ -7,7 +7,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use askama::Template;
 use bytes::Bytes;
 use http::header::{
@@ -31,6 +31,7 @@ use crate::http::HttpRequest;
 use crate::identity::Identity;
 use crate::outbound::oauth::{Logins, WaitingLogin};
 use crate::review::escape_invisible;
+use crate::store::split_account_id;
 use crate::table::Table;
 
 #[derive(Template)]
@@ -114,22 +115,38 @@ pub async fn handle_callback_without_daemon(
 impl Callback<'_> {
     async fn respond(&self, body: Incoming) -> HttpResult {
         let query = query_string(self.head);
-        let WaitingLogin { server, owner } = match self.logins.find_waiting(query) {
+        let WaitingLogin { server, owner } = match self.find_login(query) {
             Ok(login) => login,
             Err(error) => return Ok(outcome_page(Err(error))),
         };
         if let Some(owner) = owner {
-            match self.find_user(&owner, body).await {
+            let (owner, _) = split_account_id(&owner);
+            match self.find_user(owner, body).await {
                 Ok(Some(user)) if *user == *owner => {}
                 Ok(Some(user)) => {
                     let error = forbidden(format!("You are `{user}`, so this link is not yours"));
-                    return self.ask_for_owner(&server, &owner, Some(Alert::new(&error)));
+                    return self.ask_for_owner(&server, owner, Some(Alert::new(&error)));
                 }
-                Ok(None) => return self.ask_for_owner(&server, &owner, None),
-                Err(error) => return self.ask_for_owner(&server, &owner, Some(Alert::new(&error))),
+                Ok(None) => return self.ask_for_owner(&server, owner, None),
+                Err(error) => return self.ask_for_owner(&server, owner, Some(Alert::new(&error))),
             }
         }
         Ok(outcome_page(self.logins.finish(query).await))
+    }
+
+    /// Fails if the owner has left. Otherwise, whoever has the owner's name is the owner.
+    fn find_login(&self, query: &str) -> Result<WaitingLogin> {
+        let login = self.logins.find_waiting(query)?;
+        if let Some(owner) = &login.owner {
+            let (name, number) = split_account_id(owner);
+            let accounts = &self.table.desired.accounts;
+            let current = accounts.of(name);
+            ensure!(
+                current.number == number && accounts.is_in_use(name, current),
+                "this link was made for a user who has left; start again"
+            );
+        }
+        Ok(login)
     }
 
     /// Who is there. Unless the session is the owner's, a key counts before it.
