@@ -240,6 +240,52 @@ def test_a_managed_user_moves_to_the_files_with_their_password(remora):
     assert status_of(remora, phone) == 200
 
 
+def test_a_user_who_was_moved_to_the_files_is_suspended_when_they_leave_them(remora):
+    remora.serve(config())
+    managed = {"name": "ann", "allow": ["*"], "password_hash": OLD["password_hash"]}
+    api(remora, "POST", "users", managed, expect=201)
+    phone = issue(remora)
+    remora.reload(config(OLD))
+
+    remora.reload(config())
+
+    assert suspended(remora) == [("ann", ["phone"])]
+    refusal = api(remora, "PATCH", "users/ann", {"keys": [key("tablet")]}, expect=409)
+    assert "without `keys`" in refusal["error"]
+    api(remora, "PATCH", "users/ann", {})
+    assert status_of(remora, phone) == 200 and suspended(remora) == []
+
+
+def test_a_displaced_key_costs_no_other_account_its_key_of_that_name(remora):
+    old_phone = issue(remora.serve(config(OLD)))
+    remora.reload(config(OLD | {"keys": [key("old"), key("phone")]}))
+    replace_while_running(remora)
+
+    assert status_of(remora, issue(remora)) == 200
+    assert not [line for line in remora.status()["warnings"] if "ann/phone" in line]
+    remora.reload(config(OLD))
+    assert status_of(remora, old_phone) == 401
+    assert [line for line in remora.status()["warnings"] if "ann/phone" in line]
+
+
+def test_a_newcomers_denied_requests_are_concealed_in_their_own_account(remora):
+    servers, denied = [mock(tools=["echo", "count"])], {"deny": ["mock/*"]}
+    remora.serve(config(OLD | denied, servers=servers)).wait_for("mock")
+    remora.http(key=key_of("old")).start_call("mock__count").error()
+    remora.reload(config(servers=servers))
+    remora.reload(config(NEW | denied, servers=servers))
+    remora.http(key=key_of("new")).start_call("mock__echo").error()
+
+    eventually(lambda: len(api(remora, "GET", "logs?user=ann&status=denied")["entries"]) == 2)
+    groups = api(remora, "GET", "stats?user=ann&by=name")["groups"]
+    assert {group["name"] for group in groups if group["errors"]} == {"echo", "count"}
+    page = console_of_ann(remora)
+    log = page("/log").text
+    assert "mock__echo" in log and "mock__count" not in log and "access rules" not in log
+    assert "mock__echo" not in page("/log?server=mock").text
+    assert not re.search(r"[>/](echo|count)<", page("/analytics?by=name").text)
+
+
 @pytest.mark.parametrize(("key_name", "status"), [("old", 200), ("new", 401)])
 def test_a_name_that_returns_through_the_api_follows_the_same_rule(remora, key_name, status):
     phone = issue(remora.serve(config(OLD)))

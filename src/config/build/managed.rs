@@ -16,10 +16,11 @@ use crate::config::desired::{ManagedFault, ManagedUpdate, Server};
 use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{
     IncludedFile, IssuedKey, KeyEntry, MANAGED_FILE, Read, RoleEntry, Section, ServerEntry,
-    UserEntry, displaced_label, is_version_1, parse_managed, value_of,
+    UserEntry, displaced_key_label, displaced_label, is_version_1, parse_managed, value_of,
 };
 use crate::config::source::{ConfigFile, Origin, ReadError};
 use crate::config::yaml::Node;
+use crate::store::AccountNumber;
 
 #[derive(Default)]
 pub struct ManagedEntries {
@@ -70,7 +71,7 @@ impl ManagedEntries {
         let roles = self.list("roles");
         let has_roles = !names.roles.is_empty() || !roles.is_empty();
         for name in roles.iter().map(name_of) {
-            if !self.displaced.contains_key(&displaced_label("role", name)) {
+            if !self.is_displaced("role", name) {
                 access.rules.role_names.insert(name.into());
             }
         }
@@ -92,8 +93,10 @@ impl ManagedEntries {
 
     /// Call this once every user has been added, and before anything that an account owns.
     pub fn assign_accounts(&self, load: &mut Load, files: &[IncludedFile], access: &Access) {
-        let mut roster =
-            roster::build(load, files, &access.users, &self.list("users"), &self.list("keys"));
+        // Or a user who was moved to the files would never be seen to leave them.
+        let mut users = self.list("users");
+        users.retain(|user| !self.is_displaced("user", name_of(user)));
+        let mut roster = roster::build(load, files, &access.users, &users, &self.list("keys"));
         roster.lacks_managed_file = self.is_unusable;
         load.accounts.assign(roster, Timestamp::now());
     }
@@ -102,12 +105,15 @@ impl ManagedEntries {
     pub fn add_keys(&mut self, load: &mut Load, access: &mut Access, names: &Names) {
         for node in self.list("keys") {
             let name = format!("{}/{}", node.get_str("user").unwrap_or_default(), name_of(&node));
-            self.isolated(load, "key", &name, |load| {
-                let IssuedKey { user, account, .. } = IssuedKey::read(&node, "a key", load)?;
-                let account = value_of(&account).unwrap_or_default();
-                if !access.has_user(&user) || load.accounts.of(&user).number.0 != account {
-                    return None;
-                }
+            let issued =
+                self.isolated(load, "key", &name, |load| IssuedKey::read(&node, "a key", load));
+            let Some(IssuedKey { user, account, .. }) = issued else { continue };
+            let account = AccountNumber(value_of(&account).unwrap_or_default());
+            if !access.has_user(&user) || load.accounts.of(&user).number != account {
+                continue;
+            }
+            let label = displaced_key_label(&user, account, name_of(&node));
+            self.isolated_under(load, "key", &name, label, |load| {
                 let key = KeyEntry::read_fields(&node, load)?;
                 access.add_key(load, &user, &key, names);
                 Some(())
@@ -144,6 +150,10 @@ impl ManagedEntries {
         users
     }
 
+    fn is_displaced(&self, kind: &str, name: &str) -> bool {
+        self.displaced.contains_key(&displaced_label(kind, name))
+    }
+
     fn list(&self, key: &str) -> Vec<Node> {
         let list = self.root.as_ref().and_then(|root| root.get(key));
         list.map(|list| list.items().to_vec()).unwrap_or_default()
@@ -158,11 +168,22 @@ impl ManagedEntries {
         name: &str,
         build: impl FnOnce(&mut Load) -> Option<T>,
     ) -> Option<T> {
+        self.isolated_under(load, kind, name, displaced_label(kind, name), build)
+    }
+
+    /// `label` is how the list `displaced` names the entry.
+    fn isolated_under<T>(
+        &mut self,
+        load: &mut Load,
+        kind: &'static str,
+        name: &str,
+        label: String,
+        build: impl FnOnce(&mut Load) -> Option<T>,
+    ) -> Option<T> {
         let load_report = mem::take(&mut load.report);
-        let label = displaced_label(kind, name);
         let displaced_at = self.displaced.get(&label).copied();
         if let Some(span) = displaced_at {
-            load.add(was_displaced(span));
+            load.add(was_displaced(kind, span));
         }
         let built = build(load);
         let entry_report = mem::replace(&mut load.report, load_report);
@@ -171,7 +192,7 @@ impl ManagedEntries {
         if errors.iter().any(|fault| is_clash_with_hand_written(load, fault)) {
             match displaced_at {
                 // The clash says the same, and names the other entry's line.
-                Some(span) => errors.remove(&was_displaced(span)),
+                Some(span) => errors.remove(&was_displaced(kind, span)),
                 None => self.update.displaced.insert(label),
             };
         }
@@ -207,9 +228,14 @@ fn is_clash_with_hand_written(load: &Load, fault: &Fault) -> bool {
 }
 
 /// Otherwise, removing a user or a key from the files would bring back an older one of its name.
-fn was_displaced(span: Span) -> Fault {
+fn was_displaced(kind: &str, span: Span) -> Fault {
+    let mend = if kind == "key" {
+        "revoke it, and issue another if you want one"
+    } else {
+        "delete this one too, or save it again through the API to use it"
+    };
     Fault::error(span, "an entry in your files took its place, and has since been removed")
-        .help("delete this one too, and add it again if you want it")
+        .help(mend)
 }
 
 fn name_of(node: &Node) -> &str {

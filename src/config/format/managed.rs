@@ -3,6 +3,7 @@
 
 use crate::config::diagnostics::{Fault, Report};
 use crate::config::yaml::{self, Node};
+use crate::store::AccountNumber;
 
 pub const MANAGED_FILE: &str = "managed.yaml";
 pub const MANAGED_VERSION: u32 = 2;
@@ -40,7 +41,12 @@ fn version_of(root: &Node) -> Option<u32> {
     root.get_str("version")?.parse().ok()
 }
 
-/// How the list `displaced` names an entry, such as `user ann` or `key ann/laptop`.
+/// How the list `displaced` names a server, a role or a user, such as `user ann`.
 pub fn displaced_label(kind: &str, name: &str) -> String {
     format!("{kind} {name}")
+}
+
+/// The same for a key, such as `key ann/0/laptop`. Each account of a name may have a `laptop`.
+pub fn displaced_key_label(user: &str, account: AccountNumber, name: &str) -> String {
+    format!("key {user}/{account}/{name}")
 }

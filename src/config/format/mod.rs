@@ -28,7 +28,8 @@ pub use argument::Argument;
 pub use collection::{Dict, List};
 pub use files::*;
 pub use managed::{
-    MANAGED_FILE, MANAGED_VERSION, UnusableFile, displaced_label, is_version_1, parse_managed,
+    MANAGED_FILE, MANAGED_VERSION, UnusableFile, displaced_key_label, displaced_label,
+    is_version_1, parse_managed,
 };
 pub use mapping::{CEL_KEY, HeaderEntry, MappingEntry};
 pub use read::{Read, wrong_shape};

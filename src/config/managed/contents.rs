@@ -102,17 +102,12 @@ impl Contents {
         self.list(section).iter().position(|entry| entry["name"] == name)
     }
 
-    /// Removes what refers to an entry by name: a server's allows and its place in `stopped`. Its
-    /// denies stay, to hold for the next server of that name.
-    pub fn remove_dependents(&mut self, section: Section, name: &str) {
-        match section {
-            Section::Servers => {
-                self.stopped.remove(name);
-                for owner in self.roles.iter_mut().chain(&mut self.users).chain(&mut self.keys) {
-                    remove_allows_for(owner, name);
-                }
-            }
-            Section::Roles | Section::Users => {}
+    /// Removes a server's allows and its place in `stopped`. Its denies stay, to hold for the next
+    /// server of that name.
+    pub fn remove_server_dependents(&mut self, server: &str) {
+        self.stopped.remove(server);
+        for owner in self.roles.iter_mut().chain(&mut self.users).chain(&mut self.keys) {
+            remove_allows_for(owner, server);
         }
     }
 }

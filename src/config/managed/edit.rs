@@ -122,7 +122,7 @@ impl ManagedEditor<'_> {
                 place: place.clone(),
             });
         }
-        self.contents.displaced.remove(&displaced_label(section.noun(), &name));
+        let was_displaced = self.contents.displaced.remove(&displaced_label(section.noun(), &name));
         check_literal(&entry)?;
         split_commands(&mut entry)?;
         let mut new_keys = None;
@@ -159,13 +159,21 @@ impl ManagedEditor<'_> {
                 });
             }
             encrypt_secrets(&mut entry, None, self.state)?;
-            // A new entry must not inherit the keys or allows of an earlier one with its name.
-            self.contents.remove_dependents(section, &name);
+            if section == Section::Servers {
+                // It must not inherit the allows of an earlier one with its name.
+                self.contents.remove_server_dependents(&name);
+            }
             self.contents.list_mut(section).push(entry);
         }
 
         match new_keys {
             None => Ok(()),
+            // Which account they get back is only known at the next load.
+            Some(Value::Array(keys)) if was_displaced && !keys.is_empty() => {
+                Err(EditError::Conflict(format!(
+                    "user `{name}` is left out; save them without `keys` first, and then issue those"
+                )))
+            }
             Some(Value::Array(keys)) => {
                 keys.into_iter().try_for_each(|key| self.add_key(&name, account, key))
             }
@@ -202,7 +210,9 @@ impl ManagedEditor<'_> {
             let message = format!("user `{}` still has the role `{name}`", user.name);
             return Err(EditError::Conflict(message));
         }
-        self.contents.remove_dependents(section, name);
+        if section == Section::Servers {
+            self.contents.remove_server_dependents(name);
+        }
         Ok(())
     }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
+use super::accounts::account_of;
 use super::contents::Contents;
 use super::section::Section;
 use crate::config::desired::ManagedUpdate;
 use crate::config::entry::text_of;
-use crate::config::format::{MANAGED_VERSION, displaced_label};
+use crate::config::format::{MANAGED_VERSION, displaced_key_label, displaced_label};
 
 impl Contents {
     /// `update` must come from a load of these contents.
@@ -41,8 +42,8 @@ impl Contents {
             }
         }
         for key in &self.keys {
-            let name = format!("{}/{}", text_of(&key["user"]), text_of(&key["name"]));
-            existing.insert(displaced_label("key", &name));
+            let (user, name) = (text_of(&key["user"]), text_of(&key["name"]));
+            existing.insert(displaced_key_label(&user, account_of(key), &name));
         }
         self.displaced.retain(|label| existing.contains(label));
     }

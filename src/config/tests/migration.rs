@@ -22,7 +22,10 @@ fn version_1() -> Value {
             {"name": "roleless", "roles": []},
             {"name": "taken"},
         ],
-        "keys": [{"user": "plain", "name": "laptop", "sha256": "ab".repeat(32)}],
+        "keys": [
+            {"user": "plain", "name": "laptop", "sha256": "ab".repeat(32)},
+            {"user": "denied", "account": 1, "name": "laptop", "sha256": "cd".repeat(32)},
+        ],
         "stopped": ["wiki"],
     })
 }
