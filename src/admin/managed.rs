@@ -66,7 +66,9 @@ impl Admin {
             let runtime = tokio::runtime::Handle::current();
             match deleted_user {
                 Some(user) => {
-                    runtime.block_on(control.change_account(&user, AccountChange::EraseManaged))?;
+                    let has_roles_claim = control.table.load().desired.settings.has_roles_claim();
+                    let change = AccountChange::EraseManaged { has_roles_claim };
+                    runtime.block_on(control.change_account(&user, change))?;
                 }
                 None => runtime.block_on(control.reload()),
             }

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::random::{for_seeds, pick};
-use crate::config::{Desired, Loader, MANAGED_FILE, ManagedEditor, Offer};
+use crate::config::{AccountChange, Accounts, Desired, Loader, MANAGED_FILE, ManagedEditor, Offer};
 use crate::policy::SubjectKind;
 use crate::secret::hash_key;
 use crate::store::StateFolder;
@@ -43,11 +43,17 @@ fn removing_something_never_gives_anybody_more() {
             };
             gateway.write(name, &file);
             // A condition still tests for the role, so a daemon would refuse the change.
-            let Some(desired) = gateway.apply() else {
+            let Some(mut desired) = gateway.apply() else {
                 assert!(matches!(removed, Removed::Role), "{file}");
                 gateway.write(name, &original);
                 continue;
             };
+            if let Removed::User(user) = &removed
+                && name == MANAGED_FILE
+                && rng.bool()
+            {
+                desired = gateway.erase_account(&desired, user);
+            }
             let after = permissions(&desired);
             let gained: Vec<_> = after.difference(&before).collect();
             assert!(gained.is_empty(), "{gained:?} from {name}\nbefore: {original}\nafter: {file}");
@@ -89,6 +95,16 @@ impl Gateway {
             ManagedEditor::update(&loader, &loaded.inputs).unwrap();
         }
         Some(Arc::new(desired))
+    }
+
+    /// Does what the API does once it has deleted a user's entry.
+    fn erase_account(&self, desired: &Desired, user: &str) -> Arc<Desired> {
+        let has_roles_claim = desired.settings.has_roles_claim();
+        let change = AccountChange::EraseManaged { has_roles_claim };
+        let mut accounts = Accounts::clone(&desired.accounts);
+        accounts.change(user, &change, Timestamp::now()).unwrap();
+        accounts.save(&self.state).unwrap();
+        self.apply().unwrap()
     }
 }
 
@@ -243,15 +259,15 @@ enum Removed {
     Key,
     Role,
     Anonymous,
-    User,
+    User(String),
 }
 
 /// `None` if the file has nothing of the kind that was drawn.
 fn remove_something(rng: &mut Rng, file: &mut Value, is_hand_written: bool) -> Option<Removed> {
     match rng.u8(..9) {
         0 => {
-            remove_item(rng, &mut file["users"])?;
-            Some(Removed::User)
+            let user = remove_item(rng, &mut file["users"])?;
+            Some(Removed::User(user["name"].as_str()?.into()))
         }
         1 | 2 => {
             let role = remove_item(rng, &mut file["roles"])?;

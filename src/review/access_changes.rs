@@ -125,7 +125,7 @@ fn accounts(table: &Table, nobody: &Arc<Principal>) -> Vec<(AccountName, Account
     if let Ok(principal) = table.principal(&Credential::Nothing { is_local: true }) {
         add(ANONYMOUS, None, Account::new(principal));
     }
-    if desired.settings.oidc.as_ref().is_some_and(|oidc| oidc.roles_claim.is_some()) {
+    if desired.settings.has_roles_claim() {
         for role in &desired.roles {
             let principal = table.principal_with_roles(None, std::slice::from_ref(&role.name));
             add(

@@ -132,10 +132,9 @@ fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
 /// The rules that apply to somebody who can call.
 fn rules_in_use(desired: &Desired) -> impl Iterator<Item = &Rule> {
     let settings = &desired.settings;
-    let has_roles_claim = settings.oidc.as_ref().is_some_and(|oidc| oidc.roles_claim.is_some());
     let mut rights = Vec::new();
     for role in &desired.roles {
-        if has_roles_claim || settings.anonymous.as_ref() == Some(&role.name) {
+        if settings.has_roles_claim() || settings.anonymous.as_ref() == Some(&role.name) {
             rights.push(&role.rights);
         }
     }

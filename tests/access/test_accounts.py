@@ -422,6 +422,35 @@ def test_a_suspended_name_gets_nothing_from_its_roles_claim(remora, provider):
     assert status_of(remora, provider.sign(sub="bob\x001", aud="remora")) == 401
 
 
+def test_a_user_who_is_deleted_through_the_api_gains_nothing_from_their_roles_claim(
+    remora, provider
+):
+    settings = {
+        "servers": [mock(tools=["echo", "count"])],
+        "roles": [{"name": "staff", "allow": ["mock/*"]}],
+        "oidc": {"issuer": provider.issuer, "audience": "remora", "roles_claim": "groups"},
+    }
+    remora.serve(config(**settings))
+    token = provider.sign(sub="ann", aud="remora", groups=["staff"])
+
+    def add_and_delete():
+        api(remora, "POST", "users", ann("old", allow=["mock/echo"]), expect=201)
+        for secret in (token, key_of("old")):
+            assert remora.http(key=secret).names() == ["mock__echo"]
+        assert suspended(remora) == remora.status()["warnings"] == []
+        api(remora, "DELETE", "users/ann", expect=204)
+        assert remora.http(key=token).names() == [] and status_of(remora, key_of("old")) == 401
+
+    add_and_delete()
+    add_and_delete()
+    remora.restart()
+    assert remora.http(key=token).names() == []
+    [held] = api(remora, "GET", "accounts")["accounts"]
+    assert held["placeholder"] and held["keys"] == []
+    api(remora, "DELETE", f"users/ann/accounts/{held['account']}", expect=204)
+    assert len(remora.http(key=token).names()) == 2
+
+
 def test_a_fault_or_a_missing_secret_is_not_a_user_leaving(remora):
     by_reference = {"name": "ann", "allow": ["*"], "keys": [{"name": "k", "key": "${ANN_KEY}"}]}
     phone = issue(remora.serve(config(by_reference), env={"ANN_KEY": key_of("old")}))

@@ -66,6 +66,7 @@ impl Name {
                 number
             }
         };
+        self.accounts.retain(|record| !record.is_placeholder);
         if let Some(record) = self.record_mut(number) {
             let credentials =
                 user.credentials.iter().map(|new| new.or_earlier(&record.credentials));
@@ -118,6 +119,18 @@ impl Name {
             if self.record_mut(number).is_none() {
                 self.accounts.push(Record { number, suspended: Some(now), ..Record::default() });
             }
+        }
+    }
+
+    /// Keeps the name suspended although all its accounts are erased.
+    pub fn add_placeholder(&mut self, now: Timestamp) {
+        if self.kept().next().is_none() {
+            self.accounts.push(Record {
+                number: self.next_number(AccountNumber::ZERO),
+                suspended: Some(now),
+                is_placeholder: true,
+                ..Record::default()
+            });
         }
     }
 

@@ -23,6 +23,8 @@ pub struct Record {
     pub suspended: Option<Timestamp>,
     /// The names of the files that may hold its sign-ins, which do not say whose they are.
     pub sign_ins: BTreeSet<String>,
+    /// Whether it is empty, and only keeps a deleted user's name from `roles_claim`.
+    pub is_placeholder: bool,
     /// Whether this process has been serving it, and so would have seen its user leave.
     #[serde(skip)]
     pub is_live: bool,

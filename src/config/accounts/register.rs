@@ -48,6 +48,8 @@ pub struct SuspendedAccount<'a> {
     pub keys: Vec<&'a str>,
     /// The account that has the name, if the files list it.
     pub replaced_by: Option<AccountNumber>,
+    /// Whether it is empty, and only keeps a deleted user's name from `roles_claim`.
+    pub placeholder: bool,
 }
 
 /// An erased account whose keys and files may not have been removed yet.
@@ -62,7 +64,10 @@ pub enum AccountChange {
     Restore(AccountNumber),
     Erase(AccountNumber),
     /// The name's entry in `managed.yaml` was deleted.
-    EraseManaged,
+    EraseManaged {
+        /// If so, the name stays suspended, or its tokens could get more than the entry allowed.
+        has_roles_claim: bool,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -170,6 +175,7 @@ impl Accounts {
                     expires,
                     keys: name.keys_of(record.number).map(|key| key.name.as_str()).collect(),
                     replaced_by: name.active().map(|active| active.number),
+                    placeholder: record.is_placeholder,
                 });
             }
         }
@@ -274,7 +280,12 @@ impl Accounts {
         match *change {
             AccountChange::Restore(number) => name.restore(number, now),
             AccountChange::Erase(number) => name.erase(now, |record| record.number == number),
-            AccountChange::EraseManaged => name.erase(now, |record| record.managed),
+            AccountChange::EraseManaged { has_roles_claim } => {
+                name.erase(now, |record| record.managed);
+                if has_roles_claim {
+                    name.add_placeholder(now);
+                }
+            }
         }
         Ok(())
     }

@@ -17,8 +17,7 @@ impl Desired {
     pub fn callers_of(&self, server: &str) -> Callers<'_> {
         let settings = &self.settings;
         let mut roles = self.roles.iter().filter(|role| role.rights.reaches(server));
-        let has_roles_claim = settings.oidc.as_ref().is_some_and(|oidc| oidc.roles_claim.is_some());
-        if has_roles_claim && roles.clone().next().is_some() {
+        if settings.has_roles_claim() && roles.clone().next().is_some() {
             return Callers::Several;
         }
         let anonymous = settings.anonymous.as_ref();

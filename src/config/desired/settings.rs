@@ -30,6 +30,13 @@ pub struct Settings {
     pub limits: Limits,
 }
 
+impl Settings {
+    /// Whether a token can give roles to somebody whom no file lists.
+    pub fn has_roles_claim(&self) -> bool {
+        self.oidc.as_ref().is_some_and(|oidc| oidc.roles_claim.is_some())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
     Stdio,
