@@ -24,6 +24,7 @@ pub struct Record {
     /// The names of the files that may hold its sign-ins, which do not say whose they are.
     pub sign_ins: BTreeSet<String>,
     /// Whether it is empty, and only keeps a deleted user's name from `roles_claim`.
+    #[serde(default)]
     pub is_placeholder: bool,
     /// Whether this process has been serving it, and so would have seen its user leave.
     #[serde(skip)]
