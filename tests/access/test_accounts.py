@@ -12,7 +12,7 @@ import pytest
 
 from harness import LEGACY, MODERN, Remora, alive, eventually, fetch, text
 from harness.browser import expect, press
-from harness.oauth import sign_in
+from harness.oauth import Login
 from harness.observing import OPS
 from harness.peers import inspect, mock
 from harness.questions import ANSWERS, FORM
@@ -93,6 +93,12 @@ def console_of_ann(remora):
     return lambda path: fetch(remora.url + path, headers=cookie).read()
 
 
+def sign_in(remora, name):
+    with Login(remora, "notes", "--user", name) as login:
+        login.paste(login.consent())
+        login.end()
+
+
 def whoami(remora, key_name):
     return text(remora.http("/mcp/notes", key=key_of(key_name)).call("whoami"))
 
@@ -108,7 +114,7 @@ def test_a_newcomer_gets_no_key_or_sign_in_and_the_old_user_gets_them_back(
     servers = [provider.entry(per_user=True)]
     phone = issue(remora.serve(config(OLD, servers=servers)))
     provider.person = "old@notes"
-    sign_in(remora, "notes", "--user", "ann")
+    sign_in(remora, "ann")
     eventually(lambda: whoami(remora, "old") == "old@notes")
 
     replace(remora, servers=servers)
@@ -121,7 +127,7 @@ def test_a_newcomer_gets_no_key_or_sign_in_and_the_old_user_gets_them_back(
     # The newcomer's own, of the same names, are kept apart.
     second_phone = issue(remora)
     provider.person = "new@notes"
-    sign_in(remora, "notes", "--user", "ann")
+    sign_in(remora, "ann")
     eventually(lambda: whoami(remora, "new") == "new@notes")
     assert status_of(remora, second_phone) == 200
     api(remora, "DELETE", "users/ann/keys/phone", expect=204)
@@ -299,7 +305,7 @@ def test_a_name_that_returns_through_the_api_follows_the_same_rule(remora, key_n
 def test_deleting_a_user_erases_the_account_at_once(remora, provider):
     remora.serve(config(servers=[provider.entry(per_user=True)]))
     api(remora, "POST", "users", OLD, expect=201)
-    sign_in(remora, "notes", "--user", "ann")
+    sign_in(remora, "ann")
     eventually(lambda: whoami(remora, "old") == "ada" and files_in(remora, "catalogs", "*.json"))
     page = console_of_ann(remora)
 
@@ -316,9 +322,9 @@ def test_deleting_a_user_erases_the_account_at_once(remora, provider):
 def test_an_account_is_erased_after_thirty_days(remora, provider, left_for):
     servers = [provider.entry(per_user=True)]
     phone = issue(remora.serve(config(OLD, servers=servers)))
-    sign_in(remora, "notes", "--user", "bob")
+    sign_in(remora, "bob")
     bobs = files_in(remora, "oauth")
-    sign_in(remora, "notes", "--user", "ann")
+    sign_in(remora, "ann")
     restart_with(remora, config(servers=servers))
     remora.daemon.stop()
     path = remora.state / "accounts.json"
@@ -477,7 +483,7 @@ def test_a_fault_or_a_missing_secret_is_not_a_user_leaving(remora):
 def test_commands_and_stdio_copies_take_nothing_away_and_hand_nothing_over(remora, provider):
     servers = [provider.entry(per_user=True)]
     remora.serve(config(OLD, servers=servers))
-    sign_in(remora, "notes", "--user", "ann")
+    sign_in(remora, "ann")
     remora.daemon.stop()
     before = (remora.state / "accounts.json").read_bytes()
 
@@ -502,7 +508,7 @@ def test_a_sign_in_made_before_any_daemon_is_its_own_users(
 ):
     servers = [provider.entry(per_user=True)]
     remora.write(config(OLD, servers=servers))
-    sign_in(remora, "notes", "--user", "ann")
+    sign_in(remora, "ann")
     remora.serve(config(ann(at_start), servers=servers))
     assert (whoami(remora, at_start) == "ada") == is_signed_in
 
@@ -513,7 +519,7 @@ def test_a_folder_with_no_accounts_file_keeps_its_users_and_gives_a_newcomer_not
     servers = [provider.entry(per_user=True)]
     phone = issue(remora.serve(config(OLD, user("cy", allow=["*"]), servers=servers)))
     for name in ["ann", "bob", "cy"]:
-        sign_in(remora, "notes", "--user", name)
+        sign_in(remora, name)
     remora.daemon.stop()
     (remora.state / "accounts.json").unlink()
 

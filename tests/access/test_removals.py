@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from harness import WAYS_IN, eventually, fetch
+from harness.browser import person
 from harness.observing import OPS
 from harness.peers import mock
 from harness.users import key, key_of, user
@@ -104,18 +105,19 @@ def test_a_plan_knows_that_removing_the_last_user_opens_nothing(remora):
 
 def test_what_a_file_displaced_does_not_come_back_when_it_is_removed_there(remora, provider):
     settings = {"oidc": oidc(provider)}
-    remora.serve(config(user("cy", keys=[]), **settings))
+    # Ada and Cy have passwords, by which they keep their accounts while their keys move.
+    remora.serve(config(person("cy", keys=[]), **settings))
     api(remora, "POST", "roles", {"name": "staff", "allow": ["*"]}, 201)
-    api(remora, "POST", "users", user("ada"), 201)
+    api(remora, "POST", "users", person("ada"), 201)
     api(remora, "POST", "users", user("bob", roles=["staff"]), 201)
     api(remora, "POST", "users/cy/keys", key("cy"), 201)
     narrow = {"allow": ["mock/echo"]}
-    moved = [user("ada", keys=[], **narrow), user("cy", keys=[key("cy", **narrow)])]
+    moved = [person("ada", keys=[], **narrow), person("cy", keys=[key("cy", **narrow)])]
     remora.reload(config(*moved, roles=[{"name": "staff", **narrow}], **settings))
     assert all(tools_of(remora, name) == ["mock__echo"] for name in ("ada", "bob", "cy"))
 
     remora.daemon.stop()
-    remora.serve(config(user("cy", keys=[]), roles=[{"name": "all", "allow": ["*"]}], **settings))
+    remora.serve(config(person("cy", keys=[]), roles=[{"name": "all", "allow": ["*"]}], **settings))
 
     assert is_refused(remora, key_of("ada")) and is_refused(remora, key_of("cy"))
     assert tools_of(remora, "bob") == []

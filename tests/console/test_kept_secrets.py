@@ -125,18 +125,19 @@ def test_a_secret_cannot_be_moved_to_another_field_or_server(gateway):
 
 
 def test_the_console_names_the_secret_to_type_again(gateway, tab, remote_mock):
-    auth = {"type": "bearer", "token": "first-secret-token"}
+    auth = {"type": "bearer", "token": "first"}
     path = add(gateway, {"type": "remote", "url": remote_mock().url, "auth": auth, "enabled": True})
     page = tab(gateway, "root", f"/{path}/edit")
     expect(page.locator(".notice", has_text="type each secret again")).to_be_visible()
     fill(page, url=remote_mock().url)
     press(page, "Save and connect")
     expect(page.get_by_role("alert")).to_contain_text("auth.token must be given again")
-    fill(page, auth__token="second-secret-token")
+    fill(page, auth__token="second")
     press(page, "Save and connect")
     expect(page.get_by_role("status")).to_contain_text("it works")
     client = gateway.http(f"/mcp/{path.partition('/')[2]}", key=key_of("root"))
-    assert "Bearer second-secret-token" in inspect(client)["headers"].values()
+    # It is too short to be hidden in the result.
+    assert "Bearer second" in inspect(client)["headers"].values()
 
 
 @pytest.mark.parametrize("way", ["edit", "delete and add"])
