@@ -137,7 +137,7 @@ fn bearer_value(headers: &HeaderMap) -> Result<Option<&str>, AuthError> {
     let is_only_value = values.next().is_none();
     if is_only_value
         && let Ok(text) = value.to_str()
-        && let Some((scheme, bearer)) = text.split_once(' ')
+        && let Some((scheme, bearer)) = text.trim_end().split_once(' ')
         && scheme.eq_ignore_ascii_case("bearer")
     {
         return Ok(Some(bearer.trim()));

@@ -55,6 +55,8 @@ def test_a_short_key_is_not_registered(gateway):
         assert "at least 20" in api(gateway, "POST", "users/root/keys", key, expect=400)["error"]
         entry = {"name": "cy", "allow": ["*"], "keys": [key]}
         assert "at least 20" in api(gateway, "POST", "users", entry, expect=400)["error"]
+    as_list = {"name": "own", "key": [0] * 20}
+    assert "be text" in api(gateway, "POST", "users/root/keys", as_list, expect=400)["error"]
     api(gateway, "POST", "users/root/keys", {"name": "own", "key": "k" * 20}, expect=201)
     assert status_with(gateway, "k" * 20) == 200
 

@@ -1,5 +1,7 @@
 """A sign-in link is finished only by its own user."""
 
+import hashlib
+
 import pytest
 import yaml
 from playwright.sync_api import expect
@@ -128,6 +130,14 @@ def test_a_shared_link_belongs_to_the_admin_who_started_it(remora, provider):
     assert not provider.asked("/token")
     assert browse(redirect, headers=bearer("root")).status_code == 200
     remora.wait_for("shared")
+
+
+def test_an_empty_form_is_no_key_even_if_the_hash_of_nothing_is_registered(remora, provider):
+    _, redirect = start(configure(remora, provider).serve(), "bob", "notes")
+    unset = {"name": "unset", "sha256": hashlib.sha256(b"").hexdigest()}
+    assert fetch(f"{remora.url}/api/users/bob/keys", unset, key=key_of("root")).status == 201
+    assert browse(redirect, {"key": ""}).status_code == 401
+    assert not provider.asked("/token")
 
 
 def test_only_its_starter_follows_a_login_or_pastes_into_it(remora, provider):

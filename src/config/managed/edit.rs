@@ -323,6 +323,9 @@ fn stored_key(user: &str, account: AccountNumber, key: Value) -> Result<Value, E
             stored[field] = value;
             continue;
         }
+        if value.is_array() || value.is_object() {
+            return Err(EditError::Invalid("`key` should be text".into()));
+        }
         let secret = text_of(&value);
         check_new_key(&secret).map_err(|error| EditError::Invalid(error.to_string()))?;
         stored["sha256"] = hash_key(&secret).into();
