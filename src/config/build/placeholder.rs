@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::config::diagnostics::{Fault, Span, closest};
 use crate::config::format::{Argument, Dict};
 use crate::config::yaml::{Node, Text};
-use crate::secret::{MASK, is_credential_name, may_hold_secret};
+use crate::secret::{MASK, is_credential, may_hold_secret};
 
 /// What people write before an argument's name.
 const ARGUMENT_PREFIXES: [&str; 4] = ["$.input.", "input.", "args.", "."];
@@ -31,7 +31,7 @@ pub fn check_literal(
     let placeholders = find(text, input);
     let Some(first) = placeholders.first() else { return Ok(()) };
     let written = &text[first.range.clone()];
-    let expression = ExpressionWriter { text, is_secret: is_credential_name(field) }
+    let expression = ExpressionWriter { text, is_secret: is_credential(field, text) }
         .with_quotes(&placeholders)
         .replace('\'', "''");
     let mut help = format!(
