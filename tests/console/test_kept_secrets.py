@@ -9,7 +9,6 @@ from harness import eventually, text
 from harness.admin_api import ROOT, api
 from harness.browser import fill, press
 from harness.oauth import oidc_provider, sign_in
-from harness.peers import inspect
 from harness.users import key_of
 
 # None of these is started.
@@ -129,15 +128,14 @@ def test_the_console_names_the_secret_to_type_again(gateway, tab, remote_mock):
     path = add(gateway, {"type": "remote", "url": remote_mock().url, "auth": auth, "enabled": True})
     page = tab(gateway, "root", f"/{path}/edit")
     expect(page.locator(".notice", has_text="type each secret again")).to_be_visible()
-    fill(page, url=remote_mock().url)
+    elsewhere = remote_mock()
+    fill(page, url=elsewhere.url)
     press(page, "Save and connect")
     expect(page.get_by_role("alert")).to_contain_text("auth.token must be given again")
     fill(page, auth__token="second")
     press(page, "Save and connect")
     expect(page.get_by_role("status")).to_contain_text("it works")
-    client = gateway.http(f"/mcp/{path.partition('/')[2]}", key=key_of("root"))
-    # It is too short to be hidden in the result.
-    assert "Bearer second" in inspect(client)["headers"].values()
+    assert "Bearer second" in elsewhere.seen.events("tools/list")[-1]["headers"].values()
 
 
 @pytest.mark.parametrize("way", ["edit", "delete and add"])

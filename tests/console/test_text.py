@@ -118,8 +118,10 @@ HEADERS = {f"X-{index}": text for index, text in enumerate(SCALARS)}
 AS_YAML = "{" + ", ".join(f"{name}: {text}" for name, text in HEADERS.items()) + "}"
 
 
-def sent_headers(remora, server):
-    sent = inspect(remora.http(f"/mcp/{server}", key=key_of("root")))["headers"]
+def sent_headers(remora, server, mock):
+    # A result would have the long one hidden.
+    inspect(remora.http(f"/mcp/{server}", key=key_of("root")))
+    sent = mock.seen.events("tools/call")[-1]["headers"]
     sent = {name.upper(): value for name, value in sent.items()}
     return {name: sent.get(name) for name in HEADERS}
 
@@ -128,24 +130,26 @@ def test_more_settings_are_read_as_a_file_is(gateway, tab, remote_mock):
     page = tab(gateway, "root", "/new/servers")
     page.get_by_text("More settings").click()
     fixed = "overrides: {inspect: {fixed_args: {number: 1.10, text: '1.10', huge: 1e21}}}"
-    fill(page, name="typed", url=remote_mock().url)
+    mock = remote_mock()
+    fill(page, name="typed", url=mock.url)
     fill(page, rest=f"display_name: 1.10\nheaders: {AS_YAML}\n{fixed}")
     press(page, "Save and connect")
     page.goto("/servers/typed/edit")
     press(page, "Save and connect")
     expect(page.get_by_role("heading", level=1)).to_have_text("1.10")
-    assert sent_headers(gateway, "typed") == HEADERS
+    assert sent_headers(gateway, "typed", mock) == HEADERS
     arguments = inspect(gateway.http("/mcp/typed", key=key_of("root")))["arguments"]
     assert arguments == {"number": 1.1, "text": "1.10", "huge": 1e21}
 
 
 def test_a_number_in_json_keeps_its_spelling(gateway, remote_mock):
-    entry = {"name": "sent", "type": "remote", "url": remote_mock().url, "headers": HEADERS}
+    mock = remote_mock()
+    entry = {"name": "sent", "type": "remote", "url": mock.url, "headers": HEADERS}
     body = json.dumps(entry)
     for number in ("1.10", "1.0", "1e3", "-0", SCALARS[-1]):
         body = body.replace(f'"{number}"', number)
     api(gateway, "PUT", "servers/sent", api(gateway, "POST", "servers", body, expect=201))
-    assert sent_headers(gateway, "sent") == HEADERS
+    assert sent_headers(gateway, "sent", mock) == HEADERS
 
 
 def test_an_edit_keeps_the_unquoted_text_of_the_file(remora):
