@@ -147,9 +147,10 @@ def test_urls_and_headers_become_references(remora, url):
 def test_each_server_gets_its_own_values_back(remora):
     program, *arguments = mock()["command"]
     odd = f"{SECRET} 'a' \"b\" $c `d` *** ${{unclosed\nline"
+    # No name here suggests a credential, which would be hidden in the result.
     written = {
-        "one": {"MYSQL_PW": odd, "SEAT": "1234", "HOME": "/one", "REGION": SECRET},
-        "two": {"MYSQL_PW": f"{SECRET}-two", "REGION": "${REGION}", "D": f"${{D:-{SECRET}}}"},
+        "one": {"MOTTO": odd, "SEAT": "1234", "HOME": "/one", "REGION": SECRET},
+        "two": {"MOTTO": f"{SECRET}-two", "REGION": "${REGION}", "D": f"${{D:-{SECRET}}}"},
     }
     entries = {
         name: {"command": program, "args": arguments, "env": env} for name, env in written.items()

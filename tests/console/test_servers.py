@@ -147,7 +147,10 @@ def test_what_belongs_in_a_file_comes_back_as_yaml(gateway, tab):
     press(page, "Show the YAML")
     expect(page.get_by_role("alert")).to_contain_text("remora.yaml:")
     env = {"API_TOKEN": "${API_TOKEN}", "LEVEL": "debug"}
-    assert offered(page) == {"servers": [{**CONFIG["servers"][0], "env": env}]}
+    # The mock's options are settings in JSON, any of which may be a secret.
+    [written] = CONFIG["servers"]
+    command = [*written["command"][:-1], "${MOCK_TOKEN}"]
+    assert offered(page) == {"servers": [{**written, "command": command, "env": env}]}
 
     page.goto("/new/servers")
     page.get_by_label("Local process").check()
