@@ -189,7 +189,10 @@ impl Runner {
     /// Fails the pending calls of a healthy instance, and ends its session.
     pub async fn disconnect(&self) {
         if let Some(connection) = &self.connection {
-            connection.channel.state.end(&CloseReason::new("it was stopped"));
+            let reason = CloseReason::new("it was stopped");
+            connection.channel.state.close(&reason);
+            connection.channel.flush().await;
+            connection.channel.state.end(&reason);
             connection.channel.delete_session().await;
         }
     }

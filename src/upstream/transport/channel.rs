@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
 use super::conceal::Concealer;
 use super::http_status::no_answer;
@@ -24,12 +25,15 @@ use crate::protocol::{CallError, Frame, Message, Method, Object, Outcome, Revisi
 
 /// How long a message that expects no answer may take to be sent.
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a stop waits for such messages.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// JSON-RPC with one server. Its background tasks run until [`ChannelState::end`].
 pub struct Channel {
     pub state: Arc<ChannelState>,
     inbox: Arc<Inbox>,
     transport: AnyTransport,
+    background_sends: TaskTracker,
 }
 
 enum AnyTransport {
@@ -104,7 +108,7 @@ impl Channel {
             let state = Arc::new(ChannelState::new(settings.clone()));
             let inbox = Arc::new(Inbox::new(state.clone(), concealer, channel.clone()));
             let transport = make_transport(&inbox);
-            Self { state, inbox, transport }
+            Self { state, inbox, transport, background_sends: TaskTracker::new() }
         })
     }
 
@@ -210,6 +214,18 @@ impl Channel {
         first_attempt.map(drop)
     }
 
+    /// Waits briefly for the messages that are on their way, such as a last call's cancellation.
+    pub async fn flush(&self) {
+        let flushed = async {
+            self.background_sends.close();
+            self.background_sends.wait().await;
+            if let AnyTransport::Stdio(stdio) = &self.transport {
+                stdio.until_queue_is_empty().await;
+            }
+        };
+        timeout(FLUSH_TIMEOUT, flushed).await.ok();
+    }
+
     /// Tells a Streamable HTTP server that the session is over. Other transports need not.
     pub async fn delete_session(&self) {
         if let AnyTransport::Streamable(http) = &self.transport {
@@ -226,9 +242,9 @@ impl Channel {
 impl BackgroundSender for Channel {
     fn send_in_background(self: Arc<Self>, message: Message, permit: Option<OwnedSemaphorePermit>) {
         let channel = self.clone();
-        self.state.spawn(async move {
+        self.state.spawn(self.background_sends.track_future(async move {
             timeout(SEND_TIMEOUT, channel.send(message)).await.ok();
             drop(permit);
-        });
+        }));
     }
 }

@@ -33,6 +33,10 @@ impl StdioTransport {
         drop(message);
         self.lines.send(line).await.map_err(|_| self.state.close_reason().to_unsent_error())
     }
+
+    pub async fn until_queue_is_empty(&self) {
+        self.lines.reserve_many(MAX_QUEUED_LINES).await.ok();
+    }
 }
 
 async fn write_stdin(lines: mpsc::Receiver<Vec<u8>>, stdin: ServerInput, state: Arc<ChannelState>) {
