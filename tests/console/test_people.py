@@ -118,6 +118,24 @@ def test_a_user_makes_and_revokes_a_key_and_changes_their_password(gateway, tab)
     assert "/login" in page.goto("/catalog").url
 
 
+def test_a_refresh_does_not_interrupt_a_form_that_replaces_the_session(gateway, tab):
+    add_user(tab(gateway, "ada"), "cy", "staff", password="first password")
+    page = tab(gateway, "cy", "/users/cy", password="first password")
+    held = []
+    page.route("**/password", lambda route: held.append(route))
+    fill(page, current="first password", password="second password")
+    with page.expect_request("**/password"):
+        page.get_by_role("button", name="Set password").click(no_wait_after=True)
+    page.context.clear_cookies()
+    # A second refresh shows that the first did not leave the page.
+    for _ in range(2):
+        with page.expect_request("**/login?*") as redirected:
+            pass
+        assert not redirected.value.is_navigation_request()
+    held[0].fulfill(body="the form's answer")
+    expect(page.get_by_text("the form's answer")).to_be_visible()
+
+
 def test_others_see_only_their_own(gateway, tab):
     gateway.http(key=key_of("ada")).ask("vault__echo")
     gateway.http(key=key_of("bob")).ask("mock__echo")

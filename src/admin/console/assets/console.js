@@ -85,6 +85,11 @@ function isBeingRead(region) {
   );
 }
 
+// A form may replace the session, as a new password does. Until its answer brings the new cookie,
+// a refresh is sent to the sign-in page.
+let isSubmitting = false;
+addEventListener("pageshow", () => (isSubmitting = false));
+
 async function load(address, options) {
   const offline = document.getElementById("offline");
   try {
@@ -92,7 +97,8 @@ async function load(address, options) {
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     // A proxy may answer in the gateway's stead.
     offline.hidden = page.getElementById("main") !== null;
-    if (response.redirected && page.body.matches(".bare")) location.assign(response.url);
+    const isSignedOut = response.redirected && page.body.matches(".bare");
+    if (isSignedOut && !isSubmitting) location.assign(response.url);
     return offline.hidden ? page : null;
   } catch {
     offline.hidden = false;
@@ -143,7 +149,8 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   const { confirm: question, inPlace } = form.dataset;
   if (form.ariaBusy || (question && !confirm(question))) return event.preventDefault();
-  if (inPlace === undefined) return;
+  isSubmitting = inPlace === undefined;
+  if (isSubmitting) return;
   event.preventDefault();
   submitInPlace(form, event.submitter);
 });
