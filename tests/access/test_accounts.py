@@ -236,22 +236,24 @@ def test_a_user_who_displaces_a_managed_one_gets_no_instance_catalog_or_key(remo
     assert status_of(remora, key_of("old")) == 200
 
 
-def test_a_managed_user_moves_to_the_files_with_their_password(remora):
+def move_managed_ann_to_the_files(remora):
+    """Returns a key that was issued to her before the move."""
     remora.serve(config())
     managed = {"name": "ann", "allow": ["*"], "password_hash": OLD["password_hash"]}
     api(remora, "POST", "users", managed, expect=201)
     phone = issue(remora)
     remora.reload(config(OLD))
+    return phone
+
+
+def test_a_managed_user_moves_to_the_files_with_their_password(remora):
+    phone = move_managed_ann_to_the_files(remora)
     api(remora, "DELETE", "users/ann", expect=204)
     assert status_of(remora, phone) == 200
 
 
 def test_a_user_who_was_moved_to_the_files_is_suspended_when_they_leave_them(remora):
-    remora.serve(config())
-    managed = {"name": "ann", "allow": ["*"], "password_hash": OLD["password_hash"]}
-    api(remora, "POST", "users", managed, expect=201)
-    phone = issue(remora)
-    remora.reload(config(OLD))
+    phone = move_managed_ann_to_the_files(remora)
 
     remora.reload(config())
 

@@ -146,6 +146,13 @@ def posting_only(value, input=INPUT):
     return {"tools": [entry | {"unknown_arguments": "drop"}]}
 
 
+def mend_for(remora, literal):
+    """The `$cel` that `validate` prints for a literal with a placeholder."""
+    remora.write(posting(literal))
+    shown = remora.run("validate", expect=1).stderr
+    return yaml.safe_load(re.search("help: write `(.*?)`; for", shown)[1])
+
+
 def sent(remora, arguments):
     shown = remora.run("call", "t", "--args", json.dumps(arguments), "--dry-run").stdout
     return json.loads(shown.partition("\n\n")[2])["field"]
@@ -170,18 +177,14 @@ def sent(remora, arguments):
     ],
 )
 def test_the_expression_that_is_printed_does_what_the_literal_meant(remora, literal, meant):
-    remora.write(posting(literal))
-    shown = remora.run("validate", expect=1).stderr
-    remora.write(posting_only(yaml.safe_load(re.search("help: write `(.*?)`; for", shown)[1])))
+    remora.write(posting_only(mend_for(remora, literal)))
     arguments = {"job": 'a"b', "count": 5, "tags": [1, "x"], "dry-run": True}
     assert sent(remora, arguments | {"owner": {"login": "ann"}}) == meant
 
 
 @pytest.mark.parametrize("literal", ["{job}", "{owner.login}", "{tags[0]}"])
 def test_the_expression_for_a_whole_value_leaves_out_an_absent_argument(remora, literal):
-    remora.write(posting(literal))
-    shown = remora.run("validate", expect=1).stderr
-    remora.write(posting([yaml.safe_load(re.search("help: write `(.*?)`; for", shown)[1])]))
+    remora.write(posting([mend_for(remora, literal)]))
     assert sent(remora, {}) == []
 
 
