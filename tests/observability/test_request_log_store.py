@@ -147,6 +147,6 @@ def test_the_oldest_entries_make_room(remora):
             entries(remora, limit=1)
     kept = entries(remora, limit=1000)
     assert 20 < len(kept) < 140 and kept[0]["id"] == 201
-    assert database(remora).stat().st_size <= 2 * 2**20
+    eventually(lambda: database(remora).stat().st_size <= 2 * 2**20)
     assert api(remora, "stats")["total"] == 201
     assert api(remora, "servers/mock/stderr")["entries"]

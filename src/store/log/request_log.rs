@@ -25,7 +25,6 @@ use super::partitions::{PartitionReader, PartitionWriter, StoredValue, ValueKey}
 use super::record::{RequestLabels, RequestOutcome, StderrLine};
 use super::rollup::{PendingMinute, max_useful_age};
 use super::summary::{StatsSummary, summarize};
-use super::units::MINUTE;
 use crate::store::StateFolder;
 
 const REQUESTS_PARTITION: &str = "requests";
@@ -36,8 +35,6 @@ const COUNTERS: TableDefinition<&str, u64> = TableDefinition::new("counters");
 /// The counter that holds the id of the first request after the last checkpoint. Its name is part
 /// of the stored format.
 const CHECKPOINT_COUNTER: &str = "unshelved";
-
-const MIN_COMPACTION_INTERVAL: u64 = MINUTE;
 
 /// The records that one transaction adds.
 #[derive(Default)]
@@ -62,7 +59,7 @@ pub struct RequestLog {
     /// The statistics of the requests since the last checkpoint.
     pending_minute: PendingMinute,
     key_uses: KeyUses,
-    compacted_at: u64,
+    has_changed_since_compaction: bool,
 }
 
 impl RequestLog {
@@ -77,7 +74,8 @@ impl RequestLog {
         transaction.commit()?;
 
         let pending_minute = PendingMinute::default();
-        let mut log = Self { database, path, pending_minute, key_uses, compacted_at: 0 };
+        let mut log =
+            Self { database, path, pending_minute, key_uses, has_changed_since_compaction: true };
         log.replay_from(checkpoint)?;
         Ok(log)
     }
@@ -118,7 +116,7 @@ impl RequestLog {
         drop(tables);
         if has_changed {
             transaction.commit()?;
-            self.compact_if_too_large(limits, now)?;
+            self.has_changed_since_compaction = true;
         } else {
             transaction.abort()?;
         }
@@ -141,12 +139,15 @@ impl RequestLog {
         Ok(())
     }
 
-    fn compact_if_too_large(&mut self, limits: LogLimits, now: u64) -> Result<()> {
-        let may_compact = now >= self.compacted_at + MIN_COMPACTION_INTERVAL;
-        if may_compact && self.path.metadata()?.len() > limits.max_size {
-            self.database.compact(CompactionMode::Balanced)?;
-            self.compacted_at = now;
-        }
+    /// Whether the file is over its limit, and compacting it could help.
+    pub fn needs_compaction(&self, limits: LogLimits) -> Result<bool> {
+        Ok(self.has_changed_since_compaction && self.path.metadata()?.len() > limits.max_size)
+    }
+
+    /// Gives the file's free pages back to the disk.
+    pub fn compact(&mut self) -> Result<()> {
+        self.database.compact(CompactionMode::Balanced)?;
+        self.has_changed_since_compaction = false;
         Ok(())
     }
 

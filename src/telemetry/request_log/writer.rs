@@ -21,6 +21,8 @@ const FIRST_REOPEN_DELAY: Duration = Duration::from_secs(1);
 const MAX_REOPEN_DELAY: Duration = Duration::from_secs(60);
 const MAX_SLEEP: Duration = Duration::from_secs(24 * 3600);
 const MAX_QUEUED_MESSAGES: usize = 64;
+/// Compacting a large file is slow, so the next waits this many times as long as the last took.
+const COMPACTION_REST_FACTOR: u32 = 10;
 
 /// Starts the thread. Any failure shows in the queue's status, and the gateway serves regardless.
 pub fn start_writer(state: StateFolder, limits: LogLimits) -> Arc<LogQueue> {
@@ -32,6 +34,7 @@ pub fn start_writer(state: StateFolder, limits: LogLimits) -> Arc<LogQueue> {
         log: None,
         reopen_at: Instant::now(),
         reopen_backoff: Backoff::new(FIRST_REOPEN_DELAY, MAX_REOPEN_DELAY),
+        compact_at: Instant::now(),
     };
     let thread = std::thread::Builder::new().name("request-log".into());
     if let Err(error) = thread.spawn(move || writer.run(&messages)) {
@@ -48,6 +51,8 @@ struct LogWriter {
     /// Opening reads the whole file, so after a failure it is not tried for every batch.
     reopen_at: Instant,
     reopen_backoff: Backoff,
+    /// The earliest time for the next compaction.
+    compact_at: Instant,
 }
 
 impl LogWriter {
@@ -101,7 +106,26 @@ impl LogWriter {
                 self.close_after_error(&error);
             }
         }
+        match catch_panic(|| self.compact_if_due(limits)) {
+            Ok(delay) => sleep = sleep.min(delay),
+            Err(error) => self.close_after_error(&error),
+        }
         Instant::now() + sleep
+    }
+
+    /// Compacts a file that is over its limit. Returns how long that has to wait, if it must.
+    fn compact_if_due(&mut self, limits: LogLimits) -> Result<Duration> {
+        let Some(log) = &mut self.log else { return Ok(MAX_SLEEP) };
+        if !log.needs_compaction(limits)? {
+            return Ok(MAX_SLEEP);
+        }
+        let started = Instant::now();
+        if started < self.compact_at {
+            return Ok(self.compact_at - started);
+        }
+        log.compact()?;
+        self.compact_at = Instant::now() + started.elapsed() * COMPACTION_REST_FACTOR;
+        Ok(MAX_SLEEP)
     }
 
     fn answer(&mut self, query: LogQuery) {
