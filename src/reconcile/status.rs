@@ -169,7 +169,8 @@ impl ServerStatus {
 
     /// A server may run once for each user. Shows the upstream whose [`ServerState`] sorts last.
     fn add_upstream_health(&mut self, group: &Group) {
-        let healths = group.upstreams().map(|upstream| (upstream.health(), upstream));
+        let healths =
+            group.sources().filter_map(|source| source.health().zip(source.upstream.as_ref()));
         let Some((health, upstream)) = healths.max_by_key(|(health, _)| health.state) else {
             return;
         };

@@ -11,7 +11,7 @@ use super::name_index::NameIndex;
 use super::principal::Principal;
 use crate::config::{Resolved, Server};
 use crate::policy::{Place, SubjectKind};
-use crate::upstream::{Catalog, Catalogs, PendingCatalog, Upstream};
+use crate::upstream::{Catalog, Catalogs, Health, PendingCatalog, ServerState, Upstream};
 
 pub type Groups = BTreeMap<Arc<str>, Arc<Group>>;
 
@@ -46,6 +46,15 @@ pub struct CatalogSource {
 }
 
 impl CatalogSource {
+    /// The upstream's health, except that it is only ready once this table serves what it listed.
+    pub fn health(&self) -> Option<Health> {
+        let mut health = self.upstream.as_ref()?.health();
+        if health.state == ServerState::Ready && self.catalogs.version < health.listed_version {
+            health.state = ServerState::Starting;
+        }
+        Some(health)
+    }
+
     /// What the user's own instance lists, if that is not the shared catalog.
     fn own_catalog(&self, user: Option<&str>) -> Option<&Arc<Catalog>> {
         self.catalogs.by_user.get(user.unwrap_or_default())
@@ -81,8 +90,12 @@ impl Group {
 
     /// Those of all users.
     pub fn upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
-        let sources = self.shared_source.iter().chain(self.user_sources.values());
-        sources.filter_map(|source| source.upstream.as_ref())
+        self.sources().filter_map(|source| source.upstream.as_ref())
+    }
+
+    /// Those of all users.
+    pub fn sources(&self) -> impl Iterator<Item = &CatalogSource> {
+        self.shared_source.iter().chain(self.user_sources.values())
     }
 
     pub fn catalog(&self, user: Option<&str>) -> Option<&Catalog> {
@@ -106,7 +119,7 @@ impl Group {
         Some(pending)
     }
 
-    fn source(&self, user: Option<&str>) -> Option<&CatalogSource> {
+    pub fn source(&self, user: Option<&str>) -> Option<&CatalogSource> {
         self.shared_source.as_ref().or_else(|| self.user_sources.get(user?))
     }
 

@@ -41,6 +41,8 @@ pub struct Health {
     pub is_prepared: bool,
     /// `None` if it has never been ready.
     pub revision: Option<Revision>,
+    /// The version of its catalogs when it last became ready.
+    pub listed_version: u64,
     /// Of all its instances together.
     pub restarts: u64,
     pub last_error: Option<String>,
@@ -75,6 +77,7 @@ impl Health {
             state,
             is_prepared: status.is_prepared,
             revision: status.revision,
+            listed_version: status.listed_version,
             restarts: primary.shared.restarts.load(Relaxed),
             last_error,
             progress: status.progress.clone(),

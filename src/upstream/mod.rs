@@ -22,7 +22,7 @@ mod transport;
 
 pub use catalog::{Catalog, Catalogs, PendingCatalog};
 pub use context::UpstreamContext;
-pub use health::ServerState;
+pub use health::{Health, ServerState};
 pub use instance::{Audience, Owner, Subscription};
 pub use server::{CallPermit, Upstream};
 pub use session::ResourceUpdates;

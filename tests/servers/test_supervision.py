@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from harness import ERAS, LEGACY, MODERN, alive, eventually, text
+from harness.admin_api import ROOT, api
 from harness.peers import inspect, local, mock, remote
 
 NOTE = "mock://notes/a"
@@ -210,6 +211,19 @@ def test_status_describes_each_server(remora):
     shown = remora.run("status", expect=None).stdout
     for word in ("new", "ready", MODERN, "disabled", "failed", "/nonexistent/program"):
         assert word in shown
+
+
+def test_a_server_is_ready_only_once_its_tools_are_served(remora):
+    """So many tools keep the gateway busy between the server's answer and serving them."""
+    names = [f"t{number}" for number in range(5000)]
+    remora.serve({"servers": [], "users": [ROOT]})
+    remora.write({"servers": [mock(tools=names)], "users": [ROOT]})
+
+    def ready():
+        servers = api(remora, "GET", "status")["servers"]
+        return [server for server in servers if server["state"] == "ready"]
+
+    assert eventually(ready)[0]["tools"] == len(names)
 
 
 def test_status_says_so_when_no_daemon_runs(remora):

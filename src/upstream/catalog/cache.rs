@@ -65,6 +65,10 @@ impl CatalogCache {
         self.state.lock().catalogs.clone()
     }
 
+    pub fn version(&self) -> u64 {
+        self.state.lock().catalogs.version
+    }
+
     pub fn has_shared_catalog(&self) -> bool {
         self.state.lock().catalogs.shared.is_some()
     }

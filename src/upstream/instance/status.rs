@@ -38,6 +38,8 @@ pub struct InstanceStatus {
     pub progress: Option<String>,
     /// That of the last connection. `None` if it has never been ready.
     pub revision: Option<Revision>,
+    /// The version of the server's catalogs when it last became ready.
+    pub listed_version: u64,
 }
 
 impl InstanceStatus {
@@ -48,8 +50,9 @@ impl InstanceStatus {
         }
     }
 
-    pub fn set_ready(&mut self, connection: Arc<Connection>) {
+    pub fn set_ready(&mut self, connection: Arc<Connection>, listed_version: u64) {
         self.revision = Some(connection.revision());
+        self.listed_version = listed_version;
         self.phase = Phase::Ready(connection);
         self.last_start_failed = false;
         self.progress = None;

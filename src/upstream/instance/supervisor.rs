@@ -112,7 +112,8 @@ impl Supervisor {
         } else {
             tracing::debug!(server, %instance, revision, "the instance is ready");
         }
-        instance.update_status(|status| status.set_ready(connection));
+        let listed_version = instance.shared.catalogs.version();
+        instance.update_status(|status| status.set_ready(connection, listed_version));
         LifecycleEvent::Started
     }
 

@@ -178,9 +178,10 @@ fn state_for_actor(
 ) -> ServerState {
     if !cx.actor.is_admin
         && is_per_user(group)
-        && let Some(upstream) = group.upstream(cx.actor.user.as_deref())
+        && let Some(source) = group.source(cx.actor.user.as_deref())
+        && let Some(health) = source.health()
     {
-        return upstream.health().state;
+        return health.state;
     }
     if let Some(status) = status {
         return status.state;
