@@ -4,12 +4,12 @@ import contextlib
 import json
 import socket
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import MODERN, eventually, fetch
 from harness.peers import local, mock
+from harness.sockets import has_read_everything
 
 CAPACITY, UNIT, ROOM = 16_384, 32 << 10, 40
 LISTEN = {"notifications": {"toolsListChanged": True}}
@@ -30,12 +30,6 @@ for message in map(json.loads, sys.stdin):
         } if method != "tools/call" else {"content": [{"type": "text", "text": str(answers)}]}
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
 """
-
-
-def has_read_everything(port):
-    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
-    ours = [row for row in rows if any(end.endswith(f":{port:04X}") for end in row[1:3])]
-    return all(row[4] == "00000000:00000000" for row in ours)
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from harness import ERAS, LEGACY, REVISIONS, HttpClient, eventually, text
 from harness.client import INFO
 from harness.peers import change_prompts, mock
 from harness.questions import ANSWERS, FORM, accept
+from harness.sockets import has_open_end
 from harness.users import key_of, user
 
 ADA = key_of("ada")
@@ -150,6 +151,8 @@ def test_the_bridge_rides_out_a_restart(remora, gate, revision):
     remora.daemon.wait()
     reply = cut.wait().reply
     assert "error" in reply or reply["result"]["isError"]
+    # A call that is written to a connection whose end the bridge has not seen yet may have run.
+    eventually(lambda: not has_open_end(remora.daemon.port))
     waiting = client.start_call("echo", {"text": "sent while it was down"})
     remora.restart()
     assert text(waiting.result()) == "sent while it was down"

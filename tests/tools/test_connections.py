@@ -5,13 +5,13 @@ import json
 import socket
 import ssl
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness import eventually, fetch, program, text
 from harness.apis import answer, api, failure, tool
 from harness.process import ClosedPort
+from harness.sockets import is_connecting
 from harness.waiting import PATIENCE
 
 TOKEN = "s3cret/t0ken+value"
@@ -217,7 +217,7 @@ def test_a_call_to_a_server_that_accepts_no_more_takes_the_connection_that_comes
         with listener.accept()[0] as only, socket.create_connection(address):
             only.settimeout(PATIENCE)
             second = client.start_call("plain")
-            eventually(lambda: f":{address[1]:04X} 02 " in Path("/proc/net/tcp").read_text())
+            eventually(lambda: is_connecting(address[1]))
             answer_on(only)
             answer_on(only)
             assert text(first.result()) == text(second.result()) == "hi"
