@@ -115,7 +115,8 @@ def test_a_user_makes_and_revokes_a_key_and_changes_their_password(gateway, tab)
     fill(admin, password="third password")
     press(admin, "Set password")
     expect(admin.get_by_role("status")).to_contain_text("password is set")
-    assert "/login" in page.goto("/catalog").url
+    # The page's own refresh leaves for the sign-in form, which would interrupt a navigation.
+    page.wait_for_url("**/login?*")
 
 
 def test_a_refresh_does_not_interrupt_a_form_that_replaces_the_session(gateway, tab):
