@@ -3,6 +3,7 @@
 mod admin;
 mod backend;
 mod bridge;
+mod capacity;
 mod cli;
 mod config;
 mod dispatch;

@@ -48,8 +48,13 @@ impl RunningGateway {
         let state = paths.state()?;
         let reconciler = Reconciler::start(loader, state.clone(), choose_mode)?;
         let control = reconciler.control();
-        let gateway =
-            Gateway::new(control.table.clone(), control.context.telemetry.clone(), &state);
+        let context = &control.context;
+        let gateway = Gateway::new(
+            control.table.clone(),
+            context.telemetry.clone(),
+            context.capacity.clone(),
+            &state,
+        );
         let stop_reconciler = CancellationToken::new();
         tokio::spawn(stop_on_signals(signals, gateway.closing.clone(), stop_reconciler.clone()));
         let reconciler_task = reconciler.spawn(stop_reconciler.clone());

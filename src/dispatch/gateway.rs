@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::questions::pending::PendingCalls;
+use crate::capacity::Capacity;
 use crate::policy::RateLimiter;
 use crate::secret::Signer;
 use crate::store::StateFolder;
@@ -14,6 +15,7 @@ use crate::telemetry::Telemetry;
 pub struct Gateway {
     pub table: Arc<TableHandle>,
     pub telemetry: Telemetry,
+    pub capacity: Capacity,
     pub signer: Signer,
     /// The process is shutting down: streams end, and calls finish.
     pub closing: CancellationToken,
@@ -25,10 +27,16 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(table: Arc<TableHandle>, telemetry: Telemetry, state: &StateFolder) -> Arc<Self> {
+    pub fn new(
+        table: Arc<TableHandle>,
+        telemetry: Telemetry,
+        capacity: Capacity,
+        state: &StateFolder,
+    ) -> Arc<Self> {
         Arc::new(Self {
             table,
             telemetry,
+            capacity,
             signer: Signer::new(state),
             closing: CancellationToken::new(),
             rate_limits: RateLimiter::default(),

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Caller, CallerRequest, Gateway, Subscriptions};
 use crate::backend::{Backends, OpenApiTools};
+use crate::capacity::Capacity;
 use crate::config::{Desired, Loader};
 use crate::launch::Job;
 use crate::outbound::Outbound;
@@ -93,7 +94,12 @@ impl Fixture {
         let desired = load(&folder, &state, files);
         let table = compile(&desired, &observe(&desired, &state), 1);
         let telemetry = Telemetry::for_tests(&state);
-        let gateway = Gateway::new(Arc::new(TableHandle::new(table)), telemetry, &state);
+        let gateway = Gateway::new(
+            Arc::new(TableHandle::new(table)),
+            telemetry,
+            Capacity::new(64 << 20),
+            &state,
+        );
         Self { gateway, folder, state }
     }
 

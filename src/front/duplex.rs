@@ -16,6 +16,7 @@ use super::exchange::Exchange;
 use super::outgoing::{Framing, Outgoing};
 use super::session::{Session, random_id};
 use super::shared::Front;
+use crate::capacity::offloadable;
 use crate::dispatch::Caller;
 use crate::protocol::{Malformed, Message, Method, split_batch};
 use crate::telemetry::RequestStatus;
@@ -157,7 +158,7 @@ impl Duplex {
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.dropped.clone().run_until_cancelled_owned(task));
+        tokio::spawn(offloadable(self.dropped.clone().run_until_cancelled_owned(task)));
     }
 }
 

@@ -92,7 +92,7 @@ impl Front {
             Ok(Checked { peer, meta })
         });
         let recorder = self.start_recording(context, &id, &method, checked.as_ref().ok());
-        let Checked { peer, mut meta } = match checked {
+        let Checked { mut peer, mut meta } = match checked {
             Ok(checked) => checked,
             Err(error) => {
                 let failure = RequestFailure { code: Some(error.code), message: &error.message };
@@ -100,6 +100,7 @@ impl Front {
                 return Err(Malformed { id: Some(id), error });
             }
         };
+        peer.memory = self.gateway.capacity.memory.share(context.caller.principal.holder());
         let peer = Arc::new(peer);
         meta.retain(|key| !meta::HOP_BY_HOP.contains(&key));
         let param_headers = match context.headers {

@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
 use super::{Endpoint, McpRouter};
+use crate::capacity::Capacity;
 use crate::config::Loader;
 use crate::dispatch::Gateway;
 use crate::http::{HttpRequest, ResponseBody};
@@ -43,7 +44,8 @@ impl Fixture {
         std::fs::write(&path, "servers: []").unwrap();
         let desired = Arc::new(Loader::new(&path, &state).load().result.unwrap());
         let tables = Arc::new(TableHandle::new(compile(&desired, &Observed::default(), 1)));
-        let gateway = Gateway::new(tables, Telemetry::for_tests(&state), &state);
+        let gateway =
+            Gateway::new(tables, Telemetry::for_tests(&state), Capacity::new(64 << 20), &state);
         let identity = Arc::new(Identity::new(true, &Outbound::new(&state)));
         let router = McpRouter::start(gateway.clone(), identity);
         Arc::new(Self { gateway, router, _folder: folder })

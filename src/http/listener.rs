@@ -19,6 +19,7 @@ use tokio_util::task::TaskTracker;
 use super::body::ResponseBody;
 use super::connection::serve_connection;
 use super::router::{Router, route_request};
+use crate::capacity::offloadable;
 use crate::table::TableHandle;
 
 /// Thousands of clients come back at once after a restart.
@@ -61,13 +62,13 @@ pub async fn serve_tcp(
                 let router = router.clone();
                 let tables = tables.clone();
                 let closing = closing.clone();
-                connections.spawn(async move {
+                connections.spawn(offloadable(async move {
                     let respond = |request| route_request(&*router, &tables, request, peer);
                     if let Err(error) = serve_connection(stream, respond, &closing).await {
                         let cause = error.source().map(tracing::field::display);
                         tracing::debug!(%peer, reason = %error, cause, "connection closed");
                     }
-                });
+                }));
             }
             Err(error) => pause_after_error(&error).await,
         }

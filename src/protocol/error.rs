@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::{Json, Object, Revision};
+use crate::capacity::NoRoom;
 
 const MAX_QUOTED_BYTES: usize = 200;
 
@@ -103,6 +104,12 @@ impl RpcError {
             object.set("data", data.clone());
         }
         object
+    }
+}
+
+impl From<NoRoom> for RpcError {
+    fn from(no_room: NoRoom) -> Self {
+        Self::new(code::OVERLOADED, format!("There is {no_room}; try again shortly"))
     }
 }
 

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use super::meta::PROGRESS_TOKEN;
 use super::unique_id::unique_id;
 use super::{Abilities, Json, LogLevel, Method, Object, Outcome, Revision, RpcError, code};
+use crate::capacity::Share;
 
 /// The limits on what is queued for a caller that reads slowly. At either one, the queued progress
 /// notifications are dropped. If that makes no room, so is the new event.
@@ -42,6 +43,8 @@ pub struct Peer {
     pub log_level: Option<LogLevel>,
     /// `None` if the caller wants no progress notifications.
     pub progress_token: Option<Json>,
+    /// The caller's share of `limits.memory`.
+    pub memory: Share,
     mailbox: Mutex<Mailbox>,
 }
 
@@ -105,6 +108,7 @@ impl Peer {
             client,
             log_level: None,
             progress_token: None,
+            memory: Share::unlimited(),
             mailbox: Mutex::default(),
         }
     }

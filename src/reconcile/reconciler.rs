@@ -25,6 +25,7 @@ use super::summary::summarize;
 use super::unmatched::UnmatchedChecker;
 use super::watch::{Trigger, Watcher};
 use crate::backend::Backends;
+use crate::capacity::Capacity;
 use crate::config::{
     Desired, Faults, Inputs, Loader, MANAGED_FILE, ManagedEditor, Settings, Transport,
 };
@@ -255,6 +256,7 @@ impl Reconciler {
         let context = &self.control.context;
         context.telemetry.reconfigure(&telemetry_settings(settings, self.mode));
         context.limits.store(Arc::new(settings.limits));
+        context.capacity.memory.set_limit(settings.limits.memory);
         context.launcher.configure(&settings.docker);
 
         let serves_many_people = self.mode == Mode::Daemon && desired.has_users();
@@ -390,6 +392,7 @@ fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> Upstream
     let telemetry =
         Telemetry::start(&telemetry_settings(settings, mode), request_log_folder, outbound.clone());
     UpstreamContext {
+        capacity: Capacity::new(settings.limits.memory),
         launcher: Launcher::new(state, is_daemon),
         outbound,
         telemetry,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::view::View;
+use crate::capacity::Holder;
 use crate::config::{ANONYMOUS, Accounts, Rate, Scopes, UserAccount};
 use crate::policy::{Condition, Facts, Grant, Rights};
 use crate::protocol::Json;
@@ -42,6 +43,11 @@ impl Principal {
             self.account_id = Some(self.account.number.id(user).into());
         }
         self
+    }
+
+    /// Whose share of the gateway's capacity their requests take.
+    pub fn holder(&self) -> Holder {
+        Holder::Caller(self.account_id.clone())
     }
 
     /// The entries that they may use, always or on a condition.

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 
+use crate::capacity::Capacity;
 use crate::config::Limits;
 use crate::launch::Launcher;
 use crate::outbound::Outbound;
@@ -14,6 +15,7 @@ use crate::telemetry::Telemetry;
 
 /// The services that upstreams use, and the settings that change without restarting them.
 pub struct UpstreamContext {
+    pub capacity: Capacity,
     pub launcher: Launcher,
     pub outbound: Outbound,
     pub telemetry: Telemetry,
@@ -32,6 +34,7 @@ impl UpstreamContext {
     pub fn for_tests(folder: &StateFolder) -> Arc<Self> {
         let minute = std::time::Duration::from_secs(60);
         Arc::new(Self {
+            capacity: Capacity::new(64 << 20),
             launcher: Launcher::new(folder, false),
             outbound: Outbound::new(folder),
             telemetry: Telemetry::for_tests(folder),
@@ -40,6 +43,7 @@ impl UpstreamContext {
             limits: ArcSwap::from_pointee(Limits {
                 request_size: 1 << 20,
                 message_size: 1 << 20,
+                memory: 64 << 20,
                 call_timeout: minute,
                 declared_timeout: minute,
                 drain_timeout: minute,

@@ -48,6 +48,7 @@ pub enum Transport {
 pub struct Limits {
     pub request_size: usize,
     pub message_size: usize,
+    pub memory: usize,
     pub call_timeout: Duration,
     /// `call_timeout` for declared tools, whose default is shorter.
     pub declared_timeout: Duration,

@@ -197,6 +197,8 @@ section! {
         request_size: Option<Setting<ByteSize>>,
         /// The largest message from a server or a backend. Default `64MiB`.
         message_size: Option<Setting<ByteSize>>,
+        /// The most memory that is held for callers at once. Default `512MiB`.
+        memory: Option<Setting<ByteSize>>,
         /// How long a call may take. Default `10m`, and `60s` for declared tools.
         call_timeout: Option<Setting<Duration>>,
         /// How long calls may go on when their server or Remora is stopping. Default `30s`.

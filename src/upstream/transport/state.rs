@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::mux::{CloseReason, Mux};
 use super::settings::ChannelSettings;
+use crate::capacity::offloadable;
 use crate::protocol::Revision;
 
 /// A channel shuts down in two steps: once *closed* it takes no new requests, and once *ended*
@@ -47,7 +48,7 @@ impl ChannelState {
 
     /// Runs `task` in the background until the channel ends.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.ended.clone().run_until_cancelled_owned(task));
+        tokio::spawn(offloadable(self.ended.clone().run_until_cancelled_owned(task)));
     }
 
     /// Refuses new requests. Pending ones may still be answered.

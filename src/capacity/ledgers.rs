@@ -1,0 +1,27 @@
+//! The ledgers of one gateway.
+
+use super::descriptors::Descriptors;
+use super::ledger::{Ledger, Resource};
+
+/// Clones share everything.
+#[derive(Clone)]
+pub struct Capacity {
+    /// In bytes. A reload sets its limit to `limits.memory`.
+    pub memory: Ledger,
+    /// Clients' connections.
+    pub inbound: Ledger,
+    /// The descriptors that callers' requests keep open towards servers and backends.
+    pub outbound: Ledger,
+}
+
+impl Capacity {
+    /// Also raises the limit on open files, so make it before any server is started.
+    pub fn new(memory: usize) -> Self {
+        let Descriptors { inbound, outbound } = Descriptors::claim();
+        Self {
+            memory: Ledger::new(Resource::Memory, memory),
+            inbound: Ledger::new(Resource::Inbound, inbound),
+            outbound: Ledger::new(Resource::Outbound, outbound),
+        }
+    }
+}

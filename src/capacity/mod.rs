@@ -1,0 +1,16 @@
+//! What the process has only so much of, and how it is shared: memory, connections and time.
+//!
+//! Start with `ledger.rs`. Whatever is held for somebody has a [`Charge`] against their [`Share`]
+//! of a [`Ledger`], and dropping the charge gives it back.
+
+mod buffer;
+mod descriptors;
+mod ledger;
+mod ledgers;
+mod offload;
+
+pub use buffer::Buffer;
+pub use descriptors::Descriptors;
+pub use ledger::{Charge, Holder, Ledger, NoRoom, Resource, Share};
+pub use ledgers::Capacity;
+pub use offload::{LARGE_WORK, offloadable};
