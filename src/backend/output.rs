@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::response::BackendResponse;
 use super::value::plain_text;
+use crate::capacity::{SMALL_PIECE, Share};
 use crate::config::Output;
 use crate::protocol::{CallError, GjsonPath, Json, Object};
 
@@ -39,26 +40,39 @@ struct BlobResource<'a> {
 }
 
 impl ContentBlock<'_> {
-    /// A tool result with this block as its only content.
-    fn into_result(self) -> Object {
-        Object::new().with("content", Json::of(&[self]))
+    /// A tool result with this block as its only content. Escapes can make it six times as long
+    /// as its text, so it is charged as it is written.
+    fn into_result(self, memory: &Share) -> Result<Object, CallError> {
+        let content = match self {
+            Self::Text { text } if text.len() <= SMALL_PIECE => Json::of(&[self]),
+            _ => Json::charged_of(&[self], memory).map_err(CallError::answer_dropped)?,
+        };
+        Ok(Object::new().with("content", content))
     }
 }
 
 impl OutputFormat {
-    pub fn tool_result(&self, tool: &str, response: &BackendResponse) -> Result<Object, CallError> {
+    /// The result is charged to `memory`.
+    pub fn tool_result(
+        &self,
+        tool: &str,
+        response: &BackendResponse,
+        memory: &Share,
+    ) -> Result<Object, CallError> {
         // Some clients refuse an empty text, and a model cannot tell it from a failure.
         if response.body.is_empty() {
             let status = Object::new().with("status", u64::from(response.status.as_u16()));
-            return Ok(self.value_result(status.into()));
+            return self.value_result(status.into(), memory);
         }
         match (self.output, &self.select) {
-            (Output::Text, None) => Ok(whole_body_result(tool, response)),
-            (Output::Text | Output::Json, _) => Ok(self.value_result(self.selected(response)?)),
-            (Output::Image, None) => image_result(&response.body, &media_type(response))
-                .ok_or_else(|| response.to_error("the answer is not an image")),
-            (Output::Image, Some(_)) => base64_image_result(&plain_text(&self.selected(response)?))
-                .ok_or_else(|| response.to_error("`select` finds no image in base64")),
+            (Output::Text, None) => whole_body_result(tool, response, memory),
+            (Output::Text | Output::Json, _) => self.value_result(self.selected(response)?, memory),
+            (Output::Image, None) => image_result(&response.body, &media_type(response), memory)
+                .ok_or_else(|| response.to_error("the answer is not an image"))?,
+            (Output::Image, Some(_)) => {
+                base64_image_result(&plain_text(&self.selected(response)?), memory)
+                    .ok_or_else(|| response.to_error("`select` finds no image in base64"))?
+            }
         }
     }
 
@@ -71,20 +85,20 @@ impl OutputFormat {
         Ok(path.find(&String::from_utf8_lossy(body.as_bytes())).unwrap_or(Json::NULL))
     }
 
-    fn value_result(&self, value: Json) -> Object {
+    fn value_result(&self, value: Json, memory: &Share) -> Result<Object, CallError> {
         match self.output {
-            Output::Json => structured_result(value),
+            Output::Json => structured_result(value, memory),
             Output::Text | Output::Image => {
-                ContentBlock::Text { text: &plain_text(&value) }.into_result()
+                ContentBlock::Text { text: &plain_text(&value) }.into_result(memory)
             }
         }
     }
 }
 
 /// `value` both as text and as `structuredContent`.
-fn structured_result(mut value: Json) -> Object {
+fn structured_result(mut value: Json, memory: &Share) -> Result<Object, CallError> {
     let text = String::from_utf8_lossy(value.as_bytes());
-    let result = ContentBlock::Text { text: &text }.into_result();
+    let result = ContentBlock::Text { text: &text }.into_result(memory)?;
     // A message must stay on one line. gjson's `@ugly` removes the white space.
     let has_line_breaks = memchr::memchr2(b'\n', b'\r', value.as_bytes()).is_some();
     if has_line_breaks
@@ -96,19 +110,23 @@ fn structured_result(mut value: Json) -> Object {
     if !value.is_object() {
         value = Object::new().with("result", value).into();
     }
-    result.with("structuredContent", value)
+    Ok(result.with("structuredContent", value))
 }
 
 /// Text as text. What would be ruined as text becomes an image or an embedded resource.
-fn whole_body_result(tool: &str, response: &BackendResponse) -> Object {
+fn whole_body_result(
+    tool: &str,
+    response: &BackendResponse,
+    memory: &Share,
+) -> Result<Object, CallError> {
     if let Ok(text) = str::from_utf8(&response.body) {
-        return ContentBlock::Text { text }.into_result();
+        return ContentBlock::Text { text }.into_result(memory);
     }
     let media_type = media_type(response);
     if is_textual(&media_type) {
-        return ContentBlock::Text { text: &decode_non_utf8(response) }.into_result();
+        return ContentBlock::Text { text: &decode_non_utf8(response) }.into_result(memory);
     }
-    if let Some(image) = image_result(&response.body, &media_type) {
+    if let Some(image) = image_result(&response.body, &media_type, memory) {
         return image;
     }
     let resource = BlobResource {
@@ -116,7 +134,7 @@ fn whole_body_result(tool: &str, response: &BackendResponse) -> Object {
         mime_type: &media_type,
         blob: &BASE64_STANDARD.encode(&response.body),
     };
-    ContentBlock::Resource { resource }.into_result()
+    ContentBlock::Resource { resource }.into_result(memory)
 }
 
 fn is_textual(media_type: &str) -> bool {
@@ -144,7 +162,11 @@ fn media_type(response: &BackendResponse) -> String {
 
 /// `None` if `bytes` are no image. Their signature is believed before `stated_type`, since clients
 /// refuse an image whose type is wrong.
-fn image_result(bytes: &[u8], stated_type: &str) -> Option<Object> {
+fn image_result(
+    bytes: &[u8],
+    stated_type: &str,
+    memory: &Share,
+) -> Option<Result<Object, CallError>> {
     let mime_type = match bytes {
         [0x89, b'P', b'N', b'G', ..] => "image/png",
         [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",
@@ -153,12 +175,14 @@ fn image_result(bytes: &[u8], stated_type: &str) -> Option<Object> {
         _ if stated_type.starts_with("image/") => stated_type,
         _ => return None,
     };
-    Some(ContentBlock::Image { data: &BASE64_STANDARD.encode(bytes), mime_type }.into_result())
+    Some(
+        ContentBlock::Image { data: &BASE64_STANDARD.encode(bytes), mime_type }.into_result(memory),
+    )
 }
 
 /// From bare base64 or a `data:` URL.
-fn base64_image_result(text: &str) -> Option<Object> {
+fn base64_image_result(text: &str, memory: &Share) -> Option<Result<Object, CallError>> {
     let data_url = text.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
     let (stated_type, data) = data_url.unwrap_or(("", text));
-    image_result(&BASE64_STANDARD.decode(data).ok()?, stated_type)
+    image_result(&BASE64_STANDARD.decode(data).ok()?, stated_type, memory)
 }

@@ -4,8 +4,12 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, StatusCode};
 
-use crate::outbound::{Client, read_body};
+use crate::outbound::{BodyLimit, Client, read_body};
 use crate::protocol::CallError;
+
+/// Far more than a caller is shown, so that a secret which begins in that part is still whole when
+/// it is masked.
+const MAX_ERROR_BODY: usize = 1 << 20;
 
 pub struct BackendResponse {
     pub status: StatusCode,
@@ -14,14 +18,14 @@ pub struct BackendResponse {
 }
 
 impl BackendResponse {
-    /// Sends `request`, and reads a response of any status whose body is at most `max_size` bytes.
+    /// Sends `request`, and reads a response of any status whose body is within `limit`.
     pub async fn fetch(
         client: &Client,
         request: Request<Bytes>,
-        max_size: usize,
+        limit: impl Into<BodyLimit>,
     ) -> Result<Self, CallError> {
         let (mut head, body) = client.send(request).await?.into_parts();
-        let body = read_body(body, max_size).await;
+        let body = read_body(body, limit).await;
         let body = body.map_err(|error| error.with_status(head.status.as_u16()))?;
         Ok(Self { status: head.status, content_type: head.headers.remove(CONTENT_TYPE), body })
     }
@@ -40,7 +44,9 @@ impl BackendResponse {
         if self.body.is_empty() {
             error
         } else {
-            error.with_body(String::from_utf8_lossy(&self.body))
+            error.with_body(String::from_utf8_lossy(
+                &self.body[..self.body.len().min(MAX_ERROR_BODY)],
+            ))
         }
     }
 }

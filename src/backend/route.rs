@@ -11,7 +11,7 @@ use super::field::RequestField;
 use super::grpc::GrpcBackend;
 use super::http_backend::HttpBackend;
 use super::response::BackendResponse;
-use crate::outbound::Client;
+use crate::outbound::{BodyLimit, Client};
 use crate::protocol::CallError;
 use crate::telemetry::OutgoingTraceContext;
 
@@ -37,8 +37,8 @@ pub struct CallContext<'a> {
     pub caller: CallerIdentity<'a>,
     /// The trace context to pass on to the backend.
     pub trace: Option<OutgoingTraceContext>,
-    /// The most bytes that the backend may answer with.
-    pub max_size: usize,
+    /// On the backend's answer.
+    pub limit: BodyLimit,
 }
 
 impl BackendProtocol {
@@ -80,12 +80,12 @@ impl BackendRoute {
         let timer = RequestTimer::start_if_debugging(request.method());
         let outcome = match &self.protocol {
             BackendProtocol::Http(backend) => {
-                let fetched = BackendResponse::fetch(client, request, context.max_size).await;
+                let fetched = BackendResponse::fetch(client, request, context.limit).await;
                 fetched.and_then(|response| backend.check_response(response))
             }
             // Boxed, or every call's future would be as large as one that fetches descriptors.
             BackendProtocol::Grpc(backend) => {
-                Box::pin(backend.call(client, request, context.max_size)).await
+                Box::pin(backend.call(client, request, context.limit)).await
             }
         };
         if let Some(timer) = timer {

@@ -82,8 +82,11 @@ impl DeclaredTool {
         let client = self.clients.for_user(context.caller.user)?;
         let request = self.route.request(client, &self.input.split(prepared, context.caller)?);
         let request = request.map_err(|error| redact_error(client, error))?;
+        let memory = context.limit.memory.clone();
+        let _request = memory.charge_piece(request.body().len())?;
         let response = self.route.call(&self.name, client, request, context).await;
-        let result = response.and_then(|response| self.output.tool_result(&self.name, &response));
+        let result =
+            response.and_then(|response| self.output.tool_result(&self.name, &response, &memory));
         result.map_err(|error| redact_error(client, error))
     }
 

@@ -57,7 +57,7 @@ impl Bridge {
     async fn receive_line(&mut self, frame: Frame) {
         let line = match frame {
             Frame::Whole(line) => line,
-            Frame::TooLong(outline) => {
+            Frame::TooLong(outline) | Frame::NoRoom(outline, _) => {
                 let error = RpcError::too_large(MAX_MESSAGE_SIZE);
                 return self
                     .relay

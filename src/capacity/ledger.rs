@@ -25,6 +25,8 @@ const RESERVE_DIVISOR: usize = 32;
 const LITTLE_DIVISOR: usize = 8;
 /// Shares that nobody uses are not looked for until there are this many.
 const MIN_SHARES_TO_PRUNE: usize = 64;
+/// In bytes: what some dozens of requests hold.
+const TAKES_TURNS_ABOVE: usize = 4 << 20;
 /// A wait for room looks again after as long as it has waited, within these bounds.
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(5);
 const MAX_RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -53,6 +55,8 @@ pub struct NoRoom {
     resource: Resource,
     limit: usize,
 }
+
+impl std::error::Error for NoRoom {}
 
 impl fmt::Display for NoRoom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -180,6 +184,15 @@ impl Share {
         self.0.lane.before_work(size)
     }
 
+    /// Call this before each step of a request that is too small to be moved. It keeps a holder who
+    /// has very many of them from filling the workers' queues.
+    pub async fn wait_for_turn(&self) {
+        if self.held() > TAKES_TURNS_ABOVE {
+            // Boxed, to keep this rare path out of every request's future.
+            Box::pin(self.0.lane.take_turn()).await;
+        }
+    }
+
     fn take(&self, amount: usize) -> Result<(), NoRoom> {
         let ShareState { totals, held, .. } = &*self.0;
         let limit = totals.limit.load(Relaxed);
@@ -252,10 +265,23 @@ impl Charge {
         Ok(())
     }
 
+    pub fn release(&mut self) {
+        if self.amount > 0 {
+            self.share.give_back(std::mem::take(&mut self.amount));
+        }
+    }
+
     /// Takes over another charge against the same share, which is left empty.
     pub fn absorb(&mut self, other: &mut Charge) {
         debug_assert!(Arc::ptr_eq(&self.share.0, &other.share.0));
         self.amount += std::mem::take(&mut other.amount);
+    }
+
+    /// Moves up to `amount` into a charge of its own.
+    pub fn split_off(&mut self, amount: usize) -> Charge {
+        let amount = amount.min(self.amount);
+        self.amount -= amount;
+        Charge { share: self.share.clone(), amount }
     }
 
     /// Makes somebody else the holder, if it fits their share.
@@ -275,9 +301,7 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        if self.amount > 0 {
-            self.share.give_back(self.amount);
-        }
+        self.release();
     }
 }
 

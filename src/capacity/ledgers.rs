@@ -1,5 +1,7 @@
 //! The ledgers of one gateway.
 
+use serde::Serialize;
+
 use super::descriptors::Descriptors;
 use super::ledger::{Ledger, Resource};
 
@@ -24,4 +26,27 @@ impl Capacity {
             outbound: Ledger::new(Resource::Outbound, outbound),
         }
     }
+
+    pub fn status(&self) -> CapacityStatus {
+        let usage = |ledger: &Ledger| Usage { used: ledger.used(), limit: ledger.limit() };
+        CapacityStatus {
+            memory: usage(&self.memory),
+            inbound: usage(&self.inbound),
+            outbound: usage(&self.outbound),
+        }
+    }
+}
+
+/// A part of `/api/status`.
+#[derive(Serialize)]
+pub struct CapacityStatus {
+    memory: Usage,
+    inbound: Usage,
+    outbound: Usage,
+}
+
+#[derive(Serialize)]
+struct Usage {
+    used: usize,
+    limit: usize,
 }

@@ -9,8 +9,8 @@ mod ledger;
 mod ledgers;
 mod offload;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Chunks, REQUEST_COST, SMALL_PIECE, keep_with};
 pub use descriptors::Descriptors;
 pub use ledger::{Charge, Holder, Ledger, NoRoom, Resource, Share};
-pub use ledgers::Capacity;
-pub use offload::{LARGE_WORK, offloadable};
+pub use ledgers::{Capacity, CapacityStatus};
+pub use offload::{LARGE_WORK, offloadable, yield_if_due};

@@ -12,9 +12,13 @@ use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 
 use tokio::sync::{Mutex, Semaphore};
+use tokio::task::coop::consume_budget;
+use tokio::task::yield_now;
 
 /// Parsing this many bytes takes some tenths of a millisecond, which is worth a change of thread.
 pub const LARGE_WORK: usize = 64 << 10;
+/// How many of one holder's tasks go on between two looks at the sockets, once they take turns.
+const TURNS_IN_A_ROUND: usize = 8;
 
 /// Each thread may hold uncharged copies of its message, so there are few. There are at least two,
 /// so that one holder's work never holds up another's.
@@ -32,16 +36,33 @@ enum Place {
     /// It is not [`offloadable`].
     #[default]
     Fixed,
-    /// On an async worker. It has a lane if it has asked to be moved.
-    Worker(Option<Lane>),
+    /// On an async worker. It has its holder's queue if it has asked to be moved.
+    Worker(Option<ThreadQueue>),
     Offloaded,
 }
 
-/// One holder's queue for the threads. Their tasks take one at a time.
-#[derive(Clone, Default)]
-pub(super) struct Lane(Arc<Mutex<()>>);
+/// One holder's queues for the CPU.
+pub(super) struct Lane {
+    /// Their tasks take one of the threads at a time.
+    thread: ThreadQueue,
+    turns: Semaphore,
+}
+
+type ThreadQueue = Arc<Mutex<()>>;
+
+impl Default for Lane {
+    fn default() -> Self {
+        Self { thread: Arc::default(), turns: Semaphore::new(TURNS_IN_A_ROUND) }
+    }
+}
 
 impl Lane {
+    /// Returns after the worker has run what else is ready, and has looked at its sockets.
+    pub async fn take_turn(&self) {
+        let _turn = self.turns.acquire().await;
+        yield_now().await;
+    }
+
     pub fn before_work(&self, size: usize) -> impl Future<Output = ()> {
         poll_fn(move |cx| {
             if size < LARGE_WORK {
@@ -49,7 +70,7 @@ impl Lane {
             }
             match PLACE.take() {
                 Place::Worker(_) => {
-                    PLACE.set(Place::Worker(Some(self.clone())));
+                    PLACE.set(Place::Worker(Some(self.thread.clone())));
                     // A batch polls only those of its requests that have been woken.
                     cx.waker().wake_by_ref();
                     Poll::Pending
@@ -63,6 +84,16 @@ impl Lane {
     }
 }
 
+/// Call this in each round of a loop whose input may never run dry.
+///
+/// tokio's budget makes a task yield now and then, but a task that has been moved has none.
+pub async fn yield_if_due() {
+    let place = PLACE.take();
+    let is_offloaded = matches!(place, Place::Offloaded);
+    PLACE.set(place);
+    if is_offloaded { yield_now().await } else { consume_budget().await }
+}
+
 /// Wraps a whole task, so that `Share::before_work` can move it. Elsewhere that does nothing.
 pub async fn offloadable<F>(task: F) -> F::Output
 where
@@ -72,16 +103,16 @@ where
     loop {
         let asked = poll_fn(|cx| match poll_at(Place::Worker(None), task.as_mut(), cx) {
             (Poll::Ready(output), _) => Poll::Ready(Break(output)),
-            (Poll::Pending, Place::Worker(Some(lane))) => {
-                Poll::Ready(Continue((lane, cx.waker().clone())))
+            (Poll::Pending, Place::Worker(Some(queue))) => {
+                Poll::Ready(Continue((queue, cx.waker().clone())))
             }
             (Poll::Pending, _) => Poll::Pending,
         });
-        let (lane, waker) = match asked.await {
+        let (queue, waker) = match asked.await {
             Continue(asked) => asked,
             Break(output) => return output,
         };
-        let turn = (lane.0.lock_owned().await, THREADS.acquire().await);
+        let turn = (queue.lock_owned().await, THREADS.acquire().await);
         let polled = tokio::task::spawn_blocking(move || {
             let cx = &mut Context::from_waker(&waker);
             let (polled, _) = poll_at(Place::Offloaded, task.as_mut(), cx);
@@ -131,7 +162,7 @@ mod tests {
             let small = is_moved();
             lane.before_work(LARGE_WORK).await;
             let large = is_moved();
-            tokio::task::yield_now().await;
+            yield_now().await;
             (small, large, is_moved())
         });
         assert_eq!(task.await, (false, true, false));
@@ -150,7 +181,7 @@ mod tests {
 
     #[tokio::test]
     async fn one_holders_work_leaves_the_worker_and_a_thread_to_others() {
-        let greedy = Lane::default();
+        let greedy = Arc::new(Lane::default());
         let mut releases = Vec::new();
         for _ in 0..8 {
             let (release, released) = std::sync::mpsc::channel::<()>();

@@ -12,6 +12,7 @@ use hyper::body::Incoming;
 use rustix::process::Signal;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{self, SignalKind, signal};
+use tokio::time::sleep;
 
 use super::Paths;
 use super::routes::Routes;
@@ -164,8 +165,20 @@ async fn serve_http(
     let closing = gateway.closing.clone();
     let routes = Arc::new(Routes { mcp, admin, listens_on_loopback, closing: closing.clone() });
     // Spawned, so that it accepts on one of the runtime's workers, which the main thread is not.
-    tokio::spawn(serve_tcp(listener, routes, gateway.table.clone(), closing)).await?;
-    Ok(())
+    let serving = tokio::spawn(serve_tcp(listener, routes.clone(), gateway.table.clone(), closing));
+    let drained = async {
+        serving.await?;
+        routes.mcp.wait_for_detached_calls().await;
+        Ok(())
+    };
+    let drain_timed_out = async {
+        gateway.closing.cancelled().await;
+        sleep(gateway.table.load().desired.settings.limits.drain_timeout).await;
+    };
+    tokio::select! {
+        drained = drained => drained,
+        () = drain_timed_out => Ok(()),
+    }
 }
 
 /// Serves the admin API to commands on this machine, such as `remora status`.

@@ -16,8 +16,11 @@ impl Gateway {
     pub async fn serve_internal(
         self: &Arc<Self>,
         caller: Caller,
-        request: CallerRequest,
+        mut request: CallerRequest,
     ) -> Outcome {
+        if let Some(peer) = Arc::get_mut(&mut request.peer) {
+            peer.memory = self.capacity.memory.share(caller.principal.holder());
+        }
         let recorder = self.recorder_for(&caller, &request);
         self.clone().serve(caller, request, recorder).await
     }

@@ -11,6 +11,11 @@ use crate::protocol::{Method, Object, Outcome, RpcError, translate};
 use crate::table::Scope;
 use crate::telemetry;
 
+/// Copying is this many times as fast as parsing.
+const COPYING_SPEEDUP: usize = 16;
+/// What it costs to list or rank one entry of the table, in bytes of parsing.
+const WORK_FOR_AN_ENTRY: usize = 32;
+
 impl Gateway {
     /// Answers a request in its caller's revision, and records it. Dropping the future cancels the
     /// call upstream, and records it as cancelled.
@@ -22,9 +27,11 @@ impl Gateway {
     ) -> Outcome {
         let method = request.method.clone();
         let revision = request.peer.revision;
+        request.peer.memory.before_work(request.params.size_hint()).await;
         // The rarer requests are boxed, so that they do not enlarge the future of every call.
         let result = match &method {
             Method::CallTool if caller.scope == Scope::Search => {
+                before_walking_the_table(&caller, &request).await;
                 Box::pin(self.call_search_tool(&mut caller, &mut request, &mut recorder)).await
             }
             Method::CallTool | Method::GetPrompt | Method::ReadResource | Method::Complete => {
@@ -46,7 +53,13 @@ impl Gateway {
             recorder.set_route(name, None);
         }
         if let Some(listing) = request.method.listing() {
-            return self.list(caller, listing, request).await;
+            before_walking_the_table(caller, request).await;
+            let list = self.list(caller, listing, request).await?;
+            // Each answer gets a copy. This refuses one that would not fit before it is made.
+            let memory = &request.peer.memory;
+            let _room = memory.charge_piece(list.size_hint()).map_err(RpcError::from)?;
+            memory.before_work(list.size_hint() / COPYING_SPEEDUP).await;
+            return Ok(list);
         }
         let is_modern = request.peer.revision.is_modern();
         match &request.method {
@@ -60,4 +73,8 @@ impl Gateway {
             other => Err(RpcError::method_not_found(other.as_str()).into()),
         }
     }
+}
+
+async fn before_walking_the_table(caller: &Caller, request: &CallerRequest) {
+    request.peer.memory.before_work(caller.table.entries.len() * WORK_FOR_AN_ENTRY).await;
 }

@@ -169,16 +169,14 @@ async fn rules_see_the_arguments_as_they_will_be_sent() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_calls_that_are_let_through_count_and_the_allowance_refills() {
+async fn the_rate_limit_comes_before_the_arguments_are_read_and_the_allowance_refills() {
     let fixture = Fixture::new(FILES);
     let allowed = async || fixture.call(fixture.ann(), "scale", r#"{"replicas":1}"#).await;
-    for _ in 0..5 {
-        fixture.call(fixture.ann(), "scale", r#"{"replicas":3}"#).await.unwrap_err();
-        assert!(tool_error(fixture.call(fixture.ann(), "scale", "{}").await).contains("replicas"));
-    }
-    assert!(allowed().await.is_ok());
+    let denied = async || fixture.call(fixture.ann(), "scale", r#"{"replicas":3}"#).await;
+    assert_eq!(denied().await.unwrap_err().code, code::INVALID_PARAMS);
     assert!(allowed().await.is_ok());
     assert_eq!(allowed().await.unwrap_err().code, code::RATE_LIMITED);
+    assert_eq!(denied().await.unwrap_err().code, code::RATE_LIMITED);
 
     sleep(Duration::from_secs(29 * 60)).await;
     assert_eq!(allowed().await.unwrap_err().message, "Rate limit reached; try again in 61 s");

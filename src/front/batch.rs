@@ -1,27 +1,37 @@
 //! A JSON-RPC batch in progress: its requests run concurrently, and their answers leave together.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use futures_util::stream::SelectAll;
 use futures_util::{Stream, StreamExt};
 
-use super::capacity::Permit;
-use super::exchange::{Exchange, outcome_size};
+use super::exchange::Exchange;
 use super::outgoing::Outgoing;
-use crate::protocol::{Malformed, Message};
+use crate::capacity::{Charge, REQUEST_COST};
+use crate::protocol::Malformed;
 
-/// Yields its requests' notifications and questions as they come, and then one `BatchAnswer`.
+/// What it may cost to start one request, in bytes of parsing.
+const WORK_FOR_A_REQUEST: usize = 16 << 10;
+
+/// Yields its requests' notifications and questions as they come, and then one answer for all.
 pub struct Batch {
     running: SelectAll<Exchange>,
-    answers: Vec<Message>,
-    /// For all of its requests, which hold none of their own.
-    permit: Permit,
+    has_started: bool,
+    /// `None` until there is one.
+    answers: Option<Outgoing>,
+    /// For the messages that have not been given their part.
+    charge: Charge,
 }
 
 impl Batch {
-    pub fn new(permit: Permit) -> Self {
-        Self { running: SelectAll::new(), answers: Vec::new(), permit }
+    /// `charge` has the cost of a request for each message.
+    pub fn new(charge: Charge) -> Self {
+        Self { running: SelectAll::new(), has_started: false, answers: None, charge }
+    }
+
+    pub fn charge_for_message(&mut self) -> Charge {
+        self.charge.split_off(REQUEST_COST)
     }
 
     pub fn add_request(&mut self, exchange: Exchange) {
@@ -29,12 +39,21 @@ impl Batch {
     }
 
     pub fn add_error(&mut self, malformed: Malformed) {
-        self.answers.push(malformed.into());
+        if let Ok(error) = Outgoing::new(malformed.into(), &mut self.charge) {
+            self.add_answer(error);
+        }
+    }
+
+    fn add_answer(&mut self, answer: Outgoing) {
+        match &mut self.answers {
+            Some(answers) => answers.add_to_batch(answer),
+            None => self.answers = Some(answer.into_batch()),
+        }
     }
 
     /// Whether there is nothing to answer, as in a batch of notifications.
     pub fn is_empty(&self) -> bool {
-        self.running.is_empty() && self.answers.is_empty()
+        self.running.is_empty() && self.answers.is_none()
     }
 }
 
@@ -42,16 +61,18 @@ impl Stream for Batch {
     type Item = Outgoing;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Outgoing>> {
+        if !self.has_started {
+            // The first poll starts all of its requests.
+            let work = self.running.len() * WORK_FOR_A_REQUEST;
+            ready!(pin!(self.charge.share().before_work(work)).poll(cx));
+            self.has_started = true;
+        }
         while let Some(outgoing) = ready!(self.running.poll_next_unpin(cx)) {
-            let Outgoing::Answer(answer) = outgoing else { return Poll::Ready(Some(outgoing)) };
-            if let Message::Response { outcome, .. } = &answer {
-                self.permit.add_answer(outcome_size(outcome));
+            if !outgoing.is_answer() {
+                return Poll::Ready(Some(outgoing));
             }
-            self.answers.push(answer);
+            self.add_answer(outgoing);
         }
-        if self.answers.is_empty() {
-            return Poll::Ready(None);
-        }
-        Poll::Ready(Some(Outgoing::BatchAnswer(std::mem::take(&mut self.answers))))
+        Poll::Ready(self.answers.take())
     }
 }

@@ -10,13 +10,12 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::capacity::{Capacity, Counted, Permit};
 use super::context::MessageContext;
 use super::exchange::Exchange;
 use super::outgoing::{Framing, Outgoing};
 use super::session::{Session, random_id};
 use super::shared::Front;
-use crate::capacity::offloadable;
+use crate::capacity::{Charge, REQUEST_COST, Share, offloadable};
 use crate::dispatch::Caller;
 use crate::protocol::{Malformed, Message, Method, split_batch};
 use crate::telemetry::RequestStatus;
@@ -37,13 +36,13 @@ pub struct Duplex {
 
 impl Duplex {
     /// The receiver yields the framed messages that the transport must write.
-    pub fn new(front: &Arc<Front>, framing: Framing) -> (Self, mpsc::Receiver<Counted<Vec<u8>>>) {
+    pub fn new(front: &Arc<Front>, framing: Framing) -> (Self, mpsc::Receiver<Bytes>) {
         let (queue, receiver) = mpsc::channel(MAX_QUEUED_MESSAGES);
         let duplex = Self {
             front: front.clone(),
             id: random_id(),
             session: Mutex::default(),
-            outbox: Outbox { queue, framing, capacity: front.capacity.clone() },
+            outbox: Outbox { queue, framing },
             calls: TaskTracker::new(),
             dropped: CancellationToken::new(),
         };
@@ -56,7 +55,7 @@ impl Duplex {
         caller: Caller,
         address: Option<SocketAddr>,
         bytes: &Bytes,
-        permit: Permit,
+        charge: Charge,
     ) -> Result<(), Malformed> {
         // Locked throughout, so that a message cannot overtake the `initialize` before it.
         let mut session = self.session.lock();
@@ -69,10 +68,10 @@ impl Duplex {
             address,
         };
         let received = match split_batch(bytes) {
-            Some(Ok(messages)) => self.receive_batch(&mut context, &messages, permit),
+            Some(Ok(messages)) => self.receive_batch(&mut context, &messages, charge),
             Some(Err(malformed)) => Err(malformed),
             None => Message::parse(bytes)
-                .map(|message| self.receive_message(&mut context, message, permit)),
+                .map(|message| self.receive_message(&mut context, message, charge)),
         };
         *session = context.session;
         if let Err(malformed) = &received {
@@ -84,8 +83,7 @@ impl Duplex {
 
     /// Waits while the client does not read, so that errors cannot pile up.
     pub async fn send_error(&self, malformed: Malformed) {
-        let bytes = self.outbox.frame(&Outgoing::Answer(malformed.into()));
-        self.outbox.queue.send(bytes).await.ok();
+        self.outbox.clone().send_error(malformed, Share::unlimited().empty_charge()).await;
     }
 
     pub async fn wait_for_calls(&self) {
@@ -97,22 +95,22 @@ impl Duplex {
         &self,
         context: &mut MessageContext,
         messages: &[Bytes],
-        permit: Permit,
+        charge: Charge,
     ) -> Result<(), Malformed> {
-        let batch = self.front.receive_batch(context, messages, permit)?;
+        let batch = self.front.receive_batch(context, messages, charge)?;
         self.spawn(self.calls.track_future(self.outbox.clone().send_all(batch)));
         Ok(())
     }
 
-    fn receive_message(&self, context: &mut MessageContext, message: Message, permit: Permit) {
+    fn receive_message(&self, context: &mut MessageContext, message: Message, charge: Charge) {
         let is_initialize = matches!(message, Message::Request { method: Method::Initialize, .. });
         let is_listen = matches!(message, Message::Request { method: Method::Listen, .. });
-        let mut exchange = match self.front.receive(context, message) {
+        let memory = charge.share().clone();
+        let exchange = match self.front.receive(context, message, charge) {
             Ok(Some(exchange)) => exchange,
             Ok(None) => return,
-            Err(malformed) => return self.spawn_error(malformed, permit),
+            Err(malformed) => return self.spawn_error(malformed, &memory),
         };
-        exchange.hold(permit);
         let answer = self.outbox.clone().send_all(exchange);
         if is_listen {
             self.spawn(answer);
@@ -128,13 +126,12 @@ impl Duplex {
         }
     }
 
-    /// The request counts against the capacity until its error has found room in the queue.
-    fn spawn_error(&self, malformed: Malformed, permit: Permit) {
-        let outbox = self.outbox.clone();
-        self.spawn(self.calls.track_future(async move {
-            outbox.send_all(stream::iter([Outgoing::Answer(malformed.into())])).await;
-            drop(permit);
-        }));
+    /// The request stays charged until its error has found room in the queue.
+    fn spawn_error(&self, malformed: Malformed, memory: &Share) {
+        let mut charge = memory.empty_charge();
+        // It has only just given this back.
+        charge.grow_regardless(REQUEST_COST);
+        self.spawn(self.calls.track_future(self.outbox.clone().send_error(malformed, charge)));
     }
 
     /// Sends the session's notifications, from the table that is current at the first poll.
@@ -174,21 +171,21 @@ impl Drop for Duplex {
 /// The queue of what is to be written to the client.
 #[derive(Clone)]
 struct Outbox {
-    queue: mpsc::Sender<Counted<Vec<u8>>>,
+    queue: mpsc::Sender<Bytes>,
     framing: Framing,
-    capacity: Capacity,
 }
 
 impl Outbox {
-    fn frame(&self, outgoing: &Outgoing) -> Counted<Vec<u8>> {
-        self.capacity.count(outgoing.to_bytes(self.framing))
-    }
-
     async fn send_all(self, mut messages: impl Stream<Item = Outgoing> + Unpin) {
         while let Some(outgoing) = messages.next().await {
-            // Framing copies the message, so it waits until there is room for the copy.
-            let Ok(slot) = self.queue.reserve().await else { return };
-            slot.send(self.frame(&outgoing));
+            if self.queue.send(outgoing.into_bytes(self.framing)).await.is_err() {
+                return;
+            }
         }
+    }
+
+    async fn send_error(self, malformed: Malformed, mut charge: Charge) {
+        let error = Outgoing::new(malformed.into(), &mut charge);
+        self.send_all(stream::iter(error.ok())).await;
     }
 }

@@ -2,17 +2,19 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream};
 
-use super::capacity::Permit;
 use super::outgoing::Outgoing;
 use super::session::{Session, format_id};
 use super::shared::Front;
+use crate::capacity::Charge;
 use crate::dispatch::Caller;
-use crate::protocol::{Feature, Json, Message, Object, Outcome, Peer, PeerEvent, translate};
+use crate::protocol::{
+    CallError, Feature, Json, Message, Object, Outcome, Peer, PeerEvent, translate,
+};
 
 /// Yields a call's notifications and questions, and then its answer.
 ///
@@ -25,13 +27,14 @@ pub struct Exchange {
     stage: Stage,
     /// The questions that were put to the client. They end with the request.
     question_ids: Vec<u64>,
-    permit: Option<Permit>,
+    /// For the request itself, and then for its answer.
+    charge: Charge,
 }
 
 enum Stage {
     Running(BoxFuture<'static, Outcome>),
-    /// The outcome waits until the peer's earlier events have been yielded.
-    Finished(Outcome),
+    /// The answer, if there is one, waits until the peer's earlier events have been yielded.
+    Finished(Option<Outgoing>),
     /// Answered or cancelled.
     Closed,
 }
@@ -42,18 +45,22 @@ impl Exchange {
         id: Json,
         peer: Arc<Peer>,
         call: BoxFuture<'static, Outcome>,
+        charge: Charge,
     ) -> Self {
         if let Some(client) = peer.client {
             front.in_flight.add_call(client, &id, &peer);
         }
-        Self::new(front, Some(id), peer, call)
+        Self::new(front, Some(id), peer, call, charge)
     }
 
     /// A legacy session's stream of the notifications that belong to no request.
     pub fn for_notifications(front: &Arc<Front>, mut caller: Caller, session: Session) -> Self {
         tracing::debug!(session = format_id(session.id), "notification stream opened");
         caller.session = Some(session.id);
-        let peer = Arc::new(Peer::new(session.revision, session.abilities, Some(session.id)));
+        // Its connection is charged for a stream.
+        let charge = front.memory_of(&caller).empty_charge();
+        let peer = Peer::new(session.revision, session.abilities, Some(session.id));
+        let peer = Arc::new(peer.charged_to(charge.share().clone()));
         let subscriptions = front.sessions.subscriptions(session.id);
         let closed = front.sessions.open_stream(session.id);
         let notify = {
@@ -76,7 +83,7 @@ impl Exchange {
                 Ok(Object::new())
             }
         };
-        Self::new(front, None, peer, Box::pin(notify))
+        Self::new(front, None, peer, Box::pin(notify), charge)
     }
 
     fn new(
@@ -84,6 +91,7 @@ impl Exchange {
         request_id: Option<Json>,
         peer: Arc<Peer>,
         call: BoxFuture<'static, Outcome>,
+        charge: Charge,
     ) -> Self {
         Self {
             front: front.clone(),
@@ -91,13 +99,8 @@ impl Exchange {
             peer,
             stage: Stage::Running(call),
             question_ids: Vec::new(),
-            permit: None,
+            charge,
         }
-    }
-
-    /// Keeps the request's permit until the exchange is dropped, and adds the answer to it.
-    pub fn hold(&mut self, permit: Permit) {
-        self.permit = Some(permit);
     }
 
     pub fn is_modern(&self) -> bool {
@@ -108,10 +111,37 @@ impl Exchange {
         if let Stage::Running(call) = &mut self.stage
             && let Poll::Ready(outcome) = call.poll_unpin(cx)
         {
-            if let Some(permit) = &mut self.permit {
-                permit.add_answer(outcome_size(&outcome));
+            // First, so that nothing that the call held takes room from its answer.
+            self.stage = Stage::Closed;
+            self.stage = Stage::Finished(self.answer(outcome));
+        }
+    }
+
+    fn answer(&mut self, outcome: Outcome) -> Option<Outgoing> {
+        let id = self.request_id.as_ref()?;
+        let mut write =
+            |outcome| Outgoing::new(Message::response(id.clone(), outcome), &mut self.charge);
+        let answer = write(outcome)
+            .or_else(|no_room| write(Err(CallError::answer_dropped(no_room).to_rpc_error())));
+        answer.ok()
+    }
+
+    /// The next notification or question for which there is room.
+    fn poll_interim(&mut self, cx: &mut Context<'_>) -> Poll<Outgoing> {
+        loop {
+            let event = ready!(self.peer.poll_event(cx));
+            let message = self.interim_message(event);
+            let question_id = match &message {
+                Message::Request { id, .. } => id.read(),
+                _ => None,
+            };
+            if let Ok(interim) = Outgoing::new(message, &mut self.peer.memory.empty_charge()) {
+                return Poll::Ready(interim);
             }
-            self.stage = Stage::Finished(outcome);
+            // This tells the server that no answer will come.
+            if let (Some(client), Some(id)) = (self.peer.client, question_id) {
+                self.front.in_flight.remove_question(client, id);
+            }
         }
     }
 
@@ -145,14 +175,11 @@ impl Stream for Exchange {
         }
         self.poll_call(cx);
         // What the server sent before its answer goes first.
-        if let Poll::Ready(event) = self.peer.poll_event(cx) {
-            return Poll::Ready(Some(Outgoing::Interim(self.interim_message(event))));
+        if let Poll::Ready(interim) = self.poll_interim(cx) {
+            return Poll::Ready(Some(interim));
         }
         match std::mem::replace(&mut self.stage, Stage::Closed) {
-            Stage::Finished(outcome) => {
-                let id = self.request_id.clone();
-                Poll::Ready(id.map(|id| Outgoing::Answer(Message::response(id, outcome))))
-            }
+            Stage::Finished(answer) => Poll::Ready(answer),
             running => {
                 self.stage = running;
                 Poll::Pending
@@ -167,16 +194,6 @@ impl Drop for Exchange {
         self.front.in_flight.remove_call(client, id, &self.peer);
         for &question_id in &self.question_ids {
             self.front.in_flight.remove_question(client, question_id);
-        }
-    }
-}
-
-/// Roughly how many bytes an outcome holds.
-pub fn outcome_size(outcome: &Outcome) -> usize {
-    match outcome {
-        Ok(result) => result.size_hint(),
-        Err(error) => {
-            error.message.len() + error.data.as_ref().map_or(0, |data| data.as_bytes().len())
         }
     }
 }

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use http::HeaderMap;
 
 use super::batch::Batch;
-use super::capacity::Permit;
 use super::context::MessageContext;
 use super::exchange::Exchange;
 use super::revision::make_peer;
 use super::shared::Front;
+use crate::capacity::{Charge, REQUEST_COST};
 use crate::dispatch::{Caller, CallerRequest};
 use crate::protocol::{
     Json, Malformed, Message, Method, Object, Peer, Revision, RpcError, headers, meta,
@@ -35,10 +35,11 @@ impl Front {
         self: &Arc<Self>,
         context: &mut MessageContext,
         message: Message,
+        charge: Charge,
     ) -> Result<Option<Exchange>, Malformed> {
         match message {
             Message::Request { id, method, params } => {
-                return self.start_request(context, id, method, params).map(Some);
+                return self.start_request(context, id, method, params, charge).map(Some);
             }
             Message::Notification { method: Method::Cancelled, params } => {
                 if let Some(client) = context.client_id()
@@ -64,14 +65,16 @@ impl Front {
         self: &Arc<Self>,
         context: &mut MessageContext,
         messages: &[Bytes],
-        mut permit: Permit,
+        mut charge: Charge,
     ) -> Result<Batch, Malformed> {
         check_batch(context, messages.len())?;
-        // Each message weighs as if it had come alone. The body's permit covers the first.
-        permit.try_grow(messages.len() - 1)?;
-        let mut batch = Batch::new(permit);
+        // Each message costs as much as if it had come alone.
+        charge.resize(messages.len() * REQUEST_COST).map_err(RpcError::from)?;
+        let mut batch = Batch::new(charge);
         for bytes in messages {
-            match parse_batched(bytes).and_then(|message| self.receive(context, message)) {
+            let received = parse_batched(bytes)
+                .and_then(|message| self.receive(context, message, batch.charge_for_message()));
+            match received {
                 Ok(Some(exchange)) => batch.add_request(exchange),
                 Ok(None) => {}
                 Err(malformed) => batch.add_error(malformed),
@@ -86,13 +89,14 @@ impl Front {
         id: Json,
         method: Method,
         mut params: Object,
+        charge: Charge,
     ) -> Result<Exchange, Malformed> {
         let checked = take_meta(&mut params).and_then(|meta| {
             let peer = make_peer(&self.sessions, context, &method, &params, &meta)?;
             Ok(Checked { peer, meta })
         });
         let recorder = self.start_recording(context, &id, &method, checked.as_ref().ok());
-        let Checked { mut peer, mut meta } = match checked {
+        let Checked { peer, mut meta } = match checked {
             Ok(checked) => checked,
             Err(error) => {
                 let failure = RequestFailure { code: Some(error.code), message: &error.message };
@@ -100,8 +104,7 @@ impl Front {
                 return Err(Malformed { id: Some(id), error });
             }
         };
-        peer.memory = self.gateway.capacity.memory.share(context.caller.principal.holder());
-        let peer = Arc::new(peer);
+        let peer = Arc::new(peer.charged_to(charge.share().clone()));
         meta.retain(|key| !meta::HOP_BY_HOP.contains(&key));
         let param_headers = match context.headers {
             Some(header_map) if peer.revision.is_modern() => Some(param_headers(header_map)),
@@ -124,7 +127,7 @@ impl Front {
             subscriptions,
         };
         let call = Box::pin(self.gateway.clone().serve(caller, request, recorder));
-        Ok(Exchange::for_request(self, id, peer, call))
+        Ok(Exchange::for_request(self, id, peer, call, charge))
     }
 
     /// `checked` is `None` for a request that is about to be refused.

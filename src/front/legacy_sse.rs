@@ -67,7 +67,7 @@ impl SseConnections {
             }
             output.poll_recv(cx)
         });
-        reply::event_stream(Some(endpoint.into()), events.fuse().map(Vec::from))
+        reply::event_stream(Some(endpoint.into()), events.fuse())
     }
 
     /// Takes a message for an open stream, on which its answer will come.
@@ -83,9 +83,9 @@ impl SseConnections {
             return Err(Refusal::new(StatusCode::NOT_FOUND, error));
         };
         let max_size = caller.table.desired.settings.limits.request_size;
-        let body = read_body(body, max_size, &self.front.capacity).await?;
+        let body = read_body(body, max_size, &self.front.memory_of(&caller)).await?;
         let caller = Caller { scope: connection.scope.clone(), ..caller };
-        match connection.duplex.receive(caller, Some(client), &body.bytes, body.permit) {
+        match connection.duplex.receive(caller, Some(client), &body.bytes, body.charge) {
             Ok(()) => Ok(reply::empty(StatusCode::ACCEPTED)),
             // Not an `Err`, because the duplex has already added it to the request log.
             Err(malformed) => Ok(Refusal::from(malformed).into_response()),

@@ -12,7 +12,6 @@
 //! "Modern" is revision 2026-07-28, which has no sessions. "Legacy" is every revision before it.
 
 mod batch;
-mod capacity;
 mod context;
 mod duplex;
 mod endpoint;

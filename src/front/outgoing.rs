@@ -1,13 +1,31 @@
 //! What is sent to a client, and how each transport frames it.
 
+use bytes::{Buf, Bytes};
+
+use super::reply::retry_after_seconds;
+use crate::capacity::{Buffer, Charge, NoRoom};
 use crate::protocol::Message;
 
-/// What goes into one body, line or event.
-pub enum Outgoing {
-    /// A notification or a question, which comes before the answer.
-    Interim(Message),
-    Answer(Message),
-    BatchAnswer(Vec<Message>),
+const EVENT_START: &[u8] = b"event: message\ndata: ";
+const EVENT_END: &[u8] = b"\n\n";
+
+/// What goes into one body, line or event. It is charged to its caller until it has been written.
+pub struct Outgoing {
+    pub kind: Kind,
+    /// Written as an event, of which the other framings are slices.
+    event: Buffer,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Notification,
+    Question,
+    /// A result, or the answers to a batch.
+    Answer,
+    Error {
+        code: i64,
+        retry_after_seconds: Option<u64>,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -21,22 +39,60 @@ pub enum Framing {
 }
 
 impl Outgoing {
-    pub fn to_bytes(&self, framing: Framing) -> Vec<u8> {
-        let (prefix, suffix): (&[u8], &[u8]) = match framing {
-            Framing::Body => (b"", b""),
-            Framing::Line => (b"", b"\n"),
-            Framing::Event => (b"event: message\ndata: ", b"\n\n"),
-        };
-        match self {
-            Self::Interim(message) | Self::Answer(message) => message.framed(prefix, suffix),
-            Self::BatchAnswer(answers) => {
-                let answers: Vec<_> = answers.iter().map(Message::to_bytes).collect();
-                [prefix, b"[", &answers.join(&b','), b"]", suffix].concat()
+    /// Takes as much of `charge` as it needs, and grows it if that is more.
+    pub fn new(message: Message, charge: &mut Charge) -> Result<Self, NoRoom> {
+        let kind = match &message {
+            Message::Notification { .. } => Kind::Notification,
+            Message::Request { .. } => Kind::Question,
+            Message::Response { outcome: Ok(_), .. } => Kind::Answer,
+            Message::Response { outcome: Err(error), .. } => {
+                Kind::Error { code: error.code, retry_after_seconds: retry_after_seconds(error) }
             }
-        }
+        };
+        let event = message.framed(EVENT_START, EVENT_END);
+        // This frees what was charged when the message arrived, which makes room for the copy.
+        drop(message);
+        Ok(Self { kind, event: Buffer::of(event, charge)? })
     }
 
-    pub fn into_event(self) -> Vec<u8> {
-        self.to_bytes(Framing::Event)
+    /// Whether it is the last that its request sends.
+    pub fn is_answer(&self) -> bool {
+        matches!(self.kind, Kind::Answer | Kind::Error { .. })
+    }
+
+    /// Turns one answer into the answers to a batch.
+    pub fn into_batch(mut self) -> Self {
+        let (event, _) = self.event.parts_mut();
+        event.insert(event.len() - EVENT_END.len(), b']');
+        event.insert(EVENT_START.len(), b'[');
+        Self { kind: Kind::Answer, ..self }
+    }
+
+    /// Adds an answer to those of a batch. Its charge comes with it, so this cannot fail.
+    pub fn add_to_batch(&mut self, mut answer: Self) {
+        let (event, charge) = self.event.parts_mut();
+        let (answer, answers_charge) = answer.event.parts_mut();
+        event.truncate(event.len() - EVENT_END.len() - 1);
+        event.push(b',');
+        event.extend_from_slice(&answer[EVENT_START.len()..answer.len() - EVENT_END.len()]);
+        event.push(b']');
+        event.extend_from_slice(EVENT_END);
+        charge.absorb(answers_charge);
+    }
+
+    pub fn into_bytes(self, framing: Framing) -> Bytes {
+        let (skipped_start, skipped_end) = match framing {
+            Framing::Body => (EVENT_START.len(), EVENT_END.len()),
+            Framing::Line => (EVENT_START.len(), EVENT_END.len() - 1),
+            Framing::Event => (0, 0),
+        };
+        let mut bytes = Bytes::from(self.event);
+        bytes.truncate(bytes.len() - skipped_end);
+        bytes.advance(skipped_start);
+        bytes
+    }
+
+    pub fn into_event(self) -> Bytes {
+        self.into_bytes(Framing::Event)
     }
 }

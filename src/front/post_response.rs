@@ -8,11 +8,13 @@ use std::time::Duration;
 use futures_util::{Stream, StreamExt};
 use http::{Response, StatusCode};
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
-use super::outgoing::{Framing, Outgoing};
+use super::outgoing::{Framing, Kind, Outgoing};
 use super::reply;
+use crate::capacity::offloadable;
 use crate::http::{ResponseBody, add_retry_headers, json_response};
-use crate::protocol::{Message, RpcError, code};
+use crate::protocol::code;
 
 /// An answer that takes longer comes as a stream, whose comments keep proxies from giving up.
 const JSON_RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,20 +27,24 @@ pub struct ResponseOptions {
 }
 
 /// Plain JSON if the answer is the first message and comes soon, and otherwise a stream.
-pub async fn respond<S>(messages: S, options: ResponseOptions) -> Response<ResponseBody>
+pub async fn respond<S>(
+    messages: S,
+    options: ResponseOptions,
+    detached_calls: &TaskTracker,
+) -> Response<ResponseBody>
 where
     S: Stream<Item = Outgoing> + Unpin + Send + 'static,
 {
     // In a legacy revision, a client that disconnects has not cancelled its request.
-    let mut messages = DetachOnDrop { messages: Some(messages), detaches: !options.is_modern };
+    let detached_calls = if options.is_modern { None } else { Some(detached_calls.clone()) };
+    let mut messages = DetachOnDrop { messages: Some(messages), detached_calls };
     // Reading the body has woken this task. Spend that wake-up before the call starts, or the call
     // would be polled once more for nothing.
     yield_to_ready_tasks().await;
     let first = loop {
         match timeout(JSON_RESPONSE_TIMEOUT, messages.next()).await {
-            Ok(Some(answer @ (Outgoing::Answer(_) | Outgoing::BatchAnswer(_)))) => {
-                let response = json_answer(&answer, options);
-                drop(answer);
+            Ok(Some(answer)) if answer.is_answer() => {
+                let response = json_answer(answer, options);
                 drop(messages);
                 // Answers that are ready together are then written together, which costs less CPU.
                 yield_to_ready_tasks().await;
@@ -68,21 +74,20 @@ async fn yield_to_ready_tasks() {
     .await;
 }
 
-fn json_answer(answer: &Outgoing, options: ResponseOptions) -> Response<ResponseBody> {
-    let mut response = json_response(StatusCode::OK, answer.to_bytes(Framing::Body));
-    if let Outgoing::Answer(Message::Response { outcome: Err(error), .. }) = answer {
-        *response.status_mut() = error_status(error, options);
-        add_retry_headers(&mut response, reply::retry_after_seconds(error));
+fn json_answer(answer: Outgoing, options: ResponseOptions) -> Response<ResponseBody> {
+    let kind = answer.kind;
+    let mut response = json_response(StatusCode::OK, answer.into_bytes(Framing::Body));
+    if let Kind::Error { code, retry_after_seconds } = kind {
+        *response.status_mut() = error_status(code, options);
+        add_retry_headers(&mut response, retry_after_seconds);
     }
     response.map(ResponseBody::Whole)
 }
 
 /// Most JSON-RPC errors come with 200. The modern revision gives a few more a status of their own.
-fn error_status(
-    error: &RpcError,
-    ResponseOptions { is_modern, .. }: ResponseOptions,
-) -> StatusCode {
-    match error.code {
+fn error_status(error_code: i64, ResponseOptions { is_modern, .. }: ResponseOptions) -> StatusCode {
+    match error_code {
+        code::OVERLOADED => StatusCode::SERVICE_UNAVAILABLE,
         code::RATE_LIMITED => StatusCode::TOO_MANY_REQUESTS,
         code::UNAUTHORIZED => StatusCode::UNAUTHORIZED,
         code::METHOD_NOT_FOUND if is_modern => StatusCode::NOT_FOUND,
@@ -95,8 +100,8 @@ fn error_status(
 struct DetachOnDrop<S: Stream<Item = Outgoing> + Unpin + Send + 'static> {
     /// `None` once the request is over.
     messages: Option<S>,
-    /// If not, dropping this cancels the request.
-    detaches: bool,
+    /// Tracks that task, for a shutdown. With `None`, dropping this cancels the request.
+    detached_calls: Option<TaskTracker>,
 }
 
 impl<S: Stream<Item = Outgoing> + Unpin + Send> Stream for DetachOnDrop<S> {
@@ -105,7 +110,7 @@ impl<S: Stream<Item = Outgoing> + Unpin + Send> Stream for DetachOnDrop<S> {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Outgoing>> {
         let Some(messages) = &mut self.messages else { return Poll::Ready(None) };
         let next = ready!(messages.poll_next_unpin(cx));
-        if !matches!(next, Some(Outgoing::Interim(_))) {
+        if next.as_ref().is_none_or(Outgoing::is_answer) {
             self.messages = None;
         }
         Poll::Ready(next)
@@ -114,18 +119,18 @@ impl<S: Stream<Item = Outgoing> + Unpin + Send> Stream for DetachOnDrop<S> {
 
 impl<S: Stream<Item = Outgoing> + Unpin + Send> Drop for DetachOnDrop<S> {
     fn drop(&mut self) {
-        if self.detaches
+        if let Some(detached_calls) = &self.detached_calls
             && let Some(messages) = self.messages.take()
         {
             tracing::debug!("a legacy client disconnected; its request runs on");
-            tokio::spawn(run_detached(messages));
+            detached_calls.spawn(offloadable(run_detached(messages)));
         }
     }
 }
 
 /// Runs a request up to its answer. A question cancels it, since nobody is there to answer that.
 async fn run_detached(mut messages: impl Stream<Item = Outgoing> + Unpin) {
-    while let Some(Outgoing::Interim(Message::Notification { .. })) = messages.next().await {}
+    while let Some(Outgoing { kind: Kind::Notification, .. }) = messages.next().await {}
 }
 
 #[cfg(test)]
@@ -135,10 +140,22 @@ mod tests {
     use tokio::time::{Instant, sleep};
 
     use super::*;
-    use crate::protocol::{Json, Method, Object};
+    use crate::capacity::Share;
+    use crate::protocol::{Json, Message, Method, Object};
 
     const MODERN: ResponseOptions = ResponseOptions { is_modern: true, can_stream: true };
     const LEGACY: ResponseOptions = ResponseOptions { is_modern: false, can_stream: true };
+
+    fn outgoing(message: Message) -> Outgoing {
+        Outgoing::new(message, &mut Share::unlimited().empty_charge()).unwrap()
+    }
+
+    async fn respond(
+        messages: BoxStream<'static, Outgoing>,
+        options: ResponseOptions,
+    ) -> Response<ResponseBody> {
+        super::respond(messages, options, &TaskTracker::new()).await
+    }
 
     /// A call that answers after `seconds`. The receiver gets an error if it is cancelled before.
     fn call(seconds: u64) -> (BoxStream<'static, Outgoing>, oneshot::Receiver<()>) {
@@ -146,13 +163,13 @@ mod tests {
         let answer = stream::once(async move {
             sleep(Duration::from_secs(seconds)).await;
             finish.send(()).ok();
-            Outgoing::Answer(Message::response(Json::literal("1"), Ok(Object::new())))
+            outgoing(Message::response(Json::literal("1"), Ok(Object::new())))
         });
         (answer.boxed(), finished)
     }
 
     fn after(first: Message, rest: BoxStream<'static, Outgoing>) -> BoxStream<'static, Outgoing> {
-        stream::iter([Outgoing::Interim(first)]).chain(rest).boxed()
+        stream::iter([outgoing(first)]).chain(rest).boxed()
     }
 
     fn progress() -> Message {

@@ -44,13 +44,13 @@ pub fn retry_after_seconds(error: &RpcError) -> Option<u64> {
 /// With no `first` event it starts with a comment, because some proxies hold back a response's head
 /// until its body begins.
 pub fn event_stream(
-    first: Option<Vec<u8>>,
-    rest: impl Stream<Item = Vec<u8>> + Unpin + Send + 'static,
+    first: Option<Bytes>,
+    rest: impl Stream<Item = Bytes> + Unpin + Send + 'static,
 ) -> Response<ResponseBody> {
-    let first = first.map_or(KEEP_ALIVE_COMMENT, Bytes::from);
+    let first = first.unwrap_or(KEEP_ALIVE_COMMENT);
     let rest = stream::unfold(rest, |mut rest| async move {
         match timeout(KEEP_ALIVE_INTERVAL, rest.next()).await {
-            Ok(Some(event)) => Some((Bytes::from(event), rest)),
+            Ok(Some(event)) => Some((event, rest)),
             Ok(None) => None,
             Err(_) => Some((KEEP_ALIVE_COMMENT, rest)),
         }
@@ -75,7 +75,7 @@ mod tests {
     async fn a_stream_gets_a_comment_at_once_and_after_each_fifteen_silent_seconds() {
         let events = stream::iter([40, 20]).then(async |seconds| {
             sleep(Duration::from_secs(seconds)).await;
-            b"event".to_vec()
+            Bytes::from("event")
         });
         let ResponseBody::Stream(chunks) = event_stream(None, events.boxed()).into_body() else {
             panic!("not a stream");

@@ -1,4 +1,4 @@
-//! Reading a request's body, within its limits of size, time and capacity.
+//! Reading a request's body, within its limits of size, time and memory.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::time::{Instant, timeout_at};
 
-use super::capacity::{Capacity, Permit, request_weight};
 use super::refusal::Refusal;
+use crate::capacity::{Charge, Chunks, NoRoom, REQUEST_COST, Share};
 use crate::protocol::RpcError;
 
 /// A body gets this long, and one more second for each `MIN_BYTES_PER_SECOND` that have arrived.
@@ -18,29 +18,37 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_BYTES_PER_SECOND: usize = 16 << 10;
 
 pub struct RequestBody {
+    /// They carry their own charge.
     pub bytes: Bytes,
-    /// Covers the request and these bytes.
-    pub permit: Permit,
+    /// For the request itself.
+    pub charge: Charge,
 }
 
+/// After a large body, the task is off the async workers until its next wait.
 pub async fn read_body(
     mut body: impl Body<Data = Bytes> + Unpin,
     max_size: usize,
-    capacity: &Capacity,
+    memory: &Share,
 ) -> Result<RequestBody, Refusal> {
     if body.size_hint().lower() > max_size as u64 {
         return Err(too_large(max_size));
     }
-    let mut permit = capacity.try_acquire(1).map_err(overloaded)?;
-    let mut received = Chunks::default();
+    let charge = memory.charge(REQUEST_COST);
+    // Also before a refusal, which a client can earn as often as it likes.
+    memory.wait_for_turn().await;
+    let charge = charge.map_err(overloaded)?;
+    let mut received = Chunks::new(memory.empty_charge());
     let mut first_wait = None;
     while !body.is_end_stream() {
         // Most bodies have arrived with their head, and need neither the clock nor a timer.
         let frame = match body.frame().now_or_never() {
             Some(frame) => frame,
             None => {
+                if received.size() > 0 {
+                    memory.wait_for_turn().await;
+                }
                 let start = *first_wait.get_or_insert_with(Instant::now);
-                let deadline = start + time_allowed(received.len());
+                let deadline = start + time_allowed(received.size());
                 timeout_at(deadline, body.frame()).await.map_err(|_| too_slow())?
             }
         };
@@ -50,52 +58,25 @@ pub async fn read_body(
             Some(Err(_)) => return Err(broken_off()),
             None => break,
         };
-        let size = received.len() + chunk.len();
-        if size > max_size {
+        if received.size() + chunk.len() > max_size {
             return Err(too_large(max_size));
         }
-        permit.try_grow(request_weight(size) - permit.weight()).map_err(overloaded)?;
-        received.push(chunk);
+        received.push(chunk).map_err(overloaded)?;
     }
-    Ok(RequestBody { bytes: received.into_bytes(), permit })
+    memory.before_work(received.size()).await;
+    Ok(RequestBody { bytes: received.into_bytes(), charge })
 }
 
 fn time_allowed(received: usize) -> Duration {
     BODY_TIMEOUT + Duration::from_secs((received / MIN_BYTES_PER_SECOND) as u64)
 }
 
-/// Joins chunks, and copies nothing if there is only one. At most one of its fields has bytes.
-#[derive(Default)]
-struct Chunks {
-    only: Bytes,
-    joined: Vec<u8>,
-}
-
-impl Chunks {
-    fn len(&self) -> usize {
-        self.only.len() + self.joined.len()
-    }
-
-    fn push(&mut self, chunk: Bytes) {
-        if self.len() == 0 {
-            self.only = chunk;
-        } else {
-            self.joined.extend_from_slice(&std::mem::take(&mut self.only));
-            self.joined.extend_from_slice(&chunk);
-        }
-    }
-
-    fn into_bytes(self) -> Bytes {
-        if self.joined.is_empty() { self.only } else { self.joined.into() }
-    }
-}
-
 fn too_large(max_size: usize) -> Refusal {
     Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, RpcError::too_large(max_size))
 }
 
-fn overloaded(error: RpcError) -> Refusal {
-    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error)
+fn overloaded(no_room: NoRoom) -> Refusal {
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, RpcError::from(no_room))
 }
 
 fn too_slow() -> Refusal {
@@ -130,7 +111,7 @@ mod tests {
             Ok::<_, Infallible>(Frame::data(Bytes::from(vec![b' '; size])))
         });
         let start = Instant::now();
-        let read = read_body(StreamBody::new(frames.boxed()), 8 << 20, &Capacity::default()).await;
+        let read = read_body(StreamBody::new(frames.boxed()), 8 << 20, &Share::unlimited()).await;
         let outcome = read.map(|body| body.bytes.len()).map_err(|refusal| refusal.status);
         (start.elapsed().as_secs(), outcome)
     }

@@ -32,6 +32,14 @@ impl McpRouter {
         Self { front, identity, sse }
     }
 
+    /// Waits for the calls that run on although their clients have disconnected.
+    pub async fn wait_for_detached_calls(&self) {
+        let calls = &self.front.detached_calls;
+        tracing::debug!(calls = calls.len(), "waiting for calls whose clients have disconnected");
+        calls.close();
+        calls.wait().await;
+    }
+
     pub async fn handle(
         &self,
         endpoint: Endpoint<'_>,
@@ -55,7 +63,7 @@ impl McpRouter {
             }
         }
         cors.add_headers(&head.headers, response.headers_mut());
-        response.map(|body| self.front.capacity.count_response(body))
+        response
     }
 
     /// Checks who the caller is and what they may reach, before a transport reads the body.

@@ -4,11 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::capacity::Capacity;
+use tokio_util::task::TaskTracker;
+
 use super::in_flight::InFlight;
 use super::session::format_id;
 use super::session_store::SessionStore;
-use crate::dispatch::Gateway;
+use crate::capacity::Share;
+use crate::dispatch::{Caller, Gateway};
 use crate::protocol::RpcError;
 use crate::table::Principal;
 use crate::telemetry::{RequestArrival, RequestFailure, RequestStatus};
@@ -19,7 +21,8 @@ pub struct Front {
     pub gateway: Arc<Gateway>,
     pub sessions: SessionStore,
     pub in_flight: InFlight,
-    pub capacity: Capacity,
+    /// The calls whose legacy clients have disconnected, which run on.
+    pub detached_calls: TaskTracker,
 }
 
 impl Front {
@@ -28,8 +31,12 @@ impl Front {
             gateway,
             sessions: SessionStore::default(),
             in_flight: InFlight::default(),
-            capacity: Capacity::default(),
+            detached_calls: TaskTracker::new(),
         })
+    }
+
+    pub fn memory_of(&self, caller: &Caller) -> Share {
+        self.gateway.capacity.memory.share(caller.principal.holder())
     }
 
     /// Runs until the gateway closes.

@@ -1,18 +1,22 @@
 //! The stdio transport, for a client that starts a Remora process of its own.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::capacity::request_weight;
 use super::duplex::Duplex;
 use super::outgoing::Framing;
 use super::shared::Front;
+use crate::capacity::REQUEST_COST;
 use crate::config::Limits;
 use crate::dispatch::{Caller, Gateway};
 use crate::protocol::{Frame, Malformed, Outline, RpcError};
 use crate::table::{Credential, Scope};
 use crate::util::{LineReader, write_lines};
+
+/// The lines behind it wait too, and one of them may be the answer that the other calls wait for.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Serves until stdin ends or the gateway closes, and then lets the calls in flight finish.
 pub async fn serve_stdio(gateway: Arc<Gateway>, credential: Credential) {
@@ -48,7 +52,7 @@ async fn receive_line(
 ) -> Result<(), Malformed> {
     let line = match frame {
         Frame::Whole(line) => line,
-        Frame::TooLong(outline) => {
+        Frame::TooLong(outline) | Frame::NoRoom(outline, _) => {
             let error = RpcError::too_large(current_limits(front).request_size);
             return Err(Malformed { id: outline.id, error });
         }
@@ -56,13 +60,16 @@ async fn receive_line(
     if line.trim_ascii().is_empty() {
         return Ok(());
     }
-    // The only client cannot crowd out another, so at capacity it is slowed rather than refused.
-    let permit = front.capacity.acquire(request_weight(line.len())).await;
+    let refuse = |error| Malformed { id: Outline::of(&line).id, error };
     // Resolved for each line, because a reload may have changed or removed the user.
-    match Caller::new(&front.gateway.table, credential.clone(), Scope::All) {
-        Ok(caller) => client.receive(caller, None, &line, permit),
-        Err(error) => Err(Malformed { id: Outline::of(&line).id, error }),
-    }
+    let caller =
+        Caller::new(&front.gateway.table, credential.clone(), Scope::All).map_err(refuse)?;
+    // The only client cannot crowd out another, so without room it is slowed rather than refused.
+    let memory = front.memory_of(&caller);
+    let charged = memory.charge_within(REQUEST_COST + line.len(), ROOM_TIMEOUT).await;
+    let mut charge = charged.map_err(|no_room| refuse(no_room.into()))?;
+    let line = charge.split_off(line.len()).attach(line);
+    client.receive(caller, None, &line, charge)
 }
 
 fn current_limits(front: &Front) -> Limits {

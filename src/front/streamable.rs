@@ -9,7 +9,6 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use hyper::body::Incoming;
 
 use super::batch::Batch;
-use super::capacity::Permit;
 use super::context::MessageContext;
 use super::exchange::Exchange;
 use super::outgoing::Outgoing;
@@ -19,6 +18,7 @@ use super::reply;
 use super::request_body::{RequestBody, read_body};
 use super::session::Session;
 use super::shared::Front;
+use crate::capacity::Charge;
 use crate::dispatch::Caller;
 use crate::http::ResponseBody;
 use crate::protocol::{
@@ -60,18 +60,18 @@ pub async fn post(
     client: SocketAddr,
 ) -> Result<Response<ResponseBody>, Refusal> {
     let max_size = caller.table.desired.settings.limits.request_size;
-    let body = read_body(body, max_size, &front.capacity).await?;
+    let body = read_body(body, max_size, &front.memory_of(&caller)).await?;
     let can_stream = accepts_event_stream(header_map);
     let response = match receive(front, caller, header_map, body, client, can_stream)? {
         Received::Accepted => reply::empty(StatusCode::ACCEPTED),
         Received::Invalid(malformed) => reply::error(StatusCode::BAD_REQUEST, malformed),
         Received::Request(exchange) => {
             let options = ResponseOptions { is_modern: exchange.is_modern(), can_stream };
-            respond(exchange, options).await
+            respond(exchange, options, &front.detached_calls).await
         }
         Received::Initialize { exchange, token } => {
             let options = ResponseOptions { is_modern: exchange.is_modern(), can_stream: false };
-            let mut response = respond(exchange, options).await;
+            let mut response = respond(exchange, options, &front.detached_calls).await;
             if let Some(token) = token {
                 response.headers_mut().insert(headers::SESSION_ID, token);
             }
@@ -79,7 +79,12 @@ pub async fn post(
         }
         // Boxed, so that it does not enlarge the future of every other request.
         Received::Batch(batch) => {
-            Box::pin(respond(batch, ResponseOptions { is_modern: false, can_stream })).await
+            Box::pin(respond(
+                batch,
+                ResponseOptions { is_modern: false, can_stream },
+                &front.detached_calls,
+            ))
+            .await
         }
     };
     Ok(response)
@@ -122,7 +127,7 @@ fn receive(
     front: &Arc<Front>,
     caller: Caller,
     header_map: &HeaderMap,
-    RequestBody { bytes, permit }: RequestBody,
+    RequestBody { bytes, charge }: RequestBody,
     client: SocketAddr,
     can_stream: bool,
 ) -> Result<Received, Refusal> {
@@ -148,7 +153,7 @@ fn receive(
         if is_session_lost {
             return Err(session_not_found(None));
         }
-        let batch = front.receive_batch(&mut context, &messages?, permit)?;
+        let batch = front.receive_batch(&mut context, &messages?, charge)?;
         return Ok(if batch.is_empty() { Received::Accepted } else { Received::Batch(batch) });
     }
     let message = Message::parse(&bytes)?;
@@ -159,27 +164,25 @@ fn receive(
     if is_session_lost && depends_on_session(&message, header_map) {
         return Err(session_not_found(request_id(message)));
     }
-    Ok(receive_message(front, &mut context, message, permit))
+    Ok(receive_message(front, &mut context, message, charge))
 }
 
 fn receive_message(
     front: &Arc<Front>,
     context: &mut MessageContext,
     message: Message,
-    mut permit: Permit,
+    mut charge: Charge,
 ) -> Received {
     let is_initialize = matches!(message, Message::Request { method: Method::Initialize, .. });
-    let is_listen = matches!(message, Message::Request { method: Method::Listen, .. });
-    let mut exchange = match front.receive(context, message) {
+    if matches!(message, Message::Request { method: Method::Listen, .. }) {
+        // Its connection is charged for an open stream.
+        charge.release();
+    }
+    let exchange = match front.receive(context, message, charge) {
         Ok(Some(exchange)) => exchange,
         Ok(None) => return Received::Accepted,
         Err(malformed) => return Received::Invalid(malformed),
     };
-    if is_listen {
-        // The limit on connections already counts an open stream, so only its body weighs here.
-        permit.shrink(1);
-    }
-    exchange.hold(permit);
     if !is_initialize {
         return Received::Request(exchange);
     }

@@ -26,6 +26,6 @@ mod tls;
 mod uri;
 mod version;
 
-pub use body::{next_chunk, read_body, read_body_and_trailers};
+pub use body::{BodyLimit, next_chunk, read_body, read_body_and_trailers};
 pub use client::Client;
 pub use factory::Outbound;

@@ -1,5 +1,6 @@
 //! How a call fails, and the one place where a failure becomes MCP.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -109,7 +110,10 @@ impl RpcError {
 
 impl From<NoRoom> for RpcError {
     fn from(no_room: NoRoom) -> Self {
-        Self::new(code::OVERLOADED, format!("There is {no_room}; try again shortly"))
+        Self::new(
+            code::OVERLOADED,
+            format!("There is {no_room}; try again later, or raise that limit"),
+        )
     }
 }
 
@@ -148,6 +152,13 @@ pub struct CallError {
     pub body: Option<String>,
 }
 
+/// For a request that has not been sent.
+impl From<NoRoom> for CallError {
+    fn from(no_room: NoRoom) -> Self {
+        Self::gateway(format!("there is {no_room}; try again later, or raise that limit"))
+    }
+}
+
 impl CallError {
     fn new(culprit: Culprit, message: impl Into<String>) -> Self {
         let message = message.into();
@@ -171,6 +182,12 @@ impl CallError {
     /// The upstream may have acted on the request.
     pub fn sent(message: impl Into<String>) -> Self {
         Self { sent: true, ..Self::new(Culprit::Upstream, message) }
+    }
+
+    /// The request has run, but its answer cannot be kept.
+    pub fn answer_dropped(no_room: impl Display) -> Self {
+        let message = format!("the answer was dropped, because there is {no_room}");
+        Self { culprit: Culprit::Gateway, ..Self::sent(message) }
     }
 
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {

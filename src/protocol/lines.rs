@@ -3,6 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use super::frame::{Frame, FrameBuffer};
+use crate::capacity::{Share, yield_if_due};
 
 /// Splits the chunks that it is given into lines.
 pub struct LineSplitter {
@@ -16,7 +17,18 @@ pub struct LineSplitter {
 
 impl LineSplitter {
     pub fn new(limit: usize) -> Self {
-        Self { limit, unread: Bytes::new(), partial: FrameBuffer::default() }
+        Self { limit, unread: Bytes::new(), partial: FrameBuffer::new(&Share::unlimited()) }
+    }
+
+    /// Has an unfinished line charged to `memory`.
+    pub fn charged_to(self, memory: &Share) -> Self {
+        Self { partial: FrameBuffer::new(memory), ..self }
+    }
+
+    /// Call this between `push` and `pop` in a task that shares its worker with other callers.
+    pub async fn before_pop(&mut self) {
+        yield_if_due().await;
+        self.partial.before_appending(self.unread.len(), self.limit).await;
     }
 
     pub fn set_limit(&mut self, limit: usize) {

@@ -101,6 +101,14 @@ impl Message {
         }
     }
 
+    /// Roughly how many bytes it takes when written, apart from its id.
+    pub fn size_hint(&self) -> usize {
+        match self {
+            Self::Request { params, .. } | Self::Notification { params, .. } => params.size_hint(),
+            Self::Response { outcome, .. } => outcome_size(outcome),
+        }
+    }
+
     pub fn response(id: Json, outcome: Outcome) -> Self {
         Self::Response { id: Some(id), outcome }
     }
@@ -152,6 +160,16 @@ impl Message {
         replace_line_breaks(&mut out[prefix.len()..]);
         out.extend_from_slice(suffix);
         out
+    }
+}
+
+/// Roughly how many bytes it takes when written.
+pub fn outcome_size(outcome: &Outcome) -> usize {
+    match outcome {
+        Ok(result) => result.size_hint(),
+        Err(error) => {
+            error.message.len() + error.data.as_ref().map_or(0, |data| data.as_bytes().len())
+        }
     }
 }
 

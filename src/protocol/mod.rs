@@ -7,6 +7,7 @@
 //! payload then stays a slice of the buffer that it arrived in ([`Json`], [`Object`]).
 
 mod abilities;
+mod charged;
 mod error;
 mod frame;
 pub mod headers;
@@ -32,7 +33,7 @@ pub use frame::Frame;
 pub use json::{Json, JsonError, MAX_DEPTH};
 pub use lines::LineSplitter;
 pub use log_level::LogLevel;
-pub use message::{Malformed, Message, Outcome, is_id, split_batch};
+pub use message::{Malformed, Message, Outcome, is_id, outcome_size, split_batch};
 pub use method::{Feature, Listing, Method};
 pub use object::Object;
 pub use outline::Outline;

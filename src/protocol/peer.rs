@@ -9,17 +9,27 @@ use tokio::sync::oneshot;
 use super::meta::PROGRESS_TOKEN;
 use super::unique_id::unique_id;
 use super::{Abilities, Json, LogLevel, Method, Object, Outcome, Revision, RpcError, code};
-use crate::capacity::Share;
+use crate::capacity::{Charge, SMALL_PIECE, Share};
 
-/// The limits on what is queued for a caller that reads slowly. At either one, the queued progress
-/// notifications are dropped. If that makes no room, so is the new event.
+/// The limits on what is queued for a caller that reads slowly. At either one, or when their share
+/// of memory is full, the queued progress notifications are dropped. If that makes no room, so is
+/// the new event.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 const MAX_QUEUED_EVENTS: usize = 4096;
+/// What a queued event takes besides its text, for itself and for each member of its `params`.
+const EVENT_OVERHEAD: usize = 128;
+const MEMBER_OVERHEAD: usize = 64;
 
 /// What a server sends to a caller before the result.
 pub enum PeerEvent {
     Notification(Method, Object),
     Question(ServerQuestion),
+}
+
+impl PeerEvent {
+    fn is_progress(&self) -> bool {
+        matches!(self, Self::Notification(Method::Progress, _))
+    }
 }
 
 /// A server's request for elicitation, sampling or roots, in the middle of a call.
@@ -54,6 +64,7 @@ struct Mailbox {
     events: VecDeque<QueuedEvent>,
     /// The sum of the sizes in `events`.
     queued_bytes: usize,
+    may_hold_progress: bool,
     /// Wakes the task that waits in [`Peer::poll_event`].
     reader: Option<Waker>,
     is_cancelled: bool,
@@ -65,19 +76,28 @@ struct Mailbox {
 
 struct QueuedEvent {
     event: PeerEvent,
-    /// The length of its `params` in bytes.
+    /// The memory that it takes.
     size: usize,
+    _charge: Charge,
 }
 
 impl Mailbox {
-    fn is_full(&self) -> bool {
-        self.queued_bytes > MAX_QUEUED_BYTES || self.events.len() >= MAX_QUEUED_EVENTS
+    /// `None` if there is no room. A few small events need none, so that a caller whose share is
+    /// full still hears that a list has changed.
+    fn charge_for(&self, size: usize, memory: &Share) -> Option<Charge> {
+        if self.queued_bytes > MAX_QUEUED_BYTES || self.events.len() >= MAX_QUEUED_EVENTS {
+            return None;
+        }
+        let is_free = self.queued_bytes + size <= SMALL_PIECE;
+        memory.charge(if is_free { 0 } else { size }).ok()
     }
 
     fn drop_queued_progress(&mut self) {
-        let is_progress =
-            |event: &PeerEvent| matches!(event, PeerEvent::Notification(Method::Progress, _));
-        self.events.retain(|queued| !is_progress(&queued.event));
+        // Or a flood of logs would have the whole queue searched for each.
+        if !std::mem::take(&mut self.may_hold_progress) {
+            return;
+        }
+        self.events.retain(|queued| !queued.event.is_progress());
         self.queued_bytes = self.events.iter().map(|queued| queued.size).sum();
     }
 
@@ -116,6 +136,11 @@ impl Peer {
     /// A peer for Remora's own requests, which wants no notifications and answers no questions.
     pub fn silent() -> Self {
         Self::new(Revision::MODERN, Abilities::NONE, None)
+    }
+
+    /// Sets whose share of memory the request takes.
+    pub fn charged_to(self, memory: Share) -> Self {
+        Self { memory, ..self }
     }
 
     /// Sets which log messages and progress notifications the caller wants.
@@ -165,8 +190,7 @@ impl Peer {
 
     /// Queues a notification for the caller.
     pub fn notify(&self, method: Method, params: Object) {
-        let size = params.size_hint();
-        self.enqueue(PeerEvent::Notification(method, params), size);
+        self.enqueue(&params, |params| PeerEvent::Notification(method, params));
     }
 
     /// Marks the request as cancelled by its caller, and wakes the reader to drop the call.
@@ -200,20 +224,27 @@ impl Peer {
             return Err(RpcError::new(code::METHOD_NOT_FOUND, message));
         }
         let id = unique_id();
-        let size = params.size_hint();
         let (answer, answer_receiver) = oneshot::channel();
-        self.enqueue(PeerEvent::Question(ServerQuestion { id, method, params, answer }), size);
+        self.enqueue(&params, |params| {
+            PeerEvent::Question(ServerQuestion { id, method, params, answer })
+        });
         Ok((id, answer_receiver))
     }
 
-    fn enqueue(&self, event: PeerEvent, size: usize) {
+    /// The event gets a copy of `params`, which are slices that keep a whole read buffer alive.
+    fn enqueue(&self, params: &Object, make_event: impl FnOnce(Object) -> PeerEvent) {
+        let size = params.size_hint() + EVENT_OVERHEAD + MEMBER_OVERHEAD * params.iter().count();
+        let copy = params.to_json().object().unwrap_or_default();
         let mut mailbox = self.mailbox.lock();
-        if mailbox.is_full() {
+        let charge = mailbox.charge_for(size, &self.memory).or_else(|| {
             mailbox.drop_queued_progress();
-        }
-        if !mailbox.is_full() {
+            mailbox.charge_for(size, &self.memory)
+        });
+        if let Some(charge) = charge {
+            let event = make_event(copy);
+            mailbox.may_hold_progress |= event.is_progress();
             mailbox.queued_bytes += size;
-            mailbox.events.push_back(QueuedEvent { event, size });
+            mailbox.events.push_back(QueuedEvent { event, size, _charge: charge });
         }
         mailbox.wake_reader();
     }
@@ -221,7 +252,7 @@ impl Peer {
     /// The next event. The one reader must also check [`Self::is_cancelled`] at each poll.
     pub fn poll_event(&self, cx: &mut Context<'_>) -> Poll<PeerEvent> {
         let mut mailbox = self.mailbox.lock();
-        let Some(QueuedEvent { event, size }) = mailbox.events.pop_front() else {
+        let Some(QueuedEvent { event, size, .. }) = mailbox.events.pop_front() else {
             mailbox.reader = Some(cx.waker().clone());
             // A `cancel` since the reader's own check may have found no waker to wake.
             if mailbox.is_cancelled {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 
 use super::frame::{Frame, FrameBuffer};
+use crate::capacity::{Share, yield_if_due};
 
 /// An event stream's comment, which keeps a quiet connection open.
 pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
@@ -24,7 +25,6 @@ pub enum SseEvent {
 ///
 /// A `data` line is never buffered whole. Its pieces go straight into the event's frame, so that
 /// the outline of an oversize event is made from all of it.
-#[derive(Default)]
 pub struct SseParser {
     /// The most bytes of data that an event may have.
     limit: usize,
@@ -38,8 +38,10 @@ pub struct SseParser {
     in_data_line: bool,
     /// The current event's `event` field.
     event_name: Vec<u8>,
-    /// The current event's data. `None` until its first `data` line.
-    data: Option<FrameBuffer>,
+    /// The current event's data.
+    data: FrameBuffer,
+    /// The current event has had a `data` line.
+    has_data: bool,
     /// The last `id` field, which resumes the stream when it is sent as `Last-Event-ID`.
     pub last_id: Option<Bytes>,
     /// How long the server wants a client to wait before it resumes.
@@ -48,12 +50,38 @@ pub struct SseParser {
 
 impl SseParser {
     pub fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+        Self {
+            limit,
+            unread: Bytes::new(),
+            after_cr: false,
+            line: Vec::new(),
+            in_data_line: false,
+            event_name: Vec::new(),
+            data: FrameBuffer::new(&Share::unlimited()),
+            has_data: false,
+            last_id: None,
+            retry: None,
+        }
+    }
+
+    /// Has an unfinished event charged to `memory`.
+    pub fn charged_to(self, memory: &Share) -> Self {
+        Self { data: FrameBuffer::new(memory), ..self }
+    }
+
+    /// Call this between `push` and `pop` in a task that shares its worker with other callers.
+    pub async fn before_pop(&mut self) {
+        yield_if_due().await;
+        self.data.before_appending(self.unread.len(), self.limit).await;
     }
 
     /// Forgets a half-read event, to go on with a new stream.
     pub fn restart(&mut self) {
-        *self = Self { last_id: self.last_id.take(), retry: self.retry, ..Self::new(self.limit) };
+        self.unread.clear();
+        self.after_cr = false;
+        self.line.clear();
+        self.in_data_line = false;
+        self.end_event();
     }
 
     /// Takes the next chunk. Call it only after [`Self::pop`] has returned `None`.
@@ -89,21 +117,20 @@ impl SseParser {
         if !self.in_data_line && matches!(split_field(&self.line), (b"data", [_, ..])) {
             self.begin_data_line();
         }
-        if self.in_data_line
-            && let Some(data) = &mut self.data
-        {
-            data.append(rest, self.limit);
+        if self.in_data_line {
+            self.data.append(rest, self.limit);
         }
     }
 
     /// Adds the value in `line` to the event's data, whose lines are joined by `\n`.
     fn begin_data_line(&mut self) {
         self.in_data_line = true;
-        if let Some(earlier_lines) = &mut self.data {
-            earlier_lines.append(b"\n", self.limit);
+        if self.has_data {
+            self.data.append(b"\n", self.limit);
         }
+        self.has_data = true;
         let (_, value) = split_field(&self.line);
-        self.data.get_or_insert_default().append(value, self.limit);
+        self.data.append(value, self.limit);
     }
 
     /// An empty line ends an event.
@@ -132,8 +159,8 @@ impl SseParser {
 
     fn end_event(&mut self) -> Option<SseEvent> {
         let name = take(&mut self.event_name);
-        let mut data = self.data.take()?;
-        match (name.as_slice(), data.take()?) {
+        self.has_data = false;
+        match (name.as_slice(), self.data.take()?) {
             (b"" | b"message", frame) => Some(SseEvent::Message(frame)),
             (b"endpoint", Frame::Whole(url)) => Some(SseEvent::Endpoint(url)),
             _ => None,

@@ -86,6 +86,12 @@ impl Control {
         let loop_state = self.loop_state.lock();
         let table = self.table.load();
         let log = self.context.telemetry.log_status();
-        GatewayStatus::new(&table, &loop_state, log, self.context.outbound.hiders())
+        GatewayStatus::new(
+            &table,
+            &loop_state,
+            log,
+            self.context.outbound.hiders(),
+            self.context.capacity.status(),
+        )
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::loop_state::LoopState;
 use crate::backend::OpenApiTools;
+use crate::capacity::CapacityStatus;
 use crate::config::{Difference, Faults, LOCK_FILE, Server};
 use crate::protocol::Listing;
 use crate::secret::Hiders;
@@ -32,6 +33,7 @@ pub struct GatewayStatus {
     pub log: LogStatus,
     pub servers: Vec<ServerStatus>,
     pub tool_groups: Vec<ToolGroupStatus>,
+    pub capacity: CapacityStatus,
 }
 
 /// How one group of declared tools is doing.
@@ -78,6 +80,7 @@ impl GatewayStatus {
         loop_state: &LoopState,
         log: LogStatus,
         hiders: &Hiders,
+        capacity: CapacityStatus,
     ) -> Self {
         let mut servers = Vec::new();
         for server in &table.desired.servers {
@@ -108,6 +111,7 @@ impl GatewayStatus {
             log,
             servers,
             tool_groups,
+            capacity,
         }
     }
 }

@@ -298,6 +298,34 @@ async fn a_server_that_is_busy_with_a_call_may_ignore_health_checks_until_the_ca
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_callers_cancellation_leaves_a_busy_server_to_finish_anothers_call() {
+    for cancelled_is_first in [false, true] {
+        let fixture = Fixture::start(Behaviour::Answers, shared_process()).await;
+        let mut calls = [fixture.call("alice", 5 * 60), fixture.call("bob", 5 * 60)];
+        if cancelled_is_first {
+            calls.reverse();
+        }
+        let [kept, cancelled] = calls;
+        sleep(MINUTE).await;
+        cancelled.abort();
+        assert_answered(kept).await;
+        assert_eq!((fixture.server.starts(), fixture.last_error()), (1, None));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_come_after_a_server_fell_silent_do_not_keep_it_from_a_restart() {
+    let fixture = Fixture::start(Behaviour::Answers, shared_process()).await;
+    let first = fixture.call("alice", 60 * 60);
+    sleep(MINUTE).await;
+    let _later = fixture.call("bob", 60 * 60);
+    sleep(MINUTE).await;
+    first.abort();
+    sleep(31 * SECOND).await;
+    assert_eq!(fixture.last_error().as_deref(), Some("it stopped answering"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_drain_refuses_new_calls_and_waits_for_those_in_flight() {
     let fixture = Fixture::start(Behaviour::Answers, shared_process()).await;
     let call = fixture.call("alice", 40);

@@ -3,12 +3,13 @@
 use std::io;
 
 use bytes::BytesMut;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 
+use crate::capacity::Share;
 use crate::protocol::{Frame, LineSplitter};
 
-/// The size of a read buffer, and of a batch after which no more lines join a write.
+/// The size of the read and write buffers.
 const BUFFER_SIZE: usize = 32 << 10;
 /// Lines are split off the read buffer, which shrinks it. Below this size it is renewed.
 const MIN_READ_SIZE: usize = BUFFER_SIZE / 8;
@@ -26,12 +27,18 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         Self { source, buffer: BytesMut::new(), lines: LineSplitter::new(0) }
     }
 
+    /// Has an unfinished line charged to `memory`.
+    pub fn charged_to(self, memory: &Share) -> Self {
+        Self { lines: self.lines.charged_to(memory), ..self }
+    }
+
     /// The next line. `None` at the end of the stream, which a read error counts as.
     ///
     /// `limit` gives the most bytes that a line may have. It is called after each read, because a
     /// reload may change the limit while this waits.
     pub async fn next(&mut self, limit: impl Fn() -> usize) -> Option<Frame> {
         loop {
+            self.lines.before_pop().await;
             if let Some(frame) = self.lines.pop() {
                 return Some(frame);
             }
@@ -50,17 +57,15 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
 /// Writes the queued lines, which have their line endings, until the queue closes. Short lines
 /// that are queued together leave in one write.
 pub async fn write_lines(
-    mut queue: mpsc::Receiver<impl Into<Vec<u8>>>,
-    mut sink: impl AsyncWrite + Unpin,
+    mut queue: mpsc::Receiver<impl AsRef<[u8]>>,
+    sink: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    while let Some(mut batch) = queue.recv().await.map(Into::into) {
-        while batch.len() < BUFFER_SIZE
-            && let Ok(line) = queue.try_recv()
-        {
-            batch.extend_from_slice(&line.into());
+    let mut sink = BufWriter::with_capacity(BUFFER_SIZE, sink);
+    while let Some(line) = queue.recv().await {
+        sink.write_all(line.as_ref()).await?;
+        if queue.is_empty() {
+            sink.flush().await?;
         }
-        sink.write_all(&batch).await?;
-        sink.flush().await?;
     }
     Ok(())
 }

@@ -240,6 +240,16 @@ def test_over_stdio_the_caller_may_use_everything_unless_a_user_is_named(gateway
     assert "nobody" in gateway.run("serve", "--user", "nobody", expect=None).stderr
 
 
+@pytest.mark.parametrize("extra", [{}, {"requestState": "made up"}])
+def test_a_user_past_their_rate_limit_gets_no_work_done_on_their_arguments(remora, extra):
+    allow = [{"match": "mock/echo", "when": 'args.text == "yes"'}]
+    roles = [{"name": "slow", "allow": allow, "rate_limit": "1/hour"}]
+    remora.serve({"servers": [mock()], "roles": roles, "users": [user("ada", roles=["slow"])]})
+    client = signed_in(remora, "ada")
+    denied = {"name": "echo", "arguments": {"text": "no"}} | extra
+    assert [client.start("tools/call", denied).status for _ in range(3)] == [200, 429, 429]
+
+
 def test_a_rate_limit_is_per_user_and_outlives_a_reload(remora, journal):
     roles = [
         {"name": "slow", "allow": ["*"], "rate_limit": "2/hour"},

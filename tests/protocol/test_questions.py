@@ -252,3 +252,16 @@ def test_a_legacy_servers_url_error_becomes_a_question_for_a_modern_client(conne
     assert (question["method"], question["params"]["url"]) == (FORM["method"], VISIT["url"])
     legacy = connect("legacy-http", LEGACY[-1], capabilities=BOTH_MODES)
     assert legacy.start_call("reply", arguments).wait().reply["error"] == arguments["error"]
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_a_question_outlasts_the_timeout_of_other_servers(remora, gate, revision):
+    servers = [mock() | {"timeout": "1m"}, mock("hasty")]
+    remora.serve({"servers": servers, "limits": {"call_timeout": "500ms"}}).wait_for("hasty")
+
+    def answer_late(_):
+        assert "timed out" in text(remora.http().call("hasty__wait", {"gate": str(gate)}))
+        return accept("Ada")
+
+    client = remora.http(revision=revision, answers={FORM["method"]: answer_late})
+    assert json.loads(client.ask("mock__ask", **ONE)) == {"who": accept("Ada")}

@@ -1,6 +1,7 @@
 """Remora as a client: finding a server's era, signing in to it, and getting over its lapses."""
 
 import base64
+import json
 import ssl
 
 import pytest
@@ -116,6 +117,33 @@ def test_a_call_is_resent_only_once_and_only_if_it_was_refused(
     assert str(status) in failure(client)
     refused = [event["message"].get("method") for event in upstream.seen.events("refused")]
     assert refused.count("tools/call") == attempts
+
+
+@pytest.mark.parametrize("revision", ERAS)
+@pytest.mark.parametrize(
+    ("status", "words", "is_rpc"),
+    [
+        (400, "The tmux session has ended", False),
+        (400, "The tmux session has ended", True),
+        (403, "The database is not initialized", False),
+        (404, "No such session", True),
+        (409, "Unsupported protocol version of the device", True),
+        (410, "That session is over", False),
+    ],
+)
+def test_a_tools_own_words_about_a_session_do_not_repeat_its_call(
+    remora, remote_mock, revision, status, words, is_rpc
+):
+    def refuse(message):
+        if message.get("method") == "tools/call":
+            return status, error(-32000, words) | {"id": message["id"]} if is_rpc else words
+        return None
+
+    upstream = remote_mock(revision=revision, intercept=refuse)
+    client = remora.serve({"servers": [upstream.entry()]}).http("/mcp/mock")
+    assert words in json.dumps(client.start_call("echo").wait().reply)
+    refused = [event["message"].get("method") for event in upstream.seen.events("refused")]
+    assert refused.count("tools/call") == 1
 
 
 @pytest.mark.parametrize("revision", ERAS)

@@ -379,6 +379,18 @@ def test_sigterm_lets_calls_finish_and_is_not_held_up_by_idle_streams(remora, ga
     assert all(stream.wait() for stream in streams)
 
 
+def test_sigterm_also_waits_for_a_legacy_call_whose_client_has_disconnected(remora, gate):
+    remora.serve({"servers": [mock()], "log": {"level": "debug"}})
+    gate.hold(remora.http("/mcp/mock", LEGACY[-1])).exchange.disconnect()
+    eventually(lambda: "its request runs on" in remora.log)
+    remora.daemon.terminate()
+    eventually(lambda: "waiting for calls whose clients have disconnected" in remora.log)
+    gate.open()
+    assert remora.daemon.wait(30) == 0
+    entry = json.loads(remora.serve().run("logs", "--json", "--method", "tools/call").stdout)
+    assert entry["status"] == "ok"
+
+
 def test_sigterm_gives_up_on_a_call_at_the_drain_deadline(remora, gate):
     remora.serve({"limits": {"drain_timeout": "200ms"}, "servers": [mock()]})
     gate.hold(remora.http("/mcp/mock"))

@@ -18,7 +18,7 @@ use crate::backend::mapping::CompiledMapping;
 use crate::backend::request::APPLICATION_JSON;
 use crate::backend::response::BackendResponse;
 use crate::config::Rpc;
-use crate::outbound::Client;
+use crate::outbound::{BodyLimit, Client};
 use crate::protocol::CallError;
 
 const TIMEOUT_HEADER: HeaderName = HeaderName::from_static("grpc-timeout");
@@ -91,7 +91,7 @@ impl GrpcBackend {
         &self,
         client: &Client,
         mut request: Request<Bytes>,
-        max_size: usize,
+        limit: BodyLimit,
     ) -> Result<BackendResponse, CallError> {
         let pool = match &self.descriptors {
             Descriptors::Compiled(pool) => pool.clone(),
@@ -101,7 +101,7 @@ impl GrpcBackend {
         };
         let method = self.find_method(&pool)?;
         *request.body_mut() = encode_request(&method, request.body())?;
-        let reply = wire::unary_call(client, request, max_size).await;
+        let reply = wire::unary_call(client, request, limit).await;
         let reply = reply.map_err(|error| error.into_call_error(&pool))?;
         let body = decode_reply(&method, reply)?;
         Ok(BackendResponse { status: StatusCode::OK, content_type: Some(APPLICATION_JSON), body })

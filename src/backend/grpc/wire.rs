@@ -9,7 +9,7 @@ use prost_reflect::DescriptorPool;
 use super::status::{GrpcStatus, OK};
 use crate::backend::request::{RequestBody, append_path, new_request};
 use crate::backend::response::BackendResponse;
-use crate::outbound::{Client, read_body_and_trailers};
+use crate::outbound::{BodyLimit, Client, read_body_and_trailers};
 use crate::protocol::CallError;
 
 /// A frame starts with one byte that says whether it is compressed, and four for its length.
@@ -64,10 +64,10 @@ pub fn frame(message: &impl Message) -> Bytes {
 pub async fn unary_call(
     client: &Client,
     request: Request<Bytes>,
-    max_size: usize,
+    limit: impl Into<BodyLimit>,
 ) -> Result<Bytes, GrpcError> {
     let (head, body) = client.send(request).await?.into_parts();
-    let (body, trailers) = read_body_and_trailers(body, max_size).await?;
+    let (body, trailers) = read_body_and_trailers(body, limit.into()).await?;
     // A call that fails at once has no trailers, and its status is among the headers.
     let status = trailers
         .as_ref()

@@ -1,6 +1,7 @@
 //! Calls to a legacy server that wait, between two requests, for a modern client's answers.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -12,11 +13,11 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::request_state::ANSWER_TIMEOUT;
+use crate::capacity::{Charge, REQUEST_COST};
 use crate::protocol::{
     CallError, Json, Method, Object, Outcome, Peer, PeerEvent, RpcError, translate, unique_id,
 };
 
-const MAX_PENDING: usize = 4096;
 const MAX_PENDING_PER_USER: usize = 256;
 
 type Reply = Result<Outcome, CallError>;
@@ -47,8 +48,8 @@ impl SuspendedCall {
     /// because `client` itself ends with the current request.
     pub fn new(client: &Peer, send: impl FnOnce(Arc<Peer>) -> BoxFuture<'static, Reply>) -> Self {
         let inbox = Peer::new(client.revision, client.abilities, client.client);
-        let inbox =
-            Arc::new(inbox.with_notifications(client.log_level, client.progress_token.clone()));
+        let inbox = inbox.with_notifications(client.log_level, client.progress_token.clone());
+        let inbox = Arc::new(inbox.charged_to(client.memory.clone()));
         Self { reply: send(inbox.clone()), inbox, unanswered: Vec::new() }
     }
 
@@ -101,12 +102,21 @@ impl SuspendedCall {
 
 #[derive(Default)]
 pub struct PendingCalls {
-    by_id: Mutex<HashMap<u64, PendingCall>>,
+    calls: Mutex<Calls>,
+}
+
+#[derive(Default)]
+struct Calls {
+    by_id: HashMap<u64, PendingCall>,
+    /// Has no entry for a user with none.
+    count_by_user: HashMap<Option<Arc<str>>, usize>,
 }
 
 struct PendingCall {
     call: SuspendedCall,
     user: Option<Arc<str>>,
+    /// Takes the place of the charge for the request that began it.
+    _charge: Charge,
     /// The task that removes this entry. Resuming the call stops it.
     _expiry: AbortOnDropHandle<()>,
 }
@@ -120,16 +130,20 @@ impl PendingCalls {
         user: Option<Arc<str>>,
         cancelled: impl Future + Send + 'static,
     ) -> Result<u64, CallError> {
-        let mut by_id = self.by_id.lock();
-        let of_user = by_id.values().filter(|pending| pending.user == user).count();
-        if by_id.len() >= MAX_PENDING || of_user >= MAX_PENDING_PER_USER {
-            return Err(CallError::sent("too many calls are waiting for their clients' answers"));
+        let charge = call.inbox.memory.charge(REQUEST_COST).map_err(CallError::answer_dropped)?;
+        let mut calls = self.calls.lock();
+        let count = calls.count_by_user.entry(user.clone()).or_default();
+        if *count >= MAX_PENDING_PER_USER {
+            return Err(CallError::sent(format!(
+                "{MAX_PENDING_PER_USER} calls of this user are waiting for answers already"
+            )));
         }
+        *count += 1;
         let id = unique_id();
-        let calls = self.clone();
+        let pending_calls = self.clone();
         let expiry = tokio::spawn(async move {
             let timed_out = timeout(ANSWER_TIMEOUT, cancelled).await.is_err();
-            if let Some(pending) = calls.remove(id) {
+            if let Some(pending) = pending_calls.remove(id) {
                 tracing::debug!(
                     user = pending.user.as_deref(),
                     id,
@@ -138,7 +152,10 @@ impl PendingCalls {
                 );
             }
         });
-        by_id.insert(id, PendingCall { call, user, _expiry: AbortOnDropHandle::new(expiry) });
+        calls.by_id.insert(
+            id,
+            PendingCall { call, user, _charge: charge, _expiry: AbortOnDropHandle::new(expiry) },
+        );
         Ok(id)
     }
 
@@ -155,7 +172,15 @@ impl PendingCalls {
 
     /// The call is handed back so that it is dropped, and thereby cancelled, outside the lock.
     fn remove(&self, id: u64) -> Option<PendingCall> {
-        self.by_id.lock().remove(&id)
+        let mut calls = self.calls.lock();
+        let pending = calls.by_id.remove(&id)?;
+        if let Entry::Occupied(mut count) = calls.count_by_user.entry(pending.user.clone()) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        Some(pending)
     }
 }
 

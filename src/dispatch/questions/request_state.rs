@@ -16,10 +16,14 @@ use crate::secret::Signer;
 /// How long a person has to answer a question.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
-// A token's payload is one of these bytes, its expiry in Unix seconds, an id, and the server's state.
+// A token's payload is one of these bytes, its expiry in Unix seconds, an id, the tag of the
+// call's arguments, and the server's state.
 const UPSTREAM: u8 = b'u';
 const PENDING: u8 = b'p';
 const URL_VISITS: u8 = b'v';
+/// A tree of values takes up to fifty times its text. Arguments that may have more than this many
+/// are compared as they are written.
+const MAX_VALUES_TO_SORT: usize = 50_000;
 
 #[derive(Debug, PartialEq)]
 pub enum RequestState {
@@ -31,25 +35,42 @@ pub enum RequestState {
     UrlVisits,
 }
 
-/// The call that a `requestState` is good for.
-pub struct CallIdentity {
+/// Who calls what. It is known before any work is done on the arguments.
+pub struct CallTarget {
     pub user: Option<Arc<str>>,
     pub account: UserAccount,
     pub server: Arc<str>,
     pub method: Method,
     /// The name or URI, as the upstream gets it.
-    pub name: Option<Json>,
+    pub name: Json,
+}
+
+/// The call that a `requestState` is good for.
+pub struct CallIdentity {
+    pub target: CallTarget,
     pub arguments: Option<Json>,
 }
 
-impl CallIdentity {
-    /// A client may order and space the arguments differently the second time.
+impl CallTarget {
     fn canonical(&self) -> Json {
-        let given = self.arguments.clone().unwrap_or(Json::EMPTY_OBJECT);
-        let mut arguments = given.read::<Value>().unwrap_or_else(|| given.to_string().into());
-        arguments.sort_all_objects();
-        let name = self.name.as_ref().and_then(Json::as_str);
-        Json::of(&("round", &self.user, &self.server, self.method.as_str(), name, arguments))
+        Json::of(&("round", &self.user, &self.server, self.method.as_str(), self.name.as_str()))
+    }
+}
+
+impl CallIdentity {
+    /// Signed rather than hashed, because a token is readable and `fixed_args` may be secret.
+    ///
+    /// A client may order and space the arguments differently the second time.
+    fn arguments_tag(&self, signer: &Signer) -> String {
+        let mut arguments = self.arguments.clone().unwrap_or(Json::EMPTY_OBJECT);
+        let mut value_starts = memchr::memchr3_iter(b',', b'[', b'{', arguments.as_bytes());
+        if value_starts.nth(MAX_VALUES_TO_SORT).is_none()
+            && let Some(mut tree) = arguments.read::<Value>()
+        {
+            tree.sort_all_objects();
+            arguments = Json::of(&tree);
+        }
+        signer.sign(arguments.as_bytes(), b"arguments")
     }
 }
 
@@ -61,11 +82,18 @@ impl RequestState {
             Self::Pending(id) => (PENDING, *id, None),
             Self::UrlVisits => (URL_VISITS, unique_id(), None),
         };
-        let issued = call.account.issue_time(now).as_second();
+        let issued = call.target.account.issue_time(now).as_second();
         let expiry = issued + ANSWER_TIMEOUT.as_secs().cast_signed();
         let state = state.map_or(&[][..], Json::as_bytes);
-        let payload = [&[kind][..], &expiry.to_be_bytes(), &id.to_be_bytes(), state].concat();
-        signer.sign(call.canonical().as_bytes(), &payload).as_str().into()
+        let tag = call.arguments_tag(signer);
+        let payload =
+            [&[kind][..], &expiry.to_be_bytes(), &id.to_be_bytes(), tag.as_bytes(), state].concat();
+        signer.sign(call.target.canonical().as_bytes(), &payload).as_str().into()
+    }
+
+    /// Whether the gateway gave out this token for `target`, whatever the arguments were.
+    pub fn is_genuine(token: &str, signer: &Signer, target: &CallTarget, now: Timestamp) -> bool {
+        Payload::open(token, signer, target, now).is_some()
     }
 
     pub fn verify(
@@ -74,28 +102,44 @@ impl RequestState {
         call: &CallIdentity,
         now: Timestamp,
     ) -> Result<Self, RpcError> {
-        let token = token.as_str().unwrap_or_default();
-        let payload = signer.verify(call.canonical().as_bytes(), token.as_bytes());
-        payload.and_then(|payload| Self::decode(&payload, call.account, now)).ok_or_else(|| {
+        let payload = Payload::open(&token.as_str().unwrap_or_default(), signer, &call.target, now);
+        payload.and_then(|payload| payload.state(&call.arguments_tag(signer))).ok_or_else(|| {
             RpcError::invalid_params(
                 "`requestState` has expired, was altered, or belongs to another call",
             )
         })
     }
+}
 
-    fn decode(payload: &[u8], account: UserAccount, now: Timestamp) -> Option<Self> {
+/// What a genuine token holds.
+struct Payload {
+    kind: u8,
+    id: u64,
+    /// The tag of the arguments, and the server's state.
+    rest: Vec<u8>,
+}
+
+impl Payload {
+    fn open(token: &str, signer: &Signer, target: &CallTarget, now: Timestamp) -> Option<Self> {
+        let payload = signer.verify(target.canonical().as_bytes(), token.as_bytes())?;
         let (&kind, rest) = payload.split_first()?;
         let (&expiry, rest) = rest.split_first_chunk()?;
-        let (&id, state) = rest.split_first_chunk()?;
+        let (&id, rest) = rest.split_first_chunk()?;
         let expiry = i64::from_be_bytes(expiry);
         let issued = expiry.saturating_sub(ANSWER_TIMEOUT.as_secs().cast_signed());
-        if expiry <= now.as_second() || !account.owns_token(issued) {
+        if expiry <= now.as_second() || !target.account.owns_token(issued) {
             return None;
         }
-        Some(match kind {
-            PENDING => Self::Pending(u64::from_be_bytes(id)),
-            URL_VISITS => Self::UrlVisits,
-            _ => Self::Upstream(Json::parse(state.to_vec().into()).ok()),
+        Some(Self { kind, id: u64::from_be_bytes(id), rest: rest.to_vec() })
+    }
+
+    /// `None` if the token is for other arguments.
+    fn state(&self, arguments_tag: &str) -> Option<RequestState> {
+        let state = self.rest.strip_prefix(arguments_tag.as_bytes())?;
+        Some(match self.kind {
+            PENDING => RequestState::Pending(self.id),
+            URL_VISITS => RequestState::UrlVisits,
+            _ => RequestState::Upstream(Json::parse(state.to_vec().into()).ok()),
         })
     }
 }
@@ -106,14 +150,14 @@ mod tests {
     use crate::store::StateFolder;
 
     fn call(user: &str, arguments: &'static str) -> CallIdentity {
-        CallIdentity {
+        let target = CallTarget {
             user: Some(user.into()),
             account: UserAccount::default(),
             server: "home".into(),
             method: Method::CallTool,
-            name: Some("unlock".into()),
-            arguments: Some(Json::literal(arguments)),
-        }
+            name: "unlock".into(),
+        };
+        CallIdentity { target, arguments: Some(Json::literal(arguments)) }
     }
 
     #[test]

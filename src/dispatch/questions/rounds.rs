@@ -6,12 +6,12 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 
 use super::pending::{RoundEnd, SuspendedCall};
-use super::request_state::{CallIdentity, RequestState};
+use super::request_state::{CallIdentity, CallTarget, RequestState};
 use crate::dispatch::access_watch::AccessWatch;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
 use crate::protocol::{
-    Abilities, CallError, Json, Method, Object, Peer, RpcError, code, translate,
+    Abilities, CallError, Json, Method, Object, Peer, RpcError, clip, code, translate,
 };
 use crate::secret::{Hider, holds_marker, marker_refusal};
 use crate::table::Access;
@@ -19,6 +19,9 @@ use crate::upstream::{CallPermit, Owner, UpstreamRequest};
 
 /// How often a modern server may ask a legacy client in one call.
 const MAX_ROUNDS: usize = 32;
+const MAX_QUESTIONS_IN_A_ROUND: usize = 256;
+/// How much longer than parsing it takes to put arguments in order and sign them.
+const SIGNING_SLOWDOWN: usize = 8;
 /// What a server gets in place of the client's roots, unless it has `forward_roots`.
 const NO_ROOTS: Json = Json::literal(r#"{"roots":[]}"#);
 
@@ -52,7 +55,7 @@ pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Ob
     // Most clients cannot be asked anything, so their calls are spared the cost of being suspendable.
     let result = permit.call(&call.caller.owner(), &outgoing).await??;
     if translate::needs_input(&result) {
-        return Ok(wrap_request_state(call, result, &identity(call, &outgoing)));
+        return Ok(wrap_request_state(call, result, &identity(call, &outgoing)).await);
     }
     Ok(result)
 }
@@ -82,24 +85,28 @@ async fn run_round(
 ) -> Result<Object, Failure> {
     let peer = &call.request.peer;
     let identity = identity(call, &outgoing);
-    let input_required = |requests, state: RequestState| {
+    let input_required = async |requests, state: RequestState| {
+        before_token(call, &identity).await;
         let token = state.sign(&call.gateway.signer, &identity, Timestamp::now());
         translate::input_required(requests).with("requestState", token)
     };
+    if answers.request_state.is_some() {
+        before_token(call, &identity).await;
+    }
     let suspended = start_or_resume(call, permit, outgoing, answers, &identity)?;
     match suspended.run_round(peer).await {
         RoundEnd::NeedsInput(suspended, requests) => {
             let id = keep_pending(call, suspended)?;
-            Ok(input_required(requests, RequestState::Pending(id)))
+            Ok(input_required(requests, RequestState::Pending(id)).await)
         }
         RoundEnd::Finished(reply) => match reply? {
             Ok(result) if translate::needs_input(&result) => {
-                Ok(wrap_request_state(call, result, &identity))
+                Ok(wrap_request_state(call, result, &identity).await)
             }
             Ok(result) => Ok(result),
             Err(error) => match pages_to_visit(&error) {
                 Some(requests) if peer.abilities.has(Abilities::URLS) => {
-                    Ok(input_required(requests, RequestState::UrlVisits))
+                    Ok(input_required(requests, RequestState::UrlVisits).await)
                 }
                 _ => Err(error.into()),
             },
@@ -115,6 +122,7 @@ fn start_or_resume(
     identity: &CallIdentity,
 ) -> Result<SuspendedCall, Failure> {
     let forwards_roots = permit.upstream.launch().forward_roots;
+    let held = |copy: Json| copy.held_by(&call.request.peer.memory).map_err(RpcError::from);
     let responses = match &answers.input_responses {
         Some(given) => Some(checked_responses(given, forwards_roots)?),
         None => None,
@@ -132,12 +140,14 @@ fn start_or_resume(
                 let refused = "the user did not open the page that the server needs";
                 return Err(CallError::bad_arguments(refused).into());
             }
-            RequestState::Upstream(Some(state)) => outgoing.params.set("requestState", state),
+            RequestState::Upstream(Some(state)) => {
+                outgoing.params.set("requestState", held(state)?)
+            }
             RequestState::UrlVisits | RequestState::Upstream(None) => {}
         }
     }
     if let Some(responses) = responses {
-        outgoing.params.set("inputResponses", responses);
+        outgoing.params.set("inputResponses", held(responses.into())?);
     }
     let owner = call.caller.owner();
     Ok(SuspendedCall::new(&call.request.peer, |inbox| {
@@ -162,19 +172,33 @@ fn keep_pending(call: &Call, suspended: SuspendedCall) -> Result<u64, CallError>
     Ok(id)
 }
 
-fn identity(call: &Call, outgoing: &UpstreamRequest) -> CallIdentity {
-    CallIdentity {
+pub fn target(call: &Call) -> CallTarget {
+    CallTarget {
         user: call.caller.principal.user.clone(),
         account: call.caller.principal.account,
         server: call.route.group.name.clone(),
-        method: outgoing.method.clone(),
-        name: outgoing.method.name_param().and_then(|key| outgoing.params.get(key)).cloned(),
-        arguments: outgoing.params.get("arguments").cloned(),
+        method: call.request.method.clone(),
+        name: call.route.upstream_name.clone(),
     }
 }
 
+fn identity(call: &Call, outgoing: &UpstreamRequest) -> CallIdentity {
+    CallIdentity { target: target(call), arguments: outgoing.params.get("arguments").cloned() }
+}
+
+/// Waits until this thread is fit to sign or verify a token for the call.
+async fn before_token(call: &Call<'_>, identity: &CallIdentity) {
+    let size = identity.arguments.as_ref().map_or(0, |arguments| arguments.as_bytes().len());
+    call.request.peer.memory.before_work(size * SIGNING_SLOWDOWN).await;
+}
+
 /// A server may see every user as the gateway, so its own `requestState` is bound to the caller here.
-fn wrap_request_state(call: &Call, mut result: Object, identity: &CallIdentity) -> Object {
+async fn wrap_request_state(
+    call: &Call<'_>,
+    mut result: Object,
+    identity: &CallIdentity,
+) -> Object {
+    before_token(call, identity).await;
     let state = RequestState::Upstream(result.remove("requestState"));
     result.with("requestState", state.sign(&call.gateway.signer, identity, Timestamp::now()))
 }
@@ -221,6 +245,11 @@ async fn ask_until_done(
     let forwards_roots = permit.upstream.launch().forward_roots;
     for _ in 0..MAX_ROUNDS {
         let requests = result.object("inputRequests").unwrap_or_default();
+        if requests.iter().count() > MAX_QUESTIONS_IN_A_ROUND {
+            let message =
+                format!("the server has over {MAX_QUESTIONS_IN_A_ROUND} questions at once");
+            return Err(CallError::sent(message).into());
+        }
         let questions: Vec<_> = requests
             .iter()
             .map(|(_, request)| ask(peer, request.clone(), forwards_roots, permit.upstream.hider()))
@@ -235,7 +264,8 @@ async fn ask_until_done(
             outgoing.params.set("requestState", state);
         }
         if !responses.is_empty() {
-            outgoing.params.set("inputResponses", responses);
+            let responses = Json::from(responses).held_by(&peer.memory);
+            outgoing.params.set("inputResponses", responses.map_err(CallError::answer_dropped)?);
         }
         peer.next_round();
         result = permit.call(owner, &outgoing).await??;
@@ -262,9 +292,11 @@ async fn ask(
     let asked = peer.ask(method, hider.hide_message(request.object("params").unwrap_or_default()));
     let (_, answered) = asked.map_err(|error| unanswered(&error.message))?;
     let answer = answered.await.map_err(|_| unanswered("the client has gone"))?;
-    let answer = Json::from(answer.map_err(|error| unanswered(&error.message))?);
+    let answer = answer.map_err(|error| unanswered(clip(&error.message)))?;
+    peer.memory.before_work(answer.size_hint()).await;
+    let answer = Json::from(answer);
     if holds_marker(&answer) {
         return Err(CallError::bad_arguments(marker_refusal("the answer")));
     }
-    Ok(answer)
+    answer.held_by(&peer.memory).map_err(CallError::answer_dropped)
 }

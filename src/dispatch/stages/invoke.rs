@@ -12,6 +12,7 @@ use crate::dispatch::access_watch::AccessWatch;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
 use crate::dispatch::questions::rounds::call_upstream;
+use crate::outbound::BodyLimit;
 use crate::protocol::{CallError, Json, Method, Object, RpcError, code};
 use crate::table::Access;
 use crate::telemetry::OutgoingTraceContext;
@@ -63,7 +64,10 @@ async fn call_backend(call: &mut Call<'_>, tool: &DeclaredTool) -> Result<Object
     let context = CallContext {
         caller: call.caller.identity(),
         trace: call.recorder.outgoing_trace_context(),
-        max_size: call.caller.table.desired.settings.limits.message_size,
+        limit: BodyLimit {
+            size: call.caller.table.desired.settings.limits.message_size,
+            memory: call.request.peer.memory.clone(),
+        },
     };
     let no_arguments = Json::EMPTY_OBJECT;
     tool.call(call.arguments.as_ref().unwrap_or(&no_arguments), context).await

@@ -1,25 +1,25 @@
 //! Stage `limit`: counts the call against its caller's rate limit.
 //!
-//! It comes last before `invoke`, so only a call that will be sent counts, and only once.
+//! It comes before any stage whose cost the caller can size, so a call that those refuse counts too.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroU32;
 
-use super::admit::Destination;
+use jiff::Timestamp;
+
 use crate::dispatch::call::Call;
-use crate::dispatch::questions::request_state::ANSWER_TIMEOUT;
+use crate::dispatch::gateway::Gateway;
+use crate::dispatch::questions::request_state::{ANSWER_TIMEOUT, RequestState};
+use crate::dispatch::questions::rounds::target;
 use crate::protocol::{Method, RpcError};
 
-pub fn limit(call: &Call, destination: &Destination) -> Result<(), RpcError> {
-    // Clients ask for a completion at every keystroke.
-    if call.request.method == Method::Complete {
-        return Ok(());
-    }
-    if matches!(destination, Destination::Upstream(_)) && is_first_answer(call) {
-        return Ok(());
-    }
+pub fn limit(call: &Call) -> Result<(), RpcError> {
     let principal = &call.caller.principal;
     let Some(rate) = principal.rate_limit else { return Ok(()) };
+    // Clients ask for a completion at every keystroke.
+    if call.request.method == Method::Complete || is_first_answer(call) {
+        return Ok(());
+    }
     let taken = call.gateway.rate_limits.take(principal.account_id.clone(), rate.calls, rate.per);
     taken.map_err(RpcError::rate_limited)
 }
@@ -27,11 +27,15 @@ pub fn limit(call: &Call, destination: &Destination) -> Result<(), RpcError> {
 /// The answer to a server's question continues a call that has been counted. Sent a second time, it
 /// is a new call.
 fn is_first_answer(call: &Call) -> bool {
-    // A legacy client's `requestState` is never verified, so it must not skip the limit.
+    // A legacy client's `requestState` is dropped, so its call is a new one.
     if !call.request.peer.revision.is_modern() {
         return false;
     }
-    let Some(state) = call.request.params.text("requestState") else { return false };
-    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(state);
-    call.gateway.used_request_states.take(hash, NonZeroU32::MIN, ANSWER_TIMEOUT).is_ok()
+    let Some(token) = call.request.params.text("requestState") else { return false };
+    let Gateway { signer, used_request_states, .. } = call.gateway;
+    if !RequestState::is_genuine(&token, signer, &target(call), Timestamp::now()) {
+        return false;
+    }
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(token);
+    used_request_states.take(hash, NonZeroU32::MIN, ANSWER_TIMEOUT).is_ok()
 }

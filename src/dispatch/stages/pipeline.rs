@@ -13,8 +13,11 @@ use crate::dispatch::caller::Caller;
 use crate::dispatch::failure::Failure;
 use crate::dispatch::gateway::Gateway;
 use crate::dispatch::request::CallerRequest;
-use crate::protocol::Object;
+use crate::protocol::{Object, RpcError};
 use crate::telemetry;
+
+/// How much longer than parsing it takes to check arguments against a schema and conditions.
+const CHECKING_SLOWDOWN: usize = 32;
 
 /// Runs every stage but the last. `Gateway::serve` runs `record`, since lists need that too.
 pub async fn run(
@@ -23,19 +26,45 @@ pub async fn run(
     request: &mut CallerRequest,
     recorder: &mut telemetry::CallRecorder,
 ) -> Result<Object, Failure> {
+    let mut is_counted = false;
     loop {
         let mut call = resolve(gateway, caller, request, recorder).await?;
+        if !is_counted {
+            limit(&call)?;
+            is_counted = true;
+        }
+        call.request.peer.memory.before_work(work_to_decide(&call)).await;
         screen(&call)?;
         prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
         authorize(&call)?;
+        charge_arguments(&mut call)?;
         let Some(destination) = admit(&mut call).await? else {
             // There is a newer table, in which the name or the rules may differ.
             continue;
         };
-        limit(&call, &destination)?;
         let outcome = invoke(&mut call, destination).await;
         return shape(&call, outcome);
     }
+}
+
+/// What the stages up to `authorize` will cost, in bytes of parsing.
+fn work_to_decide(call: &Call) -> usize {
+    let size = call.request.params.size_hint();
+    let is_checked = call.entry_with_arguments().is_some_and(|index| {
+        call.caller.table.entries[index].declared.is_some()
+            || call.caller.principal.is_conditional(index)
+    });
+    if is_checked { size * CHECKING_SLOWDOWN } else { size }
+}
+
+/// Arguments that `prepare` has rewritten are a copy, which the request's body does not cover.
+fn charge_arguments(call: &mut Call) -> Result<(), RpcError> {
+    let Some(prepared) = call.arguments.take() else { return Ok(()) };
+    let given = call.request.params.get("arguments");
+    let is_copy = given.is_none_or(|given| !std::ptr::eq(given.as_bytes(), prepared.as_bytes()));
+    call.arguments =
+        Some(if is_copy { prepared.held_by(&call.request.peer.memory)? } else { prepared });
+    Ok(())
 }
 
 /// Runs the stages that decide what would be sent, and sends nothing.

@@ -14,6 +14,7 @@ use super::events::InstanceEvents;
 use super::owner::Owner;
 use super::shared::ServerShared;
 use super::status::{InstanceStatus, Phase};
+use crate::capacity::Holder;
 use crate::launch::VolumeOwner;
 use crate::protocol::Abilities;
 use crate::upstream::transport::ChannelSettings;
@@ -120,11 +121,16 @@ impl Instance {
 
     pub(super) fn channel_settings(&self) -> ChannelSettings {
         let job = &self.shared.job;
+        let holder = match &self.tenancy {
+            Some(tenancy) => Holder::Caller(tenancy.owner.account_id().map(Arc::from)),
+            None => Holder::Server(job.server.clone()),
+        };
         ChannelSettings {
             server: job.server.clone(),
             abilities: self.abilities,
             forward_roots: job.launch.forward_roots,
             belongs_to_user: self.tenancy.is_some() || self.shared.user.is_some(),
+            memory: self.shared.context.capacity.memory.share(holder),
             redactor: job.launch.http.redactor.clone(),
             hider: self.shared.hider.clone(),
             context: self.shared.context.clone(),

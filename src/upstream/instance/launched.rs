@@ -68,7 +68,7 @@ async fn read_stderr(shared: Arc<ServerShared>, stderr: ServerOutput) {
         match frame {
             Frame::Whole(line) if line.trim_ascii().is_empty() => {}
             Frame::Whole(line) => shared.log(&String::from_utf8_lossy(line.trim_ascii_end())),
-            Frame::TooLong(_) => shared.log("skipped a line of over 1 MiB"),
+            Frame::TooLong(_) | Frame::NoRoom(..) => shared.log("skipped a line of over 1 MiB"),
         }
     }
 }

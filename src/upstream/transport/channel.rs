@@ -21,7 +21,7 @@ use super::stdio::{StdioTransport, read_stdout};
 use super::streamable::StreamableTransport;
 use crate::launch::{ServerInput, ServerOutput};
 use crate::outbound::Client;
-use crate::protocol::{CallError, Frame, Message, Method, Object, Outcome, Revision};
+use crate::protocol::{CallError, Message, Method, Object, Outcome, Revision, outcome_size};
 
 /// How long a message that expects no answer may take to be sent.
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
@@ -143,27 +143,28 @@ impl Channel {
             _ => negotiated,
         };
         let is_modern = revision.is_some_and(Revision::is_modern);
+        let memory = request.memory(&self.state.settings);
+        // Writing it into `params` makes a copy, which is kept until the answer comes.
+        let _meta = memory.charge_piece(request.meta.size_hint())?;
+        memory.before_work(request.params.size_hint() + request.meta.size_hint()).await;
         let (id, mut replied) = self.state.mux.register(request.peer.clone())?;
         // On modern HTTP, closing the connection is the cancellation.
         let cancels_by_closing = is_modern && self.is_streamable();
         let notifies_server = negotiated.is_some() && !cancels_by_closing;
         let mut cancel_on_drop = CancelOnDrop { channel: self, id, notifies_server };
 
-        let params = if is_modern {
-            request.modern_params(id, &self.state.settings)
-        } else {
-            request.legacy_params(id)
-        };
-        let message = Message::Request { id: id.into(), method: request.method.clone(), params };
+        let message = request.to_message(id, revision, &self.state.settings);
         // Yields the response's body if Streamable HTTP returned it in one piece.
         let sending = pin!(async move {
             match &self.transport {
                 AnyTransport::Streamable(http) => {
                     http.exchange(id, &message, request, revision).await
                 }
-                AnyTransport::Stdio(stdio) => stdio.send(message).await.map(|()| None),
+                AnyTransport::Stdio(stdio) => stdio.send(message, memory).await.map(|()| None),
                 // Boxed, so that the rare transport does not enlarge every call's future.
-                AnyTransport::LegacySse(sse) => Box::pin(sse.send(message)).await.map(|()| None),
+                AnyTransport::LegacySse(sse) => {
+                    Box::pin(sse.send(message, memory)).await.map(|()| None)
+                }
             }
         });
         let reply = tokio::select! {
@@ -171,10 +172,10 @@ impl Channel {
             sent = sending => match sent {
                 Ok(None) => replied.await,
                 Ok(Some(body)) => {
-                    // Poll `replied` with a no-op waker first. `receive_frame` completes that
+                    // Poll `replied` with a no-op waker first. `receive_body` completes that
                     // oneshot, which would otherwise wake this running task for one useless poll.
                     let earlier_reply = (&mut replied).now_or_never();
-                    self.inbox.receive_frame(Frame::Whole(body), Some(id));
+                    self.inbox.receive_body(body, id);
                     match earlier_reply {
                         Some(reply) => reply,
                         None if self.state.mux.is_pending(id) => Ok(Err(no_answer())),
@@ -188,15 +189,21 @@ impl Channel {
             },
             reply = &mut replied => reply,
         };
-        reply.unwrap_or_else(|_| Err(CallError::sent("the connection was dropped")))
+        let outcome =
+            reply.unwrap_or_else(|_| Err(CallError::sent("the connection was dropped")))?;
+        // What follows looks through all of it for credentials, and copies it.
+        memory.before_work(outcome_size(&outcome)).await;
+        Ok(outcome)
     }
 
     /// Sends a notification or a response.
     pub async fn send(&self, message: Message) -> Result<(), CallError> {
+        let memory = &self.state.settings.memory;
+        memory.before_work(message.size_hint()).await;
         match &self.transport {
-            AnyTransport::Stdio(stdio) => stdio.send(message).await,
-            AnyTransport::Streamable(http) => http.send(message).await,
-            AnyTransport::LegacySse(sse) => sse.send(message).await,
+            AnyTransport::Stdio(stdio) => stdio.send(message, memory).await,
+            AnyTransport::Streamable(http) => http.send(message, memory).await,
+            AnyTransport::LegacySse(sse) => sse.send(message, memory).await,
         }
     }
 

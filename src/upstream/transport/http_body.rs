@@ -10,8 +10,9 @@ use tokio::time::timeout;
 use super::http_status::no_answer;
 use super::inbox::Inbox;
 use super::state::ChannelState;
+use crate::capacity::{Share, yield_if_due};
 use crate::outbound::next_chunk;
-use crate::protocol::{CallError, Frame, LineSplitter, Message, SseEvent, SseParser};
+use crate::protocol::{CallError, Frame, LineSplitter, SseEvent, SseParser};
 
 /// How long a body may stay open after the answer in it, before its connection is given up.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
@@ -24,10 +25,12 @@ pub async fn read_events(
     body: &mut Incoming,
 ) -> Result<(), CallError> {
     loop {
+        events.before_pop().await;
         while let Some(event) = events.pop() {
             if let SseEvent::Message(frame) = event {
-                inbox.receive_frame(frame, parent);
+                inbox.receive_frame(frame, parent).await;
             }
+            yield_if_due().await;
         }
         if parent.is_some_and(|id| !inbox.state.mux.is_pending(id)) {
             return Ok(());
@@ -44,15 +47,19 @@ pub async fn read_json_lines(
     inbox: &Arc<Inbox>,
     id: u64,
     mut body: Incoming,
+    memory: &Share,
 ) -> Result<(), CallError> {
     let state = &inbox.state;
     let limit = state.settings.message_limit();
-    let mut lines = LineSplitter::new(limit);
-    let mut reader = JsonLineReader { inbox, id, limit, multi_line_message: None };
+    let mut lines = LineSplitter::new(limit).charged_to(memory);
+    let joined = LineSplitter::new(limit).charged_to(memory);
+    let mut reader = JsonLineReader { inbox, id, joined, is_joining: false };
     while let Some(chunk) = next_chunk(&mut body).await? {
         lines.push(chunk);
+        lines.before_pop().await;
         while let Some(line) = lines.pop() {
-            reader.push(line);
+            reader.push(line).await;
+            yield_if_due().await;
         }
         if !state.mux.is_pending(id) {
             discard_rest(state, body);
@@ -60,9 +67,11 @@ pub async fn read_json_lines(
         }
     }
     if let Some(last_line) = lines.finish() {
-        reader.push(last_line);
+        reader.push(last_line).await;
     }
-    reader.finish();
+    if let Some(frame) = reader.joined.finish() {
+        inbox.receive_frame(frame, Some(id)).await;
+    }
     if state.mux.is_pending(id) { Err(no_answer()) } else { Ok(()) }
 }
 
@@ -70,36 +79,26 @@ pub async fn read_json_lines(
 struct JsonLineReader<'a> {
     inbox: &'a Arc<Inbox>,
     id: u64,
-    limit: usize,
     /// Is given the lines without their endings, so it joins them into one frame of bounded size.
-    multi_line_message: Option<LineSplitter>,
+    joined: LineSplitter,
+    is_joining: bool,
 }
 
 impl JsonLineReader<'_> {
-    fn push(&mut self, frame: Frame) {
+    async fn push(&mut self, frame: Frame) {
         let line = match frame {
+            Frame::Whole(line) if line.trim_ascii().is_empty() => return,
             Frame::Whole(line) => line,
-            too_long => return self.inbox.receive_frame(too_long, Some(self.id)),
+            dropped => return self.inbox.receive_frame(dropped, Some(self.id)).await,
         };
-        if self.multi_line_message.is_none()
-            && let Ok(message) = Message::parse(&line)
-        {
-            self.inbox.receive_message(message, Some(self.id));
-        } else if !line.trim_ascii().is_empty() {
-            let joined =
-                self.multi_line_message.get_or_insert_with(|| LineSplitter::new(self.limit));
-            joined.push(line);
-            // This finds no line ending, and so only moves the text into the unfinished frame.
-            joined.pop();
+        if !self.is_joining && self.inbox.receive_if_message(line.clone(), self.id).await {
+            return;
         }
-    }
-
-    fn finish(self) {
-        if let Some(mut joined) = self.multi_line_message
-            && let Some(frame) = joined.finish()
-        {
-            self.inbox.receive_frame(frame, Some(self.id));
-        }
+        self.is_joining = true;
+        self.joined.push(line);
+        self.joined.before_pop().await;
+        // This finds no line ending, and so only moves the text into the unfinished frame.
+        self.joined.pop();
     }
 }
 

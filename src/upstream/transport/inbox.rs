@@ -10,21 +10,27 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use parking_lot::{Mutex, Once};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
 
 use super::conceal::Concealer;
 use super::mux::parse_id;
 use super::settings::ChannelSettings;
 use super::state::ChannelState;
+use crate::capacity::{Charge, NoRoom, SMALL_PIECE, keep_with};
 use crate::protocol::{
     Abilities, CallError, Feature, Frame, Json, Message, Method, Object, Outcome, Outline, Peer,
-    Revision, RpcError, clip, code, split_batch,
+    Revision, RpcError, clip, code, outcome_size, split_batch,
 };
 use crate::secret::{holds_marker, marker_refusal};
 
 const MAX_OPEN_QUESTIONS: usize = 256;
 /// Remora's own answers beyond this are dropped, if a server asks faster than it reads.
 const MAX_UNSENT_ANSWERS: usize = 1024;
+/// What an open question takes besides its text: a task, and entries here and at the client's end.
+const QUESTION_OVERHEAD: usize = 2 << 10;
+/// An error's message is text of its own, which no charge covers.
+const MAX_ERROR_MESSAGE: usize = 16 << 10;
+/// Of a message that is only quoted or cut, so that a secret in the part that is kept is whole.
+const MAX_TEXT_TO_MASK: usize = 1 << 20;
 
 pub struct Inbox {
     pub state: Arc<ChannelState>,
@@ -44,6 +50,13 @@ struct OpenQuestion {
     caller: Weak<Peer>,
     /// The id under which the caller knows the question.
     caller_side_id: u64,
+}
+
+/// A frame's bytes and their charge, which can pass to the caller whose answer they turn out to be.
+struct ChargedFrame {
+    bytes: Bytes,
+    /// `None` for a small frame.
+    charge: Option<Arc<Mutex<Charge>>>,
 }
 
 /// The channel, as far as the inbox needs it to answer a server's requests.
@@ -69,21 +82,67 @@ impl Inbox {
     }
 
     /// Takes one line, event or body: a message, a batch, or something unreadable.
-    pub fn receive_frame(self: &Arc<Self>, frame: Frame, parent: Option<u64>) {
+    pub async fn receive_frame(self: &Arc<Self>, frame: Frame, parent: Option<u64>) {
         match frame {
             Frame::Whole(bytes) if bytes.trim_ascii().is_empty() => {}
-            Frame::Whole(bytes) => self.receive_bytes(&bytes, parent),
+            Frame::Whole(bytes) => {
+                if let Some(frame) = self.admit(bytes, parent).await {
+                    self.receive_charged(&frame, parent);
+                }
+            }
             Frame::TooLong(outline) => {
                 let limit = ByteSize(self.state.settings.message_limit() as u64);
                 let fault = format!("is larger than limits.message_size ({limit})");
                 self.skip_unreadable(outline, parent, &fault, "");
             }
+            Frame::NoRoom(outline, no_room) => self.skip_for_no_room(outline, parent, no_room),
         }
     }
 
-    fn receive_bytes(self: &Arc<Self>, bytes: &Bytes, parent: Option<u64>) {
+    /// Takes a body that is charged to the caller of `parent` already.
+    pub fn receive_body(self: &Arc<Self>, bytes: Bytes, parent: u64) {
+        if !bytes.trim_ascii().is_empty() {
+            self.receive_charged(&ChargedFrame { bytes, charge: None }, Some(parent));
+        }
+    }
+
+    /// Takes a line of the response to `parent`, unless it is only a part of a message.
+    pub async fn receive_if_message(self: &Arc<Self>, line: Bytes, parent: u64) -> bool {
+        let Some(frame) = self.admit(line, Some(parent)).await else { return true };
+        let Ok(message) = Message::parse(&frame.bytes) else { return false };
+        self.receive_message(message, Some(parent));
+        true
+    }
+
+    /// Charges a frame, and moves to a thread that is fit to parse it. `None` if it is skipped.
+    async fn admit(&self, bytes: Bytes, parent: Option<u64>) -> Option<ChargedFrame> {
+        if bytes.len() <= SMALL_PIECE {
+            return Some(ChargedFrame { bytes, charge: None });
+        }
+        let caller = parent.and_then(|id| self.state.mux.caller(id));
+        let memory = caller.as_ref().map_or(&self.state.settings.memory, |peer| &peer.memory);
+        match memory.charge(bytes.len()) {
+            Ok(charge) => {
+                memory.before_work(bytes.len()).await;
+                let charge = Arc::new(Mutex::new(charge));
+                Some(ChargedFrame { bytes: keep_with(bytes, charge.clone()), charge: Some(charge) })
+            }
+            Err(no_room) => {
+                self.skip_for_no_room(Outline::of(&bytes), parent, no_room);
+                None
+            }
+        }
+    }
+
+    fn receive_charged(self: &Arc<Self>, frame: &ChargedFrame, parent: Option<u64>) {
+        let bytes = &frame.bytes;
         let malformed = match Message::parse(bytes) {
-            Ok(message) => return self.receive_message(message, parent),
+            Ok(message) => {
+                if parent.is_some() || self.charge_its_caller(frame, &message) {
+                    self.receive_message(message, parent);
+                }
+                return;
+            }
             Err(malformed) => malformed,
         };
         if let Some(Ok(batch)) = split_batch(bytes) {
@@ -94,9 +153,33 @@ impl Inbox {
             }
         } else {
             let fault = format!("is not JSON-RPC ({})", malformed.error.message);
-            let text = String::from_utf8_lossy(bytes);
+            let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_TO_MASK)]);
             self.skip_unreadable(Outline::of(bytes), parent, &fault, &text);
         }
+    }
+
+    /// An answer that waits for a slow client must not use up the share of its server. Returns
+    /// `false`, and fails the call, if its caller has no room for it.
+    fn charge_its_caller(&self, frame: &ChargedFrame, message: &Message) -> bool {
+        let mux = &self.state.mux;
+        if let (Some(charge), Message::Response { id: Some(id), .. }) = (&frame.charge, message)
+            && let Some(id) = parse_id(id)
+            && let Some(peer) = mux.caller(id)
+            && let Err(no_room) = charge.lock().transfer(&peer.memory)
+        {
+            mux.complete(id, Err(CallError::answer_dropped(no_room)));
+            return false;
+        }
+        true
+    }
+
+    fn skip_for_no_room(&self, outline: Outline, parent: Option<u64>, no_room: NoRoom) {
+        self.skip_unreadable(
+            outline,
+            parent,
+            &format!("was dropped, because there is {no_room}"),
+            "",
+        );
     }
 
     /// Fails the request that an unreadable message answers, or logs it if there is none.
@@ -132,7 +215,16 @@ impl Inbox {
         }
     }
 
-    fn on_response(&self, id: Option<&Json>, outcome: Outcome, parent: Option<u64>) {
+    fn on_response(&self, id: Option<&Json>, mut outcome: Outcome, parent: Option<u64>) {
+        if let Err(error) = &mut outcome
+            && error.message.len() > MAX_ERROR_MESSAGE
+        {
+            // Masked first, because a secret that was cut in two would no longer be recognized.
+            let start = &error.message[..error.message.floor_char_boundary(MAX_TEXT_TO_MASK)];
+            let masked = self.concealer.redact(start);
+            error.message =
+                format!("{}…", &masked[..masked.floor_char_boundary(MAX_ERROR_MESSAGE)]);
+        }
         let id = match parent {
             // An error about the request as a whole may carry no id, or a made-up one.
             Some(_) if outcome.is_err() => parent,
@@ -229,20 +321,24 @@ impl Inbox {
                 return Err(RpcError::new(code::METHOD_NOT_FOUND, reason));
             }
         };
+        let charge =
+            peer.memory.charge(QUESTION_OVERHEAD + id.as_bytes().len() + params.size_hint())?;
         let (caller_side_id, answered) = peer.ask(method, params)?;
         let id = id.detached();
         let question = OpenQuestion { caller: Arc::downgrade(&peer), caller_side_id };
         questions.insert(id.clone(), question);
 
         let inbox = self.clone();
-        let answer_timeout = settings.call_timeout();
         self.state.spawn(async move {
-            let outcome = match timeout(answer_timeout, answered).await {
-                Ok(Ok(Ok(answer))) if holds_marker(&answer.to_json()) => {
+            // It needs no timeout of its own: the sender is dropped when the call ends.
+            let answered = answered.await;
+            charge.share().before_work(answered.as_ref().map_or(0, outcome_size)).await;
+            let outcome = match answered {
+                Ok(Ok(answer)) if holds_marker(&answer.to_json()) => {
                     Err(RpcError::invalid_params(marker_refusal("the client's answer")))
                 }
-                Ok(Ok(outcome)) => outcome,
-                _ => Err(RpcError::new(code::INTERNAL, "The client did not answer")),
+                Ok(outcome) => outcome,
+                Err(_) => Err(RpcError::new(code::INTERNAL, "The client did not answer")),
             };
             let is_still_open = inbox.questions.lock().remove(&id).is_some();
             if is_still_open {
@@ -254,6 +350,10 @@ impl Inbox {
 
     /// Answers a server's request without involving a caller.
     fn answer(&self, id: &Json, outcome: Outcome) {
+        // No real server has such an id, and a thousand of them would be kept uncharged.
+        if id.as_bytes().len() > SMALL_PIECE {
+            return;
+        }
         let Ok(permit) = self.answer_permits.clone().try_acquire_owned() else { return };
         self.send_answer(id.detached(), outcome, Some(permit));
     }

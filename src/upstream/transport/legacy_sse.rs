@@ -15,6 +15,7 @@ use super::inbox::Inbox;
 use super::mux::CloseReason;
 use super::settings::ChannelSettings;
 use super::state::ChannelState;
+use crate::capacity::Share;
 use crate::outbound::{Client, next_chunk};
 use crate::protocol::{CallError, Message, SseEvent, SseParser, headers};
 
@@ -31,9 +32,10 @@ impl LegacySseStream {
         *request.uri_mut() = client.uri().clone();
         request.headers_mut().insert(ACCEPT, headers::EVENT_STREAM);
         let mut body = expect_event_stream(client, client.send(request).await?).await?;
-        let mut events = SseParser::new(settings.message_limit());
+        let mut events = SseParser::new(settings.message_limit()).charged_to(&settings.memory);
         let no_endpoint = || CallError::unsent("its event stream names no endpoint");
         let reference = loop {
+            events.before_pop().await;
             match events.pop() {
                 Some(SseEvent::Endpoint(reference)) => break reference,
                 Some(SseEvent::Message(_)) => {}
@@ -70,8 +72,10 @@ impl LegacySseTransport {
         Self { state: state.clone(), client: client.clone(), endpoint: stream.endpoint.clone() }
     }
 
-    pub async fn send(&self, message: Message) -> Result<(), CallError> {
-        let sent = self.post(&message).await;
+    pub async fn send(&self, message: Message, memory: &Share) -> Result<(), CallError> {
+        let body = memory.hold(message.to_bytes().into())?;
+        drop(message);
+        let sent = self.post(body).await;
         if let Err(error) = &sent {
             match error.status {
                 Some(404 | 410) => self.state.close(&CloseReason::session_lost()),
@@ -81,8 +85,8 @@ impl LegacySseTransport {
         sent
     }
 
-    async fn post(&self, message: &Message) -> Result<(), CallError> {
-        let mut request = http::Request::new(Bytes::from(message.to_bytes()));
+    async fn post(&self, body: Bytes) -> Result<(), CallError> {
+        let mut request = http::Request::new(body);
         *request.method_mut() = http::Method::POST;
         *request.uri_mut() = self.endpoint.clone();
         request.headers_mut().insert(CONTENT_TYPE, headers::JSON);

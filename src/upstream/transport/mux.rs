@@ -53,8 +53,8 @@ struct MuxState {
     close_reason: Option<CloseReason>,
     /// What `last_id` was when the server last answered anything.
     last_id_at_answer: u64,
-    /// A caller has cancelled since the server last answered anything.
-    cancelled_since_answer: bool,
+    /// What `last_id` was before the first health check that the server has ignored since then.
+    last_id_at_silence: Option<u64>,
     has_answered_a_caller: bool,
 }
 
@@ -92,11 +92,18 @@ impl Mux {
         Ok((id, replied))
     }
 
+    /// An id for a request whose answer nobody waits for.
+    pub fn unused_id(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.last_id += 1;
+        state.last_id
+    }
+
     /// Delivers a reply. Returns `false`, and drops it, if no such request is pending.
     pub fn complete(&self, id: u64, reply: UpstreamReply) -> bool {
         let mut state = self.state.lock();
         state.last_id_at_answer = state.last_id;
-        state.cancelled_since_answer = false;
+        state.last_id_at_silence = None;
         let Some(pending) = state.pending.remove(&id) else { return false };
         state.has_answered_a_caller |= pending.has_caller();
         drop(state);
@@ -106,10 +113,7 @@ impl Mux {
 
     /// Forgets a request. Returns whether it was still pending.
     pub fn cancel(&self, id: u64) -> bool {
-        let mut state = self.state.lock();
-        let Some(pending) = state.pending.remove(&id) else { return false };
-        state.cancelled_since_answer |= pending.has_caller();
-        true
+        self.state.lock().pending.remove(&id).is_some()
     }
 
     pub fn is_pending(&self, id: u64) -> bool {
@@ -164,13 +168,15 @@ impl Mux {
     /// Whether a server that ignored a health check may be alive all the same.
     ///
     /// It may be if it has answered something else since, or if it works on one request at a time
-    /// and is busy with an older call. A caller who gave up waiting rules out the second.
+    /// and somebody still waits for a call that it got before the first check that it ignored. It
+    /// would have answered that check before any later call, so those cannot keep a dead one going.
     pub fn may_be_alive(&self, last_id_before_check: u64) -> bool {
-        let state = self.state.lock();
-        let has_answered_since = state.last_id_at_answer > last_id_before_check;
-        let mut older = state.pending.range(..=last_id_before_check);
-        let is_busy = older.any(|(_, pending)| pending.has_caller());
-        has_answered_since || (is_busy && !state.cancelled_since_answer)
+        let mut state = self.state.lock();
+        if state.last_id_at_answer > last_id_before_check {
+            return true;
+        }
+        let last_id_at_silence = *state.last_id_at_silence.get_or_insert(last_id_before_check);
+        state.pending.range(..=last_id_at_silence).any(|(_, pending)| pending.has_caller())
     }
 
     pub fn has_answered_a_caller(&self) -> bool {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 use super::settings::ChannelSettings;
-use crate::protocol::{Abilities, Json, Method, Object, Peer, meta};
+use crate::capacity::Share;
+use crate::protocol::{Abilities, Json, Message, Method, Object, Peer, Revision, meta};
 
 /// A request that is not yet tied to a revision or an id.
 #[derive(Clone)]
@@ -27,8 +28,28 @@ impl UpstreamRequest {
         Self { method, params, meta: Object::new(), headers: HeaderMap::new(), peer: None }
     }
 
+    /// The share that is charged for this request and its answer.
+    pub(super) fn memory<'a>(&'a self, settings: &'a ChannelSettings) -> &'a Share {
+        self.peer.as_ref().map_or(&settings.memory, |peer| &peer.memory)
+    }
+
+    /// `revision` is `None` before the handshake has negotiated one.
+    pub(super) fn to_message(
+        &self,
+        id: u64,
+        revision: Option<Revision>,
+        settings: &ChannelSettings,
+    ) -> Message {
+        let params = if revision.is_some_and(Revision::is_modern) {
+            self.modern_params(id, settings)
+        } else {
+            self.legacy_params(id)
+        };
+        Message::Request { id: id.into(), method: self.method.clone(), params }
+    }
+
     /// The `params` for a modern server, to which every request describes its client.
-    pub(super) fn modern_params(&self, id: u64, settings: &ChannelSettings) -> Object {
+    fn modern_params(&self, id: u64, settings: &ChannelSettings) -> Object {
         let params = self.params.clone_with_spare_capacity();
         let mut meta = self.meta_with_progress_token(id);
         let mut abilities = Abilities::NONE;
@@ -49,7 +70,7 @@ impl UpstreamRequest {
     }
 
     /// The `params` for a legacy server, without the members that only the modern revision has.
-    pub(super) fn legacy_params(&self, id: u64) -> Object {
+    fn legacy_params(&self, id: u64) -> Object {
         let mut params = self.params.clone_with_spare_capacity();
         params.remove("inputResponses");
         params.remove("requestState");

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
+use crate::capacity::Share;
 use crate::protocol::{Abilities, Object};
 use crate::secret::{Hider, Redactor};
 use crate::upstream::context::UpstreamContext;
@@ -32,6 +32,9 @@ pub struct ChannelSettings {
     pub forward_roots: bool,
     /// The channel was opened for one user, or with one user's credential.
     pub belongs_to_user: bool,
+    /// Charged for what the server sends, until it is known to be some caller's. It is the share of
+    /// the user whose instance this is, or else the server's own.
+    pub memory: Share,
     /// Masks the secrets in the server's launch settings.
     pub redactor: Redactor,
     /// Hides the server's credentials in what goes to a caller.
@@ -44,10 +47,6 @@ pub struct ChannelSettings {
 impl ChannelSettings {
     pub fn message_limit(&self) -> usize {
         self.context.limits.load().message_size
-    }
-
-    pub fn call_timeout(&self) -> Duration {
-        self.context.limits.load().call_timeout
     }
 
     /// Whether all of the channel's callers are the same user.

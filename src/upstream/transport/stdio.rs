@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::sync::mpsc;
 
 use super::inbox::Inbox;
 use super::mux::CloseReason;
 use super::state::ChannelState;
+use crate::capacity::Share;
 use crate::launch::{ServerInput, ServerOutput};
 use crate::protocol::{CallError, Message};
 use crate::util::{LineReader, write_lines};
@@ -16,7 +18,7 @@ const MAX_QUEUED_LINES: usize = 256;
 pub struct StdioTransport {
     state: Arc<ChannelState>,
     /// The queue of the task that writes to the server's stdin.
-    lines: mpsc::Sender<Vec<u8>>,
+    lines: mpsc::Sender<Bytes>,
 }
 
 impl StdioTransport {
@@ -27,8 +29,9 @@ impl StdioTransport {
         Self { state: state.clone(), lines }
     }
 
-    pub async fn send(&self, message: Message) -> Result<(), CallError> {
-        let line = message.to_line();
+    /// The line is charged to `memory` until it is written, even if its call has ended by then.
+    pub async fn send(&self, message: Message, memory: &Share) -> Result<(), CallError> {
+        let line = memory.hold(message.to_line().into())?;
         // A large payload is not kept twice while the queue is full.
         drop(message);
         self.lines.send(line).await.map_err(|_| self.state.close_reason().to_unsent_error())
@@ -39,16 +42,16 @@ impl StdioTransport {
     }
 }
 
-async fn write_stdin(lines: mpsc::Receiver<Vec<u8>>, stdin: ServerInput, state: Arc<ChannelState>) {
+async fn write_stdin(lines: mpsc::Receiver<Bytes>, stdin: ServerInput, state: Arc<ChannelState>) {
     write_lines(lines, stdin).await.ok();
     state.close(&CloseReason::new("it closed its input"));
 }
 
 /// Reads until the pipe closes, and then closes the channel.
 pub async fn read_stdout(stdout: ServerOutput, inbox: Arc<Inbox>) {
-    let mut lines = LineReader::new(stdout);
+    let mut lines = LineReader::new(stdout).charged_to(&inbox.state.settings.memory);
     while let Some(frame) = lines.next(|| inbox.state.settings.message_limit()).await {
-        inbox.receive_frame(frame, None);
+        inbox.receive_frame(frame, None).await;
     }
     inbox.state.close(&CloseReason::new("it closed its output"));
 }

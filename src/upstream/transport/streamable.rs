@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
 use hyper::body::{Body, Incoming};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -15,11 +16,12 @@ use super::http_status::{
     expect_event_stream, expect_success, is_auth_or_transient, read_error_body, status_error,
 };
 use super::inbox::Inbox;
-use super::mux::CloseReason;
+use super::mux::{CloseReason, parse_id};
 use super::request::UpstreamRequest;
 use super::state::ChannelState;
-use crate::outbound::{Client, read_body};
-use crate::protocol::{CallError, Message, Method, Revision, SseParser, headers};
+use crate::capacity::Share;
+use crate::outbound::{BodyLimit, Client, read_body};
+use crate::protocol::{CallError, Message, Method, Object, Outline, Revision, SseParser, headers};
 use crate::util::Backoff;
 
 /// The bounds on the `retry` that a server names for resuming a request's event stream.
@@ -30,6 +32,7 @@ const FIRST_REOPEN_DELAY: Duration = Duration::from_millis(100);
 const MAX_REOPEN_DELAY: Duration = Duration::from_secs(60);
 /// A GET stream that stays open for longer than this resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const DELETE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct StreamableTransport {
@@ -71,11 +74,11 @@ impl StreamableTransport {
         request
     }
 
-    fn build_post(&self, message: &Message, revision: Option<Revision>) -> http::Request<Bytes> {
+    fn build_post(&self, body: Bytes, revision: Option<Revision>) -> http::Request<Bytes> {
         let mut post = self.build(http::Method::POST, revision);
         post.headers_mut().insert(CONTENT_TYPE, headers::JSON);
         post.headers_mut().insert(ACCEPT, headers::JSON_OR_EVENTS);
-        *post.body_mut() = message.to_bytes().into();
+        *post.body_mut() = body;
         post
     }
 
@@ -88,8 +91,9 @@ impl StreamableTransport {
     }
 
     /// Posts a notification or a response.
-    pub async fn send(&self, message: Message) -> Result<(), CallError> {
-        let post = self.build_post(&message, self.state.revision());
+    pub async fn send(&self, message: Message, memory: &Share) -> Result<(), CallError> {
+        let post = self.build_post(memory.hold(message.to_bytes().into())?, self.state.revision());
+        drop(message);
         expect_success(&self.client, self.send_http(post).await?).await
     }
 
@@ -102,9 +106,42 @@ impl StreamableTransport {
         request: &UpstreamRequest,
         revision: Option<Revision>,
     ) -> Result<Option<Bytes>, CallError> {
+        let response = self.post_request(message, request, revision).await?;
+        let memory = request.memory(&self.state.settings);
+        if request.method == Method::Initialize {
+            self.save_session_id(&response);
+        }
+
+        // The rarer cases are boxed, so that they do not enlarge every call's future.
+        if response.status() == StatusCode::ACCEPTED && self.has_session() {
+            // The answer will come on the session's GET stream.
+        } else if !response.status().is_success() {
+            Box::pin(self.on_error_status(id, request, response)).await?;
+        } else if headers::has_media_type(response.headers(), &headers::EVENT_STREAM) {
+            Box::pin(self.read_request_stream(id, response.into_body(), memory)).await?;
+        } else if response.body().size_hint().exact().is_none() {
+            Box::pin(read_json_lines(&self.inbox, id, response.into_body(), memory)).await?;
+        } else {
+            let limit =
+                BodyLimit { size: self.state.settings.message_limit(), memory: memory.clone() };
+            return read_body(response.into_body(), limit).await.map(Some);
+        }
+        Ok(None)
+    }
+
+    async fn post_request(
+        &self,
+        message: &Message,
+        request: &UpstreamRequest,
+        revision: Option<Revision>,
+    ) -> Result<Response<Incoming>, CallError> {
+        // The charge goes with the body, which is dropped once it is written.
+        let charge = request.memory(&self.state.settings).charge_piece(message.size_hint())?;
+        let charge = Mutex::new(charge);
         // The client builds the POST again if it is redirected, which saves keeping a copy.
         let build_post = || {
-            let mut post = self.build_post(message, revision);
+            let body = charge.lock().split_off(usize::MAX).attach(message.to_bytes().into());
+            let mut post = self.build_post(body, revision);
             if revision.is_some_and(Revision::is_modern) {
                 let header_map = post.headers_mut();
                 headers::mirror(&request.method, &request.params, header_map);
@@ -115,25 +152,7 @@ impl StreamableTransport {
             post
         };
         let response = self.client.send_with(build_post).await;
-        let response = response.inspect_err(|_| self.state.check_health.notify_one())?;
-        if request.method == Method::Initialize {
-            self.save_session_id(&response);
-        }
-
-        // The rarer cases are boxed, so that they do not enlarge every call's future.
-        if response.status() == StatusCode::ACCEPTED && self.has_session() {
-            // The answer will come on the session's GET stream.
-        } else if !response.status().is_success() {
-            Box::pin(self.on_error_status(id, response)).await?;
-        } else if headers::has_media_type(response.headers(), &headers::EVENT_STREAM) {
-            Box::pin(self.read_request_stream(id, response.into_body())).await?;
-        } else if response.body().size_hint().exact().is_none() {
-            Box::pin(read_json_lines(&self.inbox, id, response.into_body())).await?;
-        } else {
-            let limit = self.state.settings.message_limit();
-            return read_body(response.into_body(), limit).await.map(Some);
-        }
-        Ok(None)
+        response.inspect_err(|_| self.state.check_health.notify_one())
     }
 
     fn save_session_id(&self, response: &Response<Incoming>) {
@@ -149,11 +168,18 @@ impl StreamableTransport {
     async fn on_error_status(
         &self,
         id: u64,
+        request: &UpstreamRequest,
         response: Response<Incoming>,
     ) -> Result<(), CallError> {
         let status = response.status();
         let body = read_error_body(response).await;
-        if let Some(mut reason) = self.reconnect_reason(status, &body) {
+        let suspected = self.reconnect_reason(status, &body);
+        let is_suspected = suspected.is_some();
+        if let Some(mut reason) = suspected
+            && (request.peer.is_none()
+                || self.says_session_expired(id, status, &body)
+                || self.refuses_any_request(status).await)
+        {
             reason.message += &format!(" (HTTP {})", status.as_u16());
             self.state.close(&reason);
             return Err(reason.to_unsent_error());
@@ -165,10 +191,31 @@ impl StreamableTransport {
             return Ok(());
         }
         self.state.check_health.notify_one();
-        Err(status_error(&self.client, status, &body))
+        let error = status_error(&self.client, status, &body);
+        // If those were the words of the tool itself, it has run.
+        Err(CallError { sent: error.sent || is_suspected, ..error })
     }
 
-    /// Whether a failed response shows that the handshake has to be done again, and why.
+    /// The specification's answer for a session that has ended, unless it answers the request.
+    fn says_session_expired(&self, id: u64, status: StatusCode, body: &Bytes) -> bool {
+        let answered = Outline::of(body).id.as_ref().and_then(parse_id);
+        status == StatusCode::NOT_FOUND && self.has_session() && answered != Some(id)
+    }
+
+    /// Whether a request that does nothing fails with the same status. A tool that has run may use
+    /// the same words as a server that has lost its session, and only this tells them apart.
+    ///
+    /// It is no ping, which a server may answer without a session.
+    async fn refuses_any_request(&self, status: StatusCode) -> bool {
+        let revision = self.state.revision();
+        let id = self.state.mux.unused_id();
+        let probe = UpstreamRequest::new(Method::ListTools, Object::new());
+        let message = probe.to_message(id, revision, &self.state.settings);
+        let response = timeout(PROBE_TIMEOUT, self.post_request(&message, &probe, revision)).await;
+        matches!(response, Ok(Ok(response)) if response.status() == status)
+    }
+
+    /// Whether a failed response suggests that the handshake has to be done again, and why.
     ///
     /// Servers report this in many ways, not all of them JSON, so the body is searched for words.
     fn reconnect_reason(&self, status: StatusCode, body: &[u8]) -> Option<CloseReason> {
@@ -200,8 +247,13 @@ impl StreamableTransport {
     /// Reads a request's event stream up to its answer.
     ///
     /// A legacy server may close the stream early, and expect a GET for the rest.
-    async fn read_request_stream(&self, id: u64, mut body: Incoming) -> Result<(), CallError> {
-        let mut events = SseParser::new(self.state.settings.message_limit());
+    async fn read_request_stream(
+        &self,
+        id: u64,
+        mut body: Incoming,
+        memory: &Share,
+    ) -> Result<(), CallError> {
+        let mut events = SseParser::new(self.state.settings.message_limit()).charged_to(memory);
         loop {
             let read = read_events(&self.inbox, Some(id), &mut events, &mut body).await;
             if !self.state.mux.is_pending(id) {
@@ -242,7 +294,7 @@ impl StreamableTransport {
     /// server offers none. `first_attempt` is dropped once the first GET has succeeded or failed.
     pub async fn keep_session_stream_open(&self, first_attempt: oneshot::Sender<()>) {
         let settings = &self.state.settings;
-        let mut events = SseParser::new(settings.message_limit());
+        let mut events = SseParser::new(settings.message_limit()).charged_to(&settings.memory);
         let mut backoff = Backoff::new(FIRST_REOPEN_DELAY, MAX_REOPEN_DELAY);
         let mut first_attempt = Some(first_attempt);
         loop {

@@ -10,6 +10,7 @@ use super::conceal::Concealer;
 use super::inbox::{BackgroundSender, Inbox};
 use super::settings::{ChannelSettings, EventSink};
 use super::state::ChannelState;
+use crate::capacity::Share;
 use crate::protocol::{Abilities, Message, Method, Object};
 use crate::secret::{Hiders, OwnedCredentials, Redactor};
 use crate::store::StateFolder;
@@ -47,6 +48,7 @@ async fn pings_are_answered_without_the_reader_yielding_unless_1024_answers_are_
         abilities: Abilities::NONE,
         forward_roots: false,
         belongs_to_user: false,
+        memory: Share::unlimited(),
         redactor: Redactor::default(),
         hider: hider.clone(),
         context: UpstreamContext::for_tests(&state_folder),
