@@ -1,11 +1,13 @@
 """Soaks the gateway, on loopback. From tests/: python -m soak. REMORA_BIN names the binary.
 
-It runs in rounds: load with upsets, then overload, then a rest in which memory and descriptors
-are measured. The seed fixes what each client does; the scheduler decides how they interleave.
+It runs in rounds: load with upsets, overload, a siege, and then a rest in which memory and
+descriptors are measured. The gateway has 4 GiB of address space.
+The seed fixes what each client does; the scheduler decides how they interleave.
 """
 
 import argparse
 import asyncio
+import collections
 import contextlib
 import resource
 import sys
@@ -18,11 +20,17 @@ from . import overload
 from .calls import TOOLS, Call, behave
 from .clients import KINDS, Legacy, Modern
 from .scene import USERS, Scene, until
+from .siege import besiege
 
 CLIENTS = 48
-# The connections that the gateway may have besides the idle streams.
-HEADROOM = 400
+# In rounds.
+SIEGE_INTERVAL = 3
 MIB = 1 << 20
+
+
+def headroom(options):
+    """The connections that the gateway may have besides the idle streams."""
+    return 400 + options.streams // 8
 
 
 class Listeners:
@@ -120,6 +128,7 @@ async def rest(scene, listeners, most_files):
 
 async def soak(scene, options):
     random, listeners, waits, rests = Random(options.seed), Listeners(scene), [], []
+    sieges = collections.defaultdict(list)
     scene.ledger.upsets.update(TOOLS.keys())
     await asyncio.gather(*(scene.recovery(name) for name in TOOLS))
     most_files = scene.daemon.open_files() + options.streams + 16
@@ -129,18 +138,28 @@ async def soak(scene, options):
         for number in range(rounds):
             await load(scene, random, options.seconds / rounds, options)
             waits.append(await overload.too_often(scene))
-            waits.append(await overload.too_many_connections(scene, HEADROOM + 10))
-            if options.flood:
-                waits.append(await overload.too_many_calls(scene))
+            waits.append(await overload.too_many_connections(scene, headroom(options)))
+            waits.append(await overload.too_many_calls(scene))
+            if options.siege and number % SIEGE_INTERVAL == 0:
+                for name, seconds in (await besiege(scene, options, headroom(options))).items():
+                    sieges[name] += seconds
             rests.append(await rest(scene, listeners, most_files))
             memory, files = rests[-1]
             print(f"round {number + 1}: {memory / MIB:.1f} MiB, {files} descriptors", flush=True)
         for task in listeners.tasks:
             task.cancel()
-    return waits, [memory for memory, _ in rests]
+    return waits, sieges, [memory for memory, _ in rests]
 
 
-def conclude(scene, options, waits, memory):
+def judge_sieges(sieges, most_seconds):
+    p99 = {name: sorted(waits)[len(waits) * 99 // 100] for name, waits in sieges.items()}
+    for name, waits in sieges.items():
+        print(f"beside {name}: {len(waits)} calls, none failed, p99 {p99[name] * 1000:.0f} ms")
+    slow = [name for name in p99 if p99[name] > most_seconds]
+    assert not slow, f"a bystander's calls were slow beside {slow}"
+
+
+def conclude(scene, options, waits, sieges, memory):
     ran, counts = scene.ledger.check(scene.journal), scene.ledger.counts
     print(
         f"calls: {counts['answered']} answered, {counts['failed']} failed with a killed server, "
@@ -152,7 +171,12 @@ def conclude(scene, options, waits, memory):
         f"no answer crossed or lost; {ran} calls ran, none twice"
     )
     assert "panicked at" not in scene.daemon.log
-    # The allocator keeps some of its peaks, so the last rounds' best is held against the first's.
+    peak = scene.daemon.peak_rss()
+    print(f"RSS was at most {peak / MIB:.0f} MiB, with limits.memory at {options.memory} MiB")
+    assert peak < 2 * options.memory * MIB + scene.memory_at_start
+    judge_sieges(sieges, options.p99 / 1000)
+    # The allocator gives memory back with a delay, so the last rounds' best is held against the
+    # first rounds' worst.
     third = len(memory) // 3
     early, late = max(memory[: third + 1]), min(memory[-third:])
     assert late <= early * 1.1 + 32 * MIB, f"memory grew from {early} to {late} bytes"
@@ -166,16 +190,13 @@ def main():
     parser.add_argument("--streams", type=int, default=5000, help="that stay open and idle")
     parser.add_argument("--largest", type=int, default=8, help="MiB of a slow reader's result")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument(
-        "--flood",
-        action=argparse.BooleanOptionalAction,
-        default=True,
-        help="also fill the gateway's capacity with calls, in each round",
-    )
+    parser.add_argument("--memory", type=int, default=512, help="MiB of limits.memory")
+    parser.add_argument("--siege", type=float, default=5, help="seconds of each tactic in a siege")
+    parser.add_argument("--p99", type=float, default=100, help="ms that a bystander may wait")
     options = parser.parse_args()
     # The gateway inherits this, and takes half as many connections.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * (options.streams + HEADROOM),) * 2)
-    with tempfile.TemporaryDirectory() as folder, Scene(Path(folder)) as scene:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * (options.streams + headroom(options)),) * 2)
+    with tempfile.TemporaryDirectory() as folder, Scene(Path(folder), options.memory) as scene:
         scene.start()
         try:
             conclude(scene, options, *asyncio.run(soak(scene, options)))
@@ -184,4 +205,5 @@ def main():
             raise
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,11 +1,13 @@
-"""Too much of each thing. Each is refused while the load is still on, not queued behind it."""
+"""Too much of each thing. Each is refused while the load is still on, not queued behind it,
+and only for the user who asks too much.
+"""
 
 import contextlib
 import time
 
 from .calls import Call
 from .clients import Legacy
-from .scene import until
+from .scene import GREEDY, USERS, until
 from .wire import Link, Refused
 
 # Far past the gateway's capacity, so reaching it means that there is none.
@@ -29,16 +31,22 @@ async def too_often(scene):
 async def too_many_connections(scene, count):
     with contextlib.ExitStack() as crowd:
         for _ in range(count):
-            crowd.enter_context(await Link.open(scene.port))
-        with scene.client() as client:
+            with contextlib.suppress(Refused):
+                await crowd.enter_context(scene.client(user=GREEDY)).listen()
+        with scene.client(user=GREEDY) as client:
             wait = await refusal(scene, client, 503)
+        assert await is_served(scene, USERS[0])
     await served_again(scene)
     return wait
 
 
 async def too_many_calls(scene):
     """Batches of calls that never end, until there is no room for one more."""
-    with scene.client(Legacy) as hoarder, scene.client() as client, contextlib.ExitStack() as links:
+    with (
+        scene.client(Legacy, GREEDY) as hoarder,
+        scene.client(user=GREEDY) as client,
+        contextlib.ExitStack() as links,
+    ):
         await hoarder.greet()
         size, held = 100, 0
         while size:
@@ -57,15 +65,17 @@ async def too_many_calls(scene):
                 size //= 10
             assert held < TOO_MANY_CALLS, f"{held} calls at once, and none was refused"
         wait = await refusal(scene, client, 503)
+        assert await is_served(scene, USERS[0])
         hoarder.hang_up()
         await hoarder.end_session()
     await served_again(scene)
     return wait
 
 
-async def served_again(scene):
-    async def is_served():
-        with scene.client() as client:
-            return await Call(scene.ledger, client, "rest").make() == "answered"
+async def is_served(scene, user):
+    with scene.client(user=user) as client:
+        return await Call(scene.ledger, client, "rest").make() == "answered"
 
-    await until(is_served, "the overload had passed")
+
+async def served_again(scene):
+    await until(lambda: is_served(scene, GREEDY), "the overload had passed")

@@ -8,6 +8,7 @@ import sys
 import time
 
 from harness import PEERS, Remora
+from harness.hostile import hostile_config, hostile_service
 from harness.users import user
 from harness.waiting import PATIENCE
 
@@ -15,6 +16,9 @@ from .calls import TOOLS, Call, Ledger
 from .clients import Modern, rpc
 
 USERS = ["ann", "bob", "cat"]
+GREEDY = "gus"
+ADDRESS_SPACE = 4 << 30
+LABELS_ARE_WORDS = r'!has(args.labels) || args.labels.all(label, label.matches("^\\w+$"))'
 SERVERS = [name for name in TOOLS if name != "rest"]
 
 
@@ -26,8 +30,9 @@ async def until(check, what):
 
 
 class Scene(contextlib.ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, memory):
         super().__init__()
+        self.memory = memory
         self.remora, self.journal, self.ledger = Remora(folder), folder / "journal", Ledger()
         self.ports, self.processes = {}, {}
         # A new edition of a server is a restart, and one of the REST tool is a changed list.
@@ -42,9 +47,11 @@ class Scene(contextlib.ExitStack):
             self.ports[name] = holder.getsockname()[1]
             self.launch(name)
             self.callback(self.bury, name)
-        self.remora.serve(self.config())
+        self.hostile = hostile_config(self.enter_context(hostile_service()))
+        self.remora.serve(self.config(), rlimits={"as": ADDRESS_SPACE})
         self.daemon, self.port = self.remora.daemon, self.remora.daemon.port
         self.callback(self.daemon.stop)
+        self.memory_at_start = self.daemon.peak_rss()
 
     def command(self, name):
         era = "legacy" if name.endswith("legacy") else "modern"
@@ -70,14 +77,23 @@ class Scene(contextlib.ExitStack):
         rest = {"type": "rest", "http_method": "POST", "url": url}
         description = f"Edition {self.editions['rest']}"
         return {
-            "servers": [server(name) for name in SERVERS],
-            "tools": [{"name": TOOLS["rest"], "description": description, "backend": rest}],
+            "limits": {"memory": f"{self.memory}MiB"},
+            "servers": [server(name) for name in SERVERS] + self.hostile["servers"],
+            "tools": [
+                {"name": TOOLS["rest"], "description": description, "backend": rest},
+                *self.hostile["tools"],
+            ],
             "roles": [
                 {"name": "staff", "allow": ["*"]},
                 {"name": "guest", "allow": ["*"], "rate_limit": "5/min"},
+                {
+                    "name": "greedy",
+                    "allow": ["*"],
+                    "deny": [{"match": "stdio-modern/work", "when": f"!({LABELS_ARE_WORDS})"}],
+                },
             ],
             "users": [user(name, roles=["staff"]) for name in USERS]
-            + [user("guest", roles=["guest"])],
+            + [user("guest", roles=["guest"]), user(GREEDY, roles=["greedy"])],
         }
 
     def rewrite(self, name=None):
@@ -113,6 +129,9 @@ class Scene(contextlib.ExitStack):
 
         await until(serves_everyone, f"{name} was back")
         self.ledger.upsets[name] += 1
+
+    def memory_held(self):
+        return self.remora.status()["capacity"]["memory"]["used"]
 
     async def is_at_rest(self):
         """Whether every call that a client gave up has ended at its server too."""

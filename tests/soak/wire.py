@@ -38,6 +38,25 @@ class Link:
     def __exit__(self, *_):
         self.close()
 
+    async def send(self, data):
+        """In pieces, so that the event loop keeps no copy of a large request."""
+        for start in range(0, len(data), 1 << 18):
+            self.writer.write(data[start : start + (1 << 18)])
+            await self.writer.drain()
+
+    async def skip_response(self):
+        await self.head()
+        if "content-length" in self.headers:
+            await self.skip(int(self.headers["content-length"]))
+            return
+        while size := int(await self.reader.readuntil(b"\r\n"), 16):
+            await self.skip(size + 2)
+        await self.skip(2)
+
+    async def skip(self, size):
+        while size:
+            size -= len(await self.reader.readexactly(min(size, 1 << 16)))
+
     async def head(self):
         first, *lines = (await self.reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")[:-2]
         self.status = int(first.split()[1])
@@ -84,7 +103,7 @@ class Link:
 
 
 def request(method, path, headers, message=None):
-    body = b"" if message is None else json.dumps(message).encode()
+    body = json.dumps(message).encode() if isinstance(message, dict | list) else message or b""
     headers = {
         "host": "127.0.0.1",
         "accept": "application/json, text/event-stream",
