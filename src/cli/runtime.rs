@@ -2,6 +2,8 @@
 
 use tokio::runtime::Builder;
 
+use crate::telemetry::flush_log;
+
 /// How many tasks are polled between checks of the sockets. It is above tokio's default, so that
 /// under load calls pass each stage in batches.
 const EVENT_INTERVAL: u32 = 256;
@@ -16,5 +18,6 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     let outcome = runtime.block_on(work);
     // Dropping the runtime would wait for any read of stdin, which cannot be interrupted.
     runtime.shutdown_background();
+    flush_log();
     outcome
 }

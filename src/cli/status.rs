@@ -84,8 +84,13 @@ fn gateway_notes(status: &Value) -> Vec<String> {
     if let Some(error) = status["log"]["error"].as_str() {
         notes.push(format!("warning: the request log: {error}"));
     }
+    let cause = as_text(&status["log"]["drop_cause"]);
     if let Some(dropped @ 1..) = status["log"]["dropped"].as_u64() {
-        notes.push(format!("warning: {dropped} requests are missing from the request log"));
+        notes
+            .push(format!("warning: {dropped} requests are missing from the request log: {cause}"));
+    }
+    if let Some(dropped @ 1..) = status["log"]["dropped_arguments"].as_u64() {
+        notes.push(format!("warning: {dropped} requests were logged without arguments: {cause}"));
     }
     notes
 }

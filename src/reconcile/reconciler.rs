@@ -413,6 +413,7 @@ fn telemetry_settings(settings: &Settings, mode: Mode) -> TelemetrySettings {
         retention: log.retention,
         max_size: log.max_size,
         logs_arguments: log.arguments,
+        memory: settings.limits.memory,
         otlp_endpoint: settings.telemetry.otlp_endpoint.clone(),
         sample_ratio: settings.telemetry.sample_ratio,
     }

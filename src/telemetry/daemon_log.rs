@@ -1,7 +1,7 @@
 //! The daemon's own log: one line on stderr for each `tracing` event, as text or as JSON.
 
 use std::fmt;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -13,6 +13,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
 use super::settings::TelemetrySettings;
+use super::stderr::write_line;
 use super::text::truncate;
 use crate::util::{Escaped, escape_json};
 
@@ -73,11 +74,8 @@ impl<S: Subscriber> Layer<S> for DaemonLog {
     fn on_event(&self, event: &Event, _: Context<S>) {
         let line = EventLine::new(event);
         let options = self.options.load();
-        let mut text =
-            if options.is_json { line.into_json() } else { line.to_text(options.has_colour) };
-        text.push('\n');
-        // There is nowhere left to report that stderr is gone.
-        std::io::stderr().write_all(text.as_bytes()).ok();
+        let text = if options.is_json { line.to_json() } else { line.to_text(options.has_colour) };
+        write_line(line.subject(), &text);
     }
 }
 
@@ -99,14 +97,20 @@ impl EventLine {
         line
     }
 
-    fn into_json(self) -> String {
+    /// The user or else the server that it is about, if any.
+    fn subject(&self) -> &str {
+        let field = |name| self.fields.get(name).and_then(Value::as_str);
+        field("user").or(field("server")).unwrap_or_default()
+    }
+
+    fn to_json(&self) -> String {
         let mut object = Map::new();
         object.insert("time".into(), format!("{:.3}", Timestamp::now()).into());
         object.insert("level".into(), self.level.as_str().to_lowercase().into());
-        object.insert("message".into(), self.message.into());
-        for (name, value) in self.fields {
+        object.insert("message".into(), self.message.as_str().into());
+        for (name, value) in &self.fields {
             // A field never replaces one of the three above.
-            object.entry(name).or_insert(value);
+            object.entry(name).or_insert_with(|| value.clone());
         }
         escape_json(&Value::from(object).to_string())
     }

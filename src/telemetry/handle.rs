@@ -62,6 +62,7 @@ impl Telemetry {
             retention: std::time::Duration::ZERO,
             max_size: 0,
             logs_arguments: false,
+            memory: 0,
             otlp_endpoint: None,
             sample_ratio: None,
         };
@@ -76,7 +77,7 @@ impl Telemetry {
         tracing::callsite::rebuild_interest_cache();
         if let Some(log) = &self.sinks.request_log {
             self.sinks.logs_arguments.store(settings.logs_arguments, Relaxed);
-            log.set_limits(settings.log_limits());
+            log.set_limits(settings.log_limits(), settings.memory);
         }
     }
 

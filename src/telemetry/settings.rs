@@ -18,6 +18,8 @@ pub struct TelemetrySettings {
     pub max_size: u64,
     /// Whether the request log keeps each call's arguments.
     pub logs_arguments: bool,
+    /// `limits.memory`, beside which what waits for the request log is to be small.
+    pub memory: usize,
     /// Where spans go. Without it, the `OTEL_*` variables decide.
     pub otlp_endpoint: Option<String>,
     /// The share of new traces that is sampled. Without it, the `OTEL_*` variables decide.

@@ -126,6 +126,9 @@ def test_a_full_disk_stops_no_call_and_what_is_dropped_is_counted(remora):
     resource.prlimit(remora.daemon.pid, resource.RLIMIT_FSIZE, limits)
     eventually(lambda: client.ask("mock__inspect") and entries(remora, name="inspect"))
     assert entries(remora)[-1]["name"] == "count" and remora.status()["log"]["error"] is None
+    assert "File too large" in remora.status()["log"]["drop_cause"]
+    shown = remora.run("status")
+    assert re.search("missing from the request log: .*File too large", shown.stdout + shown.stderr)
 
 
 def test_old_entries_expire(remora):

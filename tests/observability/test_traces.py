@@ -184,6 +184,21 @@ def test_a_collector_that_never_answers_holds_up_no_call_and_no_exit(remora):
             assert remora.daemon.stop() == 0
 
 
+def test_one_users_spans_do_not_push_out_anothers(remora, collector):
+    remora.env |= {"OTEL_BSP_MAX_QUEUE_SIZE": "32", "OTEL_EXPORTER_OTLP_TIMEOUT": "600000"}
+    collector.is_open.clear()
+    serve(remora, collector, users=[user("ann"), user("bob")])
+    ann, bob = (remora.http(key=key_of(name)) for name in ("ann", "bob"))
+    eventually(lambda: collector.requests)
+    for _ in range(40):
+        ann.ask("mock__echo")
+    bob.ask("mock__count")
+    collector.is_open.set()
+    eventually(lambda: "spans are dropped" in remora.log)
+    eventually(lambda: collector.named("tools/call mock__count"), timeout=20)
+    assert len(collector.named("tools/call mock__echo")) < 40
+
+
 def test_a_dead_collector_is_reported_once_and_without_its_password(remora, closed_port):
     endpoint = closed_port.url.replace("//", "//ann:hunter2hunter2@")
     config = {"servers": [mock()], "telemetry": {"otlp_endpoint": endpoint}}

@@ -18,6 +18,9 @@ class Collector(ThreadingHTTPServer):
         self.spans, self.requests = [], []
         # Statuses to refuse the next exports with.
         self.refusals = []
+        # While it is clear, exports get no answer.
+        self.is_open = threading.Event()
+        self.is_open.set()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_):
@@ -35,6 +38,7 @@ class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests.append((self.path, self.headers))
+        self.server.is_open.wait()
         if self.server.refusals:
             self.send_response(self.server.refusals.pop(0))
             self.send_header("Location", "/elsewhere")

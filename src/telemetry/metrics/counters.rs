@@ -15,6 +15,10 @@ pub const BUCKET_BOUNDS: [f64; 15] =
     [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 60., 300., f64::MAX];
 /// Beyond this many series, a new name is counted under its server and method alone.
 const MAX_SERIES: usize = 2000;
+/// But a server has this many whatever the others have taken.
+const MIN_SERIES_PER_SERVER: usize = 20;
+/// A longer name, which a server chooses, is counted without it too.
+const MAX_NAME_BYTES: usize = 512;
 
 /// The labels of a series. It holds nothing that a caller can invent, so callers cannot add series.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -71,19 +75,40 @@ fn add_counts(sums: &mut [u64], counts: &[u64]) {
 }
 
 #[derive(Default)]
+struct AllSeries {
+    by_key: HashMap<SeriesKey, Series>,
+    count_by_server: HashMap<Option<Arc<str>>, usize>,
+}
+
+impl AllSeries {
+    /// The series for a key that has none yet, which may be the one without its name.
+    fn add(&mut self, mut key: SeriesKey) -> &mut Series {
+        let of_server = self.count_by_server.entry(key.server.clone()).or_default();
+        let has_room = self.by_key.len() < MAX_SERIES || *of_server < MIN_SERIES_PER_SERVER;
+        if has_room && key.name.as_ref().is_some_and(|name| name.len() <= MAX_NAME_BYTES) {
+            *of_server += 1;
+        } else {
+            key.name = None;
+        }
+        self.by_key.entry(key).or_default()
+    }
+}
+
+#[derive(Default)]
 pub struct Metrics {
-    series: Mutex<HashMap<SeriesKey, Series>>,
+    series: Mutex<AllSeries>,
     successful_reloads: AtomicU64,
     failed_reloads: AtomicU64,
 }
 
 impl Metrics {
-    pub fn count_request(&self, mut key: SeriesKey, status: RequestStatus, duration: Duration) {
-        let mut series = self.series.lock();
-        if series.len() >= MAX_SERIES && !series.contains_key(&key) {
-            key.name = None;
-        }
-        series.entry(key).or_default().count(status, duration.as_secs_f64());
+    pub fn count_request(&self, key: SeriesKey, status: RequestStatus, duration: Duration) {
+        let mut all = self.series.lock();
+        let series = match all.by_key.get_mut(&key) {
+            Some(series) => series,
+            None => all.add(key),
+        };
+        series.count(status, duration.as_secs_f64());
     }
 
     pub fn count_reload(&self, succeeded: bool) {
@@ -93,7 +118,7 @@ impl Metrics {
 
     pub fn sorted_series(&self) -> BTreeMap<SeriesKey, Series> {
         // Copied first, so that no request waits for the sorting.
-        let series = self.series.lock().clone();
+        let series = self.series.lock().by_key.clone();
         series.into_iter().collect()
     }
 
@@ -103,5 +128,30 @@ impl Metrics {
 
     pub fn failed_reloads(&self) -> u64 {
         self.failed_reloads.load(Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_servers_names_are_bounded_and_leave_the_next_its_own() {
+        let metrics = Metrics::default();
+        let key = |server: &str, name: Option<&str>| SeriesKey {
+            server: Some(server.into()),
+            method: None,
+            name: name.map(Arc::from),
+        };
+        let count = |key| metrics.count_request(key, RequestStatus::Ok, Duration::ZERO);
+        count(key("long", Some(&"x".repeat(MAX_NAME_BYTES + 1))));
+        for number in 0..2 * MAX_SERIES {
+            count(key("many", Some(&number.to_string())));
+        }
+        count(key("late", Some("tool")));
+        let series = metrics.sorted_series();
+        assert_eq!(series.len(), MAX_SERIES + 2);
+        assert!(series.contains_key(&key("long", None)));
+        assert!(series.contains_key(&key("late", Some("tool"))));
     }
 }

@@ -150,6 +150,7 @@ impl Scrape {
     fn add_request_log(&mut self, log: &LogStatus) {
         let dropped = [
             Sample::number(&[("kind", "request")], log.dropped),
+            Sample::number(&[("kind", "arguments")], log.dropped_arguments),
             Sample::number(&[("kind", "stderr")], log.dropped_stderr),
         ];
         self.add("log_dropped", Counter, "Records that the request log lacks", dropped);

@@ -74,7 +74,9 @@ impl LogWriter {
                     closed.send(()).ok();
                     return;
                 }
-                Err(RecvTimeoutError::Timeout) => next_write = self.write_pending(),
+                Ok(WriterMessage::Flush) | Err(RecvTimeoutError::Timeout) => {
+                    next_write = self.write_pending()
+                }
                 Err(RecvTimeoutError::Disconnected) => return,
             }
         }
@@ -102,8 +104,8 @@ impl LogWriter {
                 }
             }
             Err(error) => {
-                self.queue.count_dropped(&batch);
                 self.close_after_error(&error);
+                self.queue.count_dropped(&batch);
             }
         }
         match catch_panic(|| self.compact_if_due(limits)) {

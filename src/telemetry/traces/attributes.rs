@@ -10,6 +10,7 @@ use crate::telemetry::request::{RequestArrival, RequestFailure};
 use crate::telemetry::text::truncate;
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
+pub const USER_NAME: &str = "user.name";
 
 /// What is known of a request when it ends.
 pub struct EndedRequest<'a> {
@@ -55,7 +56,7 @@ fn describe_operation(span: &mut Span, request: &EndedRequest, target: &str) {
     let labels = request.labels;
     let method = if labels.method.is_empty() { "unknown" } else { labels.method };
     set_text(span, "mcp.method.name", method);
-    set_text(span, "user.name", split_account_id(labels.user).0);
+    set_text(span, USER_NAME, split_account_id(labels.user).0);
     set_text(span, "remora.server", labels.server);
     match method {
         "tools/call" => {

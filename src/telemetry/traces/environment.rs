@@ -1,6 +1,6 @@
 //! The standard `OTEL_*` environment variables that Remora reads itself.
 //!
-//! The OpenTelemetry crates read the others: the headers, the sampler and the batch sizes.
+//! The OpenTelemetry crates read the others: the headers, the sampler and the batch settings.
 
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use url::Url;
 const TRACES_PATH: &str = "/v1/traces";
 const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
 const DEFAULT_EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_QUEUE_SIZE: usize = 2048;
 
 /// A standard setting of which Remora supports some values, or none.
 struct LimitedSetting {
@@ -160,6 +161,11 @@ pub fn export_timeout() -> Duration {
         .or_else(|| variable("OTEL_EXPORTER_OTLP_TIMEOUT"))
         .and_then(|millis| millis.parse().ok());
     millis.map_or(DEFAULT_EXPORT_TIMEOUT, Duration::from_millis)
+}
+
+pub fn queue_size() -> usize {
+    let size = variable("OTEL_BSP_MAX_QUEUE_SIZE").and_then(|size| size.parse().ok());
+    size.unwrap_or(DEFAULT_QUEUE_SIZE)
 }
 
 /// Describes this process to the collector. The service is `remora`, unless `OTEL_SERVICE_NAME` or

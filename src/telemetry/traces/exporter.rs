@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::backlog::Backlog;
 use super::collector_client::CollectorClientFactory;
 use super::environment;
 
@@ -30,10 +31,13 @@ pub struct ReloadableExporter {
     /// A reload replaces it.
     endpoint: Arc<ArcSwapOption<Url>>,
     clients: CollectorClientFactory,
+    backlog: Arc<Backlog>,
     resource: Resource,
     cached: Mutex<Option<CachedExporter>>,
     /// Whether the last export failed. Only a change of this is logged.
     is_failing: AtomicBool,
+    /// The same for spans that found no room in the queue.
+    is_dropping: AtomicBool,
 }
 
 /// The library's exporter is built for one endpoint, and is kept until that changes.
@@ -43,13 +47,19 @@ struct CachedExporter {
 }
 
 impl ReloadableExporter {
-    pub fn new(endpoint: Arc<ArcSwapOption<Url>>, clients: CollectorClientFactory) -> Self {
+    pub fn new(
+        endpoint: Arc<ArcSwapOption<Url>>,
+        clients: CollectorClientFactory,
+        backlog: Arc<Backlog>,
+    ) -> Self {
         Self {
             endpoint,
             clients,
+            backlog,
             resource: environment::resource(),
             cached: Mutex::default(),
             is_failing: AtomicBool::new(false),
+            is_dropping: AtomicBool::new(false),
         }
     }
 
@@ -101,6 +111,10 @@ impl ReloadableExporter {
 impl SpanExporter for ReloadableExporter {
     /// Reports a failure in the daemon's log, once until it ends, and not to the SDK.
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let has_dropped = self.backlog.release(batch.len());
+        if !self.is_dropping.swap(has_dropped, Relaxed) && has_dropped {
+            tracing::warn!("spans are dropped: they come faster than the collector takes them");
+        }
         let sent = self.send(batch).await;
         let was_failing = self.is_failing.swap(sent.is_err(), Relaxed);
         match sent {

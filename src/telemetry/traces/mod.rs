@@ -1,6 +1,7 @@
 //! OpenTelemetry traces: the spans of each request, and their export to a collector.
 
 mod attributes;
+mod backlog;
 mod collector_client;
 mod environment;
 mod exporter;

@@ -12,8 +12,8 @@ use opentelemetry::trace::{Link, SpanKind, Status as SpanStatus, TraceId, Tracer
 use opentelemetry::{Context, InstrumentationScope, KeyValue};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{
-    BatchSpanProcessor, Config, Sampler, SamplingResult, SdkTracer, SdkTracerProvider,
-    ShouldSample, Span, SpanData, SpanProcessor,
+    BatchConfigBuilder, BatchSpanProcessor, Config, Sampler, SamplingResult, SdkTracer,
+    SdkTracerProvider, ShouldSample, Span, SpanData, SpanProcessor,
 };
 use tracing::Subscriber;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -21,8 +21,9 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::registry::LookupSpan;
 use url::Url;
 
+use super::backlog::Backlog;
 use super::collector_client::CollectorClientFactory;
-use super::environment::traces_endpoint;
+use super::environment::{queue_size, traces_endpoint};
 use super::exporter::ReloadableExporter;
 use crate::outbound::Outbound;
 use crate::telemetry::settings::TelemetrySettings;
@@ -44,6 +45,7 @@ struct Pipeline {
     endpoint: Arc<ArcSwapOption<Url>>,
     clients: CollectorClientFactory,
     sampler: ArcSwap<Box<dyn ShouldSample>>,
+    backlog: Arc<Backlog>,
     batch_processor: OnceLock<BatchSpanProcessor>,
 }
 
@@ -55,6 +57,7 @@ impl Traces {
             endpoint: Arc::default(),
             clients: CollectorClientFactory::new(outbound),
             sampler: ArcSwap::from_pointee(Sampler::AlwaysOff.into()),
+            backlog: Arc::new(Backlog::new(queue_size())),
             batch_processor: OnceLock::new(),
         });
         let proxy = PipelineProxy { pipeline: pipeline.clone() };
@@ -149,11 +152,15 @@ impl SpanProcessor for PipelineProxy {
     fn on_end(&self, span: SpanData) {
         let pipeline = &self.pipeline;
         let processor = pipeline.batch_processor.get_or_init(|| {
+            let Pipeline { endpoint, clients, backlog, .. } = &**pipeline;
             let exporter =
-                ReloadableExporter::new(pipeline.endpoint.clone(), pipeline.clients.clone());
-            BatchSpanProcessor::builder(exporter).build()
+                ReloadableExporter::new(endpoint.clone(), clients.clone(), backlog.clone());
+            let config = BatchConfigBuilder::default().with_max_queue_size(backlog.max_spans());
+            BatchSpanProcessor::builder(exporter).with_batch_config(config.build()).build()
         });
-        processor.on_end(span);
+        if pipeline.backlog.admit(&span) {
+            processor.on_end(span);
+        }
     }
 
     fn force_flush(&self) -> OTelSdkResult {
