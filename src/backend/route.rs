@@ -11,7 +11,7 @@ use super::field::RequestField;
 use super::grpc::GrpcBackend;
 use super::http_backend::HttpBackend;
 use super::response::BackendResponse;
-use crate::outbound::Client;
+use crate::outbound::{Client, NeverResend};
 use crate::protocol::CallError;
 use crate::telemetry::OutgoingTraceContext;
 
@@ -39,6 +39,8 @@ pub struct CallContext<'a> {
     pub trace: Option<OutgoingTraceContext>,
     /// The most bytes that the backend may answer with.
     pub max_size: usize,
+    /// Whether the tool is listed as read-only. If not, even a GET is never sent twice.
+    pub read_only: bool,
 }
 
 impl BackendProtocol {
@@ -76,6 +78,9 @@ impl BackendRoute {
     ) -> Result<BackendResponse, CallError> {
         if let Some(trace) = context.trace {
             add_trace_headers(request.headers_mut(), trace);
+        }
+        if !context.read_only && request.method().is_safe() {
+            request.extensions_mut().insert(NeverResend);
         }
         let timer = RequestTimer::start_if_debugging(request.method());
         let outcome = match &self.protocol {

@@ -12,6 +12,9 @@ pub struct Capacity {
     pub inbound: Ledger,
     /// The descriptors that callers' requests keep open towards servers and backends.
     pub outbound: Ledger,
+    /// The calls and open streams of each server, so that one that hangs leaves room for others.
+    /// The last eighth of the sockets is left for what else is sent, such as health checks.
+    pub outbound_by_server: Ledger,
 }
 
 impl Capacity {
@@ -22,6 +25,7 @@ impl Capacity {
             memory: Ledger::new(Resource::Memory, memory),
             inbound: Ledger::new(Resource::Inbound, inbound),
             outbound: Ledger::new(Resource::Outbound, outbound),
+            outbound_by_server: Ledger::new(Resource::Outbound, outbound / 8 * 7),
         }
     }
 }

@@ -85,11 +85,12 @@ impl RunningGateway {
             .map_err(|_| anyhow!("there is no user {:?}", user.unwrap_or_default()))
     }
 
-    /// Stops every server, and then flushes the request log and the spans.
+    /// Stops every server, and then saves the sign-ins, the request log and the spans.
     pub async fn stop(self) {
         self.gateway.closing.cancel();
         self.stop_reconciler.cancel();
         self.reconciler_task.await.ok();
+        self.control.context.outbound.save_sign_ins().await;
         let telemetry = self.gateway.telemetry.clone();
         tokio::task::spawn_blocking(move || telemetry.shutdown()).await.ok();
     }

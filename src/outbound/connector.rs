@@ -8,34 +8,48 @@ use futures_util::future::BoxFuture;
 use http::Uri;
 use http::uri::Scheme;
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use rustls::ClientConfig;
 use tower_service::Service;
 
+use super::dialer::Dialer;
+use super::failure::{BoxError, ConnectTimeout};
 use super::proxy::{Proxies, needs_tunnel};
+use super::resolver::Resolver;
+use super::room::Sockets;
 use super::stream::Stream;
 use super::version::HttpVersion;
+use crate::capacity::Capacity;
 
 /// For the name lookup, TCP, the proxy and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection is silent before TCP probes it.
-const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+/// What all connectors share. Clones share everything.
+#[derive(Clone)]
+pub struct Network {
+    pub proxies: Arc<Proxies>,
+    pub resolver: Resolver,
+    pub sockets: Arc<Sockets>,
+}
+
+impl Network {
+    /// The proxy variables are read once, here.
+    pub fn new(capacity: &Capacity) -> Self {
+        Self {
+            proxies: Arc::new(Proxies::from_env()),
+            resolver: Resolver::new(),
+            sockets: Arc::new(Sockets::new(capacity)),
+        }
+    }
+}
 
 /// Connects to any origin with one TLS configuration. It is a `Service` for hyper-util's sake.
 #[derive(Clone)]
 pub struct Connector(Arc<HttpsConnector<TcpConnector>>);
 
 impl Connector {
-    pub fn new(tls: ClientConfig, proxies: Arc<Proxies>, version: HttpVersion) -> Self {
-        let mut direct = HttpConnector::new();
-        // It is given `https://` URIs too, and TLS is added on top.
-        direct.enforce_http(false);
-        direct.set_nodelay(true);
-        direct.set_keepalive(Some(TCP_KEEPALIVE));
-        let tcp = TcpConnector { direct, proxies, version };
+    pub fn new(tls: ClientConfig, network: Network, version: HttpVersion) -> Self {
+        let tcp = TcpConnector { network, version };
         Self(Arc::new(HttpsConnector::from((tcp, tls))))
     }
 }
@@ -54,7 +68,7 @@ impl Service<Uri> for Connector {
         Box::pin(async move {
             match tokio::time::timeout(CONNECT_TIMEOUT, connecting).await {
                 Ok(connected) => connected,
-                Err(_) => Err(format!("no connection within {CONNECT_TIMEOUT:?}").into()),
+                Err(_) => Err(ConnectTimeout(CONNECT_TIMEOUT).into()),
             }
         })
     }
@@ -63,35 +77,32 @@ impl Service<Uri> for Connector {
 /// The layer below TLS: a TCP stream to the target, directly or through a proxy.
 #[derive(Clone)]
 struct TcpConnector {
-    direct: HttpConnector,
-    proxies: Arc<Proxies>,
+    network: Network,
     version: HttpVersion,
 }
 
 impl TcpConnector {
-    async fn connect(mut self, target: Uri) -> Result<Stream, BoxError> {
+    async fn connect(self, target: Uri) -> Result<Stream, BoxError> {
         // `Pool` logs its own connections by name, but does not see the ones for HTTP/2. The
         // target is left out, because it may be a secret.
         if self.version == HttpVersion::Http2 {
             tracing::debug!("opening an HTTP/2 connection");
         }
-        let Some(proxy) = self.proxies.find(&target) else {
-            let io = self.direct.call(target).await?;
-            return Ok(Stream { io, is_forwarded: false });
-        };
+        let Network { proxies, resolver, sockets } = self.network;
+        let dialer = Dialer { resolver, sockets, target: target.clone() };
+        let Some(proxy) = proxies.find(&target) else { return dialer.dial(target).await };
         if proxy.uri().scheme() != Some(&Scheme::HTTP) {
             return Err("only http:// proxies are supported; change it or set NO_PROXY".into());
         }
         if !needs_tunnel(&target, self.version) {
-            let io = self.direct.call(proxy.uri().clone()).await?;
-            return Ok(Stream { io, is_forwarded: true });
+            let stream = dialer.dial(proxy.uri().clone()).await?;
+            return Ok(Stream { is_forwarded: true, ..stream });
         }
-        let mut tunnel = Tunnel::new(proxy.uri().clone(), self.direct);
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), dialer);
         if let Some(authorization) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(authorization.clone());
         }
-        let io = tunnel.call(target).await?;
-        Ok(Stream { io, is_forwarded: false })
+        Ok(tunnel.call(target).await?)
     }
 }
 

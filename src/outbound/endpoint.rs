@@ -16,10 +16,11 @@ use super::credentials::Credentials;
 use super::pool::{HttpResult, Pool};
 use super::pools::Pools;
 use super::redirect;
+use super::resend::{NeedsNewConnection, may_resend};
 use super::uri::{same_origin, to_uri};
 use super::version::HttpVersion;
 use crate::config::{Auth, HttpOptions};
-use crate::protocol::CallError;
+use crate::protocol::{CallError, ErrorKind};
 use crate::secret::{MASK, Redactor, Secret};
 
 const MAX_REDIRECTS: usize = 5;
@@ -56,7 +57,7 @@ impl Endpoint {
         };
         let uri = to_uri(&url).ok_or_else(invalid)?;
         let mut credentials = Credentials::new(&url, options)?;
-        if let Some(value) = pools.proxies().authorization(&uri, version) {
+        if let Some(value) = pools.network.proxies.authorization(&uri, version) {
             credentials.set_sensitive(PROXY_AUTHORIZATION, value);
         }
         let host = match version {
@@ -84,17 +85,20 @@ impl Endpoint {
 
     /// Sends the request and each redirect of it through `send_hop`. Errors are not yet redacted.
     ///
-    /// `make_request` is called a second time only after a redirect, so most calls copy nothing.
+    /// `make_request` is called again only after a redirect or a failure, so most calls copy nothing.
     pub async fn send_with_redirects<F: Future<Output = HttpResult>>(
         &self,
         make_request: impl Fn() -> Request<Bytes>,
         send_hop: impl Fn(Request<Bytes>) -> Result<F, CallError>,
     ) -> HttpResult {
-        let response = self.check_origin(make_request()).and_then(&send_hop)?.await?;
+        let response = match self.check_origin(make_request()).and_then(&send_hop)?.await {
+            Ok(response) => response,
+            // Boxed, to keep these rare paths out of every call's future.
+            Err(error) => Box::pin(self.resend(error, &make_request, &send_hop)).await?,
+        };
         if redirect::location(&response).is_none() {
             return Ok(response);
         }
-        // Boxed, to keep this rare path out of every call's future.
         let followed = Box::pin(self.follow_redirects(make_request(), response, send_hop)).await;
         // The first request arrived, even if a later one was never sent.
         followed.map_err(|error| CallError { sent: true, ..error })
@@ -116,9 +120,32 @@ impl Endpoint {
             }
             // Frees its connection, which may be the only one that the server allows.
             drop(response);
-            response = self.check_origin(request.clone()).and_then(&send_hop)?.await?;
+            response = match self.check_origin(request.clone()).and_then(&send_hop)?.await {
+                Ok(response) => response,
+                Err(error) => self.resend(error, || request.clone(), &send_hop).await?,
+            };
         }
         Ok(response)
+    }
+
+    /// Sends a request again if `error` and the request allow it. Otherwise returns `error`.
+    async fn resend<F: Future<Output = HttpResult>>(
+        &self,
+        error: CallError,
+        make_request: impl Fn() -> Request<Bytes>,
+        send_hop: impl Fn(Request<Bytes>) -> Result<F, CallError>,
+    ) -> HttpResult {
+        if error.kind != ErrorKind::ClosedIdle {
+            return Err(error);
+        }
+        let mut request = make_request();
+        if !may_resend(&request) {
+            return Err(error);
+        }
+        tracing::debug!(peer = self.public_origin, "sending a request again, on a new connection");
+        request.extensions_mut().insert(NeedsNewConnection);
+        let resent = self.check_origin(request).and_then(send_hop)?.await;
+        resent.map_err(|error| CallError { sent: true, ..error })
     }
 
     /// Refuses a request for another origin, which must not be given the credentials.

@@ -9,6 +9,7 @@ use super::endpoint::Endpoint;
 use super::oauth::{Account, Accounts, ResourceKind, find_account};
 use super::pools::Pools;
 use super::version::HttpVersion;
+use crate::capacity::Capacity;
 use crate::config::{Desired, HttpOptions, Launch, Runtime};
 use crate::protocol::CallError;
 use crate::secret::{Hider, Hiders, Secret};
@@ -23,8 +24,13 @@ pub struct Outbound {
 }
 
 impl Outbound {
+    /// For a command that runs no gateway, and so shares its connections with nobody.
     pub fn new(state: &StateFolder) -> Self {
-        let pools = Pools::new();
+        Self::within(&Capacity::new(0), state)
+    }
+
+    pub fn within(capacity: &Capacity, state: &StateFolder) -> Self {
+        let pools = Pools::new(capacity);
         let accounts = Arc::new(Accounts::new(&pools, state));
         Self { pools, accounts, hiders: Arc::new(Hiders::new(state)) }
     }
@@ -83,6 +89,11 @@ impl Outbound {
         user: Option<&str>,
     ) -> anyhow::Result<Arc<Account>> {
         find_account(&self.accounts, desired, server, user)
+    }
+
+    /// Call it before the process exits. It takes a few seconds at most.
+    pub async fn save_sign_ins(&self) {
+        self.accounts.save_all().await;
     }
 
     /// For making an [`OAuthTransport`](super::oauth::OAuthTransport) outside any account.

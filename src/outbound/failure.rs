@@ -3,21 +3,34 @@
 //! `peer` is what a message calls the other side. It holds no secret.
 
 use std::error::Error;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use hyper_util::client::legacy;
 
-use crate::protocol::CallError;
+use super::room::NoConnection;
+use crate::protocol::{CallError, ErrorKind};
+
+pub type BoxError = Box<dyn Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("no connection within {0:?}")]
+pub struct ConnectTimeout(pub Duration);
 
 /// No connection was made, so the request has not run.
-pub fn connect_failed(peer: &str, error: &dyn Error) -> CallError {
+pub fn connect_failed(peer: &str, error: &(dyn Error + 'static)) -> CallError {
     let cause = root_cause(error);
-    let hint = hint_for(&cause).unwrap_or_default();
-    CallError::unsent(format!("could not connect to {peer}: {cause}{hint}"))
+    if let Some(&refusal) = cause.downcast_ref::<NoConnection>() {
+        return refusal.into();
+    }
+    let kind =
+        if cause.is::<ConnectTimeout>() { ErrorKind::ConnectTimeout } else { ErrorKind::Other };
+    let hint = hint_for(&cause.to_string()).unwrap_or_default();
+    CallError::unsent(format!("could not connect to {peer}: {cause}{hint}")).with_kind(kind)
 }
 
 /// The connection failed before a response arrived, so the request may have run.
-pub fn no_response(peer: &str, error: &dyn Error) -> CallError {
+pub fn no_response(peer: &str, error: &(dyn Error + 'static)) -> CallError {
     no_response_with(peer, error, "")
 }
 
@@ -33,8 +46,8 @@ pub fn http2_failed(peer: &str, error: &legacy::Error) -> CallError {
     )
 }
 
-fn no_response_with(peer: &str, error: &dyn Error, default_hint: &str) -> CallError {
-    let cause = root_cause(error);
+fn no_response_with(peer: &str, error: &(dyn Error + 'static), default_hint: &str) -> CallError {
+    let cause = root_cause(error).to_string();
     let hint = hint_for(&cause).unwrap_or(default_hint);
     CallError::sent(format!("{peer} did not answer: {cause}{hint}"))
 }
@@ -48,11 +61,11 @@ pub fn too_large(limit: usize) -> CallError {
     CallError::sent(format!("the answer is larger than limits.message_size ({limit})"))
 }
 
-fn root_cause(mut error: &dyn Error) -> String {
+fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    error
 }
 
 /// Advice on a common mistake in the configuration, to append to a message.
@@ -70,6 +83,8 @@ fn hint_for(cause: &str) -> Option<&'static str> {
         Some("; it does not seem to speak HTTP/2, which gRPC needs")
     } else if cause.contains("invalid HTTP version") || cause.contains("unexpected message") {
         Some("; if it does not speak HTTP/1.1, try https:// or `protocol: grpc`")
+    } else if cause.contains("head is too large") {
+        Some("; an answer's headers may take 64 KiB")
     } else {
         None
     }

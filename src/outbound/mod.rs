@@ -6,11 +6,14 @@
 //! - `endpoint` adds the configured credentials and follows redirects. OAuth's own requests start
 //!   here.
 //! - `pool` finds an idle connection, or has `connector` open one.
+//!
+//! `room` bounds the connections, and shares them between callers and between servers.
 
 mod body;
 mod client;
 mod connector;
 mod credentials;
+mod dialer;
 mod endpoint;
 mod factory;
 mod failure;
@@ -19,6 +22,9 @@ mod pool;
 mod pools;
 mod proxy;
 mod redirect;
+mod resend;
+mod resolver;
+mod room;
 mod stream;
 #[cfg(test)]
 mod testing;
@@ -29,3 +35,5 @@ mod version;
 pub use body::{next_chunk, read_body, read_body_and_trailers};
 pub use client::Client;
 pub use factory::Outbound;
+pub use resend::NeverResend;
+pub use room::CallSlot;

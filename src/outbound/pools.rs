@@ -6,18 +6,18 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use url::{Origin, Url};
 
-use super::connector::Connector;
+use super::connector::{Connector, Network};
 use super::pool::Pool;
-use super::proxy::Proxies;
 use super::tls::client_config;
 use super::version::HttpVersion;
+use crate::capacity::Capacity;
 use crate::config::Tls;
 use crate::protocol::CallError;
 
 /// Every pool that is in use. Clones share them, and a pool is dropped with its last client.
 #[derive(Clone)]
 pub struct Pools {
-    proxies: Arc<Proxies>,
+    pub(super) network: Network,
     open: Arc<Mutex<HashMap<PoolKey, Weak<Pool>>>>,
 }
 
@@ -31,13 +31,8 @@ struct PoolKey {
 }
 
 impl Pools {
-    /// The proxy variables are read once, here.
-    pub(super) fn new() -> Self {
-        Self { proxies: Arc::new(Proxies::from_env()), open: Arc::default() }
-    }
-
-    pub(super) fn proxies(&self) -> &Proxies {
-        &self.proxies
+    pub(super) fn new(capacity: &Capacity) -> Self {
+        Self { network: Network::new(capacity), open: Arc::default() }
     }
 
     /// The pool for the origin of `url`, which is made if there is none.
@@ -59,9 +54,9 @@ impl Pools {
             .find_map(|(_, pool)| pool.upgrade());
         let connector = match pool_with_same_settings {
             Some(pool) => pool.connector.clone(),
-            None => Connector::new(client_config(tls, version)?, self.proxies.clone(), version),
+            None => Connector::new(client_config(tls, version)?, self.network.clone(), version),
         };
-        let pool = Arc::new(Pool::new(connector, version));
+        let pool = Pool::new(connector, &self.network.sockets, version);
         open.retain(|_, pool| pool.strong_count() > 0);
         open.insert(key, Arc::downgrade(&pool));
         Ok(pool)

@@ -5,6 +5,7 @@ use http::header::{CONTENT_TYPE, LOCATION};
 use http::{Method, Request, Response, StatusCode};
 use url::Url;
 
+use super::resend::NeverResend;
 use super::uri::to_uri;
 use crate::protocol::CallError;
 
@@ -37,6 +38,7 @@ pub fn rewrite(
         *request.method_mut() = Method::GET;
         request.headers_mut().remove(CONTENT_TYPE);
         request.body_mut().clear();
+        request.extensions_mut().insert(NeverResend);
     }
     Ok(())
 }

@@ -9,13 +9,16 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
+use crate::capacity::Charge;
 use crate::util::poll_write_joined;
 
-/// Adds two things to a `TcpStream`: it joins small writes, and knows where it leads.
+/// Adds to a `TcpStream`: it joins small writes, knows where it leads, and is counted.
 pub struct Stream {
     pub io: TokioIo<TcpStream>,
     /// It leads to a forwarding proxy, which needs the whole URL in each request line.
     pub is_forwarded: bool,
+    /// Last, so that it is given back only once the socket is closed.
+    pub _charge: Charge,
 }
 
 impl Connection for Stream {

@@ -11,8 +11,10 @@ pub fn to_uri(url: &Url) -> Option<Uri> {
 
 /// Whether the scheme, host and port are the same, with or without the default port written out.
 pub fn same_origin(a: &Uri, b: &Uri) -> bool {
-    let default_port = if a.scheme_str() == Some("https") { 443 } else { 80 };
-    let port = |uri: &Uri| uri.port_u16().unwrap_or(default_port);
     a.scheme() == b.scheme()
-        && (a.authority() == b.authority() || (a.host() == b.host() && port(a) == port(b)))
+        && (a.authority() == b.authority() || (a.host() == b.host() && port_of(a) == port_of(b)))
+}
+
+pub fn port_of(uri: &Uri) -> u16 {
+    uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 })
 }

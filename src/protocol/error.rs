@@ -129,6 +129,13 @@ pub enum Culprit {
 pub enum ErrorKind {
     /// The server is running but no longer knows Remora's session, so a new handshake is needed.
     SessionLost,
+    /// Remora had no room for another connection, which says nothing of the server.
+    NoConnection,
+    /// The server neither accepted a connection nor refused it.
+    ConnectTimeout,
+    /// A connection that had been idle broke before any byte of an answer. The server has probably
+    /// closed it as idle, just as the request was written.
+    ClosedIdle,
     Other,
 }
 

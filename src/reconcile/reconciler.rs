@@ -388,11 +388,12 @@ async fn next_trigger(watcher: Option<&mut Watcher>) -> Trigger {
 fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> UpstreamContext {
     let is_daemon = mode == Mode::Daemon;
     let request_log_folder = is_daemon.then_some(state);
-    let outbound = Outbound::new(state);
+    let capacity = Capacity::new(settings.limits.memory);
+    let outbound = Outbound::within(&capacity, state);
     let telemetry =
         Telemetry::start(&telemetry_settings(settings, mode), request_log_folder, outbound.clone());
     UpstreamContext {
-        capacity: Capacity::new(settings.limits.memory),
+        capacity,
         launcher: Launcher::new(state, is_daemon),
         outbound,
         telemetry,

@@ -13,38 +13,47 @@ pub fn sign_in_file(id: &str) -> String {
     format!("{FOLDER}/{id}")
 }
 
+/// `true` if it cannot be told.
 pub fn has_sign_ins(state: &StateFolder) -> bool {
-    state.path(FOLDER).exists()
+    state.path(FOLDER).try_exists().unwrap_or(true)
 }
 
+/// `true` if it cannot be told, so that a failed read makes nobody forget a sign-in.
 pub fn is_signed_in(state: &StateFolder, id: &str) -> bool {
-    state.path(&sign_in_file(id)).exists()
+    state.path(&sign_in_file(id)).try_exists().unwrap_or(true)
 }
 
 /// Removes these sign-ins and their locks.
 pub fn remove_sign_ins(state: &StateFolder, ids: &HashSet<&str>) -> io::Result<()> {
+    for id in ids.iter().filter(|id| is_signed_in(state, id)) {
+        remove_sign_in(state, id)?;
+    }
     state.remove_files(FOLDER, |name| ids.contains(name.strip_suffix(".lock").unwrap_or(name)))
 }
 
-/// Removes the shared sign-in and every user's. It blocks while one of them is being renewed, or
-/// the renewal would write its file again.
+/// Removes the shared sign-in and every user's.
 pub fn remove_server_sign_ins(state: &StateFolder, server: &str) -> io::Result<()> {
     let files = match fs::read_dir(state.path(FOLDER)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         files => files?,
     };
     for file in files {
-        let file = file?;
-        let name = file.file_name();
-        let is_of_server =
-            name.to_str().and_then(|id| id.rsplit_once('-')).is_some_and(|(owner, hash)| {
-                owner == server && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
-            });
-        if is_of_server {
-            let lock = File::create(file.path().with_extension("lock"))?;
-            lock.lock()?;
-            fs::remove_file(file.path())?;
+        let name = file?.file_name();
+        if let Some(id) = name.to_str()
+            && let Some((owner, hash)) = id.rsplit_once('-')
+            && owner == server
+            && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
+        {
+            remove_sign_in(state, id)?;
         }
     }
     Ok(())
+}
+
+/// It blocks while the sign-in is being renewed or saved, which would write its file again.
+fn remove_sign_in(state: &StateFolder, id: &str) -> io::Result<()> {
+    let name = sign_in_file(id);
+    let lock = File::create(state.path(&format!("{name}.lock")))?;
+    lock.lock()?;
+    fs::remove_file(state.path(&name))
 }

@@ -14,6 +14,7 @@ use super::session::ResourceUpdates;
 use super::transport::{UpstreamReply, UpstreamRequest};
 use crate::config::{Accounts, Launch};
 use crate::launch::Job;
+use crate::outbound::CallSlot;
 use crate::protocol::{CallError, Peer};
 use crate::secret::Hider;
 
@@ -26,6 +27,8 @@ pub struct Upstream {
 /// The right to make a call. A drain waits until it is dropped.
 pub struct CallPermit {
     pub upstream: Arc<Upstream>,
+    /// The call's share of the connections to an HTTP server, or why it has none.
+    pub slot: Option<Result<CallSlot, CallError>>,
     _counted: TaskTrackerToken,
 }
 
@@ -107,7 +110,8 @@ impl Upstream {
     /// `None` once it is closed, which means that the caller's table is out of date.
     pub fn try_permit(self: &Arc<Self>) -> Option<CallPermit> {
         // Counted before the check, so that a drain cannot miss a call that gets through.
-        let permit = CallPermit { upstream: self.clone(), _counted: self.calls.token() };
+        let permit =
+            CallPermit { upstream: self.clone(), slot: None, _counted: self.calls.token() };
         if self.calls.is_closed() { None } else { Some(permit) }
     }
 
@@ -151,6 +155,9 @@ impl Upstream {
 impl CallPermit {
     /// Sends a request to the owner's instance. An error names the server, and holds no secret.
     pub async fn call(&self, owner: &Owner, request: &UpstreamRequest) -> UpstreamReply {
+        if let Some(Err(refusal)) = &self.slot {
+            return Err(refusal.clone());
+        }
         let shared = self.upstream.shared();
         if let Some(arguments) = request.params.get("arguments") {
             shared.secret_arguments.remember(arguments);

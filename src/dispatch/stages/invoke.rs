@@ -35,7 +35,7 @@ pub async fn invoke(call: &mut Call<'_>, destination: Destination) -> Result<Obj
 async fn send(call: &mut Call<'_>, destination: Destination) -> Result<Object, Failure> {
     // Each future is pinned where it is made: it is large, and would be copied into the timeout.
     match destination {
-        Destination::Backend(tool) => {
+        Destination::Backend(tool, _slot) => {
             let limit = tool.timeout();
             debug_call!(call, timeout = ?limit, "calling the backend");
             match timeout(limit, pin!(call_backend(call, &tool))).await {
@@ -64,6 +64,7 @@ async fn call_backend(call: &mut Call<'_>, tool: &DeclaredTool) -> Result<Object
         caller: call.caller.identity(),
         trace: call.recorder.outgoing_trace_context(),
         max_size: call.caller.table.desired.settings.limits.message_size,
+        read_only: call.entry().is_some_and(|entry| entry.read_only),
     };
     let no_arguments = Json::EMPTY_OBJECT;
     tool.call(call.arguments.as_ref().unwrap_or(&no_arguments), context).await

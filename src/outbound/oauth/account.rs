@@ -20,7 +20,6 @@ use super::vault::Vault;
 use crate::outbound::pools::Pools;
 use crate::protocol::CallError;
 use crate::secret::{Redactor, Secret};
-use crate::store::StateFolder;
 
 /// For this long after a renewal has failed, calls get its error instead of another attempt.
 const FAILED_RENEWAL_COOLDOWN: Duration = Duration::from_secs(1);
@@ -31,7 +30,7 @@ const MAX_QUOTED_BYTES: usize = 600;
 
 pub struct Account {
     pub(super) profile: Profile,
-    pub(super) vault: Vault,
+    pub(super) vault: Arc<Vault>,
     pools: Pools,
     /// Locked for the whole of a renewal. It holds the last one's failure, if that failed.
     renewal: Arc<tokio::sync::Mutex<Option<FailedRenewal>>>,
@@ -47,13 +46,7 @@ struct FailedRenewal {
 }
 
 impl Account {
-    pub(super) fn new(pools: Pools, profile: Profile, state: &StateFolder) -> Self {
-        // Client credentials need no person, so each process can get a token of its own.
-        let vault = if profile.settings.client_credentials {
-            Vault::in_memory()
-        } else {
-            Vault::on_disk(state, &profile.id())
-        };
+    pub(super) fn new(pools: Pools, profile: Profile, vault: Arc<Vault>) -> Self {
         Self {
             profile,
             vault,
@@ -174,10 +167,14 @@ impl Account {
         }
     }
 
+    pub(super) async fn until_not_renewing(&self) {
+        drop(self.renewal.lock().await);
+    }
+
     /// `None` if a person has to sign in again.
     async fn renew_and_save(&self, stale: Option<&str>) -> Result<Option<Tokens>> {
         let _lock = self.vault.lock().await?;
-        let stored = self.vault.load()?;
+        let stored = self.vault.read()?;
         // Another process may have renewed it while this one waited for the lock.
         if let Some(tokens) = stored.as_ref().and_then(|sign_in| sign_in.tokens.as_ref())
             && tokens.supersede(stale)
@@ -209,7 +206,10 @@ impl Account {
             }
         }
         if let Err(error) = self.vault.save(renewed).await {
-            tracing::error!(server, "the sign-in may not survive a restart: {error:#}");
+            tracing::error!(
+                server,
+                "the sign-in will not survive a restart until it can be saved: {error:#}"
+            );
         }
         Ok(tokens)
     }

@@ -1,23 +1,33 @@
 //! Lets all the clients of one sign-in share an account, and so one renewal.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 use url::Url;
 
 use super::account::Account;
 use super::profile::{Profile, ResourceKind};
+use super::vault::Vault;
 use crate::config::{Auth, HttpOptions, Tls};
 use crate::outbound::pools::Pools;
 use crate::secret::Secret;
 use crate::store::StateFolder;
 
+/// How long an exit waits for renewals to end, and then for sign-ins to be written.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// Every account that is in use. An account is dropped with its last user.
 pub struct Accounts {
     pools: Pools,
     state: StateFolder,
-    open: Mutex<HashMap<AccountKey, Weak<Account>>>,
+    open: WeakMap<AccountKey, Account>,
+    /// By profile id. Accounts with one file share its vault, which may hold newer tokens.
+    vaults: WeakMap<String, Vault>,
 }
 
 /// A profile's id, and the settings that can change without a new sign-in. Such a change makes a
@@ -32,7 +42,12 @@ struct AccountKey {
 
 impl Accounts {
     pub fn new(pools: &Pools, state: &StateFolder) -> Self {
-        Self { pools: pools.clone(), state: state.clone(), open: Mutex::default() }
+        Self {
+            pools: pools.clone(),
+            state: state.clone(),
+            open: WeakMap::new(),
+            vaults: WeakMap::new(),
+        }
     }
 
     /// The account for requests to `url`. `None` unless `options` asks for OAuth.
@@ -50,13 +65,61 @@ impl Accounts {
             client_secret: settings.client_secret.clone(),
             tls: options.tls.clone(),
         };
-        let mut open = self.open.lock();
-        if let Some(account) = open.get(&key).and_then(Weak::upgrade) {
-            return Some(account);
+        Some(self.open.get_or_create(key, || {
+            // Client credentials need no person, so each process can get a token of its own.
+            let vault = if settings.client_credentials {
+                Arc::new(Vault::in_memory())
+            } else {
+                let id = profile.id();
+                self.vaults.get_or_create(id.clone(), || Vault::on_disk(&self.state, &id))
+            };
+            Account::new(self.pools.clone(), profile, vault)
+        }))
+    }
+
+    /// Saves the tokens that are only in memory, and those that a provider is about to send.
+    pub async fn save_all(&self) {
+        let accounts = self.open.values();
+        let renewals = accounts.iter().map(|account| account.until_not_renewing());
+        timeout(EXIT_TIMEOUT, join_all(renewals)).await.ok();
+
+        let vaults = self.vaults.values();
+        let saves = vaults.iter().filter(|vault| vault.is_unsaved()).map(|vault| async {
+            match timeout(EXIT_TIMEOUT, vault.save_if_unsaved()).await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => tracing::error!("a renewed sign-in is lost: {error:#}"),
+                Err(_) => tracing::error!("a renewed sign-in is lost: its file is busy"),
+            }
+        });
+        join_all(saves).await;
+    }
+}
+
+/// Finds values for as long as somebody else keeps them.
+struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K: Eq + Hash, V> WeakMap<K, V> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn get_or_create(&self, key: K, create: impl FnOnce() -> V) -> Arc<V> {
+        let mut map = self.0.lock();
+        if let Some(value) = map.get(&key).and_then(Weak::upgrade) {
+            return value;
         }
-        let account = Arc::new(Account::new(self.pools.clone(), profile, &self.state));
-        open.retain(|_, account| account.strong_count() > 0);
-        open.insert(key, Arc::downgrade(&account));
-        Some(account)
+        // Only when it is full, so that each new value pays a constant part of the pruning.
+        if map.len() == map.capacity() {
+            map.retain(|_, value| value.strong_count() > 0);
+            let kept = map.len();
+            map.reserve(kept);
+        }
+        let value = Arc::new(create());
+        map.insert(key, Arc::downgrade(&value));
+        value
+    }
+
+    fn values(&self) -> Vec<Arc<V>> {
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 }

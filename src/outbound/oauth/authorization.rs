@@ -24,7 +24,7 @@ impl Authorization {
     /// Discovers the provider, and registers a client there unless one is configured.
     pub async fn begin(account: &Account, redirect_uri: &str) -> Result<Self> {
         let settings = &account.profile.settings;
-        let previous = account.vault.load()?;
+        let previous = account.vault.read()?;
         let Discovered { provider, scopes } =
             discover(&account.profile, account.transport()).await?;
         let client_id = settings.client_id.clone().unwrap_or_default();
@@ -59,7 +59,7 @@ impl Authorization {
         let sign_in = self.client.exchange_code(&code, state, issuer.as_deref()).await?;
         let _lock = account.vault.lock().await?;
         // Fails if a newer Remora has written the file meanwhile, which must not be overwritten.
-        account.vault.load()?;
+        account.vault.read()?;
         account.vault.save(sign_in).await
     }
 }

@@ -4,20 +4,27 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Result, ensure};
 use rmcp::transport::auth::OAuthAddressPolicy;
-use url::{Host, Origin, Url};
+use url::{Origin, Url};
+
+use crate::outbound::resolver::Resolver;
 
 /// Configured origins are trusted. Any other may be no more private than the server's own.
 pub struct AddressGuard {
     server: Url,
     trusted: Vec<Origin>,
+    resolver: Resolver,
 }
 
 impl AddressGuard {
     /// `configured_urls` are those besides `server` that the operator wrote.
-    pub fn new<'a>(server: &Url, configured_urls: impl IntoIterator<Item = &'a String>) -> Self {
+    pub fn new<'a>(
+        resolver: Resolver,
+        server: &Url,
+        configured_urls: impl IntoIterator<Item = &'a String>,
+    ) -> Self {
         let configured = configured_urls.into_iter().filter_map(|url| Url::parse(url).ok());
         let trusted = configured.map(|url| url.origin()).chain([server.origin()]).collect();
-        Self { server: server.clone(), trusted }
+        Self { server: server.clone(), trusted, resolver }
     }
 
     /// Fails unless Remora may connect to `url`.
@@ -34,7 +41,7 @@ impl AddressGuard {
             "the metadata points to {origin}, which is not an https:// address"
         );
         let policy = self.policy().await;
-        for address in resolve(url).await {
+        for address in self.resolve(url).await {
             ensure!(
                 policy.allows_resolved_ip(address),
                 "the metadata points to {origin}, an address more private than the server's own"
@@ -46,7 +53,7 @@ impl AddressGuard {
     /// Which addresses are allowed, given the one that the server's name resolves to.
     async fn policy(&self) -> OAuthAddressPolicy {
         let mut server = self.server.clone();
-        if let Some(address) = resolve(&server).await.first() {
+        if let Some(address) = self.resolve(&server).await.first() {
             server.set_ip_host(*address).ok();
         }
         let policy = OAuthAddressPolicy::new(&server);
@@ -54,18 +61,11 @@ impl AddressGuard {
         let is_server_local = policy.allows_resolved_ip(Ipv4Addr::LOCALHOST.into());
         if is_server_local { policy.allowing_private_addresses() } else { policy }
     }
-}
 
-/// The addresses of the URL's host. Empty for a name that only a proxy can resolve.
-async fn resolve(url: &Url) -> Vec<IpAddr> {
-    match url.host() {
-        Some(Host::Ipv4(address)) => vec![address.into()],
-        Some(Host::Ipv6(address)) => vec![address.into()],
-        Some(Host::Domain(name)) => match tokio::net::lookup_host((name, 0)).await {
-            Ok(addresses) => addresses.map(|address| address.ip()).collect(),
-            Err(_) => Vec::new(),
-        },
-        None => Vec::new(),
+    /// The addresses of the URL's host. Empty for a name that only a proxy can resolve.
+    async fn resolve(&self, url: &Url) -> Vec<IpAddr> {
+        let addresses = self.resolver.resolve(url.host_str().unwrap_or_default()).await;
+        addresses.unwrap_or_default().iter().map(|address| address.ip()).collect()
     }
 }
 
@@ -91,7 +91,7 @@ mod tests {
             ("http://localhost/mcp", "https://10.0.0.2/token", true),
             ("http://localhost/mcp", "javascript:alert(1)", false),
         ] {
-            let guard = AddressGuard::new(&server.parse().unwrap(), &configured);
+            let guard = AddressGuard::new(Resolver::new(), &server.parse().unwrap(), &configured);
             let verdict = guard.check(&target.parse().unwrap()).await;
             assert_eq!(verdict.is_ok(), allowed, "{server} to {target}");
         }

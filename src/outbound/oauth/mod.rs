@@ -28,6 +28,7 @@ mod token_client;
 mod token_transport;
 mod transport;
 mod vault;
+mod vault_file;
 
 pub use account::Account;
 pub use accounts::Accounts;

@@ -54,7 +54,7 @@ fn missing_scopes(profile: &Profile, headers: &HeaderMap) -> Option<String> {
 
 async fn save_scopes(account: &Account, scopes: &str) -> Result<()> {
     let _lock = account.vault.lock().await?;
-    let Some(stored) = account.vault.load()? else { return Ok(()) };
+    let Some(stored) = account.vault.read()? else { return Ok(()) };
     let mut sign_in = SignIn::clone(&stored);
     sign_in.add_scopes(scopes.split_whitespace());
     if sign_in.scopes != stored.scopes {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use http::{Request, StatusCode};
 use jiff::{SignedDuration, Timestamp};
@@ -16,6 +17,7 @@ use tokio::time::{Instant, advance};
 use super::discovery::{Discovered, discover};
 use super::sign_in::{SignIn, Tokens};
 use super::{Account, Accounts, LoginProgress, Logins, ResourceKind};
+use crate::capacity::Capacity;
 use crate::config::{Auth, HttpOptions, OAuth};
 use crate::outbound::Outbound;
 use crate::outbound::pools::Pools;
@@ -55,7 +57,7 @@ impl Fixture {
 
     /// Each of these shares only the state folder with the others, as another process would.
     fn account(&self) -> Arc<Account> {
-        let accounts = Accounts::new(&Pools::new(), &self.state);
+        let accounts = Accounts::new(&Pools::new(&Capacity::new(0)), &self.state);
         let url = self.provider_url.parse().unwrap();
         accounts.get_or_create(&url, &self.options, ResourceKind::Backend).unwrap()
     }
@@ -212,6 +214,23 @@ async fn a_refresh_waits_45_seconds_for_another_process_to_release_the_lock() {
     assert_eq!(start.elapsed(), Duration::from_secs(45));
     assert!(error.message.starts_with("could not get a token for wiki: cannot lock "), "{error}");
     assert_eq!(provider.requests(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exit_waits_for_a_refresh_whose_caller_has_left() {
+    let _clock = hold_clock();
+    let provider = MockServer::start().await;
+    grant(&provider, "new");
+    let fixture = Fixture::new(provider.url());
+    let other_process = fixture.signed_in(0).await;
+    let accounts = Accounts::new(&Pools::new(&Capacity::new(0)), &fixture.state);
+    let url = provider.url().parse().unwrap();
+    let account = accounts.get_or_create(&url, &fixture.options, ResourceKind::Backend).unwrap();
+    assert!(account.token().now_or_never().is_none());
+
+    accounts.save_all().await;
+    let saved = other_process.vault.read().unwrap().unwrap();
+    assert_eq!(saved.tokens.as_ref().unwrap().access, "new");
 }
 
 #[tokio::test(start_paused = true)]

@@ -40,7 +40,7 @@ impl OAuthTransport {
         options: &Arc<HttpOptions>,
         configured_urls: impl IntoIterator<Item = &'a String>,
     ) -> Self {
-        let guard = AddressGuard::new(server, configured_urls);
+        let guard = AddressGuard::new(pools.network.resolver.clone(), server, configured_urls);
         Self { pools: pools.clone(), server: server.clone(), options: options.clone(), guard }
     }
 

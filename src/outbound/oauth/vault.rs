@@ -1,144 +1,161 @@
-//! Stores one sign-in in an encrypted file, which all Remora processes on a state folder share.
+//! Holds one sign-in, and keeps it in step with its file.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
+use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::sign_in::SignIn;
-use crate::secret::MasterKey;
-use crate::store::{StateFolder, sign_in_file};
+use super::vault_file::{Stamp, VaultFile};
+use crate::store::StateFolder;
+use crate::util::Backoff;
 
-/// The file's first line, with the format's version. The rest is age ciphertext.
-const HEADER: &[u8] = b"remora-oauth 1\n";
-const HEADER_OF_ANY_VERSION: &[u8] = b"remora-oauth ";
-/// Longer than another process can take over a renewal.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
-const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The backoff for saving a sign-in that could not be written.
+const FIRST_SAVE_DELAY: Duration = Duration::from_millis(500);
+const MAX_SAVE_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Vault {
     /// `None` if the sign-in is only kept in memory.
     file: Option<VaultFile>,
     cache: Mutex<Cache>,
-}
-
-#[derive(Clone)]
-struct VaultFile {
-    state: StateFolder,
-    /// Its path within the state folder.
-    name: String,
+    /// Whether a task is running [`Vault::keep_trying_to_save`].
+    has_saving_task: AtomicBool,
 }
 
 #[derive(Default)]
 struct Cache {
-    /// The file as it was last read. `None` if there was none.
+    /// The file's stamp from before it was last read. `None` if that is not known.
+    stamp: Option<Stamp>,
+    /// The file as it was last read or written. `None` if there was none.
     file_bytes: Option<Vec<u8>>,
     sign_in: Option<Arc<SignIn>>,
+    /// `sign_in` is newer than `file_bytes`, and is to replace them.
+    is_unsaved: bool,
 }
 
 impl Vault {
     pub fn on_disk(state: &StateFolder, profile_id: &str) -> Self {
-        let file = VaultFile { state: state.clone(), name: sign_in_file(profile_id) };
-        Self { file: Some(file), cache: Mutex::default() }
+        Self { file: Some(VaultFile::new(state, profile_id)), ..Self::in_memory() }
     }
 
     pub fn in_memory() -> Self {
-        Self { file: None, cache: Mutex::default() }
+        Self { file: None, cache: Mutex::default(), has_saving_task: false.into() }
     }
 
-    /// Reads the file every time, so that another process's change is seen at once, but decrypts
-    /// it only when it has changed.
+    /// The sign-in to use. Another process's change is seen at once, but the file is read only
+    /// when its stamp has changed. While it cannot be read, the last sign-in stays in use.
     pub fn load(&self) -> Result<Option<Arc<SignIn>>> {
+        let stamp = self.file.as_ref().and_then(|file| file.stamp().ok());
+        {
+            let cache = self.cache.lock();
+            if stamp.is_some() && stamp == cache.stamp {
+                return Ok(cache.sign_in.clone());
+            }
+        }
+        match self.read() {
+            Err(error) if error.root_cause().is::<io::Error>() => {
+                self.cache.lock().sign_in.clone().map(Some).ok_or(error)
+            }
+            read => read,
+        }
+    }
+
+    /// The sign-in to change. It always reads the file, and fails if it cannot, so that nothing
+    /// is overwritten unseen.
+    pub fn read(&self) -> Result<Option<Arc<SignIn>>> {
         let mut cache = self.cache.lock();
         if let Some(file) = &self.file {
-            let file_bytes = file.state.read(&file.name).with_context(|| file.cannot("read"))?;
+            let stamp = file.stamp().ok();
+            let file_bytes = file.read().with_context(|| file.cannot("read"))?;
+            // Somebody has replaced or ended the sign-in, which also ends one that is unsaved.
             if file_bytes != cache.file_bytes {
                 let sign_in = match &file_bytes {
                     Some(bytes) => file.decode(bytes).with_context(|| file.cannot("read"))?,
                     None => None,
                 };
-                *cache = Cache { file_bytes, sign_in };
+                *cache = Cache { stamp: None, file_bytes, sign_in, is_unsaved: false };
             }
+            cache.stamp = stamp;
         }
         Ok(cache.sign_in.clone())
     }
 
-    /// The caller must hold [`Self::lock`].
+    /// Keeps everybody else from changing the sign-in, until the result is dropped.
+    pub async fn lock(&self) -> Result<Option<File>> {
+        match &self.file {
+            Some(file) => Ok(Some(file.lock().await?)),
+            None => Ok(None),
+        }
+    }
+
+    /// The caller must hold [`Self::lock`], and have called [`Self::read`] under it.
     ///
-    /// If the write fails, this process uses `sign_in` anyway: the provider may have revoked the
-    /// tokens that are in the file.
-    pub async fn save(&self, sign_in: SignIn) -> Result<()> {
-        let written = match self.file.clone() {
-            Some(file) => {
-                let json = serde_json::to_vec(&sign_in)?;
-                let write = move || file.write(&json).with_context(|| file.cannot("write"));
-                tokio::task::spawn_blocking(write).await?
-            }
-            None => Ok(()),
-        };
-        self.cache.lock().sign_in = Some(Arc::new(sign_in));
+    /// If the write fails, this process uses `sign_in` anyway, and writes it when it can: the
+    /// provider may have revoked the tokens that are in the file.
+    pub async fn save(self: &Arc<Self>, sign_in: SignIn) -> Result<()> {
+        let written = self.write(Arc::new(sign_in)).await;
+        if written.is_err() && !self.has_saving_task.swap(true, Relaxed) {
+            tokio::spawn(self.clone().keep_trying_to_save());
+        }
         written
     }
 
-    /// Keeps other processes from changing the sign-in, until the result is dropped.
-    pub async fn lock(&self) -> Result<Option<File>> {
-        let Some(VaultFile { state, name }) = &self.file else { return Ok(None) };
-        let name = format!("{name}.lock");
-        let cannot_lock = || format!("cannot lock {}", state.path(&name).display());
-        let lock_file =
-            state.create_parent_of(&name).and_then(File::create).with_context(cannot_lock)?;
-        let deadline = Instant::now() + LOCK_TIMEOUT;
-        loop {
-            match lock_file.try_lock() {
-                Ok(()) => return Ok(Some(lock_file)),
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    sleep(LOCK_POLL_INTERVAL).await;
-                }
-                Err(error) => bail!("{}: {error}", cannot_lock()),
-            }
-        }
-    }
-}
-
-impl VaultFile {
-    /// The start of an error message.
-    fn cannot(&self, verb: &str) -> String {
-        format!("cannot {verb} {}", self.state.path(&self.name).display())
-    }
-
-    fn write(&self, json: &[u8]) -> Result<()> {
-        let ciphertext = MasterKey::open(&self.state)?.encrypt(json)?;
-        Ok(self.state.write(&self.name, &[HEADER, &ciphertext].concat())?)
-    }
-
-    /// A file that is damaged, or was encrypted with another key, counts as no sign-in, so a new
-    /// one replaces it. A file in a newer format is an error, so nothing does.
-    fn decode(&self, bytes: &[u8]) -> Result<Option<Arc<SignIn>>> {
-        let ciphertext = match bytes.strip_prefix(HEADER) {
-            Some(ciphertext) => ciphertext,
-            None if bytes.starts_with(HEADER_OF_ANY_VERSION) => bail!(
-                "a newer Remora wrote it, so it was left as it is; upgrade Remora or remove the \
-                 file"
-            ),
-            // Decrypting this fails, as for any other damage.
-            None => &[],
+    async fn write(&self, sign_in: Arc<SignIn>) -> Result<()> {
+        let Some(file) = self.file.clone() else {
+            self.cache.lock().sign_in = Some(sign_in);
+            return Ok(());
         };
-        match decrypt_sign_in(&MasterKey::open(&self.state)?, ciphertext) {
-            Ok(sign_in) => Ok(Some(Arc::new(sign_in))),
-            Err(error) => {
-                let path = self.state.path(&self.name);
-                tracing::warn!("the sign-in in {} cannot be used: {error}", path.display());
-                Ok(None)
+        let to_write = sign_in.clone();
+        let write = move || file.write(&to_write).with_context(|| file.cannot("write"));
+        let written = tokio::task::spawn_blocking(write).await?;
+        let mut cache = self.cache.lock();
+        cache.sign_in = Some(sign_in);
+        // With no file, nothing would show that the sign-in has been removed in the meantime.
+        cache.is_unsaved = written.is_err() && cache.file_bytes.is_some();
+        cache.file_bytes = Some(written?);
+        cache.stamp = None;
+        Ok(())
+    }
+
+    /// Writes a sign-in that could not be written before, unless it was replaced or ended since.
+    pub async fn save_if_unsaved(&self) -> Result<()> {
+        // Before the lock, whose own file would be made again for a sign-in that was erased.
+        self.load()?;
+        if !self.is_unsaved() {
+            return Ok(());
+        }
+        let _lock = self.lock().await?;
+        if let Some(sign_in) = self.read()?
+            && self.is_unsaved()
+        {
+            self.write(sign_in).await?;
+            tracing::info!("a sign-in that could not be saved has been saved now");
+        }
+        Ok(())
+    }
+
+    pub fn is_unsaved(&self) -> bool {
+        self.cache.lock().is_unsaved
+    }
+
+    /// It keeps the vault alive, so a sign-in is saved even if a reload has dropped its account.
+    async fn keep_trying_to_save(self: Arc<Self>) {
+        let mut backoff = Backoff::new(FIRST_SAVE_DELAY, MAX_SAVE_DELAY);
+        loop {
+            sleep(backoff.next_delay()).await;
+            // The first failure has been logged.
+            self.save_if_unsaved().await.ok();
+            // Under the lock, so that a write that fails now finds this task or starts another.
+            let cache = self.cache.lock();
+            if !cache.is_unsaved {
+                self.has_saving_task.store(false, Relaxed);
+                return;
             }
         }
     }
-}
-
-fn decrypt_sign_in(key: &MasterKey, ciphertext: &[u8]) -> Result<SignIn> {
-    let json = key.decrypt(ciphertext)?;
-    // The parser's own error could quote a token.
-    serde_json::from_slice(&json).ok().context("it is damaged")
 }

@@ -3,33 +3,43 @@
 //! HTTP/1 connections are pooled here, because hyper-util's pool serves any origin and pays for
 //! that on every request. It is still used for HTTP/2, where all calls share one connection.
 
+mod connection;
+mod watched;
+
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{Request, Response, Uri};
+use futures_util::future::BoxFuture;
+use http::header::ACCEPT;
+use http::{Method, Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::client::legacy;
-use hyper_util::client::legacy::connect::Connection as _;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
-use tower_service::Service;
 
+use self::connection::{Connection, IDLE_TIMEOUT, MAX_BUFFER_BYTES};
 use super::connector::Connector;
 use super::failure;
+use super::resend::NeedsNewConnection;
+use super::room::{KeepsIdle, Sockets};
 use super::version::HttpVersion;
-use crate::protocol::CallError;
+use crate::capacity::Charge;
+use crate::protocol::{self, CallError, ErrorKind, headers};
 
-/// Less than the 5 s after which uvicorn, Node and Apache close an idle connection. A request that
-/// is written just as the server closes may have run, so it would fail and could not be retried.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-/// Connections in use have no limit.
 const MAX_IDLE_CONNECTIONS: usize = 512;
+/// When sockets run short, a connection that has been idle for this long is closed. A pool that is
+/// in steady use keeps the ones that it needs.
+const SPARE_AFTER: Duration = Duration::from_millis(20);
+/// The connections that may still be opening after their requests have found others.
+const MAX_UNWANTED_CONNECTS: usize = 16;
+/// What an HTTP/2 server may send before it is read: for one call, and for all together.
+const HTTP2_STREAM_WINDOW: u32 = 256 << 10;
+const HTTP2_CONNECTION_WINDOW: u32 = 2 << 20;
 
 /// The head of a response. Its body is still to be read.
 pub type HttpResult = Result<Response<Incoming>, CallError>;
@@ -38,11 +48,13 @@ type Http2Client = legacy::Client<Connector, Full<Bytes>>;
 
 pub struct Pool {
     pub connector: Connector,
+    sockets: Arc<Sockets>,
     /// `None` for HTTP/1, which uses the fields below instead.
     http2: Option<Http2Client>,
     idle: Mutex<IdleList>,
     /// Notified each time that a connection joins `idle`.
     became_idle: Notify,
+    unwanted_connects: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -60,27 +72,26 @@ struct IdleConnection {
 
 impl IdleConnection {
     fn is_expired(&self) -> bool {
-        self.since.elapsed() >= IDLE_TIMEOUT
+        self.since.elapsed() >= self.connection.idle_timeout
     }
 }
 
-/// An HTTP/1 connection, which carries one request at a time. Dropping it closes the socket, once
-/// any response in progress has been read.
-struct Connection {
-    sender: SendRequest<Full<Bytes>>,
-    /// It leads to a forwarding proxy, which needs the whole URL in each request line.
-    is_forwarded: bool,
-    /// It has been in the idle list, where the server may have closed it.
-    was_idle: bool,
-}
-
 impl Pool {
-    pub fn new(connector: Connector, version: HttpVersion) -> Self {
+    pub fn new(connector: Connector, sockets: &Arc<Sockets>, version: HttpVersion) -> Arc<Self> {
         let http2 = match version {
             HttpVersion::Http1 => None,
             HttpVersion::Http2 => Some(http2_client(connector.clone())),
         };
-        Self { connector, http2, idle: Mutex::default(), became_idle: Notify::new() }
+        let pool = Arc::new(Self {
+            connector,
+            sockets: sockets.clone(),
+            http2,
+            idle: Mutex::default(),
+            became_idle: Notify::new(),
+            unwanted_connects: Arc::new(Semaphore::new(MAX_UNWANTED_CONNECTS)),
+        });
+        sockets.add_pool(Arc::<Self>::downgrade(&pool));
+        pool
     }
 
     /// Sends a request whose URI is absolute and has the pool's origin.
@@ -98,34 +109,59 @@ impl Pool {
                 .map_err(|error| failure::http2_failed(peer, &error));
         }
         let uri = std::mem::take(request.uri_mut());
+        let mut stream_charge = None;
+        // The rare paths are boxed, to keep them out of every call's future.
+        if opens_stream(&request) {
+            stream_charge = Some(Box::pin(self.sockets.charge_stream(&uri)).await?);
+        }
+        let needs_new = request.extensions().get::<NeedsNewConnection>().is_some();
         loop {
-            let mut connection = match self.take_idle() {
-                Some(connection) => connection,
-                // Boxed, to keep this rare path out of every call's future.
-                None => Box::pin(self.connect_or_wait(&uri, peer)).await?,
+            let mut connection = if needs_new {
+                self.connect(&uri, peer).await?
+            } else if let Some(connection) = self.take_idle() {
+                connection
+            } else {
+                Box::pin(self.connect_or_wait(&uri, peer)).await?
             };
             *request.uri_mut() = match uri.path_and_query() {
                 Some(target) if !connection.is_forwarded => target.clone().into(),
                 _ => uri.clone(),
             };
-            match connection.sender.try_send_request(request).await {
+            let mut error = match connection.send(request).await {
                 Ok(response) => {
-                    self.release(connection);
+                    self.release(connection, stream_charge);
                     return Ok(response);
                 }
+                Err(error) => error,
+            };
+            match error.take_message() {
                 // hyper gives the request back only if it wrote none of it, so a retry is safe.
-                Err(mut error) => match error.take_message() {
-                    Some(unsent) if connection.was_idle => request = unsent,
-                    _ => return Err(failure::no_response(peer, &error.into_error())),
-                },
+                Some(unsent) if connection.was_idle => request = unsent,
+                _ => {
+                    let mut error = failure::no_response(peer, &error.into_error());
+                    if connection.was_idle && !connection.has_read() {
+                        error.kind = ErrorKind::ClosedIdle;
+                    }
+                    return Err(error);
+                }
             }
         }
     }
 
-    /// The newest idle connection. If that has expired, so have all the others.
+    /// The newest idle connection that has not expired.
     fn take_idle(&self) -> Option<Connection> {
-        let newest = self.idle.lock().connections.pop()?;
-        if newest.is_expired() { None } else { Some(newest.connection) }
+        loop {
+            let IdleConnection { mut connection, since } = self.idle.lock().connections.pop()?;
+            let idle_time = since.elapsed();
+            if idle_time < connection.idle_timeout {
+                connection.leave_idle_after(idle_time);
+                return Some(connection);
+            }
+        }
+    }
+
+    fn connect(&self, uri: &Uri, peer: &str) -> BoxFuture<'static, Result<Connection, CallError>> {
+        Connection::open(self.connector.clone(), uri.clone(), peer.into()).boxed()
     }
 
     /// Opens a connection, but takes one that becomes idle first: the server may accept no more.
@@ -134,7 +170,7 @@ impl Pool {
         uri: &Uri,
         peer: &str,
     ) -> Result<Connection, CallError> {
-        let mut connecting = Box::pin(connect(self.connector.clone(), uri.clone(), peer.into()));
+        let mut connecting = self.connect(uri, peer);
         loop {
             tokio::select! {
                 biased;
@@ -143,22 +179,21 @@ impl Pool {
             }
             if let Some(connection) = self.take_idle() {
                 // The new connection is kept for a later request.
-                self.put_idle_when_ready(connecting.map(Result::ok));
+                if let Ok(permit) = self.unwanted_connects.clone().try_acquire_owned() {
+                    self.put_idle_when_ready(connecting.map(Result::ok).inspect(|_| drop(permit)));
+                }
                 return Ok(connection);
             }
         }
     }
 
     /// Returns a connection to the pool, once the whole of its response has been read.
-    fn release(self: &Arc<Self>, mut connection: Connection) {
+    fn release(self: &Arc<Self>, connection: Connection, stream_charge: Option<Charge>) {
         if connection.sender.is_ready() {
             self.put_idle(connection);
             return;
         }
-        self.put_idle_when_ready(async move {
-            connection.sender.ready().await.ok()?;
-            Some(connection)
-        });
+        self.put_idle_when_ready(connection.until_ready().inspect(|_| drop(stream_charge)));
     }
 
     /// Waits for `ready` in a task, which does not keep the pool alive.
@@ -175,8 +210,7 @@ impl Pool {
     }
 
     /// Closes the connection instead if the idle list is full.
-    fn put_idle(self: &Arc<Self>, mut connection: Connection) {
-        connection.was_idle = true;
+    fn put_idle(self: &Arc<Self>, connection: Connection) {
         let mut idle = self.idle.lock();
         if idle.connections.len() < MAX_IDLE_CONNECTIONS {
             idle.connections.push(IdleConnection { connection, since: Instant::now() });
@@ -189,28 +223,31 @@ impl Pool {
     }
 }
 
+impl KeepsIdle for Pool {
+    fn close_spare(&self) {
+        self.idle.lock().connections.retain(|idle| idle.since.elapsed() < SPARE_AFTER);
+    }
+}
+
+/// Whether it asks an MCP server for a stream of notifications, in either era's way.
+fn opens_stream<B>(request: &Request<B>) -> bool {
+    let sent = request.headers();
+    if request.method() == Method::GET {
+        return sent.get(ACCEPT).is_some_and(|accept| accept == headers::EVENT_STREAM);
+    }
+    sent.get(headers::METHOD).is_some_and(|method| method == protocol::Method::Listen.as_str())
+}
+
 fn http2_client(connector: Connector) -> Http2Client {
     legacy::Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
         .http2_only(true)
+        .http2_initial_stream_window_size(HTTP2_STREAM_WINDOW)
+        .http2_initial_connection_window_size(HTTP2_CONNECTION_WINDOW)
+        .http2_max_send_buf_size(MAX_BUFFER_BYTES)
         .build(connector)
-}
-
-async fn connect(
-    mut connector: Connector,
-    uri: Uri,
-    peer: String,
-) -> Result<Connection, CallError> {
-    let stream =
-        connector.call(uri).await.map_err(|error| failure::connect_failed(&peer, &*error))?;
-    let is_forwarded = stream.connected().is_proxied();
-    let (sender, io_task) =
-        handshake(stream).await.map_err(|error| failure::connect_failed(&peer, &error))?;
-    tokio::spawn(io_task);
-    tracing::debug!(peer, "opened a connection");
-    Ok(Connection { sender, is_forwarded, was_idle: false })
 }
 
 /// Closes expired connections at intervals, until none is idle or the pool is dropped.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::connection::Connection;
-use crate::protocol::{CallError, Method, Object};
+use crate::protocol::{CallError, ErrorKind, Method, Object};
 use crate::upstream::transport::CloseReason;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(15);
@@ -42,6 +42,17 @@ async fn check(connection: &Connection) -> Result<(), CallError> {
         Ok(_) => Ok(()),
         // A server that limits the rate of requests is alive.
         Err(error) if error.status == Some(429) => Ok(()),
+        // The check did not reach the server, and is made again.
+        Err(error) if matches!(error.kind, ErrorKind::NoConnection | ErrorKind::ClosedIdle) => {
+            Ok(())
+        }
+        // A server that is busy with calls may take no more connections.
+        Err(error)
+            if (error.kind == ErrorKind::ConnectTimeout || error.status == Some(503))
+                && channel.state.mux.has_older_call(last_id_before_check) =>
+        {
+            Ok(())
+        }
         Err(error) => Err(error),
     }
 }

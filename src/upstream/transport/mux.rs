@@ -173,6 +173,12 @@ impl Mux {
         has_answered_since || (is_busy && !state.cancelled_since_answer)
     }
 
+    /// Whether a caller's request from before a check is still pending.
+    pub fn has_older_call(&self, last_id_before_check: u64) -> bool {
+        let state = self.state.lock();
+        state.pending.range(..=last_id_before_check).any(|(_, pending)| pending.has_caller())
+    }
+
     pub fn has_answered_a_caller(&self) -> bool {
         self.state.lock().has_answered_a_caller
     }
