@@ -11,6 +11,9 @@ use crate::protocol::{Json, Listing, Method, Object, RpcError};
 use crate::table::{Entry, Group};
 use crate::telemetry;
 
+/// How much longer than parsing it takes to check arguments, or to map them to a request.
+const CHECKING_SLOWDOWN: usize = 32;
+
 /// A tool call, a prompt, a resource read or a completion, whose name has been resolved.
 pub struct Call<'a> {
     pub gateway: &'a Gateway,
@@ -62,6 +65,16 @@ impl Call<'_> {
     /// which have no arguments.
     pub fn entry_with_arguments(&self) -> Option<usize> {
         if self.request.method == Method::Complete { None } else { self.route.entry }
+    }
+
+    /// What a stage that reads the arguments may cost, in bytes of parsing.
+    pub fn work_on_arguments(&self) -> usize {
+        let size = self.request.params.size_hint();
+        let is_checked = self.entry_with_arguments().is_some_and(|index| {
+            self.caller.table.entries[index].declared.is_some()
+                || self.caller.principal.is_conditional(index)
+        });
+        if is_checked { size * CHECKING_SLOWDOWN } else { size }
     }
 }
 

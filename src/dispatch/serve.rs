@@ -27,7 +27,8 @@ impl Gateway {
     ) -> Outcome {
         let method = request.method.clone();
         let revision = request.peer.revision;
-        request.peer.memory.before_work(request.params.size_hint()).await;
+        let size = request.params.size_hint();
+        request.peer.memory.before_work(size).await;
         // The rarer requests are boxed, so that they do not enlarge the future of every call.
         let result = match &method {
             Method::CallTool if caller.scope == Scope::Search => {
@@ -39,6 +40,8 @@ impl Gateway {
             }
             _ => Box::pin(self.answer_locally(&mut caller, &request, &mut recorder)).await,
         };
+        // A failure is searched for the values of the arguments, to mask them in the log.
+        request.peer.memory.before_work(size).await;
         translate::outcome(stages::record(result, &method, recorder), &method, revision)
     }
 

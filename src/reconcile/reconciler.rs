@@ -388,11 +388,12 @@ async fn next_trigger(watcher: Option<&mut Watcher>) -> Trigger {
 fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> UpstreamContext {
     let is_daemon = mode == Mode::Daemon;
     let request_log_folder = is_daemon.then_some(state);
-    let outbound = Outbound::new(state);
+    let capacity = Capacity::new(settings.limits.memory);
+    let outbound = Outbound::within(&capacity, state);
     let telemetry =
         Telemetry::start(&telemetry_settings(settings, mode), request_log_folder, outbound.clone());
     UpstreamContext {
-        capacity: Capacity::new(settings.limits.memory),
+        capacity,
         launcher: Launcher::new(state, is_daemon),
         outbound,
         telemetry,
@@ -413,6 +414,7 @@ fn telemetry_settings(settings: &Settings, mode: Mode) -> TelemetrySettings {
         retention: log.retention,
         max_size: log.max_size,
         logs_arguments: log.arguments,
+        memory: settings.limits.memory,
         otlp_endpoint: settings.telemetry.otlp_endpoint.clone(),
         sample_ratio: settings.telemetry.sample_ratio,
     }

@@ -16,9 +16,6 @@ use crate::dispatch::request::CallerRequest;
 use crate::protocol::{Object, RpcError};
 use crate::telemetry;
 
-/// How much longer than parsing it takes to check arguments against a schema and conditions.
-const CHECKING_SLOWDOWN: usize = 32;
-
 /// Runs every stage but the last. `Gateway::serve` runs `record`, since lists need that too.
 pub async fn run(
     gateway: &Gateway,
@@ -33,7 +30,7 @@ pub async fn run(
             limit(&call)?;
             is_counted = true;
         }
-        call.request.peer.memory.before_work(work_to_decide(&call)).await;
+        call.request.peer.memory.before_work(call.work_on_arguments()).await;
         screen(&call)?;
         prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
         authorize(&call)?;
@@ -45,16 +42,6 @@ pub async fn run(
         let outcome = invoke(&mut call, destination).await;
         return shape(&call, outcome);
     }
-}
-
-/// What the stages up to `authorize` will cost, in bytes of parsing.
-fn work_to_decide(call: &Call) -> usize {
-    let size = call.request.params.size_hint();
-    let is_checked = call.entry_with_arguments().is_some_and(|index| {
-        call.caller.table.entries[index].declared.is_some()
-            || call.caller.principal.is_conditional(index)
-    });
-    if is_checked { size * CHECKING_SLOWDOWN } else { size }
 }
 
 /// Arguments that `prepare` has rewritten are a copy, which the request's body does not cover.
