@@ -166,7 +166,7 @@ fn input_schema(
     {
         return InputSchema::Derived(Arc::new(schema), config.unknown_arguments);
     }
-    InputSchema::Declared(config.clone())
+    InputSchema::declared(config.clone())
 }
 
 /// The same as far as the files tell, so without gRPC reflection.
@@ -178,7 +178,7 @@ pub fn offline_input_schema(config: &Arc<Tool>) -> InputSchema {
         let grpc = GrpcBackend::new(rpc, config.timeout, Descriptors::Compiled(pool.clone()));
         return input_schema(config, backend, &BackendProtocol::Grpc(grpc), None);
     }
-    InputSchema::Declared(config.clone())
+    InputSchema::declared(config.clone())
 }
 
 /// The hints that follow from the backend alone. The file's `annotations` override them.

@@ -40,23 +40,20 @@ impl HttpBackend for GraphQlBackend {
             let response = response.error_for_status()?;
             return Err(response.to_error("the answer is not a GraphQL response"));
         };
-        let message = match errors(&body).as_slice() {
-            [] => return response.error_for_status(),
-            [only] => format!("GraphQL error: {}", error_message(only)),
-            [first, others @ ..] => {
-                format!("GraphQL error: {} (and {} more)", error_message(first), others.len())
-            }
+        let Some((first, others)) = first_error(&body) else { return response.error_for_status() };
+        let message = match others {
+            0 => format!("GraphQL error: {}", error_message(&first)),
+            _ => format!("GraphQL error: {} (and {others} more)", error_message(&first)),
         };
         Err(response.to_error(message))
     }
 }
 
-/// The response's `errors`. A value that is not a list counts as one error.
-fn errors(body: &Object) -> Vec<Json> {
-    match body.get("errors") {
-        Some(errors) if !errors.is_null() => errors.items().unwrap_or_else(|| vec![errors.clone()]),
-        _ => Vec::new(),
-    }
+/// The first of the response's `errors`, and how many follow. A value that is no list is one error.
+fn first_error(body: &Object) -> Option<(Json, usize)> {
+    let errors = body.get("errors").filter(|errors| !errors.is_null())?;
+    let Some(mut listed) = errors.items() else { return Some((errors.clone(), 0)) };
+    Some((listed.next()?, listed.count()))
 }
 
 /// An error's `message`, or else its JSON.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::arguments::PreparedArguments;
+use super::arguments::{PreparedArguments, invalid_arguments};
 use super::computed::compute;
 use crate::config::{self, Computed};
 use crate::protocol::{CallError, GjsonPath, Json, Object};
@@ -41,7 +41,10 @@ impl CompiledMapping {
         Ok(match self {
             Self::AllArguments => Some(arguments.json.clone()),
             Self::Argument(name) => arguments.members.get(name).cloned(),
-            Self::Path(path) => path.find(&format!(r#"{{"input":{}}}"#, arguments.json)),
+            Self::Path(path) => {
+                let json = String::from_utf8_lossy(arguments.json.as_bytes());
+                path.find(&[r#"{"input":"#, &json, "}"].concat()).map_err(invalid_arguments)?
+            }
             Self::Computed(computed) => compute(computed, arguments)?,
             Self::Literal(value) => Some(value.clone()),
             Self::List(items) => {

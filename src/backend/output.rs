@@ -68,7 +68,9 @@ impl OutputFormat {
         let body = Json::parse(response.body.slice_ref(body))
             .map_err(|error| response.to_error(format!("the answer cannot be used: {error}")))?;
         let Some(path) = &self.select else { return Ok(body) };
-        Ok(path.find(&String::from_utf8_lossy(body.as_bytes())).unwrap_or(Json::NULL))
+        let found = path.find(&String::from_utf8_lossy(body.as_bytes()));
+        let found = found.map_err(|error| CallError::sent(format!("`select` failed: {error}")))?;
+        Ok(found.unwrap_or(Json::NULL))
     }
 
     fn value_result(&self, value: Json) -> Object {

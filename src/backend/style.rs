@@ -55,11 +55,14 @@ impl ValueStyle {
         value: &Json,
         separator: &str,
         out: &mut String,
-        push_data: fn(&str, &mut String),
+        push_data: impl Fn(&str, &mut String),
     ) {
-        if matches!(self, Self::Exploded | Self::Joined(_)) && value.is_object() {
+        // An object that cannot be split is written as JSON, so that nothing of it is lost.
+        if matches!(self, Self::Exploded | Self::Joined(_))
+            && let Ok(members) = value.object()
+        {
             let after_key = if self == Self::Exploded { "=" } else { separator };
-            for (index, (key, member)) in value.object().unwrap_or_default().iter().enumerate() {
+            for (index, (key, member)) in members.iter().enumerate() {
                 if index > 0 {
                     out.push_str(separator);
                 }
@@ -89,10 +92,17 @@ impl ValueStyle {
 
 /// The items of a list, but for nulls, which text cannot express.
 pub fn non_null_items(list: &Json) -> impl Iterator<Item = Json> {
-    list.items().unwrap_or_default().into_iter().filter(|item| !item.is_null())
+    list.items().unwrap_or_default().filter(|item| !item.is_null())
 }
 
 /// Appends `text` to `out`, percent-encoded as one path segment or query field.
-pub fn push_escaped(text: &str, out: &mut String) {
-    out.extend(utf8_percent_encode(text, COMPONENT));
+///
+/// It stops once `out` is longer than `limit`, and then the caller must refuse all of it.
+pub fn push_escaped(text: &str, out: &mut String, limit: usize) {
+    for piece in utf8_percent_encode(text, COMPONENT) {
+        if out.len() > limit {
+            return;
+        }
+        out.push_str(piece);
+    }
 }

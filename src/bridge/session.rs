@@ -69,7 +69,8 @@ impl SessionMemory {
             }
             Method::ListTools => {
                 let tools = result.get("tools").and_then(Json::items).unwrap_or_default();
-                self.param_headers = tools.iter().filter_map(name_and_param_headers).collect();
+                self.param_headers =
+                    tools.filter_map(|tool| name_and_param_headers(&tool)).collect();
             }
             _ => {}
         }

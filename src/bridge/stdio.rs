@@ -71,7 +71,8 @@ impl Bridge {
         // A batch's answers come one by one, which its client must match by id in any case.
         let messages = match split_batch(&line) {
             Some(Ok(messages)) => messages,
-            Some(Err(_)) | None => vec![line],
+            Some(Err(malformed)) => return self.relay.send_to_client(&malformed.into()).await,
+            None => vec![line],
         };
         for bytes in messages {
             match Message::parse(&bytes) {

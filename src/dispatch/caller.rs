@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::CallerIdentity;
-use crate::protocol::{Listing, RpcError, code};
+use crate::protocol::{Listing, MAX_NAME_BYTES, RpcError, code};
 use crate::table::{Credential, Group, Principal, Scope, Table, TableHandle};
 use crate::upstream::Owner;
 
@@ -61,6 +61,9 @@ impl Caller {
 
     /// The server of a resource that the caller may read, and the URI to send to it.
     pub(super) fn readable_resource(&self, uri: &str) -> Option<(Arc<Group>, String)> {
+        if uri.len() > MAX_NAME_BYTES {
+            return None;
+        }
         self.table.readable_resource(&self.principal, &self.scope, uri)
     }
 }

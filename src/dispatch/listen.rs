@@ -53,7 +53,7 @@ impl Gateway {
         caller: &mut Caller,
         request: &CallerRequest,
     ) -> Result<Object, Failure> {
-        let Some(wanted) = request.params.object("notifications") else {
+        let Some(wanted) = request.params.small_object("notifications") else {
             return Err(RpcError::invalid_params("`notifications` must be an object").into());
         };
         let peer = &request.peer;
@@ -70,7 +70,7 @@ impl Gateway {
             self.wait_for_lists(caller).await?;
             let mut subscribed = Vec::new();
             // One more than the limit, so that `add` gets to refuse it.
-            for uri in uris.into_iter().take(MAX_SUBSCRIPTIONS + 1) {
+            for uri in uris.take(MAX_SUBSCRIPTIONS + 1) {
                 if subscriptions.add(caller, peer, &uri.as_str().unwrap_or_default()).await? {
                     subscribed.push(uri);
                 }

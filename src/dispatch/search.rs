@@ -7,12 +7,15 @@ use super::failure::{Failure, unknown_name};
 use super::gateway::Gateway;
 use super::request::CallerRequest;
 use super::stages;
+use crate::capacity::{LARGE_WORK, Share};
 use crate::protocol::{CallError, Json, Listing, Object, clip, text_result};
 use crate::table::Scope;
 use crate::telemetry;
 
 const DEFAULT_LIMIT: u64 = 5;
 const MAX_LIMIT: u64 = 50;
+/// Only a query's first words count, and they are looked for in this much of it.
+const MAX_QUERY_BYTES: usize = 4096;
 
 pub const INSTRUCTIONS: &str =
     "Many tools are behind these two. Find one with search_tools, then run it with call_tool.";
@@ -53,6 +56,10 @@ fn unquoted(value: &Json) -> Json {
     inner.unwrap_or_else(|| value.clone())
 }
 
+fn query_start(query: &str) -> String {
+    query[..query.floor_char_boundary(MAX_QUERY_BYTES)].into()
+}
+
 impl Gateway {
     pub(super) async fn call_search_tool(
         &self,
@@ -64,12 +71,12 @@ impl Gateway {
         recorder.set_asked_for(&tool);
         let arguments = request.params.remove("arguments").unwrap_or(Json::EMPTY_OBJECT);
         let arguments = arguments
-            .object()
+            .small_object()
             .map_err(|error| CallError::bad_arguments(format!("arguments: {error}")))?;
         // Behind the two tools lies all that `/mcp` has, under the same names.
         caller.scope = Scope::All;
         match tool.as_str() {
-            "search_tools" => self.search_tools(caller, &arguments).await,
+            "search_tools" => self.search_tools(caller, &arguments, &request.peer.memory).await,
             "call_tool" => {
                 unwrap_call(request, &arguments)?;
                 stages::run(self, caller, request, recorder).await
@@ -82,8 +89,9 @@ impl Gateway {
         &self,
         caller: &mut Caller,
         arguments: &Object,
+        share: &Share,
     ) -> Result<Object, Failure> {
-        let Some(query) = arguments.text("query") else {
+        let Some(query) = arguments.text("query").map(|query| query_start(&query)) else {
             return Err(CallError::bad_arguments("search_tools needs `query`, as text").into());
         };
         let limit = match arguments.get("limit") {
@@ -96,7 +104,12 @@ impl Gateway {
             );
         };
         self.wait_for_lists(caller).await?;
+        if !caller.table.has_search_index() {
+            share.before_work(LARGE_WORK).await;
+        }
         let entries = caller.table.search(&caller.principal, &query, limit.min(MAX_LIMIT) as usize);
+        let size = entries.iter().map(|entry| entry.definition.as_bytes().len()).sum();
+        share.before_work(size).await;
         // The model reads these, not the client, so they need no translation for its revision.
         let is_modern = true;
         let definitions = entries.iter().map(|entry| entry.render(&Scope::All, is_modern));

@@ -13,13 +13,12 @@ use super::revision::make_peer;
 use super::shared::Front;
 use crate::dispatch::{Caller, CallerRequest};
 use crate::protocol::{
-    Json, Malformed, Message, Method, Object, Peer, Revision, RpcError, headers, meta,
+    Json, MAX_BATCH_MESSAGES, Malformed, Message, Method, Object, Peer, Revision, RpcError,
+    headers, meta,
 };
 use crate::telemetry::{
     CallRecorder, IncomingTraceContext, RequestArrival, RequestFailure, RequestStatus,
 };
-
-const MAX_BATCH_MESSAGES: usize = 100;
 
 /// What is learned from a request that meets its revision's requirements.
 struct Checked {
@@ -172,7 +171,7 @@ fn check_batch(context: &MessageContext, message_count: usize) -> Result<(), Rpc
         let message = format!("Revision {revision} has no batches; send one message at a time");
         return Err(RpcError::invalid_request(message));
     }
-    if !(1..=MAX_BATCH_MESSAGES).contains(&message_count) {
+    if message_count == 0 {
         let message = format!("A batch holds 1 to {MAX_BATCH_MESSAGES} messages");
         return Err(RpcError::invalid_request(message));
     }
@@ -193,7 +192,7 @@ fn parse_batched(bytes: &Bytes) -> Result<Message, Malformed> {
 fn take_meta(params: &mut Object) -> Result<Object, RpcError> {
     match params.remove("_meta") {
         Some(meta) if !meta.is_null() => {
-            meta.object().map_err(|error| RpcError::invalid_params(format!("_meta: {error}")))
+            meta.small_object().map_err(|error| RpcError::invalid_params(format!("_meta: {error}")))
         }
         _ => Ok(Object::new()),
     }

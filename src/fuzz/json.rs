@@ -58,7 +58,7 @@ fn a_value_that_is_taken_apart_at_every_level_is_what_serde_json_reads() {
     fn taken_apart(json: &Json) -> Option<Value> {
         let member = |(key, value): (_, &Json)| Some((String::from(key), taken_apart(value)?));
         match json.items() {
-            Some(items) => items.iter().map(taken_apart).collect(),
+            Some(items) => items.map(|item| taken_apart(&item)).collect(),
             None if json.is_object() => json.object().ok()?.iter().map(member).collect(),
             None => json.read(),
         }

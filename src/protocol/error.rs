@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use serde::Serialize;
 
 use super::{Json, Object, Revision};
 use crate::capacity::NoRoom;
@@ -210,14 +211,26 @@ impl CallError {
     }
 }
 
+/// Serialized in one go, so that a long text is copied once.
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct TextBlock<'a> {
+    text: &'a str,
+}
+
 /// A content block of type `text`.
 pub fn text_block(text: &str) -> Json {
-    Object::new().with("type", Json::literal(r#""text""#)).with("text", text).into()
+    Json::of(&TextBlock { text })
+}
+
+/// A `content` of one text block.
+pub fn text_content(text: &str) -> Json {
+    Json::of(&[TextBlock { text }])
 }
 
 /// A tool result of one text block.
 pub fn text_result(text: &str) -> Object {
-    Object::new().with("content", Json::array([text_block(text)]))
+    Object::new().with("content", text_content(text))
 }
 
 /// The start of a client's or a server's text, short enough to quote in a message or a log.

@@ -5,14 +5,20 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use bytes::Bytes;
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use bytes::{Buf, Bytes};
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::parts::Parts;
+use super::tokens::value_depths;
 
 /// How deep arrays and objects may nest in a message.
 pub const MAX_DEPTH: usize = 128;
+/// How many values may be in JSON that is taken apart. Each then needs tens or hundreds of bytes,
+/// though it can be written in two. JSON that is only passed on may hold any number.
+pub const MAX_VALUES: usize = 100_000;
+/// Keys are copied, compared and folded, so one that is read cannot be as long as a value.
+pub const MAX_KEY_BYTES: usize = 64 << 10;
 /// With serde_json's `raw_value` feature, an object with this key is read as the JSON in the key's
 /// string. A server that is written in Rust could then see other arguments than the rules did.
 pub const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
@@ -24,6 +30,12 @@ pub enum JsonError {
     Syntax(String),
     #[error("JSON nests more than {MAX_DEPTH} levels deep")]
     TooDeep,
+    #[error("JSON holds more than {MAX_VALUES} values; send fewer at a time")]
+    TooManyValues,
+    #[error("an object has more than {0} members")]
+    TooManyMembers(usize),
+    #[error("a key is longer than {} KiB", MAX_KEY_BYTES >> 10)]
+    KeyTooLong,
     #[error("expected a JSON object")]
     NotAnObject,
     #[error("the key {0:?} appears twice")]
@@ -73,6 +85,8 @@ impl Json {
     pub fn array(items: impl IntoIterator<Item = Json>) -> Self {
         let mut out = vec![b'['];
         for item in items {
+            // With room for the closing bracket, which must not double a large buffer.
+            out.reserve(item.0.len() + 2);
             if out.len() > 1 {
                 out.push(b',');
             }
@@ -116,8 +130,25 @@ impl Json {
         self.0.starts_with(b"\"")
     }
 
+    /// Whether it is `{}` or `[]`.
+    pub fn is_empty_container(&self) -> bool {
+        matches!(&self.0[..], [b'{' | b'[', inside @ .., _] if inside.trim_ascii().is_empty())
+    }
+
+    /// Whether it holds more than [`MAX_VALUES`], at all depths. It stops counting there.
+    pub fn has_too_many_values(&self) -> bool {
+        // Each value takes at least a byte and a separator.
+        self.0.len() > 2 * MAX_VALUES && value_depths(&self.0).nth(MAX_VALUES).is_some()
+    }
+
     /// Deserializes the value. `None` if it is not a `T`.
-    pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
+    ///
+    /// Before reading a caller's or a server's JSON as a tree, ask [`Json::has_too_many_values`].
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        // A long string is no number or keyword, and the error would quote it at six times its size.
+        if self.0.len() > MAX_KEY_BYTES && self.is_string() && !std::mem::needs_drop::<T>() {
+            return None;
+        }
         serde_json::from_slice(&self.0).ok()
     }
 
@@ -132,11 +163,32 @@ impl Json {
     }
 
     /// The items of an array. `None` for any other value.
-    pub fn items(&self) -> Option<Vec<Json>> {
-        if !self.is_array() {
-            return None;
-        }
-        Some(Parts::new(&self.0).map(|item| Self(self.0.slice_ref(item))).collect())
+    pub fn items(&self) -> Option<Items> {
+        self.is_array().then(|| Items { rest: self.0.clone() })
+    }
+}
+
+/// Cuts an array's items out one at a time, so that millions of them take no memory.
+#[derive(Clone, Default)]
+pub struct Items {
+    /// From the bracket or the comma that comes before the next item.
+    rest: Bytes,
+}
+
+impl Items {
+    pub fn is_empty(&self) -> bool {
+        matches!(self.rest.get(1..).unwrap_or_default().trim_ascii_start(), [] | [b']'])
+    }
+}
+
+impl Iterator for Items {
+    type Item = Json;
+
+    fn next(&mut self) -> Option<Json> {
+        let mut parts = Parts::new(&self.rest);
+        let item = Json(self.rest.slice_ref(parts.next()?));
+        self.rest.advance(self.rest.len() - parts.unread_length() - 1);
+        Some(item)
     }
 }
 

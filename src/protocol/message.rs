@@ -5,8 +5,13 @@ use bytes::Bytes;
 use super::object::extract_members;
 use super::{Json, JsonError, Method, Object, RpcError, code};
 
-/// Room for everything around a payload: the envelope, the id, the method and the framing.
+/// Room for everything around a payload: the envelope, the method and the framing.
 const ENVELOPE_CAPACITY: usize = 160;
+/// For an id, a progress token or a method. They are copied into maps and into other messages.
+const MAX_ID_BYTES: usize = 1 << 10;
+/// For the name of a tool or a prompt, and for a URI. Each is normalized and matched with rules.
+pub const MAX_NAME_BYTES: usize = 64 << 10;
+pub const MAX_BATCH_MESSAGES: usize = 100;
 
 /// What a response holds: its `result` or its `error`.
 pub type Outcome = Result<Object, RpcError>;
@@ -41,9 +46,7 @@ impl From<JsonError> for Malformed {
     fn from(error: JsonError) -> Self {
         let code = match error {
             JsonError::Syntax(_) | JsonError::TooDeep => code::PARSE,
-            JsonError::NotAnObject | JsonError::DuplicateKey(_) | JsonError::ReservedKey => {
-                code::INVALID_REQUEST
-            }
+            _ => code::INVALID_REQUEST,
         };
         Self { id: None, error: RpcError::new(code, format!("Unreadable message: {error}")) }
     }
@@ -78,24 +81,27 @@ impl Message {
         let Some(method) = method else {
             let outcome = match (error, result) {
                 (Some(error), _) if !error.is_null() => Err(RpcError::from_json(&error)),
-                (_, Some(result)) => {
-                    Ok(result.object().map_err(|error| invalid(&format!("result: {error}")))?)
-                }
+                (_, Some(result)) => Ok(result
+                    .small_object()
+                    .map_err(|error| invalid(&format!("result: {error}")))?),
                 _ => return Err(invalid("A message needs a method, a result or an error")),
             };
             return Ok(Self::Response { id, outcome });
         };
+        if method.as_bytes().len() > MAX_ID_BYTES {
+            return Err(invalid(&format!("method is longer than {MAX_ID_BYTES} bytes")));
+        }
         let method = Method::parse(&method.as_str().ok_or_else(|| invalid("method must be text"))?);
         let params = match params {
-            Some(params) if !params.is_null() => params
-                .object()
-                .map_err(|error| malformed(RpcError::invalid_params(format!("params: {error}"))))?,
+            Some(params) if !params.is_null() => split_params(&params).map_err(malformed)?,
             _ => Object::new(),
         };
         match id {
             Some(id) => Ok(Self::Request { id, method, params }),
             None if has_id_member => {
-                Err(RpcError::invalid_request("id must be a string or an integer").into())
+                let reason =
+                    format!("id must be a string or an integer, of at most {MAX_ID_BYTES} bytes");
+                Err(RpcError::invalid_request(reason).into())
             }
             None => Ok(Self::Notification { method, params }),
         }
@@ -129,7 +135,8 @@ impl Message {
                 (id.as_ref(), None, b"error", &error_object)
             }
         };
-        let mut out = Vec::with_capacity(payload.size_hint() + ENVELOPE_CAPACITY);
+        let id_length = id.map_or(0, |id| id.as_bytes().len());
+        let mut out = Vec::with_capacity(payload.size_hint() + id_length + ENVELOPE_CAPACITY);
         out.extend_from_slice(prefix);
         out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
         if let Some(id) = id {
@@ -155,6 +162,27 @@ impl Message {
     }
 }
 
+fn split_params(params: &Json) -> Result<Object, RpcError> {
+    let members = params
+        .small_object()
+        .map_err(|error| RpcError::invalid_params(format!("params: {error}")))?;
+    if params.as_bytes().len() > MAX_NAME_BYTES {
+        for (key, value) in members.iter().filter(|(key, _)| ["name", "uri"].contains(key)) {
+            check_name(key, value)?;
+        }
+    }
+    Ok(members)
+}
+
+/// Refuses a name or a URI that is too long. `key` says which it is.
+pub fn check_name(key: &str, name: &Json) -> Result<(), RpcError> {
+    if name.as_bytes().len() > MAX_NAME_BYTES {
+        let limit = MAX_NAME_BYTES >> 10;
+        return Err(RpcError::invalid_params(format!("`{key}` is longer than {limit} KiB")));
+    }
+    Ok(())
+}
+
 /// A raw line break would end the frame. In valid JSON it can only be white space, so a space
 /// means the same.
 fn replace_line_breaks(json: &mut [u8]) {
@@ -165,10 +193,11 @@ fn replace_line_breaks(json: &mut [u8]) {
     }
 }
 
-/// Whether `value` can be a request id or a progress token: a string or an integer.
+/// Whether `value` can be a request id or a progress token: a short string or integer.
 pub fn is_id(value: &Json) -> bool {
     let bytes = value.as_bytes();
-    bytes.starts_with(b"\"") || bytes.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-')
+    let is_integer = || bytes.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-');
+    bytes.len() <= MAX_ID_BYTES && (value.is_string() || is_integer())
 }
 
 /// The messages of a batch, or `None` if the bytes are not an array.
@@ -181,7 +210,12 @@ pub fn split_batch(bytes: &Bytes) -> Option<Result<Vec<Bytes>, Malformed>> {
 
 fn array_items(bytes: &Bytes) -> Result<Vec<Bytes>, Malformed> {
     let items = Json::parse(bytes.clone())?.items().unwrap_or_default();
-    Ok(items.iter().map(|item| bytes.slice_ref(item.as_bytes())).collect())
+    let messages: Vec<_> = items.take(MAX_BATCH_MESSAGES + 1).map(Json::into_bytes).collect();
+    if messages.len() > MAX_BATCH_MESSAGES {
+        let reason = format!("A batch holds 1 to {MAX_BATCH_MESSAGES} messages");
+        return Err(RpcError::invalid_request(reason).into());
+    }
+    Ok(messages)
 }
 
 #[cfg(test)]

@@ -23,16 +23,19 @@ mod path;
 mod peer;
 mod revision;
 mod sse;
+mod tokens;
 pub mod translate;
 mod unique_id;
 
 pub use abilities::Abilities;
 pub use error::{CallError, ErrorKind, RpcError, clip, code, text_result};
 pub use frame::Frame;
-pub use json::{Json, JsonError, MAX_DEPTH};
+pub use json::{Json, JsonError, MAX_DEPTH, MAX_VALUES};
 pub use lines::LineSplitter;
 pub use log_level::LogLevel;
-pub use message::{Malformed, Message, Outcome, is_id, split_batch};
+pub use message::{
+    MAX_BATCH_MESSAGES, MAX_NAME_BYTES, Malformed, Message, Outcome, check_name, is_id, split_batch,
+};
 pub use method::{Feature, Listing, Method};
 pub use object::Object;
 pub use outline::Outline;

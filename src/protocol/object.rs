@@ -9,11 +9,17 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::json::{Json, JsonError, RAW_VALUE_KEY, validate};
+use super::json::{Json, JsonError, MAX_KEY_BYTES, MAX_VALUES, RAW_VALUE_KEY, validate};
 use super::parts::{Parts, is_plain};
+use super::tokens::{Token, tokens};
 
 /// Up to this many members, comparing each key with the others costs less than hashing them.
 const MAX_MEMBERS_TO_SCAN: usize = 16;
+/// For the objects that MCP itself defines. They stay split while a call waits, and what that
+/// takes is charged to nobody.
+const MAX_SMALL_MEMBERS: usize = 256;
+/// How much of a repeated key an error quotes.
+const MAX_QUOTED_KEY_BYTES: usize = 200;
 
 /// A JSON object with distinct keys, in their original order.
 ///
@@ -37,13 +43,13 @@ impl Object {
 
     /// Validates and splits untrusted bytes.
     pub fn parse(bytes: &Bytes) -> Result<Self, JsonError> {
-        Self::split(bytes, validate(bytes)?)
+        Self::split(bytes, validate(bytes)?, MAX_VALUES)
     }
 
     /// `json` is valid JSON, and a slice of `buffer`.
-    fn split(buffer: &Bytes, json: &[u8]) -> Result<Self, JsonError> {
+    fn split(buffer: &Bytes, json: &[u8], max_members: usize) -> Result<Self, JsonError> {
         let mut members = Vec::new();
-        visit_members(json, |key, value| {
+        visit_members(json, max_members, |key, value| {
             let key = match key {
                 Cow::Borrowed(plain) => buffer.slice_ref(plain),
                 Cow::Owned(unescaped) => unescaped.into(),
@@ -52,7 +58,7 @@ impl Object {
             Ok(())
         })?;
         match find_duplicate_key(&members) {
-            Some(key) => Err(JsonError::DuplicateKey(key_text(key).into())),
+            Some(key) => Err(duplicate_key(key)),
             None => Ok(Self { members }),
         }
     }
@@ -75,6 +81,11 @@ impl Object {
         self.get(key)?.object().ok()
     }
 
+    /// [`Object::object`] for one that is kept. See [`Json::small_object`].
+    pub fn small_object(&self, key: &str) -> Option<Object> {
+        self.get(key)?.small_object().ok()
+    }
+
     /// Whether the member `key` is there and is not `null`.
     pub fn has(&self, key: &str) -> bool {
         self.get(key).is_some_and(|value| !value.is_null())
@@ -82,6 +93,10 @@ impl Object {
 
     pub fn is_true(&self, key: &str) -> bool {
         self.get(key) == Some(&Json::TRUE)
+    }
+
+    pub fn len(&self) -> usize {
+        self.members.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -172,24 +187,58 @@ impl Object {
 }
 
 impl Json {
-    /// Splits the value into its members, without validating it again.
+    /// Splits the value into at most [`MAX_VALUES`] members, without validating it again.
     pub fn object(&self) -> Result<Object, JsonError> {
-        Object::split(self.buffer(), self.as_bytes())
+        Object::split(self.buffer(), self.as_bytes(), MAX_VALUES)
+    }
+
+    /// [`Json::object`] for one that is kept across a wait, and so may only have a few members.
+    pub fn small_object(&self) -> Result<Object, JsonError> {
+        Object::split(self.buffer(), self.as_bytes(), MAX_SMALL_MEMBERS)
+    }
+
+    /// One member of an object of any size. `None` also if the key is there twice.
+    pub fn member(&self, wanted: &str) -> Option<Json> {
+        let mut found = None;
+        let visited = visit_members(self.as_bytes(), usize::MAX, |key, value| {
+            if *key == *wanted.as_bytes() && found.replace(value).is_some() {
+                return Err(duplicate_key(&key));
+            }
+            Ok(())
+        });
+        visited.ok()?;
+        Some(Json::from_valid(self.buffer().slice_ref(found?)))
     }
 
     /// Refuses duplicate and reserved keys at any depth. Parsers disagree about them, so a server
-    /// could read another value than Remora did.
+    /// could read another value than Remora did. It also refuses too many values, so every object
+    /// in what passes can be split.
     pub fn check_keys(&self) -> Result<(), JsonError> {
-        if self.is_object() {
-            for (key, value) in self.object()?.iter() {
-                if key == RAW_VALUE_KEY {
-                    return Err(JsonError::ReservedKey);
+        if self.has_too_many_values() {
+            return Err(JsonError::TooManyValues);
+        }
+        // The keys of all the objects that are open, and where those of each begin.
+        let mut keys = Vec::new();
+        let mut starts = Vec::new();
+        for token in tokens(self.as_bytes()) {
+            match token {
+                Token::Open => starts.push(keys.len()),
+                Token::Key(written) => {
+                    let key = read_key(written)?;
+                    if *key == *RAW_VALUE_KEY.as_bytes() {
+                        return Err(JsonError::ReservedKey);
+                    }
+                    keys.push(key);
                 }
-                value.check_keys()?;
-            }
-        } else if let Some(items) = self.items() {
-            for item in &items {
-                item.check_keys()?;
+                Token::Close => {
+                    let start = starts.pop().unwrap_or_default();
+                    keys[start..].sort_unstable();
+                    if let Some(pair) = keys[start..].windows(2).find(|pair| pair[0] == pair[1]) {
+                        return Err(duplicate_key(&pair[0]));
+                    }
+                    keys.truncate(start);
+                }
+                Token::Scalar => {}
             }
         }
         Ok(())
@@ -221,19 +270,19 @@ impl fmt::Debug for Object {
 
 /// Validates an untrusted object, and returns the values of the keys `wanted`, in that order.
 ///
-/// It refuses what [`Object::parse`] does, but allocates nothing unless there are other keys.
+/// It refuses what [`Json::small_object`] does, but allocates nothing unless there are other keys.
 pub fn extract_members<const N: usize>(
     bytes: &Bytes,
     wanted: [&str; N],
 ) -> Result<[Option<Json>; N], JsonError> {
     let mut found = [const { None }; N];
     let mut other_keys = BTreeSet::new();
-    visit_members(validate(bytes)?, |key, value| {
+    visit_members(validate(bytes)?, MAX_SMALL_MEMBERS, |key, value| {
         let is_new = match wanted.iter().position(|name| name.as_bytes() == &*key) {
             Some(index) => found[index].replace(Json::from_valid(bytes.slice_ref(value))).is_none(),
             None => other_keys.insert(key.clone()),
         };
-        if is_new { Ok(()) } else { Err(JsonError::DuplicateKey(key_text(&key).into())) }
+        if is_new { Ok(()) } else { Err(duplicate_key(&key)) }
     })?;
     Ok(found)
 }
@@ -241,24 +290,42 @@ pub fn extract_members<const N: usize>(
 /// Calls `visit` with each member's unescaped key and its value. `json` must be valid.
 fn visit_members<'a>(
     json: &'a [u8],
+    max_members: usize,
     mut visit: impl FnMut(Cow<'a, [u8]>, &'a [u8]) -> Result<(), JsonError>,
 ) -> Result<(), JsonError> {
     if !json.starts_with(b"{") {
         return Err(JsonError::NotAnObject);
     }
     let mut parts = Parts::new(json);
-    while !parts.is_at_end() {
+    for _ in 0..max_members {
+        if parts.is_at_end() {
+            break;
+        }
         let key = match parts.next_plain_key() {
+            Some(plain) if plain.len() > MAX_KEY_BYTES => return Err(JsonError::KeyTooLong),
             Some(plain) => Cow::Borrowed(plain),
-            None => {
-                let escaped = parts.next().unwrap_or_default();
-                let key: String = serde_json::from_slice(escaped).map_err(JsonError::syntax)?;
-                Cow::Owned(key.into_bytes())
-            }
+            None => read_key(parts.next().unwrap_or_default())?,
         };
         visit(key, parts.next().unwrap_or_default())?;
     }
-    Ok(())
+    if parts.is_at_end() { Ok(()) } else { Err(JsonError::TooManyMembers(max_members)) }
+}
+
+/// A key without its quotes and escapes.
+fn read_key(written: &[u8]) -> Result<Cow<'_, [u8]>, JsonError> {
+    match written {
+        [_, text @ .., _] if text.len() > MAX_KEY_BYTES => Err(JsonError::KeyTooLong),
+        [_, text @ .., _] if is_plain(text) => Ok(Cow::Borrowed(text)),
+        _ => {
+            let key: String = serde_json::from_slice(written).map_err(JsonError::syntax)?;
+            Ok(Cow::Owned(key.into_bytes()))
+        }
+    }
+}
+
+fn duplicate_key(key: &[u8]) -> JsonError {
+    let key = key_text(key);
+    JsonError::DuplicateKey(key[..key.floor_char_boundary(MAX_QUOTED_KEY_BYTES)].into())
 }
 
 /// Keys are always UTF-8, so the default is never used.
@@ -303,6 +370,25 @@ mod tests {
         assert!(matches!(twice, Err(JsonError::DuplicateKey(key)) if key == "name"));
         let nested = Json::literal(r#"{"a":[{"b":1,"b":2}]}"#).check_keys();
         assert!(matches!(nested, Err(JsonError::DuplicateKey(key)) if key == "b"));
+    }
+
+    #[test]
+    fn each_limit_lets_its_own_number_pass() {
+        let object = |count| Json::from(Object::from_iter((0..count).map(member)));
+        fn member(number: usize) -> (String, Json) {
+            (number.to_string(), Json::NULL)
+        }
+        assert!(object(MAX_SMALL_MEMBERS).small_object().is_ok());
+        let error = object(MAX_SMALL_MEMBERS + 1).small_object().unwrap_err();
+        assert!(matches!(error, JsonError::TooManyMembers(MAX_SMALL_MEMBERS)));
+        let huge = object(MAX_VALUES + 1);
+        assert!(matches!(huge.object(), Err(JsonError::TooManyMembers(MAX_VALUES))));
+        assert_eq!(huge.member(&MAX_VALUES.to_string()), Some(Json::NULL));
+
+        // The list is a value too.
+        let list = |count| Json::array(std::iter::repeat_n(Json::literal("0"), count));
+        assert!(list(MAX_VALUES - 1).check_keys().is_ok());
+        assert!(matches!(list(MAX_VALUES).check_keys(), Err(JsonError::TooManyValues)));
     }
 
     #[test]

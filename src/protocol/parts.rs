@@ -15,6 +15,11 @@ impl<'a> Parts<'a> {
         Self { unread: container.get(1..).unwrap_or_default() }
     }
 
+    /// How many bytes follow the last separator that was passed.
+    pub fn unread_length(&self) -> usize {
+        self.unread.len()
+    }
+
     /// Whether an object has no more members.
     pub fn is_at_end(&self) -> bool {
         matches!(self.unread.trim_ascii_start(), [] | [b'}'])
@@ -61,7 +66,7 @@ pub fn is_plain(text: &[u8]) -> bool {
 }
 
 /// The index of the quote that ends the string which begins at `opening`.
-fn closing_quote(text: &[u8], opening: usize) -> Option<usize> {
+pub fn closing_quote(text: &[u8], opening: usize) -> Option<usize> {
     let mut at = opening + 1;
     loop {
         at += plain_length(text.get(at..)?);

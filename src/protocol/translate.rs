@@ -1,7 +1,10 @@
 //! Translates what a server sent in its revision into the caller's revision.
 
-use super::error::text_block;
-use super::{Json, Method, Object, Outcome, Revision, RpcError, code, meta};
+use super::error::{text_block, text_content};
+use super::{Json, JsonError, Method, Object, Outcome, Revision, RpcError, code, meta};
+
+/// When a message is split, each part gets its other members only if they are this small.
+const MAX_REPEATED_BYTES: usize = 256;
 
 /// The `resultType` with which a modern server asks questions, instead of sending requests.
 pub const INPUT_REQUIRED: Json = Json::literal(r#""input_required""#);
@@ -14,7 +17,7 @@ pub fn needs_input(result: &Object) -> bool {
 /// Makes the outcome of `method` valid for a client that speaks `revision`.
 pub fn outcome(outcome: Outcome, method: &Method, revision: Revision) -> Outcome {
     match outcome {
-        Ok(result) if revision.is_modern() => Ok(modern_result(result, method)),
+        Ok(result) if revision.is_modern() => modern_result(result, method),
         Ok(result) => Ok(legacy_result(result, method, revision)),
         Err(error) => Err(translate_error(error, revision)),
     }
@@ -31,7 +34,7 @@ fn translate_error(mut error: RpcError, revision: Revision) -> RpcError {
 }
 
 /// Adds the members that the modern revision requires.
-fn modern_result(mut result: Object, method: &Method) -> Object {
+fn modern_result(mut result: Object, method: &Method) -> Outcome {
     if !result.has("resultType") {
         result.set("resultType", Json::literal(r#""complete""#));
     }
@@ -44,11 +47,14 @@ fn modern_result(mut result: Object, method: &Method) -> Object {
         // What a caller sees depends on their rights, even if the server's own result is public.
         result.set("cacheScope", Json::literal(r#""private""#));
     }
-    let meta = match result.object("_meta") {
-        Some(meta) => meta.with(meta::SERVER_INFO, meta::IMPLEMENTATION).into(),
-        None => meta::ONLY_SERVER_INFO,
+    let meta = match result.get("_meta").map(Json::object) {
+        Some(Ok(meta)) => meta.with(meta::SERVER_INFO, meta::IMPLEMENTATION).into(),
+        Some(Err(error @ (JsonError::TooManyMembers(_) | JsonError::KeyTooLong))) => {
+            return Err(RpcError::new(code::INTERNAL, format!("The answer's _meta: {error}")));
+        }
+        _ => meta::ONLY_SERVER_INFO,
     };
-    result.with("_meta", meta)
+    Ok(result.with("_meta", meta))
 }
 
 /// Removes the members that only the modern revision has, and downgrades the content.
@@ -93,10 +99,15 @@ fn wrap_structured_content(mut result: Object) -> Object {
 
 /// Before 2025-06-18 there is no `structuredContent`. It becomes text if there is no other content.
 fn without_structured_content(mut result: Object, revision: Revision) -> Object {
-    let blocks = result.get("content").and_then(Json::items).unwrap_or_default();
+    let given = result.get("content").cloned().unwrap_or(Json::NULL);
+    let blocks = given.items().unwrap_or_default();
     let content = match result.remove("structuredContent") {
-        Some(value) if blocks.is_empty() => Json::array([text_block(&value.to_string())]),
-        _ => Json::array(blocks.into_iter().map(|block| downgrade_block(block, revision))),
+        Some(value) if blocks.is_empty() => {
+            text_content(&String::from_utf8_lossy(value.as_bytes()))
+        }
+        // A block may grow as it is described, so a flood of them is passed on as it is.
+        _ if given.has_too_many_values() => given,
+        _ => Json::array(blocks.map(|block| downgrade_block(block, revision))),
     };
     result.with("content", content)
 }
@@ -106,18 +117,28 @@ fn downgrade_messages(holder: Object, revision: Revision) -> Object {
     if revision >= Revision::V2025_11_25 {
         return holder;
     }
-    let Some(messages) = holder.get("messages").and_then(Json::items) else { return holder };
-    let rewritten = messages.iter().flat_map(|message| split_message(message, revision));
+    // Each block grows into a message, so a flood of them is passed on as it is.
+    let messages = holder.get("messages").filter(|messages| !messages.has_too_many_values());
+    let Some(messages) = messages.and_then(Json::items) else { return holder };
+    let rewritten = messages.flat_map(|message| split_message(&message, revision));
     holder.with("messages", Json::array(rewritten))
 }
 
 /// One message for each block of content, since a message holds only one before 2025-11-25.
-fn split_message(message: &Json, revision: Revision) -> impl Iterator<Item = Json> {
-    let message = message.object().unwrap_or_default();
-    let content = message.get("content").cloned().unwrap_or(Json::NULL);
-    let blocks = content.items().unwrap_or_else(|| vec![content]);
-    let with_block = move |block| message.clone().with("content", downgrade_block(block, revision));
-    blocks.into_iter().map(with_block).map(Json::from)
+fn split_message(message: &Json, revision: Revision) -> Vec<Json> {
+    let Ok(mut members) = message.object() else { return vec![message.clone()] };
+    let content = members.get("content").cloned().unwrap_or(Json::NULL);
+    let blocks = content.items().map_or_else(|| vec![content.clone()], Iterator::collect);
+    let mut parts = Vec::new();
+    for block in blocks {
+        parts.push(members.clone().with("content", downgrade_block(block, revision)).into());
+        members.set("content", Json::NULL);
+        if members.size_hint() > MAX_REPEATED_BYTES {
+            let is_assistant = members.text("role").as_deref() == Some("assistant");
+            members = Object::new().with("role", if is_assistant { "assistant" } else { "user" });
+        }
+    }
+    parts
 }
 
 /// Describes in text a block of content that `revision` does not know.

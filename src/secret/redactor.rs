@@ -5,6 +5,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use fixedbitset::FixedBitSet;
+
 use super::hiding::Hider;
 use super::patterns::{MIN_DISTINCTIVE_BYTES, patterns_for};
 use super::value::{HIDDEN, MASK, Secret};
@@ -46,40 +48,37 @@ impl Redactor {
     /// Replaces each secret with [`MASK`]. Text that holds none is not copied.
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         // Secrets may overlap, so all are found before any is replaced.
-        let matches = self.find_matches(text);
-        if matches.is_empty() {
-            return Cow::Borrowed(text);
-        }
-        let mut masked = String::new();
+        let Some(is_secret) = self.find_secret_bytes(text) else { return Cow::Borrowed(text) };
+        let mut masked = String::with_capacity(text.len());
         let mut handled_until = 0;
-        for Range { start, end } in matches {
-            // A match that overlaps the one before shares its mask.
-            if start >= handled_until {
-                masked.push_str(&text[handled_until..start]);
+        for index in is_secret.ones() {
+            // Secrets that overlap or touch share a mask.
+            if index > handled_until || index == 0 {
+                masked.push_str(&text[handled_until..index]);
                 masked.push_str(MASK);
             }
-            handled_until = handled_until.max(end);
+            handled_until = index + 1;
         }
         masked.push_str(&text[handled_until..]);
         Cow::Owned(masked)
     }
 
-    /// The parts of `text` to mask, in order of their start.
-    fn find_matches(&self, text: &str) -> Vec<Range<usize>> {
+    /// The bytes of `text` to mask, if any. A list of matches could be larger than the text.
+    fn find_secret_bytes(&self, text: &str) -> Option<FixedBitSet> {
         let patterns = self.known.patterns.get_or_init(|| patterns_for(&self.known.secrets));
-        let mut matches = Vec::new();
+        let mut bytes = None;
         for pattern in patterns {
             for (start, _) in text.match_indices(pattern) {
                 let range = start..start + pattern.len();
                 let is_secret =
                     pattern.len() >= MIN_DISTINCTIVE_BYTES || is_whole_word(text, &range);
                 if is_secret && !is_in_marker(text, &range) {
-                    matches.push(range);
+                    let bytes = bytes.get_or_insert_with(|| FixedBitSet::with_capacity(text.len()));
+                    bytes.insert_range(range);
                 }
             }
         }
-        matches.sort_unstable_by_key(|range| range.start);
-        matches
+        bytes
     }
 }
 

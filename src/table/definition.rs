@@ -43,8 +43,8 @@ fn remove_property(schema: &mut Object, name: &str) {
         properties.remove(name);
         schema.set("properties", properties);
     }
-    if let Some(mut required) = schema.get("required").and_then(Json::items) {
-        required.retain(|other| other.as_str().as_deref() != Some(name));
+    if let Some(required) = schema.get("required").and_then(Json::items) {
+        let required = required.filter(|other| other.as_str().as_deref() != Some(name));
         schema.set("required", Json::array(required));
     }
 }

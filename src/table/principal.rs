@@ -77,7 +77,11 @@ impl Principal {
         if !self.is_conditional(index) {
             return true;
         }
-        // Arguments that a condition cannot read allow nothing.
+        // Arguments that a condition cannot read allow nothing. A call that began without
+        // a condition has not had its values counted.
+        if arguments.has_too_many_values() {
+            return false;
+        }
         let Some(arguments) = arguments.read() else { return false };
         self.grant.allows(index, &self.facts(&arguments))
     }

@@ -12,6 +12,10 @@ const B: f32 = 0.75;
 const NAME_WEIGHT: f32 = 3.0;
 const PARAMETER_DESCRIPTION_WEIGHT: f32 = 0.5;
 const MAX_QUERY_WORDS: usize = 32;
+/// A word can take twenty times its length in the index. So a server's tools share this many, and
+/// of each tool only the first are indexed.
+const MAX_WORDS_PER_SERVER: usize = 1_000_000;
+const MAX_WORDS_PER_TOOL: usize = 5000;
 
 /// An inverted index of all tools at `/mcp`. Entries are known by their index in the table.
 pub struct SearchIndex {
@@ -37,41 +41,50 @@ impl SearchIndex {
             mean_length: 0.0,
             tool_count: 0.0,
         };
-        for (index, entry) in entries.iter().enumerate() {
-            if entry.listing == Listing::Tools
-                && let Some(name) = &entry.merged_name
-            {
-                this.add_tool(index, name, entry);
-            }
+        let tools = entries.iter().enumerate().filter_map(|(index, entry)| {
+            let name = entry.merged_name.as_ref().filter(|_| entry.listing == Listing::Tools)?;
+            Some((index, name, entry))
+        });
+        let mut tools_per_server = HashMap::<&str, usize>::new();
+        for (_, _, entry) in tools.clone() {
+            *tools_per_server.entry(&entry.server).or_default() += 1;
+        }
+        for (index, name, entry) in tools {
+            let max_words = MAX_WORDS_PER_SERVER / tools_per_server[&*entry.server];
+            this.add_tool(index, name, entry, max_words.min(MAX_WORDS_PER_TOOL));
         }
         this.mean_length = this.lengths.iter().sum::<f32>() / this.tool_count.max(1.0);
         this
     }
 
-    fn add_tool(&mut self, index: usize, name: &str, entry: &Entry) {
+    fn add_tool(&mut self, index: usize, name: &str, entry: &Entry, mut words_left: usize) {
         self.tool_count += 1.0;
-        self.add_text(index, name, NAME_WEIGHT);
+        let mut add_text = |text: &str, weight| {
+            for word in words(text).take(words_left) {
+                self.add_word(index, word, weight);
+                words_left -= 1;
+            }
+        };
+        add_text(name, NAME_WEIGHT);
         let definition = entry.definition.object().unwrap_or_default();
         for key in ["title", "description"] {
-            self.add_text(index, &definition.text(key).unwrap_or_default(), 1.0);
+            add_text(&definition.text(key).unwrap_or_default(), 1.0);
         }
         let schema = definition.object("inputSchema").unwrap_or_default();
         for (parameter, property) in schema.object("properties").unwrap_or_default().iter() {
-            self.add_text(index, parameter, 1.0);
+            add_text(parameter, 1.0);
             let property = property.object().unwrap_or_default();
             let description = property.text("description").unwrap_or_default();
-            self.add_text(index, &description, PARAMETER_DESCRIPTION_WEIGHT);
+            add_text(&description, PARAMETER_DESCRIPTION_WEIGHT);
         }
     }
 
-    fn add_text(&mut self, entry: usize, text: &str, weight: f32) {
-        for word in words(text) {
-            self.lengths[entry] += weight;
-            let postings = self.postings.entry(word).or_default();
-            match postings.last_mut() {
-                Some(last) if last.entry == entry => last.frequency += weight,
-                _ => postings.push(Posting { entry, frequency: weight }),
-            }
+    fn add_word(&mut self, entry: usize, word: String, weight: f32) {
+        self.lengths[entry] += weight;
+        let postings = self.postings.entry(word).or_default();
+        match postings.last_mut() {
+            Some(last) if last.entry == entry => last.frequency += weight,
+            _ => postings.push(Posting { entry, frequency: weight }),
         }
     }
 

@@ -102,6 +102,11 @@ impl Table {
         Some(index)
     }
 
+    /// The first search builds it, which is large work.
+    pub fn has_search_index(&self) -> bool {
+        self.search_index.get().is_some()
+    }
+
     pub(super) fn search_index(&self) -> &SearchIndex {
         self.search_index.get_or_init(|| SearchIndex::new(&self.entries))
     }

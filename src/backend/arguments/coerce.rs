@@ -2,22 +2,20 @@
 //!
 //! What has no single reading in that type is left for the validator to refuse.
 
-use bytes::Bytes;
-
 use super::shape::Shape;
 use crate::backend::value::plain_text;
-use crate::protocol::Json;
+use crate::protocol::{Json, JsonError};
 
 /// The most digits that a number with an exponent is written out to.
 const MAX_DIGITS: usize = 40;
 
 /// `None` leaves the value as it is. Its items and members are not looked at.
-pub fn coerce(value: &Json, shape: &Shape) -> Option<Json> {
+pub fn coerce(value: &Json, shape: &Shape) -> Result<Option<Json>, JsonError> {
     match type_of(value) {
-        given if shape.allows(given) => None,
-        "string" => coerce_string(&value.as_str()?, shape),
-        "integer" | "number" | "boolean" => coerce_number_or_boolean(value, shape),
-        _ => None,
+        given if shape.allows(given) => Ok(None),
+        "string" => coerce_string(value, shape),
+        "integer" | "number" | "boolean" => Ok(coerce_number_or_boolean(value, shape)),
+        _ => Ok(None),
     }
 }
 
@@ -34,14 +32,23 @@ fn type_of(value: &Json) -> &'static str {
 }
 
 /// Reads the JSON inside a string, such as `"5"` or `"[1, 2]"`.
-fn coerce_string(text: &str, shape: &Shape) -> Option<Json> {
+fn coerce_string(string: &Json, shape: &Shape) -> Result<Option<Json>, JsonError> {
+    let text = string.as_str().unwrap_or_default();
     // Python writes `True`.
     let word = ["true", "false"].into_iter().find(|word| text.eq_ignore_ascii_case(word));
-    let parsed = Json::parse(Bytes::from(word.unwrap_or(text).to_owned())).ok()?;
-    if parsed.check_keys().is_err() || parsed.is_string() || parsed.is_null() {
-        return None;
+    let text = word.map_or_else(|| text.into_owned(), String::from);
+    let Ok(parsed) = Json::parse(text.into()) else { return Ok(None) };
+    if parsed.is_string() || parsed.is_null() {
+        return Ok(None);
     }
-    if shape.allows(type_of(&parsed)) { Some(parsed) } else { coerce(&parsed, shape) }
+    if !shape.allows(type_of(&parsed)) {
+        return coerce(&parsed, shape);
+    }
+    match parsed.check_keys() {
+        Ok(()) => Ok(Some(parsed)),
+        Err(error @ JsonError::TooManyValues) => Err(error),
+        Err(_) => Ok(None),
+    }
 }
 
 fn coerce_number_or_boolean(value: &Json, shape: &Shape) -> Option<Json> {

@@ -5,13 +5,14 @@
 
 use std::fmt;
 
+use super::budget::{NAMES_PER_STEP, spend, spend_on_scan};
 use super::coerce::coerce;
 use super::prepared::invalid_arguments;
 use super::shape::Shape;
 use super::unknown::unknown_argument;
 use crate::config::UnknownArguments;
 use crate::policy::Condition;
-use crate::protocol::{CallError, Json, JsonError, MAX_DEPTH, Object};
+use crate::protocol::{CallError, Json, JsonError, MAX_DEPTH, Object, clip};
 use crate::secret::holds_marker;
 
 /// A default may be an object whose members have defaults, and a schema may refer to itself.
@@ -69,12 +70,13 @@ impl Fitter<'_> {
         if at.depth > MAX_DEPTH {
             return Err(invalid_arguments(JsonError::TooDeep));
         }
-        let coerced = coerce(value, shape);
+        spend_on_scan(value.as_bytes());
+        let coerced = coerce(value, shape).map_err(invalid_arguments)?;
         let value = coerced.as_ref().unwrap_or(value);
         let with_fitted_contents = if value.is_object() && shape.describes_contents() {
             self.members(&value.object().map_err(invalid_arguments)?, shape, at)?.map(Json::from)
         } else if value.is_array() && shape.describes_contents() {
-            self.items(value.items().unwrap_or_default(), shape, at)?
+            self.items(value.items().unwrap_or_default().collect(), shape, at)?
         } else {
             None
         };
@@ -105,7 +107,10 @@ impl Fitter<'_> {
             let name = self.name_in_schema(given_name, &shape);
             let here = at.inside(Step::Member(given_name));
             if name != given_name {
+                spend(given.len() / NAMES_PER_STEP);
                 if given.get(name).is_some() {
+                    let here = here.to_string();
+                    let here = clip(&here);
                     return Err(invalid_arguments(format!("`{here}` is `{name}` a second time")));
                 }
                 is_changed = true;
@@ -125,7 +130,8 @@ impl Fitter<'_> {
             is_changed |= fitted.is_some();
             members.push((name, fitted.unwrap_or_else(|| value.clone())));
         }
-        for name in shape.properties() {
+        let may_fill = !self.conditions.is_empty() || (self.fills_all_arguments && at.depth == 0);
+        for name in shape.properties().take_while(|_| may_fill) {
             if let Some(default) = self.for_member(name, at).default(name, &members, &shape, at)? {
                 members.push((name, default));
                 is_changed = true;
@@ -141,6 +147,7 @@ impl Fitter<'_> {
     }
 
     fn name_in_schema<'n>(&'n self, given: &'n str, shape: &Shape) -> &'n str {
+        spend(self.aliases.len() / NAMES_PER_STEP);
         let mut aliases = self.aliases.iter();
         match aliases.find(|known| known.alias == given && shape.declares(&known.name)) {
             Some(known) if !shape.declares(given) => &known.name,
@@ -182,10 +189,11 @@ impl Fitter<'_> {
     ) -> Fitted<Json> {
         let is_always_filled = self.fills_all_arguments && at.depth == 0;
         let is_read = || self.conditions.iter().any(|condition| condition.reads_value_of(name));
-        if !(is_always_filled || is_read())
-            || at.defaults == MAX_NESTED_DEFAULTS
-            || members.iter().any(|(given, _)| *given == name)
-        {
+        if !(is_always_filled || is_read()) || at.defaults == MAX_NESTED_DEFAULTS {
+            return Ok(None);
+        }
+        spend(members.len() / NAMES_PER_STEP);
+        if members.iter().any(|(given, _)| *given == name) {
             return Ok(None);
         }
         let Some(default) = shape.default_of(name) else { return Ok(None) };
@@ -200,6 +208,7 @@ impl Fitter<'_> {
             }
         }
         let default = Json::of(default);
+        spend(default.as_bytes().len());
         // Only the server knows a default whose credential was hidden in its list.
         if holds_marker(&default) {
             return Ok(None);

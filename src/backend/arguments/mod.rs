@@ -1,8 +1,13 @@
 //! From what a caller sent to arguments that fit the tool's schema. Start at `schema`.
 
+mod budget;
 mod coerce;
+mod compiled;
+mod extent;
 mod fit;
+mod metered;
 mod prepared;
+mod prune;
 mod schema;
 mod shape;
 mod unknown;

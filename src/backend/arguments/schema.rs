@@ -3,23 +3,29 @@
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use jsonschema::Validator;
-use serde_json::Value;
-
+use super::budget::{NAMES_PER_STEP, spend, within_budget};
+use super::compiled::CompiledSchema;
 use super::fit::{ArgumentAlias, Fitter};
 use super::prepared::{CallerIdentity, PreparedArguments, invalid_arguments};
 use super::shape::Shape;
 use super::unknown::{NameCheck, check_filters};
-use super::validator::{CompiledSchema, Excused, validate};
+use super::validator::{Excused, validate};
+use crate::capacity::LARGE_WORK;
 use crate::config::{ArgumentPlaces, Tool, UnknownArguments};
 use crate::policy::Condition;
 use crate::protocol::{CallError, Json, Object};
 
 const ANY_ARGUMENTS: Json = Json::literal(r#"{"type":"object","properties":{}}"#);
 
+/// Preparing arguments takes about this many times as long as parsing them.
+const WORK_PER_BYTE: usize = 32;
+
+/// Most tools of a large server are never called, so compiling waits for the first call.
+type LazySchema = OnceLock<Result<CompiledSchema, CallError>>;
+
 pub enum InputSchema {
     /// The tool's `input` in the file. Without one, it takes what its request has a place for.
-    Declared(Arc<Tool>),
+    Declared(Arc<Tool>, Arc<LazySchema>),
     /// From an OpenAPI operation or a protobuf message.
     Derived(Arc<DerivedSchema>, UnknownArguments),
     /// An MCP server's own. It alone says which arguments there may be.
@@ -33,8 +39,7 @@ pub struct DerivedSchema {
     pub places: ArgumentPlaces,
     /// The arguments whose default is not what their absence means, as in the body of a PATCH.
     pub never_filled: Vec<String>,
-    /// Most tools of a large server are never called, so this waits for the first call.
-    compiled: OnceLock<Result<CompiledSchema, CallError>>,
+    compiled: LazySchema,
 }
 
 /// What there is to know about one call's arguments, besides themselves.
@@ -60,6 +65,10 @@ impl DerivedSchema {
 }
 
 impl InputSchema {
+    pub fn declared(tool: Arc<Tool>) -> Self {
+        Self::Declared(tool, Arc::default())
+    }
+
     /// From the `inputSchema` that a server lists, which may be missing.
     pub fn proxied(schema: Json) -> Self {
         let schema = if schema.is_null() { ANY_ARGUMENTS } else { schema };
@@ -69,7 +78,7 @@ impl InputSchema {
     /// The tool's `inputSchema`.
     pub fn to_json(&self) -> Json {
         match self {
-            Self::Declared(tool) => match &tool.input {
+            Self::Declared(tool, _) => match &tool.input {
                 Some(input) => Json::of(&input.schema),
                 None => ANY_ARGUMENTS,
             },
@@ -81,10 +90,19 @@ impl InputSchema {
     pub fn is_closed(&self) -> bool {
         self.unknown() == UnknownArguments::Refuse
             && match self {
-                Self::Declared(tool) => tool.input.is_some(),
+                Self::Declared(tool, _) => tool.input.is_some(),
                 Self::Derived(derived, _) => derived.aliases.is_empty(),
                 Self::Proxied(_) => false,
             }
+    }
+
+    /// For `Share::before_work`, before arguments of `size` bytes are prepared.
+    pub fn work(&self, size: usize) -> usize {
+        let is_compiled = match self {
+            Self::Declared(tool, compiled) => tool.input.is_none() || compiled.get().is_some(),
+            Self::Derived(derived, _) | Self::Proxied(derived) => derived.compiled.get().is_some(),
+        };
+        size * WORK_PER_BYTE + if is_compiled { 0 } else { LARGE_WORK }
     }
 
     /// The arguments as conditions see them and as they are sent, or why they are refused.
@@ -93,14 +111,29 @@ impl InputSchema {
         given: Option<&Json>,
         context: &ArgumentContext,
     ) -> Result<Json, CallError> {
-        let mut arguments = given.cloned().unwrap_or(Json::EMPTY_OBJECT);
-        let mut members = arguments.object().map_err(invalid_arguments)?;
+        let given = given.cloned().unwrap_or(Json::EMPTY_OBJECT);
         // Of two equal keys, the validator and the backend might each believe a different one.
-        for (_, value) in members.iter() {
-            value.check_keys().map_err(invalid_arguments)?;
+        given.check_keys().map_err(invalid_arguments)?;
+        let compiled = self.compiled()?;
+        let arguments =
+            within_budget(given.as_bytes().len(), || self.fit(given, compiled, context))??;
+        if let Some(compiled) = compiled {
+            let several_choices = matches!(self, Self::Proxied(_));
+            let excused = Excused { missing_members: context.is_partial, several_choices };
+            validate(&arguments, compiled, excused)?;
         }
-        let checked = self.schema_and_validator()?;
-        let shape = checked.map(|(schema, _)| Shape::of(schema));
+        Ok(arguments)
+    }
+
+    /// All that comes before validation: unknown arguments, conversions, defaults and filters.
+    fn fit(
+        &self,
+        mut arguments: Json,
+        compiled: Option<&CompiledSchema>,
+        context: &ArgumentContext,
+    ) -> Result<Json, CallError> {
+        let mut members = arguments.object().map_err(invalid_arguments)?;
+        let shape = compiled.map(|compiled| Shape::of(&compiled.schema));
         if let Some(kept) = self.without_unknown(&members, shape.as_ref(), context)? {
             arguments = kept.to_json();
             members = kept;
@@ -110,13 +143,7 @@ impl InputSchema {
             None => None,
         };
         check_filters(self.places(), &members, fitted.as_ref().unwrap_or(&members), context.fixed)?;
-        let arguments = fitted.map_or(arguments, Json::from);
-        if let Some((_, validator)) = checked {
-            let several_choices = matches!(self, Self::Proxied(_));
-            let excused = Excused { missing_members: context.is_partial, several_choices };
-            validate(&arguments, validator, excused)?;
-        }
-        Ok(arguments)
+        Ok(fitted.map_or(arguments, Json::from))
     }
 
     /// Splits what [`InputSchema::prepare`] gave, for a request to be built from it.
@@ -155,8 +182,10 @@ impl InputSchema {
             let is_declared = |name| shape.is_some_and(|shape| shape.declares(name));
             self.aliases().iter().any(|known| known.alias == name && is_declared(&known.name))
         };
+        let compared_names = self.aliases().len() + check.declared.as_ref().map_or(0, Vec::len);
         let mut dropped = HashSet::new();
         for (name, _) in given.iter() {
+            spend(compared_names / NAMES_PER_STEP);
             if !is_alias(name) && !check.keeps(name)? {
                 dropped.insert(name);
             }
@@ -175,33 +204,32 @@ impl InputSchema {
             is_proxied: matches!(self, Self::Proxied(_)),
             aliases: self.aliases(),
             // Other defaults are the server's own, and it applies them itself.
-            fills_all_arguments: matches!(self, Self::Declared(_)),
+            fills_all_arguments: matches!(self, Self::Declared(..)),
             conditions: context.conditions,
             never_filled: match self {
                 Self::Derived(derived, _) => &derived.never_filled,
-                Self::Declared(_) | Self::Proxied(_) => &[],
+                Self::Declared(..) | Self::Proxied(_) => &[],
             },
             fixed: context.fixed,
         }
     }
 
-    fn schema_and_validator(&self) -> Result<Option<(&Value, &Validator)>, CallError> {
-        match self {
-            Self::Declared(tool) => {
-                Ok(tool.input.as_ref().map(|input| (&input.schema, &input.validator)))
+    fn compiled(&self) -> Result<Option<&CompiledSchema>, CallError> {
+        let compiled = match self {
+            Self::Declared(tool, compiled) => {
+                let Some(input) = &tool.input else { return Ok(None) };
+                compiled.get_or_init(|| CompiledSchema::declared(&input.schema))
             }
             Self::Derived(derived, _) | Self::Proxied(derived) => {
-                match derived.compiled.get_or_init(|| CompiledSchema::new(&derived.schema)) {
-                    Ok(compiled) => Ok(Some((&compiled.schema, &compiled.validator))),
-                    Err(error) => Err(error.clone()),
-                }
+                derived.compiled.get_or_init(|| CompiledSchema::derived(&derived.schema))
             }
-        }
+        };
+        compiled.as_ref().map(Some).map_err(CallError::clone)
     }
 
     fn unknown(&self) -> UnknownArguments {
         match self {
-            Self::Declared(tool) => tool.unknown_arguments,
+            Self::Declared(tool, _) => tool.unknown_arguments,
             Self::Derived(_, unknown) => *unknown,
             Self::Proxied(_) => UnknownArguments::Refuse,
         }
@@ -209,7 +237,7 @@ impl InputSchema {
 
     fn places(&self) -> &ArgumentPlaces {
         match self {
-            Self::Declared(tool) => &tool.places,
+            Self::Declared(tool, _) => &tool.places,
             Self::Derived(derived, _) | Self::Proxied(derived) => &derived.places,
         }
     }
@@ -217,7 +245,7 @@ impl InputSchema {
     fn aliases(&self) -> &[ArgumentAlias] {
         match self {
             Self::Derived(derived, _) => &derived.aliases,
-            Self::Declared(_) | Self::Proxied(_) => &[],
+            Self::Declared(..) | Self::Proxied(_) => &[],
         }
     }
 }

@@ -5,10 +5,13 @@
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
+use super::budget::{NAMES_PER_STEP, spend, spend_on_scan};
 use crate::protocol::{Json, Object};
 
 /// How many schemas may be visited or combined for one shape. Past that, it allows anything.
 const MAX_STEPS: usize = 512;
+/// What visiting one costs of the call's budget.
+const EXPANSION_STEPS: usize = 4;
 
 /// With one of these, `properties` need not name all of an object's members.
 const OPENING_KEYWORDS: [&str; 6] = [
@@ -90,11 +93,12 @@ impl<'a> Shape<'a> {
     /// The members that `properties` names, in their order. One may come more than once.
     pub fn properties(&self) -> impl Iterator<Item = &'a str> {
         let maps = self.schemas().filter_map(|schema| schema["properties"].as_object());
-        maps.flat_map(|properties| properties.keys().map(String::as_str))
+        maps.flat_map(|properties| properties.keys().map(String::as_str)).inspect(|_| spend(1))
     }
 
     pub fn declares(&self, name: &str) -> bool {
         self.schemas().any(|schema| {
+            spend_on_scan(name.as_bytes());
             schema["properties"].get(name).is_some()
                 || items(&schema["required"]).iter().any(|required| required == name)
         })
@@ -134,11 +138,12 @@ impl<'a> Shape<'a> {
     }
 
     fn schemas(&self) -> impl Iterator<Item = &'a Value> {
-        self.choices.iter().flatten().copied()
+        self.choices.iter().flatten().copied().inspect(|_| spend(1))
     }
 
     /// The shape of a member or an item, whose schema `pick` finds in that of its container.
     fn inner(&self, pick: impl Fn(&'a Value) -> Option<&'a Value>) -> Self {
+        spend(self.choices.iter().map(Vec::len).sum());
         let mut expander = Expander { root: self.root, steps_left: MAX_STEPS };
         let mut expand = || {
             let mut all = Vec::new();
@@ -166,6 +171,7 @@ struct Expander<'a> {
 impl<'a> Expander<'a> {
     fn choices(&mut self, schema: &'a Value) -> Option<Vec<Choice<'a>>> {
         self.steps_left = self.steps_left.checked_sub(1)?;
+        spend(EXPANSION_STEPS);
         let mut choices = vec![vec![schema]];
         if let Some(reference) = schema["$ref"].as_str() {
             choices = self.combine_with(&choices, look_up(self.root, reference)?)?;
@@ -192,6 +198,7 @@ impl<'a> Expander<'a> {
         let mut combined = Vec::new();
         for added in self.choices(schema)? {
             self.steps_left = self.steps_left.checked_sub(choices.len())?;
+            spend(choices.iter().map(|choice| choice.len() + added.len()).sum());
             combined.extend(choices.iter().map(|choice| [&choice[..], &added].concat()));
         }
         Some(combined)
@@ -204,16 +211,21 @@ pub fn look_up<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
 }
 
 fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
+    let items = list.as_array().map_or(&[][..], Vec::as_slice);
+    spend(items.len() / NAMES_PER_STEP);
+    items
 }
 
 fn choice_allows(choice: &Choice, type_name: &str) -> bool {
+    spend(choice.len());
     choice.iter().all(|schema| match (&schema["type"], listed_values(schema)) {
         (Value::String(only), _) => includes(only, type_name),
         (Value::Array(types), _) => {
             types.iter().filter_map(Value::as_str).any(|allowed| includes(allowed, type_name))
         }
-        (_, Some(values)) => values.iter().any(|value| includes(type_of(value), type_name)),
+        (_, Some(values)) => {
+            values.iter().inspect(|_| spend(1)).any(|value| includes(type_of(value), type_name))
+        }
         (_, None) => true,
     })
 }
@@ -250,8 +262,16 @@ fn may_be_for(members: &Object, schema: &Value) -> bool {
     let mut required = items(&schema["required"]).iter().filter_map(Value::as_str);
     let has_other_tag =
         |(name, value): (&str, &Json)| match listed_values(&schema["properties"][name]) {
-            Some([Value::String(tag)]) => value.as_str().is_some_and(|given| given != *tag),
+            Some([Value::String(tag)]) => {
+                spend_on_scan(value.as_bytes());
+                value.as_str().is_some_and(|given| given != *tag)
+            }
             _ => false,
         };
-    required.all(|name| members.get(name).is_some()) && !members.iter().any(has_other_tag)
+    let is_given = |name| {
+        spend(1 + members.len() / NAMES_PER_STEP);
+        members.get(name).is_some()
+    };
+    required.all(is_given)
+        && !members.iter().inspect(|(name, _)| spend_on_scan(name.as_bytes())).any(has_other_tag)
 }

@@ -2,6 +2,9 @@
 //! that a query cannot express. A call that went on without them would do something else than it
 //! was asked to.
 
+use std::collections::HashSet;
+
+use super::budget::spend_on_scan;
 use super::prepared::invalid_arguments;
 use crate::config::{ArgumentPlaces, UnknownArguments, closest};
 use crate::policy::may_be_read_as;
@@ -9,6 +12,8 @@ use crate::protocol::{CallError, Json, Object, clip};
 
 /// How many names are listed for an argument that is near none of them.
 const MAX_LISTED_NAMES: usize = 30;
+/// How much of the known names is compared with it. Each comparison costs the product of the two lengths.
+const MAX_COMPARED_BYTES: usize = 32 << 10;
 /// Many servers take these fields in place of the `Authorization` header and the HTTP method.
 const OVERRIDING_FIELDS: [&str; 2] = ["access_token", "_method"];
 
@@ -92,13 +97,20 @@ impl NameCheck<'_> {
 
 /// `path` leads to the argument `name`, and `known` are the names that could stand there.
 pub fn unknown_argument(path: &str, name: &str, known: &[&str]) -> CallError {
+    let name = clip(name);
+    let mut bytes = 0;
+    let is_compared = |known: &&&str| {
+        bytes += known.len() + 1;
+        bytes <= MAX_COMPARED_BYTES
+    };
+    let known = &known[..known.iter().take_while(is_compared).count()];
     let same_words = known.iter().copied().find(|known| may_be_read_as(name, known));
     let advice = match same_words.or_else(|| closest(name, known.iter().copied())) {
         Some(meant) => format!("did you mean `{meant}`?"),
         None if known.is_empty() => "leave it out".into(),
         None => {
             let mut nearest = known.to_vec();
-            nearest.sort_by_cached_key(|known| (strsim::osa_distance(clip(name), known), *known));
+            nearest.sort_by_cached_key(|known| (strsim::osa_distance(name, known), *known));
             nearest.dedup();
             let more = if nearest.len() > MAX_LISTED_NAMES { " and others" } else { "" };
             nearest.truncate(MAX_LISTED_NAMES);
@@ -120,14 +132,16 @@ pub fn check_filters(
     }
     let is_filter = |name: &str| places.is_filter(name) && fixed.get(name).is_none();
     let is_lost = if places.members_are_filters { has_empty_part } else { is_empty_filter };
+    let given_names: HashSet<_> = given.iter().map(|(name, _)| name).collect();
+    let fitted_names: HashSet<_> = fitted.iter().map(|(name, _)| name).collect();
     // An empty default is not the caller's doing, and a null that got a default is not lost.
     let empty = fitted
         .iter()
-        .find(|(name, value)| is_filter(name) && is_lost(value) && given.get(name).is_some());
+        .find(|(name, value)| is_filter(name) && is_lost(value) && given_names.contains(name));
     let dropped_null = || {
         given.iter().find(|(name, value)| {
             let narrows = is_filter(name) || (places.deletes && fixed.get(name).is_none());
-            narrows && value.is_null() && fitted.get(name).is_none()
+            narrows && value.is_null() && !fitted_names.contains(name)
         })
     };
     match empty.or_else(dropped_null) {
@@ -142,16 +156,17 @@ pub fn check_filters(
 
 /// Whether it is null, `{}`, or a list with nothing but nulls.
 pub fn is_empty_filter(value: &Json) -> bool {
-    if let Some(items) = value.items() {
-        return items.iter().all(Json::is_null);
+    if let Some(mut items) = value.items() {
+        return items.all(|item| item.is_null());
     }
-    value.is_null() || value.object().is_ok_and(|members| members.is_empty())
+    value.is_null() || value.is_empty_container()
 }
 
 /// Whether a query that has a field for each member would lose the value, or one of its members.
 fn has_empty_part(value: &Json) -> bool {
-    if let Some(items) = value.items() {
-        return items.iter().all(has_empty_part);
+    spend_on_scan(value.as_bytes());
+    if let Some(mut items) = value.items() {
+        return items.all(|item| has_empty_part(&item));
     }
     is_empty_filter(value)
         || value.object().is_ok_and(|members| members.iter().any(|(_, it)| has_empty_part(it)))

@@ -1,14 +1,13 @@
 //! One gRPC method as a tool: JSON to protobuf, the call, and protobuf back to JSON.
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, StatusCode, Uri};
-use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
+use prost_reflect::{DescriptorPool, MethodDescriptor};
 
-use super::json::message_to_json;
+use super::json::{json_to_message, wire_to_json};
 use super::reflection::{ReflectedDescriptors, fetch_descriptors};
 use super::schema::message_schema;
 use super::wire;
@@ -103,7 +102,9 @@ impl GrpcBackend {
         *request.body_mut() = encode_request(&method, request.body())?;
         let reply = wire::unary_call(client, request, max_size).await;
         let reply = reply.map_err(|error| error.into_call_error(&pool))?;
-        let body = decode_reply(&method, reply)?;
+        let body = wire_to_json(method.output(), &reply, max_size)
+            .map_err(|reason| CallError::sent(format!("the answer cannot be read: {reason}")))?
+            .into();
         Ok(BackendResponse { status: StatusCode::OK, content_type: Some(APPLICATION_JSON), body })
     }
 
@@ -133,18 +134,5 @@ impl GrpcBackend {
 
 /// From the request message in JSON to a framed protobuf message.
 fn encode_request(method: &MethodDescriptor, json: &[u8]) -> Result<Bytes, CallError> {
-    let mut deserializer = serde_json::Deserializer::from_slice(json);
-    let message = DynamicMessage::deserialize(method.input(), &mut deserializer)
-        .map_err(invalid_arguments)?;
-    Ok(wire::frame(&message))
-}
-
-/// From the response message in protobuf to JSON.
-fn decode_reply(method: &MethodDescriptor, reply: Bytes) -> Result<Bytes, CallError> {
-    let message = DynamicMessage::decode(method.output(), reply).map_err(unreadable_reply)?;
-    Ok(message_to_json(&message).map_err(unreadable_reply)?.into())
-}
-
-fn unreadable_reply(reason: impl Display) -> CallError {
-    CallError::sent(format!("the answer cannot be read: {reason}"))
+    Ok(wire::frame(&json_to_message(method.input(), json).map_err(invalid_arguments)?))
 }

@@ -1,5 +1,6 @@
 //! The gRPC backend type: unary calls, with messages that are built from descriptors at run time.
 
+mod allowance;
 mod backend;
 mod json;
 mod reflection;

@@ -1,11 +1,15 @@
 //! Asks a server for its descriptors, by gRPC server reflection.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use prost::Message;
 use prost_reflect::DescriptorPool;
-use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::prost_types::{
+    DescriptorProto, EnumDescriptorProto, FileDescriptorProto, FileDescriptorSet,
+};
 
+use super::allowance::{Allowance, Unreadable};
 use super::status::{GrpcStatus, NOT_FOUND, UNIMPLEMENTED};
 use super::wire::{self, GrpcError};
 use crate::outbound::Client;
@@ -17,6 +21,8 @@ const REFLECTION_SERVICES: [&str; 2] =
 /// For all the replies about one service together.
 const MAX_TOTAL_BYTES: usize = 16 << 20;
 const MAX_REQUESTS: usize = 1000;
+/// For the full name of a message, an enum or a service. The pool repeats it for each member.
+const MAX_FULL_NAME_BYTES: usize = 512;
 
 /// The file that declares a service, and all that it imports.
 pub struct ReflectedDescriptors {
@@ -42,17 +48,19 @@ struct ReflectionRequest {
 /// The fields of `ServerReflectionResponse` that are needed.
 #[derive(Message)]
 struct ReflectionResponse {
-    #[prost(message, optional, tag = "4")]
-    files: Option<FileDescriptorResponse>,
-    /// An `ErrorResponse`, whose two fields are the first two of a status.
+    /// A `FileDescriptorResponse`, which on the wire is the same as a `FileDescriptorSet`.
+    #[prost(bytes = "vec", tag = "4")]
+    files: Vec<u8>,
     #[prost(message, optional, tag = "7")]
-    error: Option<GrpcStatus>,
+    error: Option<ErrorResponse>,
 }
 
 #[derive(Message)]
-struct FileDescriptorResponse {
-    #[prost(message, repeated, tag = "1")]
-    descriptors: Vec<FileDescriptorProto>,
+struct ErrorResponse {
+    #[prost(uint32, tag = "1")]
+    code: u32,
+    #[prost(string, tag = "2")]
+    message: String,
 }
 
 pub async fn fetch_descriptors(
@@ -104,13 +112,14 @@ async fn fetch_pool(
     let mut query =
         ReflectionRequest { file_containing_symbol: Some(service.into()), file_by_filename: None };
     let mut remaining_bytes = MAX_TOTAL_BYTES;
+    let mut allowance = Allowance::for_descriptors();
     for _ in 0..MAX_REQUESTS {
         let body = wire::frame(&query);
         let request =
             wire::request(client.uri(), reflection_service, "ServerReflectionInfo", body)?;
         let reply = wire::unary_call(client, request, remaining_bytes).await?;
         remaining_bytes -= reply.len();
-        for file in decode_files(&reply)? {
+        for file in decode_files(&reply, &mut allowance)? {
             files.insert(file.name().to_owned(), file);
         }
         let Some(missing) = first_missing_import(&files) else { break };
@@ -123,19 +132,52 @@ async fn fetch_pool(
             file_containing_symbol: None,
         };
     }
+    // A large pool takes tenths of a second to build.
+    let built = tokio::task::spawn_blocking(|| build_pool(files)).await;
+    Ok(built.map_err(invalid_descriptors)??)
+}
+
+fn build_pool(files: BTreeMap<String, FileDescriptorProto>) -> Result<DescriptorPool, CallError> {
+    if files.values().any(|file| longest_full_name(file) > MAX_FULL_NAME_BYTES) {
+        return Err(invalid_descriptors(format!(
+            "a name is longer than {MAX_FULL_NAME_BYTES} bytes"
+        )));
+    }
     let mut pool = DescriptorPool::new();
-    pool.add_file_descriptor_protos(files.into_values())
-        .map_err(|error| CallError::unsent(format!("the descriptors are not valid: {error}")))?;
+    pool.add_file_descriptor_protos(files.into_values()).map_err(invalid_descriptors)?;
     Ok(pool)
 }
 
-fn decode_files(reply: &[u8]) -> Result<Vec<FileDescriptorProto>, GrpcError> {
-    let response =
-        ReflectionResponse::decode(reply).map_err(|error| CallError::unsent(error.to_string()))?;
-    match response.error {
-        Some(status) => Err(GrpcError::Status(status)),
-        None => Ok(response.files.unwrap_or_default().descriptors),
+fn invalid_descriptors(reason: impl Display) -> CallError {
+    CallError::unsent(format!("the descriptors are not valid: {reason}"))
+}
+
+fn longest_full_name(file: &FileDescriptorProto) -> usize {
+    fn longest_in(messages: &[DescriptorProto], enums: &[EnumDescriptorProto]) -> usize {
+        let messages = messages.iter().map(|message| {
+            message.name().len() + longest_in(&message.nested_type, &message.enum_type)
+        });
+        messages.chain(enums.iter().map(|it| it.name().len())).max().unwrap_or(0)
     }
+    let services = file.service.iter().map(|service| service.name().len());
+    file.package().len()
+        + services.fold(longest_in(&file.message_type, &file.enum_type), usize::max)
+}
+
+fn decode_files(
+    reply: &[u8],
+    allowance: &mut Allowance,
+) -> Result<Vec<FileDescriptorProto>, GrpcError> {
+    let unreadable =
+        |error: Unreadable| CallError::unsent(format!("a reply cannot be read: {error}"));
+    let response = ReflectionResponse::decode(reply).map_err(|error| unreadable(error.into()))?;
+    if let Some(ErrorResponse { code, message }) = response.error {
+        return Err(GrpcError::Status(GrpcStatus::new(code, message)));
+    }
+    let set = DescriptorPool::global().get_message_by_name("google.protobuf.FileDescriptorSet");
+    allowance.count(set, &response.files).map_err(unreadable)?;
+    let set = FileDescriptorSet::decode(&*response.files);
+    Ok(set.map_err(|error| unreadable(error.into()))?.file)
 }
 
 fn first_missing_import(files: &BTreeMap<String, FileDescriptorProto>) -> Option<&String> {

@@ -9,6 +9,9 @@ use crate::protocol::Json;
 /// Past either of these limits, nested messages are only said to be objects.
 const MAX_DEPTH: usize = 8;
 const MAX_FIELDS: usize = 2000;
+/// Comments and the names of enums and `oneof`s are repeated at each use. Past this many bytes of
+/// them, and of the fields' own names, they are left out.
+const MAX_TEXT_BYTES: usize = 256 << 10;
 
 /// The schema has the .proto file's field names. Their camelCase JSON names are aliases.
 pub fn message_schema(request: &MessageDescriptor) -> DerivedSchema {
@@ -25,13 +28,16 @@ struct MessageConverter {
     ancestors: Vec<MessageDescriptor>,
     /// How many fields have been described so far.
     field_count: usize,
+    /// How much counts towards `MAX_TEXT_BYTES` so far.
+    text_bytes: usize,
     aliases: Vec<ArgumentAlias>,
 }
 
 impl MessageConverter {
     fn message(&mut self, message: &MessageDescriptor) -> Value {
         let is_recursive = self.ancestors.contains(message);
-        if is_recursive || self.ancestors.len() == MAX_DEPTH || self.field_count > MAX_FIELDS {
+        let is_full = self.field_count > MAX_FIELDS || !self.has_room_for_text();
+        if is_recursive || self.ancestors.len() == MAX_DEPTH || is_full {
             return json!({"type": "object", "description": format!("A {}.", message.name())});
         }
         self.ancestors.push(message.clone());
@@ -40,6 +46,7 @@ impl MessageConverter {
         for field in message.fields() {
             properties.insert(field.name().into(), self.field(&field));
             let (alias, name) = (field.json_name(), field.name());
+            self.text_bytes += name.len() + alias.len();
             if alias != name {
                 self.aliases.push(ArgumentAlias { alias: alias.into(), name: name.into() });
             }
@@ -68,13 +75,19 @@ impl MessageConverter {
             kind => self.field_type(kind),
         };
         let mut sentences = Vec::new();
-        sentences.extend(source_comment(field));
+        let has_room = self.has_room_for_text();
+        sentences.extend(has_room.then(|| source_comment(field)).flatten());
         sentences.extend(schema["description"].as_str().map(String::from));
-        sentences.extend(oneof_advice(field));
+        sentences.extend(has_room.then(|| oneof_advice(field)).flatten());
+        self.text_bytes += sentences.iter().map(String::len).sum::<usize>();
         if !sentences.is_empty() {
             schema["description"] = sentences.join(" ").into();
         }
         schema
+    }
+
+    fn has_room_for_text(&self) -> bool {
+        self.text_bytes <= MAX_TEXT_BYTES
     }
 
     fn field_type(&mut self, kind: Kind) -> Value {
@@ -92,8 +105,10 @@ impl MessageConverter {
             Kind::Enum(choices) if choices.full_name() == "google.protobuf.NullValue" => {
                 json!({"type": "null"})
             }
+            Kind::Enum(_) if !self.has_room_for_text() => json!({"type": "string"}),
             Kind::Enum(choices) => {
                 let names: Vec<_> = choices.values().map(|value| value.name().to_owned()).collect();
+                self.text_bytes += names.iter().map(|name| name.len() + 3).sum::<usize>();
                 json!({"type": "string", "enum": names})
             }
             Kind::Message(message) => {
@@ -120,7 +135,11 @@ impl MessageConverter {
             "Value" => json!({}),
             // A wrapper, such as `Int32Value`, is written as the value that it wraps.
             name if name.ends_with("Value") => {
-                self.field_type(message.get_field_by_name("value")?.kind())
+                match message.get_field_by_name("value")?.kind() {
+                    // No real wrapper holds a message, and this one might hold itself.
+                    Kind::Message(_) => return None,
+                    kind => self.field_type(kind),
+                }
             }
             _ => return None,
         };

@@ -4,16 +4,21 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use http::HeaderMap;
 use percent_encoding::percent_decode;
 use prost::Message;
+use prost_reflect::DescriptorPool;
 use prost_reflect::prost_types::Any;
-use prost_reflect::{DescriptorPool, DynamicMessage};
 
-use super::json::message_to_json;
+use super::allowance::message_of_url;
+use super::json::wire_to_json;
 use crate::protocol::{CallError, Json, Object};
 
 pub const OK: u32 = 0;
 const UNKNOWN: u32 = 2;
 pub const NOT_FOUND: u32 = 5;
 pub const UNIMPLEMENTED: u32 = 12;
+
+/// An error is cut at about this size anyway.
+const MAX_DETAIL_BYTES: usize = 16 << 10;
+const MAX_DETAILS: usize = 64;
 
 /// Indexed by status code.
 const CODE_NAMES: [&str; 17] = [
@@ -48,6 +53,10 @@ pub struct GrpcStatus {
 }
 
 impl GrpcStatus {
+    pub fn new(code: u32, message: String) -> Self {
+        Self { code, message, details: Vec::new() }
+    }
+
     /// From a response's trailers or headers. `None` if they have no `grpc-status`.
     pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
         let code = headers.get("grpc-status")?.to_str().ok().and_then(|code| code.parse().ok());
@@ -64,7 +73,8 @@ impl GrpcStatus {
         let mut body =
             Object::new().with("code", u64::from(self.code)).with("message", &*self.message);
         if !self.details.is_empty() {
-            let details = self.details.iter().map(|detail| detail_to_json(detail, pool));
+            let details =
+                self.details.iter().take(MAX_DETAILS).map(|detail| detail_to_json(detail, pool));
             body.set("details", Json::array(details));
         }
         let name = CODE_NAMES.get(self.code as usize).unwrap_or(&"UNKNOWN");
@@ -89,8 +99,6 @@ fn detail_to_json(detail: &Any, pool: &DescriptorPool) -> Json {
 }
 
 fn decode_detail(detail: &Any, pool: &DescriptorPool) -> Option<Json> {
-    let type_name = detail.type_url.rsplit('/').next()?;
-    let descriptor = pool.get_message_by_name(type_name)?;
-    let message = DynamicMessage::decode(descriptor, &detail.value[..]).ok()?;
-    Json::parse(message_to_json(&message).ok()?.into()).ok()
+    let descriptor = message_of_url(pool, &detail.type_url)?;
+    Json::parse(wire_to_json(descriptor, &detail.value, MAX_DETAIL_BYTES).ok()?.into()).ok()
 }

@@ -56,8 +56,13 @@ pub fn request(
 }
 
 pub fn frame(message: &impl Message) -> Bytes {
-    let length = (message.encoded_len() as u32).to_be_bytes();
-    [&[UNCOMPRESSED], &length[..], &message.encode_to_vec()].concat().into()
+    let length = message.encoded_len();
+    let mut frame = Vec::with_capacity(FRAME_HEADER_BYTES + length);
+    frame.push(UNCOMPRESSED);
+    frame.extend_from_slice(&(length as u32).to_be_bytes());
+    // A `Vec` never runs out of room.
+    message.encode(&mut frame).ok();
+    frame.into()
 }
 
 /// Sends a request whose body is one frame, and returns the message that comes back, unframed.

@@ -98,12 +98,12 @@ impl RestBackend {
         }
         if let Some(style) = self.unmapped_query_style {
             for (name, value) in self.unmapped(arguments) {
-                writer.push(name, value, style);
+                writer.push(name, value, style)?;
             }
         }
         if !self.has_unknown_in_body() {
             for (name, value) in arguments.unknown.iter() {
-                writer.push(name, value, UNKNOWN_STYLE);
+                writer.push(name, value, UNKNOWN_STYLE)?;
             }
         }
         writer.push_fields(&self.query, arguments)?;

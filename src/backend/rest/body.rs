@@ -5,13 +5,14 @@ use http::HeaderValue;
 
 use super::form::FormWriter;
 use super::multipart::{decode_file_content, encode_multipart};
+use super::size::SizeLimit;
 use crate::backend::arguments::{PreparedArguments, invalid_arguments};
 use crate::backend::mapping::CompiledMapping;
 use crate::backend::request::RequestBody;
 use crate::backend::style::ValueStyle;
 use crate::backend::value::plain_text;
 use crate::config::BodyFormat;
-use crate::protocol::{CallError, Json, Object};
+use crate::protocol::{CallError, Json, JsonError, Object};
 
 pub struct BodyTemplate {
     /// `None` takes the arguments that have no other place.
@@ -104,7 +105,7 @@ impl BodyTemplate {
         let members: Object = unmapped.map(|(name, value)| (name, value.clone())).collect();
         // In a text body, a single argument is the text itself. Several can only be told apart as
         // JSON.
-        if matches!(self.encoding, BodyEncoding::Text) && members.iter().count() <= 1 {
+        if matches!(self.encoding, BodyEncoding::Text) && members.len() <= 1 {
             return members.iter().next().map(|(_, value)| value.clone());
         }
         Some(members.into())
@@ -112,7 +113,10 @@ impl BodyTemplate {
 }
 
 fn form_fields(value: &Json) -> Result<Object, CallError> {
-    value.object().map_err(|_| invalid_arguments("the body of a form must be an object"))
+    value.object().map_err(|error| match error {
+        JsonError::NotAnObject => invalid_arguments("the body of a form must be an object"),
+        error => invalid_arguments(error),
+    })
 }
 
 fn encode_form(
@@ -121,10 +125,11 @@ fn encode_form(
     field_styles: &[(String, ValueStyle)],
     reserved_names: &[String],
 ) -> Result<String, CallError> {
-    let mut writer = FormWriter::body(reserved_names);
+    let limit = SizeLimit::Form { json_bytes: fields.size_hint() };
+    let mut writer = FormWriter::new(limit, reserved_names);
     for (name, value) in fields.iter() {
         let own_style = field_styles.iter().find(|(field, _)| field == name);
-        writer.push(name, value, own_style.map_or(default_style, |(_, style)| *style));
+        writer.push(name, value, own_style.map_or(default_style, |(_, style)| *style))?;
     }
     writer.finish()
 }

@@ -5,6 +5,7 @@ mod body;
 mod filter;
 mod form;
 mod multipart;
+mod size;
 mod template;
 
 pub use backend::RestBackend;

@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::HeaderValue;
 
+use super::size::SizeLimit;
 use crate::backend::arguments::{invalid_arguments, unknown_argument};
 use crate::backend::request::RequestBody;
 use crate::backend::style::{ValueStyle, non_null_items};
@@ -20,7 +21,8 @@ struct FormPart {
 pub fn encode_multipart(fields: &Object, style: ValueStyle) -> Result<RequestBody, CallError> {
     // Random, so that no argument can hold it.
     let boundary = format!("remora-{}", BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<18>()));
-    let mut out = Vec::new();
+    let limit = SizeLimit::Form { json_bytes: fields.size_hint() };
+    let mut out = Vec::with_capacity(fields.size_hint());
     for (name, field) in fields.iter() {
         for value in part_values(field, style) {
             let FormPart { header_suffix, content } = encode_part(&value, style)?;
@@ -29,6 +31,7 @@ pub fn encode_multipart(fields: &Object, style: ValueStyle) -> Result<RequestBod
             out.extend(format!("--{boundary}\r\n{disposition}{header_suffix}\r\n\r\n").bytes());
             out.extend(content);
             out.extend(b"\r\n");
+            limit.check(out.len())?;
         }
     }
     out.extend(format!("--{boundary}--\r\n").bytes());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::form_urlencoded;
 
+use super::size::MAX_URL_BYTES;
 use crate::backend::arguments::{PreparedArguments, invalid_arguments};
 use crate::backend::computed::compute;
 use crate::backend::style::{ValueStyle, push_escaped};
@@ -67,7 +68,9 @@ impl Placeholder {
 
     fn write(&self, value: &Json, out: &mut String) {
         out.push_str(&self.prefix);
-        self.style.push_joined(value, &self.separator, out, push_escaped);
+        self.style.push_joined(value, &self.separator, out, |data, out| {
+            push_escaped(data, out, MAX_URL_BYTES)
+        });
     }
 }
 

@@ -66,11 +66,9 @@ async fn call(args: Args, running: &RunningGateway) -> anyhow::Result<ExitCode> 
 
 /// The result's content blocks or, if it has none, its structured content.
 fn print_content(result: &Object) -> std::io::Result<()> {
-    let mut blocks = result.get("content").and_then(Json::items).unwrap_or_default();
-    if blocks.is_empty() {
-        blocks.extend(result.get("structuredContent").cloned());
-    }
-    for block in blocks {
+    let blocks = result.get("content").and_then(Json::items).unwrap_or_default();
+    let structured = result.get("structuredContent").filter(|_| blocks.is_empty());
+    for block in blocks.chain(structured.cloned()) {
         match block.object().unwrap_or_default().text("text") {
             Some(text) => print_text(&text)?,
             None => print_json(&block.to_string())?,

@@ -1,4 +1,4 @@
-//! Turning a tool's `input` into a JSON Schema and its validator.
+//! Turning a tool's `input` into a JSON Schema, and checking that.
 
 use jsonschema::{PatternCache, Validator};
 use serde_json::{Map, Value, json};
@@ -34,7 +34,7 @@ pub fn build(
         }
     };
     check_defaults(load, arguments, &schema, &validator);
-    Some(Input { schema, validator })
+    Some(Input { schema })
 }
 
 /// Sets `properties`, and turns each `required: true` into the list that JSON Schema wants.

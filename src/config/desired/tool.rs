@@ -34,7 +34,6 @@ pub struct Tool {
 pub struct Input {
     /// A plain object schema.
     pub schema: Value,
-    pub validator: jsonschema::Validator,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]

@@ -63,7 +63,7 @@ fn convert_json(json: &Json, is_typed: bool) -> Value {
         return fields.iter().map(convert_field).collect();
     }
     if let Some(items) = json.items() {
-        return items.iter().map(|item| convert_json(item, is_typed)).collect();
+        return items.map(|item| convert_json(&item, is_typed)).collect();
     }
     match json.read().unwrap_or_default() {
         Value::Number(_) if !is_typed => lossless_scalar(&json.to_string(), is_typed),

@@ -46,7 +46,8 @@ impl CallIdentity {
     /// A client may order and space the arguments differently the second time.
     fn canonical(&self) -> Json {
         let given = self.arguments.clone().unwrap_or(Json::EMPTY_OBJECT);
-        let mut arguments = given.read::<Value>().unwrap_or_else(|| given.to_string().into());
+        let tree = if given.has_too_many_values() { None } else { given.read::<Value>() };
+        let mut arguments = tree.unwrap_or_else(|| given.to_string().into());
         arguments.sort_all_objects();
         let name = self.name.as_ref().and_then(Json::as_str);
         Json::of(&("round", &self.user, &self.server, self.method.as_str(), name, arguments))

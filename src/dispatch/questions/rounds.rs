@@ -19,6 +19,8 @@ use crate::upstream::{CallPermit, Owner, UpstreamRequest};
 
 /// How often a modern server may ask a legacy client in one call.
 const MAX_ROUNDS: usize = 32;
+/// An error that names more is passed on as an error.
+const MAX_PAGES_TO_VISIT: usize = 256;
 /// What a server gets in place of the client's roots, unless it has `forward_roots`.
 const NO_ROOTS: Json = Json::literal(r#"{"roots":[]}"#);
 
@@ -181,9 +183,11 @@ fn wrap_request_state(call: &Call, mut result: Object, identity: &CallIdentity) 
 
 /// A client's `inputResponses`, with its roots withheld unless the server may have them.
 fn checked_responses(responses: &Json, forwards_roots: bool) -> Result<Object, RpcError> {
-    let invalid = |_| RpcError::invalid_params("`inputResponses` must be an object of objects");
+    let invalid = |error| {
+        RpcError::invalid_params(format!("`inputResponses` must be an object of objects: {error}"))
+    };
     let mut checked = Object::new();
-    for (key, response) in responses.object().map_err(invalid)?.iter() {
+    for (key, response) in responses.small_object().map_err(invalid)?.iter() {
         let is_withheld = response.object().map_err(invalid)?.has("roots") && !forwards_roots;
         checked.push(key, if is_withheld { NO_ROOTS } else { response.clone() });
     }
@@ -202,9 +206,12 @@ fn pages_to_visit(error: &RpcError) -> Option<Object> {
         return None;
     }
     let pages = error.data.as_ref()?.object().ok()?.get("elicitations")?.items()?;
+    if pages.clone().nth(MAX_PAGES_TO_VISIT).is_some() {
+        return None;
+    }
     let mut requests = Object::new();
-    for (number, page) in pages.iter().enumerate() {
-        let request = translate::input_request(&Method::Elicit, page.object().ok()?);
+    for (number, page) in pages.enumerate() {
+        let request = translate::input_request(&Method::Elicit, page.small_object().ok()?);
         requests.push(&number.to_string(), request);
     }
     (!requests.is_empty()).then_some(requests)
@@ -220,7 +227,10 @@ async fn ask_until_done(
 ) -> Result<Object, Failure> {
     let forwards_roots = permit.upstream.launch().forward_roots;
     for _ in 0..MAX_ROUNDS {
-        let requests = result.object("inputRequests").unwrap_or_default();
+        let requests = result.get("inputRequests").filter(|requests| requests.is_object());
+        let requests = requests.unwrap_or(&Json::EMPTY_OBJECT).small_object();
+        let requests =
+            requests.map_err(|error| CallError::sent(format!("inputRequests: {error}")))?;
         let questions: Vec<_> = requests
             .iter()
             .map(|(_, request)| ask(peer, request.clone(), forwards_roots, permit.upstream.hider()))
@@ -252,14 +262,17 @@ async fn ask(
     forwards_roots: bool,
     hider: &Hider,
 ) -> Result<Json, CallError> {
-    let request = request.object().unwrap_or_default();
+    let unreadable = |error| CallError::sent(format!("the server's question: {error}"));
+    let request = request.small_object().map_err(unreadable)?;
+    let params = request.get("params").filter(|params| params.is_object());
+    let params = params.unwrap_or(&Json::EMPTY_OBJECT).small_object().map_err(unreadable)?;
     let method = Method::parse(&request.text("method").unwrap_or_default());
     if method == Method::Roots && !forwards_roots {
         return Ok(NO_ROOTS);
     }
     let unanswered =
         |why: &str| CallError::sent(format!("the server's question was not answered: {why}"));
-    let asked = peer.ask(method, hider.hide_message(request.object("params").unwrap_or_default()));
+    let asked = peer.ask(method, hider.hide_message(params));
     let (_, answered) = asked.map_err(|error| unanswered(&error.message))?;
     let answer = answered.await.map_err(|_| unanswered("the client has gone"))?;
     let answer = Json::from(answer.map_err(|error| unanswered(&error.message))?);

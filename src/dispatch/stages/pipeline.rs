@@ -4,7 +4,7 @@ use super::admit::admit;
 use super::authorize::authorize;
 use super::invoke::invoke;
 use super::limit::limit;
-use super::prepare::prepare;
+use super::prepare::{prepare, prepare_work};
 use super::resolve::resolve;
 use super::screen::screen;
 use super::shape::{shape, shape_failure};
@@ -26,6 +26,7 @@ pub async fn run(
     loop {
         let mut call = resolve(gateway, caller, request, recorder).await?;
         screen(&call)?;
+        call.request.peer.memory.before_work(prepare_work(&call)).await;
         prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
         authorize(&call)?;
         let Some(destination) = admit(&mut call).await? else {

@@ -9,6 +9,14 @@ use crate::policy::fold_case;
 use crate::protocol::{Json, JsonError, RpcError, clip};
 use crate::table::Entry;
 
+/// How much work [`prepare`] will be, for `Share::before_work`.
+pub fn prepare_work(call: &Call) -> usize {
+    let Some(index) = call.entry_with_arguments() else { return 0 };
+    let size = call.request.params.get("arguments").map_or(0, |given| given.as_bytes().len());
+    let entry = &call.caller.table.entries[index];
+    entry.input(call.caller.principal.is_conditional(index)).map_or(size, |input| input.work(size))
+}
+
 pub fn prepare(call: &mut Call) -> Result<(), Failure> {
     let Some(index) = call.entry_with_arguments() else { return Ok(()) };
     let entry = &call.caller.table.entries[index];

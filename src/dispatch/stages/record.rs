@@ -61,5 +61,5 @@ fn record_failure(
 }
 
 fn first_content_block(result: &Object) -> Option<Object> {
-    result.get("content").and_then(Json::items)?.first()?.object().ok()
+    result.get("content").and_then(Json::items)?.next()?.object().ok()
 }

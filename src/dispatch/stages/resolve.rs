@@ -9,7 +9,7 @@ use crate::dispatch::failure::{Failure, unknown_name};
 use crate::dispatch::gateway::Gateway;
 use crate::dispatch::request::CallerRequest;
 use crate::policy::fold_case;
-use crate::protocol::{CallError, Json, Listing, Method, Object, RpcError, clip};
+use crate::protocol::{CallError, Json, Listing, Method, Object, RpcError, check_name, clip};
 use crate::table::Group;
 use crate::telemetry;
 use crate::upstream::ServerState;
@@ -55,11 +55,16 @@ fn read_target(request: &CallerRequest) -> Result<AskedFor, RpcError> {
         Method::CallTool => Listing::Tools,
         Method::GetPrompt => Listing::Prompts,
         Method::ReadResource => Listing::Resources,
-        _ => completed_listing(reference.insert(request.params.object("ref").unwrap_or_default()))?,
+        _ => {
+            let given = request.params.small_object("ref").unwrap_or_default();
+            completed_listing(reference.insert(given))?
+        }
     };
     let key = if matches!(listing, Listing::Tools | Listing::Prompts) { "name" } else { "uri" };
     let name = reference.as_ref().unwrap_or(&request.params).get(key);
-    Ok(AskedFor { listing, name: name.cloned().unwrap_or(Json::NULL), key, reference })
+    let name = name.cloned().unwrap_or(Json::NULL);
+    check_name(key, &name)?;
+    Ok(AskedFor { listing, name, key, reference })
 }
 
 /// What the `ref` of a completion refers to.

@@ -5,12 +5,16 @@ use serde_json::Value;
 
 use super::mirroring::{check, encode, mismatch};
 use super::names::PARAM_PREFIX;
-use crate::protocol::{Json, RpcError};
+use crate::protocol::{Json, MAX_VALUES, RpcError, clip};
 
 /// The schema keyword that marks an argument, and gives the rest of its header's name.
 const ANNOTATION: &str = "x-mcp-header";
 /// The types that a marked argument may have.
 const ALLOWED_TYPES: [&str; 4] = ["string", "integer", "boolean", "null"];
+/// Each costs a pass over a call's arguments.
+const MAX_MIRRORED_PARAMS: usize = 64;
+/// A longer value is not mirrored. No server would take the header, and it would be one more copy.
+const MAX_MIRRORED_BYTES: usize = 64 << 10;
 
 /// The arguments that one tool wants repeated in headers.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +35,9 @@ impl ParamHeaders {
         let mut headers = Self::default();
         // Few schemas have the annotation, and the others need not be parsed.
         if memchr::memmem::find(schema.as_bytes(), ANNOTATION.as_bytes()).is_some() {
+            if schema.has_too_many_values() {
+                return Err(format!("its schema has {ANNOTATION} and over {MAX_VALUES} values"));
+            }
             headers.collect(&schema.read().unwrap_or_default(), Some(&[]))?;
         }
         Ok(headers)
@@ -39,7 +46,7 @@ impl ParamHeaders {
     /// Adds the annotations in `schema`, which describes the argument at `path`.
     ///
     /// `path` is `None` below any keyword but `properties`, where an annotation is an error.
-    fn collect(&mut self, schema: &Value, path: Option<&[String]>) -> Result<(), String> {
+    fn collect(&mut self, schema: &Value, path: Option<&[&str]>) -> Result<(), String> {
         if let Some(items) = schema.as_array() {
             for item in items {
                 self.collect(item, None)?;
@@ -61,11 +68,11 @@ impl ParamHeaders {
     fn collect_properties(
         &mut self,
         properties: &Value,
-        path: Option<&[String]>,
+        path: Option<&[&str]>,
     ) -> Result<(), String> {
         let Some(properties) = properties.as_object() else { return Ok(()) };
         for (name, schema) in properties {
-            let property_path = path.map(|path| [path, std::slice::from_ref(name)].concat());
+            let property_path = path.map(|path| [path, &[name.as_str()]].concat());
             self.collect(schema, property_path.as_deref())?;
         }
         Ok(())
@@ -75,9 +82,11 @@ impl ParamHeaders {
         &mut self,
         annotation: &Value,
         declared_type: &Value,
-        path: Option<&[String]>,
+        path: Option<&[&str]>,
     ) -> Result<(), String> {
-        let invalid = |reason: &str| Err(format!("its {ANNOTATION} {annotation} {reason}"));
+        let invalid = |reason: &str| {
+            Err(format!("its {ANNOTATION} {} {reason}", clip(&annotation.to_string())))
+        };
         let Some(path) = path.filter(|path| !path.is_empty()) else {
             return invalid("is not reached through `properties` alone");
         };
@@ -90,7 +99,14 @@ impl ParamHeaders {
         if self.covers(&header) {
             return invalid("is used twice");
         }
-        self.params.push(MirroredParam { header, path: path.to_vec() });
+        if self.params.len() == MAX_MIRRORED_PARAMS {
+            return invalid(&format!("is past the {MAX_MIRRORED_PARAMS} that a tool may have"));
+        }
+        if path.iter().map(|key| key.len()).sum::<usize>() > MAX_MIRRORED_BYTES {
+            return invalid(&format!("is on a name of over {} KiB", MAX_MIRRORED_BYTES >> 10));
+        }
+        let path = path.iter().map(|&key| key.into()).collect();
+        self.params.push(MirroredParam { header, path });
         Ok(())
     }
 
@@ -110,8 +126,10 @@ impl ParamHeaders {
     pub fn write(&self, arguments: Option<&Json>, headers: &mut HeaderMap) {
         for MirroredParam { header, path } in &self.params {
             match scalar_at(arguments, path) {
-                Some(value) => headers.insert(header, encode(&header_text(&value))),
-                None => headers.remove(header),
+                Some(value) if value.as_bytes().len() <= MAX_MIRRORED_BYTES => {
+                    headers.insert(header, encode(&header_text(&value)))
+                }
+                _ => headers.remove(header),
             };
         }
     }
@@ -147,7 +165,7 @@ fn header_name(annotation: &Value) -> Option<HeaderName> {
 fn scalar_at(arguments: Option<&Json>, path: &[String]) -> Option<Json> {
     let mut value = arguments?.clone();
     for key in path {
-        value = value.object().ok()?.remove(key)?;
+        value = value.member(key)?;
     }
     if value.is_null() || value.is_object() || value.is_array() {
         return None;

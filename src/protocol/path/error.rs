@@ -4,6 +4,14 @@
 pub const MODIFIERS: [&str; 7] =
     ["@reverse", "@flatten", "@join", "@this", "@valid", "@ugly", "@pretty"];
 
+/// What a path may build, beyond twice the JSON that it is given.
+pub const SPARE_ROOM: usize = 16 << 20;
+
+/// Not a mistake in the path: the JSON has too many values for it.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("a path would need more than twice the size of its JSON plus {} MiB", SPARE_ROOM >> 20)]
+pub struct PathOverflow;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PathError {
     #[error("this looks like JSONPath, but paths are gjson")]

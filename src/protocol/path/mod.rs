@@ -5,6 +5,7 @@
 
 mod error;
 mod parse;
+mod pattern;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use super::json::Json;
 pub use error::PathError;
+use error::{PathOverflow, SPARE_ROOM};
 use step::Step;
 
 #[derive(Clone, PartialEq)]
@@ -25,8 +27,9 @@ impl GjsonPath {
     }
 
     /// What the path finds in `json`, which must be valid.
-    pub fn find(&self, json: &str) -> Option<Json> {
-        Json::parse(step::find(&self.0, json)?.into()).ok()
+    pub fn find(&self, json: &str) -> Result<Option<Json>, PathOverflow> {
+        let found = step::find(&self.0, json, 2 * json.len() + SPARE_ROOM)?;
+        Ok(found.and_then(|found| Json::parse(found.into()).ok()))
     }
 
     /// The path's keys, if it has no other kind of step.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::error::{MODIFIERS, PathError};
-use super::step::Step;
+use super::step::{PatternQuery, Step};
 use crate::protocol::json::Json;
 
 /// Steps are followed by recursion, so this bounds the stack.
@@ -47,11 +47,13 @@ impl<'a> Parser<'a> {
                 return Err(PathError::TooLong);
             }
             let step = self.step(position)?;
-            if let Step::Query(query) = &step
-                && query.ends_with('#')
-                && self.eat('.')
-            {
-                if query != "#" {
+            let finds_list = match &step {
+                Step::Query(query) => query.ends_with('#'),
+                Step::PatternQuery(query) => query.finds_all,
+                _ => false,
+            };
+            if finds_list && self.eat('.') {
+                if !matches!(&step, Step::Query(query) if query == "#") {
                     steps.push(step);
                 }
                 let each = self.steps(Position { is_for_each_item: true, ..position })?;
@@ -172,9 +174,13 @@ impl<'a> Parser<'a> {
         if outside_strings.contains("(@.") {
             return Err(PathError::JsonPath);
         }
+        let finds_all = self.eat('#');
+        if let Some(query) = pattern_query(comparison, finds_all) {
+            return Ok(Step::PatternQuery(query));
+        }
         // The crate takes `""` for two quote marks, and no value at all for the empty string.
         let comparison = comparison.replace("=\"\")", "=)").replace("= \"\")", "=)");
-        let every_match = if self.eat('#') { "#" } else { "" };
+        let every_match = if finds_all { "#" } else { "" };
         Ok(Step::Query(format!("#{comparison}{every_match}")))
     }
 
@@ -256,6 +262,17 @@ impl<'a> Parser<'a> {
         self.rest = rest;
         true
     }
+}
+
+/// `None` unless `comparison`, which has its brackets, is `(path%"pattern")` or the same with `!%`.
+fn pattern_query(comparison: &str, finds_all: bool) -> Option<PatternQuery> {
+    let inside = &comparison[1..comparison.len() - 1];
+    let (at, _) = unescaped(inside).find(|(_, c)| "(%!=<>".contains(*c))?;
+    let (subject, operation) = inside.split_at(at);
+    let negated = operation.strip_prefix('!');
+    let pattern = serde_json::from_str(negated.unwrap_or(operation).strip_prefix('%')?).ok()?;
+    let subject = subject.trim().into();
+    Some(PatternQuery { subject, pattern, is_negated: negated.is_some(), finds_all })
 }
 
 /// The step for a word that is not a query or a modifier.

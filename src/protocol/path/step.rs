@@ -2,7 +2,16 @@
 
 use gjson::Kind;
 
+use super::error::PathOverflow;
+use super::pattern::matches;
 use crate::protocol::json::Json;
+use crate::protocol::tokens::value_depths;
+
+/// Roughly the bytes that the crate needs for each item that it reverses, for each member that it
+/// joins, and for each level that it indents a value by.
+const REVERSED_ITEM_BYTES: usize = 16;
+const JOINED_MEMBER_BYTES: usize = 200;
+const INDENT_BYTES: usize = 4;
 
 #[derive(PartialEq)]
 pub enum Step {
@@ -12,6 +21,8 @@ pub enum Step {
     Wildcard(String),
     /// `#` alone, `#(…)` or `#(…)#`.
     Query(String),
+    /// A query that compares with `%` or `!%`.
+    PatternQuery(PatternQuery),
     /// `@name`, perhaps with an argument.
     Modifier(String),
     /// The steps after `#.`, which each item of an array takes.
@@ -24,6 +35,25 @@ pub enum Step {
     Literal(String),
 }
 
+#[derive(PartialEq)]
+pub struct PatternQuery {
+    /// The path from an item to the text. Empty for the item itself.
+    pub subject: String,
+    pub pattern: String,
+    pub is_negated: bool,
+    /// Whether it finds a list of all the matches, or only the first.
+    pub finds_all: bool,
+}
+
+impl PatternQuery {
+    fn accepts(&self, item: &gjson::Value) -> bool {
+        let accepts = |text: &gjson::Value| {
+            text.kind() == Kind::String && matches(&self.pattern, text.str()) != self.is_negated
+        };
+        if self.subject.is_empty() { accepts(item) } else { accepts(&item.get(&self.subject)) }
+    }
+}
+
 impl Step {
     pub fn key(&self) -> Option<&str> {
         match self {
@@ -33,63 +63,121 @@ impl Step {
     }
 }
 
+type Found = Result<Option<String>, PathOverflow>;
+
 /// The JSON that `steps` lead to. An object or an array leaves out what is not found.
-pub fn find(steps: &[Step], json: &str) -> Option<String> {
-    let Some((step, rest)) = steps.split_first() else { return Some(json.into()) };
+///
+/// No step may need more than `room` bytes.
+pub fn find(steps: &[Step], json: &str, room: usize) -> Found {
+    let Some((step, rest)) = steps.split_first() else { return Ok(Some(json.into())) };
     let built = match step {
+        Step::Modifier(written) if is_too_much_for(written, json, room) => {
+            return Err(PathOverflow);
+        }
         Step::Key { written, .. } | Step::Query(written) | Step::Modifier(written) => {
             let found = gjson::get(json, written);
-            return if found.exists() { find(rest, found.json()) } else { None };
+            return if found.exists() { find(rest, found.json(), room) } else { Ok(None) };
         }
-        Step::Wildcard(pattern) => return find_in_matching_member(pattern, rest, json),
-        Step::Literal(literal) => return find(rest, literal),
-        Step::Each(steps) => find_in_each_item(steps, json)?,
+        Step::Wildcard(pattern) => return find_in_matching_member(pattern, rest, json, room),
+        Step::Literal(literal) => return find(rest, literal, room),
+        Step::PatternQuery(query) if query.finds_all => {
+            map_items(json, room, |item| Ok(query.accepts(item).then(|| item.json().into())))?
+        }
+        Step::PatternQuery(query) => first_accepted_item(query, json),
+        Step::Each(steps) => map_items(json, room, |item| find(steps, item.json(), room))?,
         Step::Object(members) => {
-            let found = members
-                .iter()
-                .filter_map(|(name, steps)| Some(format!("{name}:{}", find(steps, json)?)));
-            format!("{{{}}}", found.collect::<Vec<_>>().join(","))
+            let mut out = String::from("{");
+            for (name, steps) in members {
+                if let Some(found) = find(steps, json, room)? {
+                    push_part(&mut out, &[&format!("{name}:"), &found], room)?;
+                }
+            }
+            Some(out + "}")
         }
         Step::Array(items) => {
-            let found = items.iter().filter_map(|steps| find(steps, json));
-            format!("[{}]", found.collect::<Vec<_>>().join(","))
+            let mut out = String::from("[");
+            for steps in items {
+                if let Some(found) = find(steps, json, room)? {
+                    push_part(&mut out, &[&found], room)?;
+                }
+            }
+            Some(out + "]")
         }
     };
-    if rest.is_empty() { Some(built) } else { find(rest, &built) }
+    match built {
+        Some(built) if !rest.is_empty() => find(rest, &built, room),
+        built => Ok(built),
+    }
 }
 
-fn find_in_each_item(steps: &[Step], json: &str) -> Option<String> {
+/// Adds a member or an item to `out`, which starts with its bracket.
+fn push_part(out: &mut String, pieces: &[&str], room: usize) -> Result<(), PathOverflow> {
+    if out.len() > 1 {
+        out.push(',');
+    }
+    for piece in pieces {
+        if out.len() + piece.len() > room {
+            return Err(PathOverflow);
+        }
+        out.push_str(piece);
+    }
+    Ok(())
+}
+
+/// Whether the crate would need more than `room` bytes to apply a modifier.
+fn is_too_much_for(modifier: &str, json: &str, room: usize) -> bool {
+    let bytes_at_depth: fn(usize) -> usize = match modifier.split(':').next() {
+        Some("@reverse") => |depth| if depth == 1 { REVERSED_ITEM_BYTES } else { 0 },
+        Some("@join") => |depth| if depth == 2 { JOINED_MEMBER_BYTES } else { 0 },
+        Some("@pretty") => |depth| depth * INDENT_BYTES,
+        _ => return false,
+    };
+    value_depths(json.as_bytes()).map(bytes_at_depth).sum::<usize>() > room
+}
+
+/// An array of what `map` gives for each item of one.
+fn map_items(json: &str, room: usize, map: impl Fn(&gjson::Value) -> Found) -> Found {
+    let array = gjson::parse(json);
+    if array.kind() != Kind::Array {
+        return Ok(None);
+    }
+    let mut out = String::from("[");
+    let mut pushed = Ok(());
+    array.each(|_, item| {
+        pushed = map(&item).and_then(|found| match found {
+            Some(found) => push_part(&mut out, &[&found], room),
+            None => Ok(()),
+        });
+        pushed.is_ok()
+    });
+    pushed.map(|()| Some(out + "]"))
+}
+
+fn first_accepted_item(query: &PatternQuery, json: &str) -> Option<String> {
     let array = gjson::parse(json);
     if array.kind() != Kind::Array {
         return None;
     }
-    let mut out = String::from("[");
+    let mut found = None;
     array.each(|_, item| {
-        if let Some(found) = find(steps, item.json()) {
-            if out.len() > 1 {
-                out.push(',');
-            }
-            out.push_str(&found);
-        }
-        true
+        found = query.accepts(&item).then(|| item.json().to_owned());
+        found.is_none()
     });
-    out.push(']');
-    Some(out)
+    found
 }
 
 /// Takes the first member whose key matches, and in which `steps` find something.
-fn find_in_matching_member(pattern: &str, steps: &[Step], json: &str) -> Option<String> {
+fn find_in_matching_member(pattern: &str, steps: &[Step], json: &str, room: usize) -> Found {
     let object = gjson::parse(json);
     if object.kind() != Kind::Object {
-        return None;
+        return Ok(None);
     }
-    let mut found = None;
+    let mut found = Ok(None);
     object.each(|key, member| {
-        // The crate matches a pattern only against the keys of an object.
-        if gjson::get(&format!("{{{}:0}}", key.json()), pattern).exists() {
-            found = find(steps, member.json());
+        if matches(pattern, key.str()) {
+            found = find(steps, member.json(), room);
         }
-        found.is_none()
+        found == Ok(None)
     });
     found
 }

@@ -13,7 +13,7 @@ const SHOP: &str = r##"{"name":{"short":"Reef","long":"Reef Supplies"},"open":tr
 
 fn find(path: &str) -> Option<String> {
     let parsed = GjsonPath::parse(path).unwrap_or_else(|error| panic!("{path}: {error}"));
-    parsed.find(SHOP).map(|found| found.to_string())
+    parsed.find(SHOP).unwrap().map(|found| found.to_string())
 }
 
 #[test]
@@ -66,6 +66,8 @@ fn the_other_steps_find_what_gjson_says() {
         (r#"tanks.#(note=="")#.id"#, Some("[1]")),
         (r#"tanks.#(note != "")#.id"#, Some("[2,3]")),
         (r#"tags.#(!%"*s*")"#, Some(r#""pond""#)),
+        (r#"tanks.#(kind % "s*l?")#.id"#, Some("[1,3]")),
+        (r#"tanks.#(id%"*")#"#, Some("[]")),
         ("tags.@reverse.0", Some(r#""pond""#)),
         ("tags.#.@this", Some(r#"["salt","fresh","pond"]"#)),
         ("data.id", None),
@@ -118,6 +120,19 @@ fn a_path_that_cannot_work_is_refused() {
 }
 
 #[test]
+fn a_pattern_matches_what_the_crate_says() {
+    let mut rng = Rng::with_seed(1);
+    let mut text = |pieces: &[&str]| -> String {
+        (0..rng.usize(1..7)).map(|_| pieces[rng.usize(..pieces.len())]).collect()
+    };
+    for _ in 0..20_000 {
+        let (pattern, key) = (text(&["a", "b", "*", "?", r"\*"]), text(&["a", "b", "*"]));
+        let expected = gjson::get(&format!(r#"{{"{key}":0}}"#), &pattern).exists();
+        assert_eq!(super::pattern::matches(&pattern, &key), expected, "{pattern} on {key}");
+    }
+}
+
+#[test]
 fn whatever_parses_finds_valid_json_or_nothing() {
     let pieces: Vec<_> =
         r##". . . | # #( ) )# { } [ ] , : " "v": \ ! * = é @this @pretty: tanks id 0"##
@@ -129,7 +144,7 @@ fn whatever_parses_finds_valid_json_or_nothing() {
         let path =
             String::from_iter((0..rng.usize(1..8)).map(|_| pieces[rng.usize(..pieces.len())]));
         if let Ok(parsed) = GjsonPath::parse(&path)
-            && let Some(json) = super::step::find(&parsed.0, SHOP)
+            && let Ok(Some(json)) = super::step::find(&parsed.0, SHOP, usize::MAX)
         {
             assert!(gjson::valid(&json), "{path} gave {json}");
             found += 1;

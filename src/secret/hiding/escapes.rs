@@ -47,20 +47,21 @@ fn escapes(text: &[u8]) -> impl Iterator<Item = (Range<usize>, char)> {
     })
 }
 
-/// Decodes one level of escapes.
-pub fn unescape(text: &[u8]) -> Vec<u8> {
-    let mut decoded = Vec::with_capacity(text.len());
-    let mut copied_until = 0;
-    for (place, letter) in escapes(text) {
-        decoded.extend_from_slice(&text[copied_until..place.start]);
-        decoded.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
-        copied_until = place.end;
+/// Decodes one level of escapes, in place: a character is never longer than its escape.
+pub fn unescape(text: &mut Vec<u8>) {
+    let (mut read, mut written) = (0, 0);
+    loop {
+        let next = escapes(&text[read..]).next();
+        let plain_length = next.as_ref().map_or(text.len() - read, |(place, _)| place.start);
+        text.copy_within(read..read + plain_length, written);
+        written += plain_length;
+        let Some((place, letter)) = next else { return text.truncate(written) };
+        written += letter.encode_utf8(&mut text[written..]).len();
+        read += place.end;
     }
-    decoded.extend_from_slice(&text[copied_until..]);
-    decoded
 }
 
-/// Turns ranges of `unescape(text)`, which are in order and do not overlap, into ranges of `text`.
+/// Turns ranges of the unescaped `text`, which are in order and do not overlap, into its own.
 pub fn locate_in_escaped(text: &[u8], ranges: &mut [Range<usize>]) {
     let mut escapes = escapes(text).peekable();
     // How much longer the escapes that have been passed are than their characters.

@@ -11,7 +11,7 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
 use super::matcher::Matcher;
-use super::rewrite::{Rewriter, replace_ranges};
+use super::rewrite::{Rewriter, push_replaced};
 use crate::protocol::{Json, Object};
 use crate::secret::master_key::MasterKey;
 use crate::secret::patterns::{credential_patterns, encodings};
@@ -159,8 +159,11 @@ impl Hider {
 
     fn replace<'a>(&self, text: Cow<'a, str>, replacement: &str) -> Cow<'a, str> {
         let Some(matcher) = self.owner.matcher_for([text.as_bytes()]) else { return text };
-        let replaced = replace_ranges(text.as_bytes(), &matcher.find(text.as_bytes()), replacement);
-        String::from_utf8_lossy(&replaced).into_owned().into()
+        let found = matcher.find(text.as_bytes());
+        let mut replaced = Vec::with_capacity(text.len());
+        push_replaced(text.as_bytes(), &found, replacement, &mut replaced);
+        // A match is made of whole characters, so what is left is still text.
+        String::from_utf8(replaced).unwrap_or_else(|_| replacement.into()).into()
     }
 
     pub fn knows_token(&self, token: &Secret) -> bool {

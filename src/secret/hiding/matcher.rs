@@ -3,8 +3,9 @@
 //! Text is only decoded if it has an escape for one of the strings' characters. Those escapes are
 //! found by the same automaton as the strings, so text without a match is read once.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 
@@ -12,6 +13,8 @@ use super::escapes::{code_unit, locate_in_escaped, unescape};
 
 /// How many levels of JSON within a JSON string are decoded. Each costs a pass over the text.
 const MAX_NESTING: usize = 8;
+/// In one text. The last match then runs to the text's end, so the rest is hidden whole.
+const MAX_MATCHES: usize = 250_000;
 
 pub struct Matcher {
     /// Its patterns are the needles, then the hints, then the starts of escapes. `None` if they
@@ -61,26 +64,60 @@ impl Matcher {
 
     /// Where the needles are in plain text, in order. Matches that overlap are one.
     pub fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
-        self.find_at_level(text, 0)
+        self.find_at_levels(text, 0..=MAX_NESTING)
     }
 
     /// [`Matcher::find`] for what stands between a JSON string's quotes. No match splits an escape.
     pub fn find_in_string(&self, escaped: &[u8]) -> Vec<Range<usize>> {
-        if self.may_match(escaped) { self.find_decoded(escaped, 0) } else { Vec::new() }
+        if self.may_match(escaped) {
+            self.find_at_levels(escaped, 1..=MAX_NESTING + 1)
+        } else {
+            Vec::new()
+        }
     }
 
-    fn find_decoded(&self, escaped: &[u8], level: usize) -> Vec<Range<usize>> {
-        let mut found = self.find_at_level(&unescape(escaped), level);
-        locate_in_escaped(escaped, &mut found);
-        found
+    /// A level is how often the text has been decoded. Only one is in memory at a time.
+    fn find_at_levels(&self, text: &[u8], levels: RangeInclusive<usize>) -> Vec<Range<usize>> {
+        let mut found_at_level = Vec::new();
+        let mut decoded = decode(text, *levels.start());
+        for level in levels {
+            let (found, has_escape) = self.scan(&decoded);
+            if !found.is_empty() {
+                found_at_level.resize(level, Vec::new());
+                found_at_level.push(found);
+            }
+            if !has_escape {
+                break;
+            }
+            unescape(decoded.to_mut());
+        }
+        drop(decoded);
+
+        // From the deepest level with a match, back to the text as it was given.
+        let mut merged = found_at_level.pop().unwrap_or_default();
+        while let Some(mut found) = found_at_level.pop() {
+            locate_in_escaped(&decode(text, found_at_level.len()), &mut merged);
+            found.append(&mut merged);
+            found.sort_by_key(|range| range.start);
+            for range in found {
+                push_merged(&mut merged, range);
+            }
+        }
+        merged
     }
 
-    fn find_at_level(&self, text: &[u8], level: usize) -> Vec<Range<usize>> {
+    /// The needles that stand in `text` as it is, and whether decoding it could show more.
+    fn scan(&self, text: &[u8]) -> (Vec<Range<usize>>, bool) {
         let mut found = Vec::new();
         let mut has_escape = false;
         let mut from = 0;
         while let Some((start, hit)) = self.next_hit(text, from) {
             match hit {
+                Hit::Needle(range) if found.len() == MAX_MATCHES => {
+                    push_merged(&mut found, range.start..text.len());
+                    // An escaped needle may begin just before the rest.
+                    return (found, true);
+                }
                 Hit::Needle(range) => push_merged(&mut found, range),
                 Hit::Escape => has_escape = true,
                 Hit::Hint => {}
@@ -88,16 +125,7 @@ impl Matcher {
             // Another needle may begin inside this one.
             from = start + 1;
         }
-        if !has_escape || level == MAX_NESTING {
-            return found;
-        }
-        found.extend(self.find_decoded(text, level + 1));
-        found.sort_by_key(|range| range.start);
-        let mut merged = Vec::new();
-        for range in found {
-            push_merged(&mut merged, range);
-        }
-        merged
+        (found, has_escape)
     }
 
     /// The first hit at or after `from`, and where it starts.
@@ -121,6 +149,14 @@ impl Matcher {
             from = start + 1;
         }
     }
+}
+
+fn decode(text: &[u8], times: usize) -> Cow<'_, [u8]> {
+    let mut decoded = Cow::Borrowed(text);
+    for _ in 0..times {
+        unescape(decoded.to_mut());
+    }
+    decoded
 }
 
 fn short_escape(letter: char) -> Option<&'static str> {

@@ -133,8 +133,6 @@ struct QuoteFinder<'a> {
     pairs: FixedBitSet,
     /// The bytes of the text that are to be masked.
     quoted: FixedBitSet,
-    /// The value at hand, folded.
-    buffer: Vec<u8>,
 }
 
 impl<'a> QuoteFinder<'a> {
@@ -143,7 +141,6 @@ impl<'a> QuoteFinder<'a> {
             pieces: Default::default(),
             pairs: FixedBitSet::with_capacity(1 << 16),
             quoted: FixedBitSet::with_capacity(readings[0].bytes.len()),
-            buffer: Vec::new(),
         };
         for reading in readings {
             for pair in reading.bytes.windows(2) {
@@ -187,18 +184,13 @@ impl<'a> QuoteFinder<'a> {
         {
             return;
         }
-        let mut folded = std::mem::take(&mut self.buffer);
-        folded.clear();
-        folded.extend_from_slice(value);
-        fold(&mut folded);
-
-        if folded.len() < PART_BYTES {
-            self.mark(Piece::Anywhere, &folded);
+        if value.len() < PART_BYTES {
+            self.mark(Piece::Anywhere, value);
         } else {
-            self.find_parts(&folded);
+            self.find_parts(value);
         }
         // A word of letters and digits may be the password in a connection string or a command.
-        for word in folded.split(|byte| !byte.is_ascii_alphanumeric()) {
+        for word in value.split(|byte| !byte.is_ascii_alphanumeric()) {
             if (MIN_VALUE_BYTES..PART_BYTES).contains(&word.len())
                 && word.iter().any(u8::is_ascii_digit)
                 && word.iter().any(u8::is_ascii_alphabetic)
@@ -206,11 +198,10 @@ impl<'a> QuoteFinder<'a> {
                 self.mark(Piece::Anywhere, word);
             }
         }
-        for length in MIN_CUT_BYTES..folded.len().min(PART_BYTES) {
-            self.mark(Piece::Start, &folded[..length]);
-            self.mark(Piece::End, &folded[folded.len() - length..]);
+        for length in MIN_CUT_BYTES..value.len().min(PART_BYTES) {
+            self.mark(Piece::Start, &value[..length]);
+            self.mark(Piece::End, &value[value.len() - length..]);
         }
-        self.buffer = folded;
     }
 
     fn find_parts(&mut self, value: &[u8]) {
@@ -226,14 +217,20 @@ impl<'a> QuoteFinder<'a> {
 
     /// The piece is removed, so that values which repeat it do not repeat the work.
     fn mark(&mut self, kind: Piece, piece: &[u8]) {
-        for place in self.pieces[kind as usize].remove(piece).unwrap_or_default() {
+        // Values are folded piece by piece, since a whole one may be huge.
+        let folded = &mut [0; PART_BYTES][..piece.len()];
+        folded.copy_from_slice(piece);
+        fold(folded);
+        for place in self.pieces[kind as usize].remove(&*folded).unwrap_or_default() {
             self.quoted.insert_range(place);
         }
     }
 }
 
 fn pair_index(pair: &[u8]) -> usize {
-    usize::from(pair[0]) << 8 | usize::from(pair[1])
+    let mut pair = [pair[0], pair[1]];
+    fold(&mut pair);
+    u16::from_be_bytes(pair).into()
 }
 
 #[cfg(test)]

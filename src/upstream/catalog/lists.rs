@@ -80,7 +80,7 @@ impl Catalog {
         Self {
             capabilities: stored.object("capabilities").unwrap_or_default(),
             instructions: stored.text("instructions").map(String::from),
-            lists: Listing::ALL.map(|listing| list(listing).unwrap_or_default()),
+            lists: Listing::ALL.map(|listing| list(listing).unwrap_or_default().collect()),
             ..Self::default()
         }
     }

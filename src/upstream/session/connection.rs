@@ -50,7 +50,7 @@ impl Connection {
     pub(super) fn set_greeting(&mut self, Greeting { revision, result }: Greeting) {
         self.channel.state.set_revision(revision);
         if let Some(capabilities) = result.get("capabilities") {
-            self.capabilities = capabilities.detached().object().unwrap_or_default();
+            self.capabilities = capabilities.detached().small_object().unwrap_or_default();
         }
         self.instructions = result.text("instructions").map(String::from);
     }

@@ -36,8 +36,8 @@ pub async fn probe(channel: &Arc<Channel>) -> Result<Option<Greeting>, CallError
     let Ok(result) = channel.own_request(Method::Discover, Object::new()).await? else {
         return Ok(None);
     };
-    let versions = result.get("supportedVersions").and_then(Json::items).unwrap_or_default();
-    if !versions.contains(&meta::MODERN_VERSION) {
+    let mut versions = result.get("supportedVersions").and_then(Json::items).unwrap_or_default();
+    if !versions.any(|version| version == meta::MODERN_VERSION) {
         return Ok(None);
     }
     Ok(Some(Greeting { revision: Revision::MODERN, result }))

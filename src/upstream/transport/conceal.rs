@@ -29,9 +29,9 @@ impl Concealer {
 
     fn conceal_tool_error(&self, mut result: Object) -> Object {
         if let Some(blocks) = result.get("content").and_then(Json::items) {
-            let masked = blocks.into_iter().map(|block| match block.object() {
+            let masked = blocks.map(|block| match block.object() {
                 Ok(object) => self.conceal_member(object, "text").into(),
-                Err(_) => block,
+                Err(_) => self.conceal_value(&block),
             });
             result.set("content", Json::array(masked));
         }

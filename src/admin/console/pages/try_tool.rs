@@ -167,7 +167,7 @@ fn content_blocks(result: &Object) -> Vec<ContentBlock> {
     {
         return vec![ContentBlock::new(structured)];
     }
-    content.iter().take(MAX_BLOCKS).map(ContentBlock::new).collect()
+    content.take(MAX_BLOCKS).map(|block| ContentBlock::new(&block)).collect()
 }
 
 impl ContentBlock {
