@@ -7,8 +7,12 @@ use tokio::sync::watch;
 
 use super::call::Call;
 use super::listen::sleep_until;
+use crate::capacity::Share;
 use crate::protocol::{Json, Method};
 use crate::table::{Access, Credential, GrantedCall, Table, TableHandle};
+
+/// How much longer than parsing it takes to ask conditions about arguments.
+const CONDITION_SLOWDOWN: usize = 32;
 
 /// Every call has one, so it asks nothing until a table is published. It keeps no table alive.
 pub struct AccessWatch {
@@ -17,6 +21,11 @@ pub struct AccessWatch {
     /// When the caller's key expires, as far as the newest table says.
     key_expiry: Option<Timestamp>,
     published: watch::Receiver<()>,
+    memory: Share,
+    /// What it may cost to ask conditions about the arguments, in bytes of parsing.
+    work: usize,
+    /// A new table has been seen, and its check waits for a thread.
+    is_checking: bool,
 }
 
 impl AccessWatch {
@@ -41,7 +50,7 @@ impl AccessWatch {
             }
         };
         let key_expiry = key_expiry(&caller.credential, caller.principal.expires);
-        Self { credential: caller.credential.clone(), granted, key_expiry, published }
+        Self { credential: caller.credential.clone(), granted, key_expiry, published, memory: call.request.peer.memory.clone(), work: call.arguments.as_ref().map_or(0, |arguments| arguments.as_bytes().len() * CONDITION_SLOWDOWN), is_checking: false }
     }
 
     /// Returns once a table gives an access for which `ends_call` holds, or the key expires.
@@ -53,15 +62,26 @@ impl AccessWatch {
                 Ok(()) = self.published.changed() => {}
                 () = sleep_until(self.key_expiry) => return,
             }
-            let table = table_handle.load();
             // A change of a server's state is published too, with the same table.
-            if checked.as_ptr() != Arc::as_ptr(&table) {
-                if ends_call(self.check(&table)) {
+            let newest = Arc::downgrade(&table_handle.load());
+            if !checked.ptr_eq(&newest) {
+                self.is_checking = true;
+                if ends_call(self.finish_check(table_handle).await) {
                     return;
                 }
-                checked = Arc::downgrade(&table);
+                checked = newest;
             }
         }
+    }
+
+    /// Finishes the check that `until` was waiting to make, if there is one.
+    pub async fn finish_check(&mut self, table_handle: &TableHandle) -> Access {
+        if !self.is_checking {
+            return Access::Allowed;
+        }
+        self.memory.before_work(self.work).await;
+        self.is_checking = false;
+        self.check(&table_handle.load())
     }
 
     fn check(&mut self, table: &Table) -> Access {

@@ -21,9 +21,6 @@ pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const UPSTREAM: u8 = b'u';
 const PENDING: u8 = b'p';
 const URL_VISITS: u8 = b'v';
-/// A tree of values takes up to fifty times its text. Arguments that may have more than this many
-/// are compared as they are written.
-const MAX_VALUES_TO_SORT: usize = 50_000;
 
 #[derive(Debug, PartialEq)]
 pub enum RequestState {
@@ -60,11 +57,11 @@ impl CallTarget {
 impl CallIdentity {
     /// Signed rather than hashed, because a token is readable and `fixed_args` may be secret.
     ///
-    /// A client may order and space the arguments differently the second time.
+    /// A client may order and space the arguments differently the second time, unless there
+    /// are too many to read.
     fn arguments_tag(&self, signer: &Signer) -> String {
         let mut arguments = self.arguments.clone().unwrap_or(Json::EMPTY_OBJECT);
-        let mut value_starts = memchr::memchr3_iter(b',', b'[', b'{', arguments.as_bytes());
-        if value_starts.nth(MAX_VALUES_TO_SORT).is_none()
+        if !arguments.has_too_many_values()
             && let Some(mut tree) = arguments.read::<Value>()
         {
             tree.sort_all_objects();

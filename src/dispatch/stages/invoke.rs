@@ -20,13 +20,19 @@ use crate::telemetry::OutgoingTraceContext;
 /// A revocation cancels the call, and withholds whatever the caller has not been sent yet.
 pub async fn invoke(call: &mut Call<'_>, destination: Destination) -> Result<Object, Failure> {
     let mut watch = AccessWatch::new(call);
-    {
+    let outcome = {
         // A server that is gone may finish the call.
         let revoked = pin!(watch.until(&call.gateway.table, |access| access == Access::Denied));
         // `select` polls in order, so a revocation beats an answer that is ready too.
-        if let Either::Right((outcome, _)) = select(revoked, pin!(send(call, destination))).await {
-            return outcome;
+        match select(revoked, pin!(send(call, destination))).await {
+            Either::Left(_) => None,
+            Either::Right((outcome, _)) => Some(outcome),
         }
+    };
+    if let Some(outcome) = outcome
+        && watch.finish_check(&call.gateway.table).await != Access::Denied
+    {
+        return outcome;
     }
     debug_call!(call, "call cancelled, because its caller has lost access");
     call.request.peer.discard_events();
@@ -34,6 +40,8 @@ pub async fn invoke(call: &mut Call<'_>, destination: Destination) -> Result<Obj
 }
 
 async fn send(call: &mut Call<'_>, destination: Destination) -> Result<Object, Failure> {
+    // `admit` may have waited, which brings the task back to an async worker.
+    call.request.peer.memory.before_work(call.work_on_arguments()).await;
     // Each future is pinned where it is made: it is large, and would be copied into the timeout.
     match destination {
         Destination::Backend(tool, _slot) => {
@@ -61,8 +69,6 @@ async fn send(call: &mut Call<'_>, destination: Destination) -> Result<Object, F
 }
 
 async fn call_backend(call: &mut Call<'_>, tool: &DeclaredTool) -> Result<Object, CallError> {
-    // `admit` may have waited, which brings the task back to an async worker.
-    call.request.peer.memory.before_work(call.work_on_arguments()).await;
     let context = CallContext {
         caller: call.caller.identity(),
         trace: call.recorder.outgoing_trace_context(),

@@ -145,17 +145,19 @@ impl Inbox {
             }
             Err(malformed) => malformed,
         };
-        if let Some(Ok(batch)) = split_batch(bytes) {
-            for item in &batch {
-                if let Ok(message) = Message::parse(item) {
+        let malformed = match split_batch(bytes) {
+            Some(Ok(batch)) => {
+                for message in batch.iter().flat_map(Message::parse) {
                     self.receive_message(message, parent);
                 }
+                return;
             }
-        } else {
-            let fault = format!("is not JSON-RPC ({})", malformed.error.message);
-            let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_TO_MASK)]);
-            self.skip_unreadable(Outline::of(bytes), parent, &fault, &text);
-        }
+            Some(Err(malformed_batch)) => malformed_batch,
+            None => malformed,
+        };
+        let fault = format!("is not JSON-RPC ({})", malformed.error.message);
+        let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_TO_MASK)]);
+        self.skip_unreadable(Outline::of(bytes), parent, &fault, &text);
     }
 
     /// An answer that waits for a slow client must not use up the share of its server. Returns
@@ -350,10 +352,6 @@ impl Inbox {
 
     /// Answers a server's request without involving a caller.
     fn answer(&self, id: &Json, outcome: Outcome) {
-        // No real server has such an id, and a thousand of them would be kept uncharged.
-        if id.as_bytes().len() > SMALL_PIECE {
-            return;
-        }
         let Ok(permit) = self.answer_permits.clone().try_acquire_owned() else { return };
         self.send_answer(id.detached(), outcome, Some(permit));
     }
