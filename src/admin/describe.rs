@@ -1,5 +1,7 @@
 //! Finding the live servers, roles, users and keys, and describing them as the API shows them.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -42,8 +44,7 @@ impl<'a> DeclaredEntry<'a> {
 }
 
 pub fn find_user<'a>(desired: &'a Desired, name: &str) -> HttpResult<&'a User> {
-    let found = desired.users.iter().find(|user| user.name == name);
-    found.ok_or_else(|| not_found(Section::Users.label(name)))
+    desired.user(name).ok_or_else(|| not_found(Section::Users.label(name)))
 }
 
 impl Admin {
@@ -52,14 +53,16 @@ impl Admin {
         let desired = self.desired();
         let statuses =
             if section == Section::Servers { self.control.status().servers } else { Vec::new() };
+        let states: HashMap<_, _> =
+            statuses.iter().map(|status| (status.name.as_str(), status.state)).collect();
         let mut descriptions = Vec::new();
         for (index, declared) in DeclaredEntry::all(&desired, section).into_iter().enumerate() {
             if name.is_some_and(|name| name != declared.name) {
                 continue;
             }
             let mut description = masked_with_origin(declared.entry, declared.place);
-            if let Some(status) = statuses.iter().find(|status| status.name == declared.name) {
-                description["state"] = json!(status.state);
+            if let Some(state) = states.get(declared.name) {
+                description["state"] = json!(state);
             }
             if section == Section::Users {
                 description["keys"] = self.describe_keys(&desired.users[index]).into();

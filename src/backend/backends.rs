@@ -40,7 +40,7 @@ impl Backends {
     /// The tools of `desired`, as far as they are known. It never waits for the network, but may
     /// compute for a while.
     pub fn observe(&mut self, desired: &Desired) -> DeclaredTools {
-        let configured = self.tools.observe(&desired.tools);
+        let configured = self.tools.observe(desired);
         let apis = self.apis.observe(desired);
         let pending = configured.pending || apis.values().any(|api| api.pending);
         DeclaredTools { tools: configured.tools, apis, pending }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::arguments::InputSchema;
-use super::clients::ToolClients;
+use super::clients::{ClientFactory, ClientKind, ToolClients};
 use super::connect::ConnectBackend;
 use super::definition::{method_annotations, tool_definition};
 use super::field::RequestField;
@@ -18,7 +18,7 @@ use super::rest::RestBackend;
 use super::route::{BackendProtocol, BackendRoute};
 use super::style::ValueStyle;
 use super::tool::DeclaredTool;
-use crate::config::{Annotations, Backend, BackendCall, Resolved, Rpc, RpcProtocol, Tool};
+use crate::config::{Annotations, Backend, BackendCall, Desired, Resolved, Rpc, RpcProtocol, Tool};
 use crate::outbound::Outbound;
 
 /// Builds the files' tools, and keeps each for as long as its inputs stay the same.
@@ -49,7 +49,9 @@ impl ConfiguredTools {
         Self { outbound, built: HashMap::new(), reflections }
     }
 
-    pub fn observe(&mut self, desired: &[Arc<Tool>]) -> ObservedTools {
+    pub fn observe(&mut self, desired: &Desired) -> ObservedTools {
+        let mut factory = ClientFactory::new(&self.outbound, desired.personal_credentials());
+        let desired = &desired.tools;
         // A connection pool lives as long as a client uses it. The old tools are kept until the new
         // ones are built, so that those take over their connections.
         let previous = std::mem::take(&mut self.built);
@@ -75,7 +77,12 @@ impl ConfiguredTools {
             }
             let tool = match previous.get(&config.name) {
                 Some(old) if old.is_built_from(config, &reflected) => old.tool.clone(),
-                _ => Arc::new(self.build(config, backend, reflected.as_deref())),
+                old => {
+                    let replaced = old.map(|old| &old.tool.clients);
+                    let kind = client_kind(backend);
+                    let clients = factory.clients(&config.backend, kind, &backend.url, replaced);
+                    Arc::new(self.build(config, backend, clients, reflected.as_deref()))
+                }
             };
             tools.push(tool.clone());
             let built = BuiltTool { config: config.clone(), reflected, tool };
@@ -90,14 +97,11 @@ impl ConfiguredTools {
         &mut self,
         config: &Arc<Tool>,
         backend: &Backend,
+        clients: ToolClients,
         reflected: Option<&ReflectedDescriptors>,
     ) -> DeclaredTool {
         let protocol = self.protocol(config, backend);
         let input = input_schema(config, backend, &protocol, reflected);
-        let clients = ToolClients::new(&config.backend, |own| match protocol {
-            BackendProtocol::Http(_) => self.outbound.client(&own.url, &own.http),
-            BackendProtocol::Grpc(_) => self.outbound.http2_client(&own.url, &own.http),
-        });
         let definition = tool_definition(
             &config.name,
             config.description.as_deref(),
@@ -179,6 +183,14 @@ pub fn offline_input_schema(config: &Arc<Tool>) -> InputSchema {
         return input_schema(config, backend, &BackendProtocol::Grpc(grpc), None);
     }
     InputSchema::Declared(config.clone())
+}
+
+fn client_kind(backend: &Backend) -> ClientKind {
+    match &backend.call {
+        BackendCall::Rest(_) => ClientKind::Rest,
+        BackendCall::Rpc(Rpc { protocol: RpcProtocol::Grpc(_), .. }) => ClientKind::Grpc,
+        BackendCall::Rpc(_) | BackendCall::GraphQl { .. } => ClientKind::WholeUrl,
+    }
 }
 
 /// The hints that follow from the backend alone. The file's `annotations` override them.

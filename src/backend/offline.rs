@@ -11,10 +11,13 @@ use super::openapi::ApiCatalog;
 use crate::config::{Desired, Server, ServerKind, Spec};
 use crate::protocol::Json;
 
+/// By the name of the operation.
+type Inputs = HashMap<Arc<str>, Arc<DerivedSchema>>;
+
 pub struct OfflineSchemas<'a> {
     desired: &'a Desired,
     /// By server name, the OpenAPI files that have been read.
-    documents: HashMap<&'a str, Option<ApiCatalog>>,
+    documents: HashMap<&'a str, Option<Inputs>>,
 }
 
 impl<'a> OfflineSchemas<'a> {
@@ -26,7 +29,7 @@ impl<'a> OfflineSchemas<'a> {
     pub fn of_tool(&mut self, server: &str, tool: &str) -> Option<InputSchema> {
         let desired = self.desired;
         let Some(server) = desired.server(server) else {
-            let declared = desired.tools.iter().find(|declared| declared.name == tool)?;
+            let declared = desired.tool(tool)?;
             return Some(offline_input_schema(declared));
         };
         let locked = || Some(Json::of(locked_schema(server, tool)?));
@@ -34,9 +37,7 @@ impl<'a> OfflineSchemas<'a> {
             return locked().map(InputSchema::proxied);
         }
         let derived = match self.documents.entry(&server.name).or_insert_with(|| read(server)) {
-            Some(catalog) => {
-                catalog.operations.iter().find(|known| *known.name == *tool)?.input.clone()
-            }
+            Some(inputs) => inputs.get(tool)?.clone(),
             None => Arc::new(DerivedSchema::new(locked()?)),
         };
         Some(InputSchema::Derived(derived, server.unknown_arguments))
@@ -48,9 +49,10 @@ fn locked_schema<'a>(server: &'a Server, tool: &str) -> Option<&'a Value> {
 }
 
 /// The server's OpenAPI document, if that is a file.
-fn read(server: &Server) -> Option<ApiCatalog> {
+fn read(server: &Server) -> Option<Inputs> {
     let ServerKind::OpenApi(resolved) = &server.kind else { return None };
     let settings = resolved.any_copy()?;
     let Spec::Text(text) = &settings.spec else { return None };
-    ApiCatalog::read_offline(text, settings).ok()
+    let catalog = ApiCatalog::read_offline(text, settings).ok()?;
+    Some(catalog.operations.iter().map(|known| (known.name.clone(), known.input.clone())).collect())
 }

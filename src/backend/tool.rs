@@ -1,5 +1,6 @@
 //! A tool that Remora serves by calling an API.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,12 +61,15 @@ impl DeclaredTool {
 
     /// Whether the OAuth sign-in that all users share is missing.
     pub fn needs_login(&self) -> bool {
-        self.clients.for_user(None).is_ok_and(Client::needs_login)
+        self.clients.for_user(None).is_ok_and(|client| client.needs_login())
     }
 
     /// Hides the credentials that this user's calls are made with. `None` if they can make none.
-    pub fn hider(&self, user: Option<&str>) -> Option<&Hider> {
-        self.clients.for_user(user).ok().map(Client::hider)
+    pub fn hider(&self, user: Option<&str>) -> Option<Cow<'_, Hider>> {
+        Some(match self.clients.for_user(user).ok()? {
+            Cow::Borrowed(client) => Cow::Borrowed(client.hider()),
+            Cow::Owned(client) => Cow::Owned(client.hider().clone()),
+        })
     }
 
     /// It prepares the arguments that [`DeclaredTool::call`] takes.
@@ -79,7 +83,7 @@ impl DeclaredTool {
         prepared: &Json,
         context: CallContext<'_>,
     ) -> Result<Object, CallError> {
-        let client = self.clients.for_user(context.caller.user)?;
+        let client = &*self.clients.for_user(context.caller.user)?;
         let request = self.route.request(client, &self.input.split(prepared, context.caller)?);
         let request = request.map_err(|error| redact_error(client, error))?;
         let response = self.route.call(&self.name, client, request, context).await;
@@ -89,7 +93,7 @@ impl DeclaredTool {
 
     /// The request that a call would send, with secrets masked.
     pub fn preview(&self, prepared: &Json, caller: CallerIdentity) -> Result<String, CallError> {
-        let client = self.clients.for_user(caller.user)?;
+        let client = &*self.clients.for_user(caller.user)?;
         client.describe(self.route.request(client, &self.input.split(prepared, caller)?)?)
     }
 }

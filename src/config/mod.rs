@@ -36,7 +36,7 @@ mod yaml;
 
 pub use accounts::{AccountChange, AccountError, Accounts, SuspendedAccount, UserAccount};
 pub use desired::*;
-pub use diagnostics::{Faults, closest};
+pub use diagnostics::{Faults, MAX_SUGGESTIONS, closest};
 pub use entry::{
     Action, Difference, Entry, ExtractedSecret, ExtractedSecrets, FieldChange, encrypted_value,
     field_changes, variable_name,

@@ -23,6 +23,16 @@ const NAME_TIMEOUT: Duration = Duration::from_secs(60);
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(1500);
 
 impl Gateway {
+    /// Leaves `caller` on the newest table, once that has the upstreams that are their own.
+    pub(super) async fn wait_for_upstreams(&self, caller: &mut Caller) -> Result<(), RpcError> {
+        caller.refresh(&self.table)?;
+        if caller.principal.awaits_upstreams {
+            Box::pin(self.table.load_for(&caller.credential)).await;
+            caller.refresh(&self.table)?;
+        }
+        Ok(())
+    }
+
     /// Waits for the catalogs that are on their way, each for as long as `timeout` says, and leaves
     /// `caller` on the newest table.
     pub async fn wait_for_catalogs(
@@ -30,6 +40,7 @@ impl Gateway {
         caller: &mut Caller,
         timeout: impl Fn(&Group, PendingCatalog) -> Duration,
     ) -> Result<(), RpcError> {
+        self.wait_for_upstreams(caller).await?;
         let mut published = self.table.subscribe();
         let began = Instant::now();
         loop {

@@ -56,6 +56,7 @@ impl Gateway {
         let Some(wanted) = request.params.object("notifications") else {
             return Err(RpcError::invalid_params("`notifications` must be an object").into());
         };
+        self.wait_for_upstreams(caller).await?;
         let peer = &request.peer;
         let mut granted = Object::new();
         let mut features = Vec::new();

@@ -1,191 +1,205 @@
-//! Rights resolved ahead of time against a fixed list of subjects, so that a call tests one bit.
+//! Rights resolved against a fixed list of subjects, so that a call tests one bit.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 
 use super::condition::Condition;
 use super::language::Facts;
+use super::matches::{Covered, Matches};
 use super::rights::Rights;
 use super::rule::{Rule, Subject};
+use super::rule_list::{RuleList, Rules, distinct_lists};
+
+/// A shorter list is worked out anew for each caller, since its bits would outweigh its rules.
+const MIN_RULES_TO_CACHE: usize = 16;
 
 /// One set of rights, resolved. Subjects are known by their index in the resolver's list.
 pub struct Grant {
     /// The subjects that are allowed, always or on a condition.
-    listed: FixedBitSet,
-    /// Those of `listed` for which a condition must be evaluated.
-    conditional: FixedBitSet,
-    allow_lists: Vec<Coverage>,
-    deny: Coverage,
+    listed: Arc<FixedBitSet>,
+    /// Only those in which a condition decides on some listed subject.
+    allow_lists: Vec<Conditional>,
+    deny: Option<Conditional>,
 }
 
 impl Grant {
-    pub fn listed(&self) -> &FixedBitSet {
+    pub fn listed(&self) -> &Arc<FixedBitSet> {
         &self.listed
     }
 
     /// Whether the answer for a listed subject depends on the call.
     pub fn is_conditional(&self, index: usize) -> bool {
-        self.conditional.contains(index)
+        self.lists().any(|list| list.subjects.contains(index))
     }
 
     /// The conditions that the answer for a listed subject depends on.
     pub fn conditions(&self, index: usize) -> Vec<&Condition> {
-        if !self.is_conditional(index) {
-            return Vec::new();
-        }
-        let lists = self.allow_lists.iter().chain([&self.deny]);
-        let rules = lists
-            .filter(|list| list.sometimes.contains(index))
-            .flat_map(|list| &list.conditional_rules)
-            .filter(|covering| covering.subjects.contains(index));
-        rules.filter_map(|covering| covering.rule.when.as_deref()).collect()
+        let lists = self.lists().filter(|list| list.subjects.contains(index));
+        lists.flat_map(|list| list.rules(index)).filter_map(|rule| rule.when.as_deref()).collect()
     }
 
     pub fn allows(&self, index: usize, facts: &Facts) -> bool {
         if !self.listed.contains(index) {
             return false;
         }
-        if !self.is_conditional(index) {
-            return true;
-        }
-        !self.deny.applies(index, facts)
-            && self.allow_lists.iter().all(|list| list.applies(index, facts))
+        let is_asked = |list: &&Conditional| list.subjects.contains(index);
+        let applies = |list: &Conditional| list.rules(index).any(|rule| rule.holds(facts));
+        !self.deny.iter().filter(is_asked).any(applies)
+            && self.allow_lists.iter().filter(is_asked).all(applies)
+    }
+
+    fn lists(&self) -> impl Iterator<Item = &Conditional> {
+        self.allow_lists.iter().chain(&self.deny)
     }
 }
 
-/// A rule and the subjects that it covers.
-struct CoveringRule {
-    rule: Arc<Rule>,
-    subjects: FixedBitSet,
+/// What one allow list, or the deny list, leaves to conditions.
+struct Conditional {
+    /// The listed subjects that it covers only on a condition.
+    subjects: Arc<FixedBitSet>,
+    parts: Vec<Arc<ConditionalRules>>,
 }
 
-/// The subjects that a list of rules covers.
+impl Conditional {
+    /// Its rules with a condition that cover the subject.
+    fn rules(&self, index: usize) -> impl Iterator<Item = &Rule> {
+        self.parts.iter().flat_map(move |part| {
+            let from_here = &part.narrow[part.narrow.partition_point(|(at, _)| *at < index)..];
+            let narrow = from_here.iter().take_while(move |(at, _)| *at == index);
+            let wide = part.wide.iter().filter(move |(subjects, _)| subjects.contains(index));
+            narrow.map(|(_, rule)| &**rule).chain(wide.map(|(_, rule)| &**rule))
+        })
+    }
+}
+
+/// The rules of one [`RuleList`] that have a condition.
+#[derive(Default)]
+struct ConditionalRules {
+    /// Those that cover few subjects, once for each, sorted by its index.
+    narrow: Vec<(usize, Arc<Rule>)>,
+    wide: Vec<(Arc<FixedBitSet>, Arc<Rule>)>,
+}
+
+/// The subjects that some rules cover.
 struct Coverage {
     always: FixedBitSet,
-    /// Those covered only on a condition.
+    /// Those covered on a condition.
     sometimes: FixedBitSet,
-    /// The rules that have a condition.
-    conditional_rules: Vec<Arc<CoveringRule>>,
+    conditional: Vec<Arc<ConditionalRules>>,
 }
 
 impl Coverage {
-    fn applies(&self, index: usize, facts: &Facts) -> bool {
-        let holds = |covering: &Arc<CoveringRule>| {
-            covering.subjects.contains(index) && covering.rule.holds(facts)
-        };
-        self.always.contains(index) || self.conditional_rules.iter().any(holds)
+    fn add(&mut self, more: &Self) {
+        self.always.union_with(&more.always);
+        self.sometimes.union_with(&more.sometimes);
+        self.conditional.extend_from_slice(&more.conditional);
     }
 }
-
-/// Indices into [`Resolver::rules`], sorted.
-type RuleSet = Vec<usize>;
 
 /// Turns [`Rights`] into [`Grant`]s. Each rule is matched once, however many callers have it.
-pub struct Resolver<'a> {
+pub struct Resolver {
     subject_count: usize,
-    /// Each server's subjects, with the index of the first.
-    servers: Vec<(usize, &'a [Subject<'a>])>,
-    /// The index in `rules` of each rule seen so far.
-    ids: HashMap<Arc<Rule>, usize>,
-    rules: Vec<Arc<CoveringRule>>,
-    /// The grants made so far, by their allow lists and their deny list.
-    by_rules: HashMap<(Vec<RuleSet>, RuleSet), Arc<Grant>>,
-    /// Those with no condition, by what they allow: different rules often come to the same grant.
-    by_outcome: HashMap<FixedBitSet, Arc<Grant>>,
+    matches: Matches,
+    /// By the address of the list, which is kept so that no other can get that address.
+    coverages: Mutex<HashMap<usize, (Arc<RuleList>, Arc<Coverage>)>>,
+    /// Every set that a grant has. Different rules often come to the same.
+    sets: Mutex<HashSet<Arc<FixedBitSet>>>,
 }
 
-impl<'a> Resolver<'a> {
-    /// The subjects of one server should be adjacent, so that a rule can skip them together.
-    pub fn new(subjects: &'a [Subject<'a>]) -> Self {
-        let mut count = 0;
-        let mut servers = Vec::new();
-        for of_server in subjects.chunk_by(|a, b| a.server == b.server) {
-            servers.push((count, of_server));
-            count += of_server.len();
-        }
+impl Resolver {
+    /// It can resolve any rights that are made of the rules in `rights`.
+    pub fn new<'a>(subjects: &[Subject], rights: impl IntoIterator<Item = &'a Rights>) -> Self {
+        let lists = distinct_lists(rights.into_iter().flat_map(Rights::lists));
         Self {
-            subject_count: count,
-            servers,
-            ids: HashMap::new(),
-            rules: Vec::new(),
-            by_rules: HashMap::new(),
-            by_outcome: HashMap::new(),
+            subject_count: subjects.len(),
+            matches: Matches::new(subjects, lists.flat_map(|list| list.rules())),
+            coverages: Mutex::default(),
+            sets: Mutex::default(),
         }
     }
 
-    /// Equal rights give the same `Arc`.
-    pub fn resolve(&mut self, rights: &Rights) -> Arc<Grant> {
-        let allow_lists: Vec<_> = rights.allow_lists().map(|list| self.rule_set(list)).collect();
-        let key = (allow_lists, self.rule_set(&rights.deny));
-        if let Some(grant) = self.by_rules.get(&key) {
-            return grant.clone();
-        }
-        let (allow_lists, deny) = &key;
-        let mut grant = Arc::new(self.grant(allow_lists, deny));
-        if grant.conditional.is_clear() {
-            grant = self.by_outcome.entry(grant.listed.clone()).or_insert(grant).clone();
-        }
-        self.by_rules.insert(key, grant.clone());
-        grant
-    }
-
-    fn rule_set(&mut self, rules: &[Arc<Rule>]) -> RuleSet {
-        let mut ids: RuleSet = rules.iter().map(|rule| self.id(rule)).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        ids
-    }
-
-    fn id(&mut self, rule: &Arc<Rule>) -> usize {
-        if let Some(&id) = self.ids.get(rule) {
-            return id;
-        }
-        let mut subjects = FixedBitSet::with_capacity(self.subject_count);
-        for &(first_index, of_server) in &self.servers {
-            if !rule.target.server.matches(of_server[0].server) {
-                continue;
-            }
-            for (index, &subject) in (first_index..).zip(of_server) {
-                if rule.covers_entry(subject) {
-                    subjects.insert(index);
-                }
-            }
-        }
-        self.ids.insert(rule.clone(), self.rules.len());
-        self.rules.push(Arc::new(CoveringRule { rule: rule.clone(), subjects }));
-        self.rules.len() - 1
-    }
-
-    fn coverage(&self, rules: &RuleSet) -> Coverage {
-        let mut always = FixedBitSet::with_capacity(self.subject_count);
-        let mut sometimes = always.clone();
-        let mut conditional_rules = Vec::new();
-        for covering in rules.iter().map(|&id| &self.rules[id]) {
-            if covering.rule.when.is_some() {
-                sometimes.union_with(&covering.subjects);
-                conditional_rules.push(covering.clone());
-            } else {
-                always.union_with(&covering.subjects);
-            }
-        }
-        sometimes.difference_with(&always);
-        Coverage { always, sometimes, conditional_rules }
-    }
-
-    fn grant(&self, allow_lists: &[RuleSet], deny: &RuleSet) -> Grant {
-        let allow_lists: Vec<_> = allow_lists.iter().map(|list| self.coverage(list)).collect();
-        let deny = self.coverage(deny);
+    pub fn resolve(&self, rights: &Rights) -> Grant {
+        let allow_lists: Vec<_> = rights.allow_lists().map(|list| self.coverage(list)).collect();
+        let deny = self.coverage(&rights.deny);
         // Start from all that is not denied outright, and let each allow list narrow it.
         let mut listed = deny.always.clone();
         listed.toggle_range(..);
-        let mut conditional = deny.sometimes.clone();
         for list in &allow_lists {
             listed.intersect_with(&(&list.always | &list.sometimes));
-            conditional.union_with(&list.sometimes);
         }
-        conditional.intersect_with(&listed);
-        Grant { listed, conditional, allow_lists, deny }
+        let conditional = |Coverage { always, mut sometimes, conditional }| {
+            sometimes.difference_with(&always);
+            sometimes.intersect_with(&listed);
+            if sometimes.is_clear() {
+                return None;
+            }
+            Some(Conditional { subjects: self.shared(sometimes), parts: conditional })
+        };
+        Grant {
+            allow_lists: allow_lists.into_iter().filter_map(conditional).collect(),
+            deny: conditional(deny),
+            listed: self.shared(listed),
+        }
+    }
+
+    /// Adds the subjects that `rule` covers.
+    pub fn add_covered(&self, rule: &Rule, subjects: &mut FixedBitSet) {
+        self.matches.of(rule).add_to(subjects);
+    }
+
+    fn shared(&self, set: FixedBitSet) -> Arc<FixedBitSet> {
+        let mut sets = self.sets.lock();
+        if let Some(known) = sets.get(&set) {
+            return known.clone();
+        }
+        let set = Arc::new(set);
+        sets.insert(set.clone());
+        set
+    }
+
+    fn coverage(&self, rules: &Rules) -> Coverage {
+        let mut all = self.empty_coverage();
+        for list in rules.parts() {
+            if list.rules().len() < MIN_RULES_TO_CACHE {
+                all.add(&self.coverage_of_list(list));
+                continue;
+            }
+            let mut cache = self.coverages.lock();
+            let (_, coverage) = cache
+                .entry(Arc::as_ptr(list).addr())
+                .or_insert_with(|| (list.clone(), Arc::new(self.coverage_of_list(list))));
+            all.add(coverage);
+        }
+        all
+    }
+
+    fn coverage_of_list(&self, list: &RuleList) -> Coverage {
+        let mut coverage = self.empty_coverage();
+        let mut conditional = ConditionalRules::default();
+        for rule in list.rules() {
+            let covered = self.matches.of(rule);
+            if rule.when.is_none() {
+                covered.add_to(&mut coverage.always);
+                continue;
+            }
+            covered.add_to(&mut coverage.sometimes);
+            match covered {
+                Covered::Few(indices) => {
+                    conditional.narrow.extend(indices.iter().map(|&index| (index, rule.clone())));
+                }
+                Covered::Many(subjects) => conditional.wide.push((subjects.clone(), rule.clone())),
+            }
+        }
+        conditional.narrow.sort_by_key(|(index, _)| *index);
+        coverage.conditional.push(Arc::new(conditional));
+        coverage
+    }
+
+    fn empty_coverage(&self) -> Coverage {
+        let nothing = FixedBitSet::with_capacity(self.subject_count);
+        Coverage { always: nothing.clone(), sometimes: nothing, conditional: Vec::new() }
     }
 }

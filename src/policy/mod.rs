@@ -1,7 +1,8 @@
 //! Access rules and rate limits. No I/O.
 //!
 //! A [`Rule`] covers some [`Subject`]s, perhaps on a [`Condition`]. A caller's [`Rights`] are lists
-//! of rules, and a [`Grant`] is the same rights worked out ahead of time, as one bit for each subject.
+//! of rules, and a [`Grant`] is the same rights worked out once, as one bit for each subject. Rules
+//! and patterns are looked up in a [`PatternIndex`], and never tried one by one.
 //!
 //! An [`Expression`] is a condition's language, used to compute a value for a request.
 
@@ -16,10 +17,13 @@ mod keys_read;
 mod language;
 mod limiter;
 mod lookalike;
+mod matches;
 mod path;
 mod pattern;
+mod pattern_index;
 mod rights;
 mod rule;
+mod rule_list;
 #[cfg(test)]
 mod tests;
 mod to_json;
@@ -33,6 +37,8 @@ pub use language::Facts;
 pub use limiter::RateLimiter;
 pub use lookalike::{fold_case, may_be_read_as};
 pub use pattern::Pattern;
+pub use pattern_index::{PatternIndex, PatternList, PatternMap};
 pub use rights::Rights;
 pub use rule::{Effect, Place, Rule, RuleTarget, Subject, SubjectKind};
-pub use uri::{loose_uri_pattern, may_name, normalize_uri, uri_readings};
+pub use rule_list::{RuleList, Rules, distinct_lists};
+pub use uri::{loose_uri_pattern, normalize_uri, uri_readings};

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use super::language::Facts;
 use super::rule::{Effect, Rule, Subject};
+use super::rule_list::{RuleList, Rules};
 
 #[derive(Clone)]
 pub struct Rights {
     /// `None` allows everything.
-    allow: Option<Vec<Arc<Rule>>>,
+    allow: Option<Rules>,
     /// Further allow lists, such as a key's own, which must agree as well.
-    narrowings: Vec<Vec<Arc<Rule>>>,
-    pub(super) deny: Vec<Arc<Rule>>,
+    narrowings: Vec<Rules>,
+    pub(super) deny: Rules,
 }
 
 /// What the rules say of one call.
@@ -26,7 +27,7 @@ impl Rights {
     pub fn new(allow: Option<Vec<Arc<Rule>>>, deny: Vec<Arc<Rule>>) -> Self {
         debug_assert!(allow.iter().flatten().all(|rule| rule.effect == Effect::Allow));
         debug_assert!(deny.iter().all(|rule| rule.effect == Effect::Deny));
-        Self { allow, narrowings: Vec::new(), deny }
+        Self { allow: allow.map(Rules::new), narrowings: Vec::new(), deny: Rules::new(deny) }
     }
 
     pub fn everything() -> Self {
@@ -38,11 +39,11 @@ impl Rights {
         let mut all = Self::new(Some(Vec::new()), Vec::new());
         for part in parts {
             match (&mut all.allow, &part.allow) {
-                (Some(rules), Some(more)) => rules.extend_from_slice(more),
+                (Some(rules), Some(more)) => rules.append(more),
                 _ => all.allow = None,
             }
             all.narrowings.extend_from_slice(&part.narrowings);
-            all.deny.extend_from_slice(&part.deny);
+            all.deny.append(&part.deny);
         }
         all
     }
@@ -50,26 +51,35 @@ impl Rights {
     /// What both `self` and `by` allow.
     pub fn narrowed(&self, by: &Self) -> Self {
         let mut both = self.clone();
-        both.narrowings.extend(by.allow_lists().map(<[_]>::to_vec));
-        both.deny.extend_from_slice(&by.deny);
+        both.narrowings.extend(by.allow_lists().cloned());
+        both.deny.append(&by.deny);
         both
     }
 
     /// The lists of allow rules. A subject needs a rule from every one.
-    pub fn allow_lists(&self) -> impl Iterator<Item = &[Arc<Rule>]> {
-        self.allow.iter().chain(&self.narrowings).map(Vec::as_slice)
+    pub fn allow_lists(&self) -> impl Iterator<Item = &Rules> {
+        self.allow.iter().chain(&self.narrowings)
     }
 
-    /// Goes through the rules one by one. A [`super::Grant`] gives the same answer at once, but
+    pub fn deny_list(&self) -> &Rules {
+        &self.deny
+    }
+
+    /// The lists that it is made of, as the files have them.
+    pub fn lists(&self) -> impl Iterator<Item = &Arc<RuleList>> {
+        self.allow_lists().chain([&self.deny]).flat_map(Rules::parts)
+    }
+
+    /// Asks each rule that covers the subject. A [`super::Grant`] gives the same answer at once, but
     /// cannot say which rule decided.
     pub fn decide(&self, subject: Subject, facts: &Facts) -> Ruling {
-        let applies = |rule: &&Arc<Rule>| rule.covers(subject) && rule.holds(facts);
-        if let Some(rule) = self.deny.iter().find(applies) {
+        let applies = |rule: &&Arc<Rule>| rule.holds(facts);
+        if let Some(rule) = self.deny.covering(subject).find(applies) {
             return Ruling { allowed: false, rule: Some(rule.clone()) };
         }
         let mut first_allow = None;
         for list in self.allow_lists() {
-            let Some(rule) = list.iter().find(applies) else {
+            let Some(rule) = list.covering(subject).find(applies) else {
                 return Ruling { allowed: false, rule: None };
             };
             first_allow.get_or_insert(rule);
@@ -78,32 +88,26 @@ impl Rights {
     }
 
     /// The first allow list that has no rule for this call.
-    pub fn refusing_list(&self, subject: Subject, facts: &Facts) -> Option<&[Arc<Rule>]> {
-        self.allow_lists()
-            .find(|list| !list.iter().any(|rule| rule.covers(subject) && rule.holds(facts)))
+    pub fn refusing_list(&self, subject: Subject, facts: &Facts) -> Option<&Rules> {
+        self.allow_lists().find(|list| !list.covering(subject).any(|rule| rule.holds(facts)))
     }
 
     /// Whether anything on the server could be allowed, whatever it turns out to offer.
     pub fn reaches(&self, server: &str) -> bool {
-        let is_about_server = |rule: &Arc<Rule>| rule.target.server.matches(server);
-        let covers_everything = |rule: &Rule| {
-            rule.target.entry.is_none() && rule.read_only.is_none() && rule.when.is_none()
-        };
-        !self.deny.iter().any(|rule| covers_everything(rule) && is_about_server(rule))
-            && self.allow_lists().all(|list| list.iter().any(is_about_server))
+        !self.deny.decide_on(server) && self.allow_lists().all(|list| list.decide_on(server))
     }
 
     /// The deny rules that are about this subject, whether or not their conditions hold.
     pub fn denies_covering(&self, subject: Subject) -> impl Iterator<Item = &Arc<Rule>> {
-        self.deny.iter().filter(move |rule| rule.covers(subject))
+        self.deny.covering(subject)
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
-        self.allow_lists().flatten().chain(&self.deny)
+        self.lists().flat_map(|list| list.rules())
     }
 
     /// The allow rules that are about this subject, whether or not their conditions hold.
     pub fn allows_covering(&self, subject: Subject) -> impl Iterator<Item = &Arc<Rule>> {
-        self.allow_lists().flatten().filter(move |rule| rule.covers(subject))
+        self.allow_lists().flat_map(move |list| list.covering(subject))
     }
 }

@@ -146,7 +146,7 @@ impl Rule {
     }
 
     /// The same, for a subject on a server that is known to match.
-    pub(super) fn covers_entry(&self, subject: Subject) -> bool {
+    fn covers_entry(&self, subject: Subject) -> bool {
         if let Some(read_only) = self.read_only
             && (subject.kind != SubjectKind::Tool || subject.read_only != read_only)
         {

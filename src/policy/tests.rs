@@ -40,8 +40,14 @@ fn random_rights(rng: &mut Rng, conditions: &[Option<Arc<Condition>>]) -> Rights
 
 /// Whether the subject is allowed, always or on a condition.
 fn is_listed(rights: &Rights, subject: Subject) -> bool {
-    rights.denies_covering(subject).all(|rule| rule.when.is_some())
-        && rights.allow_lists().all(|list| list.iter().any(|rule| rule.covers(subject)))
+    plainly_covering(rights.deny_list(), subject).iter().all(|rule| rule.when.is_some())
+        && rights.allow_lists().all(|list| !plainly_covering(list, subject).is_empty())
+}
+
+/// With no index.
+fn plainly_covering<'a>(rules: &'a Rules, subject: Subject) -> Vec<&'a Arc<Rule>> {
+    let all = rules.parts().iter().flat_map(|list| list.rules());
+    all.filter(|rule| rule.covers(subject)).collect()
 }
 
 #[test]
@@ -57,14 +63,13 @@ fn compiled_decisions_agree_with_the_plain_reading() {
     let when = |source| Some(Arc::new(Condition::compile(source).unwrap()));
     let conditions = [None, None, None, when("args.n > 1"), when("user.name == args.owner")];
     let calls = [json!({}), json!({"n": 2, "owner": "bob"}), json!({"n": 0.5, "owner": "ann"})];
-    let mut resolver = Resolver::new(&subjects);
     let mut outcomes = [0; 2];
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
         let [role, own, key] = [(); 3].map(|()| random_rights(&mut rng, &conditions));
         let user = Rights::union([&role, &own]);
         let rights = if rng.bool() { user.narrowed(&key) } else { user.clone() };
-        let grant = resolver.resolve(&rights);
+        let grant = Resolver::new(&subjects, [&role, &own, &key]).resolve(&rights);
         for (index, &subject) in subjects.iter().enumerate() {
             let listed = grant.listed().contains(index);
             assert_eq!(listed, is_listed(&rights, subject), "seed {seed}, {subject:?}");
@@ -83,7 +88,7 @@ fn compiled_decisions_agree_with_the_plain_reading() {
 }
 
 #[test]
-fn the_same_rules_written_twice_share_one_grant() {
+fn rules_that_come_to_the_same_share_one_set_of_bits() {
     let subjects = [Subject {
         server: "git",
         kind: SubjectKind::Tool,
@@ -95,11 +100,106 @@ fn the_same_rules_written_twice_share_one_grant() {
         let rules = targets.iter().map(|target| Arc::new(rule(Effect::Allow, target)));
         Rights::new(Some(rules.collect()), Vec::new())
     };
-    let mut resolver = Resolver::new(&subjects);
-    let first = resolver.resolve(&rights(&["git/log", "home/*"]));
-    assert!(Arc::ptr_eq(&first, &resolver.resolve(&rights(&["home/*", "git/log"]))));
-    assert!(Arc::ptr_eq(&first, &resolver.resolve(&rights(&["*"]))));
-    assert!(!Arc::ptr_eq(&first, &resolver.resolve(&rights(&["home/*"]))));
+    let all = [&["git/log", "home/*"][..], &["home/*", "git/log"], &["*"], &["home/*"]].map(rights);
+    let resolver = Resolver::new(&subjects, &all);
+    let [first, reordered, wider, other] = all.map(|rights| resolver.resolve(&rights));
+    assert!(Arc::ptr_eq(first.listed(), reordered.listed()));
+    assert!(Arc::ptr_eq(first.listed(), wider.listed()));
+    assert!(!Arc::ptr_eq(first.listed(), other.listed()));
+}
+
+fn word(rng: &mut Rng, letters: &[&str], longest: usize) -> String {
+    (0..rng.usize(1..=longest)).map(|_| pick(rng, letters)).collect()
+}
+
+/// Lists that are long enough to be indexed and cached, of rules that cover few subjects or many.
+fn long_list(rng: &mut Rng, effect: Effect, when: &Option<Arc<Condition>>) -> Vec<Arc<Rule>> {
+    let one = |rng: &mut Rng| {
+        let name = match rng.u8(..4) {
+            0 => format!("resource:x://{}", word(rng, &["a", "B", "/", "*", "{v}", "?"], 4)),
+            1 => format!("prompt:{}", word(rng, &["a", "b", "_", "*"], 4)),
+            _ => word(rng, &["a", "b", "é", "s__", "*"], 4),
+        };
+        let target = format!("{}/{name}", word(rng, &["s", "t", "*"], 2));
+        let read_only = pick(rng, &[None, None, Some(true), Some(false)]);
+        let when = when.clone().filter(|_| rng.bool());
+        Arc::new(Rule { read_only, when, ..rule(effect, &target) })
+    };
+    (0..rng.usize(..60)).map(|_| one(rng)).collect()
+}
+
+#[test]
+fn indexed_rules_agree_with_trying_every_rule() {
+    let when = Some(Arc::new(Condition::compile("args.n > 1").unwrap()));
+    let mut outcomes = [0; 3];
+    for seed in 0..40 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut offers = Vec::new();
+        for _ in 0..300 {
+            let kind = pick(rng, &[SubjectKind::Tool, SubjectKind::Prompt, SubjectKind::Resource]);
+            let name = match kind {
+                SubjectKind::Resource => {
+                    normalize_uri(&format!("x://{}", word(rng, &["a", "B", "/", "/..", "?"], 4)))
+                }
+                _ => word(rng, &["a", "b", "é", "_"], 3),
+            };
+            let prefixed = Alias { name: format!("s__{name}").into(), prefix_length: 3 };
+            let aliases = [prefixed, Alias::without_prefix(&word(rng, &["a", "b"], 3))];
+            offers.push((word(rng, &["s", "t"], 2), kind, name, aliases, rng.bool()));
+        }
+        let subjects = offers.iter().map(|(server, kind, name, aliases, read_only)| Subject {
+            server,
+            kind: *kind,
+            name,
+            aliases,
+            read_only: *read_only,
+        });
+        let subjects: Vec<_> = subjects.collect();
+        let [role, own] = [&when, &when].map(|when| {
+            Rights::new(
+                Some(long_list(rng, Effect::Allow, when)),
+                long_list(rng, Effect::Deny, when),
+            )
+        });
+        let rights = Rights::union([&role, &own]);
+        let grant = Resolver::new(&subjects, [&rights]).resolve(&rights);
+        for (index, &subject) in subjects.iter().enumerate() {
+            let lists = [rights.allow_lists().next().unwrap(), rights.deny_list()];
+            for rules in lists {
+                let indexed = rules.covering(subject).map(Arc::as_ptr);
+                let plain = plainly_covering(rules, subject).into_iter().map(Arc::as_ptr);
+                assert!(indexed.eq(plain), "seed {seed}, {subject:?}");
+            }
+            assert_eq!(grant.listed().contains(index), is_listed(&rights, subject), "seed {seed}");
+            for args in [json!({"n": 2}), json!({"n": 0}), json!({})] {
+                let facts = Facts { args: &args, user: "ann", roles: &[] };
+                let [is_allowed, is_denied] = lists.map(|rules| {
+                    plainly_covering(rules, subject).iter().any(|rule| rule.holds(&facts))
+                });
+                let expected = is_allowed && !is_denied;
+                assert_eq!(grant.allows(index, &facts), expected, "seed {seed}, {subject:?}");
+                outcomes[usize::from(expected)
+                    + usize::from(expected && grant.is_conditional(index))] += 1;
+            }
+        }
+    }
+    assert!(outcomes.iter().all(|&count| count > 300), "{outcomes:?}");
+}
+
+#[test]
+fn an_index_finds_every_pattern_that_matches_and_few_others() {
+    let rng = &mut Rng::with_seed(1);
+    let patterns: PatternList =
+        (0..300).map(|_| Pattern::new(&word(rng, &["a", "b", "é", "*"], 6))).collect();
+    for _ in 0..500 {
+        let name = word(rng, &["a", "b", "é"], 6);
+        let plain = (0..patterns.len()).filter(|&position| patterns[position].matches(&name));
+        assert!(patterns.matching(&name).eq(plain), "{name}");
+    }
+    for shape in ["srv/get_N_x", "srv/get_N_*", "srv/*_N_x", "*/*_N_*", "srv/get*_N_*x"] {
+        let texts: Vec<_> = (0..1000).map(|n| shape.replace('N', &n.to_string())).collect();
+        assert_eq!(PatternIndex::new(&texts).candidates(["srv/get_17_x"]), [17], "{shape}");
+    }
 }
 
 #[test]

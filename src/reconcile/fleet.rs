@@ -1,6 +1,6 @@
 //! The upstreams that exist, and carrying out the plan's actions on them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,17 +10,23 @@ use tokio_util::sync::CancellationToken;
 
 use super::mode::Mode;
 use super::plan::{Action, Handover, ObservedUpstream, UpstreamRole, UpstreamSpec, plan};
-use crate::config::{Accounts, Desired, Runtime};
+use super::replaced::ReplacedCredentials;
+use crate::config::{Accounts, Desired, Runtime, Server};
 use crate::launch::Job;
-use crate::table::{CatalogSource, UpstreamId};
+use crate::table::{ActiveUsers, CatalogSource, UpstreamId};
 use crate::upstream::{Audience, ServerState, Upstream, UpstreamContext};
 
 /// All upstreams of this process.
 ///
-/// A server that runs with each user's own credential counts here as one server for each user.
+/// A server that runs with each user's own credential counts here as one server for each user
+/// who has shown up, and for its first user, whose upstream gives it a status.
 pub struct Fleet {
     context: Arc<UpstreamContext>,
     mode: Mode,
+    /// `None` before the first configuration.
+    desired: Option<Arc<Desired>>,
+    active_users: Arc<ActiveUsers>,
+    replaced_credentials: ReplacedCredentials,
     /// What the files want running.
     jobs: BTreeMap<UpstreamId, Job>,
     /// Who can call each server that has a job, by its name.
@@ -48,6 +54,9 @@ pub struct ServerChanges {
 impl Fleet {
     pub fn new(context: Arc<UpstreamContext>, mode: Mode) -> Self {
         Self {
+            desired: None,
+            active_users: Arc::new(ActiveUsers::new(context.wake_reconciler.clone())),
+            replaced_credentials: ReplacedCredentials::default(),
             context,
             mode,
             jobs: BTreeMap::new(),
@@ -56,9 +65,17 @@ impl Fleet {
         }
     }
 
+    pub fn active_users(&self) -> Arc<ActiveUsers> {
+        self.active_users.clone()
+    }
+
     /// Sets what [`Self::converge`] works towards.
-    pub fn set_desired(&mut self, desired: &Desired) -> ServerChanges {
-        let previous = std::mem::replace(&mut self.jobs, jobs_of(desired));
+    pub fn set_desired(&mut self, desired: &Arc<Desired>) -> ServerChanges {
+        if let Some(before) = self.desired.replace(desired.clone()) {
+            self.replaced_credentials.remember(&before, desired, self.context.outbound.hiders());
+        }
+        let jobs = self.jobs_of(desired);
+        let previous = std::mem::replace(&mut self.jobs, jobs);
         let mut changes = ServerChanges::default();
         for (id, job) in &self.jobs {
             let (server, user) = id;
@@ -91,6 +108,30 @@ impl Fleet {
         changes
     }
 
+    /// A job for each MCP server that is neither disabled nor stopped through the admin API.
+    fn jobs_of(&self, desired: &Desired) -> BTreeMap<UpstreamId, Job> {
+        let mut ids = BTreeSet::from_iter(self.jobs.keys().cloned());
+        for server in &desired.servers {
+            let per_user = server.launch().and_then(|launch| launch.per_user());
+            let first_user = per_user.and_then(|per_user| per_user.users().next());
+            ids.insert((server.name.as_str().into(), first_user.cloned()));
+        }
+        let active_users = self.active_users.retain(|user| desired.user(user).is_some());
+        ids.extend(personal_ids(desired, &active_users));
+        ids.into_iter().filter_map(|id| Some((id.clone(), job_of(desired, &id)?))).collect()
+    }
+
+    fn add_jobs_of_new_users(&mut self) {
+        let Some(desired) = &self.desired else { return };
+        for id in personal_ids(desired, &self.active_users.take_new()) {
+            if !self.jobs.contains_key(&id)
+                && let Some(job) = job_of(desired, &id)
+            {
+                self.jobs.insert(id, job);
+            }
+        }
+    }
+
     fn set_audiences(&mut self, desired: &Desired) {
         self.audiences.clear();
         for (server, _) in self.jobs.keys() {
@@ -110,6 +151,7 @@ impl Fleet {
     /// Carries out every action that is possible now. None of them waits.
     pub fn converge(&mut self) {
         self.forget_stopped();
+        self.add_jobs_of_new_users();
         let desired = self.jobs.iter().map(|(id, job)| (id.clone(), self.spec(id, job))).collect();
         loop {
             let actions = plan(&desired, &self.observe());
@@ -290,22 +332,25 @@ fn in_role(members: &[Member], role: UpstreamRole) -> Option<&Arc<Upstream>> {
     members.iter().find(|member| member.role == role).map(|member| &member.upstream)
 }
 
-/// A job for each MCP server that is neither disabled nor stopped through the admin API.
-fn jobs_of(desired: &Desired) -> BTreeMap<UpstreamId, Job> {
-    let mut jobs = BTreeMap::new();
-    for server in &desired.servers {
-        if desired.stopped.contains(&server.name) {
-            continue;
-        }
-        let Some(launches) = server.launch() else { continue };
+/// For each of `users`, the servers that run with a credential that they have.
+fn personal_ids(desired: &Desired, users: &[Arc<str>]) -> Vec<UpstreamId> {
+    let mut ids = Vec::new();
+    for server in desired.servers.iter().filter(|server| server.is_per_user()) {
         let name: Arc<str> = server.name.as_str().into();
-        for (user, launch) in launches.copies() {
-            let account = user.map(|user| desired.accounts.of(user).number).unwrap_or_default();
-            let job = Job::new(&name, launch, &desired.settings.docker).for_account(account);
-            jobs.insert((name.clone(), user.map(Arc::from)), job);
-        }
+        let holders = users.iter().filter(|user| !server.lacks_credential(Some(user)));
+        ids.extend(holders.map(|user| (name.clone(), Some(user.clone()))));
     }
-    jobs
+    ids
+}
+
+/// `None` if the files do not want that upstream.
+fn job_of(desired: &Desired, (name, user): &UpstreamId) -> Option<Job> {
+    let is_wanted = |server: &&Server| {
+        server.is_per_user() == user.is_some() && !desired.stopped.contains(&server.name)
+    };
+    let launch = desired.server(name).filter(is_wanted)?.launch()?.for_user(user.as_deref())?;
+    let account = user.as_ref().map(|user| desired.accounts.of(user).number).unwrap_or_default();
+    Some(Job::new(name, &launch, &desired.settings.docker).for_account(account))
 }
 
 /// Logs names only. Launch settings hold secrets, and the fingerprint is derived from them.

@@ -27,6 +27,7 @@ mod pin_format;
 mod pins;
 mod plan;
 mod reconciler;
+mod replaced;
 mod status;
 mod summary;
 mod unmatched;

@@ -3,12 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::config::Server;
-use crate::policy::{Alias, Pattern, SubjectKind, loose_uri_pattern, normalize_uri, uri_readings};
+use crate::policy::{
+    Alias, Pattern, PatternIndex, SubjectKind, loose_uri_pattern, normalize_uri, uri_readings,
+};
 use crate::protocol::{Listing, Object};
 use crate::table::kind_of;
 use crate::upstream::Catalog;
 
-/// Indexed, so that a lookup does not cost a pass over the catalog.
 #[derive(Default)]
 pub struct OfferedNames {
     /// False until the server has listed anything.
@@ -16,7 +17,7 @@ pub struct OfferedNames {
     /// The kinds whose lists the server broke off.
     incomplete: HashSet<SubjectKind>,
     /// Every name of every entry, by its kind and by whether it is read-only.
-    names: HashMap<(SubjectKind, bool), BTreeSet<Alias>>,
+    names: HashMap<(SubjectKind, bool), HashSet<Alias>>,
     templates: HashSet<Pattern>,
     /// The definitions of the tools that have an entry in `overrides`, by their own names. Users
     /// with a credential of their own may each be given another.
@@ -75,20 +76,30 @@ impl OfferedNames {
         }
     }
 
-    /// Whether it is certain that `pattern` matches no name of this kind. `read_only` is a rule's.
-    pub fn lacks(&self, kind: SubjectKind, pattern: &Pattern, read_only: Option<bool>) -> bool {
-        if !self.knows_all(kind) {
-            return false;
-        }
-        match (kind, read_only) {
-            (SubjectKind::Tool, Some(read_only)) => !self.has(kind, read_only, pattern),
-            (_, Some(_)) => true,
-            (SubjectKind::Resource, None) => {
-                let pattern = loose_uri_pattern(pattern.as_str());
-                !self.has(kind, false, &pattern)
-                    && !self.templates.iter().any(|template| template.overlaps(&pattern))
+    /// Strikes off the patterns that match a name here, or may.
+    pub fn strike_matches(&self, search: &mut Search) {
+        let Search { wanted, index, unmatched } = search;
+        unmatched.retain(|&kind, _| self.knows_all(kind));
+        for (&(kind, read_only), names) in &self.names {
+            let Some(unmatched) = unmatched.get_mut(&kind) else { continue };
+            for alias in names {
+                for position in index.candidates([&*alias.name]) {
+                    let Wanted { pattern, read_only: only, .. } = &wanted[position];
+                    let is_of_its_sort =
+                        only.is_none_or(|only| kind == SubjectKind::Tool && only == read_only);
+                    if is_of_its_sort && alias.is_matched_by(pattern) {
+                        unmatched.remove(&position);
+                    }
+                }
             }
-            (_, None) => !self.has(kind, false, pattern) && !self.has(kind, true, pattern),
+        }
+        if !self.templates.is_empty()
+            && let Some(unmatched) = unmatched.get_mut(&SubjectKind::Resource)
+        {
+            unmatched.retain(|&position| {
+                let Wanted { pattern, read_only, .. } = &wanted[position];
+                read_only.is_some() || !self.templates.iter().any(|it| it.overlaps(pattern))
+            });
         }
     }
 
@@ -101,15 +112,49 @@ impl OfferedNames {
     fn knows_all(&self, kind: SubjectKind) -> bool {
         self.is_listed && !self.incomplete.contains(&kind)
     }
+}
 
-    fn has(&self, kind: SubjectKind, read_only: bool, pattern: &Pattern) -> bool {
-        let Some(names) = self.names.get(&(kind, read_only)) else { return false };
-        let start = pattern.literal_start();
-        let mut from_start = names.range(Alias::without_prefix(start)..);
-        if pattern.is_literal() {
-            return from_start.next().is_some_and(|alias| *alias.name == *start);
+/// The pattern of a `deny` or a `hide`. `read_only` is a rule's.
+pub struct Wanted {
+    kind: SubjectKind,
+    pattern: Pattern,
+    read_only: Option<bool>,
+}
+
+impl Wanted {
+    pub fn new(kind: SubjectKind, pattern: &Pattern, read_only: Option<bool>) -> Self {
+        let pattern = match kind {
+            SubjectKind::Resource => loose_uri_pattern(pattern.as_str()),
+            SubjectKind::Tool | SubjectKind::Prompt => pattern.clone(),
+        };
+        Self { kind, pattern, read_only }
+    }
+}
+
+/// Many patterns that are looked for together, so that each name is read once.
+pub struct Search {
+    wanted: Vec<Wanted>,
+    index: PatternIndex,
+    /// By kind, the positions of those that have matched nothing so far.
+    unmatched: HashMap<SubjectKind, BTreeSet<usize>>,
+}
+
+impl Search {
+    pub fn new(wanted: Vec<Wanted>) -> Self {
+        let mut unmatched = HashMap::<_, BTreeSet<_>>::new();
+        for (position, Wanted { kind, .. }) in wanted.iter().enumerate() {
+            unmatched.entry(*kind).or_default().insert(position);
         }
-        let mut candidates = from_start.take_while(|alias| alias.name.starts_with(start));
-        candidates.any(|alias| alias.is_matched_by(pattern))
+        let texts: Vec<_> = wanted.iter().map(|wanted| wanted.pattern.as_str()).collect();
+        Self { index: PatternIndex::new(&texts), wanted, unmatched }
+    }
+
+    pub fn has_unmatched(&self) -> bool {
+        self.unmatched.values().any(|positions| !positions.is_empty())
+    }
+
+    /// In order.
+    pub fn unmatched(&self) -> BTreeSet<usize> {
+        self.unmatched.values().flatten().copied().collect()
     }
 }

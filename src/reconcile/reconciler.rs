@@ -340,6 +340,7 @@ impl Reconciler {
         } else {
             self.observed.pending_since = None;
         }
+        self.observed.active_users = Some(self.fleet.active_users());
         self.observed.sources = sources;
         self.observed.declared = declared;
         !is_unchanged

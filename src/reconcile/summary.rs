@@ -1,6 +1,6 @@
 //! One line for the log on what a new configuration changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::fleet::ServerChanges;
 use super::name_list::name_list;
@@ -47,11 +47,12 @@ fn changed_without_restart<'a>(
     after: &'a Desired,
     changes: &ServerChanges,
 ) -> Vec<&'a str> {
+    let reported = changes.started.iter().chain(&changes.restarted).chain(&changes.stopped);
+    let reported: HashSet<&str> = reported.map(AsRef::as_ref).collect();
     let mut names = Vec::new();
     for server in &after.servers {
         let has_changed = before.server(&server.name).is_some_and(|old| old.entry != server.entry);
-        let mut reported = changes.started.iter().chain(&changes.restarted).chain(&changes.stopped);
-        if has_changed && !reported.any(|name| **name == *server.name) {
+        if has_changed && !reported.contains(server.name.as_str()) {
             names.push(server.name.as_str());
         }
     }

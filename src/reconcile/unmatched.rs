@@ -1,15 +1,15 @@
 //! Warnings for a `deny`, `hide`, `overrides` or `fixed_args` that matches nothing that the servers
 //! offer. Such an entry protects nothing, and no call would ever show it.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::compare::{same_sources, same_tools};
-use super::offered::OfferedNames;
+use super::offered::{OfferedNames, Search, Wanted};
 use crate::backend::DeclaredTools;
 use crate::config::{Desired, Server};
-use crate::policy::{Effect, Pattern, Rule, SubjectKind};
+use crate::policy::{Pattern, PatternMap, Rule, SubjectKind, distinct_lists};
 use crate::protocol::{Listing, Object};
 use crate::table::{CatalogSource, UpstreamId};
 
@@ -119,9 +119,9 @@ impl<'a> Offers<'a> {
 
     fn unmatched(&self) -> Unmatched {
         let desired = &self.inputs.desired;
-        let mut verdicts = HashMap::new();
         let mut denies = all_denies(desired);
-        denies.retain(|&rule| *verdicts.entry(rule).or_insert_with(|| self.is_unmatched(rule)));
+        let unmatched = self.unmatched_denies(&denies);
+        denies.retain(|rule| unmatched.contains(&***rule));
         let mut by_server = BTreeMap::new();
         for server in &desired.servers {
             if (!server.hide.is_empty() || !server.overrides.is_empty())
@@ -133,20 +133,23 @@ impl<'a> Offers<'a> {
         Unmatched { denies: denies.into_iter().cloned().collect(), by_server }
     }
 
-    fn is_unmatched(&self, rule: &Rule) -> bool {
-        let is_unmatched_on = |server: &str| match (&rule.target.entry, self.of(server)) {
-            (Some((kind, pattern)), Some(offered)) => offered.lacks(*kind, pattern, rule.read_only),
-            // The load has reported a server that does not exist.
-            _ => false,
-        };
-        let servers = &rule.target.server;
-        if servers.is_literal() {
-            return is_unmatched_on(servers.as_str());
+    fn unmatched_denies<'r>(&self, denies: &[&'r Arc<Rule>]) -> HashSet<&'r Rule> {
+        let distinct: HashSet<&Rule> = denies.iter().map(|rule| &***rule).collect();
+        let by_servers: PatternMap<_> =
+            distinct.into_iter().map(|rule| (rule.target.server.clone(), rule)).collect();
+        let searches = by_servers.merge(DenySearch::new);
+        for name in self.servers.keys().chain(self.groups.keys()) {
+            for denies in searches.get(name) {
+                denies.has_server.set(true);
+                let mut search = denies.search.borrow_mut();
+                if search.has_unmatched()
+                    && let Some(offered) = self.of(name)
+                {
+                    offered.strike_matches(&mut search);
+                }
+            }
         }
-        let is_everything = servers.as_str() == "*" && rule.target.entry.is_none();
-        let names = self.servers.keys().chain(self.groups.keys());
-        !is_everything
-            && names.filter(|name| servers.matches(name)).all(|name| is_unmatched_on(name))
+        searches.values().flat_map(DenySearch::unmatched).collect()
     }
 
     fn of(&self, name: &str) -> Option<&OfferedNames> {
@@ -177,27 +180,59 @@ impl<'a> Offers<'a> {
     }
 }
 
+/// The denies that have the same pattern for their servers.
+struct DenySearch<'a> {
+    servers: Pattern,
+    has_server: Cell<bool>,
+    /// Those that are about all of a server.
+    whole: Vec<&'a Rule>,
+    /// The others, in the order of `search`.
+    named: Vec<&'a Rule>,
+    search: RefCell<Search>,
+}
+
+impl<'a> DenySearch<'a> {
+    fn new(servers: &Pattern, rules: Vec<&'a Rule>) -> Self {
+        let (whole, named): (Vec<_>, Vec<_>) =
+            rules.into_iter().partition(|rule| rule.target.entry.is_none());
+        let wanted = named.iter().filter_map(|rule| {
+            let (kind, pattern) = rule.target.entry.as_ref()?;
+            Some(Wanted::new(*kind, pattern, rule.read_only))
+        });
+        let search = RefCell::new(Search::new(wanted.collect()));
+        Self { servers: servers.clone(), has_server: Cell::new(false), whole, named, search }
+    }
+
+    fn unmatched(&self) -> Vec<&'a Rule> {
+        // The load has reported a server that does not exist.
+        if self.servers.is_literal() && !self.has_server.get() {
+            return Vec::new();
+        }
+        let positions = self.search.borrow().unmatched();
+        let mut rules: Vec<_> = positions.into_iter().map(|at| self.named[at]).collect();
+        if !self.has_server.get() && self.servers.as_str() != "*" {
+            rules.extend(&self.whole);
+        }
+        rules
+    }
+}
+
 /// Each deny that is written in a role, a user or a key, once.
 fn all_denies(desired: &Desired) -> Vec<&Arc<Rule>> {
-    let mut all_rights: Vec<_> = desired.roles.iter().map(|role| &role.rights).collect();
-    for user in &desired.users {
-        all_rights.push(&user.rights);
-        let of_keys = user.keys.iter().map(|key| &key.rights);
-        all_rights.extend(of_keys.filter(|rights| !Arc::ptr_eq(rights, &user.rights)));
-    }
-    // A user's rights hold their roles' rules too.
-    let mut seen = HashSet::new();
-    let rules = all_rights.into_iter().flat_map(|rights| rights.rules());
-    rules.filter(|rule| rule.effect == Effect::Deny && seen.insert(Arc::as_ptr(rule))).collect()
+    let lists = desired.all_rights().flat_map(|rights| rights.deny_list().parts());
+    distinct_lists(lists).flat_map(|list| list.rules()).collect()
 }
 
 fn server_warnings(server: &Server, offered: &OfferedNames) -> Vec<String> {
     let mut warnings = Vec::new();
-    for text in server.hide.iter().map(Pattern::as_str) {
-        let (kind, name) = SubjectKind::split(text);
-        if offered.lacks(kind, &Pattern::new(&name), None) {
-            warnings.push(format!("`hide` names {text:?}, which matches nothing that it offers"));
-        }
+    let wanted = server.hide.iter().map(|pattern| {
+        let (kind, name) = SubjectKind::split(pattern.as_str());
+        Wanted::new(kind, &Pattern::new(&name), None)
+    });
+    let mut search = Search::new(wanted.collect());
+    offered.strike_matches(&mut search);
+    for text in search.unmatched().into_iter().map(|position| server.hide[position].as_str()) {
+        warnings.push(format!("`hide` names {text:?}, which matches nothing that it offers"));
     }
     for (tool, changes) in &server.overrides {
         let Some(definitions) = offered.definitions(tool) else { continue };

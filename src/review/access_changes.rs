@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::changed_rules::ChangedRules;
 use super::pair::Pair;
 use super::subjects::PlanSubjects;
 use crate::config::{ANONYMOUS, Desired};
@@ -73,6 +74,7 @@ pub fn access_changes(configurations: Pair<&Arc<Desired>>) -> AccessChanges {
         before: accounts(&tables.before, &nobody.before),
         after: accounts(&tables.after, &nobody.after),
     };
+    let mut changed_rules = ChangedRules::new(tables.as_ref());
     let mut changes = Vec::new();
     let mut unlocked = BTreeSet::new();
     for (name, account) in accounts.by_name() {
@@ -83,7 +85,7 @@ pub fn access_changes(configurations: Pair<&Arc<Desired>>) -> AccessChanges {
         }
         let before = Side::new(&tables.before, account.before, &nobody.before);
         let after = Side::new(&tables.after, account.after, &nobody.after);
-        for index in possibly_changed(before.who, after.who) {
+        for index in possibly_changed(before.who, after.who, &mut changed_rules) {
             let (change, conditions, reason) =
                 match (before.conditions(index), after.conditions(index)) {
                     (None, Some(new)) => (Direction::Gains, new, after.why_allowed(index)),
@@ -153,9 +155,19 @@ fn accounts(table: &Table, nobody: &Arc<Principal>) -> Vec<(AccountName, Account
 }
 
 /// The entries that only one side lists, and those whose conditions may differ. In order.
-fn possibly_changed(before: &Principal, after: &Principal) -> impl Iterator<Item = usize> {
+fn possibly_changed(
+    before: &Principal,
+    after: &Principal,
+    changed_rules: &mut ChangedRules,
+) -> impl Iterator<Item = usize> + use<> {
     let mut indices = before.listed() ^ after.listed();
-    let kept = before.listed().intersection(after.listed());
+    let mut kept = before.listed() & after.listed();
+    // Unless a whole allow list has come or gone, only a changed rule changes a condition.
+    if before.rights.allow_lists().count() == after.rights.allow_lists().count() {
+        let rights = Pair { before: &*before.rights, after: &*after.rights };
+        kept = &kept & &changed_rules.entries(rights);
+    }
+    let kept = kept.into_ones();
     indices
         .extend(kept.filter(|&index| before.is_conditional(index) || after.is_conditional(index)));
     indices.into_ones()
@@ -201,8 +213,8 @@ impl<'a> Side<'a> {
 
     fn why_allowed(self, index: usize) -> Reason {
         // The last list is the narrowest: a key's own, if it has one.
-        let narrowest = self.who.rights.allow_lists().last().unwrap_or_default();
-        let covering = narrowest.iter().filter(|rule| rule.covers(self.subject(index)));
+        let narrowest = self.who.rights.allow_lists().last().into_iter();
+        let covering = narrowest.flat_map(|list| list.covering(self.subject(index)));
         match covering.min_by_key(|rule| rule.when.is_some()) {
             Some(rule) => {
                 Reason { text: format!("through {}", rule.owner), rule: Some(rule.clone()) }
@@ -216,7 +228,7 @@ impl<'a> Side<'a> {
 fn describe_conditions(rights: &Rights, subject: Subject) -> Vec<String> {
     let mut conditions = BTreeSet::new();
     for list in rights.allow_lists() {
-        let covering = list.iter().filter(|rule| rule.covers(subject));
+        let covering = list.covering(subject);
         // `None` if one of the rules allows it on no condition.
         let alternatives: Option<BTreeSet<_>> =
             covering.map(|rule| Some(rule.when.as_ref()?.source())).collect();

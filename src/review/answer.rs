@@ -1,5 +1,6 @@
 //! `can-i` and `test`: puts questions to an offline table, and words its decisions.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -7,8 +8,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::backend::{ArgumentContext, InputSchema, OfflineSchemas};
-use crate::config::{ANONYMOUS, AccessQuestion, Desired, Offer, Server, closest};
-use crate::policy::{Alias, Facts, Rights, Rule, Subject, SubjectKind};
+use crate::config::{ANONYMOUS, AccessQuestion, Desired, MAX_SUGGESTIONS, Offer, Server, closest};
+use crate::policy::{Alias, Facts, Rights, Rule, Rules, Subject, SubjectKind};
 use crate::protocol::{CallError, Json};
 use crate::table::{Credential, CredentialError, Principal, Table, Unavailable, compile_offline};
 
@@ -88,6 +89,9 @@ impl Topic<'_> {
 struct KnownOffers<'a> {
     desired: &'a Desired,
     by_server: HashMap<&'a str, Vec<Offer<'a>>>,
+    /// By server, kind and any of its names, the position of an offer among its server's.
+    positions: HashMap<(&'a str, SubjectKind, Arc<str>), usize>,
+    suggestions_left: Cell<usize>,
 }
 
 impl<'a> KnownOffers<'a> {
@@ -96,7 +100,19 @@ impl<'a> KnownOffers<'a> {
         for offer in desired.offers() {
             by_server.entry(offer.server).or_default().push(offer);
         }
-        Self { desired, by_server }
+        let mut positions = HashMap::new();
+        for (&server, offers) in &by_server {
+            // An own name wins over an alias, and an earlier offer over a later one.
+            for (position, offer) in offers.iter().enumerate() {
+                positions.entry((server, offer.kind, Arc::from(&*offer.name))).or_insert(position);
+            }
+            for (position, offer) in offers.iter().enumerate() {
+                for alias in offer.aliases.iter() {
+                    positions.entry((server, offer.kind, alias.name.clone())).or_insert(position);
+                }
+            }
+        }
+        Self { desired, by_server, positions, suggestions_left: Cell::new(MAX_SUGGESTIONS) }
     }
 
     fn topic<'q>(&self, question: &'q AccessQuestion) -> Result<Topic<'q>, String> {
@@ -117,10 +133,8 @@ impl<'a> KnownOffers<'a> {
             ));
         }
         let of_server = self.by_server.get(server_name).map_or(&[][..], Vec::as_slice);
-        let offers = of_server.iter().filter(|offer| offer.kind == kind);
-        let offer = offers.clone().find(|offer| offer.name == asked).or_else(|| {
-            offers.clone().find(|offer| offer.aliases.iter().any(|alias| *alias.name == asked))
-        });
+        let position = self.positions.get(&(server_name, kind, asked.as_str().into()));
+        let offer = position.map(|&position| &of_server[position]);
         let name = match (offer, server) {
             (Some(offer), _) => offer.name.to_string(),
             (None, Some(server)) if server.pin.is_none() => {
@@ -136,7 +150,11 @@ impl<'a> KnownOffers<'a> {
         };
         let mut absence = None;
         if offer.is_none() && are_all_known {
-            absence = Some(unknown(noun(kind), &name, offers.map(|offer| &*offer.name)));
+            let left = self.suggestions_left.get();
+            self.suggestions_left.set(left.saturating_sub(1));
+            let known = if left > 0 { of_server } else { &[] };
+            let names = known.iter().filter(|offer| offer.kind == kind).map(|offer| &*offer.name);
+            absence = Some(unknown(noun(kind), &name, names));
         }
         let overridden =
             server.and_then(|server| server.overrides.get(&name)?.annotations.read_only);
@@ -249,7 +267,7 @@ impl<'a> TopicTable<'a> {
         }
         let users = &self.table.desired.users;
         let no_user = || unknown("user", &question.user, users.iter().map(|user| &*user.name));
-        let user = users.iter().find(|user| user.name == question.user).ok_or_else(no_user)?;
+        let user = self.table.desired.user(&question.user).ok_or_else(no_user)?;
         let Some(key_name) = &question.key else {
             let who = self.table.resolve(&Credential::User(user.name.as_str().into()));
             return who.map(Admission::Admitted).map_err(|_| no_user());
@@ -320,16 +338,18 @@ impl<'a> TopicTable<'a> {
 
 /// Finds the allow list that let nothing through, and in it the rule that came closest.
 fn why_no_rule_allows(rights: &Rights, subject: Subject, facts: &Facts) -> String {
-    let list = rights.refusing_list(subject, facts).unwrap_or_default();
-    if let Some(rule) = list.iter().find(|rule| rule.covers(subject)) {
+    let no_rules = Rules::default();
+    let list = rights.refusing_list(subject, facts).unwrap_or(&no_rules);
+    if let Some(rule) = list.covering(subject).next() {
         return format!("the condition does not hold: {}", cite(rule));
     }
     let annotated_otherwise = Subject { read_only: !subject.read_only, ..subject };
-    if let Some(rule) = list.iter().find(|rule| rule.covers(annotated_otherwise)) {
+    if let Some(rule) = list.covering(annotated_otherwise).next() {
         let is = if subject.read_only { "is" } else { "is not" };
         return format!("it {is} known to be read-only: {}", cite(rule));
     }
-    let owners: BTreeSet<_> = list.iter().map(|rule| &*rule.owner).collect();
+    let first_rules = list.parts().iter().filter_map(|part| part.rules().first());
+    let owners: BTreeSet<_> = first_rules.map(|rule| &*rule.owner).collect();
     if owners.is_empty() {
         return "no rule allows it".into();
     }
@@ -338,7 +358,7 @@ fn why_no_rule_allows(rights: &Rights, subject: Subject, facts: &Facts) -> Strin
 
 /// What rules call the tool that `/mcp` lists under this name.
 fn name_in_rules(desired: &Desired, listed: &str) -> Option<String> {
-    if let Some(tool) = desired.tools.iter().find(|tool| tool.name == listed) {
+    if let Some(tool) = desired.tool(listed) {
         return Some(format!("{}/{listed}", tool.server));
     }
     for server in desired.servers.iter().filter(|server| !server.prefix.is_empty()) {

@@ -3,6 +3,7 @@
 
 mod access_changes;
 mod answer;
+mod changed_rules;
 mod completion;
 mod pair;
 mod plan;

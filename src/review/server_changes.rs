@@ -1,6 +1,6 @@
 //! The servers that a change would start, restart, update or stop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -34,6 +34,7 @@ pub fn servers_by_name(sides: Pair<&Desired>) -> BTreeMap<&str, Pair<Option<&Ser
 
 /// `settings` are the changes to the top-level settings, some of which move containers.
 pub fn server_changes(sides: Pair<&Desired>, settings: &[FieldChange]) -> Vec<ServerChange> {
+    let changed_users = sides.before.users_with_other_values(sides.after);
     let mut changes = Vec::new();
     for (name, server) in servers_by_name(sides) {
         let mut fields = changed_fields(server);
@@ -52,7 +53,7 @@ pub fn server_changes(sides: Pair<&Desired>, settings: &[FieldChange]) -> Vec<Se
                     };
                     fields.extend(settings.iter().filter(moves_containers).cloned());
                 }
-                let restarted = restarted_for(Pair { before, after }, sides);
+                let restarted = restarted_for(Pair { before, after }, sides, &changed_users);
                 if fields.is_empty() {
                     fields = changed_secrets(&restarted, sides);
                 }
@@ -93,41 +94,50 @@ fn is_container(server: &Server) -> bool {
 }
 
 /// The users whose instances the daemon would replace. `None` is the instance that all share.
-fn restarted_for<'a>(server: Pair<&'a Server>, sides: Pair<&Desired>) -> Vec<Option<&'a str>> {
-    let fingerprints = Pair {
-        before: fingerprints(server.before, sides.before),
-        after: fingerprints(server.after, sides.after),
+///
+/// Where the server's own settings differ, the first such user stands for all but `changed_users`.
+fn restarted_for<'a>(
+    server: Pair<&'a Server>,
+    sides: Pair<&Desired>,
+    changed_users: &BTreeSet<&'a str>,
+) -> Vec<Option<&'a str>> {
+    let fingerprints = |user| Pair {
+        before: fingerprint(server.before, user, sides.before),
+        after: fingerprint(server.after, user, sides.after),
     };
-    let mut users = Vec::new();
-    for (user, Pair { before, after }) in fingerprints.by_name() {
-        // A user who gains or loses a credential starts or stops an instance, and restarts none.
-        let is_added_or_removed = user.is_some() && (before.is_none() || after.is_none());
-        if before != after && !is_added_or_removed {
-            users.push(user);
-        }
-    }
-    users
+    let credentials = server.map(Server::personal_credentials);
+    let Pair { before: Some(before), after: Some(after) } = credentials else {
+        let shared = fingerprints(None);
+        return if shared.before == shared.after { Vec::new() } else { vec![None] };
+    };
+    // A user who gains or loses a credential starts or stops an instance, and restarts none.
+    let has_both = |user: &&str| before.is_held_by(Some(user)) && after.is_held_by(Some(user));
+    let holders = after.holders.keys().map(AsRef::as_ref);
+    let unchanged = holders.filter(|user| !changed_users.contains(user)).find(has_both);
+    let users = changed_users.iter().copied().filter(has_both).chain(unchanged).map(Some);
+    let is_restarted = |user: &Option<&'a str>| {
+        let own = fingerprints(*user);
+        own.before != own.after
+    };
+    users.filter(is_restarted).collect()
 }
 
-/// By user, as the daemon computes them to see whether an instance must be replaced.
-fn fingerprints<'a>(server: &'a Server, desired: &Desired) -> Vec<(Option<&'a str>, [u8; 32])> {
-    match &server.kind {
-        ServerKind::Mcp(launches) => {
+/// As the daemon computes it to see whether an instance must be replaced.
+fn fingerprint(server: &Server, user: Option<&str>, desired: &Desired) -> Option<[u8; 32]> {
+    Some(match &server.kind {
+        ServerKind::Mcp(launch) => {
             let name = server.name.as_str().into();
-            let job = |launch| Job::new(&name, launch, &desired.settings.docker);
-            launches.copies().map(|(user, launch)| (user, job(launch).fingerprint)).collect()
+            Job::new(&name, &launch.for_user(user)?, &desired.settings.docker).fingerprint
         }
-        ServerKind::OpenApi(apis) => {
-            apis.copies().map(|(user, api)| (user, api.fingerprint())).collect()
-        }
-    }
+        ServerKind::OpenApi(api) => api.for_user(user)?.fingerprint(),
+    })
 }
 
 /// Fingerprints also differ where one side could not read a secret, so the users' entries decide.
 fn changed_secrets(restarted: &[Option<&str>], sides: Pair<&Desired>) -> Vec<FieldChange> {
     let mut fields = Vec::new();
     for &name in restarted.iter().flatten() {
-        let user = sides.map(|desired| desired.users.iter().find(|user| user.name == name));
+        let user = sides.map(|desired| desired.user(name));
         let Pair { before: Some(before), after: Some(after) } = user else { continue };
         let changes = before.entry.changes(&after.entry);
         if changes.iter().any(|change| change.field.starts_with("secrets.")) {

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::changed_rules::servers_with_changed_rules;
 use super::pair::Pair;
 use crate::config::{Desired, Offer, Server};
-use crate::policy::{Effect, Pattern, Rule, SubjectKind};
+use crate::policy::{Effect, Pattern, PatternMap, Rule, SubjectKind, distinct_lists};
 use crate::table::{Table, compile_offline};
 
 /// Something that either configuration offers. It sorts by server first, as a table needs.
@@ -95,16 +96,30 @@ fn listed(desired: &Desired) -> BTreeMap<PlanSubject, bool> {
 fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
     let rules: HashSet<&Rule> =
         sides.both().into_iter().flat_map(|desired| rules_in_use(desired)).collect();
+    let rules: PatternMap<_> =
+        rules.into_iter().map(|rule| (rule.target.server.clone(), rule)).collect();
     let servers = sides.map(|desired| desired.servers.iter().map(|server| (&server.name, server)));
+    let with_changed_rules = servers_with_changed_rules(sides.map(Arc::as_ref));
+    let have_users_changed = !sides.before.users_with_other_values(sides.after).is_empty();
     let mut placeholders = BTreeSet::new();
     for (server, versions) in servers.by_name() {
         // When a server is first locked, its list is the best guess for the time before too.
         if versions.after.or(versions.before).is_some_and(|latest| latest.pin.is_some()) {
             continue;
         }
+        // Nobody's access to it changes, and a rule about `*` would give each server a placeholder.
+        if let Pair { before: Some(before), after: Some(after) } = versions
+            && before.entry == after.entry
+            && before.pin.is_none()
+            && before.disabled_reason() == after.disabled_reason()
+            && !(after.is_per_user() && have_users_changed)
+            && !with_changed_rules.matches(server)
+        {
+            continue;
+        }
         let mut patterns = vec![(SubjectKind::Tool, "*")];
         let mut asks_for_read_only = false;
-        for rule in rules.iter().filter(|rule| rule.target.server.matches(server)) {
+        for rule in rules.get(server) {
             match (&rule.target.entry, rule.effect) {
                 (None, _) => {}
                 (Some((kind, pattern)), Effect::Allow) => patterns.push((*kind, pattern.as_str())),
@@ -142,7 +157,8 @@ fn rules_in_use(desired: &Desired) -> impl Iterator<Item = &Rule> {
         rights.push(&user.rights);
         rights.extend(user.keys.iter().filter(|key| key.scopes.mcp).map(|key| &key.rights));
     }
-    rights.into_iter().flat_map(|rights| rights.rules()).map(Arc::as_ref)
+    let lists = distinct_lists(rights.into_iter().flat_map(|rights| rights.lists()));
+    lists.flat_map(|list| list.rules()).map(Arc::as_ref)
 }
 
 fn expose_and_hide(server: &Server) -> impl Iterator<Item = (SubjectKind, &str)> {
@@ -161,7 +177,7 @@ fn in_own_names<'a>(
     let mut patterns = vec![(kind, server.likely_own_name(kind, text))];
     let pattern = Pattern::new(text);
     if kind == SubjectKind::Tool && !pattern.is_literal() {
-        for (own, _) in server.overrides.iter().filter(|(_, changes)| changes.name.is_some()) {
+        for own in server.renamed.values() {
             if server.aliases(kind, own).iter().any(|alias| alias.is_matched_by(&pattern)) {
                 patterns.push((kind, own));
             }

@@ -36,6 +36,11 @@ impl Redactor {
         Self::new(self.known.secrets.iter().cloned().chain(more))
     }
 
+    /// A redactor for what `convert` makes of each secret.
+    pub fn map(&self, convert: impl Fn(&Secret) -> Secret) -> Self {
+        Self::new(self.known.secrets.iter().map(convert))
+    }
+
     /// A redactor for text that has passed `hider`. It still knows a secret that had a credential
     /// in it, as a URL has a password.
     pub fn after(&self, hider: &Hider) -> Self {
@@ -99,6 +104,8 @@ impl PartialEq for Redactor {
         self.known.secrets == other.known.secrets
     }
 }
+
+impl Eq for Redactor {}
 
 impl Hash for Redactor {
     fn hash<H: Hasher>(&self, state: &mut H) {

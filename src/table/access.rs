@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -12,7 +13,6 @@ use super::credential::{Credential, CredentialError, Token};
 use super::entry::Entry;
 use super::group::Group;
 use super::principal::Principal;
-use super::principals::PrincipalBuilder;
 use super::scope::Scope;
 use super::snapshot::Table;
 use crate::policy::{Place, Rule, Subject, SubjectKind, normalize_uri};
@@ -70,30 +70,21 @@ impl Table {
 
     /// The principal of a credential, even if that has expired. Not for letting a caller in.
     pub fn principal(&self, credential: &Credential) -> Result<Arc<Principal>, CredentialError> {
-        let all = &self.principals;
         match credential {
-            Credential::Key(hash) => all.keys.get(hash).cloned().ok_or(CredentialError::Wrong),
+            Credential::Key(hash) => self.key_holder(hash).cloned().ok_or(CredentialError::Wrong),
             Credential::Token(token) => self.bearer_of(token).ok_or(CredentialError::Wrong),
-            Credential::User(name) => all.users.get(name).cloned().ok_or(CredentialError::Wrong),
-            Credential::Operator => Ok(all.operator.clone()),
-            Credential::Nothing { is_local: true } if self.is_open() => Ok(all.operator.clone()),
-            Credential::Nothing { .. } => all.anonymous.clone().ok_or(CredentialError::Missing),
+            Credential::User(name) => self.listed_user(name).cloned().ok_or(CredentialError::Wrong),
+            Credential::Operator => Ok(self.operator().clone()),
+            Credential::Nothing { is_local: true } if self.is_open() => Ok(self.operator().clone()),
+            Credential::Nothing { .. } => self.anonymous().cloned().ok_or(CredentialError::Missing),
         }
-    }
-
-    /// A principal who has these roles and nothing else. It costs a pass over all entries.
-    pub fn principal_with_roles(&self, user: Option<&str>, roles: &[String]) -> Arc<Principal> {
-        let subjects: Vec<_> = self.entries.iter().map(Entry::subject).collect();
-        let mut builder = PrincipalBuilder::new(&self.entries, &subjects, &self.groups);
-        let principal = builder.for_roles(&self.desired, user.map(Arc::from), roles);
-        Arc::new(principal.with_account(&self.desired.accounts))
     }
 
     fn bearer_of(&self, token: &Token) -> Option<Arc<Principal>> {
         if self.desired.settings.oidc.as_ref() != Some(&token.oidc) {
             return None;
         }
-        let user = match self.principals.users.get(token.user.as_str()) {
+        let user = match self.listed_user(&token.user) {
             Some(listed) => listed.clone(),
             None => self.unlisted_user(token),
         };
@@ -138,6 +129,11 @@ impl Table {
             }
         };
         Decision { verdict, rule, unavailable: self.why_unavailable(entry, who) }
+    }
+
+    /// Adds the entries that a rule of this table's configuration covers.
+    pub fn add_covered(&self, rule: &Rule, indices: &mut FixedBitSet) {
+        self.principals.resolver.add_covered(rule, indices);
     }
 
     /// The server of a resource that the principal may read, and the URI to send to it.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::active_users::ActiveUsers;
 use super::definition::unportable_keyword;
 use super::entry::{Entry, kind_of};
 use super::group::{CatalogSource, Group};
@@ -32,6 +33,8 @@ pub struct Observed {
     pub pending_since: Option<Instant>,
     /// The state folder has served users, so the gateway is never open again.
     pub has_served_users: bool,
+    /// `None` if `sources` has the upstreams of all users.
+    pub active_users: Option<Arc<ActiveUsers>>,
 }
 
 pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> Table {
@@ -74,6 +77,7 @@ pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> 
         entries,
         groups,
         merged_names,
+        active_users: observed.active_users.clone(),
         search_index: Default::default(),
         cached_list_bytes: Default::default(),
     }

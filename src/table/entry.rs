@@ -53,7 +53,8 @@ pub struct Entry {
     differs_for_legacy: bool,
     /// `definition` under the name at `/mcp`, made when it is first listed there.
     merged_definition: OnceLock<Json>,
-    digest: OnceLock<u64>,
+    /// As it is listed at `/mcp/{server}`, and at `/mcp`.
+    digests: OnceLock<(u64, u64)>,
 }
 
 impl Entry {
@@ -154,7 +155,7 @@ impl Entry {
             uri_pattern: None,
             differs_for_legacy: false,
             merged_definition: OnceLock::new(),
-            digest: OnceLock::new(),
+            digests: OnceLock::new(),
         }
     }
 
@@ -224,13 +225,16 @@ impl Entry {
         pattern.matches(uri).then_some(pattern.as_str().len())
     }
 
-    /// A hash of its definition.
-    pub(super) fn digest(&self) -> u64 {
-        *self.digest.get_or_init(|| {
+    /// A hash of its definition as a route lists it.
+    pub(super) fn digest(&self, scope: &Scope) -> u64 {
+        let &(own, merged) = self.digests.get_or_init(|| {
             let mut hasher = DefaultHasher::new();
             self.definition.hash(&mut hasher);
-            hasher.finish()
-        })
+            let own = hasher.finish();
+            self.merged_name.hash(&mut hasher);
+            (own, hasher.finish())
+        });
+        if *scope == Scope::All { merged } else { own }
     }
 }
 

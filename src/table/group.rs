@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::entry::Entry;
 use super::name_index::NameIndex;
 use super::principal::Principal;
-use crate::config::{Resolved, Server};
+use crate::config::{CredentialHolders, Server};
 use crate::policy::{Place, SubjectKind};
 use crate::upstream::{Catalog, Catalogs, Health, PendingCatalog, ServerState, Upstream};
 
@@ -139,13 +139,16 @@ impl Group {
         }
     }
 
-    /// Whether [`Group::exists_for`] is certain to hold for every user.
-    pub(super) fn exists_for_all(&self, entry: &Entry) -> bool {
-        let is_per_user = match &entry.declaration {
-            Some(tool) => matches!(tool.backend, Resolved::PerUser(_)),
-            None => self.server.as_ref().is_some_and(|server| server.is_per_user()),
+    /// Who has the credential that one of its entries needs. `None` if it needs no user's own.
+    pub(super) fn credential_holders<'a>(
+        &'a self,
+        entry: &'a Entry,
+    ) -> Option<&'a Arc<CredentialHolders>> {
+        let credentials = match &entry.declaration {
+            Some(tool) => tool.backend.per_user()?.credentials(),
+            None => self.server.as_ref()?.personal_credentials()?,
         };
-        entry.is_offered && !is_per_user && !self.names.has_personal_names()
+        Some(&credentials.holders)
     }
 
     /// Where the tool or server is written, if it needs a credential that the user does not have.

@@ -1,6 +1,5 @@
 //! The lists that a principal gets, rendered when they are first asked for.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::entry::Entry;
@@ -10,24 +9,38 @@ use super::snapshot::Table;
 use super::view::{ListFingerprints, ListKey};
 use crate::protocol::{Json, Listing};
 
-/// Once a table caches this much, further lists are rendered anew for each request.
-const MAX_CACHED_BYTES: usize = 64 << 20;
+/// A table caches at most `limits.memory` divided by this. Further lists are rendered for each
+/// request.
+const CACHE_DIVISOR: usize = 8;
 
 impl Table {
     /// The entries of one list, as a JSON array.
     pub fn list(&self, who: &Principal, scope: &Scope, listing: Listing, is_modern: bool) -> Json {
         let key = ListKey { scope: scope.clone(), listing, is_modern };
-        let mut cache = who.view.lists.lock();
-        if let Some(list) = cache.get(&key) {
+        if let Some(list) = who.view.lists.lock().get(&key) {
             return list.clone();
         }
+        // With no lock, so that others who have this view do not wait.
         let entries = self.listed(who, scope).filter(|entry| entry.listing == listing);
         let list = Json::array(entries.map(|entry| entry.render(scope, is_modern)));
-        if self.cached_list_bytes.load(Relaxed) < MAX_CACHED_BYTES {
-            self.cached_list_bytes.fetch_add(list.as_bytes().len(), Relaxed);
+        let mut cache = who.view.lists.lock();
+        if !cache.contains_key(&key) && self.make_room(list.as_bytes().len()) {
             cache.insert(key, list.clone());
         }
         list
+    }
+
+    fn make_room(&self, list_size: usize) -> bool {
+        let limit = self.desired.settings.limits.memory / CACHE_DIVISOR;
+        let size = list_size + size_of::<(ListKey, Json)>();
+        let add_if_it_fits = |used: usize| used.checked_add(size).filter(|&sum| sum <= limit);
+        self.cached_list_bytes.try_update(Relaxed, Relaxed, add_if_it_fits).is_ok()
+    }
+
+    /// For a table that has been replaced. Calls may keep many of those, and only one may cache.
+    pub(super) fn stop_caching_lists(&self) {
+        self.cached_list_bytes.store(usize::MAX, Relaxed);
+        self.principals.views.forget_lists();
     }
 
     /// Compared between two tables, these tell whether to send `list_changed`.
@@ -36,14 +49,9 @@ impl Table {
         *cache.entry(scope.clone()).or_insert_with(|| {
             let mut sums = ListFingerprints::default();
             for entry in self.listed(who, scope) {
-                let mut hasher = DefaultHasher::new();
-                entry.digest().hash(&mut hasher);
-                if *scope == Scope::All {
-                    entry.merged_name.hash(&mut hasher);
-                }
                 // A sum, so that the same entries in another order do not count as a change.
                 let sum = &mut sums[entry.listing.feature() as usize];
-                *sum = sum.wrapping_add(hasher.finish());
+                *sum = sum.wrapping_add(entry.digest(scope));
             }
             sums
         })
@@ -60,15 +68,15 @@ impl Table {
         who: &'a Principal,
         scope: &Scope,
     ) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        let range = match scope {
-            Scope::All => 0..self.entries.len(),
-            Scope::Server(name) => {
-                self.groups.get(name).map_or(0..0, |group| group.entries.clone())
-            }
-            Scope::Search => 0..0,
+        let is_merged = *scope == Scope::All;
+        let of_all = is_merged.then(|| who.listed().ones());
+        let of_server = match scope {
+            Scope::Server(name) => self.groups.get(name).map(|group| group.entries.clone()),
+            Scope::All | Scope::Search => None,
         };
-        let needs_merged_name = *scope == Scope::All;
-        let entries = range.filter(|&index| who.lists(index)).map(|index| &self.entries[index]);
-        entries.filter(move |entry| !needs_merged_name || entry.merged_name.is_some())
+        let of_server = of_server.into_iter().flatten().filter(|&index| who.lists(index));
+        let entries =
+            of_all.into_iter().flatten().chain(of_server).map(|index| &self.entries[index]);
+        entries.filter(move |entry| !is_merged || entry.merged_name.is_some())
     }
 }

@@ -1,15 +1,17 @@
 //! The table: the immutable value that a request is routed and authorized by.
 //!
 //! [`compile`] makes one from the files and from what the servers offer. It has an [`Entry`] for each
-//! tool, prompt and resource, a [`Group`] for each server, and a [`Principal`] for each user and key.
+//! tool, prompt and resource, a [`Group`] for each server, and makes a [`Principal`] for each caller.
 //! Every question about access is answered in `access`, for the daemon and for offline commands alike.
 //! `recheck` asks it again for a call that is under way.
 
 mod access;
+mod active_users;
 mod compile;
 mod credential;
 mod definition;
 mod entry;
+mod first_request;
 mod group;
 mod handle;
 mod lists;
@@ -22,8 +24,10 @@ mod scope;
 mod search;
 mod snapshot;
 mod view;
+mod views;
 
 pub use access::{Decision, Unavailable, Verdict};
+pub use active_users::ActiveUsers;
 pub use compile::{Observed, UpstreamId, compile};
 pub use credential::{Credential, CredentialError, Token};
 pub use entry::{Entry, kind_of};

@@ -40,6 +40,7 @@ pub fn compile_offline(desired: &Arc<Desired>, offers: &[Offer]) -> Table {
         entries,
         groups,
         merged_names: Default::default(),
+        active_users: None,
         search_index: Default::default(),
         cached_list_bytes: Default::default(),
     }

@@ -29,6 +29,8 @@ pub struct Principal {
     pub expires: Option<Timestamp>,
     pub rate_limit: Option<Rate>,
     pub rights: Arc<Rights>,
+    /// A server runs with their own credential, and only a later table will have their upstream.
+    pub awaits_upstreams: bool,
     /// What `rights` allow.
     pub(super) grant: Arc<Grant>,
     /// What `grant` lists, less the entries that do not exist for this user.

@@ -147,7 +147,7 @@ fn recheck_unoffered(who: &Principal, call: &GrantedCall, group: Option<&Group>)
     };
     let is_denied = who.rights.denies_covering(subject).any(|rule| rule.when.is_none());
     let is_still_allowed =
-        who.rights.allow_lists().all(|list| list.iter().any(|rule| rule.covers(subject)));
+        who.rights.allow_lists().all(|list| list.covering(subject).next().is_some());
     let allow_left_with_it = call.rights.allows_covering(subject).any(names_what_left);
     if !is_denied && (is_still_allowed || allow_left_with_it) {
         Access::Gone

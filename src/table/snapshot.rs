@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
+use super::active_users::ActiveUsers;
 use super::entry::Entry;
 use super::group::{Group, Groups};
 use super::name_index::NameIndex;
@@ -25,6 +26,8 @@ pub struct Table {
     /// The names at `/mcp`.
     pub(super) merged_names: NameIndex,
     pub(super) principals: Principals,
+    /// Whom to tell of a user who lacks an upstream. `None` if no later table will have it.
+    pub(super) active_users: Option<Arc<ActiveUsers>>,
     /// Built by the first search.
     pub(super) search_index: OnceLock<SearchIndex>,
     /// The size of the rendered lists that its principals' views hold.

@@ -1,8 +1,9 @@
 //! The entries that a principal sees, and the lists that have been rendered from them.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::scope::Scope;
@@ -11,7 +12,7 @@ use crate::protocol::{Feature, Json, Listing};
 /// Shared by all principals who see the same entries, so that their lists are rendered once.
 pub struct View {
     /// By index in the table.
-    pub visible: FixedBitSet,
+    pub visible: Arc<FixedBitSet>,
     pub lists: Mutex<HashMap<ListKey, Json>>,
     pub fingerprints: Mutex<HashMap<Scope, ListFingerprints>>,
 }
@@ -25,9 +26,3 @@ pub struct ListKey {
 
 /// For each [`Feature`], a number that changes when its lists do.
 pub type ListFingerprints = [u64; Feature::ALL.len()];
-
-impl View {
-    pub fn new(visible: FixedBitSet) -> Self {
-        Self { visible, lists: Mutex::default(), fingerprints: Mutex::default() }
-    }
-}

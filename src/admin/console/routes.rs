@@ -109,13 +109,16 @@ async fn route_post(cx: &RequestContext<'_>, path: &[&str]) -> HttpResult {
 /// Checks the session cookie, and a form's CSRF token. A handler's error becomes an HTML page.
 async fn handle_with_session(
     admin: &Admin,
-    table: Arc<Table>,
+    mut table: Arc<Table>,
     layout: Layout,
     head: &Parts,
     body: Incoming,
     client: SocketAddr,
     path: &[&str],
 ) -> HttpResult {
+    if let Some(session) = admin.current_session(&table, &head.headers) {
+        table = admin.control.table.load_for(&session.credential()).await;
+    }
     let Some(session) = admin.current_session(&table, &head.headers) else {
         return Ok(sign_in::redirect_to_form(&layout, head, path));
     };

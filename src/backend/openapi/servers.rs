@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::catalog::ApiCatalog;
 use super::fetch::DocumentFetcher;
 use crate::backend::arguments::InputSchema;
-use crate::backend::clients::ToolClients;
+use crate::backend::clients::{ClientFactory, ClientKind};
 use crate::backend::latest::Latest;
 use crate::backend::output::OutputFormat;
 use crate::backend::tool::DeclaredTool;
@@ -144,7 +144,7 @@ impl TrackedServer {
         let skipped = describe_skipped(&catalog, server);
         let tools = match &self.built {
             Some(built) if built.is_built_from(server, &catalog) => built.tools.clone(),
-            _ => build_tools(&catalog, server, timeout, outbound),
+            old => build_tools(&catalog, server, timeout, outbound, old.as_ref()),
         };
         self.built = Some(BuiltTools { server: server.clone(), catalog, tools: tools.clone() });
         OpenApiTools { tools, pending, error, skipped }
@@ -185,9 +185,12 @@ fn build_tools(
     server: &Server,
     timeout: Duration,
     outbound: &Outbound,
+    old: Option<&BuiltTools>,
 ) -> Vec<Arc<DeclaredTool>> {
     let ServerKind::OpenApi(resolved) = &server.kind else { return Vec::new() };
-    let clients = ToolClients::new(resolved, |own| outbound.client(&catalog.base_url, &own.http));
+    let replaced = old.and_then(|old| old.tools.first()).map(|tool| &tool.clients);
+    let mut factory = ClientFactory::new(outbound, []);
+    let clients = factory.clients(resolved, ClientKind::Rest, &catalog.base_url, replaced);
     let server_name: Arc<str> = server.name.as_str().into();
     let tools = catalog.operations.iter().map(|operation| {
         let overrides = server.overrides.get(&*operation.name);

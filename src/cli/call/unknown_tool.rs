@@ -6,7 +6,7 @@
 use anyhow::anyhow;
 
 use crate::cli::running::RunningGateway;
-use crate::config::{Desired, Resolved, ServerKind, closest};
+use crate::config::{Desired, Personalize, Resolved, ServerKind, closest};
 use crate::dispatch::unknown_name;
 use crate::protocol::{Listing, RpcError};
 use crate::table::Table;
@@ -92,10 +92,10 @@ fn why_unavailable(desired: &Desired, name: &str, user: Option<&str>) -> Option<
 }
 
 /// Why there are no settings for `user`, as a sentence without its subject.
-fn why_unresolved<T>(settings: &Resolved<T>, user: Option<&str>) -> Option<String> {
+fn why_unresolved<T: Personalize>(settings: &Resolved<T>, user: Option<&str>) -> Option<String> {
     match settings {
         Resolved::Disabled(why) => Some(format!("is disabled: {why}")),
-        Resolved::PerUser(users) if !user.is_some_and(|user| users.contains_key(user)) => {
+        Resolved::PerUser(_) if settings.lacks_credential(user) => {
             Some("needs --user, and that user's own credential".into())
         }
         Resolved::PerUser(_) | Resolved::Shared(_) => None,

@@ -1,12 +1,14 @@
 //! Starting one server, and making a pin of what it offers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
 use crate::cli::running::IMAGE_TIMEOUT;
-use crate::config::{Image, Pin, Resolved, Runtime, SWITCHED_OFF, Server, ServerKind};
+use crate::config::{Image, Personalize, Pin, Resolved, Runtime, SWITCHED_OFF, Server, ServerKind};
 use crate::reconcile::{Control, catalog_of_api, pin_of};
+use crate::table::Credential;
 use crate::upstream::{Catalog, ServerState};
 
 /// How long to wait for a server that runs but does not answer.
@@ -34,9 +36,9 @@ pub async fn probe(control: &Control, server: &Server, users: &[String]) -> Resu
     let (http, image) = match &server.kind {
         ServerKind::Mcp(resolved) => {
             let launch = settings_for(resolved, user)?;
-            (&launch.http, image_name(&launch.runtime))
+            (launch.http.clone(), image_name(&launch.runtime).map(String::from))
         }
-        ServerKind::OpenApi(resolved) => (&settings_for(resolved, user)?.http, None),
+        ServerKind::OpenApi(resolved) => (settings_for(resolved, user)?.http.clone(), None),
     };
     if control.table.load().desired.stopped.contains(&server.name) {
         return Err(NotPinned::Skipped(Skip::Stopped));
@@ -49,7 +51,7 @@ pub async fn probe(control: &Control, server: &Server, users: &[String]) -> Resu
         return Err(NotPinned::Failed(redactor.redact(warning).into()));
     }
     let mut pin = pin_of(&catalog, redactor).with_plain_masks();
-    if let Some(image) = image {
+    if let Some(image) = &image {
         let digest =
             control.context.launcher.image_digest(image).await.map_err(NotPinned::Failed)?;
         pin.image = Some(image.to_owned());
@@ -69,8 +71,8 @@ pub fn without_credentials(
     let server = desired.server(server)?;
     let user = user_to_ask_as(server, users);
     let http = match &server.kind {
-        ServerKind::Mcp(resolved) => &settings_for(resolved, user).ok()?.http,
-        ServerKind::OpenApi(resolved) => &settings_for(resolved, user).ok()?.http,
+        ServerKind::Mcp(resolved) => settings_for(resolved, user).ok()?.http.clone(),
+        ServerKind::OpenApi(resolved) => settings_for(resolved, user).ok()?.http.clone(),
     };
     let hider = control.context.outbound.hiders().get(&http.credentials);
     Some(pin.without_credentials(&hider).with_plain_masks())
@@ -80,18 +82,17 @@ fn user_to_ask_as<'a>(server: &Server, users: &'a [String]) -> Option<&'a str> {
     users.iter().map(String::as_str).find(|user| !server.lacks_credential(Some(user)))
 }
 
-fn settings_for<'a, T>(resolved: &'a Resolved<T>, user: Option<&str>) -> Result<&'a T, NotPinned> {
+fn settings_for<T: Personalize>(
+    resolved: &Resolved<T>,
+    user: Option<&str>,
+) -> Result<Arc<T>, NotPinned> {
     match resolved {
         // `enabled: false` is meant. Any other reason, such as a missing secret, is a fault.
         Resolved::Disabled(why) if why == SWITCHED_OFF => {
             Err(NotPinned::Skipped(Skip::SwitchedOff))
         }
         Resolved::Disabled(why) => Err(NotPinned::Failed(why.clone())),
-        Resolved::Shared(settings) => Ok(settings),
-        Resolved::PerUser(users) => match user.and_then(|user| users.get(user)) {
-            Some(settings) => Ok(settings),
-            None => Err(NotPinned::Skipped(Skip::NeedsUser)),
-        },
+        _ => resolved.for_user(user).ok_or(NotPinned::Skipped(Skip::NeedsUser)),
     }
 }
 
@@ -109,6 +110,9 @@ async fn wait_for_catalog(
     server: &str,
     user: Option<&str>,
 ) -> Result<Catalog, String> {
+    if let Some(user) = user {
+        control.table.load_for(&Credential::User(user.into())).await;
+    }
     let mut published = control.table.subscribe();
     let started = Instant::now();
     let mut last_progress = started;

@@ -1,14 +1,15 @@
 //! Building roles, users and keys, and the rights of each.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::entry::as_written;
+use super::holders::SecretsByUser;
 use super::key;
 use super::names::{NameSet, Names, check_account_name};
 use super::rules::{RuleCompiler, Rules};
-use super::scope::{Scope, SecretsByUser};
-use crate::config::context::{Load, UserSecrets};
+use super::scope::Scope;
+use crate::config::context::Load;
 use crate::config::desired::{ANONYMOUS, Key, Rate, Role, User};
 use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{KeyEntry, RoleEntry, Template, UserEntry, value_of};
@@ -84,7 +85,7 @@ impl Access {
         let (rights, rate_limit) = match self.find_roles(role_names) {
             Some(roles) => {
                 let (rights, rate_limit) = (user_rights(rules, &roles), highest_rate_limit(&roles));
-                if rights.allow_lists().flatten().next().is_none() {
+                if rights.allow_lists().all(|list| list.is_empty()) {
                     self.without_rule.push((self.users.len(), name.span));
                 }
                 (rights, rate_limit)
@@ -176,15 +177,15 @@ fn password_hash(load: &mut Load, written: &Template, user: &str) -> Option<Secr
     Some(hash.into_secret())
 }
 
-/// A secret that is missing or empty is kept, marked as incomplete.
-fn user_secrets(load: &mut Load, entry: &UserEntry) -> UserSecrets {
-    let mut secrets = UserSecrets::new();
+/// A secret that is missing or empty is kept, with no value.
+fn user_secrets(load: &mut Load, entry: &UserEntry) -> BTreeMap<String, Option<Secret>> {
+    let mut secrets = BTreeMap::new();
     for (name, written) in entry.secrets.iter().flatten() {
         let mut scope = Scope::new(load);
-        let mut value = scope.expand(written);
-        value.is_incomplete |= value.text.is_empty();
+        let value = scope.expand(written);
+        let is_usable = !value.is_incomplete && !value.text.is_empty();
         scope.check_complete(|| format!("what needs `{name}` of user `{}`", entry.name)).ok();
-        secrets.insert(name.to_string(), value);
+        secrets.insert(name.to_string(), is_usable.then(|| value.into_secret()));
     }
     secrets
 }

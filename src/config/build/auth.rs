@@ -9,6 +9,7 @@ use crate::config::diagnostics::Fault;
 use crate::config::format::{AuthEntry, AuthType, Grant, Template, value_of};
 use crate::config::yaml::Text;
 use crate::secret::Secret;
+use crate::store::AccountNumber;
 
 /// How a token is sent, which limits the characters that it may have.
 #[derive(PartialEq)]
@@ -117,13 +118,16 @@ fn oauth(scope: &mut Scope, entry: &AuthEntry, owner: &str) -> OAuth {
     }
     // Tokens that were obtained with one user's own client belong to that user alone.
     let is_per_user = value_of(&entry.per_user) == Some(true) || scope.is_per_user();
-    let user = if is_per_user { scope.sign_in_per_user() } else { None };
-    let account = user.as_ref().map(|user| scope.load.accounts.of(user).number);
+    // Each copy gets its own user and account.
+    let user = is_per_user.then(String::new);
+    if is_per_user {
+        scope.sign_in_per_user();
+    }
     let scopes = entry.scopes.iter().flatten().flat_map(|text| text.split_whitespace());
     OAuth {
         server: owner.into(),
         user,
-        account: account.unwrap_or_default(),
+        account: AccountNumber::ZERO,
         client_credentials,
         auth_url,
         token_url,

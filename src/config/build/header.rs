@@ -1,8 +1,9 @@
 //! Checking the names and values of HTTP headers.
 
-use http::{HeaderName, HeaderValue};
+use http::HeaderName;
 
-use super::scope::Scope;
+use super::holders::{HeaderNeeds, is_header_value};
+use super::scope::{INVALID_HEADER, Scope};
 use crate::config::context::{Expanded, Load};
 use crate::config::diagnostics::Span;
 use crate::config::yaml::Text;
@@ -21,7 +22,9 @@ pub fn check_header_name(load: &mut Load, name: &Text) {
 }
 
 pub fn check_header_value(scope: &mut Scope, value: &Expanded, span: Span) {
-    if HeaderValue::from_bytes(value.text.as_bytes()).is_err() {
-        scope.invalid(value, span, "a header cannot hold a line break or a control character");
+    match HeaderNeeds::of(&value.text) {
+        Some(needs) if !value.is_incomplete => scope.check_for_each_user(needs, span),
+        _ if !is_header_value(&value.text) => scope.invalid(value, span, INVALID_HEADER),
+        _ => {}
     }
 }

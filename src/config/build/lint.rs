@@ -1,16 +1,17 @@
 //! Warnings that need to know what the servers offer: names that match nothing, and things that
 //! are known to break clients.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use serde_json::Value;
 
 use super::names::is_tool_name;
+use super::offer_index::{Naming, OfferIndex, Query};
 use super::rules::PlacedRule;
 use super::wide_names;
 use crate::config::context::Load;
 use crate::config::desired::{AccessQuestion, Desired, Offer, Server, User};
-use crate::config::diagnostics::{Fault, Span};
+use crate::config::diagnostics::{Fault, Span, did_you_mean};
 use crate::config::format::{Expectation, IncludedFile, ServerEntry};
 use crate::config::lock::LOCK_FILE;
 use crate::policy::{Effect, Pattern, Resolver, Rights, RuleTarget, SubjectKind};
@@ -19,26 +20,35 @@ use crate::policy::{Effect, Pattern, Resolver, Rights, RuleTarget, SubjectKind};
 const MAX_TOOLS: usize = 128;
 const RELOCK_HELP: &str = "if the server has changed, run `remora lock`";
 
+/// Where a pattern is written that ought to match something.
+#[derive(Clone, Copy)]
+enum WrittenIn {
+    Rule,
+    Test,
+    /// In `expose`, `hide` or `overrides`.
+    Server,
+}
+
+struct Written {
+    query: Query,
+    place: WrittenIn,
+    span: Span,
+}
+
 pub fn check(load: &mut Load, desired: &Desired, files: &[IncludedFile], rules: &[PlacedRule]) {
-    let offers = desired.offers();
-    let index = OfferIndex::new(desired, &offers);
-    for PlacedRule { span, rule } in rules {
-        if !load.is_managed(*span) {
-            let naming = match rule.effect {
-                Effect::Allow => Naming::OwnName,
-                Effect::Deny => Naming::EveryName,
-            };
-            index.check_target(load, &rule.target, naming, "rule", *span);
-            wide_names::check_deny(load, desired, rule, *span);
-        }
+    let mut patterns = Vec::new();
+    for PlacedRule { span, rule } in rules.iter().filter(|placed| !load.is_managed(placed.span)) {
+        let naming = match rule.effect {
+            Effect::Allow => Naming::OwnName,
+            Effect::Deny => Naming::EveryName,
+        };
+        let query = (rule.target.clone(), naming);
+        patterns.push(Written { query, place: WrittenIn::Rule, span: *span });
     }
     for test in files.iter().flat_map(IncludedFile::tests) {
         if let Ok((server, kind, name)) = AccessQuestion::parse_call(&test.call) {
-            let target = RuleTarget {
-                server: Pattern::new(server),
-                entry: Some((kind, Pattern::new(&name))),
-            };
-            index.check_target(load, &target, Naming::EveryName, "test", test.call.span);
+            let query = (target(server, kind, &name), Naming::EveryName);
+            patterns.push(Written { query, place: WrittenIn::Test, span: test.call.span });
             if test.expect.0 == Expectation::Allow
                 && desired.server(server).is_some_and(|server| server.disabled_reason().is_some())
             {
@@ -49,92 +59,78 @@ pub fn check(load: &mut Load, desired: &Desired, files: &[IncludedFile], rules: 
     }
     for entry in files.iter().flat_map(IncludedFile::servers) {
         let Some(server) = desired.server(&entry.name) else { continue };
-        wide_names::check_hide(load, server, entry);
         let Some(pin) = &server.pin else { continue };
-        check_patterns(
-            load,
-            entry,
-            index.by_server.get(&*server.name).copied().unwrap_or_default(),
-        );
+        patterns.extend(patterns_of(entry));
         for (tool, definition) in pin.tools.iter().filter(|(tool, _)| server.exposes(tool)) {
             check_tool(load, server, tool, definition, entry.name.span);
         }
     }
+    let offers = desired.offers();
+    check_patterns(load, desired, &offers, &patterns);
+    wide_names::check(load, desired, files, rules);
     if desired.lock.is_some() {
         check_tool_count(load, desired, files, &offers);
     }
 }
 
-/// Which of an offer's names a pattern is matched against.
-#[derive(Clone, Copy)]
-enum Naming {
-    OwnName,
-    EveryName,
+fn target(server: &str, kind: SubjectKind, name: &str) -> RuleTarget {
+    RuleTarget { server: Pattern::new(server), entry: Some((kind, Pattern::new(name))) }
 }
 
-impl Naming {
-    fn matches(self, pattern: &Pattern, offer: &Offer) -> bool {
-        match self {
-            Self::OwnName => pattern.matches(&offer.name),
-            Self::EveryName => offer.subject().is_named_by(pattern),
+/// The tools and prompts in `expose`, `hide` and `overrides`.
+fn patterns_of(entry: &ServerEntry) -> Vec<Written> {
+    let overridden = entry.overrides.iter().flatten().map(|(name, _)| name);
+    let by_own_name = entry.expose.iter().flatten().chain(overridden);
+    let hidden = entry.hide.iter().flatten().map(|text| (text, Naming::EveryName));
+    let mut patterns = Vec::new();
+    for (text, naming) in by_own_name.map(|text| (text, Naming::OwnName)).chain(hidden) {
+        let (kind, name) = SubjectKind::split(text);
+        // Resources come and go.
+        if kind != SubjectKind::Resource {
+            let query = (target(&entry.name, kind, &name), naming);
+            patterns.push(Written { query, place: WrittenIn::Server, span: text.span });
         }
     }
+    patterns
 }
 
-struct OfferIndex<'a> {
-    desired: &'a Desired,
-    by_server: BTreeMap<&'a str, &'a [Offer<'a>]>,
-}
-
-impl<'a> OfferIndex<'a> {
-    /// `offers` must be sorted by server.
-    fn new(desired: &'a Desired, offers: &'a [Offer<'a>]) -> Self {
-        let groups = offers.chunk_by(|a, b| a.server == b.server);
-        Self { desired, by_server: groups.map(|group| (group[0].server, group)).collect() }
-    }
-
-    /// Warns if the target of a rule or a test is known to match nothing.
-    fn check_target(
-        &self,
-        load: &mut Load,
-        target: &RuleTarget,
-        naming: Naming,
-        what: &str,
-        span: Span,
-    ) {
-        let is_everything = target.server.as_str() == "*" && target.entry.is_none();
-        let is_match = |offer: &Offer| match &target.entry {
-            Some((kind, name)) => *kind == offer.kind && naming.matches(name, offer),
-            None => true,
-        };
+/// Warns of each pattern that is known to match nothing.
+fn check_patterns(load: &mut Load, desired: &Desired, offers: &[Offer], patterns: &[Written]) {
+    let index = OfferIndex::new(desired, offers, patterns.iter().map(|written| &written.query));
+    let mut may_match = HashMap::new();
+    for Written { query, place, span } in patterns {
+        let (target, _) = query;
+        let kind = target.entry.as_ref().map(|(kind, _)| *kind);
+        let servers = index.servers_of(target);
+        let is_everything = target.server.as_str() == "*" && kind.is_none();
+        let ask_servers = || servers.iter().any(|server| may_match_unlisted(target, server));
         if is_everything
-            || self.servers_of(target).any(|server| may_match_unlisted(target, server))
-            || self.offers_of(target).any(is_match)
+            || index.has_match(query)
+            || *may_match.entry((&target.server, kind)).or_insert_with(ask_servers)
         {
-            return;
+            continue;
         }
 
-        let mut fault = Fault::warning(span, format!("this {what} matches nothing"));
+        let message = match (place, kind) {
+            (WrittenIn::Rule, _) => "this rule matches nothing".into(),
+            (WrittenIn::Test, _) => "this test matches nothing".into(),
+            (WrittenIn::Server, Some(SubjectKind::Prompt)) => {
+                format!("this matches no prompt in {LOCK_FILE}")
+            }
+            (WrittenIn::Server, _) => format!("this matches no tool in {LOCK_FILE}"),
+        };
+        let mut fault = Fault::warning(*span, message);
         if let Some((kind, name)) = &target.entry {
-            let same_kind = || self.offers_of(target).filter(|offer| offer.kind == *kind);
-            fault = fault.maybe_help(own_name_help(name, same_kind()));
-            fault = fault.suggest(name.as_str(), same_kind().map(|offer| &*offer.name));
+            let names = index.offers_of(target, *kind).map(|offer| &*offer.name);
+            fault = fault.maybe_help(load.suggestion(*span, || {
+                own_name_help(name, index.offers_of(target, *kind))
+                    .or_else(|| did_you_mean(name.as_str(), names))
+            }));
         }
-        if self.servers_of(target).next().is_some() {
+        if !servers.is_empty() {
             fault = fault.help(RELOCK_HELP);
         }
         load.add(fault);
-    }
-
-    fn servers_of(&self, target: &RuleTarget) -> impl Iterator<Item = &'a Server> {
-        let servers = self.desired.servers.iter().map(|server| &**server);
-        servers.filter(|server| target.server.matches(&server.name))
-    }
-
-    /// Everything that the target's servers and groups of tools offer.
-    fn offers_of(&self, target: &RuleTarget) -> impl Iterator<Item = &'a Offer<'a>> {
-        let matching = self.by_server.iter().filter(|(server, _)| target.server.matches(server));
-        matching.flat_map(|(_, offers)| *offers)
     }
 }
 
@@ -144,30 +140,6 @@ fn may_match_unlisted(target: &RuleTarget, server: &Server) -> bool {
         (None, _) | (_, None) => true,
         (Some(pin), Some((kind, _))) => {
             *kind == SubjectKind::Resource && !pin.resource_templates.is_empty()
-        }
-    }
-}
-
-/// Warns of a name in `expose`, `hide` or `overrides` that matches no locked tool or prompt.
-fn check_patterns(load: &mut Load, entry: &ServerEntry, offers: &[Offer]) {
-    let overridden = entry.overrides.iter().flatten().map(|(name, _)| name);
-    let by_own_name = entry.expose.iter().flatten().chain(overridden);
-    let hidden = entry.hide.iter().flatten().map(|text| (text, Naming::EveryName));
-    for (text, naming) in by_own_name.map(|text| (text, Naming::OwnName)).chain(hidden) {
-        let (kind, name) = SubjectKind::split(text);
-        let noun = match kind {
-            SubjectKind::Tool => "tool",
-            SubjectKind::Prompt => "prompt",
-            // Resources come and go.
-            SubjectKind::Resource => continue,
-        };
-        let pattern = Pattern::new(&name);
-        let same_kind = || offers.iter().filter(|offer| offer.kind == kind);
-        if !same_kind().any(|offer| naming.matches(&pattern, offer)) {
-            let fault = Fault::warning(text.span, format!("this matches no {noun} in {LOCK_FILE}"))
-                .maybe_help(own_name_help(&pattern, same_kind()))
-                .suggest(&name, same_kind().map(|offer| &*offer.name));
-            load.add(fault.help(RELOCK_HELP));
         }
     }
 }
@@ -231,9 +203,9 @@ fn check_tool_count(load: &mut Load, desired: &Desired, files: &[IncludedFile], 
         }
         return;
     }
-    let mut resolver = Resolver::new(&tools);
+    let resolver = Resolver::new(&tools, desired.all_rights());
     let hand_written = desired.users.iter().filter(|user| !user.entry.managed);
-    let counts = hand_written.map(|user| (most_tools_listed(&mut resolver, user), &user.name));
+    let counts = hand_written.map(|user| (most_tools_listed(&resolver, user), &user.name));
     let mut entries = files.iter().flat_map(IncludedFile::users);
     if let Some((count, user)) = counts.max()
         && count > MAX_TOOLS
@@ -244,8 +216,8 @@ fn check_tool_count(load: &mut Load, desired: &Desired, files: &[IncludedFile], 
 }
 
 /// The most that one of the user's MCP keys lists. Without such a key, what the user's rights list.
-fn most_tools_listed(resolver: &mut Resolver, user: &User) -> usize {
-    let mut count = |rights: &Rights| resolver.resolve(rights).listed().count_ones(..);
+fn most_tools_listed(resolver: &Resolver, user: &User) -> usize {
+    let count = |rights: &Rights| resolver.resolve(rights).listed().count_ones(..);
     let keys = user.keys.iter().filter(|key| key.scopes.mcp);
     keys.map(|key| count(&key.rights)).max().unwrap_or_else(|| count(&user.rights))
 }

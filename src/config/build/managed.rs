@@ -7,9 +7,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::access::Access;
+use super::holders::Holders;
 use super::migration::{migrate_user, users_with_everything};
 use super::names::Names;
-use super::scope::SecretsByUser;
 use super::{roster, server};
 use crate::config::context::Load;
 use crate::config::desired::{ManagedFault, ManagedUpdate, Server};
@@ -121,11 +121,11 @@ impl ManagedEntries {
         }
     }
 
-    pub fn build_servers(&mut self, load: &mut Load, secrets: &SecretsByUser) -> Vec<Arc<Server>> {
+    pub fn build_servers(&mut self, load: &mut Load, holders: &Holders) -> Vec<Arc<Server>> {
         let mut servers = Vec::new();
         for entry in mem::take(&mut self.servers) {
             let server = self.isolated(load, "server", &entry.name, |load| {
-                server::build(load, &entry, secrets, None)
+                server::build(load, &entry, holders, None)
             });
             servers.extend(server.map(Arc::new));
         }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::access::Access;
+use super::holders::Holders;
 use super::managed::ManagedEntries;
 use super::names::{self, Names};
 use super::{access_test, entry, lint, no_rule, scope, server, settings, sharing, tool};
 use crate::config::context::Load;
-use crate::config::desired::{AsWritten, Desired};
+use crate::config::desired::{AsWritten, Desired, Indexes};
 use crate::config::format::{IncludedFile, TopFile};
 use crate::config::lock::Lock;
 use crate::config::source::ReadError;
@@ -42,14 +43,15 @@ pub fn desired(
     no_rule::check(load, &access, &settings);
 
     // After all users are known, since a tool or server may need each user's secrets.
-    let tools = tool::build_all(load, files, &settings, &access.secrets);
+    let holders = Holders::new(load, access.secrets);
+    let tools = tool::build_all(load, files, &settings, &holders);
     let mut servers = Vec::new();
     for entry in files.iter().flat_map(IncludedFile::servers) {
         let pin = lock.as_ref().and_then(|lock| lock.servers.get(entry.name.as_str()));
-        servers.extend(server::build(load, entry, &access.secrets, pin).map(Arc::new));
+        servers.extend(server::build(load, entry, &holders, pin).map(Arc::new));
     }
     names::check_renames(load, files);
-    servers.extend(managed.build_servers(load, &access.secrets));
+    servers.extend(managed.build_servers(load, &holders));
     scope::report_disabled(load);
 
     let mut desired = Desired {
@@ -59,6 +61,7 @@ pub fn desired(
         roles: access.roles,
         users: access.users,
         accounts: Arc::new(std::mem::take(&mut load.accounts)),
+        user_values: holders.users,
         tests,
         stopped: managed.stopped_servers(),
         managed_faults: managed.faults,
@@ -67,6 +70,7 @@ pub fn desired(
         lock,
         written: AsWritten::default(),
         hash,
+        indexes: Indexes::default(),
     };
     // These only help whoever reviews the files, so the daemon does not spend time on them.
     if load.is_offline() && !load.report.has_errors() {

@@ -1,49 +1,49 @@
 //! Expanding the references of one tool, server or key. A missing secret disables only that one.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::config::context::{Expanded, Load, Lookups, MissingValue, UserSecrets, expand};
-use crate::config::desired::Resolved;
+use super::holders::{HeaderNeeds, Holders, Needs};
+use crate::config::context::{Expanded, Load, Lookups, MissingValue, expand};
+use crate::config::desired::{PerUser, PersonalCredentials, Personalize, Resolved, split_blanks};
 use crate::config::diagnostics::{Fault, Severity, Span};
 use crate::config::format::Template;
 use crate::secret::{
     OwnedCredentials, Redactor, Secret, credentials_in, is_plain_setting, is_sensitive_name,
 };
 
-/// Every user's `secrets`, by the user's name.
-pub type SecretsByUser = BTreeMap<String, UserSecrets>;
+pub const INVALID_HEADER: &str = "a header cannot hold a line break or a control character";
 
 /// Collects the secrets that one tool, server or key uses, and those that it lacks.
 pub struct Scope<'a> {
     pub load: &'a mut Load,
-    /// Whose copy is being built, if the settings differ by user.
-    user: Option<CurrentUser<'a>>,
     lookups: Lookups,
     has_per_user_sign_in: bool,
-}
-
-#[derive(Clone, Copy)]
-struct CurrentUser<'a> {
-    name: &'a str,
-    secrets: &'a UserSecrets,
+    /// The variables and headers that have a blank for a user's secret, by name.
+    personal_values: Vec<(String, Secret)>,
+    /// What is sent in a header and has such a blank.
+    personal_headers: Vec<(HeaderNeeds, Span)>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(load: &'a mut Load) -> Self {
-        Self { load, user: None, lookups: Lookups::default(), has_per_user_sign_in: false }
+        Self {
+            load,
+            lookups: Lookups::default(),
+            has_per_user_sign_in: false,
+            personal_values: Vec::new(),
+            personal_headers: Vec::new(),
+        }
     }
 
     /// What the references find counts as a secret, and is masked in output.
     pub fn expand(&mut self, value: &Template) -> Expanded {
-        expand(self.load, value, None, &mut self.lookups)
+        expand(self.load, value, false, &mut self.lookups)
     }
 
     /// Like `expand`, in a place where `${user:…}` is allowed.
     pub fn expand_personal(&mut self, value: &Template) -> Expanded {
-        let no_secrets = UserSecrets::new();
-        let user_secrets = self.user.map_or(&no_secrets, |user| user.secrets);
-        expand(self.load, value, Some(user_secrets), &mut self.lookups)
+        expand(self.load, value, true, &mut self.lookups)
     }
 
     /// Like `expand`, for a value that status and logs show, such as an image's name.
@@ -92,6 +92,11 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Has a header's value checked with each user's secrets in it.
+    pub fn check_for_each_user(&mut self, header: HeaderNeeds, span: Span) {
+        self.personal_headers.push((header, span));
+    }
+
     /// Has a credential masked in errors and hidden in results, wherever it came from.
     pub fn add_secret(&mut self, secret: &str) {
         self.mask(secret);
@@ -102,6 +107,11 @@ impl<'a> Scope<'a> {
     pub fn add_named_value(&mut self, name: &str, value: &str) {
         if is_sensitive_name(name) {
             self.mask(value);
+        }
+        let (blanks, _) = split_blanks(value);
+        if !blanks.is_empty() {
+            self.personal_values.push((name.into(), Secret::new(value)));
+            return;
         }
         self.lookups
             .managed_values
@@ -123,8 +133,7 @@ impl<'a> Scope<'a> {
     pub fn credentials(&self, server: &str) -> OwnedCredentials {
         let Lookups { credentials, managed_values, .. } = &self.lookups;
         let values = credentials.iter().chain(managed_values).cloned().collect();
-        let user = self.user.map(|user| user.name.into());
-        OwnedCredentials { server: server.into(), user, values }
+        OwnedCredentials { server: server.into(), user: None, values }
     }
 
     /// Masks the secrets that have been collected so far.
@@ -132,10 +141,9 @@ impl<'a> Scope<'a> {
         Redactor::new(self.lookups.secrets.iter().cloned())
     }
 
-    /// Makes the settings differ by user, and returns the user whose copy is being built.
-    pub fn sign_in_per_user(&mut self) -> Option<String> {
+    /// Makes the settings differ by user.
+    pub fn sign_in_per_user(&mut self) {
         self.has_per_user_sign_in = true;
-        self.user.map(|user| user.name.into())
     }
 
     /// Whether the settings so far differ by user.
@@ -152,61 +160,58 @@ impl<'a> Scope<'a> {
     pub fn check_complete(&mut self, subject: impl Fn() -> String) -> Result<(), String> {
         let Some(first) = self.lookups.missing.first() else { return Ok(()) };
         let reason = first.reason.clone();
-        for missing in self.lookups.missing.drain(..) {
-            self.load.disabled_by.entry(missing).or_default().push(subject());
+        for missing in BTreeSet::from_iter(self.lookups.missing.drain(..)) {
+            self.load.disabled_by.entry(missing).or_default().add([subject()].into_iter());
         }
         if self.load.is_offline() { Ok(()) } else { Err(reason) }
     }
 }
 
-/// Runs `build` once. If that shows that the settings differ by user, runs it again for each user
-/// who has the secrets that it needs. `kind` and `name` are for messages.
-pub fn resolve<T>(
+/// Runs `build`. If that shows that the settings differ by user, finds the users who have the
+/// secrets that they need. `kind` and `name` are for messages.
+pub fn resolve<T: Personalize>(
     load: &mut Load,
-    secrets_by_user: &SecretsByUser,
+    holders: &Holders,
     kind: &str,
     name: &str,
-    mut build: impl FnMut(&mut Scope) -> Option<T>,
+    build: impl FnOnce(&mut Scope) -> Option<T>,
 ) -> Option<Resolved<T>> {
     let mut scope = Scope::new(load);
-    let shared = build(&mut scope)?;
+    let settings = build(&mut scope)?;
     if let Err(reason) = scope.check_complete(|| format!("{kind} `{name}`")) {
         return Some(Resolved::Disabled(reason));
     }
     if !scope.is_per_user() {
-        return Some(Resolved::Shared(Arc::new(shared)));
+        return Some(Resolved::Shared(Arc::new(settings)));
     }
 
-    let needed = scope.lookups.user_secret_names;
-    let is_offline = load.is_offline();
-    let is_usable = |secret: &Expanded| is_offline || !secret.is_incomplete;
-    let mut copies = BTreeMap::new();
-    for (user, secrets) in secrets_by_user {
-        if !needed.iter().all(|name| secrets.get(name).is_some_and(is_usable)) {
-            continue;
-        }
-        let mut scope =
-            Scope { user: Some(CurrentUser { name: user, secrets }), ..Scope::new(load) };
-        let copy = build(&mut scope)?;
-        if scope.check_complete(|| format!("{kind} `{name}` of user `{user}`")).is_ok() {
-            copies.insert(user.clone(), Arc::new(copy));
+    let (headers, spans): (_, Vec<_>) = scope.personal_headers.into_iter().unzip();
+    let found = holders.find(Needs { secrets: scope.lookups.user_secret_names, headers });
+    let credentials = holders.share(PersonalCredentials {
+        holders: found.holders.clone(),
+        http: settings.http().clone(),
+        named_values: scope.personal_values,
+    });
+    for (span, users) in spans.into_iter().zip(&found.invalid) {
+        if !users.is_empty() {
+            let missing = MissingValue { span, reason: INVALID_HEADER.into() };
+            let subjects = users.iter().map(|user| format!("{kind} `{name}` of user `{user}`"));
+            load.disabled_by.entry(missing).or_default().add(subjects);
         }
     }
-    Some(Resolved::PerUser(copies))
+    Some(Resolved::PerUser(PerUser::new(settings, credentials)))
 }
 
 /// Reports each missing secret once, with what it disables.
 pub fn report_disabled(load: &mut Load) {
-    const MAX_NAMED: usize = 3;
-    for (MissingValue { span, reason }, mut subjects) in std::mem::take(&mut load.disabled_by) {
-        subjects.dedup();
-        let mut list = subjects[..subjects.len().min(MAX_NAMED)].join(", ");
-        if subjects.len() > MAX_NAMED {
-            list += &format!(" and {} more", subjects.len() - MAX_NAMED);
+    for (MissingValue { span, reason }, disabled) in std::mem::take(&mut load.disabled_by) {
+        let mut list = disabled.named.join(", ");
+        if disabled.count > disabled.named.len() {
+            list += &format!(" and {} more", disabled.count - disabled.named.len());
         }
         let (severity, outcome) = if load.is_offline() {
             (Severity::Note, "would be disabled on this machine")
-        } else if subjects.len() == 1 {
+        } else if disabled.count == 1 {
             (Severity::Warning, "is disabled")
         } else {
             (Severity::Warning, "are disabled")

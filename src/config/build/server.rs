@@ -4,25 +4,28 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::entry::as_written;
+use super::holders::Holders;
 use super::names::{NameSet, check_tool_name, is_tool_name};
-use super::scope::{Scope, SecretsByUser, resolve};
+use super::scope::{Scope, resolve};
 use super::url::{add_url_secrets, check_url, expand_url};
 use super::{fixed_args, http, launch, path};
 use crate::config::context::Load;
-use crate::config::desired::{OpenApi, Override, Resolved, SWITCHED_OFF, Server, ServerKind, Spec};
+use crate::config::desired::{
+    OpenApi, Override, Personalize, Resolved, SWITCHED_OFF, Server, ServerKind, Spec,
+};
 use crate::config::diagnostics::Fault;
 use crate::config::format::{
     AnnotationsEntry, Any, List, OverrideEntry, ServerEntry, ServerVariant, value_of,
 };
 use crate::config::lock::Pin;
 use crate::config::yaml::Text;
-use crate::policy::Pattern;
+use crate::policy::{Pattern, PatternList, SubjectKind, loose_uri_pattern, normalize_uri};
 use crate::secret::Secret;
 
 pub fn build(
     load: &mut Load,
     entry: &ServerEntry,
-    secrets: &SecretsByUser,
+    holders: &Holders,
     pin: Option<&Arc<Pin>>,
 ) -> Option<Server> {
     entry.check_keys(load);
@@ -35,14 +38,20 @@ pub fn build(
     let overrides = overrides(load, entry);
     let kind = if entry.variant() == ServerVariant::OpenApi {
         let build = |scope: &mut Scope| open_api(scope, entry);
-        ServerKind::OpenApi(resolve_if_enabled(load, entry, secrets, build)?)
+        ServerKind::OpenApi(resolve_if_enabled(load, entry, holders, build)?)
     } else {
         let build = |scope: &mut Scope| launch::build(scope, entry, pin.map(Arc::as_ref));
-        ServerKind::Mcp(resolve_if_enabled(load, entry, secrets, build)?)
+        ServerKind::Mcp(resolve_if_enabled(load, entry, holders, build)?)
     };
     let patterns = |list: &List<Text>| list.iter().map(|text| Pattern::new(text)).collect();
-    let mut hide: Vec<_> = entry.hide.as_ref().map(patterns).unwrap_or_default();
-    hide.extend(load.withheld_tools.iter().map(|(tool, _)| Pattern::new(tool)));
+    let hide = entry.hide.iter().flatten().map(Text::as_str);
+    let withheld = load.withheld_tools.iter().map(|(tool, _)| tool.as_str());
+    let hide: PatternList = hide.chain(withheld).map(Pattern::new).collect();
+    let uris =
+        hide.iter().filter_map(|it| it.as_str().strip_prefix(SubjectKind::Resource.prefix()));
+    let hidden_uris = uris.map(|uri| loose_uri_pattern(&normalize_uri(uri))).collect();
+    let new_names = overrides.iter().filter_map(|(own, it)| Some((it.name.clone()?, own.clone())));
+    let renamed = new_names.collect();
     Some(Server {
         name: entry.name.to_string(),
         display_name: entry.display_name.as_ref().map(Text::to_string),
@@ -51,7 +60,9 @@ pub fn build(
         prefix: entry.prefix(),
         expose: entry.expose.as_ref().map(patterns),
         hide,
+        hidden_uris,
         overrides,
+        renamed,
         timeout: value_of(&entry.timeout),
         unknown_arguments: value_of(&entry.unknown_arguments).unwrap_or_default(),
         kind,
@@ -59,10 +70,10 @@ pub fn build(
     })
 }
 
-fn resolve_if_enabled<T>(
+fn resolve_if_enabled<T: Personalize>(
     load: &mut Load,
     entry: &ServerEntry,
-    secrets: &SecretsByUser,
+    holders: &Holders,
     build: impl Fn(&mut Scope) -> Option<T>,
 ) -> Option<Resolved<T>> {
     if value_of(&entry.enabled) == Some(false) {
@@ -70,7 +81,7 @@ fn resolve_if_enabled<T>(
         build(&mut Scope::new(load))?;
         return Some(Resolved::Disabled(SWITCHED_OFF.into()));
     }
-    resolve(load, secrets, "server", &entry.name, build)
+    resolve(load, holders, "server", &entry.name, build)
 }
 
 fn overrides(load: &mut Load, server: &ServerEntry) -> BTreeMap<String, Override> {

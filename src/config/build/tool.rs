@@ -6,9 +6,10 @@ use std::time::Duration;
 use jsonschema::PatternCache;
 
 use super::backend::BackendBuilder;
+use super::holders::Holders;
 use super::names::{NameSet, check_tool_name, group_of};
 use super::proto::ProtoCache;
-use super::scope::{SecretsByUser, resolve};
+use super::scope::resolve;
 use super::{input, path, places};
 use crate::config::context::Load;
 use crate::config::desired::{Settings, Tool};
@@ -18,10 +19,10 @@ pub fn build_all(
     load: &mut Load,
     files: &[IncludedFile],
     settings: &Settings,
-    secrets: &SecretsByUser,
+    holders: &Holders,
 ) -> Vec<Arc<Tool>> {
     let mut builder = ToolBuilder {
-        secrets,
+        holders,
         default_timeout: settings.limits.declared_timeout,
         protos: ProtoCache::default(),
         patterns: PatternCache::new(),
@@ -40,7 +41,7 @@ pub fn build_all(
 
 /// What the tools of one load share.
 struct ToolBuilder<'a> {
-    secrets: &'a SecretsByUser,
+    holders: &'a Holders,
     default_timeout: Duration,
     protos: ProtoCache,
     /// The compiled regular expressions of the tools' schemas.
@@ -60,11 +61,11 @@ impl ToolBuilder<'_> {
         let group = group_of(entry, file);
         let backend_defaults = defaults.and_then(|defaults| defaults.backend.as_ref());
         let builder = BackendBuilder::new(load, entry, backend_defaults, &group)?;
-        // From the first build, which even a tool that lacks a secret gets.
+        // Even a tool that lacks a secret has these.
         let mut places = None;
-        let backend = resolve(load, self.secrets, "tool", &entry.name, |scope| {
+        let backend = resolve(load, self.holders, "tool", &entry.name, |scope| {
             let backend = builder.build(scope, &mut self.protos)?;
-            places.get_or_insert_with(|| places::build(scope.load, entry, &backend));
+            places = Some(places::build(scope.load, entry, &backend));
             Some(backend)
         })?;
 

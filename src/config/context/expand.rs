@@ -1,10 +1,11 @@
 //! Expanding `${…}` references and `encrypted:` values.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::load::{Load, MissingValue};
+use crate::config::desired::blank;
 use crate::config::diagnostics::{Fault, Severity, Span};
 use crate::config::entry::ENCRYPTED_PREFIX;
 use crate::config::yaml::Text;
@@ -57,18 +58,10 @@ pub struct Lookups {
     pub user_secret_names: BTreeSet<String>,
 }
 
-/// One user's `secrets`, by name.
-pub type UserSecrets = HashMap<String, Expanded>;
-
-/// `user_secrets` is `None` where `${user:…}` is not allowed.
-pub fn expand(
-    load: &mut Load,
-    value: &Text,
-    user_secrets: Option<&UserSecrets>,
-    lookups: &mut Lookups,
-) -> Expanded {
+/// `allows_user` says whether `${user:…}` is allowed. It leaves a [`blank`] in the text.
+pub fn expand(load: &mut Load, value: &Text, allows_user: bool, lookups: &mut Lookups) -> Expanded {
     let mut expander =
-        Expander { load, span: value.span, user_secrets, lookups, output: Expanded::default() };
+        Expander { load, span: value.span, allows_user, lookups, output: Expanded::default() };
     match value.strip_prefix(ENCRYPTED_PREFIX) {
         Some(base64) => expander.decrypt(value, base64),
         None => expander.interpolate(value),
@@ -80,7 +73,7 @@ pub fn expand(
 /// tool or server. Offline it is only a note.
 pub fn expand_setting(load: &mut Load, value: &Text) -> Option<String> {
     let mut lookups = Lookups::default();
-    let expanded = expand(load, value, None, &mut lookups);
+    let expanded = expand(load, value, false, &mut lookups);
     let severity = if load.is_offline() { Severity::Note } else { Severity::Error };
     for MissingValue { span, reason } in lookups.missing {
         let help = "set it, or give a default: `${NAME:-default}`";
@@ -93,7 +86,7 @@ pub fn expand_setting(load: &mut Load, value: &Text) -> Option<String> {
 struct Expander<'a> {
     load: &'a mut Load,
     span: Span,
-    user_secrets: Option<&'a UserSecrets>,
+    allows_user: bool,
     lookups: &'a mut Lookups,
     output: Expanded,
 }
@@ -153,21 +146,17 @@ impl Expander<'_> {
     }
 
     fn look_up_user_secret(&mut self, written: &str, name: &str) {
-        let Some(user_secrets) = self.user_secrets else {
+        if !self.allows_user {
             let message =
                 "`${user:…}` is only allowed in `auth`, `headers` and a stdio server's `env`";
             self.load.error(self.span, message);
             self.push_unresolved(written);
             return;
-        };
-        self.lookups.user_secret_names.insert(name.into());
-        match user_secrets.get(name) {
-            Some(secret) if !secret.is_incomplete => {
-                self.push_found(written, &secret.text, "the user's secret");
-                self.add_credential(&secret.text);
-            }
-            _ => self.push_unresolved(written),
         }
+        self.lookups.user_secret_names.insert(name.into());
+        let blank = blank(name);
+        self.push_found(written, &blank, "the user's secret");
+        self.add_credential(&blank);
     }
 
     fn look_up_variable(&mut self, written: &str, name: &str, default: Option<&str>) {

@@ -9,7 +9,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 
 use super::decrypt::Decryptor;
 use crate::config::accounts::Accounts;
-use crate::config::diagnostics::{Fault, Report, Span, closest};
+use crate::config::diagnostics::{Fault, MAX_SUGGESTIONS, Report, Span, closest, did_you_mean};
 use crate::config::source::{ConfigFile, Origin, ReadError, Recorder};
 use crate::config::yaml::Node;
 use crate::policy::Place;
@@ -32,7 +32,7 @@ pub struct Load {
     /// As they were recorded, until this load has assigned them to its users.
     pub accounts: Accounts,
     /// For each missing secret, the tools, servers and keys that it disables.
-    pub disabled_by: BTreeMap<MissingValue, Vec<String>>,
+    pub disabled_by: BTreeMap<MissingValue, Disabled>,
     /// The names in the current entry of `managed.yaml` that nothing declares any longer.
     pub dangling_names: Vec<Fault>,
     /// The tools that the current server of `managed.yaml` does not offer, each with the fault in
@@ -47,6 +47,8 @@ pub struct Load {
     pub has_served_users: bool,
     /// The names of entries that could not be read, which are not reported as unknown either.
     skipped_names: HashSet<String>,
+    /// By the place of each unknown name that a mend was looked for.
+    suggestions: BTreeMap<Span, Option<String>>,
 }
 
 /// A reference that found nothing, or found a value that cannot be used.
@@ -54,6 +56,23 @@ pub struct Load {
 pub struct MissingValue {
     pub span: Span,
     pub reason: String,
+}
+
+/// What one missing value disables.
+#[derive(Default)]
+pub struct Disabled {
+    /// The first few, as a message names them.
+    pub named: Vec<String>,
+    pub count: usize,
+}
+
+impl Disabled {
+    const MAX_NAMED: usize = 3;
+
+    pub fn add(&mut self, subjects: impl ExactSizeIterator<Item = String>) {
+        self.count += subjects.len();
+        self.named.extend(subjects.take(Self::MAX_NAMED - self.named.len()));
+    }
 }
 
 impl Load {
@@ -73,6 +92,7 @@ impl Load {
             had_everything: None,
             has_served_users: false,
             skipped_names: HashSet::new(),
+            suggestions: BTreeMap::new(),
         }
     }
 
@@ -136,8 +156,21 @@ impl Load {
         if self.is_managed(span) {
             self.dangling_names.push(fault);
         } else if !may_be_declared && !self.report.is_full() {
-            self.add(fault.suggest(name, known));
+            let help = self.suggestion(span, || did_you_mean(name, known));
+            self.add(fault.maybe_help(help));
         }
+    }
+
+    /// Runs `search`, which may read every known name, for the first few unknown names only.
+    pub fn suggestion(
+        &mut self,
+        span: Span,
+        search: impl FnOnce() -> Option<String>,
+    ) -> Option<String> {
+        if self.suggestions.len() < MAX_SUGGESTIONS {
+            self.suggestions.entry(span).or_insert_with(search);
+        }
+        self.suggestions.get(&span)?.clone()
     }
 
     pub fn is_managed(&self, span: Span) -> bool {

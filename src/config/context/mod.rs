@@ -5,7 +5,5 @@ mod expand;
 mod load;
 
 pub use decrypt::Decryptor;
-pub use expand::{
-    Expanded, Lookups, UserSecrets, expand, expand_setting, has_reference, without_references,
-};
+pub use expand::{Expanded, Lookups, expand, expand_setting, has_reference, without_references};
 pub use load::{Load, MissingValue};

@@ -6,7 +6,7 @@ use crate::secret::{OwnedCredentials, Redactor, Secret};
 use crate::store::AccountNumber;
 
 /// How to talk HTTP to a backend or a server.
-#[derive(Clone, Default, PartialEq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct HttpOptions {
     pub auth: Auth,
     /// Headers with a fixed value. Names and values are valid in HTTP.
@@ -18,7 +18,7 @@ pub struct HttpOptions {
     pub credentials: OwnedCredentials,
 }
 
-#[derive(Clone, Default, PartialEq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub enum Auth {
     #[default]
     None,
@@ -42,7 +42,7 @@ pub enum Auth {
     OAuth(OAuth),
 }
 
-#[derive(Clone, PartialEq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct OAuth {
     /// The server, or the group of declared tools, that the sign-in is kept under.
     pub server: String,

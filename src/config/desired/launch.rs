@@ -14,11 +14,13 @@ use serde::Deserialize;
 
 use super::fingerprint::fingerprint;
 use super::http::HttpOptions;
+use super::per_user::Personalize;
+use super::personal::UserValues;
 use super::volume::Volume;
 use crate::secret::Secret;
 
 /// The settings of an MCP server that it must be restarted to change.
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub struct Launch {
     pub runtime: Runtime,
     pub http: Arc<HttpOptions>,
@@ -54,6 +56,25 @@ impl Launch {
     }
 }
 
+impl Personalize for Launch {
+    fn http(&self) -> &Arc<HttpOptions> {
+        &self.http
+    }
+
+    fn filled(&self, user: &UserValues, http: Arc<HttpOptions>) -> Self {
+        let mut launch = Self { http, ..self.clone() };
+        let env = match &mut launch.runtime {
+            Runtime::Process(process) => &mut process.env,
+            Runtime::Container(container) => &mut container.env,
+            Runtime::Remote { .. } => return launch,
+        };
+        for value in env.values_mut() {
+            *value = user.fill_secret(value);
+        }
+        launch
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
@@ -62,14 +83,14 @@ pub enum Isolation {
     Session,
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub enum Runtime {
     Process(Process),
     Container(Box<Container>),
     Remote { url: Secret },
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub struct Process {
     /// Never empty.
     pub command: Vec<Secret>,
@@ -78,7 +99,7 @@ pub struct Process {
     pub env: BTreeMap<String, Secret>,
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub struct Container {
     pub image: Image,
     pub pull: Pull,
@@ -116,14 +137,14 @@ impl Hash for Cpus {
     }
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub struct ContainerHttp {
     pub port: u16,
     pub path: String,
     pub health_check: Option<String>,
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub enum Image {
     Named(String),
     Build {
@@ -140,7 +161,7 @@ pub enum Image {
     },
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub enum BuildContext {
     Folder(PathBuf),
     Git(Secret),

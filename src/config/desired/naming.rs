@@ -66,11 +66,10 @@ impl Server {
             return name;
         }
         let unprefixed = name.strip_prefix(&self.prefix).filter(|rest| !rest.is_empty());
-        let renamed = self.overrides.iter().find(|(_, changes)| {
-            changes.name.as_deref().is_some_and(|new| new == name || Some(new) == unprefixed)
-        });
+        let new_names = std::iter::once(name).chain(unprefixed);
+        let renamed = new_names.filter_map(|new| self.renamed.get(new)).min();
         match (renamed, unprefixed) {
-            (Some((own, _)), _) if is_tool => own,
+            (Some(own), _) if is_tool => own,
             // An own name may well start with `git_`, but hardly with `git__`.
             (_, Some(rest)) if self.prefix.ends_with("__") => rest,
             _ => name,

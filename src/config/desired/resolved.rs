@@ -1,7 +1,8 @@
 //! Settings that need secrets: disabled if one is missing, and per user if they are personal.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use super::per_user::{PerUser, Personalize};
 
 /// The reason in [`Resolved::Disabled`] for a server that its file disables.
 pub const SWITCHED_OFF: &str = "`enabled` is false";
@@ -11,11 +12,11 @@ pub enum Resolved<T> {
     /// Switched off, or a secret is missing. The text says which.
     Disabled(String),
     Shared(Arc<T>),
-    /// Each user needs a credential of their own. A user who has none is absent.
-    PerUser(BTreeMap<String, Arc<T>>),
+    /// Each user needs a credential of their own.
+    PerUser(PerUser<T>),
 }
 
-impl<T> Resolved<T> {
+impl<T: Personalize> Resolved<T> {
     pub fn disabled_reason(&self) -> Option<&str> {
         match self {
             Self::Disabled(reason) => Some(reason),
@@ -25,21 +26,23 @@ impl<T> Resolved<T> {
 
     /// Whether it needs a credential of the user's own, which they do not have.
     pub fn lacks_credential(&self, user: Option<&str>) -> bool {
+        self.per_user().is_some_and(|per_user| !per_user.credentials().is_held_by(user))
+    }
+
+    pub fn per_user(&self) -> Option<&PerUser<T>> {
         match self {
-            Self::PerUser(by_user) => user.is_none_or(|user| !by_user.contains_key(user)),
-            Self::Disabled(_) | Self::Shared(_) => false,
+            Self::PerUser(per_user) => Some(per_user),
+            Self::Disabled(_) | Self::Shared(_) => None,
         }
     }
 
-    /// Every copy of the settings with its user, who is `None` for the shared copy.
-    pub fn copies(&self) -> impl Iterator<Item = (Option<&str>, &Arc<T>)> {
-        let (shared, by_user) = match self {
-            Self::Disabled(_) => (None, None),
-            Self::Shared(settings) => (Some((None, settings)), None),
-            Self::PerUser(by_user) => (None, Some(by_user)),
-        };
-        let personal = by_user.into_iter().flatten();
-        personal.map(|(user, settings)| (Some(user.as_str()), settings)).chain(shared)
+    /// The shared settings, or a new copy for this user. `None` if they cannot use them.
+    pub fn for_user(&self, user: Option<&str>) -> Option<Arc<T>> {
+        match self {
+            Self::Disabled(_) => None,
+            Self::Shared(settings) => Some(settings.clone()),
+            Self::PerUser(per_user) => per_user.copy_for(user?),
+        }
     }
 
     /// Any one copy, for reading the settings that are the same for all users.
@@ -47,7 +50,7 @@ impl<T> Resolved<T> {
         match self {
             Self::Disabled(_) => None,
             Self::Shared(settings) => Some(settings),
-            Self::PerUser(by_user) => by_user.values().next(),
+            Self::PerUser(per_user) => per_user.first_copy(),
         }
     }
 }

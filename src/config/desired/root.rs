@@ -1,16 +1,18 @@
 //! [`Desired`], the result of a load.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::access::{AccessTest, Role, User};
+use super::personal::{PersonalCredentials, UserValues};
 use super::server::Server;
 use super::settings::Settings;
 use super::tool::Tool;
 use crate::config::accounts::Accounts;
 use crate::config::entry::Entry;
 use crate::config::lock::Lock;
+use crate::policy::{PatternMap, Rights};
 
 /// The whole configuration: the state that the daemon reconciles towards.
 pub struct Desired {
@@ -21,6 +23,8 @@ pub struct Desired {
     pub users: Vec<User>,
     /// Which account each user has, and the accounts of those who have left.
     pub accounts: Arc<Accounts>,
+    /// What `${user:…}` stands for, by user.
+    pub user_values: BTreeMap<Arc<str>, Arc<UserValues>>,
     pub tests: Vec<AccessTest>,
     /// The servers that were stopped through the admin API.
     pub stopped: BTreeSet<String>,
@@ -35,11 +39,89 @@ pub struct Desired {
     pub written: AsWritten,
     /// Hex digest of the hand-written files and the lockfile, the same on every machine.
     pub hash: String,
+    pub indexes: Indexes,
+}
+
+/// Each is built at its first use.
+#[derive(Default)]
+pub struct Indexes {
+    servers: OnceLock<Positions>,
+    roles: OnceLock<Positions>,
+    users: OnceLock<Positions>,
+    tools: OnceLock<Positions>,
+    /// By the servers that a list of rules allows anything on, the holders of that list.
+    pub(super) allowed: OnceLock<PatternMap<Arc<[RuleHolder]>>>,
+}
+
+/// By position in the configuration.
+#[derive(Clone, Copy)]
+pub(super) enum RuleHolder {
+    Role(usize),
+    User(usize),
+}
+
+/// By name.
+type Positions = HashMap<String, usize>;
+
+fn positions<T>(items: &[T], name: impl Fn(&T) -> &str) -> Positions {
+    // Backwards, so that the first of a name wins it.
+    items.iter().enumerate().rev().map(|(position, item)| (name(item).into(), position)).collect()
 }
 
 impl Desired {
     pub fn server(&self, name: &str) -> Option<&Server> {
-        self.servers.iter().map(Arc::as_ref).find(|server| server.name == name)
+        let index = self.indexes.servers.get_or_init(|| positions(&self.servers, |it| &it.name));
+        Some(&self.servers[*index.get(name)?])
+    }
+
+    /// A declared tool.
+    pub fn tool(&self, name: &str) -> Option<&Arc<Tool>> {
+        let index = self.indexes.tools.get_or_init(|| positions(&self.tools, |it| &it.name));
+        Some(&self.tools[*index.get(name)?])
+    }
+
+    pub fn user(&self, name: &str) -> Option<&User> {
+        Some(&self.users[self.user_position(name)?])
+    }
+
+    pub fn user_position(&self, name: &str) -> Option<usize> {
+        self.indexes.users.get_or_init(|| positions(&self.users, |it| &it.name)).get(name).copied()
+    }
+
+    /// Those that exist, each once, in the files' order.
+    pub fn roles_named(&self, names: &[String]) -> Vec<&Role> {
+        let index = self.indexes.roles.get_or_init(|| positions(&self.roles, |it| &it.name));
+        let found: BTreeSet<_> = names.iter().filter_map(|name| index.get(name)).collect();
+        found.into_iter().map(|&position| &self.roles[position]).collect()
+    }
+
+    /// Of each role, and then of each user followed by their keys.
+    pub fn all_rights(&self) -> impl Iterator<Item = &Rights> {
+        let of_users = self.users.iter().flat_map(|user| {
+            std::iter::once(&user.rights).chain(user.keys.iter().map(|key| &key.rights))
+        });
+        self.roles.iter().map(|role| &role.rights).chain(of_users).map(Arc::as_ref)
+    }
+
+    /// By server or group of tools, its distinct credentials that differ by user.
+    pub fn personal_credentials(&self) -> BTreeMap<&str, Vec<&Arc<PersonalCredentials>>> {
+        let of_tools =
+            self.tools.iter().filter_map(|tool| Some(tool.backend.per_user()?.credentials()));
+        let of_servers = self.servers.iter().filter_map(|server| server.personal_credentials());
+        let mut seen = HashSet::new();
+        let mut by_server = BTreeMap::<_, Vec<_>>::new();
+        for credentials in of_tools.chain(of_servers) {
+            if seen.insert(Arc::as_ptr(credentials)) {
+                by_server.entry(credentials.server()).or_default().push(credentials);
+            }
+        }
+        by_server
+    }
+
+    /// The users whose secrets or account differ in `other`, or who are in only one of the two.
+    pub fn users_with_other_values<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
+        let names = self.user_values.keys().chain(other.user_values.keys()).map(Arc::as_ref);
+        names.filter(|&name| self.user_values.get(name) != other.user_values.get(name)).collect()
     }
 
     /// Whether rules decide for any caller: a listed user, a token's bearer or `anonymous`.

@@ -9,12 +9,14 @@ use serde_json::{Map, Value};
 use super::fingerprint::fingerprint;
 use super::http::HttpOptions;
 use super::launch::Launch;
+use super::per_user::Personalize;
+use super::personal::{PersonalCredentials, UserValues};
 use super::places::UnknownArguments;
 use super::resolved::Resolved;
 use super::tool::Annotations;
 use crate::config::entry::Entry;
 use crate::config::lock::Pin;
-use crate::policy::{Alias, Pattern, Place, SubjectKind, may_name, normalize_uri};
+use crate::policy::{Alias, Pattern, PatternList, Place, SubjectKind, normalize_uri};
 use crate::protocol::GjsonPath;
 use crate::secret::Secret;
 
@@ -27,10 +29,14 @@ pub struct Server {
     /// What its tools and prompts start with at `/mcp`.
     pub prefix: String,
     /// `None` exposes everything.
-    pub expose: Option<Vec<Pattern>>,
-    pub hide: Vec<Pattern>,
+    pub expose: Option<PatternList>,
+    pub hide: PatternList,
+    /// The URIs in `hide`, as loose patterns.
+    pub hidden_uris: PatternList,
     /// By the upstream's own tool name.
     pub overrides: BTreeMap<String, Override>,
+    /// The own name of each tool that `overrides` renames, by its new name.
+    pub renamed: BTreeMap<String, String>,
     /// Replaces `limits.call_timeout`.
     pub timeout: Option<Duration>,
     /// Only for an OpenAPI server.
@@ -67,10 +73,14 @@ impl Server {
 
     /// Whether it needs each user's own credential.
     pub fn is_per_user(&self) -> bool {
-        matches!(
-            self.kind,
-            ServerKind::Mcp(Resolved::PerUser(_)) | ServerKind::OpenApi(Resolved::PerUser(_))
-        )
+        self.personal_credentials().is_some()
+    }
+
+    pub fn personal_credentials(&self) -> Option<&Arc<PersonalCredentials>> {
+        match &self.kind {
+            ServerKind::Mcp(launch) => Some(launch.per_user()?.credentials()),
+            ServerKind::OpenApi(api) => Some(api.per_user()?.credentials()),
+        }
     }
 
     /// Whether it needs a credential of the user's own, which they do not have.
@@ -104,17 +114,15 @@ impl Server {
     ) -> bool {
         if kind == SubjectKind::Tool
             && let Some(exposed) = &self.expose
-            && !exposed.iter().any(|pattern| pattern.matches(name))
+            && !exposed.matches(name)
         {
             return true;
         }
         if self.hide.is_empty() {
             return false;
         }
-        let mut patterns =
-            self.hide.iter().filter_map(|pattern| pattern.as_str().strip_prefix(kind.prefix()));
         if kind == SubjectKind::Resource {
-            return patterns.any(|pattern| may_name(&normalize_uri(name), &normalize_uri(pattern)));
+            return self.hidden_uris.may_name(&normalize_uri(name));
         }
         let listed = self.listed_name(kind, name);
         let own_spellings = self.spellings(name);
@@ -123,6 +131,11 @@ impl Server {
             Some(pin) => pin.tools.contains_key(listed),
             None => has_tool(listed),
         };
+        let spellings = own_spellings.iter().chain(new_spellings.iter().flatten());
+        let candidates =
+            self.hide.candidates(spellings.map(|alias| format!("{}{}", kind.prefix(), alias.name)));
+        let patterns =
+            candidates.iter().filter_map(|pattern| pattern.as_str().strip_prefix(kind.prefix()));
         patterns.map(Pattern::new).any(|pattern| {
             let is_matched = |alias: &Alias| alias.is_matched_by(&pattern);
             // Hiding the tool that had the name makes way for the renamed one.
@@ -145,7 +158,7 @@ pub struct Override {
 }
 
 /// An API that is described by an OpenAPI document.
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub struct OpenApi {
     pub spec: Spec,
     /// Replaces the document's own `servers`.
@@ -160,8 +173,18 @@ impl OpenApi {
     }
 }
 
+impl Personalize for OpenApi {
+    fn http(&self) -> &Arc<HttpOptions> {
+        &self.http
+    }
+
+    fn filled(&self, _: &UserValues, http: Arc<HttpOptions>) -> Self {
+        Self { http, ..self.clone() }
+    }
+}
+
 /// Where an OpenAPI document comes from.
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub enum Spec {
     /// The contents of a file.
     Text(Arc<str>),

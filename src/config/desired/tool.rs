@@ -8,6 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::http::HttpOptions;
+use super::per_user::Personalize;
+use super::personal::UserValues;
 use super::places::{ArgumentPlaces, UnknownArguments};
 use super::resolved::Resolved;
 use crate::policy::{Expression, Place};
@@ -54,6 +56,7 @@ pub struct Annotations {
     pub open_world: Option<bool>,
 }
 
+#[derive(Clone)]
 pub struct Backend {
     /// Absolute. For REST its path may hold `{name}`; for RPC it is the address alone.
     pub url: Secret,
@@ -63,12 +66,24 @@ pub struct Backend {
     pub call: BackendCall,
 }
 
+impl Personalize for Backend {
+    fn http(&self) -> &Arc<HttpOptions> {
+        &self.http
+    }
+
+    fn filled(&self, _: &UserValues, http: Arc<HttpOptions>) -> Self {
+        Self { http, ..self.clone() }
+    }
+}
+
+#[derive(Clone)]
 pub enum BackendCall {
     Rest(Rest),
     GraphQl { query: String, variables: Option<Mapping> },
     Rpc(Rpc),
 }
 
+#[derive(Clone)]
 pub struct Rest {
     pub method: http::Method,
     pub params: Vec<(String, Mapping)>,
@@ -90,6 +105,7 @@ pub enum BodyFormat {
     Multipart,
 }
 
+#[derive(Clone)]
 pub struct Rpc {
     pub service: String,
     pub method: String,
@@ -97,6 +113,7 @@ pub struct Rpc {
     pub protocol: RpcProtocol,
 }
 
+#[derive(Clone)]
 pub enum RpcProtocol {
     Connect,
     /// With the descriptors compiled from `proto:`, or `None` to ask the server by reflection.

@@ -2,6 +2,7 @@
 //!
 //! This reads the parser's events rather than the tree, because the file may not be valid YAML.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use saphyr_parser::{Event, Marker, Parser};
@@ -17,7 +18,8 @@ const CONTEXT_WIDTH: usize = 200;
 
 /// Makes the excerpts of one file.
 pub struct Excerpts<'a> {
-    lines: Vec<&'a str>,
+    /// Each with its characters, once it has a fault. One line may be the whole file.
+    lines: Vec<(&'a str, OnceCell<Box<[char]>>)>,
     /// Every scalar that is not empty, in the order of the file.
     scalars: Vec<ScalarRange>,
     /// Where the parser gave up, if it did.
@@ -74,12 +76,17 @@ impl<'a> Excerpts<'a> {
             }
             path.follow(&event);
         }
-        Self { lines: text.lines().collect(), scalars, unparsed_from }
+        Self {
+            lines: text.lines().map(|line| (line, OnceCell::new())).collect(),
+            scalars,
+            unparsed_from,
+        }
     }
 
     /// `None` if the file has no such line.
     pub fn at(&self, span: Span) -> Option<Excerpt> {
-        let source = *self.lines.get(span.line().checked_sub(1)?)?;
+        let (source, chars) = self.lines.get(span.line().checked_sub(1)?)?;
+        let chars = chars.get_or_init(|| source.chars().collect());
         let safe_columns = indentation_and_key(source).chars().count();
         let fault_columns = span.column()..span.column().saturating_add(span.width().max(1));
         let first_column = span.column().saturating_sub(CONTEXT_WIDTH);
@@ -87,7 +94,7 @@ impl<'a> Excerpts<'a> {
         let mut text = String::new();
         let mut underlined: Option<Range<usize>> = None;
         let mut is_masking = false;
-        for (column, c) in source.chars().enumerate().skip(first_column).take(2 * CONTEXT_WIDTH) {
+        for (column, &c) in chars.iter().enumerate().skip(first_column).take(2 * CONTEXT_WIDTH) {
             let position = Position { line: span.line(), column };
             let is_visible = if self.unparsed_from.is_some_and(|start| position >= start) {
                 column < safe_columns

@@ -1,5 +1,9 @@
 //! One error, warning or note, and the place in a file that it is about.
 
+/// How many unknown servers, tools, roles and users get a "did you mean" in one run. Each costs a
+/// pass over all known names.
+pub const MAX_SUGGESTIONS: usize = 10;
+
 /// A range within one line. Lines count from 1; columns count characters from 0.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
@@ -109,7 +113,7 @@ impl Fault {
 
     /// Helps with "did you mean", if one of `known` is close to `given`.
     pub fn suggest<'a>(self, given: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        self.maybe_help(closest(given, known).map(|name| format!("did you mean `{name}`?")))
+        self.maybe_help(did_you_mean(given, known))
     }
 
     pub fn related(self, label: &'static str, span: Span) -> Self {
@@ -133,6 +137,10 @@ impl Fault {
             None => self.message.clone(),
         }
     }
+}
+
+pub fn did_you_mean<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    closest(given, known).map(|name| format!("did you mean `{name}`?"))
 }
 
 /// The known name that `given` is most likely a typo of.

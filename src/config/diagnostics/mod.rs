@@ -7,7 +7,7 @@ mod report;
 mod visibility;
 
 pub use excerpt::MAX_DEPTH;
-pub use fault::{Fault, Severity, Span, closest};
+pub use fault::{Fault, MAX_SUGGESTIONS, Severity, Span, closest, did_you_mean};
 pub use render::{Faults, Rendered, render};
 pub use report::Report;
 pub use visibility::quote_key;

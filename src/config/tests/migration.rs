@@ -42,9 +42,10 @@ fn update(fixture: &Fixture) -> Value {
 }
 
 fn with_everything(desired: &Desired) -> Vec<&str> {
-    let users = desired.users.iter().filter(|user| {
-        user.rights.allow_lists().flatten().any(|rule| rule.target.to_string() == "*")
-    });
+    let users = desired
+        .users
+        .iter()
+        .filter(|user| user.rights.rules().any(|rule| rule.target.to_string() == "*"));
     users.map(|user| user.name.as_str()).collect()
 }
 

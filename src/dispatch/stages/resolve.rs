@@ -35,6 +35,10 @@ pub async fn resolve<'a>(
     recorder.set_asked_for(&name);
     recorder.set_arguments(&request.params);
     let listing = asked_for.listing;
+    // A URI that nobody lists can still be routed, so it would not wait below.
+    if caller.principal.awaits_upstreams && asked_for.key == "uri" {
+        Box::pin(gateway.wait_for_upstreams(caller)).await?;
+    }
     let route = match find_route(caller, listing, &name, recorder) {
         Some(route) => route,
         None => {

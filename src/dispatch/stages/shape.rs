@@ -3,6 +3,8 @@
 //! What is not a call's outcome gets the same [`Hider`] where it arrives: progress, logs and
 //! questions in the channel's inbox, and lists before they are cached.
 
+use std::borrow::Cow;
+
 use crate::dispatch::call::Call;
 use crate::dispatch::failure::Failure;
 use crate::protocol::{CallError, Object, RpcError};
@@ -34,10 +36,10 @@ pub fn shape_failure(call: &Call, failure: Failure) -> Failure {
 }
 
 /// `None` only if the call has nowhere to go.
-fn hider<'a>(call: &'a Call) -> Option<&'a Hider> {
+fn hider<'a>(call: &'a Call) -> Option<Cow<'a, Hider>> {
     let user = call.caller.user();
     match call.entry().and_then(|entry| entry.declared.as_ref()) {
         Some(tool) => tool.hider(user),
-        None => call.route.group.upstream(user).map(|upstream| upstream.hider()),
+        None => call.route.group.upstream(user).map(|upstream| Cow::Borrowed(upstream.hider())),
     }
 }

@@ -8,7 +8,7 @@ use url::Url;
 use super::account::Account;
 use super::accounts::Accounts;
 use super::profile::ResourceKind;
-use crate::config::{Auth, Desired, HttpOptions, Resolved, Runtime, ServerKind};
+use crate::config::{Auth, Desired, HttpOptions, Personalize, Resolved, Runtime, ServerKind};
 use crate::secret::Secret;
 
 /// The account of one server or tool. `None` if that does not use OAuth.
@@ -22,12 +22,11 @@ pub fn find_account(
     user: Option<&str>,
 ) -> Result<Arc<Account>> {
     let lookup = Lookup { accounts, server, user };
-    let of_servers = desired
-        .servers
-        .iter()
-        .filter(|configured| configured.name == server)
-        .map(|configured| lookup.server_account(&configured.kind));
-    let of_tools = desired.tools.iter().filter(|tool| tool.server == server).map(|tool| {
+    let configured = desired.server(server);
+    let of_servers = configured.iter().map(|configured| lookup.server_account(&configured.kind));
+    // A server and a group of tools never have the same name.
+    let tools = if configured.is_some() { &[] } else { desired.tools.as_slice() };
+    let of_tools = tools.iter().filter(|tool| tool.server == server).map(|tool| {
         let backend = lookup.settings_for_user(&tool.backend)?;
         lookup.account(Some(&backend.url), &backend.http, ResourceKind::Backend)
     });
@@ -72,16 +71,16 @@ impl Lookup<'_> {
     }
 
     /// The shared settings, or this user's own.
-    fn settings_for_user<'r, T>(&self, resolved: &'r Resolved<T>) -> Result<&'r T> {
+    fn settings_for_user<T: Personalize>(&self, resolved: &Resolved<T>) -> Result<Arc<T>> {
         let server = self.server;
         match resolved {
-            Resolved::Shared(shared) => Ok(shared),
+            Resolved::Shared(shared) => Ok(shared.clone()),
             Resolved::Disabled(reason) => bail!("{server} is disabled: {reason}"),
             Resolved::PerUser(by_user) => {
                 let Some(user) = self.user else {
                     bail!("each user has their own sign-in to {server}; say whose with --user");
                 };
-                let Some(own) = by_user.get(user) else {
+                let Some(own) = by_user.copy_for(user) else {
                     bail!("there is no user `{user}`, or they lack a secret that {server} needs");
                 };
                 Ok(own)

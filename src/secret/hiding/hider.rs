@@ -21,6 +21,10 @@ use crate::store::StateFolder;
 /// How every age key begins. Its length is a multiple of three, so this holds in base64 too.
 const AGE_KEY_PREFIX: &str = "AGE-SECRET-KEY-";
 
+/// An owner with this many sets of credentials only looks for unused ones when it needs the room.
+/// Looking for each new one would take quadratic time.
+const MANY_SETS: usize = 64;
+
 static AGE_KEYS: LazyLock<Matcher> = LazyLock::new(|| Matcher::new(&age_key_prefixes(), &[]));
 
 /// Hides one owner's credentials, and the gateway's key. It is cheap to clone.
@@ -67,7 +71,9 @@ impl Owner {
             return Hider { owner: self.clone(), _configured: set.clone() };
         }
         // What is being replaced is still in use at this point, so it stays until the next change.
-        configured.retain(|set| Arc::strong_count(set) > 1);
+        if configured.len() < MANY_SETS || configured.len() == configured.capacity() {
+            configured.retain(|set| Arc::strong_count(set) > 1);
+        }
         let set: Arc<[Secret]> = credentials.into();
         configured.insert(set.clone());
         self.matcher.store(None);

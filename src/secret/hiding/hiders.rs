@@ -13,7 +13,7 @@ use crate::secret::value::Secret;
 use crate::store::StateFolder;
 
 /// The credentials that the files give one server or backend, and whose they are.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct OwnedCredentials {
     /// The server, or the group of declared tools.
     pub server: Arc<str>,

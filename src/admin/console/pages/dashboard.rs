@@ -1,5 +1,7 @@
 //! The dashboard: warnings, the last hour's traffic, every server's state, and recent failures.
 
+use std::collections::HashMap;
+
 use askama::Template;
 
 use super::log::LoggedRequests;
@@ -60,9 +62,11 @@ pub async fn show(cx: &RequestContext<'_>) -> HttpResult {
     let failures = LoggedRequests::fetch(cx, RECENT_FAILURES_QUERY).await.unwrap_or_default();
 
     let mut status = cx.admin.control.status();
+    let statuses = status.servers.drain(..).map(|server| (server.name.clone(), server));
+    let mut statuses: HashMap<_, _> = statuses.collect();
     let mut servers: Vec<_> = cx
         .visible_groups()
-        .map(|group| ServerSummary::new(cx, group, &mut status.servers))
+        .map(|group| ServerSummary::new(cx, group, statuses.remove(&*group.name)))
         .collect();
     let totals = Totals {
         servers: servers.len(),

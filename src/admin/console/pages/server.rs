@@ -61,7 +61,8 @@ pub struct ServerDetails<'a> {
 pub async fn show(cx: &RequestContext<'_>, name: &str) -> HttpResult {
     let group = cx.visible_group(name)?;
     let logged_stderr = logged_stderr(cx, name).await;
-    let mut server = ServerSummary::new(cx, group, &mut cx.admin.control.status().servers);
+    let status = cx.admin.control.status().servers.into_iter().find(|status| status.name == name);
+    let mut server = ServerSummary::new(cx, group, status);
     // Unlike the dashboard, this page also offers to replace a sign-in that works.
     server.shows_sign_in = OAuthAccount::find(cx, name).is_some();
     let stderr = match (logged_stderr, &server.details) {
@@ -97,10 +98,8 @@ async fn logged_stderr(cx: &RequestContext<'_>, server: &str) -> Option<Vec<Stde
 }
 
 impl<'a> ServerSummary<'a> {
-    /// Moves the server's own status out of `statuses`.
-    pub fn new(cx: &RequestContext, group: &'a Group, statuses: &mut Vec<ServerStatus>) -> Self {
-        let position = statuses.iter().position(|status| status.name == *group.name);
-        let status = position.map(|position| statuses.swap_remove(position));
+    /// `status` is `None` for a group of declared tools.
+    pub fn new(cx: &RequestContext, group: &'a Group, status: Option<ServerStatus>) -> Self {
         let config = group.server.as_deref();
         let entries = cx.visible_entries(group.entries.clone());
         let count = |kind| entries.iter().filter(|item| item.entry.subject().kind == kind).count();
