@@ -1,5 +1,6 @@
-"""A user's copy of a tool or server is made when they need it, and behaves as if it always was."""
+"""What is made for a user is made when they need it, and behaves as if it had always been there."""
 
+import itertools
 import json
 
 import pytest
@@ -124,3 +125,16 @@ def test_a_listener_hears_of_the_first_server_that_needs_their_secret(remora):
     bob.listen()
     remora.reload({"servers": [mock("shared"), server], "users": users})
     eventually(lambda: bob.notes("tools/list_changed"))
+
+
+def test_the_lists_that_are_kept_for_users_fit_the_memory_limit(remora, remote_mock):
+    upstream = remote_mock()
+    tools = [upstream.tool(f"t{number}") | {"description": "x" * 30_000} for number in range(16)]
+    pairs = itertools.combinations([f"tools/t{number}" for number in range(16)], 2)
+    users = [user(f"user{number}", deny=pair) for number, pair in enumerate(pairs)]
+    remora.serve({"limits": {"memory": "64MiB"}, "tools": tools, "users": users})
+    before = remora.daemon.memory()
+    for each in users:
+        assert len(remora.http(key=key_of(each["name"])).names()) == 14
+    # The 120 lists are 48 MiB together, and 8 MiB may be kept.
+    assert remora.daemon.memory() - before < 28 << 20

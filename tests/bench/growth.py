@@ -6,7 +6,6 @@ REMORA_BIN=target/release/remora python3 tests/bench/growth.py [CASE]...
 import argparse
 import contextlib
 import hashlib
-import json
 import os
 import re
 import resource
@@ -59,7 +58,7 @@ def write_files(folder, files, url, password_hash, edit):
 
 def run_command(folder, *arguments):
     """The CPU milliseconds and the peak MiB of a command."""
-    paths = ["--config", folder / "remora.yaml", "--state-dir", folder / "offline"]
+    paths = ["--config", folder / "remora.yaml", "--state-dir", folder / "state"]
     with tempfile.TemporaryFile("w+") as output:
         command = subprocess.Popen([remora(), *paths, *arguments], stdout=output, stderr=output)
         # The peak that `wait4` reports includes this script's, so it is sampled.
