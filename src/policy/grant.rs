@@ -104,7 +104,7 @@ pub struct Resolver {
     subject_count: usize,
     matches: Matches,
     /// By the address of the list, which is kept so that no other can get that address.
-    coverages: Mutex<HashMap<usize, (Arc<RuleList>, Arc<Coverage>)>>,
+    coverages: Mutex<HashMap<usize, (Arc<RuleList>, Coverage)>>,
     /// Every set that a grant has. Different rules often come to the same.
     sets: Mutex<HashSet<Arc<FixedBitSet>>>,
 }
@@ -170,7 +170,7 @@ impl Resolver {
             let mut cache = self.coverages.lock();
             let (_, coverage) = cache
                 .entry(Arc::as_ptr(list).addr())
-                .or_insert_with(|| (list.clone(), Arc::new(self.coverage_of_list(list))));
+                .or_insert_with(|| (list.clone(), self.coverage_of_list(list)));
             all.add(coverage);
         }
         all
