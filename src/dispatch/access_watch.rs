@@ -5,14 +5,11 @@ use std::sync::{Arc, Weak};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::call::Call;
+use super::call::{CONDITION_SLOWDOWN, Call};
 use super::listen::sleep_until;
 use crate::capacity::Share;
 use crate::protocol::{Json, Method};
 use crate::table::{Access, Credential, GrantedCall, Table, TableHandle};
-
-/// How much longer than parsing it takes to ask conditions about arguments.
-const CONDITION_SLOWDOWN: usize = 32;
 
 /// Every call has one, so it asks nothing until a table is published. It keeps no table alive.
 pub struct AccessWatch {
@@ -50,7 +47,18 @@ impl AccessWatch {
             }
         };
         let key_expiry = key_expiry(&caller.credential, caller.principal.expires);
-        Self { credential: caller.credential.clone(), granted, key_expiry, published, memory: call.request.peer.memory.clone(), work: call.arguments.as_ref().map_or(0, |arguments| arguments.as_bytes().len() * CONDITION_SLOWDOWN), is_checking: false }
+        Self {
+            credential: caller.credential.clone(),
+            granted,
+            key_expiry,
+            published,
+            memory: call.request.peer.memory.clone(),
+            work: call
+                .arguments
+                .as_ref()
+                .map_or(0, |arguments| arguments.as_bytes().len() * CONDITION_SLOWDOWN),
+            is_checking: false,
+        }
     }
 
     /// Returns once a table gives an access for which `ends_call` holds, or the key expires.

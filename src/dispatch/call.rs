@@ -11,6 +11,9 @@ use crate::protocol::{Json, Listing, Method, Object, RpcError};
 use crate::table::{Entry, Group};
 use crate::telemetry;
 
+/// How much longer than parsing it takes to ask conditions about arguments.
+pub const CONDITION_SLOWDOWN: usize = 32;
+
 /// A tool call, a prompt, a resource read or a completion, whose name has been resolved.
 pub struct Call<'a> {
     pub gateway: &'a Gateway,
@@ -69,8 +72,11 @@ impl Call<'_> {
         let size = self.request.params.size_hint();
         let Some(index) = self.entry_with_arguments() else { return size };
         let is_conditional = self.caller.principal.is_conditional(index);
-        let input = self.caller.table.entries[index].input(is_conditional);
-        input.map_or(size, |input| input.work(size))
+        match self.caller.table.entries[index].input(is_conditional) {
+            Some(input) => input.work(size),
+            None if is_conditional => size * CONDITION_SLOWDOWN,
+            None => size,
+        }
     }
 }
 

@@ -35,7 +35,8 @@ pub use json::{Json, JsonError, MAX_DEPTH, MAX_VALUES};
 pub use lines::LineSplitter;
 pub use log_level::LogLevel;
 pub use message::{
-    MAX_BATCH_MESSAGES, MAX_NAME_BYTES, Malformed, Message, Outcome, check_name, is_id, outcome_size, split_batch,
+    MAX_BATCH_MESSAGES, MAX_NAME_BYTES, Malformed, Message, Outcome, check_name, is_id,
+    outcome_size, split_batch,
 };
 pub use method::{Feature, Listing, Method};
 pub use object::Object;
