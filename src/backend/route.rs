@@ -11,6 +11,7 @@ use super::field::RequestField;
 use super::grpc::GrpcBackend;
 use super::http_backend::HttpBackend;
 use super::response::BackendResponse;
+use crate::capacity::Share;
 use crate::outbound::Client;
 use crate::protocol::CallError;
 use crate::telemetry::OutgoingTraceContext;
@@ -35,6 +36,8 @@ pub enum BackendProtocol {
 /// What a call needs besides its arguments.
 pub struct CallContext<'a> {
     pub caller: CallerIdentity<'a>,
+    /// The caller's share, in whose turn large work is done.
+    pub memory: &'a Share,
     /// The trace context to pass on to the backend.
     pub trace: Option<OutgoingTraceContext>,
     /// The most bytes that the backend may answer with.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::arguments::{CallerIdentity, InputSchema};
+use super::arguments::{CallerIdentity, InputSchema, PreparedArguments};
 use super::clients::ToolClients;
+use super::computed::with_time_to_compute;
 use super::output::OutputFormat;
 use super::route::{BackendRoute, CallContext};
 use crate::outbound::Client;
@@ -80,7 +81,9 @@ impl DeclaredTool {
         context: CallContext<'_>,
     ) -> Result<Object, CallError> {
         let client = self.clients.for_user(context.caller.user)?;
-        let request = self.route.request(client, &self.input.split(prepared, context.caller)?);
+        let split = || self.input.split(prepared, context.caller);
+        let build = |arguments: &PreparedArguments| self.route.request(client, arguments);
+        let request = with_time_to_compute(context.memory, split, build).await;
         let request = request.map_err(|error| redact_error(client, error))?;
         let response = self.route.call(&self.name, client, request, context).await;
         let result = response.and_then(|response| self.output.tool_result(&self.name, &response));

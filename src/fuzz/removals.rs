@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use super::random::{for_seeds, pick};
 use crate::config::{AccountChange, Accounts, Desired, Loader, MANAGED_FILE, ManagedEditor, Offer};
 use crate::policy::SubjectKind;
+use crate::protocol::Json;
 use crate::secret::hash_key;
 use crate::store::StateFolder;
 use crate::table::{Credential, Token, compile_offline};
@@ -134,7 +135,7 @@ fn permissions(desired: &Arc<Desired>) -> BTreeSet<(String, usize, u8)> {
         let Ok(who) = table.resolve(&credential) else { continue };
         for index in 0..offers.len() {
             for n in [1, 2] {
-                if table.decide(&who, index, Some(&json!({"n": n}))).is_allowed() {
+                if table.decide(&who, index, Some(&Json::of(&json!({"n": n})))).is_allowed() {
                     allowed.insert((caller.clone(), index, n));
                 }
             }

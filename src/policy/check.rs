@@ -4,7 +4,8 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use cel::{ExecutionError, IdedExpr};
 
 use super::keys_read::{KeyUse, KeysRead};
-use super::language::execute_constant;
+use super::language::is_namespace;
+use super::program::try_alone;
 
 const MAX_DEPTH: usize = 48;
 
@@ -56,7 +57,7 @@ fn check(node: &IdedExpr, bound: &[&str], depth: usize, reads: &mut Reads) -> Re
         }
         Expr::Ident(name) if bound.contains(&name.as_str()) => Ok(()),
         // Names of types, such as `string`, need no variable.
-        Expr::Ident(name) => execute_constant(node).map(drop).map_err(|_| {
+        Expr::Ident(name) => try_alone(node).map(drop).map_err(|_| {
             format!("`{name}` is unknown; write `args.{name}` for an argument, or quote it")
         }),
         Expr::Select(select) => check_child(&select.operand),
@@ -89,11 +90,6 @@ fn check(node: &IdedExpr, bound: &[&str], depth: usize, reads: &mut Reads) -> Re
     }
 }
 
-/// Whether `node` is the `optional` of `optional.of(x)`.
-fn is_namespace(node: &IdedExpr) -> bool {
-    matches!(&node.expr, Expr::Ident(name) if name == "optional")
-}
-
 /// What `expr`, which reads a member, wants of it.
 fn use_of(expr: &Expr) -> KeyUse {
     match expr {
@@ -124,7 +120,7 @@ fn member_read(expr: &Expr) -> Option<(&IdedExpr, &str)> {
     }
 }
 
-/// Calls the function with placeholders, which shows an unknown name or a bad regular expression.
+/// Calls the function with placeholders, which shows an unknown name.
 fn check_function(call: &CallExpr) -> Result<(), String> {
     let name = &call.func_name;
     let is_operator = !name.starts_with(|c: char| c.is_ascii_alphabetic());
@@ -141,12 +137,9 @@ fn check_function(call: &CallExpr) -> Result<(), String> {
         target: call.target.as_deref().map(placeholder).map(Box::new),
         args: call.args.iter().map(placeholder).collect(),
     };
-    match execute_constant(&IdedExpr { id: 0, expr: Expr::Call(trial) }) {
+    match try_alone(&IdedExpr { id: 0, expr: Expr::Call(trial) }) {
         Err(ExecutionError::UndeclaredReference(_)) => {
             Err(format!("there is no function `{name}`"))
-        }
-        Err(ExecutionError::FunctionError { .. }) if name == "matches" => {
-            Err("the regular expression of `matches` is not valid".into())
         }
         _ => Ok(()),
     }

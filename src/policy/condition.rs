@@ -2,20 +2,24 @@
 
 use std::hash::{Hash, Hasher};
 
-use cel::{IdedExpr, Value};
-use serde_json::Value as Json;
+use cel::common::types::CelBool;
+use cel::common::value::Val;
 
+use super::arguments::Reading;
+use super::budget::Budget;
 use super::check::{Reads, check_expression};
+use super::facts::Facts;
 use super::functions::{PathUse, make_strict};
 use super::keys_read::KeysRead;
-use super::language::{Facts, execute, execute_constant, parse};
+use super::language::parse;
 use super::path::is_one_segment;
+use super::program::{Program, RunError};
 
 const MAX_LENGTH: usize = 2048;
 
 pub struct Condition {
     source: String,
-    expression: IdedExpr,
+    program: Program,
     keys_read: KeysRead,
     paths: PathUse,
     roles_tested: Vec<String>,
@@ -29,12 +33,14 @@ impl Condition {
         }
         let mut expression = parse(source)?;
         let Reads { keys: keys_read, roles: roles_tested } = check_expression(&expression)?;
-        if execute_constant(&expression).is_ok_and(|value| !matches!(value, Value::Bool(_))) {
-            return Err("it gives neither true nor false".into());
-        }
         let mut paths = PathUse::default();
         make_strict(&mut expression, &mut paths)?;
-        Ok(Self { source: source.trim().into(), expression, keys_read, paths, roles_tested })
+        let program = Program::new(expression)?;
+        // Without `args` and `user`, only a constant has a value.
+        if matches!(program.run(&[], &mut Budget::brief(), as_bool), Ok(None)) {
+            return Err("it gives neither true nor false".into());
+        }
+        Ok(Self { source: source.trim().into(), program, keys_read, paths, roles_tested })
     }
 
     /// The `NAME` of each `"NAME" in user.roles`.
@@ -61,29 +67,30 @@ impl Condition {
         self.paths.has_folder_prefix
     }
 
-    /// `None` when it cannot be evaluated, as with a missing argument, or when a server could read
-    /// the arguments in a way that gives the other answer.
+    /// `None` when it cannot be evaluated, as with a missing argument or past a limit, or when a
+    /// server could read the arguments in a way that gives the other answer.
     pub(super) fn holds(&self, facts: &Facts) -> Option<bool> {
-        if self.keys_read.has_lookalike_in(facts.args)
-            || (self.paths.has_user_folder && !is_one_segment(facts.user))
-        {
+        if self.paths.has_user_folder && !is_one_segment(facts.user) {
             return None;
         }
-        let holds = self.evaluate(facts)?;
-        if let Some(args) = &with_json_text_parsed(facts.args, &self.keys_read)
-            && self.evaluate(&Facts { args, ..*facts }) == Some(!holds)
-        {
+        let mut inputs = facts.read(&self.keys_read).ok()?;
+        if inputs.has_lookalike(&self.keys_read) {
             return None;
         }
-        Some(holds)
+        let holds = inputs.run(&self.program, Reading::AsSent, as_bool).ok()??;
+        if !inputs.parse_json_text().ok()? {
+            return Some(holds);
+        }
+        match inputs.run(&self.program, Reading::JsonTextParsed, as_bool) {
+            Ok(Some(other_answer)) if other_answer != holds => None,
+            Err(RunError::Exceeded(_)) => None,
+            Ok(_) | Err(RunError::Failed(_)) => Some(holds),
+        }
     }
+}
 
-    fn evaluate(&self, facts: &Facts) -> Option<bool> {
-        match execute(&self.expression, facts) {
-            Ok(Value::Bool(holds)) => Some(holds),
-            _ => None,
-        }
-    }
+fn as_bool(value: &dyn Val) -> Option<bool> {
+    value.downcast_ref::<CelBool>().map(|flag| *flag.inner())
 }
 
 impl PartialEq for Condition {
@@ -98,20 +105,4 @@ impl Hash for Condition {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.source.hash(state);
     }
-}
-
-/// The arguments as Python's SDK reads those of an open type: text that holds a JSON list or
-/// object is that. `None` if the condition reads no such text.
-fn with_json_text_parsed(args: &Json, keys_read: &KeysRead) -> Option<Json> {
-    let mut parsed_args = None;
-    for (name, value) in args.as_object()? {
-        if let Some(text) = value.as_str()
-            && text.trim_start().starts_with(['[', '{'])
-            && keys_read.may_read_argument(name)
-            && let Ok(parsed) = serde_json::from_str(text)
-        {
-            parsed_args.get_or_insert_with(|| args.clone())[name] = parsed;
-        }
-    }
-    parsed_args
 }

@@ -1,20 +1,25 @@
 //! A mapping's `$cel`: a CEL expression that computes a value from what a condition sees.
 
-use cel::{ExecutionError, IdedExpr, Value};
-use serde_json::Value as Json;
+use cel::{ExecutionError, Value};
 
+use super::arguments::{ReadError, Reading};
+use super::budget::Limit;
 use super::check::check_expression;
-use super::language::{Facts, execute, parse};
+use super::facts::{Facts, Inputs};
+use super::keys_read::KeysRead;
+use super::language::parse;
+use super::program::{Program, RunError};
 use super::to_json::{NotJson, to_json};
+use crate::protocol::Json;
 
 /// More than a condition's, because an expression may hold the text of a whole message.
 const MAX_LENGTH: usize = 16 * 1024;
 
 pub struct Expression {
     source: String,
-    parsed: IdedExpr,
+    program: Program,
+    keys_read: KeysRead,
     arguments: Vec<String>,
-    may_read_any_argument: bool,
 }
 
 /// Why an expression gave no value. It never quotes an argument's value, since errors are logged.
@@ -25,6 +30,8 @@ pub enum ExpressionError {
     /// An operator or a function was given a type that it does not take.
     #[error("{0}")]
     WrongType(String),
+    #[error(transparent)]
+    Exceeded(Limit),
     #[error("{0}")]
     Other(String),
 }
@@ -36,12 +43,8 @@ impl Expression {
         }
         let parsed = parse(source)?;
         let keys_read = check_expression(&parsed)?.keys;
-        Ok(Self {
-            source: source.into(),
-            parsed,
-            arguments: keys_read.argument_names(),
-            may_read_any_argument: keys_read.may_read_any_argument(),
-        })
+        let arguments = keys_read.arguments().map(|(name, _)| name.into()).collect();
+        Ok(Self { source: source.into(), program: Program::new(parsed)?, keys_read, arguments })
     }
 
     /// The arguments that it reads by name.
@@ -51,26 +54,36 @@ impl Expression {
 
     /// Whether it also takes `args` whole, or looks up a name that it computes.
     pub fn may_read_any_argument(&self) -> bool {
-        self.may_read_any_argument
+        self.keys_read.may_read_any_argument()
     }
 
     /// `None` if the result is an optional that holds nothing, as `args.?name` can be.
     pub fn evaluate(&self, facts: &Facts) -> Result<Option<Json>, ExpressionError> {
-        let value = execute(&self.parsed, facts).map_err(|error| self.explain(error, facts))?;
-        to_json(&value).map_err(|NotJson| {
-            ExpressionError::Other("its result is not a finite number or other JSON".into())
-        })
+        let other = |reason: &str| ExpressionError::Other(reason.into());
+        let mut inputs = facts.read(&self.keys_read).map_err(|error| match error {
+            ReadError::Exceeded(limit) => ExpressionError::Exceeded(limit),
+            ReadError::Unreadable => other("it gets a number or a text that `$cel` cannot read"),
+        })?;
+        if inputs.has_lost_digits() {
+            return Err(other("an integer has more than 64 bits; give it as text"));
+        }
+        match inputs.run(&self.program, Reading::AsSent, to_json) {
+            Ok(Ok(json)) => Ok(json),
+            Ok(Err(NotJson)) => Err(other("its result is not a finite number or other JSON")),
+            Err(RunError::Exceeded(limit)) => Err(ExpressionError::Exceeded(limit)),
+            Err(RunError::Failed(error)) => Err(self.explain(error, &inputs)),
+        }
     }
 
     /// CEL's own messages quote values.
-    fn explain(&self, error: ExecutionError, facts: &Facts) -> ExpressionError {
+    fn explain(&self, error: ExecutionError, inputs: &Inputs) -> ExpressionError {
         let wrong_types = |left: &Value, right: &Value| {
             let (left, right) = (left.type_of(), right.type_of());
             ExpressionError::WrongType(format!("an operator does not take {left} and {right}"))
         };
         let reason = match error {
             ExecutionError::NoSuchKey(key)
-                if self.arguments.contains(&key) && facts.args.get(&*key).is_none() =>
+                if self.arguments.contains(&key) && !inputs.has_argument(&key) =>
             {
                 return ExpressionError::AbsentArgument(key.to_string());
             }

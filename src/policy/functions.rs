@@ -1,21 +1,58 @@
-//! What conditions have beyond standard CEL: `within`, and stricter forms of `==`, `in` and of
-//! `startsWith` on a folder, which take the place of the standard ones in a parsed expression.
+//! Remora's own functions: `within`, `matches`, and for conditions stricter forms of `==`, `in` and
+//! of `startsWith` on a folder, which take the place of the standard ones in a parsed expression.
 
-use std::sync::Arc;
+use cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
+use cel::common::types::CelBool;
+use cel::common::value::{CowVal, Val};
+use cel::{Context, DeclarationError, ExecutionError, IdedExpr};
 
-use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
-use cel::extractors::This;
-use cel::{Context, DeclarationError, ExecutionError, IdedExpr, Value};
-
+use super::budget::{Budget, Limit};
 use super::equality::{equals, is_in};
+use super::language::children;
+use super::meter::{MeteredFunction, Outcome, add_metered, as_text};
 use super::path::{is_usable_folder, starts_with_folder, within};
 
+pub const MATCHES: &str = "matches";
 const WITHIN: &str = "within";
 // No source text can spell these names.
 const EQUALS: &str = "@equals";
 const DIFFERS: &str = "@differs";
 const IS_IN: &str = "@is_in";
 const STARTS_WITH_FOLDER: &str = "@starts_with_folder";
+
+/// A path is read in up to eight ways, and each is resolved and compared in two letter cases.
+const STEPS_PER_PATH: usize = 64;
+const STEPS_PER_PATH_BYTE: usize = 2;
+const MEMORY_PER_PATH_BYTE: usize = 32;
+
+const FUNCTIONS: [(&str, MeteredFunction); 6] = [
+    (MATCHES, |operands, meter| {
+        let [text, pattern] = two_texts(MATCHES, &operands)?;
+        settled(Some(meter.matchers.is_match(text, pattern, &mut meter.budget)?))
+    }),
+    (WITHIN, |operands, meter| {
+        let [path, folder] = two_texts(WITHIN, &operands)?;
+        pay_for_paths(path, folder, &mut meter.budget)?;
+        settled(within(path, folder))
+    }),
+    (STARTS_WITH_FOLDER, |operands, meter| {
+        let [path, prefix] = two_texts("startsWith", &operands)?;
+        pay_for_paths(path, prefix, &mut meter.budget)?;
+        settled(starts_with_folder(path, prefix))
+    }),
+    (EQUALS, |operands, meter| {
+        let [left, right] = two(&operands)?;
+        settled(equals(left, right, &mut meter.budget)?)
+    }),
+    (DIFFERS, |operands, meter| {
+        let [left, right] = two(&operands)?;
+        settled(equals(left, right, &mut meter.budget)?.map(|is_equal| !is_equal))
+    }),
+    (IS_IN, |operands, meter| {
+        let [value, container] = two(&operands)?;
+        settled(is_in(value, container, &mut meter.budget)?)
+    }),
+];
 
 /// What an expression does with paths.
 #[derive(Default)]
@@ -27,25 +64,43 @@ pub struct PathUse {
 }
 
 pub fn add_functions(context: &mut Context) -> Result<(), DeclarationError> {
-    context.add_function(WITHIN, |This(path): This<Arc<String>>, folder: Arc<String>| {
-        settled(within(&path, &folder))
-    })?;
-    context.add_function(
-        STARTS_WITH_FOLDER,
-        |This(path): This<Arc<String>>, prefix: Arc<String>| {
-            settled(starts_with_folder(&path, &prefix))
-        },
-    )?;
-    context.add_function(EQUALS, |left: Value, right: Value| settled(equals(&left, &right)))?;
-    context.add_function(DIFFERS, |left: Value, right: Value| {
-        settled(equals(&left, &right).map(|is_equal| !is_equal))
-    })?;
-    context.add_function(IS_IN, |value: Value, container: Value| settled(is_in(&value, &container)))
+    FUNCTIONS.into_iter().try_for_each(|(name, function)| add_metered(context, name, function))
+}
+
+/// Whether the function charges the budget itself, so that its operands need no probe.
+pub fn pays_for_itself(function: &str) -> bool {
+    FUNCTIONS.iter().any(|(name, _)| *name == function)
+}
+
+fn two<'a>(operands: &'a [CowVal]) -> Result<[&'a dyn Val; 2], ExecutionError> {
+    match operands {
+        [first, second] => Ok([&**first, &**second]),
+        _ => Err(ExecutionError::invalid_argument_count(2, operands.len())),
+    }
+}
+
+fn two_texts<'a>(function: &str, operands: &'a [CowVal]) -> Result<[&'a str; 2], ExecutionError> {
+    if let [first, second] = operands
+        && let (Some(first), Some(second)) = (as_text(&**first), as_text(&**second))
+    {
+        return Ok([first, second]);
+    }
+    let types = operands.iter().map(|operand| operand.get_type().name().to_owned());
+    Err(ExecutionError::no_such_member_overload(function, types.collect()))
+}
+
+fn pay_for_paths(path: &str, folder: &str, budget: &mut Budget) -> Result<(), Limit> {
+    let bytes = path.len() + folder.len();
+    budget.require_memory(bytes * MEMORY_PER_PATH_BYTE)?;
+    budget.spend(STEPS_PER_PATH + bytes * STEPS_PER_PATH_BYTE)
 }
 
 /// A missing answer is an error, which CEL carries through `!`, `&&` and `||`.
-fn settled(answer: Option<bool>) -> Result<bool, ExecutionError> {
-    answer.ok_or_else(|| ExecutionError::function_error("condition", "it can be read in two ways"))
+fn settled<'b, 'v>(answer: Option<bool>) -> Outcome<'b, 'v> {
+    match answer {
+        Some(answer) => Ok(CowVal::owned(CelBool::from(answer))),
+        None => Err(ExecutionError::function_error("condition", "it can be read in two ways")),
+    }
 }
 
 /// Puts the stricter functions into `node`, and refuses a `within` that could never be evaluated.
@@ -109,21 +164,4 @@ fn has_user_name(node: &mut IdedExpr) -> bool {
         return select.field == "name";
     }
     children(node).into_iter().any(has_user_name)
-}
-
-fn children(node: &mut IdedExpr) -> Vec<&mut IdedExpr> {
-    match &mut node.expr {
-        Expr::Select(select) => vec![&mut select.operand],
-        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
-        Expr::List(list) => list.elements.iter_mut().collect(),
-        Expr::Map(map) => {
-            let parts = map.entries.iter_mut().flat_map(|entry| match &mut entry.expr {
-                EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
-                EntryExpr::StructField(field) => vec![&mut field.value],
-            });
-            parts.collect()
-        }
-        Expr::Comprehension(each) => vec![&mut each.iter_range, &mut each.loop_step],
-        Expr::Ident(_) | Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => Vec::new(),
-    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 
 use super::condition::Condition;
-use super::language::Facts;
+use super::facts::Facts;
 use super::rights::Rights;
 use super::rule::{Rule, Subject};
 

@@ -1,10 +1,12 @@
 //! The keys that an expression reads, and whether a call has one of them in another spelling.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use serde_json::Value;
+use cel::common::types::{CelList, CelMap};
+use cel::common::value::Val;
 
 use super::lookalike::{fold_words, folded_forms};
+use super::meter::as_text;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum KeyUse {
@@ -20,6 +22,8 @@ pub enum KeyUse {
 pub struct KeysRead {
     /// Those read directly from `args`.
     arguments: Spellings,
+    /// The same by name, and whether the value is read as well as the presence.
+    argument_names: BTreeMap<String, bool>,
     /// Those read at any depth inside an argument.
     fields: Spellings,
     /// How often `args` stands in the expression, with a key after it or not.
@@ -36,6 +40,7 @@ type Spellings = HashMap<String, Vec<String>>;
 impl KeysRead {
     pub fn add_argument(&mut self, key: &str, usage: KeyUse) {
         self.arguments.entry(fold_words(key)).or_default().push(key.into());
+        *self.argument_names.entry(key.into()).or_default() |= usage != KeyUse::Presence;
         self.add_use(key, usage);
     }
 
@@ -53,12 +58,9 @@ impl KeysRead {
         }
     }
 
-    /// Sorted, and each once.
-    pub fn argument_names(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.arguments.values().flatten().cloned().collect();
-        names.sort();
-        names.dedup();
-        names
+    /// The arguments that it names, sorted, and whether it reads each one's value.
+    pub fn arguments(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.argument_names.iter().map(|(name, is_value_read)| (name.as_str(), *is_value_read))
     }
 
     /// Whether `args` is also used whole, or with a key that is computed.
@@ -66,33 +68,64 @@ impl KeysRead {
         self.uses_of_args > self.arguments.values().map(Vec::len).sum()
     }
 
-    pub fn may_read_argument(&self, name: &str) -> bool {
-        self.arguments.contains_key(&fold_words(name)) || self.may_read_any_argument()
+    pub fn reads_fields(&self) -> bool {
+        !self.fields.is_empty()
     }
 
-    /// Whether `args` has one of the keys in another spelling, where the condition would miss it.
-    pub fn has_lookalike_in(&self, args: &Value) -> bool {
-        let Some(arguments) = args.as_object() else { return false };
-        arguments.iter().any(|(name, value)| {
-            is_lookalike(name, &self.arguments)
-                || (!self.fields.is_empty()
-                    && self.may_read_argument(name)
-                    && self.has_lookalike_field(value))
+    pub fn has_lookalike_argument(&self, given: &KeysGiven) -> bool {
+        given.has_lookalike_of(&self.arguments)
+    }
+
+    pub fn has_lookalike_field(&self, given: &KeysGiven) -> bool {
+        given.has_lookalike_of(&self.fields)
+    }
+}
+
+/// Keys that a call has, under each of their folded forms. They are folded once for all conditions.
+pub struct KeysGiven(Spellings);
+
+impl KeysGiven {
+    /// The keys at any depth.
+    pub fn inside(value: &dyn Val) -> Self {
+        let mut keys = HashSet::new();
+        collect_keys(value, &mut keys);
+        keys.into_iter().collect()
+    }
+
+    fn has_lookalike_of(&self, read: &Spellings) -> bool {
+        read.iter().any(|(folded, spelled)| {
+            let mut given = self.0.get(folded).into_iter().flatten();
+            given.any(|key| !spelled.contains(key) && is_lookalike(key, read))
         })
     }
+}
 
-    fn has_lookalike_field(&self, value: &Value) -> bool {
-        match value {
-            Value::Object(members) => members.iter().any(|(key, inner)| {
-                is_lookalike(key, &self.fields) || self.has_lookalike_field(inner)
-            }),
-            Value::Array(items) => items.iter().any(|item| self.has_lookalike_field(item)),
-            _ => false,
+impl<'a> FromIterator<&'a str> for KeysGiven {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(keys: I) -> Self {
+        let mut spellings = Spellings::new();
+        for key in keys {
+            for form in folded_forms(key) {
+                spellings.entry(form).or_default().push(key.into());
+            }
+        }
+        Self(spellings)
+    }
+}
+
+fn collect_keys<'a>(value: &'a dyn Val, keys: &mut HashSet<&'a str>) {
+    if let Some(map) = value.downcast_ref::<CelMap>() {
+        for (key, member) in map.iter() {
+            keys.extend(as_text(key.inner()));
+            collect_keys(&**member, keys);
+        }
+    } else if let Some(list) = value.downcast_ref::<CelList>() {
+        for item in list.iter() {
+            collect_keys(&**item, keys);
         }
     }
 }
 
 fn is_lookalike(key: &String, read: &Spellings) -> bool {
-    let spellings = folded_forms(key).iter().find_map(|form| read.get(form));
+    let spellings = folded_forms(key).find_map(|form| read.get(&form));
     spellings.is_some_and(|spelled| !spelled.contains(key))
 }

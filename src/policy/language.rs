@@ -1,12 +1,12 @@
-//! Parses and runs CEL, with the functions and variables that conditions and `$cel` have.
+//! CEL as the library has it: its parser, its standard functions and its variables.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use cel::{Context, Env, ExecutionError, IdedExpr, Value};
-use serde_json::Value as Json;
+use cel::common::ast::{EntryExpr, Expr};
+use cel::common::value::{CowVal, Val};
+use cel::context::VariableResolver;
+use cel::{Context, Env, IdedExpr};
 
-use super::functions::add_functions;
 use super::to_json::add_quote;
 
 static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -18,13 +18,6 @@ static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| {
     Arc::new(env)
 });
 
-/// What an expression may look at.
-pub struct Facts<'a> {
-    pub args: &'a Json,
-    pub user: &'a str,
-    pub roles: &'a [String],
-}
-
 pub fn parse(source: &str) -> Result<IdedExpr, String> {
     let program = STANDARD_LIBRARY.compile(source).map_err(|failure| {
         failure.errors.first().map(|error| error.msg.clone()).unwrap_or_default()
@@ -32,41 +25,55 @@ pub fn parse(source: &str) -> Result<IdedExpr, String> {
     Ok(program.expression().clone())
 }
 
-pub fn execute(expression: &IdedExpr, facts: &Facts) -> Result<Value, ExecutionError> {
-    let user = [("name", Value::from(facts.user)), ("roles", facts.roles.to_vec().into())];
-    let mut context = context();
-    context.add_variable_from_value("args", to_cel(facts.args));
-    context.add_variable_from_value("user", HashMap::from(user));
-    context.resolve(expression)
+pub fn standard_context<'v>() -> Context<'v, 'v> {
+    Context::with_env(STANDARD_LIBRARY.clone())
 }
 
-/// Without `args` and `user`, so that only a constant has a value.
-pub fn execute_constant(expression: &IdedExpr) -> Result<Value, ExecutionError> {
-    context().resolve(expression)
+/// Lends values to a context, which would otherwise have to own them.
+pub struct Variables<'a> {
+    pub named: &'a [(&'a str, &'a dyn Val)],
+    /// Each goes by the name that [`constant_name`] gives its index.
+    pub constants: &'a [Box<dyn Val>],
 }
 
-fn context() -> Context<'static, 'static> {
-    let mut context = Context::with_env(STANDARD_LIBRARY.clone());
-    // It only fails for a name that the standard library has.
-    add_functions(&mut context).ok();
-    context
+pub fn constant_name(index: usize) -> String {
+    format!("@{index}")
 }
 
-/// Whole numbers become `int`, which is what a literal such as `5` is.
-fn to_cel(json: &Json) -> Value {
-    match json {
-        Json::Null => Value::Null,
-        Json::Bool(flag) => Value::Bool(*flag),
-        Json::Number(number) => match (number.as_i64(), number.as_u64()) {
-            (Some(whole), _) => Value::Int(whole),
-            (None, Some(large)) => Value::UInt(large),
-            (None, None) => number.as_f64().map_or(Value::Null, Value::Float),
-        },
-        Json::String(text) => text.as_str().into(),
-        Json::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
-        Json::Object(fields) => {
-            let fields = fields.iter().map(|(name, value)| (name.clone(), to_cel(value)));
-            fields.collect::<HashMap<_, _>>().into()
+impl VariableResolver for Variables<'_> {
+    fn resolve<'b>(&'b self, wanted: &str) -> Option<CowVal<'b, 'b>> {
+        if let Some((_, value)) = self.named.iter().find(|(name, _)| *name == wanted) {
+            return Some(CowVal::Borrowed(*value));
         }
+        let index: usize = wanted.strip_prefix('@')?.parse().ok()?;
+        Some(CowVal::Borrowed(&**self.constants.get(index)?))
+    }
+}
+
+/// Whether `node` is the `optional` of `optional.of(x)`.
+pub fn is_namespace(node: &IdedExpr) -> bool {
+    matches!(&node.expr, Expr::Ident(name) if name == "optional")
+}
+
+pub fn children(node: &mut IdedExpr) -> Vec<&mut IdedExpr> {
+    match &mut node.expr {
+        Expr::Select(select) => vec![&mut select.operand],
+        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
+        Expr::List(list) => list.elements.iter_mut().collect(),
+        Expr::Map(map) => {
+            let parts = map.entries.iter_mut().flat_map(|entry| match &mut entry.expr {
+                EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+                EntryExpr::StructField(field) => vec![&mut field.value],
+            });
+            parts.collect()
+        }
+        Expr::Comprehension(each) => vec![
+            &mut each.iter_range,
+            &mut each.accu_init,
+            &mut each.loop_cond,
+            &mut each.loop_step,
+            &mut each.result,
+        ],
+        Expr::Ident(_) | Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => Vec::new(),
     }
 }

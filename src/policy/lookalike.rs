@@ -11,13 +11,14 @@ pub fn fold_case(key: &str) -> String {
 
 /// Whether a server may read the key `given` as `key`, or as a part of it.
 pub fn may_be_read_as(given: &str, key: &str) -> bool {
-    folded_forms(given).contains(&fold_words(key))
+    let key = fold_words(key);
+    folded_forms(given).any(|form| form == key)
 }
 
 /// The key folded, and folded without a subscript such as `[0]`.
-pub fn folded_forms(key: &str) -> [String; 2] {
-    let stem = key.split_once('[').map_or(key, |(stem, _)| stem);
-    [key, stem].map(fold_words)
+pub fn folded_forms(key: &str) -> impl Iterator<Item = String> {
+    let stem = key.split_once('[').map(|(stem, _)| stem);
+    [key].into_iter().chain(stem).map(fold_words)
 }
 
 /// A key in no letter case, and with nothing between its words. `_id` stays apart from `id`.

@@ -4,35 +4,51 @@
 //! of rules, and a [`Grant`] is the same rights worked out ahead of time, as one bit for each subject.
 //!
 //! An [`Expression`] is a condition's language, used to compute a value for a request.
+//!
+//! Both are evaluated on a call's [`Facts`], within its budget. For how that is counted, read
+//! `budget.rs` and then `metering.rs`.
 
 mod alias;
+mod arguments;
+mod budget;
 mod check;
 mod condition;
+mod costly_methods;
 mod equality;
 mod expression;
+mod facts;
+mod from_json;
 mod functions;
 mod grant;
 mod keys_read;
 mod language;
 mod limiter;
 mod lookalike;
+mod meter;
+mod metering;
 mod path;
 mod pattern;
+mod probes;
+mod program;
+mod re2;
+mod regex;
 mod rights;
 mod rule;
+mod size;
 #[cfg(test)]
 mod tests;
 mod to_json;
 mod uri;
 
 pub use alias::{Alias, spells_prefix};
+pub use budget::Limit;
 pub use condition::Condition;
 pub use expression::{Expression, ExpressionError};
+pub use facts::Facts;
 pub use grant::{Grant, Resolver};
-pub use language::Facts;
 pub use limiter::RateLimiter;
 pub use lookalike::{fold_case, may_be_read_as};
 pub use pattern::Pattern;
 pub use rights::Rights;
 pub use rule::{Effect, Place, Rule, RuleTarget, Subject, SubjectKind};
-pub use uri::{loose_uri_pattern, may_name, normalize_uri, uri_readings};
+pub use uri::{MAX_URI_BYTES, loose_uri_pattern, may_name, normalize_uri, uri_readings};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::language::Facts;
+use super::facts::Facts;
 use super::rule::{Effect, Rule, Subject};
 
 #[derive(Clone)]

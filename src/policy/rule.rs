@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::alias::Alias;
 use super::condition::Condition;
-use super::language::Facts;
+use super::facts::Facts;
 use super::pattern::Pattern;
 use super::uri::{is_ambiguous, may_name, normalize_uri, split_query};
 

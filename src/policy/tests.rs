@@ -6,6 +6,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::*;
+use crate::protocol::Json;
 
 fn rule(effect: Effect, target: &str) -> Rule {
     Rule {
@@ -70,7 +71,7 @@ fn compiled_decisions_agree_with_the_plain_reading() {
             assert_eq!(listed, is_listed(&rights, subject), "seed {seed}, {subject:?}");
             assert!(!listed || rights.reaches(subject.server), "seed {seed}, {subject:?}");
             for args in &calls {
-                let facts = Facts { args, user: "ann", roles: &[] };
+                let facts = Facts::new(&Json::of(args), "ann", &[]);
                 let allowed = rights.decide(subject, &facts).allowed;
                 assert_eq!(grant.allows(index, &facts), allowed, "seed {seed}, {subject:?}");
                 assert!(grant.is_conditional(index) || allowed == listed, "seed {seed}");
@@ -169,9 +170,40 @@ fn spellings_of_one_uri_normalize_alike() {
 fn a_name_that_is_not_one_segment_makes_no_folder() {
     let condition = Condition::compile(r#"args.path.within("/srv/" + user.name)"#).unwrap();
     let args = &json!({"path": "/srv/bob/notes"});
-    let holds = |user| condition.holds(&Facts { args, user, roles: &[] });
+    let holds = |user| condition.holds(&Facts::new(&Json::of(args), user, &[]));
     assert_eq!((holds("bob"), holds("ann")), (Some(true), Some(false)));
     for name in ["", ".", "..", "bob/notes", "/bob", "%2e", " "] {
         assert_eq!(holds(name), None, "{name:?}");
     }
+}
+
+/// Whether the condition holds, and the limit that it has passed.
+fn evaluate(source: &str, facts: &Facts) -> (Option<bool>, Option<Limit>) {
+    (Condition::compile(source).unwrap().holds(facts), facts.exceeded())
+}
+
+#[test]
+fn a_brief_budget_fits_a_usual_call_and_not_a_costly_one_of_the_same_size() {
+    let args = json!({"path": "/srv/a", "ids": vec![1; 50], "unread": "x".repeat(1 << 20)});
+    let facts = Facts::new(&Json::of(&args), "ann", &[]);
+    let usual = r#"args.path.within("/srv") && args.path.matches("^[\\w/]{1,255}$")
+        && args.ids.all(id, id in [1, 2, 3])"#;
+    assert_eq!(evaluate(usual, &facts.brief()), (Some(true), None));
+    for costly in ["args.ids.all(a, args.ids.all(b, a == b))", "args.unread != 'y'"] {
+        assert!(matches!(evaluate(costly, &facts.brief()), (None, Some(Limit::Steps(_)))));
+        assert_eq!(evaluate(costly, &facts), (Some(true), None));
+    }
+}
+
+#[test]
+fn a_comparison_is_strict_inside_opt_map_too() {
+    let facts = Facts::new(&Json::literal(r#"{"id": "5"}"#), "ann", &[]);
+    assert_eq!(evaluate("args.?id.optMap(id, id == 5).orValue(false)", &facts), (None, None));
+}
+
+#[test]
+fn a_uri_past_the_limit_could_name_anything() {
+    let long = format!("file:///public/{}", "a".repeat(MAX_URI_BYTES));
+    let normal = normalize_uri(&long);
+    assert!(normal.len() < MAX_URI_BYTES && may_name(&normal, "file:///secret"));
 }

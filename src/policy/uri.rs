@@ -1,7 +1,10 @@
 //! One spelling for each resource URI, so that no other spelling slips past a rule.
 
 use super::pattern::Pattern;
+use crate::protocol::clip;
 
+/// A URI is copied and searched for every rule and every template.
+pub const MAX_URI_BYTES: usize = 16 * 1024;
 const MAX_PASSES: usize = 4;
 
 /// Lowers the scheme and host, decodes percent-encoding and resolves dot segments.
@@ -9,6 +12,10 @@ const MAX_PASSES: usize = 4;
 /// Servers disagree on where some `..` segments lead: after an empty segment, beside an encoded
 /// slash, above the root. Those are kept, and [`is_ambiguous`] then makes the rules fail closed.
 pub fn normalize_uri(uri: &str) -> String {
+    if uri.len() > MAX_URI_BYTES {
+        // It is not read, and so could name anything.
+        return format!("{}/..", clip(uri));
+    }
     // Decoding can reveal new separators or white space, so repeat until nothing changes.
     let mut normal = uri.to_owned();
     for _ in 0..MAX_PASSES {

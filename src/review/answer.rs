@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::backend::{ArgumentContext, InputSchema, OfflineSchemas};
 use crate::config::{ANONYMOUS, AccessQuestion, Desired, Offer, Server, closest};
@@ -275,6 +274,9 @@ impl<'a> TopicTable<'a> {
             Ok(arguments) => arguments,
             Err(error) => return Answer::no(error.message),
         };
+        if let Err(limit) = who.allows(index, &who.facts(&arguments)) {
+            return Answer::no(limit.refusal());
+        }
         let decision = self.table.decide(who, index, Some(&arguments));
         match (&decision.unavailable, &decision.rule) {
             (Some(Unavailable::MissingCredential(place)), _) => {
@@ -301,7 +303,7 @@ impl<'a> TopicTable<'a> {
         who: &Principal,
         index: usize,
         question: &AccessQuestion,
-    ) -> Result<Value, CallError> {
+    ) -> Result<Json, CallError> {
         let entry = &self.table.entries[index];
         let given = Json::of(&question.args).object().unwrap_or_default();
         let mut arguments = entry.with_fixed_args(given).to_json();
@@ -314,7 +316,7 @@ impl<'a> TopicTable<'a> {
                 ArgumentContext { fixed: &entry.fixed_args, conditions, is_partial: true };
             arguments = input.prepare(Some(&arguments), &context)?;
         }
-        Ok(arguments.read().unwrap_or_default())
+        Ok(arguments)
     }
 }
 

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use super::credential::{Credential, CredentialError, Token};
 use super::entry::Entry;
@@ -15,8 +14,8 @@ use super::principal::Principal;
 use super::principals::PrincipalBuilder;
 use super::scope::Scope;
 use super::snapshot::Table;
-use crate::policy::{Place, Rule, Subject, SubjectKind, normalize_uri};
-use crate::protocol::Listing;
+use crate::policy::{MAX_URI_BYTES, Place, Rule, Subject, SubjectKind, normalize_uri};
+use crate::protocol::{Json, Listing};
 
 /// How many principals are cached for bearers of a token whom no file lists.
 const MAX_UNLISTED_USERS: usize = 1024;
@@ -123,14 +122,13 @@ impl Table {
 impl Table {
     /// Decides on the entry at `index`: for one call if `arguments` are given, or else for calls in
     /// general.
-    pub fn decide(&self, who: &Principal, index: usize, arguments: Option<&Value>) -> Decision<'_> {
+    pub fn decide(&self, who: &Principal, index: usize, arguments: Option<&Json>) -> Decision<'_> {
         let entry = &self.entries[index];
         let (verdict, rule) = match arguments {
             Some(arguments) => {
-                let facts = who.facts(arguments);
-                let is_allowed = who.grant.allows(index, &facts);
+                let is_allowed = who.grant.allows(index, &who.facts(arguments));
                 let verdict = if is_allowed { Verdict::Allowed } else { Verdict::Denied };
-                (verdict, who.rights.decide(entry.subject(), &facts).rule)
+                (verdict, who.rights.decide(entry.subject(), &who.facts(arguments)).rule)
             }
             None => {
                 let verdict = verdict_for_any_call(who, index);
@@ -147,6 +145,9 @@ impl Table {
         scope: &Scope,
         uri: &str,
     ) -> Option<(Arc<Group>, String)> {
+        if uri.len() > MAX_URI_BYTES {
+            return None;
+        }
         let normal = normalize_uri(uri);
         let group = self
             .group_for_uri(who, scope, uri)
@@ -187,7 +188,8 @@ impl Group {
             aliases: &[],
             read_only: false,
         };
-        !self.hides_resource(uri) && who.rights.decide(subject, &who.facts(&json!({}))).allowed
+        !self.hides_resource(uri)
+            && who.rights.decide(subject, &who.facts(&Json::EMPTY_OBJECT)).allowed
     }
 }
 

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::view::View;
 use crate::capacity::Holder;
 use crate::config::{ANONYMOUS, Accounts, Rate, Scopes, UserAccount};
-use crate::policy::{Condition, Facts, Grant, Rights};
+use crate::policy::{Condition, Facts, Grant, Limit, Rights};
 use crate::protocol::Json;
 
 /// A user, one of their keys, the operator, or an anonymous caller. Its methods take an entry's
@@ -69,21 +68,17 @@ impl Principal {
         self.grant.conditions(index)
     }
 
-    /// Whether they may use an entry with these arguments, as they would be sent.
-    pub fn allows(&self, index: usize, arguments: &Json) -> bool {
-        if !self.lists(index) {
-            return false;
+    /// Whether they may use an entry in a call. An error if they may not, and a condition was cut
+    /// short by a limit.
+    pub fn allows(&self, index: usize, facts: &Facts) -> Result<bool, Limit> {
+        if self.lists(index) && self.grant.allows(index, facts) {
+            return Ok(true);
         }
-        if !self.is_conditional(index) {
-            return true;
-        }
-        // Arguments that a condition cannot read allow nothing.
-        let Some(arguments) = arguments.read() else { return false };
-        self.grant.allows(index, &self.facts(&arguments))
+        facts.exceeded().map_or(Ok(false), Err)
     }
 
-    /// What a condition sees of a call of theirs.
-    pub fn facts<'a>(&'a self, args: &'a Value) -> Facts<'a> {
-        Facts { args, user: self.user.as_deref().unwrap_or(ANONYMOUS), roles: &self.roles }
+    /// What a condition sees of a call of theirs, with the arguments as they would be sent.
+    pub fn facts(&self, arguments: &Json) -> Facts<'_> {
+        Facts::new(arguments, self.user.as_deref().unwrap_or(ANONYMOUS), &self.roles)
     }
 }

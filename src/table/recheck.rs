@@ -84,7 +84,10 @@ impl Table {
             return recheck_unoffered(who, call, Some(group));
         };
         let is_allowed = match &call.arguments {
-            Some(arguments) => who.allows(index, &self.prepare_again(who, index, arguments)),
+            Some(arguments) => {
+                let facts = who.facts(&self.prepare_again(who, index, arguments));
+                who.allows(index, &facts) == Ok(true)
+            }
             None => who.lists(index),
         };
         if !is_allowed {

@@ -1,10 +1,7 @@
 //! A call's arguments, in the form that requests are built from.
 
-use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::fmt::Display;
-
-use serde_json::Value;
 
 use crate::config::ANONYMOUS;
 use crate::policy::Facts;
@@ -26,9 +23,8 @@ pub struct PreparedArguments<'a> {
     pub members: Object,
     /// Those of them that have no place of their own, and that `unknown_arguments: send` lets pass.
     pub unknown: Object,
-    caller: CallerIdentity<'a>,
-    /// The same object again, parsed when the first `$cel` needs it.
-    parsed: OnceCell<Option<Value>>,
+    /// What a `$cel` sees.
+    pub facts: Facts<'a>,
 }
 
 impl<'a> PreparedArguments<'a> {
@@ -38,15 +34,8 @@ impl<'a> PreparedArguments<'a> {
         unknown: Object,
         caller: CallerIdentity<'a>,
     ) -> Self {
-        Self { json, members, unknown, caller, parsed: OnceCell::new() }
-    }
-
-    /// What a `$cel` sees.
-    pub fn facts(&self) -> Result<Facts<'_>, CallError> {
-        let Some(args) = self.parsed.get_or_init(|| self.json.read()) else {
-            return Err(invalid_arguments("they hold a number or a text that `$cel` cannot read"));
-        };
-        Ok(Facts { args, user: self.caller.user.unwrap_or(ANONYMOUS), roles: self.caller.roles })
+        let facts = Facts::new(json, caller.user.unwrap_or(ANONYMOUS), caller.roles);
+        Self { json, members, unknown, facts }
     }
 
     /// `message`, which a mapping has built, with the unknown arguments as further fields.

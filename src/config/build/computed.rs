@@ -7,6 +7,7 @@ use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{Argument, CEL_KEY, Dict, Read};
 use crate::config::yaml::{Node, Text};
 use crate::policy::{Expression, ExpressionError, Facts};
+use crate::protocol::Json;
 
 /// `node` is the mapping that has the key. Returns the expression, and where it is written.
 pub fn compile(
@@ -31,7 +32,7 @@ pub fn compile(
     };
 
     // CEL checks types only as it runs.
-    let facts = Facts { args: &sample_arguments(input), user: "", roles: &[] };
+    let facts = Facts::new(&Json::of(&sample_arguments(input)), "", &[]);
     if let Err(ExpressionError::WrongType(why)) = expression.evaluate(&facts) {
         let fault = Fault::error(source.span, format!("this `$cel` mixes types: {why}"));
         load.add(fault.help("convert a value with `string(…)`, `int(…)` or `double(…)`"));

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::fixture::{Fixture, launch};
 use crate::config::{Auth, Desired, EditError, ManagedEditor, Runtime, Section};
 use crate::policy::{Facts, Subject, SubjectKind};
+use crate::protocol::Json;
 use crate::secret::Secret;
 
 const FILES: &str = "
@@ -21,7 +22,7 @@ fn may(desired: &Desired, user: &str, tool: &str) -> bool {
         aliases: &[],
         read_only: false,
     };
-    let facts = Facts { args: &Value::Null, user, roles: &[] };
+    let facts = Facts::new(&Json::EMPTY_OBJECT, user, &[]);
     desired
         .users
         .iter()

@@ -62,6 +62,7 @@ async fn send(call: &mut Call<'_>, destination: Destination) -> Result<Object, F
 async fn call_backend(call: &mut Call<'_>, tool: &DeclaredTool) -> Result<Object, CallError> {
     let context = CallContext {
         caller: call.caller.identity(),
+        memory: &call.request.peer.memory,
         trace: call.recorder.outgoing_trace_context(),
         max_size: call.caller.table.desired.settings.limits.message_size,
     };

@@ -27,7 +27,7 @@ pub async fn run(
         let mut call = resolve(gateway, caller, request, recorder).await?;
         screen(&call)?;
         prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
-        authorize(&call)?;
+        authorize(&mut call).await?;
         let Some(destination) = admit(&mut call).await? else {
             // There is a newer table, in which the name or the rules may differ.
             continue;
@@ -48,6 +48,6 @@ pub async fn dry_run<'a>(
     let mut call = resolve(gateway, caller, request, recorder).await?;
     screen(&call)?;
     prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
-    authorize(&call)?;
+    authorize(&mut call).await?;
     Ok(call)
 }

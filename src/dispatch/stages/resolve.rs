@@ -8,7 +8,7 @@ use crate::dispatch::catalogs::is_named_by;
 use crate::dispatch::failure::{Failure, unknown_name};
 use crate::dispatch::gateway::Gateway;
 use crate::dispatch::request::CallerRequest;
-use crate::policy::fold_case;
+use crate::policy::{MAX_URI_BYTES, fold_case};
 use crate::protocol::{CallError, Json, Listing, Method, Object, RpcError, clip};
 use crate::table::Group;
 use crate::telemetry;
@@ -34,6 +34,10 @@ pub async fn resolve<'a>(
     };
     recorder.set_asked_for(&name);
     recorder.set_arguments(&request.params);
+    if name.len() > MAX_URI_BYTES {
+        let why = format!("`{}` is longer than the limit of {MAX_URI_BYTES} bytes", asked_for.key);
+        return Err(RpcError::invalid_params(why).into());
+    }
     let listing = asked_for.listing;
     let route = match find_route(caller, listing, &name, recorder) {
         Some(route) => route,
