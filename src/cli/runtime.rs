@@ -5,6 +5,8 @@ use tokio::runtime::Builder;
 /// How many tasks are polled between checks of the sockets. It is above tokio's default, so that
 /// under load calls pass each stage in batches.
 const EVENT_INTERVAL: u32 = 256;
+/// As much as the main thread has. In an unoptimized build, the deepest CEL expression needs 6 MiB.
+const STACK_SIZE: usize = 8 << 20;
 
 /// Runs `work` on a new runtime. Tasks that are still running at its end are abandoned.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -12,6 +14,7 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     // On one core, the work-stealing scheduler would only add overhead.
     let mut builder =
         if cores == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.thread_stack_size(STACK_SIZE);
     let runtime = builder.event_interval(EVENT_INTERVAL).enable_all().build()?;
     let outcome = runtime.block_on(work);
     // Dropping the runtime would wait for any read of stdin, which cannot be interrupted.
