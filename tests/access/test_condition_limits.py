@@ -32,7 +32,7 @@ ALLOWS = {
     "optional": "args.a.all(x, args.?a.hasValue() || true)",
     "contains": "args.a.all(x, args.text.contains('a'))",
     "within": "args.a.all(x, ('/srv/' + args.text).within('/srv'))",
-    "quote": "args.a.all(x, quote(args.text) != '')",
+    "quote": "args.a.all(x, quote(args.a) != '')",
     "search": "args.text.matches('a[ab]{300}c') || true",
     "copies": "size(args.a.map(x, args.a)) > 0",
     "sums": "size(args.a.map(x, args.text + args.text)) > 0",
@@ -57,9 +57,11 @@ def served(module_remora, rest_url):
         "tools/*",
     ]
     deny = [{"match": "mock/denied", "when": f"!{PAIRS}"}]
-    deny += [{"match": "mock/together", "when": f"args.a.exists(x, x == -{n})"} for n in range(1, 99)]
+    deny += [
+        {"match": "mock/together", "when": f"args.a.exists(x, x == -{n})"} for n in range(1, 99)
+    ]
     computed = {
-        "count": "size(args.a.map(x, x + 1))",
+        "count": "has(args.rows) ? size(args.a.map(x, x + 1)) : -1",
         "pairs": f"{PAIRS} || true",
         "copies": "args.a.map(x, args.a)",
         "keys": "args.a.map(key, key)",
@@ -136,7 +138,20 @@ def test_running_out_of_steps_never_allows_and_is_named(ada, name):
 
 @pytest.mark.parametrize(
     "name",
-    "in equal optional contains within quote search copies sums replace join index_of".split(),
+    [
+        "in",
+        "equal",
+        "optional",
+        "contains",
+        "within",
+        "quote",
+        "search",
+        "copies",
+        "sums",
+        "replace",
+        "join",
+        "index_of",
+    ],
 )
 def test_every_kind_of_work_is_counted(ada, name):
     assert passes(ada, name, a=NUMBERS[:3], text=TEXT[:50_000] if name == "index_of" else "ab")
@@ -193,14 +208,16 @@ def test_can_i_and_test_say_what_a_call_is_told(gateway, ada, remora):
 def test_many_small_values_do_not_multiply_in_memory(remora):
     rules = [{"match": "mock/*", "when": f"size(args.rows) == {n}"} for n in range(3)]
     people = [user("ada", allow=rules)]
-    remora.serve({"servers": [mock(tools=["rows"])], "users": people}).wait_for("mock")
+    remora.serve({"servers": [mock(prompts=["rows"])], "users": people}).wait_for("mock")
     client = remora.http("/mcp/mock", key=key_of("ada"))
     before = peak_mib(remora)
-    assert "limit of 100000 values" in refusal(client, "rows", rows=[{"": 0}] * 300_000)
+    # A prompt has no schema, so only the conditions read its arguments.
+    call = client.start("prompts/get", {"name": "rows", "arguments": {"rows": [{"": 0}] * 200_000}})
+    assert "limit of 100000 values" in call.error().message
     assert peak_mib(remora) - before < 60
 
 
 def test_a_uri_has_a_limit(gateway):
     root = gateway.http("/mcp/mock", key=key_of("root"))
     error = root.start("resources/read", {"uri": "file:///" + "a/" * 8192}).error()
-    assert "`uri` is longer than the limit of 16384 bytes" in error["message"]
+    assert "`uri` is longer than the limit of 16384 bytes" in error.message

@@ -46,7 +46,11 @@ def test_classes_and_boundaries_are_ascii_and_the_rest_is_unicode(remora):
 
 @pytest.mark.parametrize(
     ("pattern", "why"),
-    [("(a", "unclosed group"), (r"\p{Nothing}", "not found"), ("((a{999}){999}){999}", "too large")],
+    [
+        ("(a", "unclosed group"),
+        (r"\p{Nothing}", "not found"),
+        ("((a{999}){999}){999}", "too large"),
+    ],
 )
 def test_a_bad_pattern_is_a_fault_at_load(remora, pattern, why):
     remora.write(config({"t": f"args.a.exists(x, x.matches({json.dumps(pattern)}))"}))

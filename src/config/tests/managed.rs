@@ -1,6 +1,6 @@
 //! Editing `managed.yaml`, and loading it beside the hand-written files.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::fixture::{Fixture, launch};
 use crate::config::{Auth, Desired, EditError, ManagedEditor, Runtime, Section};
