@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::arguments::{CallerIdentity, InputSchema};
+use super::arguments::{CallerIdentity, InputSchema, PreparedArguments};
 use super::clients::ToolClients;
+use super::computed::with_time_to_compute;
 use super::output::OutputFormat;
 use super::route::{BackendRoute, CallContext};
 use crate::outbound::Client;
@@ -84,9 +85,11 @@ impl DeclaredTool {
         context: CallContext<'_>,
     ) -> Result<Object, CallError> {
         let client = &*self.clients.for_user(context.caller.user)?;
-        let request = self.route.request(client, &self.input.split(prepared, context.caller)?);
-        let request = request.map_err(|error| redact_error(client, error))?;
         let memory = context.limit.memory.clone();
+        let split = || self.input.split(prepared, context.caller);
+        let build = |arguments: &PreparedArguments| self.route.request(client, arguments);
+        let request = with_time_to_compute(&memory, split, build).await;
+        let request = request.map_err(|error| redact_error(client, error))?;
         let _request = memory.charge_piece(request.body().len())?;
         let response = self.route.call(&self.name, client, request, context).await;
         let result =

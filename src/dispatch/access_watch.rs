@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::call::{CONDITION_SLOWDOWN, Call};
 use super::listen::sleep_until;
-use crate::capacity::Share;
+use crate::capacity::{LARGE_WORK, Share};
 use crate::protocol::{Json, Method};
 use crate::table::{Access, Credential, GrantedCall, Table, TableHandle};
 
@@ -46,6 +46,9 @@ impl AccessWatch {
                 GrantedCall::to_resource(&caller.principal, &call.route.group, &uri)
             }
         };
+        let size = call.arguments.as_ref().map_or(0, |arguments| arguments.as_bytes().len());
+        let is_conditional =
+            call.route.entry.is_some_and(|index| caller.principal.is_conditional(index));
         let key_expiry = key_expiry(&caller.credential, caller.principal.expires);
         Self {
             credential: caller.credential.clone(),
@@ -53,10 +56,7 @@ impl AccessWatch {
             key_expiry,
             published,
             memory: call.request.peer.memory.clone(),
-            work: call
-                .arguments
-                .as_ref()
-                .map_or(0, |arguments| arguments.as_bytes().len() * CONDITION_SLOWDOWN),
+            work: if is_conditional { LARGE_WORK } else { size * CONDITION_SLOWDOWN },
             is_checking: false,
         }
     }

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::condition::Condition;
-use super::language::Facts;
+use super::facts::Facts;
 use super::matches::{Covered, Matches};
 use super::rights::Rights;
 use super::rule::{Rule, Subject};

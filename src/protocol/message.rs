@@ -10,7 +10,7 @@ const ENVELOPE_CAPACITY: usize = 160;
 /// For an id, a progress token or a method. They are copied into maps and into other messages.
 const MAX_ID_BYTES: usize = 1 << 10;
 /// For the name of a tool or a prompt, and for a URI. Each is normalized and matched with rules.
-pub const MAX_NAME_BYTES: usize = 64 << 10;
+pub const MAX_NAME_BYTES: usize = 16 << 10;
 pub const MAX_BATCH_MESSAGES: usize = 100;
 
 /// What a response holds: its `result` or its `error`.

@@ -58,11 +58,11 @@ REFUSED = {
     "id": (request() | {"id": "x" * MIB}, "at most 1024 bytes"),
     "method": (request("x" * MIB), "longer than 1024 bytes"),
     "key": (request(**{"x" * MIB: 0}), "longer than 64 KiB"),
-    "name": (request("tools/call", name="x" * MIB), "longer than 64 KiB"),
-    "uri": (request("resources/subscribe", uri="/" * 2 * MIB), "longer than 64 KiB"),
+    "name": (request("tools/call", name="x" * MIB), "longer than 16 KiB"),
+    "uri": (request("resources/subscribe", uri="/" * 2 * MIB), "longer than 16 KiB"),
     "ref": (
         request("completion/complete", ref={"type": "ref/resource", "uri": "/" * 2 * MIB}),
-        "longer than 64 KiB",
+        "longer than 16 KiB",
     ),
 }
 

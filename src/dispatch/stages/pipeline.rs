@@ -33,8 +33,8 @@ pub async fn run(
         call.request.peer.memory.before_work(call.work_on_arguments()).await;
         screen(&call)?;
         prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
-        authorize(&call)?;
         charge_arguments(&mut call)?;
+        authorize(&mut call).await?;
         let Some(destination) = admit(&mut call).await? else {
             // There is a newer table, in which the name or the rules may differ.
             continue;
@@ -64,6 +64,6 @@ pub async fn dry_run<'a>(
     let mut call = resolve(gateway, caller, request, recorder).await?;
     screen(&call)?;
     prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
-    authorize(&call)?;
+    authorize(&mut call).await?;
     Ok(call)
 }
