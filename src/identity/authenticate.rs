@@ -70,7 +70,7 @@ impl Identity {
             (Err(CredentialError::Wrong), Some(jwt), Some(oidc)) if looks_like_jwt(jwt) => {
                 // Boxed, so that it does not enlarge the future of a request with a key.
                 let token = Box::pin(self.verifier(oidc).verify(jwt, server)).await?;
-                credential = Credential::Token(Arc::new(token));
+                credential = Credential::Token(token);
                 let resolved = table.resolve(&credential);
                 resolved.map_err(|_| AuthError::rejected("The token has expired"))?
             }

@@ -8,7 +8,8 @@ use arc_swap::ArcSwapOption;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{DecodingKey, Header};
 use serde_json::Value;
-use tokio::sync::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, timeout};
 use url::Url;
 
@@ -29,7 +30,7 @@ pub struct KeyCache {
     outbound: Outbound,
     key_set: ArcSwapOption<KeySet>,
     /// Locked during a fetch, so that there is one at a time.
-    last_fetch: Mutex<LastFetch>,
+    last_fetch: Arc<Mutex<LastFetch>>,
 }
 
 #[derive(Default)]
@@ -46,20 +47,24 @@ pub struct KeySet {
     keys: Vec<SigningKey>,
 }
 
-struct SigningKey {
+pub struct SigningKey {
     id: Option<String>,
-    key: DecodingKey,
+    pub key: DecodingKey,
+    pub digest: KeyDigest,
 }
+
+/// Tells a key from all others, whatever their ids.
+pub type KeyDigest = [u8; 32];
 
 impl KeyCache {
     /// Fetches nothing yet.
-    pub fn new(issuer: &str, outbound: &Outbound) -> Self {
-        Self {
+    pub fn new(issuer: &str, outbound: &Outbound) -> Arc<Self> {
+        Arc::new(Self {
             issuer: issuer.into(),
             outbound: outbound.clone(),
             key_set: ArcSwapOption::empty(),
-            last_fetch: Mutex::default(),
-        }
+            last_fetch: Arc::default(),
+        })
     }
 
     /// `None` if none have been fetched, or if they are too old to trust.
@@ -68,19 +73,17 @@ impl KeyCache {
     }
 
     /// Only one request waits for the refresh. The others go on with the old keys meanwhile.
-    pub async fn refresh_if_stale(&self) {
+    pub async fn refresh_if_stale(self: &Arc<Self>) {
         if self.is_stale()
-            && let Ok(mut last_fetch) = self.last_fetch.try_lock()
+            && let Ok(last_fetch) = self.last_fetch.clone().try_lock_owned()
         {
-            self.fetch_unless_recent(&mut last_fetch).await;
+            self.fetch_unless_recent(last_fetch).await.ok();
         }
     }
 
     /// Waits until the keys are as new as `MIN_FETCH_INTERVAL` allows.
-    pub async fn refresh(&self) -> Result<(), FetchFailed> {
-        let mut last_fetch = self.last_fetch.lock().await;
-        self.fetch_unless_recent(&mut last_fetch).await;
-        if last_fetch.failed { Err(FetchFailed) } else { Ok(()) }
+    pub async fn refresh(self: &Arc<Self>) -> Result<(), FetchFailed> {
+        self.fetch_unless_recent(self.last_fetch.clone().lock_owned().await).await
     }
 
     fn is_stale(&self) -> bool {
@@ -88,10 +91,23 @@ impl KeyCache {
         key_set.as_ref().is_some_and(|key_set| key_set.fetched_at.elapsed() > REFRESH_AFTER)
     }
 
-    async fn fetch_unless_recent(&self, last_fetch: &mut LastFetch) {
-        if last_fetch.ended_at.is_some_and(|ended_at| ended_at.elapsed() < MIN_FETCH_INTERVAL) {
-            return;
+    async fn fetch_unless_recent(
+        self: &Arc<Self>,
+        mut last_fetch: OwnedMutexGuard<LastFetch>,
+    ) -> Result<(), FetchFailed> {
+        if last_fetch.ended_at.is_none_or(|ended_at| ended_at.elapsed() >= MIN_FETCH_INTERVAL) {
+            // In a task of its own, or a caller who hangs up could have it begun again and again.
+            let cache = self.clone();
+            let task = tokio::spawn(async move {
+                cache.fetch_and_store(&mut last_fetch).await;
+                last_fetch
+            });
+            last_fetch = task.await.map_err(|_| FetchFailed)?;
         }
+        if last_fetch.failed { Err(FetchFailed) } else { Ok(()) }
+    }
+
+    async fn fetch_and_store(&self, last_fetch: &mut LastFetch) {
         let fetched =
             timeout(FETCH_TIMEOUT, self.fetch()).await.context("it is too slow").flatten();
         let was_failing = last_fetch.failed;
@@ -123,21 +139,28 @@ impl KeyCache {
 
 impl KeySet {
     /// The keys that may have signed a token with this header. If it names no key id, any may have.
-    pub fn candidates(&self, header: &Header) -> impl Iterator<Item = &DecodingKey> {
-        let fits = |SigningKey { id, key }: &&SigningKey| {
+    pub fn candidates(&self, header: &Header) -> impl Iterator<Item = &SigningKey> {
+        let fits = |SigningKey { id, key, .. }: &&SigningKey| {
             key.family() == header.alg.family() && (header.kid.is_none() || header.kid == *id)
         };
-        self.keys.iter().filter(fits).map(|signing_key| &signing_key.key)
+        self.keys.iter().filter(fits)
+    }
+
+    pub fn contains(&self, digest: &KeyDigest) -> bool {
+        self.keys.iter().any(|key| key.digest == *digest)
     }
 }
 
 impl SigningKey {
     /// `None` for a key of an unknown kind or for another use. The set's other keys still work.
     fn parse(jwk: &Value) -> Option<Self> {
+        let digest = Sha256::digest(jwk.to_string()).into();
         let jwk: Jwk = serde_json::from_value(jwk.clone()).ok()?;
         let key = DecodingKey::from_jwk(&jwk).ok()?;
         match jwk.common.public_key_use {
-            None | Some(PublicKeyUse::Signature) => Some(Self { id: jwk.common.key_id, key }),
+            None | Some(PublicKeyUse::Signature) => {
+                Some(Self { id: jwk.common.key_id, key, digest })
+            }
             Some(_) => None,
         }
     }

@@ -6,6 +6,7 @@ mod error;
 mod jwks;
 mod oidc;
 mod password;
+mod verified;
 
 pub use authenticate::Identity;
 pub use error::AuthError;

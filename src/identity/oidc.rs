@@ -1,12 +1,16 @@
 //! Verifying an identity provider's JWT, and reading the user and the roles from it.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{AlgorithmFamily, Header, Validation};
 use serde_json::{Map, Value};
+use tokio::sync::Mutex;
 
 use super::error::AuthError;
-use super::jwks::{FetchFailed, KeyCache};
+use super::jwks::{FetchFailed, KeyCache, KeyDigest, KeySet};
+use super::verified::{Verified, VerifiedTokens};
 use crate::config::Oidc;
 use crate::outbound::Outbound;
 use crate::store::ACCOUNT_ID_SEPARATOR;
@@ -19,13 +23,21 @@ type Claims = Map<String, Value>;
 
 pub struct TokenVerifier {
     settings: Oidc,
-    keys: KeyCache,
+    keys: Arc<KeyCache>,
+    verified: VerifiedTokens,
+    /// Held while a signature is checked, so that forged tokens take one core at most.
+    signature_lock: Arc<Mutex<()>>,
 }
 
 impl TokenVerifier {
     /// Fetches nothing until a token arrives.
     pub fn new(settings: Oidc, outbound: &Outbound) -> Self {
-        Self { keys: KeyCache::new(&settings.issuer, outbound), settings }
+        Self {
+            keys: KeyCache::new(&settings.issuer, outbound),
+            verified: VerifiedTokens::default(),
+            signature_lock: Arc::default(),
+            settings,
+        }
     }
 
     pub fn settings(&self) -> &Oidc {
@@ -33,20 +45,31 @@ impl TokenVerifier {
     }
 
     /// `server` is the one that the request's path names.
-    pub async fn verify(&self, jwt: &str, server: Option<&str>) -> Result<Token, AuthError> {
+    pub async fn verify(&self, jwt: &str, server: Option<&str>) -> Result<Arc<Token>, AuthError> {
+        self.keys.refresh_if_stale().await;
+        let key_set = self.keys.current();
+        if let Some(key_set) = &key_set
+            && let Some(token) = self.verified.get(jwt, server, key_set)
+        {
+            return Ok(token);
+        }
         let Some(header) = public_key_header(jwt) else {
             return Err(AuthError::rejected(
                 "The token is not a JWT that is signed with a public key",
             ));
         };
-        self.keys.refresh_if_stale().await;
-        if let Some(claims) = self.decode(jwt, &header, server)? {
-            return self.read_claims(&claims);
+        if let Some(key_set) = key_set.clone()
+            && let Some(token) = self.check(jwt, &header, server, key_set).await?
+        {
+            return Ok(token);
         }
         // The provider may have started to use a new key.
         let refreshed = self.keys.refresh().await;
-        if let Some(claims) = self.decode(jwt, &header, server)? {
-            return self.read_claims(&claims);
+        if let Some(new_set) = self.keys.current()
+            && key_set.is_none_or(|old_set| !Arc::ptr_eq(&old_set, &new_set))
+            && let Some(token) = self.check(jwt, &header, server, new_set).await?
+        {
+            return Ok(token);
         }
         Err(AuthError::rejected(match refreshed {
             Ok(()) => "The token is not signed by a key of the identity provider",
@@ -54,23 +77,27 @@ impl TokenVerifier {
         }))
     }
 
-    /// Checks the signature and the standard claims. `None` if no known key made the signature.
-    fn decode(
+    /// Checks the signature and the claims. `None` if no key of the set made the signature.
+    async fn check(
         &self,
         jwt: &str,
         header: &Header,
         server: Option<&str>,
-    ) -> Result<Option<Claims>, AuthError> {
-        let Some(key_set) = self.keys.current() else { return Ok(None) };
-        let validation = self.validation(header, server);
-        for key in key_set.candidates(header) {
-            match jsonwebtoken::decode(jwt, key, &validation) {
-                Ok(decoded) => return Ok(Some(decoded.claims)),
-                Err(error) if matches!(error.kind(), ErrorKind::InvalidSignature) => {}
-                Err(error) => return Err(invalid_token(error.kind())),
-            }
-        }
-        Ok(None)
+        key_set: Arc<KeySet>,
+    ) -> Result<Option<Arc<Token>>, AuthError> {
+        let turn = self.signature_lock.clone().lock_owned().await;
+        let (text, header) = (jwt.to_owned(), header.clone());
+        let validation = self.validation(&header, server);
+        let task = tokio::task::spawn_blocking(move || {
+            // The thread holds the lock, because it runs on if the request is dropped.
+            let _turn = turn;
+            decode(&text, &header, &validation, &key_set)
+        });
+        let decoded = task.await.map_err(|_| invalid_token(&ErrorKind::InvalidToken))??;
+        let Some((claims, signed_by)) = decoded else { return Ok(None) };
+        let token = Arc::new(self.read_claims(&claims)?);
+        self.verified.insert(jwt, server, Verified { token: token.clone(), signed_by });
+        Ok(Some(token))
     }
 
     fn validation(&self, header: &Header, server: Option<&str>) -> Validation {
@@ -122,13 +149,31 @@ impl TokenVerifier {
     }
 }
 
+/// The claims, and the key that signed them. `None` if no key of the set did.
+fn decode(
+    jwt: &str,
+    header: &Header,
+    validation: &Validation,
+    key_set: &KeySet,
+) -> Result<Option<(Claims, KeyDigest)>, AuthError> {
+    for candidate in key_set.candidates(header) {
+        match jsonwebtoken::decode(jwt, &candidate.key, validation) {
+            Ok(decoded) => return Ok(Some((decoded.claims, candidate.digest))),
+            Err(error) if matches!(error.kind(), ErrorKind::InvalidSignature) => {}
+            Err(error) => return Err(invalid_token(error.kind())),
+        }
+    }
+    Ok(None)
+}
+
 /// The header of a JWT, unless it is signed with HMAC, which anybody who knows the key could forge.
 fn public_key_header(jwt: &str) -> Option<Header> {
     if jwt.len() > MAX_JWT_SIZE {
         return None;
     }
-    let header = jsonwebtoken::decode_header(jwt).ok();
-    header.filter(|header| header.alg.family() != AlgorithmFamily::Hmac)
+    let Header { alg, kid, .. } = jsonwebtoken::decode_header(jwt).ok()?;
+    // The rest is dropped, because it could be large and the request may have to wait.
+    (alg.family() != AlgorithmFamily::Hmac).then(|| Header { kid, ..Header::new(alg) })
 }
 
 fn invalid_token(kind: &ErrorKind) -> AuthError {

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import threading
 import time
 
 import httpx2
@@ -16,6 +17,7 @@ from harness import LEGACY, eventually, fetch, free_port
 from harness.oauth import browse, fields, oidc_provider
 from harness.peers import RemoteMock, inspect, mock
 from harness.users import key_of, user
+from harness.web import Exchange
 from oauth_server import OAuthServer
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
@@ -244,3 +246,24 @@ def test_without_oidc_nothing_speaks_of_oauth(remora, idp):
     for path in (WELL_KNOWN, f"{WELL_KNOWN}/mcp", "/.well-known/oauth-authorization-server"):
         response = fetch(remora.url + path)
         assert (response.status, response.content_type) == (404, "application/json")
+
+
+def test_a_caller_who_hangs_up_does_not_abandon_the_fetch_of_the_keys(remora, provider):
+    jwks, has_hung_up = provider.answers["/jwks"], threading.Event()
+    provider.answers["/jwks"] = lambda: has_hung_up.wait() and jwks()
+    remora.serve(config(provider.issuer) | {"log": {"level": "debug"}})
+    exchange = Exchange("POST", remora.url + "/mcp", PING, key=token(provider))
+    try:
+        eventually(lambda: provider.asked("/jwks"))
+        exchange.disconnect()
+        eventually(lambda: "connection closed" in remora.log)
+    finally:
+        has_hung_up.set()
+    assert remora.http(key=token(provider)).names()
+    assert len(provider.asked("/jwks")) == 1
+
+
+def test_a_token_that_was_verified_at_one_endpoint_is_not_thereby_valid_at_another(gateway, idp):
+    key = token(idp, aud="remora/mock")
+    assert gateway.http("/mcp/mock", key=key).names()
+    assert "audience" in refusal(gateway, key).text
