@@ -3,6 +3,8 @@ ARG BUILD_IMAGE=rust:1.95-slim-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build
+# jemalloc is built with make.
+RUN command -v make || { apt-get update && apt-get install --yes --no-install-recommends make; }
 WORKDIR /source
 COPY . .
 # `tuned` takes twice as long to build, and serves faster. See docs/performance.md.
