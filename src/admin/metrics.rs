@@ -7,12 +7,19 @@ use http::{HeaderMap, HeaderValue, Response};
 
 use super::auth::RequiredScope;
 use super::error::HttpResult;
+use super::request_body::RequestBody;
 use super::service::Admin;
 use crate::telemetry::{METRICS_CONTENT_TYPE, ServerGauge};
 
-pub async fn handle(admin: &Admin, headers: &HeaderMap, client: Option<SocketAddr>) -> HttpResult {
+pub async fn handle(
+    admin: &Admin,
+    headers: &HeaderMap,
+    body: &mut RequestBody,
+    client: Option<SocketAddr>,
+) -> HttpResult {
     if !admin.desired().settings.telemetry.public_metrics {
-        admin.require_scope(headers, client, RequiredScope::Metrics).await?;
+        let actor = admin.require_scope(headers, client, RequiredScope::Metrics).await?;
+        body.charge_to(&actor, &admin.gateway.capacity.memory);
     }
     let status = admin.control.status();
     let gauges: Vec<_> = status

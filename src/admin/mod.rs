@@ -20,6 +20,7 @@ mod metrics;
 mod oauth;
 mod passwords;
 mod request;
+mod request_body;
 mod request_log;
 mod routes;
 mod rules;
@@ -27,4 +28,5 @@ mod service;
 
 pub use clients::{ClientTransport, McpClient};
 pub use console::handle_callback_without_daemon;
+pub use request_body::RequestBody;
 pub use service::Admin;

@@ -1,6 +1,7 @@
 //! Setting a user's console password.
 
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::actor::Actor;
 use super::error::{HttpResult, bad_request, internal_error};
@@ -41,8 +42,14 @@ pub async fn replace_password_with_hash(entry: &mut Value) -> HttpResult<()> {
     Ok(())
 }
 
-/// Runs on a blocking thread, because bcrypt is slow by design.
+/// Runs on one blocking thread at a time, because bcrypt is slow by design.
 pub async fn hash_password(password: String) -> HttpResult<String> {
-    let task = tokio::task::spawn_blocking(move || secret::hash_password(&password));
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+    let turn = ONE_AT_A_TIME.lock().await;
+    let task = tokio::task::spawn_blocking(move || {
+        // The thread holds the lock, because it runs on if the request is dropped.
+        let _turn = turn;
+        secret::hash_password(&password)
+    });
     task.await.map_err(internal_error)?.map_err(bad_request)
 }

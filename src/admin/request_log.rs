@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use super::actor::Actor;
 use super::error::{HttpResult, bad_request, internal_error, not_found};
@@ -10,6 +11,9 @@ use crate::config::Section;
 use crate::http::HttpError;
 use crate::protocol::clip;
 use crate::telemetry::{QueryError, Telemetry};
+
+/// Any user of the console may ask, and must not take the threads that calls and sign-ins need.
+static QUERY_THREADS: Semaphore = Semaphore::const_new(2);
 
 impl Admin {
     pub(super) async fn logs(&self, actor: &Actor, query: &str) -> HttpResult<Value> {
@@ -50,7 +54,12 @@ impl Admin {
         read: impl FnOnce(&Telemetry) -> Result<Value, QueryError> + Send + 'static,
     ) -> HttpResult<Value> {
         let telemetry = self.gateway.telemetry.clone();
-        let task = tokio::task::spawn_blocking(move || read(&telemetry));
+        let turn = QUERY_THREADS.acquire().await;
+        let task = tokio::task::spawn_blocking(move || {
+            // The thread holds the permit, because it runs on if the request is dropped.
+            let _turn = turn;
+            read(&telemetry)
+        });
         task.await.map_err(internal_error)?.map_err(|error| match error {
             QueryError::BadParameter(reason) => bad_request(reason),
             QueryError::Unavailable(reason) => {

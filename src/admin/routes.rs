@@ -6,10 +6,10 @@ use bytes::Bytes;
 use http::header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
 use http::{HeaderValue, Response};
-use hyper::body::Incoming;
 
 use super::error::{HttpResult, no_such_route};
-use super::request::path_segments;
+use super::request::{check_query, path_segments};
+use super::request_body::RequestBody;
 use super::service::Admin;
 use super::{api, console, metrics};
 
@@ -18,10 +18,10 @@ impl Admin {
     pub async fn handle(
         &self,
         head: &Parts,
-        body: Incoming,
+        mut body: RequestBody,
         client: Option<SocketAddr>,
     ) -> Response<Bytes> {
-        let result = route(self, head, body, client).await;
+        let result = route(self, head, &mut body, client).await;
         let mut response = result.unwrap_or_else(|error| error.to_response());
         let headers = response.headers_mut();
         headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
@@ -33,13 +33,14 @@ impl Admin {
 async fn route(
     admin: &Admin,
     head: &Parts,
-    body: Incoming,
+    body: &mut RequestBody,
     client: Option<SocketAddr>,
 ) -> HttpResult {
+    check_query(head)?;
     let segments = path_segments(&admin.desired().settings, head.uri.path());
     let path: Vec<_> = segments.iter().map(String::as_str).collect();
     match (head.method.as_str(), &path[..]) {
-        ("GET", ["metrics"]) => metrics::handle(admin, &head.headers, client).await,
+        ("GET", ["metrics"]) => metrics::handle(admin, &head.headers, body, client).await,
         (_, ["api", path @ ..]) => api::handle(admin, head, body, client, path).await,
         // The console is not served on the state folder's socket.
         (_, path) if let Some(client) = client => {

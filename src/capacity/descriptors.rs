@@ -5,7 +5,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 const MAX_DESCRIPTORS: u64 = 65_536;
 
 /// An eighth of the limit is in neither field. It is kept for reading the files, the state folder
-/// and the servers that always run.
+/// and its socket, the servers that always run, and newcomers while `inbound` is full.
 #[derive(Clone, Copy)]
 pub struct Descriptors {
     /// For clients' connections.

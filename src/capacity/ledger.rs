@@ -37,7 +37,7 @@ pub enum Resource {
 }
 
 /// Somebody who has a share.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Holder {
     /// By account id. `None` is all anonymous callers together.
     Caller(Option<Arc<str>>),

@@ -36,6 +36,7 @@ mod routes;
 mod running;
 mod runtime;
 mod terminal;
+mod vital;
 
 pub use command_line::main;
 use paths::Paths;

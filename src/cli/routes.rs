@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::Response;
 use tokio_util::sync::CancellationToken;
 
-use crate::admin::Admin;
+use crate::admin::{Admin, RequestBody};
 use crate::front::{Endpoint, McpRouter, resource_metadata};
 use crate::http::{HttpRequest, ResponseBody, Router, health_response};
 
@@ -23,8 +23,11 @@ impl Router for Routes {
         if let Some(endpoint) = Endpoint::find(request.settings(), request.head.uri.path()) {
             return self.mcp.handle(endpoint, request).await;
         }
+        let slot = request.slot;
         // Boxed, or the future of every MCP request would be as large as the console's.
-        Box::pin(self.route_other(request)).await.map(ResponseBody::Whole)
+        let response = Box::pin(self.route_other(request)).await;
+        slot.hold_response(response.body().len());
+        response.map(ResponseBody::Whole)
     }
 }
 
@@ -50,6 +53,7 @@ impl Routes {
             return response;
         }
         // No CORS headers: other sites' pages may use MCP, but not the API or the console.
-        self.admin.handle(head, request.body, Some(request.client)).await
+        let body = RequestBody::new(request.body, Some(request.slot.clone()));
+        self.admin.handle(head, body, Some(request.client)).await
     }
 }

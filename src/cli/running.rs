@@ -1,14 +1,18 @@
 //! A gateway inside this process, for `serve` and for the commands that need no daemon.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use futures_util::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::vital::VitalTasks;
 use super::{Paths, block_on};
+use crate::capacity::Descriptors;
 use crate::config::{Loader, Settings};
 use crate::dispatch::{Caller, Gateway};
 use crate::reconcile::{Control, Mode, Reconciler};
@@ -22,6 +26,7 @@ pub const IMAGE_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct RunningGateway {
     pub control: Arc<Control>,
     pub gateway: Arc<Gateway>,
+    pub vital_tasks: VitalTasks,
     /// Ends the control loop, which then stops every server.
     stop_reconciler: CancellationToken,
     reconciler_task: JoinHandle<()>,
@@ -45,6 +50,8 @@ impl RunningGateway {
     ) -> anyhow::Result<Self> {
         // Before any server is started, so that a signal cannot leave one behind.
         let signals = StopSignals::listen()?;
+        // The first load already needs the raised limit on open files.
+        Descriptors::claim();
         let state = paths.state()?;
         let reconciler = Reconciler::start(loader, state.clone(), choose_mode)?;
         let control = reconciler.control();
@@ -56,9 +63,12 @@ impl RunningGateway {
             &state,
         );
         let stop_reconciler = CancellationToken::new();
-        tokio::spawn(stop_on_signals(signals, gateway.closing.clone(), stop_reconciler.clone()));
-        let reconciler_task = reconciler.spawn(stop_reconciler.clone());
-        Ok(Self { control, gateway, stop_reconciler, reconciler_task })
+        let vital_tasks = VitalTasks::new(gateway.closing.clone());
+        let stopping = stop_on_signals(signals, gateway.closing.clone(), stop_reconciler.clone());
+        vital_tasks.watch("the signal handler", tokio::spawn(stopping));
+        let reconciler_task =
+            vital_tasks.watch("the control loop", reconciler.spawn(stop_reconciler.clone()));
+        Ok(Self { control, gateway, vital_tasks, stop_reconciler, reconciler_task })
     }
 
     /// Starts a gateway, runs a command's `work` until it ends or a signal comes, and stops it.
@@ -69,10 +79,23 @@ impl RunningGateway {
     ) -> anyhow::Result<T> {
         block_on(async {
             let running = Self::start_with_loader(paths, loader, |_| Ok(Mode::Command))?;
-            let outcome = running.gateway.closing.run_until_cancelled(work(&running)).await;
-            running.stop().await;
-            outcome.context("interrupted")?
+            let closing = running.gateway.closing.clone();
+            let until_closed =
+                async |running: &Self| closing.run_until_cancelled(work(running)).await;
+            running.run(until_closed).await?.context("interrupted")?
         })
+    }
+
+    /// Runs `work`, and then stops the gateway. Fails if that or a vital task has panicked.
+    pub async fn run<T>(self, work: impl AsyncFnOnce(&Self) -> T) -> anyhow::Result<T> {
+        let outcome = AssertUnwindSafe(work(&self)).catch_unwind().await.ok();
+        let vital_tasks = self.vital_tasks.clone();
+        if outcome.is_none() {
+            vital_tasks.report_panic("the main task");
+        }
+        self.stop().await;
+        vital_tasks.check()?;
+        outcome.context("interrupted")
     }
 
     /// The user of that name, or else the operator, who runs the process and may use everything.
@@ -86,7 +109,7 @@ impl RunningGateway {
     }
 
     /// Stops every server, and then flushes the request log and the spans.
-    pub async fn stop(self) {
+    async fn stop(self) {
         self.gateway.closing.cancel();
         self.stop_reconciler.cancel();
         self.reconciler_task.await.ok();
@@ -130,4 +153,40 @@ async fn stop_on_signals(
     signals.next().await;
     tracing::info!("stopping now");
     stop_reconciler.cancel();
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct CommandLine {
+        #[command(flatten)]
+        paths: Paths,
+    }
+
+    /// The error of a command that does `work` on a gateway with no servers.
+    fn failure(work: impl AsyncFnOnce(&RunningGateway) -> anyhow::Result<()>) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let config = folder.path().join("remora.yaml");
+        std::fs::write(&config, "servers: []").unwrap();
+        let CommandLine { paths } = CommandLine::parse_from([
+            "remora".into(),
+            format!("--config={}", config.display()),
+            format!("--state-dir={}", folder.path().join("state").display()),
+        ]);
+        RunningGateway::for_command(&paths, paths.loader().unwrap(), work).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_panic_of_a_vital_task_or_of_the_work_itself_ends_the_gateway_with_an_error() {
+        let error = failure(async |running| {
+            running.vital_tasks.watch("the listener", tokio::spawn(async { panic!("a bug") }));
+            std::future::pending().await
+        });
+        assert!(error.starts_with("the listener panicked"), "{error}");
+        assert!(failure(async |_| panic!("a bug")).starts_with("the main task panicked"));
+    }
 }

@@ -1,5 +1,7 @@
 //! The async runtime, which only the commands that need one start.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use tokio::runtime::Builder;
 
 /// How many tasks are polled between checks of the sockets. It is above tokio's default, so that
@@ -13,8 +15,8 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     let mut builder =
         if cores == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let runtime = builder.event_interval(EVENT_INTERVAL).enable_all().build()?;
-    let outcome = runtime.block_on(work);
-    // Dropping the runtime would wait for any read of stdin, which cannot be interrupted.
+    let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(work)));
+    // Dropping the runtime, as a panic would, waits for a read of stdin that nothing interrupts.
     runtime.shutdown_background();
-    outcome
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }

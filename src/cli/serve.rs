@@ -17,7 +17,7 @@ use super::Paths;
 use super::routes::Routes;
 use super::running::RunningGateway;
 use super::terminal::note;
-use crate::admin::Admin;
+use crate::admin::{Admin, RequestBody};
 use crate::config::{self, Scalar, Settings};
 use crate::front::{self, McpRouter};
 use crate::http::{bind, public_url_or, serve_socket, serve_tcp};
@@ -86,14 +86,14 @@ async fn serve(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         }
         Ok(mode)
     })?;
-    tokio::spawn(reload_on_hangup(hangups, running.control.clone()));
+    let reloading = tokio::spawn(reload_on_hangup(hangups, running.control.clone()));
+    running.vital_tasks.watch("the handler of SIGHUP", reloading);
 
-    let served = match listener {
-        Some(listener) => serve_http(&running, listener, state, state_lock.as_ref()).await,
-        None => serve_stdio(&running, args.user).await,
+    let serve = async |running: &RunningGateway| match listener {
+        Some(listener) => serve_http(running, listener, state, state_lock.as_ref()).await,
+        None => serve_stdio(running, args.user).await,
     };
-    running.stop().await;
-    served?;
+    running.run(serve).await??;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -153,7 +153,7 @@ async fn serve_http(
         }
         // Listening replaces the folder's socket, which only the holder of the lock may do.
         match state.listen() {
-            Ok(socket) => spawn_command_socket(socket, admin.clone()),
+            Ok(socket) => spawn_command_socket(running, socket, admin.clone()),
             Err(error) => tracing::warn!("commands will need --url to find this daemon: {error}"),
         }
     }
@@ -164,17 +164,21 @@ async fn serve_http(
     let closing = gateway.closing.clone();
     let routes = Arc::new(Routes { mcp, admin, listens_on_loopback, closing: closing.clone() });
     // Spawned, so that it accepts on one of the runtime's workers, which the main thread is not.
-    tokio::spawn(serve_tcp(listener, routes, gateway.table.clone(), closing)).await?;
+    let serving =
+        serve_tcp(listener, routes, gateway.table.clone(), gateway.capacity.clone(), closing);
+    running.vital_tasks.watch("the listener", tokio::spawn(serving)).await?;
     Ok(())
 }
 
 /// Serves the admin API to commands on this machine, such as `remora status`.
-fn spawn_command_socket(socket: UnixListener, admin: Arc<Admin>) {
-    tokio::spawn(serve_socket(socket, move |request: Request<Incoming>| {
+fn spawn_command_socket(running: &RunningGateway, socket: UnixListener, admin: Arc<Admin>) {
+    let handle = move |request: Request<Incoming>| {
         let admin = admin.clone();
         let (head, body) = request.into_parts();
-        async move { admin.handle(&head, body, None).await }
-    }));
+        async move { admin.handle(&head, RequestBody::new(body, None), None).await }
+    };
+    let serving = serve_socket(socket, running.gateway.capacity.clone(), handle);
+    running.vital_tasks.watch("the state folder's socket", tokio::spawn(serving));
 }
 
 fn log_how_to_connect(table: &Table, address: SocketAddr) {

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::header::WWW_AUTHENTICATE;
-use http::{Method, Response, StatusCode};
+use http::header::{CONNECTION, WWW_AUTHENTICATE};
+use http::{HeaderValue, Method, Response, StatusCode};
 
 use super::endpoint::{Endpoint, Route};
 use super::legacy_sse::SseConnections;
@@ -62,13 +62,19 @@ impl McpRouter {
     async fn serve(
         &self,
         Endpoint { route, server }: Endpoint<'_>,
-        HttpRequest { table, head, body, client }: HttpRequest<'_>,
+        HttpRequest { table, head, body, client, slot }: HttpRequest<'_>,
     ) -> Response<ResponseBody> {
         let (credential, principal) =
             match self.identity.authenticate_at(&table, &head.headers, client.ip(), server).await {
                 Ok(authenticated) => authenticated,
                 Err(error) => return self.refuse(None, client, HttpError::from(error)),
             };
+        if let Err(error) = slot.assign(principal.holder()) {
+            let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error);
+            let mut response = self.refuse(Some(&principal), client, refusal);
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            return response;
+        }
         let scope = match allowed_scope(&table, &principal, server) {
             Ok(scope) => scope,
             Err(error) => return self.refuse(Some(&principal), client, error),

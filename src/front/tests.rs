@@ -17,7 +17,7 @@ use super::{Endpoint, McpRouter};
 use crate::capacity::Capacity;
 use crate::config::Loader;
 use crate::dispatch::Gateway;
-use crate::http::{HttpRequest, ResponseBody};
+use crate::http::{HttpRequest, ResponseBody, Slots};
 use crate::identity::Identity;
 use crate::outbound::Outbound;
 use crate::protocol::{KEEP_ALIVE, headers};
@@ -59,7 +59,9 @@ impl Fixture {
         let table = self.gateway.table.load();
         let endpoint = Endpoint::find(&table.desired.settings, head.uri.path()).unwrap();
         let client = "127.0.0.1:1".parse().unwrap();
-        Ok(self.router.handle(endpoint, HttpRequest { table, head: &head, body, client }).await)
+        let slot = &Slots::for_clients(self.gateway.capacity.clone()).admit().await;
+        let request = HttpRequest { table, head: &head, body, client, slot };
+        Ok(self.router.handle(endpoint, request).await)
     }
 
     /// Sends one request on a connection of its own.

@@ -2,37 +2,52 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::{StreamExt, stream};
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::yield_now;
 use tokio_util::sync::CancellationToken;
 
 use super::body::ResponseBody;
+use super::metered::{MAX_BUFFER_SIZE, Metered};
+use super::slot::Slot;
 use super::write_timeout::WriteTimeout;
 
 /// How long a request's head may take to arrive, and so how long a connection may sit idle.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+pub const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a client may read nothing of what it is sent.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
-/// The size of hyper's buffers, which also limits a request's head.
-const MAX_BUFFER_SIZE: usize = 64 << 10;
 
-/// Serves until the connection ends. After `closing`, it ends with the request in progress.
+/// Serves until the connection ends or is evicted. After `closing`, it ends with the request in
+/// progress.
 ///
 /// A timeout is an error, also that of an idle connection.
 pub async fn serve_connection<F: Future<Output = Response<ResponseBody>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
+    slot: &Arc<Slot>,
     respond: impl Fn(Request<Incoming>) -> F,
     closing: &CancellationToken,
 ) -> hyper::Result<()> {
-    let service = service_fn(|request| respond(request).map(Ok::<_, Infallible>));
-    let stream = TokioIo::new(WriteTimeout::new(stream, WRITE_TIMEOUT));
+    let respond = &respond;
+    let service = service_fn(|request| {
+        let is_pipelined = slot.begin_request();
+        async move {
+            // hyper would answer 16 in one turn, and a few such clients would hold up all others.
+            if is_pipelined {
+                yield_now().await;
+            }
+            Ok::<_, Infallible>(report_end(respond(request).await, slot))
+        }
+    });
+    let stream = TokioIo::new(WriteTimeout::new(Metered::new(stream, slot), WRITE_TIMEOUT));
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
@@ -42,19 +57,44 @@ pub async fn serve_connection<F: Future<Output = Response<ResponseBody>>>(
     tokio::select! {
         biased;
         ended = &mut connection => return ended,
+        () = slot.evicted() => return Ok(()),
         () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
     }
     connection.await
 }
 
+/// Tells the slot when hyper has taken all of the response.
+fn report_end(response: Response<ResponseBody>, slot: &Arc<Slot>) -> Response<ResponseBody> {
+    slot.wait_for_client();
+    response.map(|body| match body {
+        ResponseBody::Whole(_) => {
+            slot.end_response();
+            body
+        }
+        ResponseBody::Stream(chunks) => {
+            let slot = slot.clone();
+            let end = stream::poll_fn(move |_| {
+                slot.end_response();
+                Poll::Ready(None)
+            });
+            ResponseBody::Stream(chunks.chain(end).boxed())
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use bytes::Bytes;
+    use futures_util::FutureExt;
     use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
     use tokio::task::JoinHandle;
     use tokio::time::{Instant, sleep};
 
     use super::*;
+    use crate::capacity::Capacity;
+    use crate::http::slot::Slots;
 
     const PIPE_SIZE: usize = 1024;
     const BODY_SIZE: usize = 10 * PIPE_SIZE;
@@ -78,7 +118,8 @@ mod tests {
             let server_closing = closing.clone();
             let server = tokio::spawn(async move {
                 let start = Instant::now();
-                serve_connection(server_stream, respond, &server_closing).await.ok();
+                let slot = Slots::for_clients(Capacity::new(64 << 20)).admit().await;
+                serve_connection(server_stream, &slot, respond, &server_closing).await.ok();
                 start.elapsed().as_secs()
             });
             Self { stream, closing, server }
@@ -134,6 +175,24 @@ mod tests {
         let mut client = Client::connect(0);
         client.send_request().await;
         client.read_response(59).await;
+    }
+
+    #[tokio::test]
+    async fn pipelined_requests_take_a_turn_each() {
+        let (mut client, stream) = duplex(1 << 16);
+        client.write_all(&b"GET / HTTP/1.1\r\n\r\n".repeat(100)).await.unwrap();
+        let slot = Slots::for_clients(Capacity::new(64 << 20)).admit().await;
+        let answered = Cell::new(0);
+        let respond = |_| async {
+            answered.set(answered.get() + 1);
+            Response::new(ResponseBody::Whole(Bytes::new()))
+        };
+        let closing = CancellationToken::new();
+        let mut serving = pin!(serve_connection(stream, &slot, respond, &closing));
+        for turn in 1..=3 {
+            assert!(serving.as_mut().now_or_never().is_none());
+            assert_eq!(answered.get(), turn);
+        }
     }
 
     #[tokio::test(start_paused = true)]

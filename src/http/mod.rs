@@ -1,10 +1,12 @@
 //! The HTTP server: the listener, who is connected, the public URL and `HttpError`.
 //!
 //! It knows no routes. `front` and `admin` are mounted on it through a [`Router`].
+//! `registry.rs` decides whose each connection is, and which to close when there is no room.
 //!
 //! A path that starts with `http::` always means the `http` crate. Import this module's items by
 //! name from `crate::http`, and never the module itself.
 
+mod acceptor;
 mod body;
 mod client;
 mod connection;
@@ -12,9 +14,12 @@ mod error;
 mod guard;
 mod health;
 mod listener;
+mod metered;
 mod public_url;
+mod registry;
 mod response;
 mod router;
+mod slot;
 mod write_timeout;
 
 pub use body::ResponseBody;
@@ -26,3 +31,6 @@ pub use public_url::{
 };
 pub use response::{add_retry_headers, json_response};
 pub use router::{HttpRequest, Router};
+pub use slot::Slot;
+#[cfg(test)]
+pub use slot::Slots;

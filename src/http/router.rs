@@ -11,8 +11,12 @@ use super::body::ResponseBody;
 use super::client::client_address;
 use super::error::HttpError;
 use super::guard::{self, Cors};
+use super::slot::Slot;
 use crate::config::Settings;
 use crate::table::{Table, TableHandle};
+
+/// A larger map would stay with an idle connection, which is not charged for it.
+const MAX_REUSED_HEADERS: usize = 24;
 
 /// Answers every request that comes to the TCP listener.
 ///
@@ -32,6 +36,8 @@ pub struct HttpRequest<'a> {
     pub body: Incoming,
     /// Who sent it, as far as trusted proxies tell.
     pub client: SocketAddr,
+    /// Of the connection that it came on.
+    pub slot: &'a Arc<Slot>,
 }
 
 impl HttpRequest<'_> {
@@ -51,11 +57,12 @@ pub async fn route_request(
     tables: &TableHandle,
     request: Request<Incoming>,
     peer: SocketAddr,
+    slot: &Arc<Slot>,
 ) -> Response<ResponseBody> {
     let (head, body) = request.into_parts();
     let table = tables.load();
     let client = client_address(&table.desired.settings.trusted_proxies, &head.headers, peer);
-    let mut response = router.route(HttpRequest { table, head: &head, body, client }).await;
+    let mut response = router.route(HttpRequest { table, head: &head, body, client, slot }).await;
     reuse_header_map(head.headers, &mut response);
     response
 }
@@ -65,6 +72,9 @@ pub async fn route_request(
 /// hyper keeps the response's map, and parses the connection's next request into it. The request's
 /// map is already large enough for that, whereas the response's would have to grow each time.
 fn reuse_header_map(mut map: HeaderMap, response: &mut Response<ResponseBody>) {
+    if map.len() > MAX_REUSED_HEADERS {
+        return;
+    }
     map.clear();
     map.extend(response.headers_mut().drain());
     *response.headers_mut() = map;

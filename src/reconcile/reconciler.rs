@@ -1,6 +1,7 @@
 //! The loop that brings the upstreams and the table in line with the files.
 
 use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -120,16 +121,22 @@ impl Reconciler {
         self.control.clone()
     }
 
-    /// Runs the loop until `stop` is cancelled, and then stops every server.
+    /// Runs the loop until `stop` is cancelled or it panics, and then stops every server.
     ///
     /// The loop has a thread of its own, because loading and compiling block.
-    pub fn spawn(self, stop: CancellationToken) -> JoinHandle<()> {
+    pub fn spawn(mut self, stop: CancellationToken) -> JoinHandle<()> {
         tokio::task::spawn_blocking(move || {
-            tokio::runtime::Handle::current().block_on(self.run(stop))
+            let runtime = tokio::runtime::Handle::current();
+            let ran = catch_unwind(AssertUnwindSafe(|| runtime.block_on(self.run(stop))));
+            tracing::debug!("stopping every server, because the gateway is stopping");
+            runtime.block_on(self.fleet.stop());
+            if let Err(panic) = ran {
+                resume_unwind(panic);
+            }
         })
     }
 
-    async fn run(mut self, stop: CancellationToken) {
+    async fn run(&mut self, stop: CancellationToken) {
         let server_changed = self.control.context.wake_reconciler.clone();
         let mut watcher = match self.mode {
             Mode::Daemon | Mode::Stdio => Some(Watcher::new(self.files.last_read())),
@@ -156,8 +163,6 @@ impl Reconciler {
                 self.apply_again();
             }
         }
-        tracing::debug!("stopping every server, because the gateway is stopping");
-        self.fleet.stop().await;
     }
 
     async fn answer(&mut self, request: ReloadRequest, watcher: Option<&mut Watcher>) {

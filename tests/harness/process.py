@@ -58,8 +58,21 @@ class Process(subprocess.Popen):
 
     def memory(self):
         """The bytes that it has allocated and touched."""
+        return self._size("RssAnon")
+
+    def rss(self):
+        """The same, and the pages of its program."""
+        return self._size("VmRSS")
+
+    def peak_rss(self):
+        return self._size("VmHWM")
+
+    def address_space(self):
+        return self._size("VmSize")
+
+    def _size(self, field):
         status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.search(r"RssAnon:\s+(\d+)", status)[1]) * 1024
+        return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024
 
     def open_files(self):
         # Remora is not dumpable, so only root may list them. From Linux 6.2, the size counts them.

@@ -8,7 +8,7 @@ import subprocess
 import yaml
 
 from .client import MODERN
-from .paths import BINARY
+from .paths import BINARY, program
 from .process import Service
 from .transports import HttpClient, SseClient, StdioClient
 from .waiting import PATIENCE, eventually
@@ -21,6 +21,7 @@ class Remora:
         self.config = folder / "remora.yaml"
         self.state = folder / "state"
         self.env = {"NO_COLOR": "1"}
+        self.rlimits = {}
         self.daemon = None
         self._clients = contextlib.ExitStack()
 
@@ -52,13 +53,21 @@ class Remora:
         assert expect in (None, done.returncode), f"{done.returncode}: {done.stdout}{done.stderr}"
         return done
 
-    def serve(self, config=None, *, env=None, listen="127.0.0.1:0"):
-        """Starts the daemon, after writing `config`. With `listen=None` the file says where."""
+    def serve(self, config=None, *, env=None, listen="127.0.0.1:0", rlimits=None):
+        """Starts the daemon, after writing `config`. With `listen=None` the file says where.
+
+        `rlimits` has prlimit's names and values, as in `{"nofile": "256:1024", "as": 4 << 30}`.
+        """
         if config is not None:
             self.write(config)
         self.env |= env or {}
         flags = ["--transport", "http", "--listen", listen] if listen else []
-        self.daemon = Service(self.command("serve", *flags), self.env, cwd=self.folder)
+        command = self.command("serve", *flags)
+        self.rlimits |= rlimits or {}
+        if self.rlimits:
+            limits = [f"--{name}={value}" for name, value in self.rlimits.items()]
+            command = [program("prlimit"), *limits, *command]
+        self.daemon = Service(command, self.env, cwd=self.folder)
         self.url = self.daemon.url
         return self
 

@@ -1,6 +1,5 @@
 //! The handlers for `/api/servers`, `/api/roles` and `/api/users`.
 
-use hyper::body::Incoming;
 use serde_json::{Map, Value, json};
 
 use super::response::{created, no_content, ok};
@@ -8,7 +7,7 @@ use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::entries::SaveMode;
 use crate::admin::error::{HttpResult, bad_request, not_found};
-use crate::admin::request::read_entry;
+use crate::admin::request_body::RequestBody;
 use crate::config::Section;
 use crate::protocol::clip;
 
@@ -20,8 +19,13 @@ pub fn show(admin: &Admin, section: Section, name: &str) -> HttpResult {
     ok(&describe(admin, section, name)?)
 }
 
-pub async fn create(admin: &Admin, actor: &Actor, section: Section, body: Incoming) -> HttpResult {
-    let entry: Value = read_entry(body).await?;
+pub async fn create(
+    admin: &Admin,
+    actor: &Actor,
+    section: Section,
+    body: &mut RequestBody,
+) -> HttpResult {
+    let entry: Value = body.read_entry().await?;
     let name = entry["name"].as_str().unwrap_or_default().to_owned();
     admin.save_entry(actor, section, SaveMode::Create, entry).await?;
     created(&describe(admin, section, &name)?)
@@ -33,9 +37,9 @@ pub async fn update(
     section: Section,
     name: &str,
     mode: SaveMode,
-    body: Incoming,
+    body: &mut RequestBody,
 ) -> HttpResult {
-    let mut entry: Map<String, Value> = read_entry(body).await?;
+    let mut entry: Map<String, Value> = body.read_entry().await?;
     if entry.get("name").is_some_and(|name_in_body| name_in_body != name) {
         return Err(bad_request("`name` cannot be changed; add a new entry and delete this"));
     }

@@ -1,20 +1,19 @@
 //! The handlers for `/api/users/{user}/keys`.
 
-use hyper::body::Incoming;
 use serde_json::{Map, Value, json};
 
 use super::response::{created, no_content, ok};
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::error::HttpResult;
-use crate::admin::request::read_entry;
+use crate::admin::request_body::RequestBody;
 
 pub fn list(admin: &Admin, actor: &Actor, user: &str) -> HttpResult {
     ok(&json!({"keys": admin.list_keys(actor, user)?}))
 }
 
-pub async fn issue(admin: &Admin, actor: &Actor, user: &str, body: Incoming) -> HttpResult {
-    let settings: Map<String, Value> = read_entry(body).await?;
+pub async fn issue(admin: &Admin, actor: &Actor, user: &str, body: &mut RequestBody) -> HttpResult {
+    let settings: Map<String, Value> = body.read_entry().await?;
     let name = settings.get("name").cloned().unwrap_or_default();
     let generated = admin.issue_key(actor, user, settings).await?;
 

@@ -1,13 +1,12 @@
 //! The handlers for `/api/servers/{name}/login`, which sign the gateway in to an OAuth server.
 
-use hyper::body::Incoming;
 use serde::Deserialize;
 
 use super::response::ok;
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::error::HttpResult;
-use crate::admin::request::read_json;
+use crate::admin::request_body::RequestBody;
 
 // serde puts the names of these two types in the error for a body that is not an object.
 
@@ -23,8 +22,13 @@ struct Paste {
     redirect: String,
 }
 
-pub async fn start(admin: &Admin, actor: &Actor, server: &str, body: Incoming) -> HttpResult {
-    let Start { user } = read_json(body).await?;
+pub async fn start(
+    admin: &Admin,
+    actor: &Actor,
+    server: &str,
+    body: &mut RequestBody,
+) -> HttpResult {
+    let Start { user } = body.read_json().await?;
     ok(&admin.start_oauth_login(actor, server, user.as_deref()).await?)
 }
 
@@ -37,9 +41,9 @@ pub async fn paste_redirect(
     actor: &Actor,
     server: &str,
     id: &str,
-    body: Incoming,
+    body: &mut RequestBody,
 ) -> HttpResult {
-    let Paste { redirect } = read_json(body).await?;
+    let Paste { redirect } = body.read_json().await?;
     admin.paste_oauth_redirect(actor, server, id, &redirect).await?;
     progress(admin, actor, server, id)
 }

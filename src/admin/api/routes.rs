@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 
 use http::request::Parts;
-use hyper::body::Incoming;
 
 use super::response::{method_not_allowed, ok};
 use super::{accounts, clients, entries, keys, oauth, plan};
@@ -13,13 +12,14 @@ use crate::admin::auth::{LoginStep, RequiredScope};
 use crate::admin::entries::SaveMode;
 use crate::admin::error::{HttpResult, no_such_route};
 use crate::admin::request::query_string;
+use crate::admin::request_body::RequestBody;
 use crate::config::Section;
 
 /// Authenticates the caller before any of the body is read.
 pub async fn handle(
     admin: &Admin,
     head: &Parts,
-    body: Incoming,
+    body: &mut RequestBody,
     client: Option<SocketAddr>,
     path: &[&str],
 ) -> HttpResult {
@@ -29,9 +29,11 @@ pub async fn handle(
             _ => LoginStep::StartOrPoll,
         };
         let actor = admin.require_admin_or_user_of(&head.headers, client, server, step).await?;
+        body.charge_to(&actor, &admin.gateway.capacity.memory);
         route_login(admin, &actor, head, body, path).await
     } else {
         let actor = admin.require_scope(&head.headers, client, RequiredScope::Admin).await?;
+        body.charge_to(&actor, &admin.gateway.capacity.memory);
         route_admin(admin, &actor, head, body, path).await
     }
 }
@@ -41,7 +43,7 @@ async fn route_login(
     admin: &Admin,
     actor: &Actor,
     head: &Parts,
-    body: Incoming,
+    body: &mut RequestBody,
     path: &[&str],
 ) -> HttpResult {
     match (head.method.as_str(), path) {
@@ -59,7 +61,7 @@ async fn route_admin(
     admin: &Admin,
     actor: &Actor,
     head: &Parts,
-    body: Incoming,
+    body: &mut RequestBody,
     path: &[&str],
 ) -> HttpResult {
     let query = query_string(head);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderMap, Method};
-use hyper::body::Incoming;
 
 use super::assets;
 use super::context::RequestContext;
@@ -18,7 +17,8 @@ use super::params::Params;
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::error::{HttpResult, forbidden, no_such_route, not_found};
-use crate::admin::request::{MAX_BODY_SIZE, query_string, read_body};
+use crate::admin::request::query_string;
+use crate::admin::request_body::RequestBody;
 use crate::config::Section;
 use crate::http::HttpError;
 use crate::table::Table;
@@ -26,7 +26,7 @@ use crate::table::Table;
 pub async fn handle(
     admin: &Admin,
     head: &Parts,
-    body: Incoming,
+    body: &mut RequestBody,
     client: SocketAddr,
     path: &[&str],
 ) -> HttpResult {
@@ -112,7 +112,7 @@ async fn handle_with_session(
     table: Arc<Table>,
     layout: Layout,
     head: &Parts,
-    body: Incoming,
+    body: &mut RequestBody,
     client: SocketAddr,
     path: &[&str],
 ) -> HttpResult {
@@ -124,13 +124,14 @@ async fn handle_with_session(
     };
     let is_admin = principal.admin || session.is_operator();
     let actor = Actor::new(&principal, is_admin);
+    body.charge_to(&actor, &admin.gateway.capacity.memory);
     let signer = &admin.gateway.signer;
     let layout = layout.signed_in(&actor, session.csrf_token(signer));
 
     let is_post = head.method == Method::POST;
     let mut form = Params::default();
     if is_post {
-        form = Params::parse(read_body(body, MAX_BODY_SIZE).await?);
+        form = Params::parse(body.read_fields().await?);
         if !session.verify_csrf_token(signer, form.get("csrf")) {
             return Ok(error::show(&layout, &csrf_error()));
         }

@@ -53,9 +53,9 @@ impl<'a> PendingLogin<'a> {
         let callback_state = CallbackState {
             logins: logins.clone(),
             identity: Identity::new(listener.local_addr()?.ip().is_loopback(), &outbound),
-            table: Arc::new(compile_offline(&Arc::new(desired), &[])),
         };
-        let callback_server = CallbackServer::spawn(listener, callback_state);
+        let table = compile_offline(&Arc::new(desired), &[]);
+        let callback_server = CallbackServer::spawn(listener, callback_state, table);
         Ok((Self::InProcess { logins, id: started.id.clone(), callback_server }, started))
     }
 

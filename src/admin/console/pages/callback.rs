@@ -15,7 +15,6 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
-use hyper::body::Incoming;
 
 use super::sign_in::MAX_FORM_SIZE;
 use crate::admin::Admin;
@@ -26,7 +25,8 @@ use crate::admin::console::params::Params;
 use crate::admin::console::render::render_with_status;
 use crate::admin::error::{HttpResult, forbidden, no_such_route, unauthorized};
 use crate::admin::oauth::require_full_key;
-use crate::admin::request::{path_segments, query_string, read_body};
+use crate::admin::request::{path_segments, query_string};
+use crate::admin::request_body::RequestBody;
 use crate::http::HttpRequest;
 use crate::identity::Identity;
 use crate::outbound::oauth::{Logins, WaitingLogin};
@@ -64,7 +64,7 @@ pub async fn handle(
     table: &Table,
     layout: &Layout,
     head: &Parts,
-    body: Incoming,
+    body: &mut RequestBody,
     client: SocketAddr,
 ) -> HttpResult {
     let session = admin.current_session(table, &head.headers);
@@ -89,7 +89,8 @@ pub async fn handle_callback_without_daemon(
     request: HttpRequest<'_>,
 ) -> HttpResult {
     request.check_host_and_origin(identity.listens_on_loopback)?;
-    let HttpRequest { table, head, body, client } = request;
+    let HttpRequest { table, head, body, client, slot } = request;
+    let body = &mut RequestBody::new(body, Some(slot.clone()));
     let settings = &table.desired.settings;
     let segments = path_segments(settings, head.uri.path());
     let path: Vec<_> = segments.iter().map(String::as_str).collect();
@@ -113,7 +114,7 @@ pub async fn handle_callback_without_daemon(
 }
 
 impl Callback<'_> {
-    async fn respond(&self, body: Incoming) -> HttpResult {
+    async fn respond(&self, body: &mut RequestBody) -> HttpResult {
         let query = query_string(self.head);
         let WaitingLogin { server, owner } = match self.find_login(query) {
             Ok(login) => login,
@@ -150,12 +151,12 @@ impl Callback<'_> {
     }
 
     /// Who is there. Unless the session is the owner's, a key counts before it.
-    async fn find_user(&self, owner: &str, body: Incoming) -> HttpResult<Option<Arc<str>>> {
+    async fn find_user(&self, owner: &str, body: &mut RequestBody) -> HttpResult<Option<Arc<str>>> {
         if self.session_user.as_deref() == Some(owner) {
             return Ok(self.session_user.clone());
         }
         let headers = if self.head.method == Method::POST {
-            let form = Params::parse(read_body(body, MAX_FORM_SIZE).await?);
+            let form = Params::parse(body.read(MAX_FORM_SIZE).await?);
             &bearer_headers(form.get("key"))?
         } else if self.head.headers.contains_key(AUTHORIZATION) {
             &self.head.headers

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::request::Parts;
 use http::{Method, Response};
-use hyper::body::Incoming;
 
 use crate::admin::Admin;
 use crate::admin::console::alert::Alert;
@@ -16,7 +15,8 @@ use crate::admin::console::layout::Layout;
 use crate::admin::console::params::Params;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::error::{HttpResult, unauthorized};
-use crate::admin::request::{query_string, read_body};
+use crate::admin::request::query_string;
+use crate::admin::request_body::RequestBody;
 use crate::config::{Desired, User};
 use crate::http::{HttpError, base_url};
 use crate::identity::Passwords;
@@ -59,10 +59,10 @@ pub async fn submit(
     table: &Table,
     layout: &Layout,
     head: &Parts,
-    body: Incoming,
+    body: &mut RequestBody,
     client: SocketAddr,
 ) -> HttpResult {
-    let form = Params::parse(read_body(body, MAX_FORM_SIZE).await?);
+    let form = Params::parse(body.read(MAX_FORM_SIZE).await?);
     match check_password(&admin.passwords, table, client.ip(), &form).await {
         Ok(user) => {
             let mut response = layout.redirect(form.get("next"));

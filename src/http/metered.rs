@@ -1,0 +1,92 @@
+//! Telling a connection's slot what hyper does with it: how its buffers grow, and when it is idle.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::slot::Slot;
+
+/// The most that hyper buffers, which also limits a request's head.
+pub const MAX_BUFFER_SIZE: usize = 64 << 10;
+/// What hyper and an open event stream add to a silent connection, as measured with small requests.
+const CONNECTION_SIZE: usize = 20 << 10;
+const SMALL_REQUEST_SIZE: usize = 4 << 10;
+
+pub struct Metered<'a, S> {
+    stream: S,
+    slot: &'a Slot,
+    /// The bytes that were read since the last response.
+    request_size: usize,
+    /// What has been charged for requests that were not small. hyper keeps a buffer that has grown.
+    buffer_size: usize,
+}
+
+impl<'a, S> Metered<'a, S> {
+    pub fn new(stream: S, slot: &'a Slot) -> Self {
+        slot.grow(CONNECTION_SIZE);
+        Self { stream, slot, request_size: 0, buffer_size: 0 }
+    }
+
+    fn count_read(&mut self, size: usize) {
+        self.request_size = (self.request_size + size).min(MAX_BUFFER_SIZE);
+        // After a read that fills its buffer, hyper makes room for twice as much.
+        let buffer_size = 2 * self.request_size.next_power_of_two();
+        if self.request_size > SMALL_REQUEST_SIZE && buffer_size > self.buffer_size {
+            self.slot.grow(buffer_size - self.buffer_size);
+            self.buffer_size = buffer_size;
+        }
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Metered<'_, S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_pending() {
+            self.slot.read_blocked();
+            return Poll::Pending;
+        }
+        self.count_read(buffer.filled().len() - before);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Metered<'_, S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    /// hyper flushes only when it has nothing left to write.
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+        if self.slot.flushed() {
+            self.request_size = 0;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
