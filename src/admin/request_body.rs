@@ -32,7 +32,7 @@ pub struct RequestBody {
     incoming: Incoming,
     /// `None` on the state folder's socket.
     slot: Option<Arc<Slot>>,
-    /// Not limited for strangers, whose bodies are small, or on the socket, whose connections are few.
+    /// Not limited for strangers, whose bodies are small, or on the socket, which takes few.
     memory: Charge,
 }
 

@@ -10,7 +10,7 @@ use super::slot::Slot;
 
 /// The most that hyper buffers, which also limits a request's head.
 pub const MAX_BUFFER_SIZE: usize = 64 << 10;
-/// What hyper and an open event stream add to a silent connection, as measured with small requests.
+/// What hyper and an open event stream add to a silent connection, measured with small requests.
 const CONNECTION_SIZE: usize = 20 << 10;
 const SMALL_REQUEST_SIZE: usize = 4 << 10;
 

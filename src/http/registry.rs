@@ -1,8 +1,8 @@
 //! Whose each open connection is, and which to close when there is no room. It has no I/O or clock.
 //!
-//! A caller's connection is charged to their shares of the ledgers. A stranger's, which has shown no
-//! credential, is not: it takes a descriptor that callers have left, and memory from a budget of the
-//! strangers' own. So strangers never keep a caller out, nor callers a health check.
+//! A caller's connection is charged to their shares of the ledgers. A stranger's, which has shown
+//! no credential, is not: it takes a descriptor that callers have left, and memory from a budget of
+//! the strangers' own. So strangers never keep a caller out, nor callers a health check.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -113,8 +113,8 @@ impl Slot {
         Ok(())
     }
 
-    /// Call this before waiting for the client. Unless the request has been assigned, the connection
-    /// is a stranger's from here on, whoever had it before.
+    /// Call this before waiting for the client. Unless the request has been assigned, the
+    /// connection is a stranger's from here on, whoever had it before.
     pub fn wait_for_client(&self) {
         if !self.is_assigned.load(Relaxed) {
             self.registry().stall(self.id, Instant::now());

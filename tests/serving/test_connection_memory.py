@@ -96,6 +96,7 @@ def test_and_after_large_requests(remora):
 
 
 def test_many_cores_do_not_use_up_the_address_space(remora):
+    # What tokio and glibc would choose on 64 cores.
     env = {"TOKIO_WORKER_THREADS": 64, "MALLOC_ARENA_MAX": 512}
     remora.serve({"servers": [mock()]}, env=env, rlimits={"as": 4 << 30})
     assert inspect(remora.http("/mcp/mock"))["name"] == "inspect"
