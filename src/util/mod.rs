@@ -4,6 +4,7 @@ mod backoff;
 mod escape;
 mod joined_write;
 mod line_io;
+mod yaml_events;
 
 use std::net::IpAddr;
 
@@ -13,6 +14,7 @@ pub use backoff::Backoff;
 pub use escape::{Escaped, escape_json, escape_lines, is_invisible, shell_quote};
 pub use joined_write::poll_write_joined;
 pub use line_io::{LineReader, write_lines};
+pub use yaml_events::{YamlError, yaml_events};
 
 /// What is escaped in one path segment or query field: all but RFC 3986's unreserved characters.
 pub const COMPONENT: &AsciiSet =

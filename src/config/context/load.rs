@@ -11,7 +11,7 @@ use super::decrypt::Decryptor;
 use crate::config::accounts::Accounts;
 use crate::config::diagnostics::{Fault, Report, Span, closest};
 use crate::config::source::{ConfigFile, Origin, ReadError, Recorder};
-use crate::config::yaml::Node;
+use crate::config::yaml::{AliasBudget, Node};
 use crate::policy::Place;
 use crate::util::hex;
 
@@ -29,6 +29,8 @@ pub struct Load {
     /// The text of the files that values name, such as a `ca_file`, by the value's span.
     pub referenced_files: BTreeMap<Span, Arc<str>>,
     pub report: Report,
+    /// For all the hand-written files together.
+    pub aliases: AliasBudget,
     /// As they were recorded, until this load has assigned them to its users.
     pub accounts: Accounts,
     /// For each missing secret, the tools, servers and keys that it disables.
@@ -65,6 +67,7 @@ impl Load {
             files: Vec::new(),
             referenced_files: BTreeMap::new(),
             report: Report::default(),
+            aliases: AliasBudget::default(),
             accounts: Accounts::default(),
             disabled_by: BTreeMap::new(),
             dangling_names: Vec::new(),

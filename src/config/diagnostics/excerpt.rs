@@ -4,11 +4,12 @@
 
 use std::ops::Range;
 
-use saphyr_parser::{Event, Marker, Parser};
+use saphyr_parser::{Event, Marker};
 
 use super::fault::Span;
 use super::visibility::{KeyPath, is_key_like};
 use crate::secret::MASK;
+use crate::util::yaml_events;
 
 /// How deep YAML may nest. A deeper file is refused, and its excerpts are masked from there on.
 pub const MAX_DEPTH: usize = 128;
@@ -55,7 +56,7 @@ impl<'a> Excerpts<'a> {
         let mut path = KeyPath::default();
         // Any URL may be a secret in a file with `private_url`, even if that is misspelt.
         let may_show_urls = !text.contains("priv");
-        for step in Parser::new_from_str(text) {
+        for step in yaml_events(text) {
             let (event, markers) = match step {
                 Ok(step) if path.depth() <= MAX_DEPTH => step,
                 _ => {

@@ -51,9 +51,9 @@ pub enum Severity {
 /// Faults sort by `span` first, which is the order in which they are shown.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fault {
-    pub(super) span: Span,
+    pub span: Span,
     pub(super) severity: Severity,
-    pub(super) message: String,
+    pub message: String,
     pub(super) help: Option<String>,
     pub(super) related: Option<Related>,
     /// Whether `managed.yaml` asked for something that only a hand-written file may.

@@ -2,7 +2,7 @@
 //! a load ignores.
 
 use crate::config::diagnostics::{Fault, Report};
-use crate::config::yaml::{self, Node};
+use crate::config::yaml::{self, AliasBudget, Node};
 use crate::store::AccountNumber;
 
 pub const MANAGED_FILE: &str = "managed.yaml";
@@ -17,7 +17,8 @@ pub enum UnusableFile {
 
 /// Parses the file and checks its version. `report` must start empty, and gets the details.
 pub fn parse_managed(text: &str, file: usize, report: &mut Report) -> Result<Node, UnusableFile> {
-    let root = yaml::parse(text, file, report).ok_or(UnusableFile::Damaged)?;
+    let root = yaml::parse(text, file, &mut AliasBudget::default(), report)
+        .ok_or(UnusableFile::Damaged)?;
     let version_span = root.span_of("version");
     match version_of(&root) {
         Some(1..=MANAGED_VERSION) if report.has_errors() => Err(UnusableFile::Damaged),

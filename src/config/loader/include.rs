@@ -62,7 +62,7 @@ fn parse_file(load: &mut Load, path: &Path, name: String, text: Arc<str>) -> Opt
         origin: Origin::HandWritten,
     };
     let index = load.add_file(file);
-    yaml::parse(&text, index, &mut load.report)
+    yaml::parse(&text, index, &mut load.aliases, &mut load.report)
 }
 
 struct IncludeWalker<'a> {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pin::Pin;
 use crate::config::source::MAX_FILE_SIZE;
+use crate::config::yaml::check_limits;
 
 pub const LOCK_FILE: &str = "remora.lock";
 const VERSION: u32 = 1;
@@ -64,6 +65,11 @@ impl Lock {
             version: u32,
         }
 
+        check_limits(text).map_err(|fault| LockError {
+            message: format!("{}; restore it, or delete it and run `remora lock`", fault.message),
+            line: fault.span.line(),
+            column: fault.span.column(),
+        })?;
         let parsed = serde_yaml::from_str::<Self>(text);
         let version = match &parsed {
             Ok(lock) => Some(lock.version),

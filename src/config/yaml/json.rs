@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::node::{MapEntry, Node, Shape};
-use super::parse::parse;
+use super::parse::{AliasBudget, parse};
 use crate::config::diagnostics::{Fault, Report, Span};
 use crate::protocol::Json;
 
@@ -42,7 +42,7 @@ pub fn to_json_as_written(node: &Node) -> Value {
 /// Like [`to_json_lossless`], for text that is not in a file. The error names its line.
 pub fn entry_from_yaml(text: &str) -> Result<Value, String> {
     let mut report = Report::default();
-    let root = parse(text, 0, &mut report);
+    let root = parse(text, 0, &mut AliasBudget::in_proportion_to(text), &mut report);
     match report.first_error() {
         Some(error) => Err(error),
         None => Ok(root.as_ref().map(to_json_lossless).unwrap_or_default()),

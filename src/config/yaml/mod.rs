@@ -6,4 +6,4 @@ mod parse;
 
 pub use json::{entry_from_json, entry_from_yaml, to_json, to_json_as_written, to_json_lossless};
 pub use node::{MapEntry, Node, Shape, Text};
-pub use parse::parse;
+pub use parse::{AliasBudget, check_limits, parse};

@@ -3,40 +3,113 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
+use bytesize::ByteSize;
+use saphyr_parser::{Event, ScalarStyle, ScanError, Tag};
 
 use super::node::{MapEntry, Node, Shape, Text};
 use crate::config::diagnostics::{Fault, MAX_DEPTH, Report, Span, quote_key};
+use crate::util::{YamlError, yaml_events};
 
-/// The limit on a file's size with every alias expanded, roughly in bytes.
-const MAX_EXPANDED_SIZE: usize = 48 << 20;
-/// What each node adds to that size, besides its text.
-const NODE_SIZE: usize = 16;
+/// How many keys and values may be written in one file.
+const MAX_NODES: usize = 2_000_000;
+/// What aliases may add to the files of one load, roughly in bytes.
+const MAX_ALIASED_SIZE: usize = 16 << 20;
+/// What each node adds to a size, besides its text.
+const NODE_SIZE: usize = 32;
 /// The parser's anchor id for a node that has no anchor.
 const NO_ANCHOR: usize = 0;
 
-/// `None` if the text is not YAML. An empty file is a null. Spans get `file` as their file.
-pub fn parse(text: &str, file: usize, report: &mut Report) -> Option<Node> {
-    match build_tree(text, file, report) {
-        Ok(root) => Some(root),
-        Err(fault) => {
-            report.add(fault);
-            None
-        }
+/// What aliases may add. They share their anchor's nodes, but whoever reads the tree makes copies.
+pub struct AliasBudget {
+    limit: usize,
+    spent: usize,
+}
+
+impl Default for AliasBudget {
+    fn default() -> Self {
+        Self { limit: MAX_ALIASED_SIZE, spent: 0 }
     }
 }
 
-/// Returns the fault that ends the parse. Lesser ones go to `report`.
-fn build_tree(text: &str, file: usize, report: &mut Report) -> Result<Node, Fault> {
-    let mut builder =
-        TreeBuilder { report, open: Vec::new(), anchors: HashMap::new(), size: 0, root: None };
-    for step in Parser::new_from_str(text) {
-        let (event, markers) = step.map_err(|error| syntax_fault(&error, file, text))?;
+impl AliasBudget {
+    /// One node for each byte, so that many small texts cost no more than one large one.
+    pub fn in_proportion_to(text: &str) -> Self {
+        Self { limit: MAX_ALIASED_SIZE.min(text.len() * NODE_SIZE), spent: 0 }
+    }
+
+    fn spend(&mut self, size: usize, span: Span) -> Result<(), Fault> {
+        self.spent += size;
+        if self.spent <= self.limit {
+            return Ok(());
+        }
+        let limit = ByteSize(self.limit as u64);
+        let message =
+            format!("this is too large with its aliases written out: they may add {limit}");
+        Err(Fault::error(span, message).help("use fewer aliases of large values, or of aliases"))
+    }
+}
+
+/// `None` if the text is not YAML. An empty file is a null. Spans get `file` as their file.
+pub fn parse(
+    text: &str,
+    file: usize,
+    aliases: &mut AliasBudget,
+    report: &mut Report,
+) -> Option<Node> {
+    let fault = match build_tree(text, file, aliases, report) {
+        Ok(root) => return Some(root),
+        Err(Failure::Syntax(error)) => syntax_fault(&error, file, text),
+        Err(Failure::Refused(fault)) => fault,
+    };
+    report.add(fault);
+    None
+}
+
+/// For a text that `serde_yaml` is about to read, which has no limits. It also judges the syntax.
+pub fn check_limits(text: &str) -> Result<(), Fault> {
+    match build_tree(text, 0, &mut AliasBudget::default(), &mut Report::default()) {
+        Ok(_) | Err(Failure::Syntax(_)) => Ok(()),
+        Err(Failure::Refused(fault)) => Err(fault),
+    }
+}
+
+/// What ends a parse.
+enum Failure {
+    Syntax(ScanError),
+    Refused(Fault),
+}
+
+/// Faults that do not end the parse go to `report`.
+fn build_tree(
+    text: &str,
+    file: usize,
+    aliases: &mut AliasBudget,
+    report: &mut Report,
+) -> Result<Node, Failure> {
+    let mut builder = TreeBuilder {
+        report,
+        aliases,
+        open: Vec::new(),
+        anchors: HashMap::new(),
+        size: 0,
+        written_nodes: 0,
+        root: None,
+    };
+    for step in yaml_events(text) {
+        let (event, markers) = step.map_err(|error| match error {
+            YamlError::Syntax(error) => Failure::Syntax(error),
+            YamlError::TooLong(at) => {
+                let span = Span::new(file, at.line(), at.col(), 1);
+                let help = "write it in indented lines, or split the file with `include`";
+                Failure::Refused(Fault::error(span, YamlError::TOO_LONG).help(help))
+            }
+        })?;
         let (start, end) = (markers.start, markers.end);
         // A span covers one line, so a longer node runs to the end of its first.
         let end_column = if start.line() == end.line() { end.col() } else { usize::MAX };
         let width = end_column.saturating_sub(start.col());
-        builder.on_event(event, Span::new(file, start.line(), start.col(), width))?;
+        let span = Span::new(file, start.line(), start.col(), width);
+        builder.on_event(event, span).map_err(Failure::Refused)?;
     }
     Ok(builder.root.unwrap_or(Node { span: Span::new(file, 1, 0, 0), shape: Shape::Null }))
 }
@@ -75,11 +148,13 @@ fn syntax_fault(error: &ScanError, file: usize, text: &str) -> Fault {
 
 struct TreeBuilder<'a> {
     report: &'a mut Report,
+    aliases: &'a mut AliasBudget,
     /// The collections that have started and not ended, from the outermost.
     open: Vec<OpenCollection>,
     anchors: HashMap<usize, Subtree>,
     /// The size so far, with aliases expanded.
     size: usize,
+    written_nodes: usize,
     root: Option<Node>,
 }
 
@@ -107,7 +182,7 @@ impl TreeBuilder<'_> {
     fn on_event(&mut self, event: Event, span: Span) -> Result<(), Fault> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
-                self.check_tag(tag.as_deref(), span);
+                self.check_tag(tag.as_deref(), span)?;
                 let quoted =
                     style != ScalarStyle::Plain || tag.is_some_and(|tag| tag.suffix == "str");
                 let spells_null = matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
@@ -125,11 +200,12 @@ impl TreeBuilder<'_> {
                 let Some(target) = self.anchors.get(&anchor).cloned() else {
                     return Err(Fault::error(span, "this alias lies inside its own anchor"));
                 };
+                self.aliases.spend(target.size, span)?;
                 self.size += target.size;
                 self.attach(target, NO_ANCHOR, span)
             }
             Event::SequenceStart(anchor, ref tag) | Event::MappingStart(anchor, ref tag) => {
-                self.check_tag(tag.as_deref(), span);
+                self.check_tag(tag.as_deref(), span)?;
                 self.open.push(OpenCollection {
                     span,
                     anchor,
@@ -150,27 +226,31 @@ impl TreeBuilder<'_> {
         self.open.last().is_some_and(|parent| parent.is_map && parent.children.len() % 2 == 0)
     }
 
-    fn check_tag(&mut self, tag: Option<&Tag>, span: Span) {
-        if tag.is_some_and(|tag| !tag.is_yaml_core_schema()) {
+    fn check_tag(&mut self, tag: Option<&Tag>, span: Span) -> Result<(), Fault> {
+        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema()) {
+            // `%TAG` makes a handle an alias of any text.
+            self.aliases.spend(tag.handle.len(), span)?;
             let help =
                 "use `include` for files, `${NAME}` for secrets, and quotes around a leading `!`";
             self.report.add(Fault::error(span, "YAML tags are not supported").help(help));
         }
+        Ok(())
     }
 
     fn check_limits(&self, added_height: usize, span: Span) -> Result<(), Fault> {
         if self.open.len() + added_height > MAX_DEPTH {
             return Err(Fault::error(span, format!("this nests more than {MAX_DEPTH} deep")));
         }
-        if self.size > MAX_EXPANDED_SIZE {
-            let fault = Fault::error(span, "this file is too large with its aliases written out");
-            return Err(fault.help("use fewer aliases of aliases, or split it with `include`"));
+        if self.written_nodes > MAX_NODES {
+            let message = format!("this file has more than {MAX_NODES} keys and values");
+            return Err(Fault::error(span, message).help("split it with `include`"));
         }
         Ok(())
     }
 
     /// Adds a finished node to the open collection, or makes it the root.
     fn attach(&mut self, subtree: Subtree, anchor: usize, span: Span) -> Result<(), Fault> {
+        self.written_nodes += 1;
         self.check_limits(subtree.height, span)?;
         if anchor != NO_ANCHOR {
             self.anchors.insert(anchor, subtree.clone());
