@@ -10,6 +10,7 @@ use super::openapi::{OpenApiServers, OpenApiTools};
 use super::tool::DeclaredTool;
 use crate::config::Desired;
 use crate::outbound::Outbound;
+use crate::store::StateFolder;
 
 /// Every tool that Remora serves by itself.
 #[derive(Clone, Default)]
@@ -35,6 +36,14 @@ impl Backends {
             tools: ConfiguredTools::new(outbound.clone(), wake.clone()),
             apis: OpenApiServers::new(outbound, wake),
         }
+    }
+
+    /// With a folder, the OpenAPI documents that are fetched outlive the process.
+    pub fn saving_documents_in(mut self, state: Option<&StateFolder>) -> Self {
+        if let Some(state) = state {
+            self.apis.save_documents_in(state);
+        }
+        self
     }
 
     /// The tools of `desired`, as far as they are known. It never waits for the network, but may

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -50,12 +51,13 @@ impl<T: PartialEq + Send + Sync + 'static> Latest<T> {
         self.state.lock().error.clone()
     }
 
-    /// Whether no fetch has ended yet.
+    /// Whether there is no value, and no fetch has ended yet.
     ///
     /// Ask this before [`Latest::value`]. In the other order, a first fetch that ends between the
     /// two would read as one that found nothing.
     pub fn is_pending(&self) -> bool {
-        self.state.lock().last_attempt.is_none()
+        let state = self.state.lock();
+        state.value.is_none() && state.last_attempt.is_none()
     }
 
     /// The value. `fetch` is awaited only if there is none, or if it is due for a refresh. If a
@@ -70,14 +72,35 @@ impl<T: PartialEq + Send + Sync + 'static> Latest<T> {
         if is_fresh && let Some(value) = cached {
             return Ok(value);
         }
-        match self.refresh(fetch).await {
+        match self.store(with_timeout(fetch).await.map(Arc::new)) {
             Ok(value) => Ok(value),
             Err(error) => cached.ok_or(error),
         }
     }
 
-    /// Fetches now and then at each refresh interval, until the handle is dropped. A fetch that
-    /// fails is retried with backoff.
+    /// Serves a value from an earlier run until a fetch succeeds.
+    pub fn start_with(&self, value: Arc<T>) {
+        self.state.lock().value = Some(value);
+        self.wake.notify_one();
+    }
+
+    /// Fetches now and then at each refresh interval, and never returns. A fetch that fails is
+    /// retried with backoff. `fetch` limits its own waits, as by [`with_timeout`].
+    pub async fn keep_refreshing<F>(&self, fetch: impl Fn() -> F)
+    where
+        F: Future<Output = Result<Arc<T>, CallError>>,
+    {
+        let mut backoff = Backoff::new(FIRST_RETRY_DELAY, MAX_RETRY_DELAY);
+        loop {
+            while self.store(fetch().await).is_err() {
+                sleep(backoff.next_delay()).await;
+            }
+            backoff.reset();
+            sleep(REFRESH_INTERVAL).await;
+        }
+    }
+
+    /// [`Latest::keep_refreshing`] with a timeout, until the handle is dropped.
     pub fn refresh_in_background<F>(
         self: &Arc<Self>,
         fetch: impl Fn() -> F + Send + 'static,
@@ -87,26 +110,12 @@ impl<T: PartialEq + Send + Sync + 'static> Latest<T> {
     {
         let latest = self.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
-            let mut backoff = Backoff::new(FIRST_RETRY_DELAY, MAX_RETRY_DELAY);
-            loop {
-                while latest.refresh(fetch()).await.is_err() {
-                    sleep(backoff.next_delay()).await;
-                }
-                backoff.reset();
-                sleep(REFRESH_INTERVAL).await;
-            }
+            latest.keep_refreshing(move || with_timeout(fetch()).map_ok(Arc::new)).await;
         }))
     }
 
-    /// Runs one fetch, and stores its outcome.
-    async fn refresh(
-        &self,
-        fetch: impl Future<Output = Result<T, CallError>>,
-    ) -> Result<Arc<T>, CallError> {
-        let outcome = match timeout(FETCH_TIMEOUT, fetch).await {
-            Ok(outcome) => outcome,
-            Err(_) => Err(CallError::unsent(format!("no answer within {FETCH_TIMEOUT:?}"))),
-        };
+    /// Stores the outcome of one fetch.
+    fn store(&self, outcome: Result<Arc<T>, CallError>) -> Result<Arc<T>, CallError> {
         let mut state = self.state.lock();
         state.last_attempt = Some(Instant::now());
         let error = outcome.as_ref().err().map(|error| error.message.clone());
@@ -116,14 +125,22 @@ impl<T: PartialEq + Send + Sync + 'static> Latest<T> {
         }
         let fetched = outcome?;
         if let Some(cached) = &state.value
-            && **cached == fetched
+            && *cached == fetched
         {
             return Ok(cached.clone());
         }
-        let value = Arc::new(fetched);
-        state.value = Some(value.clone());
+        state.value = Some(fetched.clone());
         self.wake.notify_one();
-        Ok(value)
+        Ok(fetched)
+    }
+}
+
+pub async fn with_timeout<T>(
+    fetch: impl Future<Output = Result<T, CallError>>,
+) -> Result<T, CallError> {
+    match timeout(FETCH_TIMEOUT, fetch).await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(CallError::unsent(format!("no answer within {FETCH_TIMEOUT:?}"))),
     }
 }
 

@@ -105,7 +105,8 @@ impl Reconciler {
             generation: 0,
             initial_transport: settings.transport,
             initial_listen: settings.listen,
-            backends: Backends::new(context.outbound.clone(), context.wake_reconciler.clone()),
+            backends: Backends::new(context.outbound.clone(), context.wake_reconciler.clone())
+                .saving_documents_in(context.catalog_folder.as_ref()),
             fleet: Fleet::new(context, mode),
             pins: PinEnforcer::default(),
             unmatched: UnmatchedChecker::default(),

@@ -2,6 +2,7 @@
 
 mod account_id;
 mod catalogs;
+mod documents;
 mod folder;
 pub mod log;
 mod origin;
@@ -11,6 +12,7 @@ mod socket;
 
 pub use account_id::{ACCOUNT_ID_SEPARATOR, AccountNumber, split_account_id};
 pub use catalogs::CatalogFile;
+pub use documents::{DocumentFile, DocumentFolder};
 pub use folder::StateFolder;
 pub use origin::MovedConfig;
 pub use sign_ins::{

@@ -11,6 +11,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::catalogs::CATALOG_FOLDER;
+use super::documents::DOCUMENT_FOLDER;
 use super::folder::StateFolder;
 use crate::util::{hex, shell_quote};
 
@@ -117,7 +118,7 @@ impl StateFolder {
     fn has_something_to_lose(&self) -> bool {
         let Ok(entries) = std::fs::read_dir(self.root()) else { return true };
         let mut names = entries.flatten().map(|entry| entry.file_name());
-        names.any(|name| name != ORIGIN_FILE && name != CATALOG_FOLDER)
+        names.any(|name| name != ORIGIN_FILE && name != CATALOG_FOLDER && name != DOCUMENT_FOLDER)
     }
 
     /// `None` if there is no record that this release can read.

@@ -9,6 +9,8 @@ use super::document::{Document, items};
 use crate::config::{Auth, HttpOptions, OpenApi};
 use crate::protocol::clip;
 
+/// As long as a request line that servers commonly accept.
+pub const MAX_URL_BYTES: usize = 8 << 10;
 /// A server's URL is cut off before any further `{variable}`.
 const MAX_URL_VARIABLES: usize = 16;
 
@@ -29,8 +31,9 @@ pub fn api_base_url(
     let stated = if document.is_swagger {
         swagger_url(&document.root, document_url)
     } else {
-        server_url(&document.root["servers"][0])
+        server_url(&document.root["servers"][0])?
     };
+    check_length(stated.len())?;
     let base_url = resolve_http_url(&stated, document_url)
         .ok_or("the document does not say where the API is; set `url` to its base URL")?;
     // Whoever can change a fetched document must not be able to collect the credential.
@@ -51,7 +54,7 @@ pub fn operation_base_url(
     api_url: &Url,
     document_url: Option<&Url>,
 ) -> Result<Url, String> {
-    let stated = server_url(server);
+    let stated = server_url(server)?;
     match resolve_http_url(&stated, document_url.or(Some(api_url))) {
         Some(url) if url.origin() == api_url.origin() => Ok(url),
         _ => Err(format!(
@@ -68,8 +71,9 @@ fn resolve_http_url(url: &str, base: Option<&Url>) -> Option<Url> {
 }
 
 /// The `url` of an OpenAPI 3 Server Object, with each `{variable}` replaced by its default.
-fn server_url(server: &Value) -> String {
+fn server_url(server: &Value) -> Result<String, String> {
     let template = server["url"].as_str().filter(|url| !url.is_empty()).unwrap_or("/");
+    check_length(template.len())?;
     let mut parts = template.split('{');
     let mut url = parts.next().unwrap_or_default().to_owned();
     for part in parts.take(MAX_URL_VARIABLES) {
@@ -79,8 +83,16 @@ fn server_url(server: &Value) -> String {
             default => url.push_str(&default.to_string()),
         }
         url.push_str(after);
+        check_length(url.len())?;
     }
-    url
+    Ok(url)
+}
+
+fn check_length(url_bytes: usize) -> Result<(), String> {
+    if url_bytes > MAX_URL_BYTES {
+        return Err(format!("its server's URL is longer than {MAX_URL_BYTES} bytes; set `url`"));
+    }
+    Ok(())
 }
 
 /// From Swagger's `schemes`, `host` and `basePath`. Without a host, the URL is relative.

@@ -1,10 +1,12 @@
 //! An operation's request body: its encoding, and the arguments that fill it.
 
+use std::collections::HashSet;
+
 use http::HeaderValue;
 use serde_json::{Map, Value, json};
 
 use super::document::{Document, items, members};
-use super::inputs::{InputSchemaBuilder, OperationInput};
+use super::inputs::{InputSchemaBuilder, OperationInput, kept_size};
 use super::parameter::{Parameter, read_style};
 use super::schema::{ConvertError, SchemaConverter};
 use crate::backend::mapping::CompiledMapping;
@@ -72,6 +74,7 @@ pub fn body_template<'a>(
 ) -> Result<Option<BodyTemplate>, ConvertError> {
     let spec = if document.is_swagger {
         let consumes = operation.get("consumes").unwrap_or(&document.root["consumes"]);
+        document.work.spend_on(consumes)?;
         read_swagger_body(consumes, parameters, converter)?
     } else {
         read_request_body(document.resolve(&operation["requestBody"])?, converter)?
@@ -88,6 +91,8 @@ impl BodySpec<'_> {
         mut self,
         inputs: &mut InputSchemaBuilder,
     ) -> Result<BodyTemplate, ConvertError> {
+        let styled_fields = self.field_styles.iter().map(|(name, _)| kept_size(name));
+        inputs.copied_bytes += kept_size(self.media_type) + styled_fields.sum::<usize>();
         let encoding = self.choose_encoding()?;
         let content_type = self.content_type(&encoding)?;
         let Self { schema, is_required, .. } = self;
@@ -239,10 +244,12 @@ fn spread_fields(
     body_is_required: bool,
     inputs: &mut InputSchemaBuilder,
 ) -> CompiledMapping {
+    let required: HashSet<_> =
+        items(&body_schema["required"]).iter().filter_map(Value::as_str).collect();
     let mut fields = Vec::new();
     for (name, property) in members(&body_schema["properties"]) {
         let mut schema = property.clone();
-        let body_needs_it = items(&body_schema["required"]).iter().any(|needed| needed == name);
+        let body_needs_it = required.contains(name.as_str());
         if body_needs_it && !body_is_required {
             let description = schema["description"].as_str().unwrap_or_default();
             schema["description"] =

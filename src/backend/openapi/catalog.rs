@@ -9,7 +9,7 @@ use http::Method;
 use serde_json::Value;
 use url::Url;
 
-use super::base_url::{api_base_url, operation_base_url};
+use super::base_url::{MAX_URL_BYTES, api_base_url, operation_base_url};
 use super::document::{Document, members};
 use super::inputs::identifier;
 use super::operation::{Operation, OperationSpec};
@@ -20,8 +20,8 @@ use crate::secret::{Hider, Secret};
 const METHODS: [&str; 9] =
     ["get", "put", "post", "delete", "patch", "head", "options", "trace", "query"];
 const MAX_OPERATIONS: usize = 20_000;
-/// Roughly the bytes of schema that may be built for one document, discarded attempts included.
-const SCHEMA_BUDGET: usize = 256 << 20;
+/// Roughly the memory that one document's tools may keep.
+const MAX_TOOL_BYTES: usize = 64 << 20;
 
 pub struct ApiCatalog {
     pub base_url: Secret,
@@ -83,7 +83,7 @@ impl ApiCatalog {
             hider,
             base_url: api_base_url(&document, document_url, settings)?,
             taken_names: HashSet::new(),
-            schema_budget: SCHEMA_BUDGET,
+            tool_bytes: 0,
             operations: Vec::new(),
             skipped: Vec::new(),
         };
@@ -91,6 +91,7 @@ impl ApiCatalog {
             let is_extension = path.starts_with("x-");
             if !is_extension {
                 reader.read_path(path, path_item)?;
+                reader.check_limits()?;
             }
         }
         Ok(Self {
@@ -111,8 +112,8 @@ struct PathReader<'a> {
     base_url: Url,
     /// Skipped operations take their names too.
     taken_names: HashSet<String>,
-    /// What is left of [`SCHEMA_BUDGET`].
-    schema_budget: usize,
+    /// The size of `operations`.
+    tool_bytes: usize,
     operations: Vec<Operation>,
     skipped: Vec<SkippedOperation>,
 }
@@ -125,8 +126,25 @@ impl<'a> PathReader<'a> {
         }
     }
 
-    /// Fails only if the document has too many operations. Any other fault skips what has it.
+    fn check_limits(&self) -> Result<(), String> {
+        if self.operations.len() + self.skipped.len() > MAX_OPERATIONS {
+            return Err(format!("the document has more than {MAX_OPERATIONS} operations"));
+        }
+        if self.tool_bytes > MAX_TOOL_BYTES {
+            return Err(format!(
+                "the document's tools take more than {} MiB, with its references written out; \
+                 give `spec` a part of it",
+                MAX_TOOL_BYTES >> 20
+            ));
+        }
+        self.document.work.check()
+    }
+
+    /// Fails only if the document is over a limit. Any other fault skips what has it.
     fn read_path(&mut self, path: &'a str, path_item: &'a Value) -> Result<(), String> {
+        if path.len() > MAX_URL_BYTES {
+            return Err(format!("the document has a path of more than {MAX_URL_BYTES} bytes"));
+        }
         let path_item = match self.document.resolve(path_item) {
             Ok(path_item) => path_item,
             Err(reason) => {
@@ -139,9 +157,7 @@ impl<'a> PathReader<'a> {
             if !METHODS.contains(&method.as_str()) {
                 continue;
             }
-            if self.operations.len() + self.skipped.len() >= MAX_OPERATIONS {
-                return Err(format!("the document has more than {MAX_OPERATIONS} operations"));
-            }
+            self.check_limits()?;
             let source = self.name_source(method, path, operation);
             // Looked for before `identifier` alters the credential, which would still give it away.
             let shown = self.shown(&source);
@@ -153,18 +169,21 @@ impl<'a> PathReader<'a> {
                 continue;
             }
             match self.read_operation(&name, method, path, path_item, operation) {
-                Ok(operation) => self.operations.push(operation),
+                Ok(operation) => {
+                    self.tool_bytes += operation.size;
+                    self.operations.push(operation);
+                }
                 Err(reason) => self.skipped.push(SkippedOperation { name, reason }),
             }
         }
         Ok(())
     }
 
-    /// The `operationId`, or the method and path if that is missing or taken.
+    /// The `operationId`, or the method and path if that is missing, taken or absurdly long.
     fn name_source(&self, method: &str, path: &str, operation: &Value) -> String {
         let is_free = |name: String| !name.is_empty() && !self.taken_names.contains(&name);
         match operation["operationId"].as_str() {
-            Some(id) if is_free(identifier(id)) => id.into(),
+            Some(id) if id.len() <= MAX_URL_BYTES && is_free(identifier(id)) => id.into(),
             _ => format!("{method} {path}"),
         }
     }
@@ -184,6 +203,7 @@ impl<'a> PathReader<'a> {
         let base_url = match own_server {
             // The `url` setting replaces every server that the document names.
             Some(server) if self.settings.base_url.is_none() => {
+                self.document.work.spend_on(server)?;
                 operation_base_url(server, &self.base_url, self.document_url)?
             }
             _ => self.base_url.clone(),
@@ -199,6 +219,6 @@ impl<'a> PathReader<'a> {
             path_item,
             operation,
         };
-        spec.build(name, &mut self.schema_budget)
+        spec.build(name)
     }
 }

@@ -3,17 +3,23 @@
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
+use super::budget::WorkBudget;
+use super::json::parse_json;
+use super::tree::TreeError;
 use super::yaml::parse_yaml;
 use crate::protocol::clip;
 
 /// A longer chain of `$ref`s is taken for a circle.
 const MAX_REFERENCE_HOPS: usize = 32;
+/// For finding a `$ref`'s target.
+const STEPS_PER_REFERENCE: usize = 32;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 pub struct Document {
     pub root: Value,
     /// Swagger 2.0, as opposed to OpenAPI 3.
     pub is_swagger: bool,
+    pub work: WorkBudget,
 }
 
 impl Document {
@@ -25,10 +31,10 @@ impl Document {
                         `spec` must name the JSON or YAML itself, not a page that shows it"
                 .into());
         }
-        Ok(Self { root, is_swagger })
+        Ok(Self { root, is_swagger, work: WorkBudget::default() })
     }
 
-    /// What one `$ref` points at, which may be a `$ref` again.
+    /// What one `$ref` points at, which may be a `$ref` again. Going through it is paid for here.
     pub fn look_up(&self, reference: &str) -> Result<&Value, String> {
         let shown = clip(reference);
         let Some(pointer) = reference.strip_prefix('#') else {
@@ -36,8 +42,12 @@ impl Document {
                 "it refers to another file, {shown:?}; bundle the document into one"
             ));
         };
+        self.work.spend(STEPS_PER_REFERENCE + pointer.len())?;
         let target = self.root.pointer(&percent_decode_str(pointer).decode_utf8_lossy());
-        target.ok_or_else(|| format!("it refers to {shown:?}, which is not in the document"))
+        let target = target
+            .ok_or_else(|| format!("it refers to {shown:?}, which is not in the document"))?;
+        self.work.spend_on(target)?;
+        Ok(target)
     }
 
     /// `value`, or what its chain of `$ref`s ends at.
@@ -61,17 +71,32 @@ pub fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 fn parse_json_or_yaml(text: &str) -> Result<Value, String> {
-    if !text.trim_start().starts_with('{') {
-        return parse_yaml(text)
-            .map_err(|error| format!("the document is not valid YAML: {error}"));
+    let mut json_problem = None;
+    if text.trim_start().starts_with('{') {
+        match parse_json(text) {
+            Ok(root) => return Ok(root),
+            Err(TreeError::TooLarge(refusal)) => return Err(refusal),
+            // YAML may start with a brace too. If it is neither, JSON was most likely meant.
+            Err(TreeError::Syntax(problem)) => json_problem = Some(problem),
+        }
     }
-    // YAML may start with a brace too. If it is neither, JSON is what was most likely meant.
-    serde_json::from_str(text).or_else(|json_error| {
-        parse_yaml(text).map_err(|_| format!("the document is not valid JSON: {json_error}"))
+    parse_yaml(text).map_err(|error| match (json_problem, error) {
+        (None, TreeError::Syntax(problem)) => format!("the document is not valid YAML: {problem}"),
+        (None, TreeError::TooLarge(refusal)) => refusal,
+        (Some(problem), TreeError::Syntax(_)) => {
+            format!("the document is not valid JSON: {problem}")
+        }
+        (Some(problem), TreeError::TooLarge(refusal)) => {
+            format!("the document is not valid JSON: {problem}. If it is YAML, {refusal}")
+        }
     })
 }
 
 /// `version` may be a string or a number, since YAML reads a bare `2.0` as a number.
 fn has_major_version(version: &Value, major: char) -> bool {
-    version.to_string().trim_matches('"').starts_with(major)
+    match version {
+        Value::String(text) => text.starts_with(major),
+        Value::Number(number) => number.to_string().starts_with(major),
+        _ => false,
+    }
 }

@@ -28,6 +28,13 @@ pub struct InputSchemaBuilder {
     pub places: ArgumentPlaces,
     /// The arguments that fill the body.
     pub body_arguments: Vec<String>,
+    /// Roughly what the request's template keeps of the document's names and texts.
+    pub copied_bytes: usize,
+}
+
+/// The memory that a copy of `name` takes in a list.
+pub fn kept_size(name: impl AsRef<str>) -> usize {
+    2 * size_of::<String>() + name.as_ref().len()
 }
 
 impl InputSchemaBuilder {
@@ -40,6 +47,7 @@ impl InputSchemaBuilder {
         }
         self.places.named.push(argument.clone());
         if argument != input.name {
+            self.copied_bytes += 2 * kept_size(input.name);
             self.places.mapped_fields.push(input.name.into());
         }
         if matches!(input.location, "body" | "request") {

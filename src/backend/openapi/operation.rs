@@ -1,6 +1,6 @@
 //! One operation as a tool's definition and a REST request.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use http::Method;
@@ -10,7 +10,7 @@ use url::{Position, Url};
 use super::body::body_template;
 use super::combine::remove_marks;
 use super::document::{Document, items, members};
-use super::inputs::{InputSchemaBuilder, OperationInput};
+use super::inputs::{InputSchemaBuilder, OperationInput, kept_size};
 use super::parameter::Parameter;
 use super::schema::{ConvertError, SchemaConverter};
 use crate::backend::arguments::DerivedSchema;
@@ -25,6 +25,8 @@ use crate::protocol::{Json, Object, clip};
 
 const MAX_DESCRIPTION_BYTES: usize = 4096;
 const MAX_PARAMETERS: usize = 1000;
+/// What an operation keeps for each argument besides its schema: its name, in several lists.
+const BYTES_PER_ARGUMENT: usize = 256;
 
 /// How deep a tool's arguments are described, and in how many bytes.
 struct SchemaLimits {
@@ -47,6 +49,8 @@ pub struct Operation {
     pub definition: Object,
     pub input: Arc<DerivedSchema>,
     pub route: Arc<BackendRoute>,
+    /// Roughly the memory that it keeps.
+    pub size: usize,
 }
 
 /// An operation as the document states it, and its context.
@@ -74,15 +78,12 @@ struct PlacedParameters {
 }
 
 impl<'a> OperationSpec<'a> {
-    /// Every attempt takes the bytes of schema that it built from `document_budget`.
-    pub fn build(&self, name: &str, document_budget: &mut usize) -> Result<Operation, String> {
+    pub fn build(&self, name: &str) -> Result<Operation, String> {
         let parameters = self.parameters()?;
         for limits in SCHEMA_LIMITS {
-            let budget = limits.bytes.min(*document_budget);
-            let mut converter = SchemaConverter::new(self.document, limits.depth, budget);
+            let mut converter = SchemaConverter::new(self.document, limits.depth, limits.bytes);
             let mut inputs = InputSchemaBuilder::default();
             let route = self.route(&parameters, &mut converter, &mut inputs);
-            *document_budget -= budget - converter.remaining_bytes();
             match route {
                 Ok(route) => return Ok(self.to_operation(name, route, inputs)),
                 Err(ConvertError::Unsupported(reason)) => return Err(reason),
@@ -99,23 +100,30 @@ impl<'a> OperationSpec<'a> {
         mut inputs: InputSchemaBuilder,
     ) -> Operation {
         let mut schema = inputs.finish();
-        let mut input = DerivedSchema::new(Json::of(&schema));
+        let marked = Json::of(&schema);
+        let mut size = marked.as_bytes().len()
+            + inputs.copied_bytes
+            + inputs.places.named.len() * BYTES_PER_ARGUMENT;
+        let mut input = DerivedSchema::new(marked.clone());
         input.places = inputs.places;
         if self.method == Method::PATCH {
             input.never_filled = inputs.body_arguments;
         }
         remove_marks(&mut schema);
+        let mut listed = Json::of(&schema);
+        // Most schemas have no mark, and are then kept once.
+        if listed == marked {
+            listed = marked;
+        }
+        let description = self.description();
+        size += description.len();
         let annotations = [method_annotations(&self.method)];
         Operation {
             name: name.into(),
-            definition: tool_definition(
-                name,
-                Some(&self.description()),
-                Json::of(&schema),
-                &annotations,
-            ),
+            definition: tool_definition(name, Some(&description), listed, &annotations),
             input: Arc::new(input),
             route: Arc::new(route),
+            size,
         }
     }
 
@@ -127,12 +135,14 @@ impl<'a> OperationSpec<'a> {
         if inherited.len() + own.len() > MAX_PARAMETERS {
             return Err(format!("it has more than {MAX_PARAMETERS} parameters"));
         }
-        let mut parameters: Vec<Parameter> = Vec::new();
-        for stated in inherited.iter().chain(own) {
-            let new = Parameter::read(self.document, stated)?;
-            parameters.retain(|old| old.name != new.name || old.location != new.location);
-            parameters.push(new);
-        }
+        let stated = inherited.iter().chain(own);
+        let mut parameters: Vec<_> = stated
+            .map(|stated| Parameter::read(self.document, stated))
+            .collect::<Result<_, _>>()?;
+        let mut seen = HashSet::new();
+        parameters.reverse();
+        parameters.retain(|parameter| seen.insert((parameter.name, parameter.location)));
+        parameters.reverse();
         parameters.sort_by_key(|parameter| parameter.location != "path");
         Ok(parameters)
     }
@@ -146,11 +156,18 @@ impl<'a> OperationSpec<'a> {
     ) -> Result<BackendRoute, ConvertError> {
         let mut placed = PlacedParameters::default();
         for parameter in parameters {
+            self.document.work.spend_on(parameter.stated)?;
+            self.document.work.spend_on_text(self.path)?;
             if parameter.is_argument(self.path, self.http) {
                 placed.add(parameter, converter, inputs)?;
             }
         }
-        let url = UrlTemplate::parse(&self.url(), |name| placed.placeholder(name, inputs));
+        let url = self.url();
+        // Each brace and each query field starts a search through the rest, and a part of the route.
+        let parts = 1 + url.matches(['{', '&']).count();
+        self.document.work.spend(parts * url.len())?;
+        inputs.copied_bytes += url.len() + parts * BYTES_PER_ARGUMENT;
+        let url = UrlTemplate::parse(&url, |name| placed.placeholder(name, inputs));
         let body = body_template(self.document, self.operation, parameters, converter, inputs)?;
 
         let mut reserved_names = url.names();
@@ -236,6 +253,7 @@ impl PlacedParameters {
         }
         // Each member of an exploded object is a field of its own.
         if style == ValueStyle::Exploded {
+            inputs.copied_bytes += member_names.iter().map(kept_size).sum::<usize>();
             inputs.places.mapped_fields.extend(member_names);
         }
         let mapping = CompiledMapping::Argument(argument);

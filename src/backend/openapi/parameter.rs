@@ -12,6 +12,10 @@ use crate::config::{Auth, HttpOptions};
 use crate::protocol::clip;
 use crate::util::COMPONENT;
 
+const MAX_NAME_BYTES: usize = 1024;
+/// For naming its argument and finding it a place.
+const STEPS_PER_PARAMETER: usize = 128;
+
 /// Headers that no caller may set.
 const RESERVED_HEADERS: [&str; 13] = [
     // The specification says to ignore parameters of these names.
@@ -46,6 +50,11 @@ impl<'a> Parameter<'a> {
         let (Some(name), Some(location)) = (stated["name"].as_str(), stated["in"].as_str()) else {
             return Err("one of its parameters lacks `name` or `in`".into());
         };
+        if name.len() > MAX_NAME_BYTES {
+            return Err(format!("it has a parameter whose name is over {MAX_NAME_BYTES} bytes"));
+        }
+        document.work.spend(STEPS_PER_PARAMETER + name.len())?;
+        document.work.spend_on_text(location)?;
         if location == "header" && HeaderName::try_from(name).is_err() {
             return Err(format!("{:?} is not a valid header name", clip(name)));
         }

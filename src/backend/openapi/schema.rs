@@ -12,6 +12,8 @@ use super::document::{Document, items, members};
 const MAX_NESTING: usize = 40;
 /// What each schema is taken to cost besides its keywords.
 const BYTES_PER_SCHEMA: usize = 24;
+const STEPS_PER_SCHEMA: usize = 64;
+const STEPS_PER_FIELD: usize = 8;
 /// What each value is taken to cost besides its text.
 const BYTES_PER_VALUE: usize = 4;
 const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
@@ -45,10 +47,6 @@ impl<'a> SchemaConverter<'a> {
         Self { document, max_depth, remaining_bytes: max_bytes, ancestors: Vec::new() }
     }
 
-    pub fn remaining_bytes(&self) -> usize {
-        self.remaining_bytes
-    }
-
     pub fn parameter_schema(&mut self, stated: &'a Value) -> Result<Value, ConvertError> {
         self.convert(stated, self.max_depth - 1).map(Value::from)
     }
@@ -75,16 +73,16 @@ impl<'a> SchemaConverter<'a> {
 
     fn spend(&mut self, bytes: usize) -> Result<(), ConvertError> {
         if bytes > self.remaining_bytes {
-            self.remaining_bytes = 0;
             return Err(ConvertError::TooLarge);
         }
         self.remaining_bytes -= bytes;
-        Ok(())
+        Ok(self.document.work.spend(bytes / BYTES_PER_VALUE)?)
     }
 
     /// `depth` is how many levels of fields may still be described.
     fn convert(&mut self, stated: &'a Value, depth: usize) -> Result<Schema, ConvertError> {
         self.spend(BYTES_PER_SCHEMA)?;
+        self.document.work.spend(STEPS_PER_SCHEMA)?;
         let is_cycle = self.ancestors.iter().any(|ancestor| std::ptr::eq(*ancestor, stated));
         let mut schema = Schema::new();
         let is_cut_off = is_cycle || self.ancestors.len() >= MAX_NESTING;
@@ -141,6 +139,8 @@ impl<'a> SchemaConverter<'a> {
             self.convert_fields(stated, depth - 1, &mut own)?;
         }
         merge(&mut schema, own);
+        // Each `$ref` and `allOf` around this schema goes through its fields again.
+        self.document.work.spend(STEPS_PER_FIELD * field_count(&schema))?;
         remove_read_only_fields(&mut schema);
         Ok(schema)
     }
@@ -198,6 +198,11 @@ impl<'a> SchemaConverter<'a> {
         }
         Ok(())
     }
+}
+
+fn field_count(schema: &Schema) -> usize {
+    let properties = schema.get("properties").and_then(Value::as_object).map_or(0, Map::len);
+    properties + schema.get("required").map_or(0, |required| items(required).len())
 }
 
 /// Whether other schemas extend this one, without its naming them as choices.

@@ -8,20 +8,24 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::catalog::ApiCatalog;
+use super::download::{Downloader, MAX_UNREAD_BYTES};
 use super::fetch::DocumentFetcher;
+use super::saved::SavedDocument;
 use crate::backend::arguments::InputSchema;
 use crate::backend::clients::ToolClients;
 use crate::backend::latest::Latest;
 use crate::backend::output::OutputFormat;
 use crate::backend::tool::DeclaredTool;
+use crate::capacity::{Holder, Ledger, Resource};
 use crate::config::{Desired, OpenApi, Output, Server, ServerKind, Spec};
 use crate::outbound::Outbound;
+use crate::store::{DocumentFolder, StateFolder};
 
 /// What an OpenAPI document yields, before `expose`, `hide` and `overrides` other than `select`.
 #[derive(Clone, Default)]
 pub struct OpenApiTools {
     pub tools: Vec<Arc<DeclaredTool>>,
-    /// The first fetch of the document is still under way.
+    /// The first fetch of the document is still under way, and no copy of it was saved.
     pub pending: bool,
     /// Why the document could not be read. The tools of an earlier fetch may still be there.
     pub error: Option<String>,
@@ -33,6 +37,9 @@ pub struct OpenApiTools {
 pub struct OpenApiServers {
     outbound: Outbound,
     wake: Arc<Notify>,
+    /// Of documents that wait to be read. It is not the callers', whom a document must not crowd out.
+    unread: Ledger,
+    saved: Option<DocumentFolder>,
     /// By server name.
     servers: HashMap<String, TrackedServer>,
 }
@@ -59,11 +66,17 @@ struct BuiltTools {
 
 impl OpenApiServers {
     pub fn new(outbound: Outbound, wake: Arc<Notify>) -> Self {
-        Self { outbound, wake, servers: HashMap::new() }
+        let unread = Ledger::new(Resource::Memory, MAX_UNREAD_BYTES);
+        Self { outbound, wake, unread, saved: None, servers: HashMap::new() }
+    }
+
+    pub fn save_documents_in(&mut self, state: &StateFolder) {
+        self.saved = Some(DocumentFolder::new(state));
     }
 
     /// The servers that are not disabled, by name.
     pub fn observe(&mut self, desired: &Desired) -> BTreeMap<String, OpenApiTools> {
+        self.remove_unused_documents(desired);
         let mut previous = std::mem::take(&mut self.servers);
         let mut apis = BTreeMap::new();
         for server in &desired.servers {
@@ -75,6 +88,21 @@ impl OpenApiServers {
             self.servers.insert(server.name.clone(), tracked);
         }
         apis
+    }
+
+    fn remove_unused_documents(&self, desired: &Desired) {
+        let Some(saved) = &self.saved else { return };
+        let may_fetch = |server: &&Arc<Server>| match &server.kind {
+            // A disabled server has no settings, and keeps its document.
+            ServerKind::OpenApi(resolved) => {
+                resolved.any_copy().is_none_or(|settings| matches!(settings.spec, Spec::Url(_)))
+            }
+            ServerKind::Mcp(_) => false,
+        };
+        let names = desired.servers.iter().filter(may_fetch).map(|server| server.name.clone());
+        if let Err(error) = saved.keep_only(names.collect()) {
+            tracing::warn!("cannot remove the saved document of a server that is gone: {error}");
+        }
     }
 
     /// Keeps the document of `previous`, unless the settings have changed.
@@ -105,15 +133,23 @@ impl OpenApiServers {
                 DocumentSource::File(ApiCatalog::read(text, None, settings, &hider).map(Arc::new))
             }
             Spec::Url(url) => {
-                let fetcher = Arc::new(DocumentFetcher {
+                let downloader = Downloader {
                     outbound: self.outbound.clone(),
-                    hider: self.outbound.hiders().get(&settings.http.credentials),
                     url: url.clone(),
                     settings: settings.clone(),
                     is_per_user: server.is_per_user(),
-                });
+                    memory: self.unread.share(Holder::Server(server.name.as_str().into())),
+                };
+                let file = self.saved.as_ref().map(|folder| folder.file(&server.name));
                 let latest = Latest::new(self.wake.clone());
-                let task = latest.refresh_in_background(move || fetcher.clone().fetch_catalog());
+                let fetcher = Arc::new(DocumentFetcher {
+                    downloader,
+                    hider: self.outbound.hiders().get(&settings.http.credentials),
+                    saved: file.map(|file| SavedDocument::new(file, url, &settings.http)),
+                    latest: latest.clone(),
+                    last_read: Default::default(),
+                });
+                let task = AbortOnDropHandle::new(tokio::spawn(fetcher.run()));
                 DocumentSource::Url { latest, _refresh_task: task }
             }
         }

@@ -18,6 +18,7 @@ mod volume;
 pub use self::http::*;
 pub use access::*;
 pub use callers::Callers;
+pub use fingerprint::fingerprint;
 pub use launch::*;
 pub use offer::Offer;
 pub use places::{ArgumentPlaces, UnknownArguments};
