@@ -8,8 +8,8 @@ mod cli;
 mod config;
 mod dispatch;
 mod front;
-#[cfg(test)]
-mod fuzz;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod http;
 mod identity;
 mod launch;

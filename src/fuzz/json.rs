@@ -24,32 +24,82 @@ fn reference_parse(bytes: &[u8]) -> Option<Value> {
     serde_json::from_slice(bytes).ok()
 }
 
+/// `input` is what a client or a server sent as one message.
+pub fn check_envelope(input: &[u8]) {
+    let bytes = Bytes::copy_from_slice(input);
+    check_object(bytes.clone());
+    check_message(bytes.clone());
+    check_batch(bytes.clone());
+    if Object::parse(&bytes).is_ok() {
+        check_outline(bytes);
+    }
+}
+
+fn check_object(bytes: Bytes) {
+    let whole = Json::parse(bytes.clone());
+    let split = Object::parse(&bytes);
+    if is_beyond_value(&bytes) {
+        return;
+    }
+    let tree = reference_parse(&bytes);
+    assert_eq!(whole.as_ref().ok().and_then(Json::read), tree, "{bytes:?}");
+    match split {
+        Ok(object) => {
+            let member = |(key, value): (_, &Json)| (String::from(key), value.read().unwrap());
+            let members: Vec<(String, Value)> = object.iter().map(member).collect();
+            let expected = tree.unwrap().as_object().unwrap().clone();
+            assert_eq!(members, Vec::from_iter(expected), "{bytes:?}");
+            assert_eq!(Object::parse(&object.to_json().into_bytes()).unwrap(), object);
+        }
+        Err(JsonError::DuplicateKey(key)) => {
+            assert!(tree.unwrap().get(key).is_some(), "{bytes:?}");
+            assert!(whole.unwrap().check_keys().is_err());
+        }
+        Err(_) => assert!(!tree.is_some_and(|tree| tree.is_object()), "{bytes:?}"),
+    }
+}
+
+fn check_message(bytes: Bytes) {
+    let parsed = Message::parse(&bytes);
+    if is_beyond_value(&bytes) {
+        return;
+    }
+    let tree = reference_parse(&bytes);
+    let message = parsed.unwrap_or_else(Message::from);
+    let line = Bytes::from(message.to_bytes());
+    assert!(!line.contains(&b'\n') && !line.contains(&b'\r'), "{bytes:?}");
+    assert_eq!(Message::parse(&line).unwrap().to_bytes(), line, "{bytes:?}");
+    let received = tree.unwrap_or_default();
+    let sent = reference_parse(&line).unwrap();
+    let same = |key: &str| sent.get(key).is_none_or(|value| *value == received[key]);
+    assert!(same("id") && same("method") && same("result"), "{bytes:?}");
+    assert!(same("params") || (received["params"].is_null() && sent["params"] == json!({})));
+}
+
+fn check_batch(bytes: Bytes) {
+    let split = split_batch(&bytes).and_then(Result::ok);
+    if is_beyond_value(&bytes) {
+        return;
+    }
+    let tree = reference_parse(&bytes);
+    let items =
+        split.map(|items| items.iter().map(|item| reference_parse(item).unwrap()).collect());
+    assert_eq!(items, tree.filter(Value::is_array), "{bytes:?}");
+}
+
+fn check_outline(bytes: Bytes) {
+    let object = Object::parse(&bytes).unwrap();
+    let id = object.get("id").cloned().filter(is_id);
+    let is_response = object.get("result").or(object.get("error")).is_some();
+    assert_eq!(Outline::of(&bytes), Outline { id, is_response }, "{bytes:?}");
+}
+
 #[test]
 fn an_object_has_the_members_that_serde_json_finds() {
     for_seeds(4000, |rng| {
         let text = if rng.bool() { object(rng, 3) } else { value(rng, 3) };
         let bytes = maybe_damage(rng, text);
-        let whole = Json::parse(bytes.clone());
-        let split = Object::parse(&bytes);
-        if is_beyond_value(&bytes) {
-            return;
-        }
-        let tree = reference_parse(&bytes);
-        assert_eq!(whole.as_ref().ok().and_then(Json::read), tree, "{bytes:?}");
-        match split {
-            Ok(object) => {
-                let member = |(key, value): (_, &Json)| (String::from(key), value.read().unwrap());
-                let members: Vec<(String, Value)> = object.iter().map(member).collect();
-                let expected = tree.unwrap().as_object().unwrap().clone();
-                assert_eq!(members, Vec::from_iter(expected), "{bytes:?}");
-                assert_eq!(Object::parse(&object.to_json().into_bytes()).unwrap(), object);
-            }
-            Err(JsonError::DuplicateKey(key)) => {
-                assert!(tree.unwrap().get(key).is_some(), "{bytes:?}");
-                assert!(whole.unwrap().check_keys().is_err());
-            }
-            Err(_) => assert!(!tree.is_some_and(|tree| tree.is_object()), "{bytes:?}"),
-        }
+        check_object(bytes);
     });
 }
 
@@ -92,20 +142,7 @@ fn a_message_leaves_on_one_line_and_means_what_it_meant() {
     for_seeds(4000, |rng| {
         let text = envelope(rng);
         let bytes = maybe_damage(rng, text);
-        let parsed = Message::parse(&bytes);
-        if is_beyond_value(&bytes) {
-            return;
-        }
-        let tree = reference_parse(&bytes);
-        let message = parsed.unwrap_or_else(Message::from);
-        let line = Bytes::from(message.to_bytes());
-        assert!(!line.contains(&b'\n') && !line.contains(&b'\r'), "{bytes:?}");
-        assert_eq!(Message::parse(&line).unwrap().to_bytes(), line, "{bytes:?}");
-        let received = tree.unwrap_or_default();
-        let sent = reference_parse(&line).unwrap();
-        let same = |key: &str| sent.get(key).is_none_or(|value| *value == received[key]);
-        assert!(same("id") && same("method") && same("result"), "{bytes:?}");
-        assert!(same("params") || (received["params"].is_null() && sent["params"] == json!({})));
+        check_message(bytes);
     });
 }
 
@@ -129,10 +166,7 @@ fn an_envelope_is_unreadable_just_where_its_object_is() {
 fn an_outline_has_the_id_of_its_message() {
     for_seeds(2000, |rng| {
         let bytes = Bytes::from(envelope(rng));
-        let object = Object::parse(&bytes).unwrap();
-        let id = object.get("id").cloned().filter(is_id);
-        let is_response = object.get("result").or(object.get("error")).is_some();
-        assert_eq!(Outline::of(&bytes), Outline { id, is_response }, "{bytes:?}");
+        check_outline(bytes);
     });
 }
 
@@ -142,13 +176,6 @@ fn a_batch_has_the_items_that_serde_json_finds() {
         let items = (0..rng.usize(..4)).map(|_| envelope(rng)).collect();
         let text = [random_space(rng), &container(rng, '[', items, ']')].concat();
         let bytes = maybe_damage(rng, text);
-        let split = split_batch(&bytes).and_then(Result::ok);
-        if is_beyond_value(&bytes) {
-            return;
-        }
-        let tree = reference_parse(&bytes);
-        let items =
-            split.map(|items| items.iter().map(|item| reference_parse(item).unwrap()).collect());
-        assert_eq!(items, tree.filter(Value::is_array), "{bytes:?}");
+        check_batch(bytes);
     });
 }

@@ -1,0 +1,4 @@
+//! Its input and its checks are described at `remora::fuzz::check_yaml`.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| remora::fuzz::check_yaml(input));
