@@ -27,9 +27,10 @@ pub fn indent_continuations(text: &str) -> Option<String> {
             open.follow(content);
         } else {
             let (column, value) = split_line(line);
+            let value = without_anchor(value);
             owner_column = column;
             let is_enclosed = value.starts_with(['"', '\'', '[', '{']);
-            is_in_bare_text = !is_enclosed && !value.is_empty() && !value.starts_with(['#', '&']);
+            is_in_bare_text = !is_enclosed && !value.is_empty() && !value.starts_with('#');
             if is_enclosed {
                 open.follow(value);
             }
@@ -58,6 +59,13 @@ fn split_line(line: &str) -> (usize, &str) {
         Some(value) => (line.len() - rest.len(), value.trim()),
         None => (column, rest.trim()),
     }
+}
+
+fn without_anchor(value: &str) -> &str {
+    if !value.starts_with('&') {
+        return value;
+    }
+    value.split_once(' ').map_or("", |(_anchor, rest)| rest.trim_start())
 }
 
 /// The quote and the brackets of a value that have not been closed yet.

@@ -32,6 +32,7 @@ fn read(text: &str) -> Result<Value, TreeError> {
     let mut reader = Reader {
         events: yaml_events(text),
         line: 1,
+        last_line: text.split('\n').zip(1..).last().unwrap_or_default(),
         anchors: HashMap::new(),
         budget: TreeBudget::default(),
     };
@@ -50,19 +51,27 @@ fn read(text: &str) -> Result<Value, TreeError> {
     }
 }
 
-struct Reader<I> {
+struct Reader<'a, I> {
     events: I,
     /// Where the last event was.
     line: usize,
+    /// What follows the last line break, and its number.
+    last_line: (&'a str, usize),
     anchors: HashMap<usize, Value>,
     budget: TreeBudget,
 }
 
-impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), YamlError>>> Reader<I> {
+impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), YamlError>>> Reader<'a, I> {
     fn next_event(&mut self) -> Result<Event<'a>, TreeError> {
         match self.events.next() {
-            Some(Ok((event, span))) => {
+            Some(Ok((mut event, span))) => {
                 self.line = span.start.line();
+                if let Event::Scalar(text, ScalarStyle::Literal | ScalarStyle::Folded, ..) =
+                    &mut event
+                    && self.ends_in_added_break(text, span)
+                {
+                    text.to_mut().pop();
+                }
                 Ok(event)
             }
             Some(Err(YamlError::Syntax(error))) => {
@@ -76,6 +85,14 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), YamlError>>> Reader<I> {
             ))),
             None => Ok(Event::StreamEnd),
         }
+    }
+
+    /// The parser ends a block with a line break even if the document has none there.
+    fn ends_in_added_break(&self, block: &str, span: Span) -> bool {
+        let (last_line, number) = self.last_line;
+        span.end.line() >= number
+            && !last_line.trim().is_empty()
+            && block.strip_suffix('\n').is_some_and(|rest| rest.ends_with(last_line.trim_start()))
     }
 
     fn syntax_error(&self, problem: &str) -> TreeError {
@@ -234,10 +251,11 @@ mod tests {
                 "a: 1\nb: 2\na: !!str 3\n",
                 "a: &k k\n*k : &list [1, {b: 2}]\nc: *list\n",
                 "a: |+\n  one\n\nb: >-\n  two\n  three\nc: |\n  four",
+                "a: |\n  one\nb: two",
                 "a:\n  b: \"one\n  two \\\" three\nfour\"\n  c: 'it''s\n  on'\n",
                 "a:\n  - b: [ # it's open\n    one's, {\"k\": \"]\",\n  l: 2},\n]\n    c: 1\n",
                 "a: |\n  b: \"not open\nc: [\n1]\r\nd: x\r\n",
-                "\"a: b\": {\nc: 1}\n",
+                "\"a: b\": &x {\nc: 1}\n",
             ]
             .map(String::from),
         );
