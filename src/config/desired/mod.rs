@@ -20,6 +20,7 @@ mod volume;
 pub use self::http::*;
 pub use access::*;
 pub use callers::Callers;
+pub use fingerprint::fingerprint;
 pub use launch::*;
 pub use offer::Offer;
 pub use per_user::{PerUser, Personalize};
