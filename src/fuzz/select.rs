@@ -27,5 +27,5 @@ pub fn check_select(input: &[u8]) {
             parent => parent.and_then(|parent| parent.get(key)),
         };
     }
-    assert_eq!(found.and_then(|found| found.read()).as_ref(), expected, "{path:?} in {answer:?}");
+    assert_eq!(found.unwrap().and_then(|found| found.read()).as_ref(), expected, "{path:?} in {answer:?}");
 }
