@@ -111,8 +111,14 @@ pub fn random_name() -> String {
 }
 
 fn read_or_create_instance_name(state: &StateFolder) -> String {
-    if let Ok(Some(stored)) = state.read(INSTANCE_FILE) {
-        return String::from_utf8_lossy(stored.trim_ascii()).into_owned();
+    match state.read(INSTANCE_FILE) {
+        Ok(Some(stored)) => return String::from_utf8_lossy(stored.trim_ascii()).into_owned(),
+        Ok(None) => {}
+        Err(error) => {
+            // Overwriting it would lose the volumes that are labelled with it.
+            tracing::warn!("earlier containers and volumes are not found until a restart: {error}");
+            return random_name();
+        }
     }
     let name = random_name();
     if let Err(error) = state.write(INSTANCE_FILE, name.as_bytes()) {

@@ -36,7 +36,9 @@ impl Admin {
     ) {
         let account = user.map(|user| self.desired().accounts.of(&user.name)).unwrap_or_default();
         let issued = account.issue_time(Timestamp::now());
-        let token = Session::new(user, issued).to_token(&self.gateway.signer);
+        let session = Session::new(user, issued);
+        self.signed_out.note_new(&session);
+        let token = session.to_token(&self.gateway.signer);
         self.set_cookie(&token, SESSION_LIFETIME, request_headers, response);
     }
 

@@ -17,45 +17,68 @@ const MAX_SESSIONS: usize = 10_000;
 
 pub struct SignedOutSessions {
     state: StateFolder,
-    contents: Mutex<FileContents>,
+    known: Mutex<Known>,
+}
+
+/// The expiry and the id of each session, and so in the order in which they expire.
+type Sessions = BTreeSet<(i64, u64)>;
+
+#[derive(Default)]
+struct Known {
+    signed_out: Sessions,
+    /// Until the file has been read, any session may be in it, and it is not overwritten.
+    has_read_file: bool,
+    /// The sessions that began here while the file could not be read, and so are not in it.
+    begun_since: Sessions,
 }
 
 #[derive(Serialize, Deserialize)]
 struct FileContents {
     version: u32,
-    /// The expiry and the id of each, and so in the order in which they expire.
     #[serde(default)]
-    sessions: BTreeSet<(i64, u64)>,
+    sessions: Sessions,
 }
 
 impl SignedOutSessions {
-    /// A file that is missing or unreadable counts as empty.
     pub fn load(state: StateFolder) -> Self {
-        let bytes = state.read(FILE_NAME).ok().flatten();
-        let contents = bytes
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-            .unwrap_or(FileContents { version: FORMAT_VERSION, sessions: BTreeSet::new() });
-        Self { state, contents: Mutex::new(contents) }
+        let mut known = Known::default();
+        if let Err(error) = known.read_file(&state) {
+            tracing::warn!(
+                "earlier console sessions must sign in again, because {} cannot be used: {error}; \
+                 mend it or move it away",
+                state.path(FILE_NAME).display()
+            );
+        }
+        Self { state, known: Mutex::new(known) }
     }
 
+    /// Call it for each session that begins.
+    pub(super) fn note_new(&self, session: &Session) {
+        let mut known = self.known.lock();
+        if !known.has_read_file {
+            insert(&mut known.begun_since, session);
+        }
+    }
+
+    /// Also true of a session that may be in a file that cannot be read.
     pub(super) fn contains(&self, session: &Session) -> bool {
-        self.contents.lock().sessions.contains(&(session.expires, session.id))
+        let entry = (session.expires, session.id);
+        let mut known = self.known.lock();
+        let is_certain = known.begun_since.contains(&entry) || known.read_file(&self.state).is_ok();
+        !is_certain || known.signed_out.contains(&entry)
     }
 
     /// Also writes the file, so the caller must hold `Admin::write_lock`.
     pub(super) async fn add(&self, session: &Session, now: Timestamp) {
         let json = {
-            let mut contents = self.contents.lock();
-            contents.sessions.retain(|(expires, _)| *expires > now.as_second());
-            if contents.sessions.len() >= MAX_SESSIONS {
-                contents.sessions.pop_first();
-            }
-            contents.sessions.insert((session.expires, session.id));
-            // A file in another release's format is not overwritten.
-            if contents.version != FORMAT_VERSION {
+            let mut known = self.known.lock();
+            let may_write = known.read_file(&self.state).is_ok();
+            known.signed_out.retain(|(expires, _)| *expires > now.as_second());
+            insert(&mut known.signed_out, session);
+            if !may_write {
                 return;
             }
-            Json::of(&*contents)
+            Json::of(&FileContents { version: FORMAT_VERSION, sessions: known.signed_out.clone() })
         };
         let state = self.state.clone();
         let task = tokio::task::spawn_blocking(move || state.write(FILE_NAME, json.as_bytes()));
@@ -63,6 +86,29 @@ impl SignedOutSessions {
             tracing::warn!("cannot note a sign-out in the state folder: {error}");
         }
     }
+}
+
+impl Known {
+    /// Does nothing once it has succeeded.
+    fn read_file(&mut self, state: &StateFolder) -> anyhow::Result<()> {
+        if self.has_read_file {
+            return Ok(());
+        }
+        if let Some(bytes) = state.read(FILE_NAME)? {
+            let contents: FileContents = serde_json::from_slice(&bytes)?;
+            anyhow::ensure!(contents.version == FORMAT_VERSION, "a newer Remora wrote it");
+            self.signed_out.extend(contents.sessions);
+        }
+        self.has_read_file = true;
+        Ok(())
+    }
+}
+
+fn insert(sessions: &mut Sessions, session: &Session) {
+    if sessions.len() >= MAX_SESSIONS {
+        sessions.pop_first();
+    }
+    sessions.insert((session.expires, session.id));
 }
 
 #[cfg(test)]
@@ -88,6 +134,27 @@ mod tests {
         load().add(&Session::new(None, expiry), expiry).await;
         assert!(!load().contains(&first));
         assert!(load().contains(&second));
+    }
+
+    #[tokio::test]
+    async fn while_the_file_is_damaged_only_new_sessions_count_and_it_is_left_as_it_is() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateFolder::at(folder.path()).unwrap();
+        let now = Timestamp::now();
+        let [ended, open, new] = [(); 3].map(|()| Session::new(None, now));
+        SignedOutSessions::load(state.clone()).add(&ended, now).await;
+        let whole = state.read(FILE_NAME).unwrap().unwrap();
+        state.write(FILE_NAME, &whole[..20]).unwrap();
+
+        let signed_out = SignedOutSessions::load(state.clone());
+        signed_out.note_new(&new);
+        let refused = || [&ended, &open, &new].map(|session| signed_out.contains(session));
+        assert_eq!(refused(), [true, true, false]);
+        signed_out.add(&new, now).await;
+        assert_eq!(state.read(FILE_NAME).unwrap().unwrap(), whole[..20]);
+
+        state.write(FILE_NAME, &whole).unwrap();
+        assert_eq!(refused(), [true, false, true]);
     }
 
     #[tokio::test]
