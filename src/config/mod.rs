@@ -41,9 +41,9 @@ pub use entry::{
     Action, Difference, Entry, ExtractedSecret, ExtractedSecrets, FieldChange, encrypted_value,
     field_changes, variable_name,
 };
-pub use format::{MANAGED_FILE, Scalar, included_schema, top_schema};
+pub use format::{MANAGED_COPY, MANAGED_FILE, Scalar, included_schema, top_schema};
 pub use loader::{Loaded, Loader};
 pub use lock::{Definitions, LOCK_FILE, Lock, Pin};
 pub use managed::{EditError, ManagedEditor, Section};
-pub use source::{Bundle, Inputs};
+pub use source::{Bundle, Inputs, Snapshot};
 pub use yaml::{entry_from_json, entry_from_yaml};

@@ -9,6 +9,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::json;
 use tokio::sync::Mutex;
 
+use super::folders::FoldersInUse;
 use crate::config::{self, Launch, Runtime};
 use crate::store::AccountNumber;
 use crate::util::hex;
@@ -23,6 +24,7 @@ pub struct Job {
     /// For a server that runs with one user's credential, which account of that name it serves.
     pub account: AccountNumber,
     pub(super) image: Arc<JobImage>,
+    pub(super) folders: Arc<FoldersInUse>,
 }
 
 #[derive(Default)]
@@ -58,6 +60,7 @@ impl Job {
             fingerprint,
             account: AccountNumber::ZERO,
             image: Arc::default(),
+            folders: Arc::default(),
         }
     }
 
@@ -68,6 +71,16 @@ impl Job {
             self.fingerprint.copy_from_slice(digest(&SHA256, inputs.as_bytes()).as_ref());
         }
         Self { account, ..self }
+    }
+
+    /// A copy for a new upstream, which has no part in the folders that earlier ones have lost.
+    pub fn for_new_upstream(&self) -> Self {
+        Self { folders: Arc::default(), ..self.clone() }
+    }
+
+    /// Whether an instance runs in, or mounts, a folder that has been replaced. Blocks.
+    pub fn has_lost_folder(&self) -> bool {
+        self.folders.has_lost_one()
     }
 
     /// Whether two instances that run at once could corrupt each other's files. A container is

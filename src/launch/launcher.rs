@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::docker::{self, ContainerTracker, Engine, ReportProgress, VolumeOwner};
 use super::endpoint::{Endpoint, ServerIo, ServerOutput};
-use super::handle::ServerHandle;
+use super::handle::{Running, ServerHandle};
 use super::job::{Job, PreparedImage};
 use super::process;
 use crate::config::{self, Desired, Runtime};
@@ -77,17 +77,19 @@ impl Launcher {
         image: Option<Arc<PreparedImage>>,
         volume_owner: Option<VolumeOwner>,
     ) -> Result<RunningServer, String> {
-        match (&job.launch.runtime, image) {
+        let folders = job.folders.enter(&job.launch.runtime);
+        let (running, io) = match (&job.launch.runtime, image) {
             (Runtime::Process(settings), _) => {
                 let (group, io) = process::start(&job.server, settings)?;
-                Ok(RunningServer::new(ServerHandle::Process(Box::new(group)), io))
+                (Running::Process(Box::new(group)), io)
             }
             (_, Some(image)) => {
                 let (container, io) =
                     docker::start(&self.engine, &self.containers, job, image, volume_owner).await?;
-                Ok(RunningServer::new(ServerHandle::Container(Box::new(container)), io))
+                (Running::Container(Box::new(container)), io)
             }
-            (_, None) => Err("it is neither a process nor a container".into()),
-        }
+            (_, None) => return Err("it is neither a process nor a container".into()),
+        };
+        Ok(RunningServer::new(ServerHandle::new(running, folders), io))
     }
 }

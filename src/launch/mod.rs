@@ -5,6 +5,7 @@
 
 mod docker;
 mod endpoint;
+mod folders;
 mod handle;
 mod job;
 mod launcher;

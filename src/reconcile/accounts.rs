@@ -31,8 +31,7 @@ pub struct AccountKeeper {
 
 impl AccountKeeper {
     pub fn new(state: &StateFolder, loader: &Loader, has_served_users: bool) -> Self {
-        let was_in_use =
-            has_served_users || has_sign_ins(state) || state.path(MANAGED_FILE).exists();
+        let was_in_use = has_served_users || has_sign_ins(state) || state.may_have(MANAGED_FILE);
         Self { state: state.clone(), loader: loader.clone(), was_in_use, next_erasure: None }
     }
 

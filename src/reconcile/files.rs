@@ -1,28 +1,35 @@
 //! Loading the files again after a change, without ever acting on a half-finished save.
 
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
 use super::watch::Trigger;
+use super::writer_wait::WriterWait;
 use crate::config::{Desired, Faults, Inputs, Loaded, Loader, MANAGED_FILE};
-use crate::store::StateFolder;
 
 /// A load counts only if the files are still the same this long after it began.
 const STABLE_FOR: Duration = Duration::from_millis(15);
+/// The same for a file that has become empty. Opening a file for writing empties it at once, and
+/// raises its event only when a busy disk has caught up.
+const EMPTY_FOR: Duration = Duration::from_secs(1);
 /// Files that change during this many loads in a row are left until the next trigger.
 const MAX_LOAD_ATTEMPTS: usize = 20;
 
-/// The configuration files, as they were last read.
+/// How the files on the disk stand to the live configuration.
+#[derive(Default)]
 pub struct ConfigFiles {
-    /// What the last stable load read, with or without faults.
-    last_read: Arc<Inputs>,
-    /// Whether `last_read` has faults.
-    has_faults: bool,
-    state: StateFolder,
-    /// The contents of `managed.yaml` before the last attempt to load.
-    managed: Option<Vec<u8>>,
+    /// The last load, if it had faults.
+    pub rejected: Option<Rejected>,
+    pub wait: WriterWait,
+}
+
+pub struct Rejected {
+    pub faults: Faults,
+    pub inputs: Inputs,
 }
 
 /// A configuration that loaded without faults.
@@ -34,7 +41,7 @@ pub struct LoadedConfig {
 
 /// What a read of changed files found.
 ///
-/// Both fields are set if the hand-written files have faults and `managed.yaml` has changed too.
+/// Both fields are set if the hand-written files have faults and `managed.yaml` has changed.
 /// Neither is set if a faulty edit was undone, so that the live configuration is right again.
 pub struct ReadOutcome {
     /// The configuration to apply.
@@ -52,31 +59,53 @@ impl LoadedConfig {
     }
 }
 
+/// What one look at the files works with.
+pub struct Reader<'a> {
+    pub loader: &'a Loader,
+    /// What the live configuration came from.
+    pub live: &'a Inputs,
+    /// Whether a file is open for writing, or has been written to since that time.
+    pub is_being_written: &'a dyn Fn(&Path, Instant) -> bool,
+}
+
 impl ConfigFiles {
-    pub fn new(inputs: Arc<Inputs>, state: &StateFolder) -> Self {
-        Self {
-            last_read: inputs,
-            has_faults: false,
-            state: state.clone(),
-            managed: read_managed(state),
+    /// What the last finished load read, with or without faults.
+    pub fn last_read<'a>(&'a self, live: &'a Inputs) -> &'a Inputs {
+        self.rejected.as_ref().map_or(live, |rejected| &rejected.inputs)
+    }
+
+    /// Loads the files if they have changed. Returns `None` if there is nothing new to act on.
+    pub async fn read(&mut self, trigger: Trigger, reader: &Reader<'_>) -> Option<ReadOutcome> {
+        let mut config = None;
+        let loaded = self.load_if_changed(trigger, reader).await;
+        let has_loaded = loaded.is_some();
+        if let Some(Loaded { result, warnings, inputs }) = loaded {
+            self.rejected = None;
+            match result {
+                Err(faults) => self.rejected = Some(Rejected { faults, inputs }),
+                Ok(_) if inputs.is_same_as(reader.live) => {}
+                Ok(desired) => {
+                    let (desired, inputs) = (Arc::new(desired), Arc::new(inputs));
+                    config = Some(LoadedConfig { desired, inputs, warnings });
+                }
+            }
         }
+
+        // If the hand-written files cannot be used, an edit through the admin API applies all the
+        // same: a typo in Git must not hold up the revocation of a key.
+        if config.is_none() && (self.rejected.is_some() || self.wait.has_begun()) {
+            config = reader.load_managed_only().await;
+        }
+        if config.is_none() && !has_loaded {
+            return None;
+        }
+        let faults = self.rejected.as_ref().map(|rejected| rejected.faults.clone());
+        Some(ReadOutcome { config, faults })
     }
 
-    pub fn last_read(&self) -> &Inputs {
-        &self.last_read
-    }
-
-    /// Loads the files if they have changed. `last_good` is what the live configuration came from.
-    ///
-    /// Returns `None` if nothing has changed, or if the files have not stopped changing.
-    pub async fn read(
-        &mut self,
-        trigger: Trigger,
-        loader: &Loader,
-        last_good: &Arc<Inputs>,
-        is_being_written: impl Fn() -> bool,
-    ) -> Option<ReadOutcome> {
-        if self.last_read.is_unchanged() {
+    async fn load_if_changed(&mut self, trigger: Trigger, reader: &Reader<'_>) -> Option<Loaded> {
+        if self.last_read(reader.live).is_unchanged() {
+            self.wait = WriterWait::default();
             // The other triggers are routine. Logging a file-system event could also cause the
             // next one, if the log is written to a watched folder.
             if trigger == Trigger::Request {
@@ -85,66 +114,124 @@ impl ConfigFiles {
             return None;
         }
         tracing::debug!(trigger = trigger.as_str(), "reading the files");
-        if self.has_faults && last_good.is_unchanged() {
-            self.last_read = last_good.clone();
-            self.has_faults = false;
-            return Some(ReadOutcome { config: None, faults: None });
+        let loaded = self.load_when_stable(reader).await?;
+        if loaded.inputs.is_same_as(self.last_read(reader.live)) { None } else { Some(loaded) }
+    }
+
+    /// Loads the files until they stay the same across a load. A save may touch several files, or
+    /// one file in several writes, and the state in between may well be a valid configuration.
+    async fn load_when_stable(&mut self, reader: &Reader<'_>) -> Option<Loaded> {
+        let mut attempts_left = if self.wait.has_begun() { 1 } else { MAX_LOAD_ATTEMPTS };
+        loop {
+            let started = Instant::now();
+            let loaded = reader.loader.reload(reader.live);
+            let elapsed = started.elapsed();
+            let busy = reader.busy_files(&loaded.inputs, Inputs::read_again, started).await;
+            self.wait.update(&busy);
+            if busy.is_empty() {
+                log_load(&loaded, elapsed);
+                return Some(loaded);
+            }
+            if self.wait.is_overdue() {
+                return Some(self.load_around(busy, loaded.inputs, reader).await);
+            }
+            attempts_left -= 1;
+            // Closing a file is a trigger of its own.
+            let is_open = |path: &PathBuf| (reader.is_being_written)(path, Instant::now());
+            if attempts_left == 0 || busy.iter().any(is_open) {
+                tracing::debug!("not using the files yet, because one is being written");
+                return None;
+            }
+            tracing::debug!("the files changed while they were being loaded");
         }
+    }
 
-        let managed = read_managed(&self.state);
-        let has_managed_changed = managed != self.managed;
-        self.managed = managed;
-
-        let faults = match load_when_stable(loader, is_being_written).await {
-            Some(Loaded { result, warnings, inputs }) => {
-                self.last_read = Arc::new(inputs);
-                self.has_faults = result.is_err();
-                match result {
-                    Ok(desired) => {
-                        let inputs = self.last_read.clone();
-                        let config = LoadedConfig { desired: Arc::new(desired), inputs, warnings };
-                        return Some(ReadOutcome { config: Some(config), faults: None });
-                    }
-                    Err(faults) => Some(faults),
+    /// Loads `files`, with the `busy` ones as they were last applied.
+    async fn load_around(
+        &self,
+        mut busy: BTreeSet<PathBuf>,
+        mut files: Inputs,
+        reader: &Reader<'_>,
+    ) -> Loaded {
+        let mut checked: BTreeSet<_> = files.files().into_iter().collect();
+        loop {
+            for path in &busy {
+                if !self.wait.accepts(path, &files, reader.live) {
+                    files.revert(path, reader.live);
                 }
             }
-            None => None,
-        };
-
-        // The hand-written files cannot be used. An edit through the admin API applies all the
-        // same: a typo in Git must not hold up the revocation of a key.
-        let config = if has_managed_changed { load_managed_only(loader, last_good) } else { None };
-        if config.is_none() && faults.is_none() {
-            return None;
+            let started = Instant::now();
+            let loaded = reader.loader.replay(files, reader.live);
+            // A file that was put back may lead to others, which have been read only now.
+            busy = reader.busy_files(&loaded.inputs, Inputs::read_again, started).await;
+            let read: BTreeSet<_> = loaded.inputs.files().into_iter().collect();
+            busy.retain(|path| read.contains(path) && !checked.contains(path));
+            if busy.is_empty() {
+                return loaded;
+            }
+            checked.extend(read);
+            files = loaded.inputs;
         }
-        Some(ReadOutcome { config, faults })
     }
 }
 
-fn read_managed(state: &StateFolder) -> Option<Vec<u8>> {
-    state.read(MANAGED_FILE).unwrap_or_default()
-}
-
-/// Loads the files until they stay the same across a load. A save may touch several files, or one
-/// file in several writes, and the state in between may well be a valid configuration.
-async fn load_when_stable(loader: &Loader, is_being_written: impl Fn() -> bool) -> Option<Loaded> {
-    for _ in 0..MAX_LOAD_ATTEMPTS {
-        let started = Instant::now();
-        let loaded = loader.load();
-        let elapsed = started.elapsed();
+impl Reader<'_> {
+    /// Those of `files`, as read from `started` on, that may have been caught half-written.
+    async fn busy_files(
+        &self,
+        files: &Inputs,
+        read_again: fn(&Inputs) -> Inputs,
+        started: Instant,
+    ) -> BTreeSet<PathBuf> {
         sleep_until(started + STABLE_FOR).await;
-        if is_being_written() {
-            tracing::debug!("not using the files yet, because one is still open for writing");
+        let mut busy = self.written_since(files, &read_again(files), started);
+        let is_emptied = |path: &PathBuf| {
+            files.text_of(path) == Some("")
+                && self.live.text_of(path).is_some_and(|text| !text.is_empty())
+        };
+        if files.files().iter().any(|path| is_emptied(path) && !busy.contains(path)) {
+            sleep_until(started + EMPTY_FOR).await;
+            busy = self.written_since(files, &read_again(files), started);
+        }
+        busy
+    }
+
+    fn written_since(&self, files: &Inputs, now: &Inputs, started: Instant) -> BTreeSet<PathBuf> {
+        let mut busy = files.changed_in(now);
+        for path in files.files() {
+            if (self.is_being_written)(&path, started)
+                && files.text_of(&path) != self.live.text_of(&path)
+            {
+                busy.insert(path);
+            }
+        }
+        busy
+    }
+
+    /// Loads the current `managed.yaml` on top of the last good hand-written files, if it or
+    /// anything else that [`Inputs::refreshed`] reads has changed.
+    async fn load_managed_only(&self) -> Option<LoadedConfig> {
+        let started = Instant::now();
+        let mut files = self.live.refreshed();
+        if files.is_same_as(self.live) {
             return None;
         }
-        if loaded.inputs.is_unchanged() {
-            log_load(&loaded, elapsed);
-            return Some(loaded);
+        for path in self.busy_files(&files, Inputs::refreshed, started).await {
+            files.revert(&path, self.live);
         }
-        tracing::debug!("the files changed while they were being loaded");
+        match LoadedConfig::new(self.loader.replay(files, self.live)) {
+            Ok(config) if config.inputs.is_same_as(self.live) => None,
+            Ok(config) => {
+                tracing::debug!("loaded {MANAGED_FILE} on top of the last good files");
+                Some(config)
+            }
+            Err(faults) => {
+                let faults = faults.len();
+                tracing::debug!(faults, "{MANAGED_FILE} has faults on top of the last good files");
+                None
+            }
+        }
     }
-    tracing::debug!("not using the files yet, because they keep changing");
-    None
 }
 
 /// Logs paths only, since the files hold secrets. The faults themselves are logged as errors.
@@ -163,46 +250,38 @@ fn log_load(loaded: &Loaded, elapsed: Duration) {
     }
 }
 
-/// Loads the current `managed.yaml` on top of the last good hand-written files.
-fn load_managed_only(loader: &Loader, last_good: &Inputs) -> Option<LoadedConfig> {
-    match LoadedConfig::new(loader.reload_managed(last_good)) {
-        Ok(config) => {
-            tracing::debug!("loaded {MANAGED_FILE} on top of the last good files");
-            Some(config)
-        }
-        Err(faults) => {
-            let faults = faults.len();
-            tracing::debug!(faults, "{MANAGED_FILE} has faults on top of the last good files");
-            None
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
-    use std::path::PathBuf;
-
     use tempfile::TempDir;
     use tokio::time::sleep;
 
     use super::*;
+    use crate::store::StateFolder;
 
-    /// A loaded configuration with one role, whose name tells the versions of the file apart.
+    /// A loaded configuration whose roles' names tell the versions of its files apart.
     struct Fixture {
         files: ConfigFiles,
         loader: Loader,
-        last_good: Arc<Inputs>,
+        live: Arc<Inputs>,
         path: PathBuf,
-        _folder: TempDir,
+        folder: TempDir,
     }
 
     fn with_role(name: &str) -> String {
-        format!("roles: [{{name: {name}}}]\n")
+        format!("include: [./more]\nroles: [{{name: {name}}}]\n")
+    }
+
+    /// Each role ends alike, as users with the same rights do.
+    fn with_roles(names: &[&str]) -> String {
+        let padding = "-".repeat(100);
+        let roles: String =
+            names.iter().map(|name| format!("- name: {name} # {padding}\n")).collect();
+        format!("roles:\n{roles}")
     }
 
     fn role_in(outcome: ReadOutcome) -> String {
-        outcome.config.unwrap().desired.roles[0].name.clone()
+        let desired = outcome.config.unwrap().desired;
+        desired.roles.iter().map(|role| role.name.as_str()).collect::<Vec<_>>().join(" ")
     }
 
     impl Fixture {
@@ -210,19 +289,39 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("remora.yaml");
             std::fs::write(&path, with_role("first")).unwrap();
+            std::fs::create_dir(folder.path().join("more")).unwrap();
             let state = StateFolder::at(&folder.path().join("state")).unwrap();
             let loader = Loader::new(&path, &state);
-            let last_good = LoadedConfig::new(loader.load()).unwrap().inputs;
-            let files = ConfigFiles::new(last_good.clone(), &state);
-            Self { files, loader, last_good, path, _folder: folder }
+            let live = LoadedConfig::new(loader.load()).unwrap().inputs;
+            Self { files: ConfigFiles::default(), loader, live, path, folder }
         }
 
         fn save(&self, text: &str) {
             std::fs::write(&self.path, text).unwrap();
         }
 
+        fn save_included(&self, roles: &[&str]) {
+            std::fs::write(self.folder.path().join("more/a.yaml"), with_roles(roles)).unwrap();
+        }
+
         async fn read(&mut self, is_being_written: impl Fn() -> bool) -> Option<ReadOutcome> {
-            self.files.read(Trigger::Poll, &self.loader, &self.last_good, is_being_written).await
+            self.read_with(&|path, _| path.ends_with("remora.yaml") && is_being_written()).await
+        }
+
+        async fn read_while_included_is_open(&mut self) -> Option<ReadOutcome> {
+            self.read_with(&|path, _| path.ends_with("a.yaml")).await
+        }
+
+        async fn read_with(
+            &mut self,
+            is_being_written: &dyn Fn(&Path, Instant) -> bool,
+        ) -> Option<ReadOutcome> {
+            let reader = Reader { loader: &self.loader, live: &self.live, is_being_written };
+            let outcome = self.files.read(Trigger::Poll, &reader).await?;
+            if let Some(config) = &outcome.config {
+                self.live = config.inputs.clone();
+            }
+            Some(outcome)
         }
     }
 
@@ -240,20 +339,72 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn files_that_keep_changing_are_left_until_the_next_trigger() {
+    async fn files_that_keep_changing_hold_up_the_others_for_three_seconds() {
         let mut fixture = Fixture::new();
-        fixture.save(&with_role("version0"));
-        let path = fixture.path.clone();
-        let saves = Cell::new(0);
-        let save_again = || {
-            saves.set(saves.get() + 1);
-            std::fs::write(&path, with_role(&format!("version{}", saves.get()))).unwrap();
-            false
-        };
+        fixture.save(&with_role("second"));
+        let more = fixture.folder.path().join("more");
+        let writer = tokio::spawn(async move {
+            for number in 0.. {
+                std::fs::write(more.join(format!("{number}.yaml")), "roles: [").unwrap();
+                sleep(Duration::from_millis(10)).await;
+                std::fs::remove_file(more.join(format!("{number}.yaml"))).unwrap();
+            }
+        });
         let started = Instant::now();
-        assert!(fixture.read(save_again).await.is_none());
+        assert!(fixture.read(|| false).await.is_none());
         assert_eq!(started.elapsed(), Duration::from_millis(300));
-        assert_eq!(role_in(fixture.read(|| false).await.unwrap()), "version20");
+        sleep(Duration::from_secs(3)).await;
+        assert_eq!(role_in(fixture.read(|| false).await.unwrap()), "second");
+        writer.abort();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn half_a_file_is_never_applied_while_it_is_open_and_holds_up_no_other() {
+        let mut fixture = Fixture::new();
+        fixture.save_included(&["a", "b"]);
+        fixture.read(|| false).await.unwrap();
+
+        fixture.save_included(&["a"]);
+        fixture.save(&with_role("second"));
+        assert!(fixture.read_while_included_is_open().await.is_none());
+        assert!(fixture.files.wait.warning().is_none());
+        sleep(Duration::from_secs(3)).await;
+        assert_eq!(role_in(fixture.read_while_included_is_open().await.unwrap()), "second a b");
+        sleep(Duration::from_secs(3600)).await;
+        assert!(fixture.read_while_included_is_open().await.is_none());
+        assert!(fixture.files.wait.warning().unwrap().contains("a.yaml"));
+
+        assert_eq!(role_in(fixture.read(|| false).await.unwrap()), "second a");
+        assert!(fixture.files.wait.warning().is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_file_that_is_empty_for_a_moment_with_no_event_removes_nothing() {
+        let mut fixture = Fixture::new();
+        fixture.save_included(&["a"]);
+        fixture.read(|| false).await.unwrap();
+
+        let path = fixture.folder.path().join("more/a.yaml");
+        std::fs::write(&path, "").unwrap();
+        tokio::spawn(async move {
+            sleep(Duration::from_millis(900)).await;
+            std::fs::write(path, with_roles(&["a", "b"])).unwrap();
+        });
+        assert_eq!(role_in(fixture.read(|| false).await.unwrap()), "first a b");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_whole_file_that_is_never_closed_is_applied_after_ten_seconds() {
+        let mut fixture = Fixture::new();
+        fixture.save_included(&["a", "b"]);
+        fixture.read(|| false).await.unwrap();
+
+        fixture.save_included(&["b"]);
+        for _ in 0..2 {
+            assert!(fixture.read_while_included_is_open().await.is_none());
+            sleep(Duration::from_secs(5)).await;
+        }
+        assert_eq!(role_in(fixture.read_while_included_is_open().await.unwrap()), "first b");
     }
 
     #[tokio::test(start_paused = true)]

@@ -33,6 +33,7 @@ pub struct Fleet {
 struct Member {
     upstream: Arc<Upstream>,
     role: UpstreamRole,
+    has_lost_folder: bool,
     /// Cancelled once it has drained and stopped. The next pass then forgets it.
     stopped: CancellationToken,
 }
@@ -107,6 +108,23 @@ impl Fleet {
         }
     }
 
+    /// Marks for replacement the upstreams that run in a folder that has been replaced, and returns
+    /// whether there are any.
+    pub fn notice_lost_folders(&mut self) -> bool {
+        let mut has_found = false;
+        for ((server, _), members) in &mut self.members {
+            for member in members.iter_mut().filter(|member| member.role != UpstreamRole::Draining)
+            {
+                if !member.has_lost_folder && member.upstream.job().has_lost_folder() {
+                    tracing::info!("restarting {server}, because its folder has been replaced");
+                    member.has_lost_folder = true;
+                    has_found = true;
+                }
+            }
+        }
+        has_found
+    }
+
     /// Carries out every action that is possible now. None of them waits.
     pub fn converge(&mut self) {
         self.forget_stopped();
@@ -146,6 +164,7 @@ impl Fleet {
             // Worked out anew, because only its image tells whether a container keeps data.
             spec: self.spec(id, member.upstream.job()),
             role: member.role,
+            has_lost_folder: member.has_lost_folder,
             is_released: member.upstream.is_released(),
             is_prepared: health.is_prepared,
             is_ready: is_handshake_done
@@ -199,12 +218,13 @@ impl Fleet {
         let inherited_catalog = predecessor.and_then(|upstream| upstream.catalogs().shared);
         let (server, user) = &id;
         let audience = self.audiences.get(server).cloned().unwrap_or(Audience::Many);
-        let upstream =
-            Upstream::new(job.clone(), user.clone(), audience, inherited_catalog, &self.context);
+        let job = job.for_new_upstream();
+        let upstream = Upstream::new(job, user.clone(), audience, inherited_catalog, &self.context);
         if !self.starts_on_demand(&id) {
             upstream.wake();
         }
-        let member = Member { upstream, role, stopped: CancellationToken::new() };
+        let member =
+            Member { upstream, role, has_lost_folder: false, stopped: CancellationToken::new() };
         self.members_mut(id).push(member);
     }
 

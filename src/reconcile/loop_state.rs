@@ -19,6 +19,8 @@ pub struct LoopState {
     pub config_error: Option<String>,
     /// Warnings about the live configuration.
     pub warnings: Vec<String>,
+    /// Warnings that come and go while it is live, such as of a file that is being waited for.
+    pub passing_warnings: Vec<String>,
     /// The files name another transport or listen address than they did at the start.
     pub restart_needed: bool,
     /// By server name: the replacement that is starting while the old upstream still serves.
@@ -38,6 +40,7 @@ impl LoopState {
             faults: None,
             config_error: None,
             warnings: Vec::new(),
+            passing_warnings: Vec::new(),
             restart_needed: false,
             successors: BTreeMap::new(),
             apis: BTreeMap::new(),

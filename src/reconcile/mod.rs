@@ -2,19 +2,22 @@
 //!
 //! Start with `reconciler`, which is the loop itself. One turn of it goes through these files:
 //!
-//! 1. `watch` says when to look at the files, and `files` loads them if they have changed.
+//! 1. `watch` says when to look at the files, and `files` loads them if they have changed, after
+//!    the `writer_wait` for any that are being written.
 //! 2. `plan` decides which upstreams to start, replace or stop, and `fleet` does it.
 //! 3. `unmatched` warns of names in the files that no server offers, and `pins` withholds whatever
 //!    differs from the lockfile.
 //! 4. `reconciler` compiles a table from what is left, and swaps it in.
 //!
-//! In a daemon, `accounts` first records which users have come and gone.
+//! In a daemon, `accounts` first records which users have come and gone, and `copies` keeps what
+//! the next start falls back on.
 //!
 //! The rest of the program talks to the loop through a [`Control`].
 
 mod accounts;
 mod compare;
 mod control;
+mod copies;
 mod drift;
 mod files;
 mod fleet;
@@ -31,6 +34,7 @@ mod status;
 mod summary;
 mod unmatched;
 mod watch;
+mod writer_wait;
 
 pub use control::Control;
 pub use mode::Mode;

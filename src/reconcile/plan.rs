@@ -47,6 +47,8 @@ pub struct ObservedUpstream {
     /// The settings that it was made with.
     pub spec: UpstreamSpec,
     pub role: UpstreamRole,
+    /// It runs in a folder that has been replaced, which outdates it as new settings would.
+    pub has_lost_folder: bool,
     /// It has been allowed to run; see [`Action::Release`].
     pub is_released: bool,
     /// It has its image, if it needs one.
@@ -126,7 +128,9 @@ fn next_role_change(
     let Some(wanted) = wanted else {
         return successor.or(serving).map(|index| drain(index, DrainReason::Removed));
     };
-    let is_outdated = |index: usize| upstreams[index].spec.fingerprint != wanted.fingerprint;
+    let is_outdated = |index: usize| {
+        upstreams[index].spec.fingerprint != wanted.fingerprint || upstreams[index].has_lost_folder
+    };
     match (serving, successor) {
         (None, None) => Some(Action::Start),
         (Some(serving), None) if is_outdated(serving) => Some(Action::Replace),
@@ -191,6 +195,7 @@ mod tests {
         ObservedUpstream {
             spec,
             role,
+            has_lost_folder: false,
             is_released: false,
             is_prepared: false,
             is_ready: false,

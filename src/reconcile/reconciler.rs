@@ -1,6 +1,7 @@
 //! The loop that brings the upstreams and the table in line with the files.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 use super::accounts::{AccountKeeper, temporary_account_warnings};
 use super::compare::{same_sources, same_tools};
 use super::control::{Control, ReloadRequest};
-use super::files::{ConfigFiles, LoadedConfig, ReadOutcome};
+use super::copies::{CopyKeeper, first_config};
+use super::files::{ConfigFiles, LoadedConfig, ReadOutcome, Reader};
 use super::fleet::Fleet;
 use super::loop_state::LoopState;
 use super::mode::Mode;
@@ -47,6 +49,10 @@ pub struct Reconciler {
     files: ConfigFiles,
     /// Only in a daemon.
     accounts: Option<AccountKeeper>,
+    /// Only in a daemon.
+    copies: Option<CopyKeeper>,
+    /// Whether this daemon or an earlier one is known to have had users.
+    has_had_users: bool,
     /// The live configuration.
     desired: Arc<Desired>,
     /// How many configurations have been applied since the start.
@@ -65,20 +71,28 @@ pub struct Reconciler {
 impl Reconciler {
     /// Loads the files, sets up telemetry as they say, and publishes the first table.
     ///
-    /// `choose_mode` is called once the files have been loaded, before any server is started.
+    /// `choose_mode` is called once the files have been loaded, before any server is started. If
+    /// they have faults, a daemon starts on the last ones that it applied.
     pub fn start(
         loader: Loader,
         state: StateFolder,
         choose_mode: impl FnOnce(&Settings) -> anyhow::Result<Mode>,
     ) -> anyhow::Result<Self> {
-        let mut config = LoadedConfig::new(loader.load())?;
+        let (mut config, rejected) = first_config(&loader, &state)?;
         let settings = &config.desired.settings;
         let mode = choose_mode(settings)?;
+        if mode != Mode::Daemon
+            && let Some(rejected) = rejected
+        {
+            return Err(rejected.faults.into());
+        }
         let context = Arc::new(new_context(settings, mode, &state));
         let observed =
             Observed { has_served_users: config.desired.has_served_users, ..Observed::default() };
         let mut accounts = None;
+        let mut copies = None;
         if mode == Mode::Daemon {
+            copies = Some(CopyKeeper::new(&state, &loader));
             accounts = Some(AccountKeeper::new(&state, &loader, observed.has_served_users));
             // A file that cannot be used is watched, so that mending it needs no restart.
             if config.desired.accounts.fault().is_none() {
@@ -98,8 +112,10 @@ impl Reconciler {
             control: Arc::new(control),
             reload_requests: request_receiver,
             mode,
-            files: ConfigFiles::new(config.inputs.clone(), &state),
+            files: ConfigFiles::default(),
             accounts,
+            copies,
+            has_had_users: false,
             state,
             desired: config.desired.clone(),
             generation: 0,
@@ -113,6 +129,11 @@ impl Reconciler {
         };
         tracing::info_span!("reconcile", remora.generation = 1)
             .in_scope(|| reconciler.apply(config));
+        if let Some(rejected) = rejected {
+            tracing::warn!("the files have faults, so the last ones that were applied are served");
+            reconciler.act_on(ReadOutcome { config: None, faults: Some(rejected.faults.clone()) });
+            reconciler.files.rejected = Some(rejected);
+        }
         Ok(reconciler)
     }
 
@@ -132,7 +153,9 @@ impl Reconciler {
     async fn run(mut self, stop: CancellationToken) {
         let server_changed = self.control.context.wake_reconciler.clone();
         let mut watcher = match self.mode {
-            Mode::Daemon | Mode::Stdio => Some(Watcher::new(self.files.last_read())),
+            Mode::Daemon | Mode::Stdio => {
+                Some(Watcher::new(self.files.last_read(&self.control.last_good())))
+            }
             Mode::Command => None,
         };
         loop {
@@ -144,6 +167,7 @@ impl Reconciler {
                 }
                 trigger = next_trigger(watcher.as_mut()) => {
                     self.reload(trigger, watcher.as_mut()).await;
+                    self.retry_copies();
                 }
                 Some(request) = self.reload_requests.recv() => {
                     self.answer(request, watcher.as_mut()).await;
@@ -157,6 +181,7 @@ impl Reconciler {
             }
         }
         tracing::debug!("stopping every server, because the gateway is stopping");
+        self.retry_copies();
         self.fleet.stop().await;
     }
 
@@ -181,15 +206,48 @@ impl Reconciler {
 
     /// Loads the files if they have changed, and acts on the result.
     async fn reload(&mut self, trigger: Trigger, watcher: Option<&mut Watcher>) {
-        let last_good = self.control.last_good();
-        let is_being_written = || watcher.as_deref().is_some_and(Watcher::is_being_written);
-        let read = self.files.read(trigger, &self.control.loader, &last_good, is_being_written);
-        let Some(outcome) = read.await else { return };
-        self.act_on(outcome);
-        if let Some(watcher) = watcher {
-            // The files may include other files than before.
-            watcher.watch(self.files.last_read());
+        let is_being_written = |path: &Path, since| {
+            watcher.as_deref().is_some_and(|watcher| watcher.is_being_written(path, since))
+        };
+        let reader = Reader {
+            loader: &self.control.loader,
+            live: &self.control.last_good(),
+            is_being_written: &is_being_written,
+        };
+        if let Some(outcome) = self.files.read(trigger, &reader).await {
+            self.act_on(outcome);
+            if let Some(watcher) = watcher {
+                // The files may include other files than before.
+                watcher.watch(self.files.last_read(&self.control.last_good()));
+            }
         }
+        self.update_passing_warnings();
+        // A new checkout changes a server's folder even if it changes none of the files.
+        if self.fleet.notice_lost_folders() {
+            self.reconcile();
+        }
+    }
+
+    fn retry_copies(&mut self) {
+        if let Some(copies) = &mut self.copies {
+            copies.retry(&self.control.last_good());
+        }
+        self.update_passing_warnings();
+    }
+
+    /// Shows what the loop is waiting for or will try again, and logs it when it is new.
+    fn update_passing_warnings(&self) {
+        let mut warnings = Vec::from_iter(self.files.wait.warning());
+        if let Some(copies) = &self.copies {
+            warnings.extend_from_slice(copies.warnings());
+        }
+        let mut loop_state = self.control.loop_state.lock();
+        for warning in &warnings {
+            if !loop_state.passing_warnings.contains(warning) {
+                tracing::warn!("{warning}");
+            }
+        }
+        loop_state.passing_warnings = warnings;
     }
 
     /// Reports the faults that a read found, and applies the configuration that it yielded.
@@ -226,12 +284,18 @@ impl Reconciler {
 
     /// Makes a configuration live, as the next generation.
     fn apply(&mut self, LoadedConfig { desired, inputs, warnings }: LoadedConfig) {
-        // First, so that no account is served that a crash would make the gateway forget.
+        // Before anything below edits `managed.yaml`.
+        self.control.loader.remember_managed(&desired, &inputs);
+        // Early, so that no account is served that a crash would make the gateway forget.
         let account_warnings =
             self.accounts.as_mut().map(|keeper| keeper.record(&desired, &inputs));
         self.apply_settings(&desired);
         if self.mode == Mode::Daemon {
             self.update_state_folder(&desired, &inputs);
+        }
+        // Before the swap, so that no crash leaves a copy with a key that has been refused.
+        if let Some(copies) = &mut self.copies {
+            copies.save(&inputs);
         }
         let previous = std::mem::replace(&mut self.desired, desired);
         self.generation += 1;
@@ -243,6 +307,7 @@ impl Reconciler {
         self.reconcile();
         self.control.context.outbound.hiders().forget_unused();
         self.record_applied(inputs.clone(), warnings);
+        self.update_passing_warnings();
         self.record_origin(&inputs);
 
         let previous = if self.generation > 1 { Some(&*previous) } else { None };
@@ -266,9 +331,12 @@ impl Reconciler {
     /// Records what keeps a later removal from granting anything. A write that fails is tried
     /// again with the next configuration.
     fn update_state_folder(&mut self, desired: &Desired, inputs: &Inputs) {
-        self.observed.has_served_users |= desired.has_users();
-        if self.observed.has_served_users
-            && !desired.has_served_users
+        // While the state folder cannot be read, a load only supposes that there were users.
+        let is_supposed = desired.managed_file_fault().is_some_and(|fault| fault.is_ignored);
+        self.has_had_users |= desired.has_users() || (desired.has_served_users && !is_supposed);
+        self.observed.has_served_users = self.has_had_users || desired.has_served_users;
+        if self.has_had_users
+            && !self.state.has_served_users()
             && let Err(error) = self.state.mark_served_users()
         {
             tracing::warn!("cannot note in the state folder that users were served: {error}");

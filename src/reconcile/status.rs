@@ -86,6 +86,7 @@ impl GatewayStatus {
             }
         }
         let mut warnings = loop_state.warnings.clone();
+        warnings.extend_from_slice(&loop_state.passing_warnings);
         warnings.extend(loop_state.unmatched.deny_warnings());
         let mut tool_groups = Vec::new();
         for group in table.groups.values() {

@@ -15,12 +15,15 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::config::Inputs;
+use crate::util::FileId;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// Events come in bursts, and each trigger has every file read, so a burst gets time to end.
 const DEBOUNCE: Duration = Duration::from_millis(3);
-/// A writer that keeps a file open for this long without writing has probably finished.
-const WRITER_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this many triggers in a row that changed nothing, the events are some other program's.
+const MAX_IDLE_TRIGGERS: u32 = 20;
+/// The debounce from then on, until a change or a poll.
+const NOISY_DEBOUNCE: Duration = Duration::from_millis(200);
 
 /// Why the files are read.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +56,8 @@ pub struct Watcher {
     events: Arc<EventSink>,
     /// The next trigger and when it is due. `None` from one trigger until the next wait begins.
     scheduled: Option<(Trigger, Instant)>,
+    /// How many triggers events have caused since the last change or poll.
+    idle_triggers: u32,
 }
 
 /// Receives events on the thread of the `notify` crate.
@@ -67,8 +72,15 @@ struct EventSink {
 struct FileActivity {
     /// The names, without folders, of the files that the last load read.
     input_names: HashSet<OsString>,
-    /// Files that have been written to and not yet closed, with the time of the last write.
-    open_for_writing: HashMap<PathBuf, Instant>,
+    /// The files that are open for writing, or have been since the last trigger.
+    writes: HashMap<PathBuf, Write>,
+}
+
+struct Write {
+    /// Events and loads may reach one file by different paths.
+    file: FileId,
+    /// `None` while it is open.
+    closed: Option<Instant>,
 }
 
 impl Watcher {
@@ -79,6 +91,7 @@ impl Watcher {
             watched_folders: BTreeSet::new(),
             events,
             scheduled: None,
+            idle_triggers: 0,
         };
         watcher.watch(inputs);
         watcher
@@ -90,6 +103,7 @@ impl Watcher {
     pub fn watch(&mut self, inputs: &Inputs) {
         let input_names = file_names(inputs);
         self.events.activity.lock().input_names = input_names;
+        self.idle_triggers = 0;
 
         let Some(os_watcher) = &mut self.os_watcher else { return };
         let folders = inputs.folders();
@@ -115,18 +129,27 @@ impl Watcher {
         if trigger == Trigger::Poll
             && timeout_at(due, self.events.files_may_have_changed.notified()).await.is_ok()
         {
-            (trigger, due) = *self.scheduled.insert((Trigger::Watcher, Instant::now() + DEBOUNCE));
+            let debounce =
+                if self.idle_triggers < MAX_IDLE_TRIGGERS { DEBOUNCE } else { NOISY_DEBOUNCE };
+            (trigger, due) = *self.scheduled.insert((Trigger::Watcher, Instant::now() + debounce));
         }
         sleep_until(due).await;
         self.scheduled = None;
+        self.idle_triggers =
+            if trigger == Trigger::Watcher { self.idle_triggers.saturating_add(1) } else { 0 };
+        self.events.activity.lock().forget_finished_writes();
         trigger
     }
 
-    /// Whether some program is in the middle of writing a file. Half a file may well be valid YAML.
-    pub fn is_being_written(&self) -> bool {
-        let open_for_writing = &mut self.events.activity.lock().open_for_writing;
-        open_for_writing.retain(|_, last_write| last_write.elapsed() < WRITER_TIMEOUT);
-        !open_for_writing.is_empty()
+    /// Whether some program has this file open for writing, or has had it after `since`.
+    pub fn is_being_written(&self, path: &Path, since: Instant) -> bool {
+        let writes = &self.events.activity.lock().writes;
+        if writes.is_empty() {
+            return false;
+        }
+        let Ok(file) = FileId::of(path) else { return false };
+        let mut of_file = writes.values().filter(|write| write.file == file);
+        of_file.any(|write| write.closed.is_none_or(|closed| closed > since))
     }
 }
 
@@ -172,6 +195,10 @@ impl EventSink {
 impl FileActivity {
     /// Keeps track of which files are open, and returns whether the event calls for a read.
     fn record(&mut self, event: &Event) -> bool {
+        if event.need_rescan() {
+            // The events that were lost may have included a close.
+            self.writes.clear();
+        }
         let inputs: Vec<&PathBuf> =
             event.paths.iter().filter(|path| self.may_be_input(path)).collect();
         let is_write = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
@@ -181,19 +208,30 @@ impl FileActivity {
         // Only Linux reports that a writer has closed its file, so only there can a read wait.
         if is_write && cfg!(target_os = "linux") {
             for path in inputs {
-                self.open_for_writing.insert(path.clone(), Instant::now());
+                if let Ok(file) = FileId::of(path) {
+                    self.writes.insert(path.clone(), Write { file, closed: None });
+                }
             }
             return false;
         }
         if !is_metadata {
             for path in &inputs {
-                self.open_for_writing.remove(*path);
+                if let Some(write) = self.writes.get_mut(*path) {
+                    write.closed.get_or_insert_with(Instant::now);
+                }
             }
         }
         // The contents of other files do not matter. Any other event does, whatever its path,
         // because a new name may be a symbolic link that was swapped on the way to an input.
         let is_about_contents = is_write || is_close;
         !inputs.is_empty() || !is_about_contents
+    }
+
+    /// A file that went away with its folder is never reported as closed.
+    fn forget_finished_writes(&mut self) {
+        self.writes.retain(|path, write| {
+            write.closed.is_none() && FileId::of(path).is_ok_and(|file| file == write.file)
+        });
     }
 
     /// Whether the last load read a file of this name, or an `include` pattern might match it.
@@ -211,7 +249,7 @@ pub fn is_yaml(path: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use notify::event::{AccessMode, CreateKind, DataChange};
-    use tokio::time::{sleep, timeout};
+    use tokio::time::timeout;
 
     use super::*;
 
@@ -226,6 +264,7 @@ mod tests {
             watched_folders: BTreeSet::new(),
             events: Arc::default(),
             scheduled: None,
+            idle_triggers: 0,
         }
     }
 
@@ -294,27 +333,34 @@ mod tests {
 
     #[cfg(target_os = "linux")]
     #[tokio::test(start_paused = true)]
-    async fn a_write_triggers_a_read_only_when_the_file_is_closed() {
-        let mut watcher = watcher();
-        send(&watcher.events, WRITE, "/config/remora.yaml");
-        assert_eq!(watcher.next_trigger().await, Trigger::Poll);
-        assert!(watcher.is_being_written());
+    async fn a_write_counts_for_its_own_file_and_triggers_a_read_when_that_is_closed() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, link, other] = ["a.yaml", "link", "b.yaml"].map(|name| folder.path().join(name));
+        std::fs::write(&path, "").unwrap();
+        std::fs::write(&other, "").unwrap();
+        std::os::unix::fs::symlink(&path, &link).unwrap();
 
-        send(&watcher.events, CLOSE, "/config/remora.yaml");
+        let mut watcher = watcher();
+        let start = Instant::now();
+        send(&watcher.events, WRITE, path.to_str().unwrap());
+        assert_eq!(watcher.next_trigger().await, Trigger::Poll);
+        assert!(watcher.is_being_written(&link, Instant::now()));
+        assert!(!watcher.is_being_written(&other, start));
+
+        send(&watcher.events, CLOSE, path.to_str().unwrap());
+        assert!(watcher.is_being_written(&path, start));
+        assert!(!watcher.is_being_written(&path, Instant::now()));
         assert_eq!(watcher.next_trigger().await, Trigger::Watcher);
-        assert!(!watcher.is_being_written());
     }
 
-    #[cfg(target_os = "linux")]
     #[tokio::test(start_paused = true)]
-    async fn a_writer_that_never_closes_counts_as_finished_ten_seconds_after_its_last_write() {
-        let watcher = watcher();
-        for _ in 0..2 {
-            send(&watcher.events, WRITE, "/config/remora.yaml");
-            sleep(Duration::from_secs(9)).await;
-            assert!(watcher.is_being_written());
+    async fn a_stream_of_events_that_change_nothing_slows_the_reads() {
+        let mut watcher = watcher();
+        let mut waits = Vec::new();
+        for _ in 0..21 {
+            send(&watcher.events, CREATE, "/config/scratch");
+            waits.push(timed_trigger(&mut watcher).await.1.as_millis());
         }
-        sleep(Duration::from_secs(1)).await;
-        assert!(!watcher.is_being_written());
+        assert_eq!(waits[19..], [3, 200]);
     }
 }

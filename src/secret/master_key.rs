@@ -2,7 +2,7 @@
 #![expect(deprecated, reason = "X25519 keys are the only ones that every release of age can read")]
 
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{env, fs};
 
@@ -50,13 +50,21 @@ impl MasterKey {
     /// The key in `REMORA_AGE_KEY`, or else in the key file. `None` only if that file is the state
     /// folder's and does not exist: a missing `REMORA_AGE_KEY_FILE` is an error.
     pub fn find(state: &StateFolder) -> anyhow::Result<Option<Self>> {
+        Self::find_with(state, |path| fs::read_to_string(path))
+    }
+
+    /// Like `find`, and `read` reads the key file.
+    pub fn find_with(
+        state: &StateFolder,
+        read: impl FnOnce(&Path) -> std::io::Result<String>,
+    ) -> anyhow::Result<Option<Self>> {
         if let Some(text) = non_empty_variable("REMORA_AGE_KEY") {
             let key = Self::parse(&text).context("REMORA_AGE_KEY is not usable")?;
             return Ok(Some(key));
         }
         let path = Self::file_path(state);
         let unusable = || format!("the age key in {} is not usable", path.display());
-        match fs::read_to_string(&path) {
+        match read(&path) {
             Ok(text) => Ok(Some(Self::parse(&text).with_context(unusable)?)),
             Err(error) if error.kind() == ErrorKind::NotFound && path == state.path(KEY_FILE) => {
                 Ok(None)

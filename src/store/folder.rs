@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::digest::{SHA256, digest};
 use tempfile::NamedTempFile;
 
-use crate::util::hex;
+use crate::util::{hex, is_missing};
 
 /// The folder in which a gateway keeps what outlives its process. It is only created when something
 /// is written, so offline commands leave no trace.
@@ -57,12 +57,22 @@ impl StateFolder {
         Ok(path)
     }
 
+    /// False only if it is certain that there is no such file.
+    pub fn may_have(&self, name: &str) -> bool {
+        !self.path(name).symlink_metadata().is_err_and(|error| is_missing(error.kind()))
+    }
+
     /// `None` if there is no such file.
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
-        match std::fs::read(self.path(name)) {
-            Ok(contents) => Ok(Some(contents)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        let path = self.path(name);
+        match path.metadata() {
+            Err(error) if is_missing(error.kind()) => Ok(None),
             Err(error) => Err(error),
+            // Opening a FIFO would block for ever.
+            Ok(metadata) if !metadata.is_file() => {
+                Err(io::Error::other("it is not a regular file"))
+            }
+            Ok(_) => std::fs::read(path).map(Some),
         }
     }
 
@@ -76,6 +86,20 @@ impl StateFolder {
         temporary.persist(&path)?;
         // The rename is only durable once the folder is synced.
         File::open(folder)?.sync_all()
+    }
+
+    /// Gets rid of a file's contents, which works on a full disk and with no descriptor to spare.
+    pub fn discard(&self, name: &str) -> io::Result<()> {
+        if !self.may_have(name) {
+            return Ok(());
+        }
+        let path = self.path(name);
+        if std::fs::remove_file(&path).is_err() {
+            // The file may be writable although its folder is not.
+            return File::create(path)?.sync_all();
+        }
+        File::open(&self.root).and_then(|folder| folder.sync_all()).ok();
+        Ok(())
     }
 
     /// Removes the files in `folder` whose names `is_unwanted` picks.

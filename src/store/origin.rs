@@ -4,7 +4,7 @@
 //! configuration would start afresh: with none of the console's users, and so perhaps open.
 
 use std::cmp::Reverse;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogs::CATALOG_FOLDER;
 use super::folder::StateFolder;
-use crate::util::{hex, shell_quote};
+use crate::util::{hex, is_missing, shell_quote};
 
 const ORIGIN_FILE: &str = "origin.json";
 const VERSION: u32 = 1;
@@ -128,8 +128,7 @@ impl StateFolder {
 }
 
 fn is_gone(path: &str) -> bool {
-    std::fs::metadata(path)
-        .is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))
+    std::fs::metadata(path).is_err_and(|error| is_missing(error.kind()))
 }
 
 impl std::fmt::Display for MovedConfig {

@@ -7,8 +7,9 @@ use super::folder::StateFolder;
 const MARKER_FILE: &str = "served-users";
 
 impl StateFolder {
+    /// Also true if that cannot be found out.
     pub fn has_served_users(&self) -> bool {
-        self.path(MARKER_FILE).exists()
+        self.may_have(MARKER_FILE)
     }
 
     pub fn mark_served_users(&self) -> io::Result<()> {

@@ -14,11 +14,11 @@ pub fn sign_in_file(id: &str) -> String {
 }
 
 pub fn has_sign_ins(state: &StateFolder) -> bool {
-    state.path(FOLDER).exists()
+    state.may_have(FOLDER)
 }
 
 pub fn is_signed_in(state: &StateFolder, id: &str) -> bool {
-    state.path(&sign_in_file(id)).exists()
+    state.may_have(&sign_in_file(id))
 }
 
 /// Removes these sign-ins and their locks.

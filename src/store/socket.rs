@@ -36,7 +36,7 @@ impl StateFolder {
 
     /// Whether a daemon runs with this folder, or ever has.
     pub(super) fn has_had_daemon(&self) -> bool {
-        self.path(LOCK_FILE).exists()
+        self.may_have(LOCK_FILE)
     }
 
     /// Call only while holding the daemon's lock: this replaces the socket of an earlier daemon.

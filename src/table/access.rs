@@ -112,7 +112,14 @@ impl Table {
             let mut faults = self.desired.managed_faults.iter();
             let is_left_out = faults.any(|fault| fault.kind == "user" && fault.name == token.user);
             let is_suspended = self.desired.accounts.is_taken(&token.user);
-            let roles = if is_left_out || is_suspended { &[][..] } else { &token.roles };
+            // A role that the token names may have had denies there.
+            let lacks_managed_file =
+                self.desired.managed_file_fault().is_some_and(|fault| fault.is_ignored);
+            let roles = if is_left_out || is_suspended || lacks_managed_file {
+                &[][..]
+            } else {
+                &token.roles
+            };
             self.principal_with_roles(Some(&token.user), roles)
         };
         cached.or_insert_with(resolve).clone()

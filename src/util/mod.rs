@@ -2,6 +2,7 @@
 
 mod backoff;
 mod escape;
+mod file;
 mod joined_write;
 mod line_io;
 
@@ -11,6 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 pub use backoff::Backoff;
 pub use escape::{Escaped, escape_json, escape_lines, is_invisible, shell_quote};
+pub use file::{FileId, is_missing};
 pub use joined_write::poll_write_joined;
 pub use line_io::{LineReader, write_lines};
 

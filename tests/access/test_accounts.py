@@ -470,6 +470,7 @@ def test_a_fault_or_a_missing_secret_is_not_a_user_leaving(remora):
     managed = remora.state / "managed.yaml"
     whole = managed.read_text()
     del remora.env["ANN_KEY"]
+    (remora.state / "managed.yaml.good").unlink()
     for damaged in ["users: [", whole.replace("- name: cy\n", "- name: cy\n  typo: 1\n")]:
         managed.write_text(damaged)
         restart_with(remora, config(by_reference))

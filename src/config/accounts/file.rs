@@ -1,6 +1,5 @@
 //! Reading and writing `accounts.json`.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -30,7 +29,7 @@ impl Accounts {
     pub(in crate::config) fn from_file(text: Result<Arc<str>, ReadError>) -> Self {
         let parsed = match text {
             Ok(text) => parse(&text),
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) if error.is_missing() => Ok(Self::default()),
             Err(error) => Err(format!("cannot be read ({error})")),
         };
         parsed.unwrap_or_else(|cause| {

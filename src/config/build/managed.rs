@@ -13,10 +13,11 @@ use super::scope::SecretsByUser;
 use super::{roster, server};
 use crate::config::context::Load;
 use crate::config::desired::{ManagedFault, ManagedUpdate, Server};
-use crate::config::diagnostics::{Fault, Span};
+use crate::config::diagnostics::{Fault, Report, Span};
 use crate::config::format::{
-    IncludedFile, IssuedKey, KeyEntry, MANAGED_FILE, Read, RoleEntry, Section, ServerEntry,
-    UserEntry, displaced_key_label, displaced_label, is_version_1, parse_managed, value_of,
+    IncludedFile, IssuedKey, KeyEntry, MANAGED_COPY, MANAGED_FILE, Read, RoleEntry, Section,
+    ServerEntry, UserEntry, displaced_key_label, displaced_label, is_version_1, parse_managed,
+    value_of,
 };
 use crate::config::source::{ConfigFile, Origin, ReadError};
 use crate::config::yaml::Node;
@@ -26,7 +27,7 @@ use crate::store::AccountNumber;
 pub struct ManagedEntries {
     /// `None` if there is no usable file.
     root: Option<Node>,
-    /// There is a file, and it cannot be used.
+    /// There is a file, it cannot be used, and no good version of it is known.
     is_unusable: bool,
     /// Servers that have been read and not yet built.
     servers: Vec<ServerEntry>,
@@ -39,20 +40,11 @@ pub struct ManagedEntries {
 impl ManagedEntries {
     /// Parses the file, and declares its servers' names so that its rules can refer to them.
     pub fn read(load: &mut Load, text: Result<Arc<str>, ReadError>, names: &mut Names) -> Self {
-        let file = load.add_file(ConfigFile {
-            name: MANAGED_FILE.into(),
-            folder: "/".into(),
-            text: text.clone().unwrap_or_default(),
-            origin: Origin::Managed,
-        });
         let mut entries = Self::default();
-        entries.root = entries.isolated(load, "file", MANAGED_FILE, |load| match text {
-            Ok(text) => parse_managed(&text, file, &mut load.report).ok(),
-            Err(error) => {
-                load.fail(Span::new(file, 1, 0, 0), format!("it cannot be read: {error}"))
-            }
-        });
-        entries.is_unusable = entries.root.is_none();
+        match parse_file(load, MANAGED_FILE, text) {
+            Ok(root) => entries.root = Some(root),
+            Err(fault) => entries.fall_back(load, fault),
+        }
         for label in entries.list("displaced").iter().filter_map(Node::to_text) {
             entries.displaced.insert(label.to_string(), label.span);
         }
@@ -65,6 +57,31 @@ impl ManagedEntries {
             entries.servers.extend(server);
         }
         entries
+    }
+
+    /// Goes on with the last good version of a file that has `fault`, if one is known.
+    fn fall_back(&mut self, load: &mut Load, fault: Fault) {
+        let good = load.good_managed.clone();
+        self.root = good.and_then(|text| parse_file(load, MANAGED_COPY, Ok(text)).ok());
+        self.is_unusable = self.root.is_none();
+        // It may have had users.
+        load.has_served_users |= self.is_unusable;
+
+        let fault = fault.help(if self.is_unusable {
+            "every server is stopped until you mend it, or move it away to do without it".into()
+        } else {
+            format!(
+                "its last good version is served until you mend it, or copy {MANAGED_COPY} over it"
+            )
+        });
+        self.faults.push(ManagedFault {
+            kind: "file",
+            name: MANAGED_FILE.into(),
+            message: fault.summary(),
+            is_ignored: self.is_unusable,
+            needs_hand_written_file: false,
+        });
+        load.add(fault.into_warning(&format!("file `{MANAGED_FILE}` is ignored")));
     }
 
     pub fn add_access(&mut self, load: &mut Load, access: &mut Access, names: &mut Names) {
@@ -132,7 +149,12 @@ impl ManagedEntries {
         servers
     }
 
-    pub fn stopped_servers(&self) -> BTreeSet<String> {
+    pub fn stopped_servers(&self, files: &[IncludedFile]) -> BTreeSet<String> {
+        if self.is_unusable {
+            // It may have stopped any of them.
+            let servers = files.iter().flat_map(IncludedFile::servers);
+            return servers.map(|server| server.name.to_string()).collect();
+        }
         self.list("stopped").iter().filter_map(Node::as_str).map(String::from).collect()
     }
 
@@ -221,6 +243,26 @@ impl ManagedEntries {
         }
         if is_ignored { None } else { built }
     }
+}
+
+/// Fails with the first fault that makes the file unusable as a whole.
+fn parse_file(
+    load: &mut Load,
+    name: &str,
+    text: Result<Arc<str>, ReadError>,
+) -> Result<Node, Fault> {
+    let file = load.add_file(ConfigFile {
+        name: name.into(),
+        folder: "/".into(),
+        text: text.clone().unwrap_or_default(),
+        origin: Origin::Managed,
+    });
+    let start = Span::new(file, 1, 0, 0);
+    let text = text.map_err(|error| Fault::error(start, format!("it cannot be read: {error}")))?;
+    let mut report = Report::default();
+    let root = parse_managed(&text, load.good_managed.as_deref(), file, &mut report);
+    let first_error = load.report.merge_warnings(report).pop_first();
+    root.map_err(|_| first_error.unwrap_or_else(|| Fault::error(start, "it is damaged")))
 }
 
 fn is_clash_with_hand_written(load: &Load, fault: &Fault) -> bool {

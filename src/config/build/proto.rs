@@ -98,9 +98,13 @@ impl FileResolver for ImportResolver {
         if let Ok(well_known) = GoogleFileResolver::new().open_file(name) {
             return Ok(well_known);
         }
-        match self.roots.iter().find_map(|root| self.recorder.read(&root.join(name)).ok()) {
-            Some(text) => File::from_source(name, &text),
-            None => Err(protox::Error::file_not_found(name)),
+        for root in &self.roots {
+            match self.recorder.read(&root.join(name)) {
+                Ok(text) => return File::from_source(name, &text),
+                Err(error) if error.is_missing() => {}
+                Err(error) => return Err(protox::Error::new(format!("{name}: {error}"))),
+            }
         }
+        Err(protox::Error::file_not_found(name))
     }
 }

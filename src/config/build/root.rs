@@ -60,7 +60,7 @@ pub fn desired(
         users: access.users,
         accounts: Arc::new(std::mem::take(&mut load.accounts)),
         tests,
-        stopped: managed.stopped_servers(),
+        stopped: managed.stopped_servers(files),
         managed_faults: managed.faults,
         managed_update: managed.update,
         has_served_users: load.has_served_users,

@@ -1,6 +1,8 @@
 //! Decrypting `encrypted:` values with the gateway's key.
 
 use std::collections::HashMap;
+use std::io;
+use std::path::Path;
 
 use crate::config::source::Recorder;
 use crate::secret::MasterKey;
@@ -31,10 +33,11 @@ impl Decryptor {
 }
 
 fn find_key(state: &StateFolder, recorder: &Recorder) -> Result<MasterKey, String> {
-    // This read is only for the record, so that a key file which appears later causes a reload.
-    if let Ok(path) = std::path::absolute(MasterKey::file_path(state)) {
-        recorder.read_state(&path).ok();
-    }
-    let key = MasterKey::find(state).map_err(|error| format!("{error:#}"))?;
+    // Through the recorder, so that a key which appears or becomes readable causes a reload.
+    let read = |path: &Path| match recorder.read_state(&std::path::absolute(path)?) {
+        Ok(text) => Ok(text.to_string()),
+        Err(error) => Err(io::Error::new(error.kind, error)),
+    };
+    let key = MasterKey::find_with(state, read).map_err(|error| format!("{error:#}"))?;
     key.ok_or_else(|| "there is no key; set REMORA_AGE_KEY or REMORA_AGE_KEY_FILE".into())
 }

@@ -43,7 +43,9 @@ pub struct Load {
     pub skipped_a_file: bool,
     /// Who had everything in a `managed.yaml` of version 1, if an earlier load has decided that.
     pub had_everything: Option<BTreeSet<String>>,
-    /// Whether the state folder says that a daemon has had users.
+    /// The last good version of `managed.yaml`, if one is known.
+    pub good_managed: Option<Arc<str>>,
+    /// Whether the state folder says that a daemon has had users, or cannot say.
     pub has_served_users: bool,
     /// The names of entries that could not be read, which are not reported as unknown either.
     skipped_names: HashSet<String>,
@@ -71,6 +73,7 @@ impl Load {
             withheld_tools: Vec::new(),
             skipped_a_file: false,
             had_everything: None,
+            good_managed: None,
             has_served_users: false,
             skipped_names: HashSet::new(),
         }

@@ -42,6 +42,12 @@ impl Desired {
         self.servers.iter().map(Arc::as_ref).find(|server| server.name == name)
     }
 
+    /// Why `managed.yaml` as a whole is not in use. Unless the fault `is_ignored`, the file's last
+    /// good version is.
+    pub fn managed_file_fault(&self) -> Option<&ManagedFault> {
+        self.managed_faults.iter().find(|fault| fault.kind == "file")
+    }
+
     /// Whether rules decide for any caller: a listed user, a token's bearer or `anonymous`.
     pub fn has_users(&self) -> bool {
         !self.users.is_empty() || self.settings.oidc.is_some() || self.settings.anonymous.is_some()

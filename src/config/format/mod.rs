@@ -28,8 +28,9 @@ pub use argument::Argument;
 pub use collection::{Dict, List};
 pub use files::*;
 pub use managed::{
-    MANAGED_FILE, MANAGED_VERSION, UnusableFile, displaced_key_label, displaced_label,
-    is_version_1, parse_managed,
+    MANAGED_COPY, MANAGED_FILE, MANAGED_VERSION, UNICODE_LINE_BREAKS, UnusableFile,
+    displaced_key_label, displaced_label, empty_managed_text, is_version_1, managed_text,
+    parse_managed,
 };
 pub use mapping::{CEL_KEY, HeaderEntry, MappingEntry};
 pub use read::{Read, wrong_shape};

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
 
 use super::include::{read_files, read_recipients};
 use crate::config::accounts::{ACCOUNTS_FILE, Accounts};
@@ -13,8 +14,8 @@ use crate::config::build;
 use crate::config::context::{Decryptor, Load};
 use crate::config::desired::Desired;
 use crate::config::diagnostics::{Faults, Rendered, render};
-use crate::config::format::MANAGED_FILE;
-use crate::config::source::{Bundle, Disk, FileTree, Inputs, ReadError, Recorder};
+use crate::config::format::{MANAGED_COPY, MANAGED_FILE, empty_managed_text};
+use crate::config::source::{Bundle, Disk, FileTree, Inputs, ReadError, Recorder, Snapshot};
 use crate::secret::PublicKey;
 use crate::store::StateFolder;
 
@@ -26,6 +27,8 @@ pub struct Loader {
     state: Option<StateFolder>,
     /// Set in a daemon, whose own accounts count and not the file's. Clones share it.
     live_accounts: Arc<ArcSwapOption<Accounts>>,
+    /// The last good `managed.yaml` that this process has applied or written. Clones share it.
+    good_managed: Arc<Mutex<Option<Arc<str>>>>,
     is_offline: bool,
     sees_environment: bool,
     uses_lock: bool,
@@ -55,6 +58,7 @@ impl Loader {
             tree: Arc::new(Disk),
             state: None,
             live_accounts: Arc::default(),
+            good_managed: Arc::default(),
             is_offline: true,
             sees_environment: true,
             uses_lock: true,
@@ -119,14 +123,55 @@ impl Loader {
         self.run(Recorder::new(self.tree.clone()), None)
     }
 
-    /// Loads the files as an earlier load saw them, with `managed.yaml` as it is on the disk.
-    pub fn reload_managed(&self, last_good: &Inputs) -> Loaded {
-        self.run(Recorder::replaying(last_good), None)
+    /// Like `load`, for a process that is serving what was loaded from `live`.
+    pub fn reload(&self, live: &Inputs) -> Loaded {
+        self.reject_failed_reads(self.load(), live)
     }
 
-    /// Like `reload_managed`, with the text of a `managed.yaml` that has not been written yet.
+    /// Like `reload`, but takes each file that is in `files` from there.
+    pub fn replay(&self, files: Inputs, live: &Inputs) -> Loaded {
+        self.reject_failed_reads(self.run(Recorder::replaying(files), None), live)
+    }
+
+    /// Loads the files as an earlier load saw them, with `managed.yaml` as it is on the disk.
+    pub fn reload_managed(&self, last_good: &Inputs) -> Loaded {
+        self.replay(last_good.refreshed(), last_good)
+    }
+
+    /// Like `reload_managed`, with this text for `managed.yaml`.
     pub(in crate::config) fn load_draft(&self, last_good: &Inputs, managed_draft: &str) -> Loaded {
-        self.run(Recorder::replaying(last_good), Some(managed_draft))
+        let loaded = self.run(Recorder::replaying(last_good.refreshed()), Some(managed_draft));
+        self.reject_failed_reads(loaded, last_good)
+    }
+
+    /// `None` if the snapshot is not one of this configuration.
+    pub fn load_snapshot(&self, snapshot: Snapshot) -> Option<Loaded> {
+        Some(self.run(Recorder::replaying(snapshot.into_inputs(&self.top_file)?), None))
+    }
+
+    /// Notes the `managed.yaml` of a load that is being applied, for later ones to fall back on.
+    pub fn remember_managed(&self, desired: &Desired, inputs: &Inputs) {
+        let Some(state) = &self.state else { return };
+        match desired.managed_file_fault() {
+            None => match inputs.text_of(&state.path(MANAGED_FILE)) {
+                Some(text) => self.set_good_managed(text.into()),
+                None => self.set_good_managed(empty_managed_text().into()),
+            },
+            Some(fault) if fault.is_ignored => {}
+            Some(_) => {
+                if let Some(copy) = inputs.text_of(&state.path(MANAGED_COPY)) {
+                    self.set_good_managed(copy.into());
+                }
+            }
+        }
+    }
+
+    pub fn good_managed(&self) -> Option<Arc<str>> {
+        self.good_managed.lock().clone()
+    }
+
+    pub(in crate::config) fn set_good_managed(&self, text: Arc<str>) {
+        *self.good_managed.lock() = Some(text);
     }
 
     /// Later loads start from these accounts, and do not read the file.
@@ -163,7 +208,9 @@ impl Loader {
 
         let decryptor = if self.is_offline { None } else { self.state.clone().map(Decryptor::new) };
         let accounts = self.read_accounts(&recorder);
+        let good_managed = managed_text.as_ref().and_then(|_| self.read_good_managed(&recorder));
         let mut load = Load::new(recorder, decryptor, self.sees_environment);
+        load.good_managed = good_managed;
         load.had_everything = self.had_everything.get().cloned();
         load.has_served_users = self.state.as_ref().is_some_and(StateFolder::has_served_users);
         load.accounts = accounts;
@@ -183,13 +230,43 @@ impl Loader {
         {
             self.had_everything.get_or_init(|| names.clone());
         }
-        Loaded { result, warnings, inputs: load.recorder.inputs() }
+        let mut inputs = load.recorder.inputs();
+        // The daemon writes the copy, which is no reason to load again unless it is being served.
+        if let Some(state) = &self.state
+            && !result.as_ref().is_ok_and(|desired| desired.managed_file_fault().is_some())
+        {
+            inputs = inputs.without(&state.path(MANAGED_COPY));
+        }
+        Loaded { result, warnings, inputs }
+    }
+
+    /// Makes a fault of a read that did not fail for the `live` configuration. A secret that cannot
+    /// be read would otherwise disable what is running with it.
+    fn reject_failed_reads(&self, mut loaded: Loaded, live: &Inputs) -> Loaded {
+        let known = live.failed_reads();
+        // Its last good version stands in for it, so it need not hold up the other files.
+        let managed_file = self.state.as_ref().map(|state| state.path(MANAGED_FILE));
+        let is_new =
+            |path: &Path| !known.contains_key(path) && Some(path) != managed_file.as_deref();
+        let failure = loaded.inputs.failed_reads().into_iter().find(|(path, _)| is_new(path));
+        if loaded.result.is_ok()
+            && let Some((path, error)) = failure
+        {
+            let message = format!("cannot read {}: {error}", path.display());
+            loaded.result = Err(Faults::without_position(message));
+        }
+        loaded
+    }
+
+    fn read_good_managed(&self, recorder: &Recorder) -> Option<Arc<str>> {
+        let copy = self.state.as_ref()?.path(MANAGED_COPY);
+        self.good_managed().or_else(|| recorder.read_state(&copy).ok())
     }
 
     /// `None` if there is no such file, or if this loader leaves it out.
     fn read_managed(&self, recorder: &Recorder) -> Option<Result<Arc<str>, ReadError>> {
         match recorder.read_state(&self.state.as_ref()?.path(MANAGED_FILE)) {
-            Err(error) if error.kind == ErrorKind::NotFound => None,
+            Err(error) if error.is_missing() => None,
             text => Some(text),
         }
     }

@@ -1,6 +1,7 @@
 //! The contents of `managed.yaml` as JSON that can be edited and written back.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
@@ -8,16 +9,13 @@ use serde_json::{Value, json};
 
 use super::section::Section;
 use crate::config::diagnostics::Report;
-use crate::config::format::{MANAGED_FILE, MANAGED_VERSION, UnusableFile, parse_managed};
+use crate::config::format::{
+    MANAGED_FILE, UNICODE_LINE_BREAKS, UnusableFile, empty_managed_text, managed_text,
+    parse_managed,
+};
 use crate::config::source::decode_text;
 use crate::config::yaml::to_json_lossless;
 use crate::store::StateFolder;
-
-const HEADING: &str = "# Written by Remora's console and admin API. Your own files win a clash.\n";
-
-/// These end a line in YAML 1.1, which `serde_yaml` follows, so it writes indentation after them.
-/// Remora's reader follows YAML 1.2, and takes them and that indentation for text.
-const UNICODE_LINE_BREAKS: [char; 2] = ['\u{2028}', '\u{2029}'];
 
 /// Entries have the same shape as in a hand-written file.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,25 +39,23 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Fails for a file that is damaged or newer, so that it is never overwritten.
-    pub fn read(state: &StateFolder) -> anyhow::Result<Self> {
+    /// Returns the text too. Fails for a file that is damaged or newer, so that it is never
+    /// overwritten.
+    pub fn read(state: &StateFolder, last_good: Option<&str>) -> anyhow::Result<(Self, Arc<str>)> {
         let path = state.path(MANAGED_FILE);
         let path = path.display();
-        let Some(bytes) =
-            state.read(MANAGED_FILE).with_context(|| format!("cannot read {path}"))?
-        else {
-            return Ok(Self { version: MANAGED_VERSION, ..Self::default() });
-        };
+        let bytes = state.read(MANAGED_FILE).with_context(|| format!("cannot read {path}"))?;
+        let bytes = bytes.unwrap_or_else(|| empty_managed_text().into());
         let text = decode_text(bytes).map_err(|_| UnusableFile::Damaged);
-        match text.and_then(|text| Self::parse(&text)) {
-            Ok(contents) => Ok(contents),
+        match text.and_then(|text| Ok((Self::parse(&text, last_good)?, text))) {
+            Ok(read) => Ok(read),
             Err(UnusableFile::Damaged) => bail!("{path} is damaged; mend it or move it away"),
             Err(UnusableFile::Newer) => bail!("{path} was written by a newer Remora"),
         }
     }
 
-    fn parse(text: &str) -> Result<Self, UnusableFile> {
-        let root = parse_managed(text, 0, &mut Report::default())?;
+    fn parse(text: &str, last_good: Option<&str>) -> Result<Self, UnusableFile> {
+        let root = parse_managed(text, last_good, 0, &mut Report::default())?;
         // Release 0.1.0 wrote these unescaped. Only `serde_yaml` reads such a file back whole, and
         // writing it again makes it right for a load too.
         let json = if text.contains(UNICODE_LINE_BREAKS) {
@@ -72,14 +68,13 @@ impl Contents {
 
     /// YAML, unless a load would read something else from that. Then JSON, which is valid YAML too.
     pub fn to_text(&self) -> anyhow::Result<String> {
-        let yaml =
-            HEADING.to_owned() + &serde_yaml::to_string(self).context("cannot write YAML")?;
+        let yaml = managed_text(&serde_yaml::to_string(self).context("cannot write YAML")?);
         if !yaml.contains(UNICODE_LINE_BREAKS)
-            && Self::parse(&yaml).is_ok_and(|read_back| read_back == *self)
+            && Self::parse(&yaml, None).is_ok_and(|read_back| read_back == *self)
         {
             return Ok(yaml);
         }
-        Ok(format!("{HEADING}{}\n", escape_for_yaml(&serde_json::to_string_pretty(self)?)))
+        Ok(managed_text(&(escape_for_yaml(&serde_json::to_string_pretty(self)?) + "\n")))
     }
 
     pub fn list(&self, section: Section) -> &[Value] {
@@ -147,6 +142,9 @@ mod tests {
 
     use super::*;
 
+    const HEADING: &str =
+        "# Written by Remora's console and admin API. Your own files win a clash.\n";
+
     #[test]
     fn whatever_is_written_reads_back_the_same() {
         let pieces = [
@@ -194,7 +192,7 @@ mod tests {
                 json!({"name": draw(), "fixed_args": {draw(): others}, "command": [draw()]});
             let written = Contents { version: 1, servers: vec![server], ..Contents::default() };
             let text = written.to_text().unwrap();
-            assert!(Contents::parse(&text).is_ok_and(|read| read == written), "{text:?}");
+            assert!(Contents::parse(&text, None).is_ok_and(|read| read == written), "{text:?}");
             let is_yaml = text.contains("\nversion: 1\n");
             assert!(is_yaml || text.contains("\\u2028") || text.contains("\\u2029"), "{text:?}");
             assert!(!text.contains(UNICODE_LINE_BREAKS), "{text:?}");
@@ -213,8 +211,30 @@ mod tests {
         for text in ["a\u{2028}b", "a\nb\u{2029}", "\n\u{2028}a: #"] {
             let written = with_display_name(text);
             let released = HEADING.to_owned() + &serde_yaml::to_string(&written).unwrap();
-            assert!(Contents::parse(&released).is_ok_and(|read| read == written), "{released:?}");
+            assert!(
+                Contents::parse(&released, None).is_ok_and(|read| read == written),
+                "{released:?}"
+            );
         }
+    }
+
+    #[test]
+    fn a_file_that_is_cut_at_any_byte_is_damaged() {
+        let contents =
+            Contents { stopped: ["a".into(), "b".into()].into(), ..with_display_name("x") };
+        let written = contents.to_text().unwrap();
+        let as_json = with_display_name("a\u{2028}b").to_text().unwrap();
+        let released = HEADING.to_owned() + &serde_yaml::to_string(&contents).unwrap();
+        let opening_cuts = |text: &str, last_good| -> Vec<String> {
+            assert!(Contents::parse(text, last_good).is_ok());
+            let cuts = (0..text.len() - 1).map(|length| &text[..length]);
+            cuts.filter(|cut| Contents::parse(cut, last_good).is_ok()).map(String::from).collect()
+        };
+        assert_eq!(opening_cuts(&written, None), [""; 0]);
+        assert_eq!(opening_cuts(&as_json, None), [""; 0]);
+        assert_eq!(opening_cuts(&released, Some(&released)), [""; 0]);
+        // With nothing to compare it to, this one is a file that the release could have written.
+        assert_eq!(opening_cuts(&released, None), [released.replace("- b\n", "")]);
     }
 
     #[test]

@@ -17,7 +17,7 @@ use super::section::Section;
 use crate::config::accounts::Accounts;
 use crate::config::desired::{Desired, Key, User};
 use crate::config::entry::{masked, text_of};
-use crate::config::format::{MANAGED_FILE, displaced_label};
+use crate::config::format::{MANAGED_COPY, MANAGED_FILE, displaced_label};
 use crate::config::loader::Loader;
 use crate::config::source::{Inputs, MAX_FILE_SIZE};
 use crate::policy::Place;
@@ -49,8 +49,9 @@ impl ManagedEditor<'_> {
         const LOAD_FAILED: &str = "the last good files no longer load";
         let state = loader.state().context("there is no state folder")?;
         let _lock = lock_for_writing(state).context("cannot lock the state folder")?;
-        let original = Contents::read(state)?;
-        let before = loader.reload_managed(last_good).result.context(LOAD_FAILED)?;
+        let (original, original_text) = Contents::read(state, loader.good_managed().as_deref())?;
+        // From the same read, because a second one could fail.
+        let before = loader.load_draft(last_good, &original_text).result.context(LOAD_FAILED)?;
 
         let mut managed = ManagedEditor {
             contents: original.clone(),
@@ -88,6 +89,11 @@ impl ManagedEditor<'_> {
         state
             .write(MANAGED_FILE, text.as_bytes())
             .with_context(|| format!("cannot write {}", state.path(MANAGED_FILE).display()))?;
+        // An older copy would undo this edit. If neither works, the daemon tries again and warns.
+        if state.write(MANAGED_COPY, text.as_bytes()).is_err() {
+            state.discard(MANAGED_COPY).ok();
+        }
+        loader.set_good_managed(text.into());
         Ok(outcome)
     }
 

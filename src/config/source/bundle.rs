@@ -3,7 +3,7 @@
 //! Paths are part of a server's launch settings, so two configurations can only be compared if
 //! both are loaded from the same folder.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -47,18 +47,17 @@ impl FileTree for MountedBundle {
 
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
         let folder = normalize(folder);
-        let mut entries = BTreeSet::new();
+        let mut entries = BTreeMap::new();
         // Paths sort by component, so everything below the folder follows it directly.
         for (path, text) in self.0.range(folder.clone()..) {
             let Ok(relative) = path.strip_prefix(&folder) else { break };
             let mut components = relative.iter();
             let Some(name) = components.next() else { continue };
-            entries.insert(FolderEntry {
-                name: name.to_string_lossy().into_owned(),
-                is_folder: text.is_none() || components.next().is_some(),
-            });
+            let is_folder = text.is_none() || components.next().is_some();
+            entries.insert(name.to_string_lossy().into_owned(), is_folder);
         }
-        Ok(entries.into_iter().collect())
+        let describe = |(name, is_folder)| FolderEntry { name, is_folder: Ok(is_folder) };
+        Ok(entries.into_iter().map(describe).collect())
     }
 
     fn canonicalize(&self, path: &Path) -> PathBuf {

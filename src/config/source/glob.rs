@@ -47,7 +47,7 @@ pub fn find(tree: &dyn FileTree, base: &Path, pattern: &str) -> Result<GlobMatch
             pending.push((folder.clone(), if rest.is_empty() { &["*"] } else { rest }));
         }
         for FolderEntry { name, is_folder } in entries {
-            if is_folder {
+            if is_folder? {
                 pending.push((folder.join(name), if is_recursive { parts } else { rest }));
             } else if rest.is_empty() {
                 matches.files.insert(folder.join(name));
@@ -70,7 +70,7 @@ fn matching_entries(
     };
     let pattern = glob::Pattern::new(part).map_err(|error| io::Error::other(error.msg))?;
     entries.retain(|entry| !is_hidden_or_temporary(&entry.name) && pattern.matches(&entry.name));
-    entries.sort_unstable();
+    entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(entries)
 }
 

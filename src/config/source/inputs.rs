@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -45,6 +45,92 @@ impl Inputs {
         let mut globs = self.globs.iter();
         self.files.iter().all(|(path, seen)| tree.read_text(path) == *seen)
             && globs.all(|((folder, pattern), seen)| glob::find(tree, folder, pattern) == *seen)
+    }
+
+    /// The same files and patterns, as they are now.
+    pub fn read_again(&self) -> Self {
+        let mut now = self.clone();
+        for (path, contents) in &mut now.files {
+            *contents = self.tree.read_text(path);
+        }
+        for ((folder, pattern), matches) in &mut now.globs {
+            *matches = glob::find(&*self.tree, folder, pattern);
+        }
+        now
+    }
+
+    /// Reads again only what no edit of the hand-written files changes: the state folder, and the
+    /// secrets that could not be read. A read that fails changes nothing.
+    pub fn refreshed(&self) -> Self {
+        let mut now = self.clone();
+        for (path, contents) in &mut now.files {
+            let is_lacking_secret = contents.is_err() && self.secret_files.contains(path);
+            if is_lacking_secret || self.state_files.contains(path) {
+                match Disk.read_text(path) {
+                    Err(error) if !error.is_missing() => {}
+                    read => *contents = read,
+                }
+            }
+        }
+        now
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.files == other.files && self.globs == other.globs
+    }
+
+    /// The files that have changed, or have joined or left a pattern, in a `later` read of these.
+    pub fn changed_in(&self, later: &Self) -> BTreeSet<PathBuf> {
+        let mut changed = BTreeSet::new();
+        for (path, contents) in &self.files {
+            if later.files.get(path) != Some(contents) {
+                changed.insert(path.clone());
+            }
+        }
+        for (pattern, matches) in &self.globs {
+            if let (Ok(before), Some(Ok(after))) = (matches, later.globs.get(pattern)) {
+                changed.extend(before.files.symmetric_difference(&after.files).cloned());
+            }
+        }
+        changed
+    }
+
+    /// Puts back a file that is being written as an `earlier` load saw it. If that did not see it,
+    /// no pattern matches it, and it cannot be read by name.
+    pub fn revert(&mut self, path: &Path, earlier: &Self) {
+        let busy = || Err(io::Error::other("it is still being written").into());
+        self.files.insert(path.into(), earlier.files.get(path).cloned().unwrap_or_else(busy));
+        for (pattern, matches) in &mut self.globs {
+            let Ok(matches) = matches else { continue };
+            match earlier.globs.get(pattern) {
+                Some(Ok(before)) if before.files.contains(path) => {
+                    matches.files.insert(path.into());
+                }
+                _ if earlier.text_of(path).is_none() => {
+                    matches.files.remove(path);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The files that may well be there, and could not be read.
+    pub(in crate::config) fn failed_reads(&self) -> BTreeMap<&Path, &ReadError> {
+        // An `include` finds out that it names a folder by reading it.
+        let is_included_folder = |path: &Path, error: &ReadError| {
+            error.kind == ErrorKind::IsADirectory
+                && self.globs.keys().any(|(folder, _)| folder == path)
+        };
+        let mut failed = BTreeMap::new();
+        for (path, contents) in &self.files {
+            if let Err(error) = contents
+                && !error.is_missing()
+                && !is_included_folder(path, error)
+            {
+                failed.insert(path.as_path(), error);
+            }
+        }
+        failed
     }
 
     /// What was read for `top_file`, apart from the state folder.

@@ -5,6 +5,7 @@ mod file;
 mod glob;
 mod inputs;
 mod recorder;
+mod snapshot;
 mod tree;
 
 pub use self::glob::is_glob;
@@ -12,4 +13,5 @@ pub use bundle::Bundle;
 pub use file::{ConfigFile, Origin};
 pub use inputs::Inputs;
 pub use recorder::Recorder;
+pub use snapshot::Snapshot;
 pub use tree::{Disk, FileTree, MAX_FILE_SIZE, ReadError, decode_text, normalize};

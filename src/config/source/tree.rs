@@ -5,6 +5,10 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
+use crate::util::is_missing;
+
 /// The limit for every file but an OpenAPI document.
 pub const MAX_FILE_SIZE: u64 = 16 << 20;
 /// The limit for an OpenAPI document.
@@ -25,10 +29,10 @@ pub trait FileTree: Send + Sync {
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct FolderEntry {
     pub name: String,
-    pub is_folder: bool,
+    /// An error here matters only to whoever wants this entry.
+    pub is_folder: io::Result<bool>,
 }
 
 pub struct Disk;
@@ -57,7 +61,7 @@ impl FileTree for Disk {
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
         let describe = |entry: fs::DirEntry| FolderEntry {
             name: entry.file_name().to_string_lossy().into_owned(),
-            is_folder: entry.path().is_dir(),
+            is_folder: is_folder(&entry),
         };
         fs::read_dir(folder)?.map(|entry| entry.map(describe)).collect()
     }
@@ -67,12 +71,28 @@ impl FileTree for Disk {
     }
 }
 
+/// Follows a symlink. One that leads nowhere is no folder.
+fn is_folder(entry: &fs::DirEntry) -> io::Result<bool> {
+    match fs::metadata(entry.path()) {
+        Ok(metadata) => Ok(metadata.is_dir()),
+        Err(error) if is_missing(error.kind()) => Ok(false),
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
 /// Why a file could not be read. Unlike an `io::Error`, it can be cloned and compared.
 #[derive(Clone, PartialEq, thiserror::Error, Debug)]
 #[error("{reason}")]
 pub struct ReadError {
     pub kind: ErrorKind,
     reason: String,
+}
+
+impl ReadError {
+    pub fn is_missing(&self) -> bool {
+        is_missing(self.kind)
+    }
 }
 
 impl From<io::Error> for ReadError {

@@ -161,12 +161,17 @@ fn a_damaged_or_newer_managed_file_is_left_out_and_left_alone() {
         "users: [{name: bob}]",
         "",
         "version: 0",
+        "version: 2\nstopped: wiki",
+        "version: 2\nstopped: [[wiki]]",
+        "version: 2\nstoped: [wiki]",
         "version: 1\nusers: []\nusers: []",
     ] {
         fixture.state.write("managed.yaml", text.as_bytes()).unwrap();
         let loaded = fixture.loader.load();
         assert!(loaded.warnings.lines()[0].contains("`managed.yaml` is ignored"), "{text}");
-        assert_eq!(loaded.result.unwrap().users.len(), 1);
+        let desired = loaded.result.unwrap();
+        assert_eq!(desired.users.len(), 1);
+        assert!(desired.stopped.contains("wiki"), "{text}");
         assert!(matches!(
             fixture.edit(|managed| managed.set_stopped("wiki", true)),
             Err(EditError::Failed(_))
