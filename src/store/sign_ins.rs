@@ -15,12 +15,12 @@ pub fn sign_in_file(id: &str) -> String {
 
 /// `true` if it cannot be told.
 pub fn has_sign_ins(state: &StateFolder) -> bool {
-    state.path(FOLDER).try_exists().unwrap_or(true)
+    state.may_have(FOLDER)
 }
 
 /// `true` if it cannot be told, so that a failed read makes nobody forget a sign-in.
 pub fn is_signed_in(state: &StateFolder, id: &str) -> bool {
-    state.path(&sign_in_file(id)).try_exists().unwrap_or(true)
+    state.may_have(&sign_in_file(id))
 }
 
 /// Removes these sign-ins and their locks.

@@ -63,7 +63,7 @@ pub fn desired(
         accounts: Arc::new(std::mem::take(&mut load.accounts)),
         user_values: holders.users,
         tests,
-        stopped: managed.stopped_servers(),
+        stopped: managed.stopped_servers(files),
         managed_faults: managed.faults,
         managed_update: managed.update,
         has_served_users: load.has_served_users,
