@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Paths, block_on};
 use crate::config::{Loader, Settings};
 use crate::dispatch::{Caller, Gateway};
+use crate::launch::set_top_file;
 use crate::reconcile::{Control, Mode, Reconciler};
 use crate::table::{Credential, Scope};
 
@@ -46,6 +47,7 @@ impl RunningGateway {
         // Before any server is started, so that a signal cannot leave one behind.
         let signals = StopSignals::listen()?;
         let state = paths.state()?;
+        set_top_file(loader.top_file());
         let reconciler = Reconciler::start(loader, state.clone(), choose_mode)?;
         let control = reconciler.control();
         let context = &control.context;

@@ -22,6 +22,7 @@ use crate::config::{self, Scalar, Settings};
 use crate::front::{self, McpRouter};
 use crate::http::{bind, public_url_or, serve_socket, serve_tcp};
 use crate::identity::Identity;
+use crate::launch::check_not_nested;
 use crate::reconcile::{Control, Mode};
 use crate::secret::MasterKey;
 use crate::store::StateFolder;
@@ -69,6 +70,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 }
 
 async fn serve(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+    check_not_nested(&paths.config).map_err(anyhow::Error::msg)?;
     let state = paths.state()?;
     // A signal that has a handler no longer ends the process. With SIGXFSZ handled, a limit on the
     // size of files makes writes fail, as a full disk does.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::backend::CallerIdentity;
 use crate::protocol::{Listing, RpcError, code};
-use crate::table::{Credential, Group, Principal, Scope, Table, TableHandle};
-use crate::upstream::Owner;
+use crate::table::{Credential, Entry, Group, Principal, Scope, Table, TableHandle};
+use crate::upstream::{Owner, SessionLists};
 
 #[derive(Clone)]
 pub struct Caller {
@@ -45,14 +45,30 @@ impl Caller {
         CallerIdentity { user: self.user(), roles: &self.principal.roles }
     }
 
-    pub(super) fn owner(&self) -> Owner {
+    pub fn owner(&self) -> Owner {
         let Principal { user, account, .. } = &*self.principal;
         Owner { user: user.clone(), account: *account, session: self.session }
     }
 
     /// The index of the entry with this name, whether or not the caller may use it.
     pub(super) fn find(&self, listing: Listing, name: &str) -> Option<usize> {
-        self.table.find(&self.principal, &self.scope, listing, name)
+        let index = self.table.find(&self.principal, &self.scope, listing, name)?;
+        self.is_in_session(&self.table.entries[index]).then_some(index)
+    }
+
+    /// False for an entry that only the instances of the user's other sessions list.
+    pub(super) fn is_in_session(&self, entry: &Entry) -> bool {
+        if entry.owner.is_none() {
+            return true;
+        }
+        let group = self.table.groups.get(&entry.server);
+        let lists = group.and_then(|group| self.session_lists(group));
+        lists.is_none_or(|lists| lists.has(self.session, entry.listing, &entry.upstream_name))
+    }
+
+    /// `None` unless the user's sessions differ in what this server lists.
+    pub(super) fn session_lists<'a>(&self, group: &'a Group) -> Option<&'a Arc<SessionLists>> {
+        group.source(self.user())?.catalogs.session_lists.get(self.user().unwrap_or_default())
     }
 
     pub(super) fn reachable_groups(&self) -> impl Iterator<Item = &Arc<Group>> {

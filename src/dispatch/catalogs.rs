@@ -35,7 +35,7 @@ impl Gateway {
         loop {
             caller.refresh(&self.table)?;
             let deadlines = caller.reachable_groups().filter_map(|group| {
-                let pending = group.pending_catalog(caller.user())?;
+                let pending = group.pending_catalog(caller.user(), began)?;
                 Some((pending.since.min(began) + timeout(group, pending), &group.name))
             });
             match deadlines.max() {

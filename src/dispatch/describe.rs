@@ -7,6 +7,7 @@ use super::request::CallerRequest;
 use super::search;
 use crate::protocol::{Feature, Json, Listing, Object, Revision, RpcError, meta};
 use crate::table::Scope;
+use crate::upstream::{AskingGateway, Gateways};
 
 impl Caller {
     /// Whether the caller's route has this feature. A single server's route has what that server
@@ -58,6 +59,15 @@ impl Caller {
         }
         (!parts.is_empty()).then(|| parts.join("\n\n"))
     }
+
+    /// This gateway, and those from which the caller's lists come.
+    fn gateways(&self) -> Gateways {
+        let mut gateways = Gateways::only_this();
+        for catalog in self.reachable_groups().filter_map(|group| group.catalog(self.user())) {
+            gateways.extend(&catalog.gateways);
+        }
+        gateways
+    }
 }
 
 impl Gateway {
@@ -67,9 +77,16 @@ impl Gateway {
         caller: &mut Caller,
         request: &CallerRequest,
     ) -> Result<Object, Failure> {
-        self.wait_for_lists(caller).await?;
+        let asker = AskingGateway::of(&request.meta);
+        // The gateway would wait for its own handshake.
+        if asker != Some(AskingGateway::This) {
+            self.wait_for_lists(caller).await?;
+        }
         let revision = request.peer.revision;
         let mut result = Object::new();
+        if asker.is_some() {
+            result.set("_meta", Gateways::only_this().to_result_meta());
+        }
         if revision.is_modern() {
             result.set("supportedVersions", Revision::all_as_json());
         } else {
@@ -107,7 +124,11 @@ impl Gateway {
         if is_modern && !caller.offers(listing.feature()) {
             return Err(RpcError::method_not_found(request.method.as_str()).into());
         }
-        let entries = caller.table.list(&caller.principal, &caller.scope, listing, is_modern);
-        Ok(Object::new().with(listing.member(), entries))
+        let entries = caller.list(listing, &request.peer).await;
+        let mut result = Object::new().with(listing.member(), entries);
+        if AskingGateway::of(&request.meta).is_some() {
+            result.set("_meta", caller.gateways().to_result_meta());
+        }
+        Ok(result)
     }
 }

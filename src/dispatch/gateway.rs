@@ -5,12 +5,16 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::questions::pending::PendingCalls;
-use crate::capacity::Capacity;
+use crate::capacity::{Capacity, Ledger, Resource};
 use crate::policy::RateLimiter;
 use crate::secret::Signer;
 use crate::store::StateFolder;
 use crate::table::TableHandle;
 use crate::telemetry::Telemetry;
+use crate::upstream::Owner;
+
+/// For all subscribers together.
+const MAX_QUEUED_UPDATE_BYTES: usize = 16 << 20;
 
 pub struct Gateway {
     pub table: Arc<TableHandle>,
@@ -24,6 +28,9 @@ pub struct Gateway {
     /// The `requestState` values that have come back, by their hash. Each is let through once.
     pub(super) used_request_states: RateLimiter<u64>,
     pub(super) pending_calls: Arc<PendingCalls>,
+    /// The unread updates of resources. Servers decide how many those are, so they are not charged
+    /// to the share that a subscriber's calls need.
+    pub(super) queued_updates: Ledger,
 }
 
 impl Gateway {
@@ -42,14 +49,17 @@ impl Gateway {
             rate_limits: RateLimiter::default(),
             used_request_states: RateLimiter::default(),
             pending_calls: Arc::default(),
+            queued_updates: Ledger::new(Resource::Memory, MAX_QUEUED_UPDATE_BYTES),
         })
     }
 
-    /// Stops the instances that servers with `isolation: session` run for it.
-    pub fn end_session(&self, session: u64) {
+    /// Stops the instances that servers with `isolation: session` run for the owner's session.
+    pub fn end_session(&self, owner: &Owner) {
         let table = self.table.load();
-        for upstream in table.groups.values().flat_map(|group| group.upstreams()) {
-            upstream.end_session(session);
+        for upstream in
+            table.groups.values().filter_map(|group| group.upstream(owner.user.as_deref()))
+        {
+            upstream.end_session(owner);
         }
     }
 }

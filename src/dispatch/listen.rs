@@ -1,8 +1,10 @@
 //! Notifying an open stream of changed lists and updated resources.
 
 use std::future::pending;
+use std::sync::{Arc, Weak};
 
 use jiff::Timestamp;
+use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::caller::Caller;
@@ -41,9 +43,11 @@ impl Gateway {
             return Ok(Object::new());
         }
         self.wait_for_lists(caller).await?;
-        if !subscriptions.add(caller, &request.peer, &uri).await? {
+        let subscribing = subscriptions.subscribing(self, caller, &request.peer);
+        let Some(own_uri) = subscribing.add(&uri).await? else {
             return Err(explain_miss(caller, Listing::Resources, &uri, recorder));
-        }
+        };
+        subscribing.confirm(&own_uri).await?;
         Ok(Object::new())
     }
 
@@ -68,14 +72,20 @@ impl Gateway {
         let subscriptions = Subscriptions::default();
         if let Some(uris) = wanted.get("resourceSubscriptions").and_then(Json::items) {
             self.wait_for_lists(caller).await?;
-            let mut subscribed = Vec::new();
+            let subscribing = subscriptions.subscribing(self, caller, peer);
+            let mut added = Vec::new();
             // One more than the limit, so that `add` gets to refuse it.
             for uri in uris.into_iter().take(MAX_SUBSCRIPTIONS + 1) {
-                if subscriptions.add(caller, peer, &uri.as_str().unwrap_or_default()).await? {
-                    subscribed.push(uri);
+                if let Some(own_uri) = subscribing.add(&uri.as_str().unwrap_or_default()).await? {
+                    added.push((uri, own_uri));
                 }
             }
-            granted.set("resourceSubscriptions", Json::array(subscribed));
+            for (_, own_uri) in &added {
+                // One that its server refuses is left out of the acknowledgement.
+                subscribing.confirm(own_uri).await.ok();
+            }
+            let made = added.into_iter().filter(|(_, own_uri)| subscriptions.contains(own_uri));
+            granted.set("resourceSubscriptions", Json::array(made.map(|(uri, _)| uri)));
         }
         // Every message on the stream names the request that opened it.
         let tag = |params: Object| {
@@ -114,18 +124,27 @@ impl Gateway {
         tag: impl Fn(Object) -> Object,
     ) -> Result<(), RpcError> {
         let mut published = self.table.subscribe();
-        let mut old_lists = caller.table.list_fingerprints(&caller.principal, &caller.scope);
-        // Once for each table.
+        let mut old_lists = caller.list_fingerprints();
+        let mut renewed_in = Weak::new();
+        // Once for each table, and for each change of a server's state.
         loop {
             caller.refresh(&self.table)?;
-            let new_lists = caller.table.list_fingerprints(&caller.principal, &caller.scope);
+            let new_lists = caller.list_fingerprints();
             for &feature in features {
                 if new_lists[feature as usize] != old_lists[feature as usize] {
                     peer.notify(feature.changed(), tag(Object::new()));
                 }
             }
             old_lists = new_lists;
-            subscriptions.renew_all(caller, peer).await;
+            let is_new_table = renewed_in.as_ptr() != Arc::as_ptr(&caller.table);
+            renewed_in = Arc::downgrade(&caller.table);
+            if !subscriptions.is_empty() {
+                // Boxed, so that an idle stream's future stays small.
+                Box::pin(async {
+                    subscriptions.subscribing(self, caller, peer).renew_all(is_new_table).await;
+                })
+                .await;
+            }
             // Once for each update of a resource.
             loop {
                 let (subscribed_uri, update) = tokio::select! {
@@ -138,6 +157,8 @@ impl Gateway {
                 if let Some(update) = update_for(caller, &subscribed_uri, update) {
                     peer.notify(Method::ResourceUpdated, tag(update));
                 }
+                // The next waits in its own queue until the transport has taken this one.
+                yield_now().await;
             }
         }
     }

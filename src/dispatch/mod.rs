@@ -16,6 +16,7 @@ mod questions;
 mod request;
 mod search;
 mod serve;
+mod session_lists;
 mod stages;
 mod subscriptions;
 #[cfg(test)]

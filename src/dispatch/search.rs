@@ -99,7 +99,8 @@ impl Gateway {
         let entries = caller.table.search(&caller.principal, &query, limit.min(MAX_LIMIT) as usize);
         // The model reads these, not the client, so they need no translation for its revision.
         let is_modern = true;
-        let definitions = entries.iter().map(|entry| entry.render(&Scope::All, is_modern));
+        let entries = entries.iter().filter(|entry| caller.is_in_session(entry));
+        let definitions = entries.map(|entry| entry.render(&Scope::All, is_modern));
         let found = Object::new().with("tools", Json::array(definitions));
         Ok(text_result(&found.to_json().to_string()).with("structuredContent", found))
     }

@@ -276,26 +276,24 @@ async fn a_list_waits_longer_for_a_server_at_its_own_route() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_renewal_waits_for_no_resource_that_was_unsubscribed_meanwhile() {
-    let scope = Scope::Server("notes".into());
+async fn a_silent_server_delays_all_subscriptions_of_a_request_once_and_a_renewal_not_at_all() {
+    let fixture = Fixture::with_silent_server();
+    let caller = fixture.caller(Credential::Operator, Scope::Server("notes".into()));
     let uris = ["notes://a", "notes://b", "notes://c"];
     let peer = Peer::silent();
     let subscriptions = Subscriptions::default();
-    let while_down = Fixture::new(MCP_SERVER).caller(Credential::Operator, scope.clone());
-    for uri in uris {
-        assert!(subscriptions.add(&while_down, &peer, uri).await.unwrap());
-    }
-
-    let fixture = Fixture::with_silent_server();
-    let caller = fixture.caller(Credential::Operator, scope);
-    let unsubscribe = async {
-        sleep(Duration::from_secs(1)).await;
+    let subscribing = subscriptions.subscribing(&fixture.gateway, &caller, &peer);
+    let subscribe = async {
         for uri in uris {
-            subscriptions.remove(uri);
+            subscribing.add(uri).await.unwrap().unwrap();
+            subscribing.confirm(uri).await.unwrap();
         }
     };
-    let renewal = seconds_taken(subscriptions.renew_all(&caller, &peer));
-    let ((seconds, ()), ()) = tokio::join!(renewal, unsubscribe);
-    // Only the first was waiting for its confirmation by then.
-    assert_eq!(seconds, 2);
+    assert_eq!(seconds_taken(subscribe).await.0, 5);
+    assert!(uris.iter().all(|uri| subscriptions.contains(uri)));
+
+    let successor = Fixture::with_silent_server();
+    let caller = successor.caller(Credential::Operator, caller.scope.clone());
+    let subscribing = subscriptions.subscribing(&successor.gateway, &caller, &peer);
+    assert_eq!(seconds_taken(subscribing.renew_all(true)).await.0, 0);
 }

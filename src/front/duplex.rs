@@ -1,7 +1,7 @@
 //! One client on a connection of its own, where all answers share one way back: stdio, legacy SSE.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
@@ -20,6 +20,7 @@ use crate::capacity::offloadable;
 use crate::dispatch::Caller;
 use crate::protocol::{Malformed, Message, Method, split_batch};
 use crate::telemetry::RequestStatus;
+use crate::upstream::Owner;
 
 const MAX_QUEUED_MESSAGES: usize = 16;
 
@@ -28,6 +29,8 @@ pub struct Duplex {
     front: Arc<Front>,
     /// Also the id of the session, if the client opens one.
     id: u64,
+    /// Known from the first message on.
+    owner: OnceLock<Owner>,
     session: Mutex<Option<Session>>,
     outbox: Outbox,
     /// The tasks that a clean shutdown waits for. Notification streams never end, and are left out.
@@ -42,6 +45,7 @@ impl Duplex {
         let duplex = Self {
             front: front.clone(),
             id: random_id(),
+            owner: OnceLock::new(),
             session: Mutex::default(),
             outbox: Outbox { queue, framing, capacity: front.capacity.clone() },
             calls: TaskTracker::new(),
@@ -58,6 +62,7 @@ impl Duplex {
         bytes: &Bytes,
         permit: Permit,
     ) -> Result<(), Malformed> {
+        self.owner.get_or_init(|| caller.owner());
         // Locked throughout, so that a message cannot overtake the `initialize` before it.
         let mut session = self.session.lock();
         let mut context = MessageContext {
@@ -165,7 +170,8 @@ impl Duplex {
 impl Drop for Duplex {
     fn drop(&mut self) {
         self.dropped.cancel();
-        self.front.end_session(self.id, "its connection closed");
+        let Some(owner) = self.owner.take() else { return };
+        self.front.end_session(owner, self.id, "its connection closed");
         // The session has no token by which its client could come back.
         self.front.sessions.remove(self.id);
     }

@@ -54,8 +54,8 @@ impl Exchange {
         tracing::debug!(session = format_id(session.id), "notification stream opened");
         caller.session = Some(session.id);
         let peer = Arc::new(Peer::new(session.revision, session.abilities, Some(session.id)));
-        let subscriptions = front.sessions.subscriptions(session.id);
-        let closed = front.sessions.open_stream(session.id);
+        let subscriptions = front.sessions.subscriptions(caller.principal.holder(), session.id);
+        let closed = front.sessions.open_stream(caller.principal.holder(), session.id);
         let notify = {
             let gateway = front.gateway.clone();
             let peer = peer.clone();

@@ -2,9 +2,10 @@
 //!
 //! Each client chooses its own request ids, so everything here is also keyed by the client's id.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -12,11 +13,12 @@ use crate::protocol::{Json, Outcome, Peer};
 
 #[derive(Default)]
 pub struct InFlight {
-    calls: Mutex<HashMap<Key<Json>, Arc<Peer>>>,
-    questions: Mutex<HashMap<Key<u64>, oneshot::Sender<Outcome>>>,
+    calls: Mutex<BTreeMap<Key<Bytes>, Arc<Peer>>>,
+    questions: Mutex<BTreeMap<Key<u64>, oneshot::Sender<Outcome>>>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+/// The client comes first, so that one client's entries are adjacent.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Key<Id> {
     client: u64,
     /// The JSON-RPC id of the call or the question.
@@ -25,11 +27,11 @@ struct Key<Id> {
 
 impl InFlight {
     pub fn add_call(&self, client: u64, id: &Json, peer: &Arc<Peer>) {
-        self.calls.lock().insert(Key { client, id: id.clone() }, peer.clone());
+        self.calls.lock().insert(Key { client, id: id.clone().into_bytes() }, peer.clone());
     }
 
     pub fn remove_call(&self, client: u64, id: &Json, peer: &Arc<Peer>) {
-        let key = Key { client, id: id.clone() };
+        let key = Key { client, id: id.clone().into_bytes() };
         let mut calls = self.calls.lock();
         // If the client has used the id again meanwhile, the entry is the newer call's.
         if let Some(registered) = calls.remove(&key)
@@ -40,7 +42,7 @@ impl InFlight {
     }
 
     pub fn cancel_call(&self, client: u64, id: &Json) {
-        if let Some(peer) = self.calls.lock().get(&Key { client, id: id.clone() }) {
+        if let Some(peer) = self.calls.lock().get(&Key { client, id: id.clone().into_bytes() }) {
             peer.cancel();
         }
     }
@@ -61,12 +63,16 @@ impl InFlight {
 
     /// Cancels a client's calls, and drops its questions unanswered.
     pub fn cancel_all(&self, client: u64) {
-        for (key, peer) in self.calls.lock().iter() {
-            if key.client == client {
-                peer.cancel();
-            }
+        let calls = self.calls.lock();
+        let from_first = calls.range(Key { client, id: Bytes::new() }..);
+        for (_, peer) in from_first.take_while(|(key, _)| key.client == client) {
+            peer.cancel();
         }
-        self.questions.lock().retain(|key, _| key.client != client);
+        drop(calls);
+        let own = Key { client, id: 0 }..=Key { client, id: u64::MAX };
+        for (_, answer) in self.questions.lock().extract_if(own, |_, _| true) {
+            drop(answer);
+        }
     }
 }
 

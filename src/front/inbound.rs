@@ -109,7 +109,7 @@ impl Front {
         };
         let subscriptions = match (&method, peer.client) {
             (Method::Subscribe | Method::Unsubscribe, Some(client)) => {
-                Some(self.sessions.subscriptions(client))
+                Some(self.sessions.subscriptions(context.caller.principal.holder(), client))
             }
             _ => None,
         };

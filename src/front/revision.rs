@@ -40,7 +40,7 @@ pub fn make_peer(
         Method::SetLevel => {
             let level = parse_log_level(params.get("level").unwrap_or(&Json::NULL))?;
             if let Some(client) = context.client_id() {
-                sessions.set_log_level(client, level);
+                sessions.set_log_level(context.caller.principal.holder(), client, level);
             }
         }
         _ => {}

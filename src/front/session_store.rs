@@ -3,7 +3,7 @@
 //! A session gets an entry only once it has one of these, or has ended. One with no entry is valid,
 //! since the rest of it is in its token.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,16 +12,30 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::session::format_id;
+use crate::capacity::Holder;
 use crate::dispatch::Subscriptions;
 use crate::protocol::LogLevel;
 
+/// Beyond this, a user's new entry replaces one of their own that has not been used for long.
 const MAX_SESSIONS: usize = 50_000;
+/// But each user may have this many, whatever the others have.
+const MIN_SESSIONS_PER_USER: usize = 1000;
+/// The search for an entry to replace ends after this many open streams, which it must spare.
+const MAX_STREAMS_TO_SKIP: usize = 8;
 /// A session that sends nothing for this long, and has no stream open, loses its entry.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub struct SessionStore {
-    by_id: Mutex<HashMap<u64, SessionState>>,
+    entries: Mutex<Entries>,
+}
+
+#[derive(Default)]
+struct Entries {
+    by_id: HashMap<u64, SessionState>,
+    /// Each user's sessions, in the order in which they are looked at for eviction, and with the
+    /// time at which they joined it. One that has been removed stays until its turn or a sweep.
+    queues: HashMap<Holder, VecDeque<(u64, Instant)>>,
 }
 
 struct SessionState {
@@ -39,74 +53,99 @@ pub struct SessionEnded;
 impl SessionStore {
     /// Restarts the session's idle timeout, and returns its log level.
     pub fn touch(&self, id: u64) -> Result<Option<LogLevel>, SessionEnded> {
-        let mut by_id = self.by_id.lock();
-        let Some(state) = by_id.get_mut(&id) else { return Ok(None) };
+        let mut entries = self.entries.lock();
+        let Some(state) = entries.by_id.get_mut(&id) else { return Ok(None) };
         state.last_used = Instant::now();
         if state.has_ended { Err(SessionEnded) } else { Ok(state.log_level) }
     }
 
-    pub fn set_log_level(&self, id: u64, level: LogLevel) {
-        self.update(id, |state| state.log_level = Some(level));
+    pub fn set_log_level(&self, user: Holder, id: u64, level: LogLevel) {
+        self.update(user, id, |state| state.log_level = Some(level));
     }
 
-    pub fn subscriptions(&self, id: u64) -> Arc<Subscriptions> {
-        self.update(id, |state| state.subscriptions.get_or_insert_default().clone())
+    pub fn subscriptions(&self, user: Holder, id: u64) -> Arc<Subscriptions> {
+        self.update(user, id, |state| state.subscriptions.get_or_insert_default().clone())
     }
 
     /// Registers a notification stream, and closes the previous one so that nothing is sent twice.
     ///
     /// The stream must end when the returned token is cancelled, and cancel it when it ends.
-    pub fn open_stream(&self, id: u64) -> CancellationToken {
+    pub fn open_stream(&self, user: Holder, id: u64) -> CancellationToken {
         let stream = CancellationToken::new();
-        if let Some(previous) = self.update(id, |state| state.stream.replace(stream.clone())) {
+        if let Some(previous) = self.update(user, id, |state| state.stream.replace(stream.clone()))
+        {
             previous.cancel();
         }
         stream
     }
 
     /// Keeps the entry, because the session's token would otherwise still be accepted.
-    pub fn end(&self, id: u64) {
-        self.update(id, |state| {
+    pub fn end(&self, user: Holder, id: u64) {
+        // Returned, so that they are not dropped under the lock.
+        self.update(user, id, |state| {
             if let Some(stream) = state.stream.take() {
                 stream.cancel();
             }
-            state.subscriptions = None;
             state.has_ended = true;
+            state.subscriptions.take()
         });
     }
 
     pub fn remove(&self, id: u64) {
-        self.by_id.lock().remove(&id);
+        self.entries.lock().by_id.remove(&id);
     }
 
     pub fn expire_idle(&self) {
-        let expired: Vec<u64> =
-            self.by_id.lock().extract_if(|_, state| state.is_idle()).map(|(id, _)| id).collect();
-        for id in expired {
+        let expired = self.entries.lock().take_idle();
+        for (id, _) in expired {
             tracing::debug!(session = format_id(id), "session state expired");
         }
     }
 
     /// Changes a session's entry, which is added if it has none.
-    fn update<T>(&self, id: u64, change: impl FnOnce(&mut SessionState) -> T) -> T {
+    fn update<T>(&self, user: Holder, id: u64, change: impl FnOnce(&mut SessionState) -> T) -> T {
         let now = Instant::now();
-        let mut by_id = self.by_id.lock();
-        if by_id.len() >= MAX_SESSIONS {
-            evict_older_half(&mut by_id);
+        let mut entries = self.entries.lock();
+        if !entries.by_id.contains_key(&id) {
+            entries.make_room(&user, now);
+            entries.queues.entry(user).or_default().push_back((id, now));
         }
-        let state = by_id.entry(id).or_insert_with(|| SessionState::new(now));
+        let state = entries.by_id.entry(id).or_insert_with(|| SessionState::new(now));
         state.last_used = now;
         change(state)
     }
 }
 
-/// Spares the sessions that have a stream open.
-fn evict_older_half(by_id: &mut HashMap<u64, SessionState>) {
-    let mut last_uses: Vec<_> = by_id.values().map(|state| state.last_used).collect();
-    let (_, &mut median, _) = last_uses.select_nth_unstable(MAX_SESSIONS / 2);
-    by_id.retain(|_, state| state.last_used > median || state.has_open_stream());
-    let evicted = last_uses.len() - by_id.len();
-    tracing::debug!(evicted, "too many sessions; dropped the state of the least recently used");
+impl Entries {
+    fn take_idle(&mut self) -> Vec<(u64, SessionState)> {
+        let idle = self.by_id.extract_if(|_, state| state.is_idle()).collect();
+        self.queues.retain(|_, queue| {
+            queue.retain(|(id, _)| self.by_id.contains_key(id));
+            !queue.is_empty()
+        });
+        idle
+    }
+
+    /// An entry that has been used since it joined the queue gets a second chance, at the back.
+    fn make_room(&mut self, user: &Holder, now: Instant) {
+        let Some(queue) = self.queues.get_mut(user) else { return };
+        let mut skipped_streams = 0;
+        while self.by_id.len() >= MAX_SESSIONS
+            && queue.len() >= MIN_SESSIONS_PER_USER
+            && skipped_streams < MAX_STREAMS_TO_SKIP
+            && let Some((id, queued_at)) = queue.pop_front()
+        {
+            let Some(state) = self.by_id.get(&id) else { continue };
+            if state.has_open_stream() {
+                skipped_streams += 1;
+            } else if state.last_used <= queued_at {
+                tracing::debug!(session = format_id(id), "too many sessions; dropped one's state");
+                self.by_id.remove(&id);
+                return;
+            }
+            queue.push_back((id, now.max(state.last_used)));
+        }
+    }
 }
 
 impl SessionState {
@@ -135,6 +174,7 @@ mod tests {
 
     use super::*;
 
+    const USER: Holder = Holder::Caller(None);
     const ID: u64 = 7;
     const LEVEL: LogLevel = LogLevel::Error;
 
@@ -145,14 +185,14 @@ mod tests {
 
     /// Unlike `touch`, this does not count as use.
     fn has_entry(sessions: &SessionStore, id: u64) -> bool {
-        sessions.by_id.lock().contains_key(&id)
+        sessions.entries.lock().by_id.contains_key(&id)
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_idle_session_loses_its_level_and_subscriptions_after_an_hour_but_stays_valid() {
         let sessions = SessionStore::default();
-        sessions.set_log_level(ID, LEVEL);
-        let subscriptions = Arc::downgrade(&sessions.subscriptions(ID));
+        sessions.set_log_level(USER, ID, LEVEL);
+        let subscriptions = Arc::downgrade(&sessions.subscriptions(USER, ID));
 
         sweep_after(&sessions, 59).await;
         assert!(subscriptions.upgrade().is_some());
@@ -164,7 +204,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn each_request_restarts_the_idle_timeout() {
         let sessions = SessionStore::default();
-        sessions.set_log_level(ID, LEVEL);
+        sessions.set_log_level(USER, ID, LEVEL);
         for _ in 0..3 {
             sweep_after(&sessions, 59).await;
             assert_eq!(sessions.touch(ID), Ok(Some(LEVEL)));
@@ -174,7 +214,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_stream_keeps_a_session_only_while_it_is_open() {
         let sessions = SessionStore::default();
-        let stream = sessions.open_stream(ID);
+        let stream = sessions.open_stream(USER, ID);
         sweep_after(&sessions, 24 * 60).await;
         assert!(has_entry(&sessions, ID));
 
@@ -186,8 +226,8 @@ mod tests {
     #[test]
     fn a_second_stream_closes_the_first() {
         let sessions = SessionStore::default();
-        let first = sessions.open_stream(ID);
-        let second = sessions.open_stream(ID);
+        let first = sessions.open_stream(USER, ID);
+        let second = sessions.open_stream(USER, ID);
         assert!(first.is_cancelled());
         assert!(!second.is_cancelled());
     }
@@ -202,9 +242,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_ended_session_loses_its_stream_and_is_refused_while_its_client_keeps_trying() {
         let sessions = SessionStore::default();
-        let stream = sessions.open_stream(ID);
-        let subscriptions = Arc::downgrade(&sessions.subscriptions(ID));
-        sessions.end(ID);
+        let stream = sessions.open_stream(USER, ID);
+        let subscriptions = Arc::downgrade(&sessions.subscriptions(USER, ID));
+        sessions.end(USER, ID);
         assert!(stream.is_cancelled());
         assert!(subscriptions.upgrade().is_none());
         for _ in 0..3 {
@@ -214,24 +254,26 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_full_store_drops_the_least_recently_used_half_but_no_open_stream() {
+    async fn a_user_who_fills_the_store_loses_only_their_own_unused_entries() {
         let sessions = SessionStore::default();
+        let other = || Holder::Caller(Some("other".into()));
         let count = MAX_SESSIONS as u64;
-        let _stream = sessions.open_stream(0);
-        for id in 0..count {
-            sessions.set_log_level(id, LEVEL);
+        sessions.set_log_level(other(), 0, LEVEL);
+        let _stream = sessions.open_stream(USER, 1);
+        for id in 2..3 * count {
+            sessions.set_log_level(USER, id, LEVEL);
             if id % 1000 == 0 {
                 advance(Duration::from_secs(1)).await;
+                sessions.touch(2).unwrap();
             }
         }
-        sessions.touch(1).unwrap();
-        assert_eq!(sessions.by_id.lock().len(), MAX_SESSIONS);
+        assert_eq!(sessions.entries.lock().by_id.len(), MAX_SESSIONS);
 
-        sessions.set_log_level(count, LEVEL);
-        for kept in [0, 1, count * 6 / 10, count] {
+        sessions.set_log_level(other(), 3 * count, LEVEL);
+        for kept in [0, 1, 2, 3 * count - 1, 3 * count] {
             assert!(has_entry(&sessions, kept), "{kept}");
         }
-        for dropped in [2, count * 4 / 10] {
+        for dropped in [3, 2 * count - 1] {
             assert!(!has_entry(&sessions, dropped), "{dropped}");
         }
     }

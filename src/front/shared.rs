@@ -12,6 +12,7 @@ use crate::dispatch::Gateway;
 use crate::protocol::RpcError;
 use crate::table::Principal;
 use crate::telemetry::{RequestArrival, RequestFailure, RequestStatus};
+use crate::upstream::Owner;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -41,11 +42,11 @@ impl Front {
     }
 
     /// Closes a session's stream, cancels its calls, and stops the instances that run for it alone.
-    pub fn end_session(&self, id: u64, reason: &'static str) {
+    pub fn end_session(&self, owner: Owner, id: u64, reason: &'static str) {
         tracing::debug!(session = format_id(id), reason, "session ended");
-        self.sessions.end(id);
+        self.sessions.end(owner.holder(), id);
         self.in_flight.cancel_all(id);
-        self.gateway.end_session(id);
+        self.gateway.end_session(&Owner { session: Some(id), ..owner });
     }
 
     /// Adds a request to the request log that was refused before its method was known.

@@ -111,7 +111,7 @@ pub fn delete(
         SessionLookup::NoHeader => Ok(reply::method_not_allowed("POST")),
         SessionLookup::NotFound => Err(session_not_found(None)),
         SessionLookup::Found { session, .. } => {
-            front.end_session(session.id, "its client sent DELETE");
+            front.end_session(caller.owner(), session.id, "its client sent DELETE");
             Ok(reply::empty(StatusCode::OK))
         }
     }

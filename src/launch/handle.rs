@@ -1,6 +1,7 @@
 //! Watching and stopping a server, whether it is a process or a container.
 
 use super::docker::{RunningContainer, capability_hint};
+use super::nesting;
 use super::process::ProcessGroup;
 
 pub enum ServerHandle {
@@ -21,7 +22,7 @@ impl ServerHandle {
     /// stderr. It is empty if there is none.
     pub fn exit_hint(&self, stderr: &[String]) -> &'static str {
         match self {
-            Self::Process(_) => "",
+            Self::Process(_) => nesting::exit_hint(stderr),
             Self::Container(_) => capability_hint(stderr),
         }
     }

@@ -8,6 +8,7 @@ mod endpoint;
 mod handle;
 mod job;
 mod launcher;
+mod nesting;
 #[cfg(target_os = "linux")]
 mod privacy;
 mod process;
@@ -17,5 +18,6 @@ pub use endpoint::{Endpoint, ServerInput, ServerOutput};
 pub use handle::ServerHandle;
 pub use job::Job;
 pub use launcher::Launcher;
+pub use nesting::{check_not_nested, set_top_file};
 #[cfg(target_os = "linux")]
 pub use privacy::hide_from_children;

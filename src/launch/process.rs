@@ -13,6 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::endpoint::{Endpoint, ServerIo};
+use super::nesting;
 use crate::config;
 use crate::secret::Secret;
 
@@ -50,6 +51,7 @@ pub fn start(
         .current_dir(&settings.working_dir)
         .env_clear()
         .envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)))
+        .envs(nesting::variable_for_servers())
         .envs(settings.env.iter().map(|(name, value)| (name, value.expose())))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -129,6 +129,8 @@ pub enum Culprit {
 pub enum ErrorKind {
     /// The server is running but no longer knows Remora's session, so a new handshake is needed.
     SessionLost,
+    /// The server is this gateway, or gets its lists from it.
+    Loop,
     Other,
 }
 

@@ -27,7 +27,7 @@ pub mod translate;
 mod unique_id;
 
 pub use abilities::Abilities;
-pub use error::{CallError, ErrorKind, RpcError, clip, code, text_result};
+pub use error::{CallError, Culprit, ErrorKind, RpcError, clip, code, text_result};
 pub use frame::Frame;
 pub use json::{Json, JsonError, MAX_DEPTH};
 pub use lines::LineSplitter;

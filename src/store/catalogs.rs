@@ -3,8 +3,11 @@
 //! These are plain files, not rows in the request log's database: stdio instances of Remora never
 //! open that database, and a damaged log must not cost a sleeping server its lists.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
 
 use super::folder::StateFolder;
 use crate::protocol::{Json, Object};
@@ -12,6 +15,11 @@ use crate::util::hex;
 
 pub(super) const CATALOG_FOLDER: &str = "catalogs";
 const FORMAT_VERSION: u64 = 1;
+
+/// The files that are being written, each with the newest write that waits for its turn.
+static WRITING: Mutex<BTreeMap<PathBuf, Option<Write>>> = Mutex::new(BTreeMap::new());
+
+type Write = Box<dyn FnOnce() -> io::Result<()> + Send>;
 
 /// The file that caches one server's catalog.
 #[derive(Clone)]
@@ -84,16 +92,46 @@ impl CatalogFile {
         (fits_settings && fits_account).then_some(catalog)
     }
 
-    pub fn write(&self, catalog: Json) -> io::Result<()> {
-        let mut stored = Object::new()
-            .with("version", FORMAT_VERSION)
-            .with("launch", &*self.fingerprint)
-            .with("catalog", catalog);
-        if let Some(id) = &self.account_id {
-            stored.set("account", id.as_str());
+    /// `write_catalog` appends the catalog as JSON. Of several saves to one file the last wins, and
+    /// those before it may be skipped.
+    pub fn save_in_background(&self, write_catalog: impl FnOnce(&mut Vec<u8>) + Send + 'static) {
+        let path = self.state.path(&self.name);
+        let file = self.clone();
+        let write: Write = Box::new(move || file.write(write_catalog));
+        let has_writer = WRITING.lock().insert(path.clone(), Some(write)).is_some();
+        if has_writer {
+            return;
         }
-        self.state.write(&self.name, stored.to_json().as_bytes())
+        tokio::task::spawn_blocking(move || {
+            while let Some(write) = next_write(&path) {
+                if let Err(error) = write() {
+                    tracing::warn!("a server's list will not outlive a restart: {error}");
+                }
+            }
+        });
     }
+
+    fn write(&self, write_catalog: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        let launch = Json::of(&self.fingerprint);
+        let mut out =
+            format!(r#"{{"version":{FORMAT_VERSION},"launch":{launch},"catalog":"#).into_bytes();
+        write_catalog(&mut out);
+        if let Some(id) = &self.account_id {
+            out.extend(format!(r#","account":{}"#, Json::of(id)).bytes());
+        }
+        out.push(b'}');
+        self.state.write(&self.name, &out)
+    }
+}
+
+/// With `None`, the caller is no longer the file's writer.
+fn next_write(path: &PathBuf) -> Option<Write> {
+    let mut writing = WRITING.lock();
+    let write = writing.get_mut(path)?.take();
+    if write.is_none() {
+        writing.remove(path);
+    }
+    write
 }
 
 #[cfg(test)]
@@ -106,10 +144,32 @@ mod tests {
         let state = StateFolder::at(folder.path()).unwrap();
         let file = |launch: &str| CatalogFile::new(&state, "s", launch.into());
         let catalog = Json::literal(r#"{"tools":[{"name":"a","n":1.50}]}"#);
-        file("ab12").write(catalog.clone()).unwrap();
+        file("ab12").write(|out| out.extend(catalog.as_bytes())).unwrap();
         let stored = r#"{"version":1,"launch":"ab12","catalog":{"tools":[{"name":"a","n":1.50}]}}"#;
         assert_eq!(state.read("catalogs/s.json").unwrap().unwrap(), stored.as_bytes());
         assert_eq!(file("ab12").read(|stored| stored), Some(catalog));
         assert_eq!(file("other").read(|stored| stored), None);
+    }
+
+    #[test]
+    fn a_slow_save_does_not_overwrite_a_later_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = CatalogFile::new(&StateFolder::at(folder.path()).unwrap(), "s", "ab12".into());
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let (start, started) = std::sync::mpsc::channel();
+        let (finish, finished) = std::sync::mpsc::channel();
+        runtime.block_on(async {
+            file.save_in_background(move |out| {
+                start.send(()).unwrap();
+                finished.recv().unwrap();
+                out.push(b'1');
+            });
+            started.recv().unwrap();
+            file.save_in_background(|_| panic!("it is out of date before its turn"));
+            file.save_in_background(|out| out.push(b'3'));
+            finish.send(()).unwrap();
+        });
+        drop(runtime);
+        assert_eq!(file.read(|stored| stored), Some(3.into()));
     }
 }

@@ -110,11 +110,12 @@ impl Group {
     }
 
     /// A catalog that this table lacks and a later one will have.
-    pub fn pending_catalog(&self, user: Option<&str>) -> Option<PendingCatalog> {
+    pub fn pending_catalog(&self, user: Option<&str>, asked_at: Instant) -> Option<PendingCatalog> {
         let Some(source) = self.source(user) else {
             return self.fetching_since.map(|since| PendingCatalog { since, is_first: true });
         };
-        let mut pending = source.upstream.as_ref()?.pending_catalog(source.catalogs.version)?;
+        let upstream = source.upstream.as_ref()?;
+        let mut pending = upstream.pending_catalog(user, source.catalogs.version, asked_at)?;
         pending.is_first &= source.own_catalog(user).is_none();
         Some(pending)
     }

@@ -33,20 +33,9 @@ impl Table {
     /// Compared between two tables, these tell whether to send `list_changed`.
     pub fn list_fingerprints(&self, who: &Principal, scope: &Scope) -> ListFingerprints {
         let mut cache = who.view.fingerprints.lock();
-        *cache.entry(scope.clone()).or_insert_with(|| {
-            let mut sums = ListFingerprints::default();
-            for entry in self.listed(who, scope) {
-                let mut hasher = DefaultHasher::new();
-                entry.digest().hash(&mut hasher);
-                if *scope == Scope::All {
-                    entry.merged_name.hash(&mut hasher);
-                }
-                // A sum, so that the same entries in another order do not count as a change.
-                let sum = &mut sums[entry.listing.feature() as usize];
-                *sum = sum.wrapping_add(hasher.finish());
-            }
-            sums
-        })
+        *cache
+            .entry(scope.clone())
+            .or_insert_with(|| fingerprints_of(self.listed(who, scope), scope))
     }
 
     /// The best matches among the tools that the principal may use.
@@ -55,7 +44,7 @@ impl Table {
         found.into_iter().map(|index| &self.entries[index]).collect()
     }
 
-    fn listed<'a>(
+    pub fn listed<'a>(
         &'a self,
         who: &'a Principal,
         scope: &Scope,
@@ -71,4 +60,22 @@ impl Table {
         let entries = range.filter(|&index| who.lists(index)).map(|index| &self.entries[index]);
         entries.filter(move |entry| !needs_merged_name || entry.merged_name.is_some())
     }
+}
+
+pub fn fingerprints_of<'a>(
+    entries: impl Iterator<Item = &'a Entry>,
+    scope: &Scope,
+) -> ListFingerprints {
+    let mut sums = ListFingerprints::default();
+    for entry in entries {
+        let mut hasher = DefaultHasher::new();
+        entry.digest().hash(&mut hasher);
+        if *scope == Scope::All {
+            entry.merged_name.hash(&mut hasher);
+        }
+        // A sum, so that the same entries in another order do not count as a change.
+        let sum = &mut sums[entry.listing.feature() as usize];
+        *sum = sum.wrapping_add(hasher.finish());
+    }
+    sums
 }

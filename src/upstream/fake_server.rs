@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
@@ -36,6 +37,7 @@ pub struct FakeServer {
     processes: Mutex<Vec<FakeProcess>>,
     /// The method of each request so far, to any process.
     methods: Mutex<Vec<String>>,
+    has_changed: Notify,
 }
 
 struct FakeProcess {
@@ -60,6 +62,7 @@ impl FakeServer {
             behaviour: Mutex::new(behaviour),
             processes: Mutex::default(),
             methods: Mutex::default(),
+            has_changed: Notify::new(),
         });
         INSTALLED.set(Some(server.clone()));
         server
@@ -68,6 +71,11 @@ impl FakeServer {
     /// Applies to the running processes too.
     pub fn set(&self, behaviour: Behaviour) {
         *self.behaviour.lock() = behaviour;
+    }
+
+    /// Has one process send `notifications/tools/list_changed`.
+    pub fn announce_change(&self) {
+        self.has_changed.notify_one();
     }
 
     pub fn crash(&self) {
@@ -94,7 +102,16 @@ impl FakeServer {
 
     async fn run(self: Arc<Self>, requests: DuplexStream, mut responses: DuplexStream) {
         let mut lines = BufReader::new(requests).lines();
-        while let Ok(Some(line)) = lines.next_line().await {
+        loop {
+            let line = tokio::select! {
+                line = lines.next_line() => line,
+                () = self.has_changed.notified() => {
+                    let note = json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"});
+                    responses.write_all(format!("{note}\n").as_bytes()).await.ok();
+                    continue;
+                }
+            };
+            let Ok(Some(line)) = line else { return };
             let request: Value = serde_json::from_str(&line).unwrap();
             let (Some(id), Some(method)) = (request.get("id"), request["method"].as_str()) else {
                 continue;

@@ -14,16 +14,18 @@ mod context;
 mod fake_server;
 mod health;
 mod instance;
+mod loops;
 mod server;
 mod session;
 #[cfg(test)]
 mod tests;
 mod transport;
 
-pub use catalog::{Catalog, Catalogs, PendingCatalog};
+pub use catalog::{Catalog, Catalogs, PendingCatalog, SessionLists};
 pub use context::UpstreamContext;
 pub use health::{Health, ServerState};
-pub use instance::{Audience, Owner, Subscription};
+pub use instance::{Audience, Owner, Purpose, Subscription};
+pub use loops::{AskingGateway, Gateways};
 pub use server::{CallPermit, Upstream};
-pub use session::ResourceUpdates;
+pub use session::{ResourceUpdates, Subscriber};
 pub use transport::UpstreamRequest;

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::catalog::{Catalog, Catalogs, PendingCatalog};
 use super::context::UpstreamContext;
 use super::health::Health;
-use super::instance::{Audience, InstancePool, Owner, ServerShared, Subscription};
-use super::session::ResourceUpdates;
+use super::instance::{Audience, InstancePool, Owner, Purpose, ServerShared, Subscription};
+use super::session::Subscriber;
 use super::transport::{UpstreamReply, UpstreamRequest};
 use crate::config::{Accounts, Launch};
 use crate::launch::Job;
@@ -85,14 +86,19 @@ impl Upstream {
         self.shared().catalogs.catalogs()
     }
 
-    /// The catalog that a caller who has `seen_version` could wait for. A server with no catalog at
+    /// The catalog that a user who has `seen_version` could wait for. A server with no catalog at
     /// all is woken to fetch one.
-    pub fn pending_catalog(&self, seen_version: u64) -> Option<PendingCatalog> {
+    pub fn pending_catalog(
+        &self,
+        user: Option<&str>,
+        seen_version: u64,
+        asked_at: Instant,
+    ) -> Option<PendingCatalog> {
         let catalogs = &self.shared().catalogs;
         if !catalogs.has_shared_catalog() {
             self.wake();
         }
-        catalogs.pending(seen_version)
+        catalogs.pending(user.unwrap_or_default(), seen_version, asked_at)
     }
 
     pub fn health(&self) -> Health {
@@ -113,6 +119,7 @@ impl Upstream {
 
     /// Gives out no more permits. Returns `false` if it was closed already.
     pub fn close(&self) -> bool {
+        self.shared().catalogs.stop_saving();
         self.calls.close()
     }
 
@@ -124,9 +131,9 @@ impl Upstream {
         self.instances.stop().await;
     }
 
-    /// Stops the instance that a client's session had to itself, if there is one.
-    pub fn end_session(&self, session: u64) {
-        self.instances.end_session(session);
+    /// Stops the instance that the owner's session had to itself, if there is one.
+    pub fn end_session(&self, owner: &Owner) {
+        self.instances.end_session(owner);
     }
 
     /// Stops the instances of the accounts that are no longer in use, and forgets their catalogs.
@@ -135,16 +142,19 @@ impl Upstream {
         self.shared().catalogs.retain_accounts(accounts);
     }
 
-    /// Has the updates of the resource `uri` queued in `updates`.
+    /// Has the updates of the resource `uri` queued for `subscriber`.
     pub async fn subscribe(
         &self,
         owner: &Owner,
         peer: &Peer,
+        purpose: Purpose,
         uri: &Arc<str>,
-        updates: &Arc<ResourceUpdates>,
+        subscriber: &Subscriber,
     ) -> Result<Subscription, CallError> {
-        let leases = self.instances.lease(owner, Some(peer)).await?;
-        Ok(Subscription::new(leases, uri, updates))
+        match self.instances.lease(owner, Some(peer), purpose).await {
+            Ok(leases) => Ok(Subscription::new(leases, uri, subscriber.clone())),
+            Err(error) => Err(self.shared().for_caller(error)),
+        }
     }
 }
 
@@ -155,17 +165,15 @@ impl CallPermit {
         if let Some(arguments) = request.params.get("arguments") {
             shared.secret_arguments.remember(arguments);
         }
-        self.send(owner, request).await.map_err(|error| {
-            let message = format!("server `{}`: {}", shared.name(), shared.redact(&error.message));
-            CallError { message, ..error }
-        })
+        self.send(owner, request).await.map_err(|error| shared.for_caller(error))
     }
 
     /// A request that a closed connection has certainly not run is tried once more on the next.
     async fn send(&self, owner: &Owner, request: &UpstreamRequest) -> UpstreamReply {
         let mut may_retry = true;
         loop {
-            let leases = self.upstream.instances.lease(owner, request.peer.as_deref()).await?;
+            let peer = request.peer.as_deref();
+            let leases = self.upstream.instances.lease(owner, peer, Purpose::Call).await?;
             let connection = leases.serving.connection().await?;
             match connection.call(request).await {
                 Ok(outcome) => return Ok(connection.channel.conceal(outcome)),

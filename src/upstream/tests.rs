@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -269,6 +270,37 @@ async fn a_quiet_server_is_pinged_every_15_seconds_and_listed_every_five_minutes
     assert_eq!(fixture.server.requests("ping"), 40);
     assert_eq!(fixture.server.requests("tools/list"), 1 + 2);
     assert_eq!((fixture.state(), fixture.server.starts()), (ServerState::Ready, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_keep_being_cancelled_bring_a_health_check_only_every_two_seconds() {
+    let fixture = Fixture::start(Behaviour::Answers, shared_process()).await;
+    for _ in 0..1000 {
+        let permit = fixture.upstream.try_permit().unwrap();
+        let request = UpstreamRequest::new(Method::CallTool, Object::new());
+        // Polled once, which sends it.
+        permit.call(&owner("alice"), &request).now_or_never();
+        sleep(SECOND / 10).await;
+    }
+    assert!((50..=61).contains(&fixture.server.requests("ping")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_changes_is_fetched_with_a_backoff_and_a_later_change_at_once() {
+    let fixture = Fixture::start(Behaviour::Answers, shared_process()).await;
+    let fetches = || fixture.server.requests("tools/list");
+    for _ in 0..12_000 {
+        fixture.server.announce_change();
+        sleep(MOMENT).await;
+    }
+    // The burst, and then about one in ten seconds.
+    assert!((60..100).contains(&fetches()), "{}", fetches());
+
+    sleep(3 * SECOND).await;
+    let before = fetches();
+    fixture.server.announce_change();
+    sleep(MOMENT).await;
+    assert_eq!(fetches(), before + 1);
 }
 
 #[tokio::test(start_paused = true)]

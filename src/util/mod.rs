@@ -1,5 +1,6 @@
 //! Small helpers that several folders need, and that know nothing of the gateway.
 
+mod allowance;
 mod backoff;
 mod escape;
 mod joined_write;
@@ -9,6 +10,7 @@ use std::net::IpAddr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
+pub use allowance::Allowance;
 pub use backoff::Backoff;
 pub use escape::{Escaped, escape_json, escape_lines, is_invisible, shell_quote};
 pub use joined_write::poll_write_joined;

@@ -47,6 +47,12 @@ class Mock:
     page_size = None
     # Or "stuck" (one cursor for ever), "overlap", "endless" or "empty_cursor".
     paging = "well"
+    # Whether each tools/list has a tool that none has had before.
+    restless = False
+    # A file without which tools/list is not answered.
+    hold_tools = None
+    # URIs that cannot be subscribed to.
+    unwatchable = ()
     # What a legacy server does with server/discover; also "silent" or "crash".
     probe = "error"
     # Files: one that gains a line for each event, and one without which nothing is answered.
@@ -167,13 +173,16 @@ class Request:
             case "ping" | "logging/setLevel", False:
                 return {}
             case "resources/subscribe", False:
+                self.check_watchable([params["uri"]])
                 self.session["subscriptions"].add(params["uri"])
                 return {}
             case "resources/unsubscribe", False:
                 self.session["subscriptions"].discard(params["uri"])
                 return {}
             case "tools/list", _:
-                return self.page("tools", server.tools, "name", inputSchema={"type": "object"})
+                until_exists(server.hold_tools)
+                tools = [*server.tools, f"new{self.id}"] if server.restless else server.tools
+                return self.page("tools", tools, "name", inputSchema={"type": "object"})
             case "prompts/list", _:
                 return self.page("prompts", server.prompts, "name")
             case "resources/list", _:
@@ -192,7 +201,12 @@ class Request:
                 return {"completion": {"values": [params["ref"].get("name", "template")]}}
         raise Refusal(-32601, "Method not found")
 
+    def check_watchable(self, uris):
+        if any(uri in self.server.unwatchable for uri in uris):
+            raise Refusal(-32603, "That cannot be watched")
+
     def listen(self):
+        self.check_watchable(self.params["notifications"].get("resourceSubscriptions", []))
         wanted = self.server.listeners[self.link, self.id] = self.params["notifications"]
         self.notify(
             "notifications/subscriptions/acknowledged",

@@ -104,10 +104,17 @@ def ask(request, rounds, stateless=False):
 
 
 @tool
-def announce(request, method, params=None, **changes):
-    """Changes the server's options, then sends a notification that belongs to no call."""
+def announce(request, method, params=None, repeat=1, until=None, **changes):
+    """Changes the server's options, then sends a notification that belongs to no call.
+
+    With `until`, it goes on sending until that file exists.
+    """
     vars(request.server).update(changes)
-    request.server.broadcast(f"notifications/{method}", params or {})
+    for _ in range(repeat):
+        request.server.broadcast(f"notifications/{method}", params or {})
+    while until and not os.path.exists(until):
+        request.server.broadcast(f"notifications/{method}", params or {})
+        time.sleep(0.002)
     return said("announced")
 
 

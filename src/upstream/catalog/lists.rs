@@ -6,6 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::protocol::{Json, Listing, Object};
 use crate::secret::{Hider, Secret};
+use crate::upstream::loops::Gateways;
 
 /// Everything that a server offers.
 #[derive(Clone, Default, PartialEq)]
@@ -14,13 +15,15 @@ pub struct Catalog {
     pub instructions: Option<String>,
     /// In the order of [`Listing::ALL`]. Each entry is an object whose key is unique in its list.
     pub lists: [Vec<Json>; 4],
-    /// One for each list that could not be fetched in full.
+    /// About what could not be fetched in full.
     pub warnings: Vec<String>,
-    /// The lists that those are about.
+    /// The lists among that.
     pub incomplete: Vec<Listing>,
     /// The server's own URIs of the resources that are listed with a credential hidden, by the
     /// listed URI after percent-decoding. Clients differ in how they escape the marker.
     pub own_uris: HashMap<Vec<u8>, Secret>,
+    /// Those through which the lists have come, if the server is a gateway.
+    pub gateways: Gateways,
 }
 
 impl Catalog {
@@ -63,16 +66,25 @@ impl Catalog {
         self.own_uri(uri).is_some() || self.own_uris.values().any(|own| own.expose() == uri)
     }
 
-    /// The stored form, which leaves out the warnings and the server's own URIs.
-    pub fn to_json(&self) -> Json {
-        let mut stored = Object::new().with("capabilities", self.capabilities.clone());
+    /// Appends the stored form, which has only the capabilities, the instructions and the lists.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        out.extend(br#"{"capabilities":"#);
+        self.capabilities.write(out);
         if let Some(instructions) = &self.instructions {
-            stored.set("instructions", instructions.as_str());
+            out.extend(br#","instructions":"#);
+            out.extend(Json::of(instructions).as_bytes());
         }
         for listing in Listing::ALL {
-            stored.set(listing.member(), Json::array(self.list(listing).iter().cloned()));
+            out.extend(format!(r#","{}":["#, listing.member()).bytes());
+            for (index, entry) in self.list(listing).iter().enumerate() {
+                if index > 0 {
+                    out.push(b',');
+                }
+                out.extend(entry.as_bytes());
+            }
+            out.push(b']');
         }
-        stored.into()
+        out.push(b'}');
     }
 
     pub fn from_json(stored: &Object) -> Self {

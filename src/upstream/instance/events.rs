@@ -2,38 +2,45 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Notify;
-
 use super::shared::ServerShared;
+use super::staleness::Staleness;
 use crate::protocol::Object;
-use crate::upstream::session::Subscribers;
+use crate::upstream::catalog::{FetchEvent, Lister};
+use crate::upstream::session::{Subscribers, UpdateRelay};
 use crate::upstream::transport::EventSink;
 
 pub struct InstanceEvents {
     shared: Arc<ServerShared>,
-    /// Notified when the catalog needs fetching again.
-    pub catalog_stale: Notify,
+    /// `None` for the one instance that belongs to no caller.
+    pub lister: Option<Lister>,
+    pub staleness: Staleness,
     pub subscribers: Subscribers,
+    pub updates: UpdateRelay,
 }
 
 impl InstanceEvents {
-    pub fn new(shared: Arc<ServerShared>) -> Self {
-        Self { shared, catalog_stale: Notify::new(), subscribers: Subscribers::default() }
+    pub fn new(shared: Arc<ServerShared>, lister: Option<Lister>, staleness: Staleness) -> Self {
+        let updates = UpdateRelay::new(shared.job.server.clone());
+        Self { shared, lister, staleness, subscribers: Subscribers::default(), updates }
     }
 }
 
 impl EventSink for InstanceEvents {
     fn lists_changed(&self) {
-        self.shared.catalogs.fetch_requested();
-        self.catalog_stale.notify_one();
+        if !self.staleness.is_flooding() {
+            self.shared.catalogs.record_fetch(FetchEvent::Requested, self.lister.as_ref());
+        }
+        self.staleness.announce();
     }
 
     fn resource_updated(&self, params: Object) {
-        self.subscribers.deliver(params);
+        self.updates.relay(&params, &self.subscribers);
     }
 
     fn log(&self, line: &str) {
-        self.shared.log(line);
+        if self.shared.admit_line(line.len()) {
+            self.shared.log(line);
+        }
     }
 
     fn warn(&self, line: &str) {

@@ -11,11 +11,15 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::events::InstanceEvents;
+use super::eviction::Activity;
 use super::owner::Owner;
 use super::shared::ServerShared;
+use super::staleness::Staleness;
 use super::status::{InstanceStatus, Phase};
+use crate::capacity::Holder;
 use crate::launch::VolumeOwner;
-use crate::protocol::Abilities;
+use crate::protocol::{Abilities, unique_id};
+use crate::upstream::catalog::{FetchEvent, Lister};
 use crate::upstream::transport::ChannelSettings;
 
 /// What a tenant instance has that the primary does not.
@@ -45,26 +49,46 @@ pub struct Instance {
     usage: Mutex<Usage>,
 }
 
+/// What an instance is leased for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Call,
+    Subscription,
+    /// A subscription that is made again without its client asking. It evicts no instance.
+    Renewal,
+}
+
 struct Usage {
     leases: usize,
+    /// The leases that are for calls.
+    calls: usize,
     /// When a lease last ended, or else when the instance was made.
     last_used: Instant,
-    /// It stops as soon as it has no lease.
+    /// It stops as soon as it has no call.
     is_retired: bool,
 }
 
 impl Instance {
+    /// `sibling` is another instance of the same user.
     pub(super) fn new(
         shared: Arc<ServerShared>,
         tenancy: Option<Tenancy>,
         abilities: Abilities,
+        sibling: Option<&Instance>,
     ) -> Arc<Self> {
         let stop = match &tenancy {
             Some(tenancy) => tenancy.primary.stop.child_token(),
             None => CancellationToken::new(),
         };
+        let lister = tenancy.as_ref().map(|Tenancy { owner, .. }| Lister {
+            user: owner.catalog_name(),
+            account: owner.account,
+            session: owner.session,
+            instance: unique_id(),
+        });
+        let staleness = Staleness::new(sibling.map(|sibling| &sibling.events.staleness));
         Arc::new(Self {
-            events: Arc::new(InstanceEvents::new(shared.clone())),
+            events: Arc::new(InstanceEvents::new(shared.clone(), lister, staleness)),
             shared,
             tenancy,
             stands_in: AtomicBool::new(false),
@@ -74,7 +98,12 @@ impl Instance {
             stopped: CancellationToken::new(),
             opening_session: tokio::sync::Mutex::new(()),
             abilities,
-            usage: Mutex::new(Usage { leases: 0, last_used: Instant::now(), is_retired: false }),
+            usage: Mutex::new(Usage {
+                leases: 0,
+                calls: 0,
+                last_used: Instant::now(),
+                is_retired: false,
+            }),
         })
     }
 
@@ -89,6 +118,34 @@ impl Instance {
 
     pub(super) fn set_stands_in(&self, stands_in: bool) {
         self.stands_in.store(stands_in, Relaxed);
+    }
+
+    /// Whose share it takes. `None` if the files alone have it run.
+    pub(super) fn holder(&self) -> Option<Holder> {
+        if let Some(tenancy) = &self.tenancy
+            && !self.is_primary()
+        {
+            return Some(tenancy.owner.holder());
+        }
+        let account_id = self.shared.job.account.id(self.shared.user.as_ref()?);
+        Some(Holder::Caller(Some(account_id.into())))
+    }
+
+    pub(super) fn has_been_ready(&self) -> bool {
+        self.status.borrow().revision.is_some()
+    }
+
+    /// Tells the callers whose lists its catalog bears on.
+    pub(super) fn record_fetch(&self, event: FetchEvent) {
+        if self.is_primary() {
+            self.shared.catalogs.record_fetch(event, None);
+        }
+        if let Some(lister) = &self.events.lister {
+            self.shared.catalogs.record_fetch(event, Some(lister));
+        }
+        if matches!(event, FetchEvent::Ended | FetchEvent::GivenUp) {
+            self.shared.wake_reconciler();
+        }
     }
 
     /// Whose data its container keeps in volumes. `None` if nobody will come back to it.
@@ -132,10 +189,17 @@ impl Instance {
         }
     }
 
-    /// Changes the status, and tells waiting calls and the reconciler.
+    /// Changes the status, and tells those who wait for that.
     pub(super) fn update_status(&self, change: impl FnOnce(&mut InstanceStatus)) {
         self.status.send_modify(change);
-        self.shared.wake_reconciler();
+        // A pass of the reconciler wakes every stream. Of a tenant's state, streams only need to
+        // know if it bears on subscriptions that have lost their instance.
+        if self.is_primary()
+            || self.is_retired()
+            || self.shared.has_waiting_subscription.swap(false, Relaxed)
+        {
+            self.shared.wake_reconciler();
+        }
     }
 
     pub(super) fn report_progress(&self, progress: String) {
@@ -152,31 +216,51 @@ impl Instance {
             is_asleep
         });
         if was_asleep {
-            self.shared.catalogs.fetch_requested();
+            self.record_fetch(FetchEvent::Requested);
             self.wanted.notify_one();
         }
     }
 
-    pub(super) fn lease_taken(&self) {
-        self.usage.lock().leases += 1;
+    pub(super) fn lease_taken(&self, purpose: Purpose) {
+        let mut usage = self.usage.lock();
+        usage.leases += 1;
+        usage.calls += usize::from(purpose == Purpose::Call);
     }
 
-    pub(super) fn lease_ended(&self) {
+    pub(super) fn lease_ended(&self, purpose: Purpose) {
         let mut usage = self.usage.lock();
         usage.leases -= 1;
+        usage.calls -= usize::from(purpose == Purpose::Call);
         usage.last_used = Instant::now();
-        if usage.is_retired && usage.leases == 0 {
+        if usage.is_retired && usage.calls == 0 {
             self.stop.cancel();
         }
     }
 
-    /// Stops it for good, once the calls and subscriptions that it has have ended.
+    /// Stops it for good, once the calls that it has have ended.
     pub(super) fn retire(&self) {
         let mut usage = self.usage.lock();
         usage.is_retired = true;
-        if usage.leases == 0 {
+        if usage.calls == 0 {
             self.stop.cancel();
         }
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.usage.lock().is_retired
+    }
+
+    /// What it is doing, and when a lease last ended.
+    pub(super) fn activity(&self) -> (Activity, Instant) {
+        let usage = self.usage.lock();
+        let activity = if usage.calls > 0 {
+            Activity::Calling
+        } else if usage.leases > 0 {
+            Activity::Subscribed
+        } else {
+            Activity::Idle
+        };
+        (activity, usage.last_used)
     }
 
     pub(super) fn is_leased(&self) -> bool {

@@ -4,22 +4,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::task::coop::consume_budget;
+use tokio::time::{sleep, timeout};
 
 use super::handle::Instance;
 use super::shared::ServerShared;
+use crate::capacity::Charge;
 use crate::launch::{Endpoint, ServerHandle, ServerOutput};
 use crate::protocol::{CallError, Frame};
-use crate::util::LineReader;
+use crate::util::{Allowance, LineReader};
 
+/// Three pipes, the watchdog's, and a handle on each of the two processes. A container takes fewer.
+pub const DESCRIPTORS_PER_PROCESS: usize = 6;
+/// How long a start waits for the descriptors of a process that is stopping.
+const DESCRIPTOR_TIMEOUT: Duration = Duration::from_secs(3);
 /// Far more than is kept of a line, so that a secret is masked before the line is cut.
 const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 /// How long after its exit a server's last output may take to arrive.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(200);
+/// A server that writes more than 100,000 lines or 20 MB a second to stderr is made to wait.
+const READ_COST_PER_LINE: Duration = Duration::from_micros(10);
+const READ_COST_PER_BYTE: Duration = Duration::from_nanos(50);
+const READ_BURST: Duration = Duration::from_secs(2);
+/// It then waits for at least this long, so that the reader does not wake for every line.
+const MIN_READ_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Launched {
     handle: ServerHandle,
     stderr_reader: JoinHandle<()>,
+    /// `None` for a server that always runs, for which descriptors are kept.
+    _descriptors: Option<Charge>,
 }
 
 impl Launched {
@@ -36,10 +50,14 @@ impl Launched {
         let image = prepared.map_err(CallError::unsent)?;
 
         shared.released.cancelled().await;
+        let descriptors = charge_descriptors(instance).await?;
         let starting = launcher.start(&shared.job, image, instance.volume_owner());
         let running = starting.await.map_err(CallError::unsent)?;
         let stderr_reader = tokio::spawn(read_stderr(shared.clone(), running.stderr));
-        Ok((Self { handle: running.handle, stderr_reader }, running.endpoint))
+        Ok((
+            Self { handle: running.handle, stderr_reader, _descriptors: descriptors },
+            running.endpoint,
+        ))
     }
 
     /// Waits until it has exited, and says how.
@@ -62,13 +80,40 @@ impl Launched {
     }
 }
 
+async fn charge_descriptors(instance: &Instance) -> Result<Option<Charge>, CallError> {
+    let Some(holder) = instance.holder() else { return Ok(None) };
+    let share = instance.shared.context.capacity.outbound.share(holder);
+    match share.charge_within(DESCRIPTORS_PER_PROCESS, DESCRIPTOR_TIMEOUT).await {
+        Ok(charge) => Ok(Some(charge)),
+        Err(no_room) => Err(CallError::gateway(format!("there is {no_room}"))),
+    }
+}
+
 async fn read_stderr(shared: Arc<ServerShared>, stderr: ServerOutput) {
     let mut lines = LineReader::new(stderr);
+    let mut allowance = Allowance::new(READ_BURST);
+    let mut last_if_skipped = None;
     while let Some(frame) = lines.next(|| MAX_STDERR_LINE_BYTES).await {
-        match frame {
-            Frame::Whole(line) if line.trim_ascii().is_empty() => {}
-            Frame::Whole(line) => shared.log(&String::from_utf8_lossy(line.trim_ascii_end())),
-            Frame::TooLong(_) => shared.log("skipped a line of over 1 MiB"),
+        let (line, length) = match frame {
+            Frame::Whole(line) => (line.slice_ref(line.trim_ascii_end()), line.len()),
+            Frame::TooLong(_) => ("skipped a line of over 1 MiB".into(), MAX_STDERR_LINE_BYTES),
+        };
+        if !line.is_empty() {
+            if shared.admit_line(line.len()) {
+                shared.log(&String::from_utf8_lossy(&line));
+                last_if_skipped = None;
+            } else {
+                last_if_skipped = Some(line);
+            }
         }
+        allowance.spend(READ_COST_PER_LINE + READ_COST_PER_BYTE * length as u32);
+        if allowance.is_overdrawn() {
+            sleep(allowance.overdraft().max(MIN_READ_PAUSE)).await;
+        }
+        consume_budget().await;
+    }
+    // A server's last words often say why it has exited.
+    if let Some(line) = last_if_skipped {
+        shared.log(&String::from_utf8_lossy(&line));
     }
 }

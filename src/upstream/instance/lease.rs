@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::handle::Instance;
+use super::handle::{Instance, Purpose};
 use super::status::Phase;
 use crate::protocol::CallError;
 use crate::upstream::session::Connection;
@@ -13,9 +13,10 @@ use crate::upstream::session::Connection;
 /// A call waits for a restart that is due within this time, and otherwise fails at once.
 const MAX_WAIT_FOR_RESTART: Duration = Duration::from_secs(3);
 
-/// While an instance has a lease, it is neither stopped for being idle nor evicted.
+/// While an instance has a lease, it is not stopped for being idle.
 pub struct Lease {
     instance: Arc<Instance>,
+    purpose: Purpose,
 }
 
 /// The leases that one call or subscription needs.
@@ -28,15 +29,15 @@ pub struct Leases {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.instance.lease_ended();
+        self.instance.lease_ended(self.purpose);
     }
 }
 
 impl Lease {
-    pub(super) fn new(instance: &Arc<Instance>) -> Self {
-        instance.lease_taken();
+    pub(super) fn new(instance: &Arc<Instance>, purpose: Purpose) -> Self {
+        instance.lease_taken(purpose);
         tracing::debug!(server = instance.server(), %instance, "leased an instance");
-        Self { instance: instance.clone() }
+        Self { instance: instance.clone(), purpose }
     }
 
     pub(super) fn instance(&self) -> &Instance {

@@ -12,23 +12,26 @@
 mod audience;
 mod connector;
 mod events;
+mod eviction;
 mod handle;
 mod idle;
 mod launched;
 mod lease;
 mod lifecycle;
+mod log_limit;
 mod owner;
 mod pool;
 mod refresh;
 mod runner;
 mod shared;
+mod staleness;
 mod status;
 mod subscription;
 mod supervisor;
 mod tenants;
 
 pub use audience::Audience;
-pub use handle::Instance;
+pub use handle::{Instance, Purpose};
 pub use owner::Owner;
 pub use pool::InstancePool;
 pub use shared::ServerShared;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::capacity::Holder;
 use crate::config::{Accounts, UserAccount};
 
 /// The default is the callers with no name, who count as one user.
@@ -13,6 +14,15 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// Whose share of the gateway's capacity their instances take.
+    pub fn holder(&self) -> Holder {
+        Holder::Caller(self.account_id().map(Arc::from))
+    }
+
+    pub(super) fn without_session(&self) -> Self {
+        Self { session: None, ..self.clone() }
+    }
+
     /// What the user's data is stored under.
     pub(super) fn account_id(&self) -> Option<String> {
         self.user.as_ref().map(|user| self.account.number.id(user))

@@ -6,12 +6,13 @@ use arc_swap::ArcSwapOption;
 use tokio_util::task::TaskTracker;
 
 use super::audience::Audience;
-use super::handle::{Instance, Tenancy};
+use super::handle::{Instance, Purpose, Tenancy};
 use super::lease::{Lease, Leases};
 use super::owner::Owner;
 use super::shared::ServerShared;
 use super::supervisor::supervise;
 use super::tenants::Tenants;
+use crate::capacity::offloadable;
 use crate::config::{Accounts, Isolation};
 use crate::protocol::{Abilities, CallError, Peer};
 
@@ -29,7 +30,7 @@ impl InstancePool {
     /// Nothing runs until the primary is woken or a lease is taken.
     pub fn new(shared: ServerShared) -> Self {
         let shared = Arc::new(shared);
-        let unowned = Instance::new(shared.clone(), None, Abilities::ALL);
+        let unowned = Instance::new(shared.clone(), None, Abilities::ALL, None);
         let pool = Self {
             shared,
             unowned,
@@ -48,10 +49,10 @@ impl InstancePool {
     }
 
     fn add_stand_in(&self, owner: Owner, predecessor: Option<Arc<Instance>>) {
-        let instance = self.new_tenant(&owner, Abilities::ALL);
+        let instance = self.new_tenant(&owner, Abilities::ALL, None);
         instance.set_stands_in(true);
         self.shared.catalogs.store_for_account(owner.catalog_account_id());
-        self.tenants.insert(owner, instance.clone());
+        self.tenants.insert(&owner, instance.clone());
         self.spawn_supervisor(&instance, predecessor);
         self.stand_in.store(Some(instance));
     }
@@ -78,6 +79,7 @@ impl InstancePool {
     fn demote_stand_in_if(&self, condition: impl FnOnce(&Owner) -> bool) -> Option<Arc<Instance>> {
         let stand_in = self.stand_in.load_full()?;
         let owner = &stand_in.tenancy.as_ref()?.owner;
+        let lister = stand_in.events.lister.as_ref()?;
         if !condition(owner) {
             return None;
         }
@@ -85,7 +87,7 @@ impl InstancePool {
         self.shared.audience.send_modify(|_| {
             self.stand_in.store(None);
             stand_in.set_stands_in(false);
-            self.shared.catalogs.unshare(&owner.catalog_name(), owner.account);
+            self.shared.catalogs.unshare(lister);
         });
         Some(stand_in)
     }
@@ -98,18 +100,26 @@ impl InstancePool {
             if let Some(predecessor) = predecessor {
                 predecessor.stopped.cancelled().await;
             }
-            supervise(instance, tenants).await;
+            offloadable(supervise(instance, tenants)).await;
         });
     }
 
     /// Leases the instance that is to serve this caller.
-    pub async fn lease(&self, owner: &Owner, peer: Option<&Peer>) -> Result<Leases, CallError> {
+    pub async fn lease(
+        &self,
+        owner: &Owner,
+        peer: Option<&Peer>,
+        purpose: Purpose,
+    ) -> Result<Leases, CallError> {
         if self.unowned.is_catalog_only() {
-            return Ok(Leases { _primary: None, serving: self.lease_tenant(owner, peer)? });
+            return Ok(Leases {
+                _primary: None,
+                serving: self.lease_tenant(owner, peer, purpose)?,
+            });
         }
-        let primary = Lease::new(&self.unowned);
+        let primary = Lease::new(&self.unowned, purpose);
         if !self.shared.speaks_stdio() && self.needs_own_session(&primary, peer).await? {
-            let serving = self.lease_tenant(owner, peer)?;
+            let serving = self.lease_tenant(owner, peer, purpose)?;
             return Ok(Leases { _primary: Some(primary), serving });
         }
         Ok(Leases { _primary: None, serving: primary })
@@ -131,31 +141,41 @@ impl InstancePool {
         Ok(is_legacy_caller && !is_pinned && connection.legacy_offers_more().await)
     }
 
-    fn lease_tenant(&self, owner: &Owner, peer: Option<&Peer>) -> Result<Lease, CallError> {
+    fn lease_tenant(
+        &self,
+        owner: &Owner,
+        peer: Option<&Peer>,
+        purpose: Purpose,
+    ) -> Result<Lease, CallError> {
         let session = match self.shared.job.launch.isolation {
             Isolation::Session => owner.session,
             Isolation::Shared | Isolation::User => None,
         };
         let owner = Owner { session, ..owner.clone() };
-        self.tenants.lease(&self.shared, &owner, |evicted| {
+        self.tenants.lease(&self.shared, &owner, purpose, |neighbours| {
             // Only a session's instance has a single client, whose abilities it can declare.
             let abilities = match peer {
                 Some(peer) if session.is_some() => peer.abilities,
                 _ => Abilities::ALL,
             };
-            let instance = self.new_tenant(&owner, abilities);
-            self.spawn_supervisor(&instance, evicted);
+            let instance = self.new_tenant(&owner, abilities, neighbours.sibling);
+            self.spawn_supervisor(&instance, neighbours.predecessor);
             instance
         })
     }
 
-    fn new_tenant(&self, owner: &Owner, abilities: Abilities) -> Arc<Instance> {
+    fn new_tenant(
+        &self,
+        owner: &Owner,
+        abilities: Abilities,
+        sibling: Option<&Instance>,
+    ) -> Arc<Instance> {
         let tenancy = Tenancy { owner: owner.clone(), primary: self.unowned.clone() };
-        Instance::new(self.shared.clone(), Some(tenancy), abilities)
+        Instance::new(self.shared.clone(), Some(tenancy), abilities, sibling)
     }
 
-    pub fn end_session(&self, session: u64) {
-        self.tenants.end_session(session);
+    pub fn end_session(&self, owner: &Owner) {
+        self.tenants.end_session(owner);
     }
 
     pub fn retain_accounts(&self, accounts: &Accounts) {

@@ -1,21 +1,27 @@
 //! Keeping the catalog of a running instance up to date.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::handle::{Instance, Tenancy};
-use super::status::Phase;
-use crate::protocol::CallError;
-use crate::upstream::catalog::{Catalog, fetch_catalog};
+use super::handle::Instance;
+use crate::capacity::{Charge, Holder};
+use crate::config::Isolation;
+use crate::protocol::{CallError, ErrorKind};
+use crate::upstream::catalog::{Catalog, FetchEvent, fetch_catalog};
 use crate::upstream::session::Connection;
+use crate::util::Backoff;
 
 /// How often the catalog is fetched unasked, since some servers announce no changes.
 const POLL_INTERVAL: Duration = Duration::from_secs(5 * 60);
 /// However often a server announces changes, fetches are at least this far apart.
 const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(20);
+/// The backoff for a server that floods.
+const FIRST_FLOOD_DELAY: Duration = Duration::from_secs(1);
+const MAX_FLOOD_DELAY: Duration = Duration::from_secs(10);
+/// The files give each user their copy of a server that runs with their credential. So this much
+/// of what it lists counts as part of the table, and not against their share.
+const UNCHARGED_BYTES: usize = 1 << 20;
 
 /// No running primary keeps watch for a user's own process, and what it lists may depend on that
 /// user's volumes.
@@ -27,80 +33,105 @@ pub async fn fetch_catalog_at_start(
     instance: &Instance,
     connection: &Connection,
 ) -> Result<(), CallError> {
-    if !fetches_unasked(instance) {
+    let lister = instance.events.lister.as_ref();
+    // What it listed before a restart may be gone.
+    let may_be_outdated = instance.has_been_ready()
+        && lister.is_some_and(|lister| instance.shared.catalogs.has_own_catalog(&lister.user));
+    if !fetches_unasked(instance) && !may_be_outdated {
         return Ok(());
     }
-    let catalog = fetch_catalog(connection).await?;
-    let is_unlike_shared = !instance.shared.catalogs.is_shared(&catalog);
-    finish_fetch(instance, catalog);
+    instance.record_fetch(FetchEvent::Requested);
+    let is_own = refresh(instance, connection).await?;
     // The server's program or files may have changed for everybody since the primary last ran.
     if let Some(tenancy) = &instance.tenancy
-        && is_unlike_shared
-        && !instance.is_primary()
+        && is_own
+        && instance.shared.has_process_per_user
     {
         tenancy.primary.wake();
     }
     Ok(())
 }
 
-pub async fn keep_catalog_fresh(instance: &Instance, connection: &Connection) -> Infallible {
+/// Returns only if the server turns out to lead back to this gateway.
+pub async fn keep_catalog_fresh(instance: &Instance, connection: &Connection) -> CallError {
     let shared = &instance.shared;
+    let staleness = &instance.events.staleness;
+    let mut backoff = Backoff::new(FIRST_FLOOD_DELAY, MAX_FLOOD_DELAY);
     loop {
-        let stale = instance.events.catalog_stale.notified();
-        let was_announced = timeout(POLL_INTERVAL, stale).await.is_ok();
+        let was_announced = timeout(POLL_INTERVAL, staleness.until_stale()).await.is_ok();
         if !was_announced && !fetches_unasked(instance) {
             continue;
         }
+        if staleness.is_flooding() {
+            tracing::debug!(server = shared.name(), %instance, "its lists change too often");
+            instance.record_fetch(FetchEvent::GivenUp);
+            staleness.wait_out_flood(Instant::now() + backoff.next_delay()).await;
+        } else {
+            backoff.reset();
+        }
         tracing::debug!(server = shared.name(), %instance, was_announced, "refreshing the catalog");
-        match fetch_catalog(connection).await {
-            Ok(catalog) => finish_fetch(instance, catalog),
+        match staleness.count_fetch(refresh(instance, connection)).await {
+            Ok(is_own) => {
+                // On HTTP all sessions reach the same server, so the change may be everybody's.
+                if let Some(tenancy) = &instance.tenancy
+                    && !shared.speaks_stdio()
+                    && (is_own || lists_for_all(instance))
+                {
+                    tenancy.primary.events.staleness.suspect();
+                }
+            }
+            Err(error) if error.kind == ErrorKind::Loop => return error,
             Err(error) => {
                 shared.log(&format!("kept its old lists, because {error}"));
-                release_waiting_callers(instance);
-                shared.wake_reconciler();
+                instance.record_fetch(FetchEvent::Ended);
             }
         }
         sleep(MIN_REFRESH_INTERVAL).await;
     }
 }
 
-fn finish_fetch(instance: &Instance, catalog: Catalog) {
-    record_catalog(instance, catalog);
-    let stale = &instance.events.catalog_stale;
-    let changed_during_fetch = stale.notified().now_or_never().is_some();
-    if changed_during_fetch {
-        // Looking has used the notification up, so it is put back for the next fetch.
-        stale.notify_one();
-    } else {
-        release_waiting_callers(instance);
-    }
-    instance.shared.wake_reconciler();
+/// Fetches and records the catalog. Returns whether it is the instance's own, unlike the shared.
+async fn refresh(instance: &Instance, connection: &Connection) -> Result<bool, CallError> {
+    let shared = &instance.shared;
+    let holder = instance.holder().unwrap_or_else(|| Holder::Server(shared.job.server.clone()));
+    let share = shared.context.capacity.memory.share(holder);
+    instance.record_fetch(FetchEvent::Began);
+    let (catalog, charge, outcome) = match fetch_catalog(connection, &share).await {
+        Ok((catalog, charge)) => (catalog, charge, Ok(())),
+        // What it has listed before may have come from this gateway too.
+        Err(error) if error.kind == ErrorKind::Loop => {
+            (Catalog::default(), share.empty_charge(), Err(error))
+        }
+        Err(error) => return Err(error),
+    };
+    shared.before_catalog_change(charge.amount()).await;
+    let is_own = record_catalog(instance, catalog, charge);
+    instance.record_fetch(FetchEvent::Ended);
+    outcome.map(|()| is_own)
 }
 
-/// While the primary starts, the other users are waiting for its catalog and not for a tenant's.
-fn release_waiting_callers(instance: &Instance) {
-    let primary = instance.tenancy.as_ref().map(|tenancy| &tenancy.primary);
-    if !primary.is_some_and(|primary| matches!(primary.status.borrow().phase, Phase::Starting)) {
-        instance.shared.catalogs.fetch_ended();
-    }
-}
-
-fn record_catalog(instance: &Instance, catalog: Catalog) {
+fn record_catalog(instance: &Instance, catalog: Catalog, mut charge: Charge) -> bool {
     let shared = &instance.shared;
     // While this is locked, a stand-in stays one.
     let _audience = shared.audience.borrow();
-    match &instance.tenancy {
-        Some(Tenancy { owner, primary }) if !instance.is_primary() => {
-            if owner.user.is_none() && shared.has_one_user() {
-                shared.catalogs.set_shared(catalog);
-            } else {
-                shared.catalogs.set_for_user(&owner.catalog_name(), owner.account, catalog);
-            }
-            // On HTTP all sessions reach the same server, so the change may be everybody's.
-            if !shared.speaks_stdio() {
-                primary.events.catalog_stale.notify_one();
-            }
+    match &instance.events.lister {
+        // Its user may have another instance by now.
+        Some(_) if instance.is_retired() => false,
+        Some(lister) if !lists_for_all(instance) => {
+            shared.catalogs.set_own(lister, catalog, charge)
         }
-        _ => shared.catalogs.set_shared(catalog),
+        _ => {
+            charge.resize(charge.amount().saturating_sub(UNCHARGED_BYTES)).ok();
+            shared.catalogs.set_shared(catalog, shared.user.is_some().then_some(charge));
+            false
+        }
     }
+}
+
+/// Whether what it lists is the shared catalog.
+fn lists_for_all(instance: &Instance) -> bool {
+    let shared = &instance.shared;
+    let is_nameless = instance.tenancy.as_ref().is_some_and(|tenancy| tenancy.owner.user.is_none());
+    let isolates_sessions = shared.job.launch.isolation == Isolation::Session;
+    instance.is_primary() || (is_nameless && shared.has_one_user() && !isolates_sessions)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tracing::Instrument;
 
 use super::connector::{Connector, Target};
-use super::handle::Instance;
+use super::handle::{Instance, Purpose};
 use super::idle::until_idle;
 use super::launched::Launched;
 use super::lease::Lease;
@@ -16,7 +16,7 @@ use super::refresh::{fetch_catalog_at_start, keep_catalog_fresh};
 use crate::config::Runtime;
 use crate::launch::Endpoint;
 use crate::outbound::Client;
-use crate::protocol::{CallError, Revision};
+use crate::protocol::{CallError, Culprit, Revision};
 use crate::telemetry;
 use crate::upstream::session::{Connection, SubscriptionSync, until_unhealthy};
 use crate::upstream::transport::CloseReason;
@@ -63,7 +63,7 @@ impl Runner {
 
         let connection = self.connection.insert(session.connection.clone());
         let preparing = async {
-            session.subscriptions.sync(&instance.events.subscribers, connection).await;
+            session.subscriptions.start(&instance.events.subscribers, connection).await;
             fetch_catalog_at_start(instance, connection).await
         };
         let lost = until_lost(instance, &mut self.launched, connection, session.primary.as_deref());
@@ -83,7 +83,7 @@ impl Runner {
             && !shared.speaks_stdio()
         {
             // The tenant opens a legacy session on the server that the primary has reached.
-            let primary = Lease::new(&tenancy.primary).connection().await?;
+            let primary = Lease::new(&tenancy.primary, Purpose::Call).connection().await?;
             pinned = Some(primary.revision().min(Revision::NEWEST_LEGACY));
             self.connector.client = primary.client.clone();
             primary_connection = Some(primary);
@@ -126,7 +126,8 @@ impl Runner {
             () = until_idle(instance) => Ok(()),
             error = until_unhealthy(&connection) => Err(error),
             error = lost => Err(error),
-            never = keep_catalog_fresh(instance, &connection) => match never {},
+            error = keep_catalog_fresh(instance, &connection) => Err(error),
+            never = instance.events.updates.deliver_deferred(subscribers) => match never {},
             never = subscriptions.keep_in_sync(subscribers, &connection) => match never {},
         }
     }
@@ -143,7 +144,8 @@ impl Runner {
     pub async fn diagnose(&mut self, mut error: CallError) -> Diagnosis {
         let mut exit = self.explain_exit(EXIT_TIMEOUT).await;
         self.close_failed_connection(exit.as_ref().unwrap_or(&error.message));
-        if exit.is_none() {
+        // A server that the gateway has given up on exits only because its input was closed.
+        if exit.is_none() && error.culprit != Culprit::Gateway {
             exit = self.explain_exit(LATE_EXIT_TIMEOUT).await;
         }
 

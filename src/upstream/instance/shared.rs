@@ -3,16 +3,19 @@
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::audience::Audience;
+use super::log_limit::LogLimit;
+use crate::capacity::Holder;
 use crate::config::{Isolation, Runtime};
 use crate::launch::Job;
+use crate::protocol::CallError;
 use crate::secret::Hider;
 use crate::store::CatalogFile;
 use crate::telemetry::RecentSecrets;
@@ -35,10 +38,13 @@ pub struct ServerShared {
     pub hider: Hider,
     /// How often any instance has come to the end of a backoff.
     pub restarts: AtomicU64,
+    /// A subscription has found no room, and is to be renewed when the tenants change.
+    pub has_waiting_subscription: AtomicBool,
     /// Why a tenant's process last failed.
     pub last_tenant_error: Mutex<Option<String>>,
     /// The last lines that were logged, oldest first.
     pub stderr: Mutex<VecDeque<String>>,
+    log_limit: Mutex<LogLimit>,
     /// Arguments that are masked in those lines.
     pub secret_arguments: RecentSecrets,
     /// No process or container starts until this is cancelled, so that the upstream which this one
@@ -63,17 +69,20 @@ impl ServerShared {
         if isolates_users && let Some(file) = &mut file {
             file.account_id = audience.sole_owner().map(|owner| owner.catalog_account_id());
         }
+        let isolates_sessions = job.launch.isolation == Isolation::Session;
         Self {
             job,
             user,
             audience: watch::Sender::new(audience),
             has_process_per_user,
             context: context.clone(),
-            catalogs: CatalogCache::new(file, inherited, &hider),
+            catalogs: CatalogCache::new(file, inherited, isolates_sessions, &hider),
             hider,
             restarts: AtomicU64::new(0),
+            has_waiting_subscription: AtomicBool::new(false),
             last_tenant_error: Mutex::default(),
             stderr: Mutex::default(),
+            log_limit: Mutex::new(LogLimit::new()),
             secret_arguments: RecentSecrets::default(),
             released: CancellationToken::new(),
         }
@@ -111,6 +120,18 @@ impl ServerShared {
         self.context.wake_reconciler.notify_one();
     }
 
+    /// Moves the task off the async workers, if the server's catalogs or the new one are large.
+    pub async fn before_catalog_change(&self, new_size: usize) {
+        let share = self.context.capacity.memory.share(Holder::Server(self.job.server.clone()));
+        share.before_work(self.catalogs.work_of_change(new_size)).await;
+    }
+
+    /// The error with the server's name, and without its secrets.
+    pub fn for_caller(&self, error: CallError) -> CallError {
+        let message = format!("server `{}`: {}", self.name(), self.redact(&error.message));
+        CallError { message, ..error }
+    }
+
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.hider.mask_text(self.job.launch.http.redactor.redact(text))
     }
@@ -118,6 +139,15 @@ impl ServerShared {
     /// The start of a line, without the server's secrets and its callers'.
     pub fn mask_line(&self, line: &str) -> String {
         self.secret_arguments.mask(&self.redact(line), MAX_KEPT_LINE_BYTES)
+    }
+
+    /// Whether a line from the server may be logged, or is part of a flood.
+    pub fn admit_line(&self, length: usize) -> bool {
+        let Some(skipped) = self.log_limit.lock().admit(length) else { return false };
+        if skipped > 0 {
+            self.log(&format!("skipped {skipped} lines, because it writes too many"));
+        }
+        true
     }
 
     /// Keeps a line from or about the server, with its secrets masked. Only operators see it.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::handle::{Instance, Tenancy};
+use super::handle::Instance;
 use super::lifecycle::{
     Failure, FailureStage, InstanceKind, Lifecycle, LifecycleEvent, LifecycleState, StopReason,
 };
@@ -15,6 +15,7 @@ use super::runner::Runner;
 use super::status::Phase;
 use super::tenants::Tenants;
 use crate::outbound::Client;
+use crate::upstream::catalog::FetchEvent;
 
 /// How long a stop waits for a handshake over HTTP to finish. If it is cut short, the server is
 /// left with a session that nobody can delete.
@@ -48,7 +49,7 @@ pub async fn supervise(instance: Arc<Instance>, tenants: Arc<Tenants>) {
             LifecycleState::NeedsLogin { failure } => {
                 Box::pin(supervisor.wait_for_login(failure)).await
             }
-            LifecycleState::Stopped => return supervisor.finish(),
+            LifecycleState::Stopped => return Box::pin(supervisor.finish()).await,
         };
         // A stand-in may have become a plain tenant meanwhile.
         lifecycle.kind.is_tenant = !supervisor.instance.is_primary();
@@ -168,7 +169,9 @@ impl Supervisor {
             while client.as_ref().is_some_and(Client::needs_login) {
                 sleep(LOGIN_POLL_INTERVAL).await;
             }
-            instance.shared.catalogs.fetch_requested();
+            if instance.is_primary() {
+                instance.record_fetch(FetchEvent::Requested);
+            }
             LifecycleEvent::SignedIn
         };
         wait_unless_stopped(instance, signed_in).await
@@ -189,8 +192,8 @@ impl Supervisor {
         if *stage != FailureStage::Probe && !instance.status.borrow().last_start_failed {
             tracing::warn!(server, stderr = last_stderr_line, "the server failed: {error}");
         }
-        if start_failed && instance.is_primary() {
-            instance.shared.catalogs.fetch_ended();
+        if start_failed {
+            instance.record_fetch(FetchEvent::GivenUp);
         }
         if !instance.is_primary() && instance.shared.speaks_stdio() && *stage != FailureStage::Probe
         {
@@ -212,11 +215,14 @@ impl Supervisor {
         self.instance.wanted.notified().now_or_never();
     }
 
-    fn finish(self) {
+    async fn finish(self) {
         let instance = &self.instance;
-        if let Some(Tenancy { owner, .. }) = &instance.tenancy {
+        if let Some(lister) = &instance.events.lister {
             self.tenants.remove(instance);
-            instance.shared.catalogs.remove_user(&owner.catalog_name(), owner.account);
+            instance.shared.before_catalog_change(0).await;
+            if instance.shared.catalogs.remove_own(lister) {
+                instance.shared.wake_reconciler();
+            }
         }
         tracing::debug!(server = instance.server(), %instance, "the instance has stopped for good");
         instance.update_status(|status| status.phase = Phase::Stopped);

@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::handle::Instance;
+use super::eviction::{Candidate, Claim};
+use super::handle::{Instance, Purpose};
+use super::launched::DESCRIPTORS_PER_PROCESS;
 use super::lease::Lease;
 use super::owner::Owner;
 use super::shared::ServerShared;
@@ -16,43 +19,63 @@ use crate::protocol::CallError;
 /// `limits.instances_per_server` is lower.
 const MIN_HTTP_SESSION_LIMIT: usize = 1024;
 
-type InstancesByOwner = HashMap<Owner, Arc<Instance>>;
-
 #[derive(Default)]
 pub struct Tenants {
     /// Leases are only taken under this lock. So an instance that is found unleased under it, and
     /// removed, can never be leased again.
-    instances: Mutex<InstancesByOwner>,
+    instances: Mutex<Instances>,
+}
+
+#[derive(Default)]
+struct Instances {
+    /// By owner without their session, and then by session. No inner map is empty.
+    by_user: HashMap<Owner, HashMap<Option<u64>, Arc<Instance>>>,
+    /// Of all users together.
+    count: usize,
+    /// Those that were evicted with calls running, which they finish first.
+    finishing: Vec<Arc<Instance>>,
+}
+
+/// The instances that a new one has to do with.
+pub struct Neighbours<'a> {
+    /// It was evicted to make room, and is stopping.
+    pub predecessor: Option<Arc<Instance>>,
+    /// Another one of the same user.
+    pub sibling: Option<&'a Instance>,
 }
 
 impl Tenants {
-    /// Leases the owner's instance. If there is none, `create` makes one, and is given the instance
-    /// that was evicted to make room for it.
+    /// Leases the owner's instance. If there is none, `create` makes one.
     pub fn lease(
         &self,
         shared: &ServerShared,
         owner: &Owner,
-        create: impl FnOnce(Option<Arc<Instance>>) -> Arc<Instance>,
+        purpose: Purpose,
+        create: impl FnOnce(Neighbours) -> Arc<Instance>,
     ) -> Result<Lease, CallError> {
+        let user = owner.without_session();
         let mut instances = self.instances.lock();
-        if let Some(instance) = instances.get(owner) {
-            return Ok(Lease::new(instance));
+        if let Some(instance) = instances.by_user.get(&user).and_then(|all| all.get(&owner.session))
+        {
+            return Ok(Lease::new(instance, purpose));
         }
-        let instance = create(make_room(&mut instances, instance_limit(shared))?);
-        let lease = Lease::new(&instance);
-        instances.insert(owner.clone(), instance);
+        let evicted = instances.make_room(shared, &user, purpose)?;
+        let sibling = instances.by_user.get(&user).and_then(|all| all.values().next());
+        let sibling = sibling.map(Arc::as_ref);
+        let instance = create(Neighbours { predecessor: evicted, sibling });
+        let lease = Lease::new(&instance, purpose);
+        instances.insert(owner, instance);
         Ok(lease)
     }
 
-    pub fn insert(&self, owner: Owner, instance: Arc<Instance>) {
-        if let Some(replaced) = self.instances.lock().insert(owner, instance) {
-            replaced.retire();
-        }
+    pub fn insert(&self, owner: &Owner, instance: Arc<Instance>) {
+        self.instances.lock().insert(owner, instance);
     }
 
     pub fn is_any_ready(&self) -> bool {
         let instances = self.instances.lock();
-        instances.values().any(|instance| instance.status.borrow().open_connection().is_some())
+        let mut all = instances.by_user.values().flat_map(HashMap::values);
+        all.any(|instance| instance.status.borrow().open_connection().is_some())
     }
 
     /// Removes the instance unless it is leased. Returns whether it is out of use for good.
@@ -60,19 +83,20 @@ impl Tenants {
         let mut instances = self.instances.lock();
         let is_unleased = !instance.is_leased();
         if is_unleased {
-            remove(&mut instances, instance);
+            instances.remove(instance);
         }
         is_unleased
     }
 
     pub fn remove(&self, instance: &Arc<Instance>) {
-        remove(&mut self.instances.lock(), instance);
+        let mut instances = self.instances.lock();
+        instances.remove(instance);
+        instances.finishing.retain(|other| !Arc::ptr_eq(other, instance));
     }
 
-    /// Stops and removes the instances that belong to a client's session.
-    pub fn end_session(&self, session: u64) {
-        let mut instances = self.instances.lock();
-        for (_, instance) in instances.extract_if(|owner, _| owner.session == Some(session)) {
+    /// Stops and removes the instance that belongs to the owner's session.
+    pub fn end_session(&self, owner: &Owner) {
+        if let Some(instance) = self.instances.lock().take(owner) {
             tracing::debug!(server = instance.server(), %instance, "its client's session ended");
             instance.stop.cancel();
         }
@@ -80,48 +104,104 @@ impl Tenants {
 
     /// Removes and retires the instances of the accounts that are no longer in use.
     pub fn retain_accounts(&self, accounts: &Accounts) {
-        let mut instances = self.instances.lock();
-        for (_, instance) in instances.extract_if(|owner, _| owner.has_left(accounts)) {
+        let Instances { by_user, count, .. } = &mut *self.instances.lock();
+        let left = by_user.extract_if(|user, _| user.has_left(accounts));
+        for instance in left.flat_map(|(_, all)| all.into_values()) {
             tracing::debug!(server = instance.server(), %instance, "its user has left");
+            *count -= 1;
             instance.retire();
         }
+    }
+}
+
+impl Instances {
+    fn insert(&mut self, owner: &Owner, instance: Arc<Instance>) {
+        let all = self.by_user.entry(owner.without_session()).or_default();
+        match all.insert(owner.session, instance) {
+            Some(replaced) => replaced.retire(),
+            None => self.count += 1,
+        }
+    }
+
+    fn take(&mut self, owner: &Owner) -> Option<Arc<Instance>> {
+        let user = owner.without_session();
+        let all = self.by_user.get_mut(&user)?;
+        let instance = all.remove(&owner.session)?;
+        if all.is_empty() {
+            self.by_user.remove(&user);
+        }
+        self.count -= 1;
+        Some(instance)
+    }
+
+    /// Leaves the entry alone if the owner has a newer instance by now.
+    fn remove(&mut self, instance: &Arc<Instance>) {
+        let Some(owner) = instance.tenancy.as_ref().map(|tenancy| &tenancy.owner) else { return };
+        let all = self.by_user.get(&owner.without_session());
+        let current = all.and_then(|all| all.get(&owner.session));
+        if current.is_some_and(|current| Arc::ptr_eq(current, instance)) {
+            self.take(owner);
+        }
+    }
+
+    /// Evicts an instance if `user` could not have another. Returns it, if it stops at once.
+    fn make_room(
+        &mut self,
+        shared: &ServerShared,
+        user: &Owner,
+        purpose: Purpose,
+    ) -> Result<Option<Arc<Instance>>, CallError> {
+        let limit = instance_limit(shared);
+        let descriptors = if shared.speaks_stdio() { DESCRIPTORS_PER_PROCESS } else { 0 };
+        let no_descriptors =
+            shared.context.capacity.outbound.share(user.holder()).charge(descriptors).err();
+        if self.count < limit && no_descriptors.is_none() {
+            return Ok(None);
+        }
+        let claim = Claim {
+            held: self.by_user.get(user).map_or(0, HashMap::len),
+            limit,
+            may_overlap: self.finishing.len() < limit && no_descriptors.is_none(),
+        };
+        // Two users' renewals would otherwise evict each other's instances for ever.
+        let chosen = match purpose {
+            Purpose::Call | Purpose::Subscription => claim.choose(self.candidates(user)).cloned(),
+            Purpose::Renewal => {
+                shared.has_waiting_subscription.store(true, Relaxed);
+                None
+            }
+        };
+        let Some(instance) = chosen else {
+            return Err(CallError::gateway(match no_descriptors {
+                Some(no_room) => format!("there is {no_room}"),
+                None => format!(
+                    "all {limit} of its instances are busy, or are other users' share \
+                     (limits.instances_per_server)"
+                ),
+            }));
+        };
+        tracing::debug!(server = instance.server(), %instance, limit, "evicting an instance");
+        self.remove(&instance);
+        instance.retire();
+        if instance.stop.is_cancelled() {
+            return Ok(Some(instance));
+        }
+        self.finishing.push(instance);
+        Ok(None)
+    }
+
+    fn candidates(&self, claimant: &Owner) -> impl Iterator<Item = (Candidate, &Arc<Instance>)> {
+        self.by_user.iter().flat_map(move |(user, all)| {
+            let (held, is_own) = (all.len(), user == claimant);
+            all.values().filter(|instance| !instance.is_primary()).map(move |instance| {
+                let (activity, last_used) = instance.activity();
+                (Candidate { activity, last_used, held, is_own }, instance)
+            })
+        })
     }
 }
 
 fn instance_limit(shared: &ServerShared) -> usize {
     let limit = shared.context.limits.load().instances_per_server;
     if shared.speaks_stdio() { limit } else { limit.max(MIN_HTTP_SESSION_LIMIT) }
-}
-
-/// At the limit, stops and returns the instance that has gone unused for longest.
-fn make_room(
-    instances: &mut InstancesByOwner,
-    limit: usize,
-) -> Result<Option<Arc<Instance>>, CallError> {
-    if instances.len() < limit {
-        return Ok(None);
-    }
-    let least_recently_used = instances
-        .values()
-        .filter_map(|instance| Some((instance.unused_since()?, instance)))
-        .min_by_key(|(unused_since, _)| *unused_since)
-        .map(|(_, instance)| instance.clone());
-    let Some(instance) = least_recently_used else {
-        return Err(CallError::gateway(format!(
-            "all {limit} of its instances are busy (limits.instances_per_server)"
-        )));
-    };
-    tracing::debug!(server = instance.server(), %instance, limit, "evicting an unused instance");
-    remove(instances, &instance);
-    instance.stop.cancel();
-    Ok(Some(instance))
-}
-
-/// Leaves the entry alone if the owner has a newer instance by now.
-fn remove(instances: &mut InstancesByOwner, instance: &Arc<Instance>) {
-    if let Some(tenancy) = &instance.tenancy
-        && instances.get(&tenancy.owner).is_some_and(|current| Arc::ptr_eq(current, instance))
-    {
-        instances.remove(&tenancy.owner);
-    }
 }

@@ -3,17 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::greeting::{Greeting, PROBE_TIMEOUT, initialize};
-use super::pagination::fetch_list;
+use super::pagination::{ListSource, fetch_list};
+use crate::capacity::Share;
 use crate::outbound::Client;
 use crate::protocol::headers::ParamHeaders;
 use crate::protocol::{Listing, Method, Object, Revision, RpcError, clip, code};
+use crate::upstream::loops::Gateways;
 use crate::upstream::transport::{Channel, CloseReason, UpstreamReply, UpstreamRequest};
 
 const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
+/// For each of the capabilities and the instructions.
+const MAX_GREETING_BYTES: usize = 256 << 10;
 
 /// Owns its channel: dropping the connection ends it.
 pub struct Connection {
@@ -22,6 +27,10 @@ pub struct Connection {
     pub client: Option<Client>,
     pub capabilities: Object,
     pub instructions: Option<String>,
+    /// Its own id, if the server is a gateway.
+    pub gateways: Gateways,
+    /// About what has been left out of the above.
+    pub warnings: Vec<String>,
     /// Set once the first caller who wants logs has had them enabled.
     logs_enabled: OnceCell<()>,
     /// The cached result of [`Connection::legacy_offers_more`].
@@ -42,13 +51,23 @@ impl Connection {
             client: client.cloned(),
             capabilities: Object::new(),
             instructions: None,
+            gateways: Gateways::default(),
+            warnings: Vec::new(),
             logs_enabled: OnceCell::new(),
             legacy_offers_more: OnceCell::new(),
         }
     }
 
-    pub(super) fn set_greeting(&mut self, Greeting { revision, result }: Greeting) {
+    pub(super) fn set_greeting(&mut self, Greeting { revision, mut result }: Greeting) {
         self.channel.state.set_revision(revision);
+        self.gateways = Gateways::of_result(&result);
+        for key in ["capabilities", "instructions"] {
+            if result.get(key).is_some_and(|value| value.as_bytes().len() > MAX_GREETING_BYTES) {
+                result.remove(key);
+                let limit = ByteSize(MAX_GREETING_BYTES as u64);
+                self.warnings.push(format!("its {key} are left out: they are larger than {limit}"));
+            }
+        }
         if let Some(capabilities) = result.get("capabilities") {
             self.capabilities = capabilities.detached().object().unwrap_or_default();
         }
@@ -61,6 +80,10 @@ impl Connection {
 
     pub fn is_closed(&self) -> bool {
         self.channel.state.is_closed()
+    }
+
+    pub fn list_source<'a>(&'a self, share: &'a Share) -> ListSource<'a> {
+        ListSource { channel: &self.channel, is_gateway: !self.gateways.is_empty(), share }
     }
 
     /// Sends a caller's request. The rare steps are boxed, to keep every call's future small.
@@ -90,8 +113,10 @@ impl Connection {
             return None;
         }
         let name = request.params.text("name")?;
-        let tools = fetch_list(&self.channel, Listing::Tools).await.entries;
+        let share = &request.peer.as_ref()?.memory;
+        let tools = fetch_list(self.list_source(share), Listing::Tools).await;
         let tool = tools
+            .entries
             .iter()
             .filter_map(|tool| tool.object().ok())
             .find(|tool| tool.text("name").as_ref() == Some(&name))?;
@@ -137,10 +162,11 @@ impl Connection {
     /// Opens a legacy session just to read its capabilities.
     async fn legacy_capabilities(&self) -> Option<Object> {
         let channel = Channel::streamable(self.client.as_ref()?, &self.channel.state.settings);
-        let trial = Self::new(channel, None);
+        let mut trial = Self::new(channel, None);
         let reply = timeout(PROBE_TIMEOUT, initialize(&trial.channel, None)).await.ok()?;
         let greeting = Greeting::from_initialize(reply).ok()?;
         trial.channel.delete_session().await;
-        greeting.result.object("capabilities")
+        trial.set_greeting(greeting);
+        Some(trial.capabilities.clone())
     }
 }

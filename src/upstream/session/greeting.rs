@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::protocol::{Abilities, CallError, Json, Method, Object, Revision, clip, meta};
-use crate::upstream::transport::{Channel, UpstreamReply};
+use crate::upstream::loops::asking_meta;
+use crate::upstream::transport::{Channel, UpstreamReply, UpstreamRequest};
 
 /// How long a server may ignore a request that only serves to find out which revisions it speaks.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -33,7 +34,7 @@ impl Greeting {
 
 /// Sends `server/discover`. `None` means that the server answered, but is not modern.
 pub async fn probe(channel: &Arc<Channel>) -> Result<Option<Greeting>, CallError> {
-    let Ok(result) = channel.own_request(Method::Discover, Object::new()).await? else {
+    let Ok(result) = request_as_gateway(channel, Method::Discover, Object::new()).await? else {
         return Ok(None);
     };
     let versions = result.get("supportedVersions").and_then(Json::items).unwrap_or_default();
@@ -50,7 +51,17 @@ pub async fn initialize(channel: &Arc<Channel>, pinned: Option<Revision>) -> Ups
         .with("protocolVersion", revision.as_str())
         .with("capabilities", client_capabilities(channel, revision))
         .with("clientInfo", meta::IMPLEMENTATION);
-    channel.own_request(Method::Initialize, params).await
+    request_as_gateway(channel, Method::Initialize, params).await
+}
+
+/// A request of Remora's own, to which another gateway answers with its id.
+pub async fn request_as_gateway(
+    channel: &Arc<Channel>,
+    method: Method,
+    params: Object,
+) -> UpstreamReply {
+    let request = UpstreamRequest { meta: asking_meta(), ..UpstreamRequest::new(method, params) };
+    Ok(channel.conceal(channel.request(&request).await?))
 }
 
 fn client_capabilities(channel: &Channel, revision: Revision) -> Json {

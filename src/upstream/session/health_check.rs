@@ -7,17 +7,23 @@ use tokio::time::{sleep, timeout};
 use super::connection::Connection;
 use crate::protocol::{CallError, Method, Object};
 use crate::upstream::transport::CloseReason;
+use crate::util::Allowance;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(15);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 /// However many calls fail and ask for an early check, checks are at least this far apart.
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// After a burst of ten, they are this far apart.
+const CHECK_COST: Duration = Duration::from_secs(2);
+const CHECK_BURST: Duration = Duration::from_secs(20);
 
 /// Checks the server regularly and when its channel asks, until a check fails. Returns why.
 pub async fn until_unhealthy(connection: &Connection) -> CallError {
+    let mut allowance = Allowance::new(CHECK_BURST);
     loop {
-        sleep(MIN_CHECK_INTERVAL).await;
+        sleep(allowance.overdraft().max(MIN_CHECK_INTERVAL)).await;
         timeout(CHECK_INTERVAL, connection.channel.state.check_health.notified()).await.ok();
+        allowance.spend(CHECK_COST);
         if let Err(error) = check(connection).await {
             return error;
         }

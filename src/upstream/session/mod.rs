@@ -4,12 +4,17 @@ mod connection;
 mod greeting;
 pub mod handshake;
 mod health_check;
+mod listens;
 mod pagination;
 mod subscribers;
 mod subscriptions;
+mod update_queue;
+mod update_relay;
 
 pub use connection::Connection;
 pub use health_check::until_unhealthy;
 pub use pagination::{FetchedList, fetch_list};
-pub use subscribers::{ResourceUpdates, Subscribers};
+pub use subscribers::{Confirmation, Subscribers};
 pub use subscriptions::SubscriptionSync;
+pub use update_queue::{ResourceUpdates, Subscriber};
+pub use update_relay::UpdateRelay;

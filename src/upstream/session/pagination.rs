@@ -1,115 +1,227 @@
 //! Fetching every page of one of a server's lists, within bounds.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use tokio::time::{Instant, timeout_at};
 
+use super::greeting::request_as_gateway;
+use crate::capacity::{Charge, Holder, Share};
 use crate::protocol::{CallError, Json, Listing, Object, clip, code};
+use crate::upstream::loops::Gateways;
 use crate::upstream::transport::Channel;
 
 /// For all pages together.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ENTRIES: usize = 100_000;
+const MAX_ENTRY_BYTES: usize = 4 << 20;
+const MAX_CURSOR_BYTES: usize = 64 << 10;
 const MAX_PAGES: usize = 10_000;
 /// A server may filter a page down to nothing and go on, but only this many times in a row.
 const MAX_EMPTY_PAGES: usize = 10;
+/// Pages may overlap, so this many times a list's limits are read before it is cut off.
+const MAX_REPEATS: usize = 4;
+/// What an entry takes in memory beside its JSON.
+const BYTES_PER_ENTRY: usize = 96;
+/// What a member takes once its entry is split. It counts for an entry with unusually many.
+const BYTES_PER_MEMBER: usize = 64;
+const USUAL_MEMBERS: usize = 16;
 
 pub struct FetchedList {
     /// Objects whose keys (name, URI or URI template) are all different.
     pub entries: Vec<Json>,
+    /// For `entries`.
+    pub charge: Charge,
+    pub gateways: Gateways,
     /// Why entries may be missing.
     pub error: Option<CallError>,
 }
 
-pub async fn fetch_list(channel: &Arc<Channel>, listing: Listing) -> FetchedList {
-    let mut collected = CollectedEntries::default();
-    let error = fetch_pages(channel, listing, &mut collected).await.err();
-    FetchedList { entries: collected.entries, error }
+/// A server, as far as its lists need it.
+#[derive(Clone, Copy)]
+pub struct ListSource<'a> {
+    pub channel: &'a Arc<Channel>,
+    /// It is a gateway, which can say where its lists come from.
+    pub is_gateway: bool,
+    /// What the entries are charged to.
+    pub share: &'a Share,
+}
+
+impl ListSource<'_> {
+    /// All instances of a server take turns at large work, whoever they run for.
+    pub async fn before_work(self, size: usize) {
+        let settings = &self.channel.state.settings;
+        let server = Holder::Server(settings.server.clone());
+        settings.context.capacity.memory.share(server).before_work(size).await;
+    }
+}
+
+pub async fn fetch_list(source: ListSource<'_>, listing: Listing) -> FetchedList {
+    let mut collected = CollectedEntries {
+        listing,
+        max_bytes: source.channel.state.settings.message_limit(),
+        entries: Vec::new(),
+        charge: source.share.empty_charge(),
+        gateways: Gateways::default(),
+        hasher: RandomState::new(),
+        keys: HashSet::new(),
+        bytes: 0,
+        items_read: 0,
+        empty_pages_in_a_row: 0,
+        skipped: None,
+    };
+    let error = fetch_pages(source, &mut collected).await.err();
+    let CollectedEntries { entries, charge, gateways, .. } = collected;
+    FetchedList { entries, charge, gateways, error }
 }
 
 async fn fetch_pages(
-    channel: &Arc<Channel>,
-    listing: Listing,
+    source: ListSource<'_>,
     collected: &mut CollectedEntries,
 ) -> Result<(), CallError> {
     let deadline = Instant::now() + FETCH_TIMEOUT;
     let mut cursors = HashSet::new();
+    let mut bytes_read = 0;
     let mut params = Object::new();
     loop {
-        let reply = timeout_at(deadline, channel.own_request(listing.method(), params))
+        let fetching = fetch_page(source, collected.listing, params);
+        let page = timeout_at(deadline, fetching)
             .await
             .map_err(|_| CallError::sent(format!("it took over {FETCH_TIMEOUT:?}")))?;
-        let page = match reply? {
-            Ok(page) => page,
-            Err(error) if error.code == code::METHOD_NOT_FOUND => return Ok(()),
-            Err(error) => return Err(CallError::sent(clip(&error.message))),
-        };
-        collected.add_page(listing, &page);
+        let Some(page) = page? else { return Ok(()) };
+        source.before_work(page.size_hint()).await;
+        collected.add_page(&page)?;
 
-        let cursor = match page.get("nextCursor") {
-            Some(cursor) if !cursor.is_null() => cursor.detached(),
-            _ if collected.has_skipped_entry => {
-                return collected.incomplete(format!("an entry has no readable {}", listing.key()));
-            }
-            _ => return Ok(()),
+        let cursor = match (page.get("nextCursor"), &collected.skipped) {
+            (Some(cursor), _) if !cursor.is_null() => cursor,
+            (_, Some(reason)) => return collected.incomplete(reason),
+            (_, None) => return Ok(()),
         };
-        let is_repeated = !cursors.insert(cursor.clone());
+        if cursor.as_bytes().len() > MAX_CURSOR_BYTES {
+            let limit = ByteSize(MAX_CURSOR_BYTES as u64);
+            return Err(collected.cut_off(&format!("a cursor may have at most {limit}")));
+        }
+        let is_repeated = !cursors.insert(collected.hasher.hash_one(cursor));
         if is_repeated || collected.empty_pages_in_a_row == MAX_EMPTY_PAGES {
             return collected.incomplete("its pages go round in circles");
         }
-        let count = collected.entries.len();
-        if count >= MAX_ENTRIES
-            || cursors.len() >= MAX_PAGES
-            || collected.bytes > channel.state.settings.message_limit()
-        {
-            return Err(CallError::sent(format!("it was cut off after {count} entries")));
+        if cursors.len() >= MAX_PAGES {
+            return Err(collected.cut_off(&format!("a list may have at most {MAX_PAGES} pages")));
         }
-        params = Object::new().with("cursor", cursor);
+        bytes_read += page.size_hint();
+        if bytes_read / MAX_REPEATS > collected.max_bytes {
+            return Err(collected.too_large());
+        }
+        params = Object::new().with("cursor", cursor.detached());
     }
 }
 
-#[derive(Default)]
+/// `None` if the server has no such list.
+async fn fetch_page(
+    source: ListSource<'_>,
+    listing: Listing,
+    params: Object,
+) -> Result<Option<Object>, CallError> {
+    let reply = if source.is_gateway {
+        request_as_gateway(source.channel, listing.method(), params).await
+    } else {
+        source.channel.own_request(listing.method(), params).await
+    };
+    match reply? {
+        Ok(page) => Ok(Some(page)),
+        Err(error) if error.code == code::METHOD_NOT_FOUND => Ok(None),
+        Err(error) => Err(CallError::sent(clip(&error.message))),
+    }
+}
+
 struct CollectedEntries {
+    listing: Listing,
+    max_bytes: usize,
     entries: Vec<Json>,
-    keys: HashSet<String>,
-    /// The size of `entries` as JSON.
+    charge: Charge,
+    gateways: Gateways,
+    /// Keys and cursors can be long, so only their hashes are kept.
+    hasher: RandomState,
+    keys: HashSet<u64>,
+    /// The size of `entries`.
     bytes: usize,
+    /// Also those that were left out.
+    items_read: usize,
     /// Pages that added no new entry.
     empty_pages_in_a_row: usize,
-    /// An entry was left out for having no key.
-    has_skipped_entry: bool,
+    /// Why an entry was left out.
+    skipped: Option<String>,
 }
 
 impl CollectedEntries {
-    fn add_page(&mut self, listing: Listing, page: &Object) {
+    fn add_page(&mut self, page: &Object) -> Result<(), CallError> {
+        self.gateways = Gateways::of_result(page);
         let count_before = self.entries.len();
-        for entry in page.get(listing.member()).and_then(Json::items).unwrap_or_default() {
-            let Some(key) = key_of(&entry, listing) else {
-                self.has_skipped_entry = true;
-                continue;
-            };
-            if self.keys.insert(key) {
-                self.bytes += entry.as_bytes().len();
-                self.entries.push(entry.detached());
-            }
+        for entry in page.get(self.listing.member()).and_then(Json::items).into_iter().flatten() {
+            self.add(&entry)?;
         }
         if self.entries.len() == count_before {
             self.empty_pages_in_a_row += 1;
         } else {
             self.empty_pages_in_a_row = 0;
         }
+        Ok(())
+    }
+
+    fn add(&mut self, entry: &Json) -> Result<(), CallError> {
+        self.items_read += 1;
+        if self.items_read > MAX_REPEATS * MAX_ENTRIES {
+            return Err(self.too_many());
+        }
+        let length = entry.as_bytes().len();
+        if length > MAX_ENTRY_BYTES {
+            let limit = ByteSize(MAX_ENTRY_BYTES as u64);
+            self.skipped.get_or_insert_with(|| format!("an entry is larger than {limit}"));
+            return Ok(());
+        }
+        let members = entry.object().unwrap_or_default();
+        let key_name = self.listing.key();
+        let Some(key) = members.text(key_name).filter(|key| !key.is_empty()) else {
+            self.skipped.get_or_insert_with(|| format!("an entry has no readable {key_name}"));
+            return Ok(());
+        };
+        if !self.keys.insert(self.hasher.hash_one(key)) {
+            return Ok(());
+        }
+        if self.entries.len() == MAX_ENTRIES {
+            return Err(self.too_many());
+        }
+        let size = length + members.iter().skip(USUAL_MEMBERS).count() * BYTES_PER_MEMBER;
+        self.bytes += size;
+        if self.bytes > self.max_bytes {
+            return Err(self.too_large());
+        }
+        self.charge
+            .grow(size + BYTES_PER_ENTRY)
+            .map_err(|no_room| CallError::gateway(format!("there is {no_room}")))?;
+        self.entries.push(entry.detached());
+        Ok(())
+    }
+
+    fn too_many(&self) -> CallError {
+        self.cut_off(&format!("a list may have at most {MAX_ENTRIES}"))
+    }
+
+    fn too_large(&self) -> CallError {
+        let limit = ByteSize(self.max_bytes as u64);
+        self.cut_off(&format!("it is larger than limits.message_size ({limit})"))
+    }
+
+    fn cut_off(&self, why: &str) -> CallError {
+        CallError::sent(format!("it was cut off after {} entries: {why}", self.entries.len()))
     }
 
     /// Reports a malformed list, unless it has no entries. It then simply counts as empty, since
     /// an error with no tools at all would fail the whole server.
-    fn incomplete(&self, reason: impl Into<String>) -> Result<(), CallError> {
+    fn incomplete(&self, reason: &str) -> Result<(), CallError> {
         if self.entries.is_empty() { Ok(()) } else { Err(CallError::sent(reason)) }
     }
-}
-
-fn key_of(entry: &Json, listing: Listing) -> Option<String> {
-    let key = entry.object().ok()?.text(listing.key())?.into_owned();
-    (!key.is_empty()).then_some(key)
 }

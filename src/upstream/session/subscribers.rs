@@ -1,105 +1,148 @@
-//! Who is subscribed to which of an instance's resources, and delivering updates to them.
+//! Who is subscribed to which of an instance's resources, and what its server has been told of that.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem::take;
+use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use crate::protocol::{Object, meta};
+use super::update_queue::{Subscriber, Update};
+use crate::protocol::{Json, RpcError, unique_id};
 
-/// Beyond this, a subscriber that reads slowly loses its oldest updates.
-const MAX_QUEUED_UPDATES: usize = 256;
-
-/// One subscriber's queue of unread updates, which all of its subscriptions share.
-#[derive(Default)]
-pub struct ResourceUpdates {
-    queue: Mutex<VecDeque<(Arc<str>, Object)>>,
-    arrived: Notify,
-}
-
-impl ResourceUpdates {
-    fn push(&self, subscribed_uri: &Arc<str>, params: &Object) {
-        let mut queue = self.queue.lock();
-        if queue.len() == MAX_QUEUED_UPDATES {
-            queue.pop_front();
-        }
-        queue.push_back((subscribed_uri.clone(), params.clone()));
-        self.arrived.notify_one();
-    }
-
-    /// Waits for an update. Returns the URI that was subscribed to, and the update's parameters.
-    pub async fn next(&self) -> (Arc<str>, Object) {
-        loop {
-            if let Some(update) = self.queue.lock().pop_front() {
-                return update;
-            }
-            self.arrived.notified().await;
-        }
-    }
-}
+/// What the server has said to a subscription. `None` until it has answered.
+pub type Confirmation = Option<Result<(), RpcError>>;
 
 /// An instance's subscribers. They outlive its connections.
 #[derive(Default)]
 pub struct Subscribers {
-    /// No list is empty.
-    by_uri: Mutex<BTreeMap<Arc<str>, Vec<Arc<ResourceUpdates>>>>,
-    /// Notified when the set of URIs may have changed.
+    state: Mutex<State>,
+    /// Notified when there are [`Changes`] to take.
     pub(super) changed: Notify,
-    /// The URIs that the server has been asked to send updates for.
-    pub(super) synced_uris: watch::Sender<BTreeSet<Arc<str>>>,
+}
+
+#[derive(Default)]
+struct State {
+    by_uri: BTreeMap<Arc<str>, Topic>,
+    changes: Changes,
+}
+
+/// A URI that has subscribers.
+#[derive(Default)]
+struct Topic {
+    /// By the ids that [`Subscribers::add`] has returned.
+    subscribers: HashMap<u64, Subscriber>,
+    confirmation: watch::Sender<Confirmation>,
+    /// The server may know of it, and must then be told when it ends.
+    was_asked_for: bool,
+}
+
+/// What the server has yet to be told.
+#[derive(Default)]
+pub(super) struct Changes {
+    pub added: BTreeSet<Arc<str>>,
+    pub removed: BTreeSet<Arc<str>>,
 }
 
 impl Subscribers {
-    pub fn add(&self, uri: &Arc<str>, updates: &Arc<ResourceUpdates>) {
-        self.by_uri.lock().entry(uri.clone()).or_default().push(updates.clone());
-        self.changed.notify_one();
-    }
-
-    pub fn remove(&self, uri: &Arc<str>, updates: &Arc<ResourceUpdates>) {
-        let mut by_uri = self.by_uri.lock();
-        let Some(queues) = by_uri.get_mut(uri) else { return };
-        if let Some(index) = queues.iter().position(|queue| Arc::ptr_eq(queue, updates)) {
-            queues.swap_remove(index);
-        }
-        if queues.is_empty() {
-            by_uri.remove(uri);
+    /// Returns the id by which to remove the subscriber, and where the server's answer will show.
+    pub fn add(
+        &self,
+        uri: &Arc<str>,
+        subscriber: Subscriber,
+    ) -> (u64, watch::Receiver<Confirmation>) {
+        let State { by_uri, changes } = &mut *self.state.lock();
+        let topic = by_uri.entry(uri.clone()).or_default();
+        // A server that has refused is asked again for each new subscriber.
+        let was_refused = matches!(*topic.confirmation.borrow(), Some(Err(_)));
+        if topic.subscribers.is_empty() || was_refused {
+            topic.confirmation.send_replace(None);
+            topic.was_asked_for |= changes.removed.remove(uri);
+            changes.added.insert(uri.clone());
             self.changed.notify_one();
         }
+        let id = unique_id();
+        topic.subscribers.insert(id, subscriber);
+        (id, topic.confirmation.subscribe())
     }
 
-    pub(super) fn uris(&self) -> BTreeSet<Arc<str>> {
-        self.by_uri.lock().keys().cloned().collect()
+    pub fn remove(&self, uri: &Arc<str>, id: u64) {
+        let State { by_uri, changes } = &mut *self.state.lock();
+        let Some(topic) = by_uri.get_mut(uri) else { return };
+        topic.subscribers.remove(&id);
+        if !topic.subscribers.is_empty() {
+            return;
+        }
+        changes.added.remove(uri);
+        if topic.was_asked_for {
+            changes.removed.insert(uri.clone());
+            self.changed.notify_one();
+        }
+        by_uri.remove(uri);
     }
 
-    /// Follows the URIs that the server has been asked to send updates for.
-    pub fn watch_synced_uris(&self) -> watch::Receiver<BTreeSet<Arc<str>>> {
-        self.synced_uris.subscribe()
-    }
-
-    /// Queues a `notifications/resources/updated` for everyone whose subscription covers it.
-    pub fn deliver(&self, params: Object) {
-        // A copy, so that a queued update does not keep the transport's read buffer alive.
-        let mut params = params.to_json().object().unwrap_or_default();
-        remove_subscription_id(&mut params);
-        let Some(updated_uri) = params.text("uri") else { return };
-        for (subscribed_uri, queues) in &*self.by_uri.lock() {
-            if covers(subscribed_uri, &updated_uri) {
-                for queue in queues {
-                    queue.push(subscribed_uri, &params);
-                }
+    pub(super) fn take_changes(&self) -> Changes {
+        let State { by_uri, changes } = &mut *self.state.lock();
+        for uri in &changes.added {
+            if let Some(topic) = by_uri.get_mut(uri) {
+                topic.was_asked_for = true;
             }
         }
+        take(changes)
+    }
+
+    /// Counts as added those of `uris` that still have subscribers.
+    pub(super) fn ask_again(&self, uris: impl IntoIterator<Item = Arc<str>>) {
+        let State { by_uri, changes } = &mut *self.state.lock();
+        changes.added.extend(uris.into_iter().filter(|uri| by_uri.contains_key(uri)));
+    }
+
+    /// Counts every URI as added, for a connection that knows of none.
+    pub(super) fn start_over(&self) {
+        let State { by_uri, changes } = &mut *self.state.lock();
+        *changes = Changes { added: by_uri.keys().cloned().collect(), removed: BTreeSet::new() };
+    }
+
+    pub(super) fn confirm(&self, uri: &str, answer: Result<(), RpcError>) {
+        if let Some(topic) = self.state.lock().by_uri.get(uri) {
+            topic.confirmation.send_replace(Some(answer));
+        }
+    }
+
+    pub(super) fn is_covered(&self, updated_uri: &str) -> bool {
+        self.state.lock().covering(updated_uri).next().is_some()
+    }
+
+    /// Queues an update for everyone whose subscription covers it. Returns how many those are.
+    pub(super) fn deliver(&self, server: &Arc<str>, updated_uri: &str, params: &Json) -> usize {
+        let mut count = 0;
+        for (subscribed_uri, topic) in self.state.lock().covering(updated_uri) {
+            let update = Update { subscribed_uri: subscribed_uri.clone(), params: params.clone() };
+            for subscriber in topic.subscribers.values() {
+                subscriber.push(server, update.clone());
+            }
+            count += topic.subscribers.len();
+        }
+        count
     }
 }
 
-/// The id names Remora's own `subscriptions/listen`, which means nothing to a client.
-fn remove_subscription_id(params: &mut Object) {
-    if let Some(mut meta) = params.remove("_meta").and_then(|meta| meta.object().ok()) {
-        meta.remove(meta::SUBSCRIPTION);
-        if !meta.is_empty() {
-            params.set("_meta", meta);
-        }
+impl State {
+    /// Only a prefix of `updated_uri` can cover it. Each step looks at the last URI up to the
+    /// longest prefix that is still possible, and so skips all that start otherwise.
+    fn covering(&self, updated_uri: &str) -> impl Iterator<Item = (&Arc<str>, &Topic)> {
+        let mut longest = Some(updated_uri);
+        let nearest = std::iter::from_fn(move || {
+            let prefix = longest?;
+            let (uri, topic) =
+                self.by_uri.range::<str, _>((Unbounded, Included(prefix))).next_back()?;
+            let common = uri.bytes().zip(prefix.bytes()).take_while(|(a, b)| a == b).count();
+            let length = if common == uri.len() { common.checked_sub(1) } else { Some(common) };
+            longest = length.map(|length| &prefix[..prefix.floor_char_boundary(length)]);
+            Some((uri, topic))
+        });
+        nearest.filter(move |(uri, _)| covers(uri, updated_uri))
     }
 }
 
@@ -107,4 +150,27 @@ fn remove_subscription_id(params: &mut Object) {
 fn covers(subscribed_uri: &str, updated_uri: &str) -> bool {
     let Some(rest) = updated_uri.strip_prefix(subscribed_uri) else { return false };
     rest.is_empty() || subscribed_uri.ends_with('/') || rest.starts_with(['/', '#', '?'])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_finds_what_looking_at_every_uri_would() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut uri = || -> String {
+                (0..random.usize(..6))
+                    .map(|_| ['a', '/', '#', 'é', 'è'][random.usize(..5)])
+                    .collect()
+            };
+            let by_uri = (0..60).map(|_| (uri().into(), Topic::default())).collect();
+            let state = State { by_uri, changes: Changes::default() };
+            for updated in (0..20).map(|_| uri()) {
+                let expected = state.by_uri.keys().rev().filter(|uri| covers(uri, &updated));
+                assert!(state.covering(&updated).map(|(uri, _)| uri).eq(expected), "seed {seed}");
+            }
+        }
+    }
 }
