@@ -15,6 +15,7 @@ use super::{Paths, block_on};
 use crate::capacity::Descriptors;
 use crate::config::{Loader, Settings};
 use crate::dispatch::{Caller, Gateway};
+use crate::launch::set_top_file;
 use crate::reconcile::{Control, Mode, Reconciler};
 use crate::table::{Credential, Scope};
 
@@ -53,6 +54,7 @@ impl RunningGateway {
         // The first load already needs the raised limit on open files.
         Descriptors::claim();
         let state = paths.state()?;
+        set_top_file(loader.top_file());
         let reconciler = Reconciler::start(loader, state.clone(), choose_mode)?;
         let control = reconciler.control();
         let context = &control.context;

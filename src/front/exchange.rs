@@ -61,8 +61,8 @@ impl Exchange {
         let charge = front.memory_of(&caller).empty_charge();
         let peer = Peer::new(session.revision, session.abilities, Some(session.id));
         let peer = Arc::new(peer.charged_to(charge.share().clone()));
-        let subscriptions = front.sessions.subscriptions(session.id);
-        let closed = front.sessions.open_stream(session.id);
+        let subscriptions = front.sessions.subscriptions(caller.principal.holder(), session.id);
+        let closed = front.sessions.open_stream(caller.principal.holder(), session.id);
         let notify = {
             let gateway = front.gateway.clone();
             let peer = peer.clone();

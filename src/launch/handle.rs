@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::docker::{RunningContainer, capability_hint};
 use super::folders::Folder;
+use super::nesting;
 use super::process::ProcessGroup;
 
 pub struct ServerHandle {
@@ -34,7 +35,7 @@ impl ServerHandle {
     /// stderr. It is empty if there is none.
     pub fn exit_hint(&self, stderr: &[String]) -> &'static str {
         match self.running {
-            Running::Process(_) => "",
+            Running::Process(_) => nesting::exit_hint(stderr),
             Running::Container(_) => capability_hint(stderr),
         }
     }

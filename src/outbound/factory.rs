@@ -9,7 +9,7 @@ use super::endpoint::Endpoint;
 use super::oauth::{Account, Accounts, ResourceKind, find_account};
 use super::pools::Pools;
 use super::version::HttpVersion;
-use crate::capacity::Capacity;
+use crate::capacity::{Capacity, Charge, Holder};
 use crate::config::{Desired, HttpOptions, Launch, Runtime};
 use crate::protocol::CallError;
 use crate::secret::{Hider, Hiders, Secret};
@@ -89,6 +89,15 @@ impl Outbound {
         user: Option<&str>,
     ) -> anyhow::Result<Arc<Account>> {
         find_account(&self.accounts, desired, server, user)
+    }
+
+    /// Counts descriptors that are no sockets against the same bound as those that are.
+    pub async fn charge_descriptors(
+        &self,
+        holder: Holder,
+        count: usize,
+    ) -> Result<Charge, CallError> {
+        Ok(self.pools.network.sockets.charge(holder, count).await?)
     }
 
     /// Call it before the process exits. It takes a few seconds at most.

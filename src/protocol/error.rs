@@ -141,6 +141,8 @@ pub enum ErrorKind {
     /// A connection that had been idle broke before any byte of an answer. The server has probably
     /// closed it as idle, just as the request was written.
     ClosedIdle,
+    /// The server is this gateway, or gets its lists from it.
+    Loop,
     Other,
 }
 

@@ -1,5 +1,6 @@
 //! The loop that brings the upstreams and the table in line with the files.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
@@ -373,8 +374,9 @@ impl Reconciler {
             settings.transport != self.initial_transport || settings.listen != self.initial_listen;
 
         let mut loop_state = self.control.loop_state.lock();
+        let known: HashSet<_> = loop_state.warnings.iter().collect();
         for warning in &warnings {
-            if !loop_state.warnings.contains(warning) {
+            if !known.contains(warning) {
                 tracing::warn!("{warning}");
             }
         }

@@ -1,5 +1,6 @@
 //! Which files a `.dockerignore` keeps out of a build context.
 
+use std::io;
 use std::path::Path;
 
 use glob::{MatchOptions, Pattern};
@@ -16,9 +17,13 @@ struct IgnoreRule {
 }
 
 impl DockerIgnore {
-    /// A file that is missing or cannot be read excludes nothing.
-    pub fn read(folder: &Path) -> Self {
-        Self::parse(&std::fs::read_to_string(folder.join(".dockerignore")).unwrap_or_default())
+    /// A missing file excludes nothing. One that cannot be read may be meant to keep secrets out.
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        match std::fs::read(folder.join(".dockerignore")) {
+            Ok(bytes) => Ok(Self::parse(&String::from_utf8_lossy(&bytes))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::parse("")),
+            Err(error) => Err(io::Error::other(format!(".dockerignore: {error}"))),
+        }
     }
 
     fn parse(text: &str) -> Self {
