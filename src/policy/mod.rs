@@ -57,4 +57,4 @@ pub use pattern_index::{PatternIndex, PatternList, PatternMap};
 pub use rights::Rights;
 pub use rule::{Effect, Place, Rule, RuleTarget, Subject, SubjectKind};
 pub use rule_list::{RuleList, Rules, distinct_lists};
-pub use uri::{loose_uri_pattern, may_name, normalize_uri, uri_readings};
+pub use uri::{loose_uri_pattern, normalize_uri, uri_readings};

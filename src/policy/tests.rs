@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use serde_json::json;
 
+use super::uri::may_name;
 use super::*;
 use crate::protocol::{Json, MAX_NAME_BYTES};
 

@@ -42,7 +42,7 @@ pub(super) fn is_ambiguous(uri: &str) -> bool {
 }
 
 /// Whether some server could take a normalized URI for one that `pattern` matches.
-pub fn may_name(uri: &str, pattern: &str) -> bool {
+pub(super) fn may_name(uri: &str, pattern: &str) -> bool {
     let pattern = loose_uri_pattern(pattern);
     is_ambiguous(uri) || uri_readings(uri).iter().any(|reading| pattern.matches(reading))
 }

@@ -26,7 +26,7 @@ pub fn archive_dockerfile(text: &str) -> io::Result<Vec<u8>> {
 pub fn archive_folder(folder: &Path, dockerfile: &str) -> io::Result<Vec<u8>> {
     let name_folder = |error: io::Error| io::Error::other(format!("{}: {error}", folder.display()));
     let dockerfile = Path::new(dockerfile.trim_start_matches("./"));
-    let ignore = DockerIgnore::read(folder)?;
+    let ignore = DockerIgnore::read(folder).map_err(name_folder)?;
     let mut archive = tar::Builder::new(Vec::new());
     archive.mode(tar::HeaderMode::Deterministic);
     archive.follow_symlinks(false);
