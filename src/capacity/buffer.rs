@@ -113,7 +113,7 @@ impl io::Write for Buffer {
     }
 }
 
-/// Joins the chunks of a body, and copies nothing if there is only one.
+/// Joins the chunks of a body, and does not copy a large one that is alone.
 pub struct Chunks {
     /// At most one of `only` and `joined` has bytes.
     only: Bytes,
@@ -144,7 +144,15 @@ impl Chunks {
     }
 
     pub fn into_bytes(self) -> Bytes {
-        self.charge.attach(if self.joined.is_empty() { self.only } else { self.joined.into() })
+        let bytes = if !self.joined.is_empty() {
+            self.joined.into()
+        } else if self.only.len() <= SMALL_PIECE {
+            // It is a slice of a read buffer, which may be sixteen times as large.
+            Bytes::copy_from_slice(&self.only)
+        } else {
+            self.only
+        };
+        self.charge.attach(bytes)
     }
 }
 

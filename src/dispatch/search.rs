@@ -134,7 +134,10 @@ fn unwrap_call(request: &mut CallerRequest, arguments: &Object) -> Result<(), Ca
     }
     request.params.set("name", name.clone());
     if let Some(inner) = arguments.get("arguments") {
-        request.params.set("arguments", unquoted(inner));
+        // Unquoting makes a copy.
+        let held = |copy: Json| copy.held_by(&request.peer.memory);
+        let inner = if inner.is_string() { held(unquoted(inner))? } else { inner.clone() };
+        request.params.set("arguments", inner);
     }
     // The client has not seen this tool's definition, so it mirrors nothing in headers.
     request.param_headers = None;

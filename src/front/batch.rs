@@ -8,7 +8,7 @@ use futures_util::{Stream, StreamExt};
 
 use super::exchange::Exchange;
 use super::outgoing::Outgoing;
-use crate::capacity::{Charge, REQUEST_COST};
+use crate::capacity::Charge;
 use crate::protocol::Malformed;
 
 /// What it may cost to start one request, in bytes of parsing.
@@ -25,13 +25,13 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// `charge` has the cost of a request for each message.
+    /// `charge` has the cost of all its messages.
     pub fn new(charge: Charge) -> Self {
         Self { running: SelectAll::new(), has_started: false, answers: None, charge }
     }
 
-    pub fn charge_for_message(&mut self) -> Charge {
-        self.charge.split_off(REQUEST_COST)
+    pub fn split_charge(&mut self, cost: usize) -> Charge {
+        self.charge.split_off(cost)
     }
 
     pub fn add_request(&mut self, exchange: Exchange) {

@@ -12,10 +12,11 @@ use tokio_util::task::TaskTracker;
 
 use super::context::MessageContext;
 use super::exchange::Exchange;
+use super::inbound::cost_of;
 use super::outgoing::{Framing, Outgoing};
 use super::session::{Session, random_id};
 use super::shared::Front;
-use crate::capacity::{Charge, REQUEST_COST, Share, offloadable};
+use crate::capacity::{Charge, NoRoom, REQUEST_COST, Share, offloadable};
 use crate::dispatch::Caller;
 use crate::protocol::{Malformed, Message, Method, split_batch};
 use crate::telemetry::RequestStatus;
@@ -62,11 +63,10 @@ impl Duplex {
         charge: Charge,
     ) -> Result<(), Malformed> {
         self.owner.get_or_init(|| caller.owner());
-        // Locked throughout, so that a message cannot overtake the `initialize` before it.
-        let mut session = self.session.lock();
+        let session = *self.session.lock();
         let mut context = MessageContext {
             caller,
-            session: *session,
+            session,
             log_level: self.front.sessions.touch(self.id).unwrap_or_default(),
             connection_id: Some(self.id),
             headers: None,
@@ -76,9 +76,8 @@ impl Duplex {
             Some(Ok(messages)) => self.receive_batch(&mut context, &messages, charge),
             Some(Err(malformed)) => Err(malformed),
             None => Message::parse(bytes)
-                .map(|message| self.receive_message(&mut context, message, charge)),
+                .and_then(|message| self.receive_message(&mut context, message, charge)),
         };
-        *session = context.session;
         if let Err(malformed) = &received {
             let principal = Some(&*context.caller.principal);
             self.front.record_refusal(principal, address, RequestStatus::Error, &malformed.error);
@@ -107,19 +106,33 @@ impl Duplex {
         Ok(())
     }
 
-    fn receive_message(&self, context: &mut MessageContext, message: Message, charge: Charge) {
+    fn receive_message(
+        &self,
+        context: &mut MessageContext,
+        message: Message,
+        mut charge: Charge,
+    ) -> Result<(), Malformed> {
+        if let Message::Request { id, .. } = &message {
+            let refuse =
+                |no_room: NoRoom| Malformed { id: Some(id.clone()), error: no_room.into() };
+            charge.resize(cost_of(&message)).map_err(refuse)?;
+        }
         let is_initialize = matches!(message, Message::Request { method: Method::Initialize, .. });
         let is_listen = matches!(message, Message::Request { method: Method::Listen, .. });
         let memory = charge.share().clone();
         let exchange = match self.front.receive(context, message, charge) {
             Ok(Some(exchange)) => exchange,
-            Ok(None) => return,
-            Err(malformed) => return self.spawn_error(malformed, &memory),
+            Ok(None) => return Ok(()),
+            Err(malformed) => {
+                self.spawn_error(malformed, &memory);
+                return Ok(());
+            }
         };
         let answer = self.outbox.clone().send_all(exchange);
         if is_listen {
             self.spawn(answer);
         } else if is_initialize && let Some(session) = context.session {
+            *self.session.lock() = Some(session);
             let answer = self.calls.track_future(answer);
             let notify = self.send_notifications(&context.caller, session);
             self.spawn(async move {
@@ -129,6 +142,7 @@ impl Duplex {
         } else {
             self.spawn(self.calls.track_future(answer));
         }
+        Ok(())
     }
 
     /// The request stays charged until its error has found room in the queue.

@@ -10,7 +10,7 @@ use super::context::MessageContext;
 use super::exchange::Exchange;
 use super::revision::make_peer;
 use super::shared::Front;
-use crate::capacity::{Charge, REQUEST_COST};
+use crate::capacity::{Charge, REQUEST_COST, SMALL_PIECE};
 use crate::dispatch::{Caller, CallerRequest};
 use crate::protocol::{
     Json, MAX_BATCH_MESSAGES, Malformed, Message, Method, Object, Peer, Revision, RpcError,
@@ -20,10 +20,25 @@ use crate::telemetry::{
     CallRecorder, IncomingTraceContext, RequestArrival, RequestFailure, RequestStatus,
 };
 
+/// A member of `params` or `_meta` is split off, and again for the server. The usual few are part
+/// of a request's cost.
+const MEMBER_COST: usize = 256;
+const FREE_MEMBERS: usize = 32;
+const MAX_MEMBERS_IN_META: usize = 256;
+
 /// What is learned from a request that meets its revision's requirements.
 struct Checked {
     peer: Peer,
     meta: Object,
+}
+
+/// What a message is charged for itself, apart from its bytes. Only a request is kept.
+pub fn cost_of(message: &Message) -> usize {
+    let Message::Request { params, .. } = message else { return 0 };
+    let meta = params.get("_meta").map_or(&[][..], Json::as_bytes);
+    // Each member has a colon.
+    let in_meta = memchr::memchr_iter(b':', meta).take(MAX_MEMBERS_IN_META).count();
+    REQUEST_COST + (params.iter().count() + in_meta).saturating_sub(FREE_MEMBERS) * MEMBER_COST
 }
 
 impl Front {
@@ -67,12 +82,16 @@ impl Front {
         mut charge: Charge,
     ) -> Result<Batch, Malformed> {
         check_batch(context, messages.len())?;
-        // Each message costs as much as if it had come alone.
-        charge.resize(messages.len() * REQUEST_COST).map_err(RpcError::from)?;
+        let messages: Vec<_> = messages.iter().map(parse_batched).collect();
+        // All of it is refused before any of it runs.
+        let cost = messages.iter().map(|parsed| parsed.as_ref().map_or(SMALL_PIECE, cost_of)).sum();
+        charge.resize(cost).map_err(RpcError::from)?;
         let mut batch = Batch::new(charge);
-        for bytes in messages {
-            let received = parse_batched(bytes)
-                .and_then(|message| self.receive(context, message, batch.charge_for_message()));
+        for parsed in messages {
+            let received = parsed.and_then(|message| {
+                let charge = batch.split_charge(cost_of(&message));
+                self.receive(context, message, charge)
+            });
             match received {
                 Ok(Some(exchange)) => batch.add_request(exchange),
                 Ok(None) => {}

@@ -83,9 +83,10 @@ impl SseConnections {
             return Err(Refusal::new(StatusCode::NOT_FOUND, error));
         };
         let max_size = caller.table.desired.settings.limits.request_size;
-        let body = read_body(body, max_size, &self.front.memory_of(&caller)).await?;
+        let charge = self.front.memory_of(&caller).empty_charge();
+        let body = read_body(body, max_size, charge.share()).await?;
         let caller = Caller { scope: connection.scope.clone(), ..caller };
-        match connection.duplex.receive(caller, Some(client), &body.bytes, body.charge) {
+        match connection.duplex.receive(caller, Some(client), &body, charge) {
             Ok(()) => Ok(reply::empty(StatusCode::ACCEPTED)),
             // Not an `Err`, because the duplex has already added it to the request log.
             Err(malformed) => Ok(Refusal::from(malformed).into_response()),

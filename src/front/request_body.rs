@@ -10,33 +10,24 @@ use hyper::body::Body;
 use tokio::time::{Instant, timeout_at};
 
 use super::refusal::Refusal;
-use crate::capacity::{Charge, Chunks, NoRoom, REQUEST_COST, Share};
+use crate::capacity::{Chunks, NoRoom, Share};
 use crate::protocol::RpcError;
 
 /// A body gets this long, and one more second for each `MIN_BYTES_PER_SECOND` that have arrived.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_BYTES_PER_SECOND: usize = 16 << 10;
 
-pub struct RequestBody {
-    /// They carry their own charge.
-    pub bytes: Bytes,
-    /// For the request itself.
-    pub charge: Charge,
-}
-
-/// After a large body, the task is off the async workers until its next wait.
+/// The bytes carry their charge. A small body needs none, so a caller whose share is full can still
+/// cancel a call. After a large body, the task is off the async workers until its next wait.
 pub async fn read_body(
     mut body: impl Body<Data = Bytes> + Unpin,
     max_size: usize,
     memory: &Share,
-) -> Result<RequestBody, Refusal> {
+) -> Result<Bytes, Refusal> {
     if body.size_hint().lower() > max_size as u64 {
         return Err(too_large(max_size));
     }
-    let charge = memory.charge(REQUEST_COST);
-    // Also before a refusal, which a client can earn as often as it likes.
     memory.wait_for_turn().await;
-    let charge = charge.map_err(overloaded)?;
     let mut received = Chunks::new(memory.empty_charge());
     let mut first_wait = None;
     while !body.is_end_stream() {
@@ -64,7 +55,7 @@ pub async fn read_body(
         received.push(chunk).map_err(overloaded)?;
     }
     memory.before_work(received.size()).await;
-    Ok(RequestBody { bytes: received.into_bytes(), charge })
+    Ok(received.into_bytes())
 }
 
 fn time_allowed(received: usize) -> Duration {
@@ -112,7 +103,7 @@ mod tests {
         });
         let start = Instant::now();
         let read = read_body(StreamBody::new(frames.boxed()), 8 << 20, &Share::unlimited()).await;
-        let outcome = read.map(|body| body.bytes.len()).map_err(|refusal| refusal.status);
+        let outcome = read.map(|body| body.len()).map_err(|refusal| refusal.status);
         (start.elapsed().as_secs(), outcome)
     }
 

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
@@ -11,14 +12,15 @@ use hyper::body::Incoming;
 use super::batch::Batch;
 use super::context::MessageContext;
 use super::exchange::Exchange;
+use super::inbound::cost_of;
 use super::outgoing::Outgoing;
 use super::post_response::{ResponseOptions, respond};
 use super::refusal::Refusal;
 use super::reply;
-use super::request_body::{RequestBody, read_body};
+use super::request_body::read_body;
 use super::session::Session;
 use super::shared::Front;
-use crate::capacity::Charge;
+use crate::capacity::{Charge, REQUEST_COST};
 use crate::dispatch::Caller;
 use crate::http::ResponseBody;
 use crate::protocol::{
@@ -60,9 +62,10 @@ pub async fn post(
     client: SocketAddr,
 ) -> Result<Response<ResponseBody>, Refusal> {
     let max_size = caller.table.desired.settings.limits.request_size;
-    let body = read_body(body, max_size, &front.memory_of(&caller)).await?;
+    let charge = front.memory_of(&caller).empty_charge();
+    let body = read_body(body, max_size, charge.share()).await?;
     let can_stream = accepts_event_stream(header_map);
-    let response = match receive(front, caller, header_map, body, client, can_stream)? {
+    let response = match receive(front, caller, header_map, body, charge, client, can_stream)? {
         Received::Accepted => reply::empty(StatusCode::ACCEPTED),
         Received::Invalid(malformed) => reply::error(StatusCode::BAD_REQUEST, malformed),
         Received::Request(exchange) => {
@@ -127,7 +130,8 @@ fn receive(
     front: &Arc<Front>,
     caller: Caller,
     header_map: &HeaderMap,
-    RequestBody { bytes, charge }: RequestBody,
+    bytes: Bytes,
+    mut charge: Charge,
     client: SocketAddr,
     can_stream: bool,
 ) -> Result<Received, Refusal> {
@@ -162,8 +166,16 @@ fn receive(
         return Err(Refusal::new(StatusCode::NOT_ACCEPTABLE, Malformed { id: Some(id), error }));
     }
     if is_session_lost && depends_on_session(&message, header_map) {
-        return Err(session_not_found(request_id(message)));
+        return Err(session_not_found(request_id(&message)));
     }
+    let mut cost = cost_of(&message);
+    if matches!(message, Message::Request { method: Method::Listen, .. }) {
+        // Its connection is charged for an open stream.
+        cost -= REQUEST_COST;
+    }
+    charge
+        .resize(cost)
+        .map_err(|no_room| Malformed { id: request_id(&message), error: no_room.into() })?;
     Ok(receive_message(front, &mut context, message, charge))
 }
 
@@ -171,13 +183,9 @@ fn receive_message(
     front: &Arc<Front>,
     context: &mut MessageContext,
     message: Message,
-    mut charge: Charge,
+    charge: Charge,
 ) -> Received {
     let is_initialize = matches!(message, Message::Request { method: Method::Initialize, .. });
-    if matches!(message, Message::Request { method: Method::Listen, .. }) {
-        // Its connection is charged for an open stream.
-        charge.release();
-    }
     let exchange = match front.receive(context, message, charge) {
         Ok(Some(exchange)) => exchange,
         Ok(None) => return Received::Accepted,
@@ -215,9 +223,9 @@ fn depends_on_session(message: &Message, header_map: &HeaderMap) -> bool {
     !is_initialize && !is_modern
 }
 
-fn request_id(message: Message) -> Option<Json> {
+fn request_id(message: &Message) -> Option<Json> {
     match message {
-        Message::Request { id, .. } => Some(id),
+        Message::Request { id, .. } => Some(id.clone()),
         _ => None,
     }
 }

@@ -91,6 +91,10 @@ impl Outbound {
         find_account(&self.accounts, desired, server, user)
     }
 
+    pub fn has_descriptors(&self, holder: Holder, count: usize) -> bool {
+        self.pools.network.sockets.has_room(holder, count)
+    }
+
     /// Counts descriptors that are no sockets against the same bound as those that are.
     pub async fn charge_descriptors(
         &self,

@@ -109,6 +109,10 @@ impl Sockets {
         self.charge(origin_of(target), 1).await
     }
 
+    pub fn has_room(&self, holder: Holder, count: usize) -> bool {
+        self.open.share(holder).charge(count).is_ok()
+    }
+
     /// Room for descriptors that are about to be opened. Idle connections to any origin give way.
     pub async fn charge(&self, holder: Holder, count: usize) -> Result<Charge, NoConnection> {
         let share = self.open.share(holder);

@@ -14,6 +14,8 @@ pub const MAX_REGEX_BYTES: usize = 4096;
 const BASE_STEPS: usize = 1_000_000;
 /// Added for each value that is read, so that work in proportion to the arguments fits.
 const STEPS_PER_VALUE_READ: usize = 1000;
+/// Added for each expression, since it is the files that say how many there are.
+const STEPS_PER_EXPRESSION: usize = 20_000;
 const MAX_STEPS: usize = 40_000_000;
 /// Each expression has this many even after another has used up the call's, so that a costly allow
 /// does not take away what a plain one grants.
@@ -86,6 +88,7 @@ impl Budget {
     }
 
     pub fn start_expression(&mut self) {
+        self.grant(STEPS_PER_EXPRESSION);
         self.steps_left = self.steps_left.max(MIN_STEPS_PER_EXPRESSION);
         self.exceeded = None;
     }
@@ -124,9 +127,12 @@ impl Budget {
     pub fn after_reading(&mut self, values: usize, size: Size) {
         self.values_left -= values;
         self.max_memory += size.memory();
+        self.grant(size.weight().saturating_mul(STEPS_PER_VALUE_READ));
+    }
+
+    fn grant(&mut self, steps: usize) {
         if !self.is_brief {
-            let more = size.weight().saturating_mul(STEPS_PER_VALUE_READ);
-            let more = more.min(MAX_STEPS - self.steps_granted);
+            let more = steps.min(MAX_STEPS - self.steps_granted);
             self.steps_granted += more;
             self.steps_left += more;
         }

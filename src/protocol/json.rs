@@ -141,6 +141,12 @@ impl Json {
         self.0.len() > 2 * MAX_VALUES && value_depths(&self.0).nth(MAX_VALUES).is_some()
     }
 
+    /// How many values it holds, at all depths. `None` if that is more than [`MAX_VALUES`].
+    pub fn count_values(&self) -> Option<usize> {
+        Some(value_depths(&self.0).take(MAX_VALUES + 1).count())
+            .filter(|&count| count <= MAX_VALUES)
+    }
+
     /// Deserializes the value. `None` if it is not a `T`.
     ///
     /// Before reading a caller's or a server's JSON as a tree, ask [`Json::has_too_many_values`].

@@ -22,7 +22,7 @@ pub struct CopyKeeper {
     loader: Loader,
     /// What the copy of `managed.yaml` is known to hold.
     saved_managed: Option<Arc<str>>,
-    /// The digest of what the snapshot is known to hold.
+    /// The digest of what the snapshot is known to hold, and of its key.
     saved_snapshot: Option<Vec<u8>>,
     /// Once there has been a key, its absence is no reason to make another.
     has_had_key: bool,
@@ -82,16 +82,18 @@ impl CopyKeeper {
 
     fn save_snapshot(&mut self, inputs: &Inputs) -> anyhow::Result<()> {
         let json = serde_json::to_vec(&Snapshot::new(self.loader.top_file(), inputs))?;
-        let json_digest = digest(&SHA256, &json).as_ref().to_vec();
-        if self.saved_snapshot.as_ref() == Some(&json_digest) {
-            return Ok(());
-        }
         let key = if self.has_had_key {
             MasterKey::find(&self.state)?.context("the gateway's key is gone")?
         } else {
             MasterKey::open(&self.state)?
         };
         self.has_had_key = true;
+        // A new key needs a new copy too.
+        let keyed = [key.public_key().to_string().as_bytes(), &json].concat();
+        let json_digest = digest(&SHA256, &keyed).as_ref().to_vec();
+        if self.saved_snapshot.as_ref() == Some(&json_digest) {
+            return Ok(());
+        }
         let is_left_by_last_run = self.saved_snapshot.is_none()
             && read_snapshot(&self.state, &key).is_some_and(|stored| stored == json);
         if !is_left_by_last_run {

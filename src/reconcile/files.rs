@@ -41,7 +41,8 @@ pub struct LoadedConfig {
 
 /// What a read of changed files found.
 ///
-/// Both fields are set if the hand-written files have faults and `managed.yaml` has changed.
+/// Both fields are set if the hand-written files have faults and `managed.yaml` has changed, or if
+/// a secret cannot be read and other files have changed.
 /// Neither is set if a faulty edit was undone, so that the live configuration is right again.
 pub struct ReadOutcome {
     /// The configuration to apply.
@@ -82,7 +83,10 @@ impl ConfigFiles {
         if let Some(Loaded { result, warnings, inputs }) = loaded {
             self.rejected = None;
             match result {
-                Err(faults) => self.rejected = Some(Rejected { faults, inputs }),
+                Err(faults) => {
+                    config = reader.load_with_live_secrets(&inputs);
+                    self.rejected = Some(Rejected { faults, inputs });
+                }
                 Ok(_) if inputs.is_same_as(reader.live) => {}
                 Ok(desired) => {
                     let (desired, inputs) = (Arc::new(desired), Arc::new(inputs));
@@ -206,6 +210,13 @@ impl Reader<'_> {
             }
         }
         busy
+    }
+
+    /// Loads `files` with the live value of each secret that cannot be read now, which must not
+    /// hold up a revocation.
+    fn load_with_live_secrets(&self, files: &Inputs) -> Option<LoadedConfig> {
+        let loaded = self.loader.replay(files.with_secrets_of(self.live)?, self.live);
+        LoadedConfig::new(loaded).ok().filter(|config| !config.inputs.is_same_as(self.live))
     }
 
     /// Loads the current `managed.yaml` on top of the last good hand-written files, if it or
@@ -359,7 +370,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn half_a_file_is_never_applied_while_it_is_open_and_holds_up_no_other() {
+    async fn a_shorter_file_that_stays_open_holds_up_no_other_and_is_applied_last() {
         let mut fixture = Fixture::new();
         fixture.save_included(&["a", "b"]);
         fixture.read(|| false).await.unwrap();
@@ -370,11 +381,13 @@ mod tests {
         assert!(fixture.files.wait.warning().is_none());
         sleep(Duration::from_secs(3)).await;
         assert_eq!(role_in(fixture.read_while_included_is_open().await.unwrap()), "second a b");
-        sleep(Duration::from_secs(3600)).await;
+        sleep(Duration::from_secs(16)).await;
         assert!(fixture.read_while_included_is_open().await.is_none());
         assert!(fixture.files.wait.warning().unwrap().contains("a.yaml"));
 
-        assert_eq!(role_in(fixture.read(|| false).await.unwrap()), "second a");
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(role_in(fixture.read_while_included_is_open().await.unwrap()), "second a");
+        fixture.read(|| false).await;
         assert!(fixture.files.wait.warning().is_none());
     }
 

@@ -38,7 +38,7 @@ use crate::outbound::Outbound;
 use crate::store::StateFolder;
 use crate::table::{Observed, Table, TableHandle, compile};
 use crate::telemetry::{self, Telemetry, TelemetrySettings};
-use crate::upstream::UpstreamContext;
+use crate::upstream::{UpstreamContext, UserProcesses};
 
 const MAX_QUEUED_RELOADS: usize = 64;
 
@@ -470,6 +470,7 @@ fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> Upstream
     let telemetry =
         Telemetry::start(&telemetry_settings(settings, mode), request_log_folder, outbound.clone());
     UpstreamContext {
+        user_processes: UserProcesses::default(),
         capacity,
         launcher: Launcher::new(state, is_daemon),
         outbound,

@@ -14,6 +14,8 @@ const WARN_AFTER: Duration = Duration::from_secs(1);
 const MAX_WAIT: Duration = Duration::from_secs(3);
 /// After this, a file that is still being written is taken as it is, if it looks whole.
 const WRITER_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this, so is one that has lost its ending, which may be the revocation of its last user.
+const LAST_TIMEOUT: Duration = Duration::from_secs(20);
 /// A file that has become shorter looks whole if this many bytes at its end are as they were.
 const ENDING_SIZE: usize = 64;
 
@@ -48,8 +50,12 @@ impl WriterWait {
     /// Whether a file that is being written is to be used as it is in `loaded` all the same.
     pub fn accepts(&self, path: &Path, loaded: &Inputs, live: &Inputs) -> bool {
         let applied = live.text_of(path).unwrap_or_default();
-        self.files.get(path).is_some_and(|since| since.elapsed() >= WRITER_TIMEOUT)
-            && loaded.text_of(path).is_some_and(|text| looks_whole(text, applied))
+        let (Some(since), Some(text)) = (self.files.get(path), loaded.text_of(path)) else {
+            return false;
+        };
+        let waited = since.elapsed();
+        (waited >= WRITER_TIMEOUT && looks_whole(text, applied))
+            || (waited >= LAST_TIMEOUT && !text.is_empty() && ends_a_line(text, applied))
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -73,8 +79,13 @@ impl WriterWait {
 /// A writer that has stalled leaves a file that stops within a line, or has lost its old ending.
 fn looks_whole(text: &str, applied: &str) -> bool {
     if text.len() >= applied.len() {
-        return text.ends_with('\n') || !applied.ends_with('\n');
+        return ends_a_line(text, applied);
     }
     let ending = &applied.as_bytes()[applied.len().saturating_sub(ENDING_SIZE)..];
     text.as_bytes().ends_with(ending) && !applied.starts_with(text)
+}
+
+/// A file that had no last line break need not have one now.
+fn ends_a_line(text: &str, applied: &str) -> bool {
+    text.ends_with('\n') || !applied.ends_with('\n')
 }

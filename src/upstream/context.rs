@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 
+use super::processes::UserProcesses;
 use crate::capacity::Capacity;
 use crate::config::Limits;
 use crate::launch::Launcher;
@@ -16,6 +17,7 @@ use crate::telemetry::Telemetry;
 /// The services that upstreams use, and the settings that change without restarting them.
 pub struct UpstreamContext {
     pub capacity: Capacity,
+    pub user_processes: UserProcesses,
     pub launcher: Launcher,
     pub outbound: Outbound,
     pub telemetry: Telemetry,
@@ -35,6 +37,7 @@ impl UpstreamContext {
         let minute = std::time::Duration::from_secs(60);
         Arc::new(Self {
             capacity: Capacity::new(64 << 20),
+            user_processes: UserProcesses::default(),
             launcher: Launcher::new(folder, false),
             outbound: Outbound::new(folder),
             telemetry: Telemetry::for_tests(folder),

@@ -10,11 +10,13 @@
 
 mod catalog;
 mod context;
+mod eviction;
 #[cfg(test)]
 mod fake_server;
 mod health;
 mod instance;
 mod loops;
+mod processes;
 mod server;
 mod session;
 #[cfg(test)]
@@ -26,6 +28,7 @@ pub use context::UpstreamContext;
 pub use health::{Health, ServerState};
 pub use instance::{Audience, Owner, Purpose, Subscription};
 pub use loops::{AskingGateway, Gateways};
+pub use processes::UserProcesses;
 pub use server::{CallPermit, Upstream};
 pub use session::{ResourceUpdates, Subscriber};
 pub use transport::UpstreamRequest;

@@ -217,6 +217,16 @@ def test_many_small_values_do_not_multiply_in_memory(remora):
     assert peak_mib(remora) - before < 60
 
 
+def test_hundreds_of_conditions_leave_room_for_a_small_call(remora):
+    deny = [
+        {"match": "mock/echo", "when": f'args.text.matches(r"(?i)\\b(secret{number})\\b")'}
+        for number in range(300)
+    ]
+    remora.serve({"servers": [mock()], "users": [user("ada", allow=["*"], deny=deny)]})
+    text = "The quick brown fox jumps over the lazy dog, 0123456789 times. " * 8
+    assert remora.http(key=key_of("ada")).ask("mock__echo", text=text) == text
+
+
 def test_a_uri_has_a_limit(gateway):
     root = gateway.http("/mcp/mock", key=key_of("root"))
     error = root.start("resources/read", {"uri": "file:///" + "a/" * 8192}).error()

@@ -7,6 +7,7 @@ with that framing, and is a REST API at /rest?size=N&byte=N.
 import contextlib
 import itertools
 import json
+import os
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -36,6 +37,9 @@ def replies(request):
     match wanted["what"]:
         case "result":
             yield answer + b'"result":{"content":[{"type":"text","text":"%s"}]}}' % filler
+        case "last words":
+            yield answer + b'"result":{"content":[{"type":"text","text":"%s"}]}}' % filler
+            os._exit(0)
         case "error":
             yield answer + b'"error":{"code":1,"message":"%s","data":"%s"}}' % (filler, filler)
         case "values":

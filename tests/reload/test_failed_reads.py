@@ -141,10 +141,21 @@ def test_a_secret_that_cannot_be_read_disables_nothing(remora, remote_mock, name
     assert not is_accepted(remora, key_of("bob"))
     assert inspect(client, "mock__inspect")["pid"] == pid
     assert client.ask("far__echo", text="hi") == "hi"
+    # Nor does it hold up the files.
+    remora.write({"servers": servers, "users": [ROOT, ann, user("cy")]})
+    eventually(lambda: is_accepted(remora, key_of("cy")))
+    assert inspect(client, "mock__inspect")["pid"] == pid
 
     remora.write(text, name)
     eventually(lambda: not remora.status()["config_error"])
     assert inspect(client, "mock__inspect")["pid"] == pid
+
+
+def test_a_new_secret_that_is_a_folder_holds_up_no_revocation(remora):
+    remora.serve({"users": [ROOT, user("ann")]})
+    (remora.folder / "token").mkdir()
+    remora.reload({"servers": [mock() | {"env": {"A": "${file:token}"}}], "users": [ROOT]})
+    assert not is_accepted(remora, key_of("ann"))
 
 
 def test_a_secret_that_was_never_readable_holds_up_nothing_and_is_tried_again(remora):

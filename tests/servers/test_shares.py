@@ -69,15 +69,41 @@ def test_one_users_many_sessions_leave_anothers_idle_instance_alone(remora, use)
     assert inspect(bob)["pid"] == pid
 
 
-def test_callers_processes_leave_descriptors_for_the_files_and_for_other_users(remora):
-    command = remora.command
-    remora.command = lambda *words: ["prlimit", "--nofile=128", *command(*words)]
+def test_callers_processes_leave_descriptors_for_the_files_and_for_other_users(remora, gate):
+    remora.rlimits = {"nofile": 128}
     serve(remora, 64)
-    replies = [subscribe(session(remora, "ann")) for _ in range(10)]
-    assert "result" in replies[3]
-    assert "ulimit -n" in replies[-1]["error"]["message"]
+    for _ in range(4):
+        assert "result" in subscribe(session(remora, "ann"))
+    calls = []
+    while not (calls and calls[-1].done.is_set()):
+        arrivals = gate.arrivals()
+        calls.append(session(remora, "ann").start_call("wait", {"gate": str(gate)}))
+        eventually(lambda before=arrivals: gate.arrivals() > before or calls[-1].done.is_set())
+    assert "ulimit -n" in text(calls[-1].result())
+    assert "isolation" not in text(calls[-1].result())
     assert session(remora, "bob").ask("echo", text="hi") == "hi"
     remora.reload(remora.config.read_text() + "log: {level: warn}\n")
+
+
+def test_idle_processes_of_any_server_make_room_when_descriptors_run_out(remora):
+    servers = [mock(f"mock{number}") for number in range(4)]
+    remora.serve({"servers": servers, "users": USERS}, rlimits={"nofile": 128})
+    for name in ("ann", "bob", "cy"):
+        client = remora.http(key=key_of(name))
+        for server in servers:
+            assert client.ask(f"{server['name']}__echo", text="hi") == "hi"
+
+
+def test_one_users_http_sessions_leave_a_stream_for_anothers(remora, remote_mock):
+    servers = [remote_mock().entry() | {"isolation": "session"}]
+    limits = {"instances_per_server": 4}
+    remora.serve({"servers": servers, "users": USERS, "limits": limits}, rlimits={"nofile": 128})
+    for _ in range(20):
+        session(remora, "ann").ask("echo")
+    bob = session(remora, "bob")
+    bob.listen(NOTE)
+    bob.ask("announce", method="resources/updated", params={"uri": NOTE})
+    eventually(lambda: bob.notes("resources/updated"))
 
 
 @pytest.mark.parametrize("name", ["ann", None])

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import ERAS, LEGACY, MODERN, eventually
-from harness.peers import mock
+from harness.peers import mock, remote
 from harness.users import key_of, user
 
 NOTE, OTHER = "mock://notes/a", "mock://notes/b"
@@ -42,6 +42,25 @@ def test_a_refused_subscription_is_an_error_and_is_asked_for_again(remora, revis
 def test_a_listen_is_told_which_subscriptions_were_made(remora):
     serve(remora, unwatchable=[NOTE])
     client = remora.http("/mcp/mock")
+    client.listen(NOTE, OTHER)
+    [acknowledged] = client.notes("subscriptions/acknowledged")
+    assert acknowledged["notifications"]["resourceSubscriptions"] == [OTHER]
+
+
+def test_a_uri_that_a_modern_server_refuses_costs_no_other_its_updates(remora):
+    client = serve(remora, revision=MODERN)
+    client.listen(NOTE, OTHER)
+    client.ask("announce", method="nothing", unwatchable=[NOTE])
+    client.listen("mock://notes/c")
+    remora.reload({"servers": [mock(revision=MODERN, unwatchable=[NOTE])]})
+    for uri in (OTHER, "mock://notes/c"):
+        eventually(lambda uri=uri: update(client, uri) or uri in updated(client))
+
+
+def test_a_uri_that_is_left_out_of_an_acknowledgement_is_refused(remora, module_remora):
+    serve(module_remora, unwatchable=[NOTE])
+    remora.serve({"servers": [remote("inner", module_remora.url + "/mcp/mock")]})
+    client = remora.http("/mcp/inner")
     client.listen(NOTE, OTHER)
     [acknowledged] = client.notes("subscriptions/acknowledged")
     assert acknowledged["notifications"]["resourceSubscriptions"] == [OTHER]

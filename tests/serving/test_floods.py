@@ -123,6 +123,11 @@ def test_a_result_that_can_never_fit_fails_its_call_alone(gateway, hogs, server)
     assert text(ask(gateway, ANN, send(server, "result", 5)).json()["result"]) == "xxxxx"
 
 
+def test_the_trees_that_arguments_are_read_as_count(gateway, hogs):
+    refused = ask(gateway, ANN, send("rest", None, 1, rows=[0] * 90_000))
+    assert NO_ROOM in refused.json()["error"]["message"]
+
+
 def test_what_a_backends_answer_grows_to_counts(gateway, hogs):
     assert not ask(gateway, ANN, send("rest", None, LARGE)).json()["result"].get("isError")
     # JSON takes six bytes for each of these.
@@ -155,6 +160,14 @@ def test_streams_count_as_requests_unless_each_has_a_connection_of_its_own(gatew
     statuses = [shared.start("subscriptions/listen", LISTEN).response.status for _ in range(700)]
     assert statuses == sorted(statuses) and 500 < statuses.count(202) < 700 and 503 in statuses
     assert_bob_is_served(gateway)
+
+
+def test_a_caller_whose_share_is_full_can_still_cancel(remora, gate):
+    client = remora.serve({"servers": [mock()], "limits": {"memory": "2MiB"}}).sse("/sse/mock")
+    calls = [client.start_call("wait", {"gate": str(gate)}) for _ in range(64)]
+    assert calls[-1].response.status == 503
+    calls[0].cancel()
+    eventually(lambda: client.start("ping").response.status == 202)
 
 
 def test_the_body_that_an_open_stream_holds_counts(gateway, hogs):
@@ -210,6 +223,20 @@ def test_requests_that_wait_for_a_server_that_does_not_read_count_after_they_are
             call.cancel()
             eventually(lambda count=count: count * LARGE < held(remora) < (count + 1) * LARGE)
         assert NO_ROOM in text(client.call("shared__send", {"padding": "x" * LARGE}))
+
+
+def test_one_users_open_questions_leave_a_shared_server_free_to_ask_another(remora, remote_mock):
+    servers = [remote_mock().entry() | {"isolation": "shared"}]
+    remora.serve({"servers": servers, "users": [user("ann"), user("bob")]})
+    ann, bob = (remora.http("/mcp/mock", key=key, answers=answers_to(FORM)) for key in (ANN, BOB))
+    for _ in range(256):
+        assert "inputRequests" in ann.start_call("ask", {"rounds": [{"who": FORM}]}).result()
+    assert "Ada" in bob.ask("ask", rounds=[{"who": FORM}])
+
+
+def test_a_large_answer_arrives_though_its_server_exits_at_once(gateway, hogs):
+    result = ask(gateway, ANN, send("isolated", "last words", 2 * MIB)).json()["result"]
+    assert text(result) == "x" * 2 * MIB
 
 
 def test_a_reload_changes_the_limit(remora):

@@ -150,13 +150,13 @@ def test_references_that_double_are_left_to_the_server_under_any_name(proxied, r
     assert answer(client, "t", default=[1])["arguments"] == {"default": [1]}
 
 
-def test_a_pattern_that_backtracks_is_left_to_the_server(proxied):
-    backtracking = r"^(a*)*\1b"
-    names = {"patternProperties": {"x(?!-)/": {}}, "additionalProperties": False}
-    words = {"type": "array", "items": {"pattern": backtracking}}
-    client = proxied({"words": words, "names": names, "id": {"pattern": "^(a*)*b"}})
-    assert answer(client, "t", words=["a" * 40] * 1000, names={"x/": 1})
-    assert "does not match" in error(client, id="a" * 40)
+def test_a_pattern_that_looks_ahead_is_checked_and_one_that_backtracks_is_cut_short(proxied):
+    path, word = {"pattern": r"^(?!.*\.\.)[a-z./]+$"}, {"pattern": r"^(a*)*\1b"}
+    client = proxied({"path": path, "word": word, "words": {"pattern": r"^(?:\p{L}+ ){1,30}$"}})
+    assert answer(client, "t", path="docs/a.md", word="aab", words="two words ")
+    assert "does not match" in error(client, path="docs/../a.md")
+    assert "does not match" in error(client, words="../")
+    assert "backtrack" in error(client, word="a" * 40).lower()
 
 
 def test_a_default_is_not_filled_in_without_end(remora, proxied):

@@ -9,7 +9,7 @@ import pytest
 from harness.apis import answer
 from harness.documents import DocumentHost, document
 
-VALUES = "more than 2000000 keys and values"
+VALUES = "keys and values, with any aliases written out"
 TEXT = "more than 64 MiB of text"
 DEPTH = "nests more than 120 deep"
 STEPS = "more than 500000000 steps"

@@ -6,6 +6,9 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 use super::prepared::invalid_arguments;
 use crate::protocol::{CallError, MAX_VALUES};
@@ -24,8 +27,15 @@ pub const NAMES_PER_STEP: usize = 8;
 const SCANS: usize = 32;
 /// Half of a thread's stack.
 const MAX_STACK_BYTES: usize = 1 << 20;
+/// What a `pattern` costs cannot be counted from outside its engine, so it is timed.
+const MAX_CPU_TIME: Duration = Duration::from_secs(5);
+/// Reading that clock is a system call, which small arguments are spared.
+const SCANS_BETWEEN_TIMINGS: usize = 16;
 
 thread_local! {
+    static SCANS_MADE: Cell<usize> = const { Cell::new(0) };
+    /// The thread's CPU time when it was first read for this work.
+    static FIRST_TIMING: Cell<Option<Duration>> = const { Cell::new(None) };
     /// `None` outside [`within_budget`].
     static STEPS_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
     /// Where the stack stood when the work began.
@@ -49,6 +59,8 @@ pub fn within_budget<T>(size: usize, work: impl FnOnce() -> T) -> Result<T, Over
     let steps = BASE_STEPS + STEPS_PER_VALUE * most_values + size / BYTES_PER_STEP * SCANS;
     STEPS_LEFT.set(Some(steps));
     STACK_START.set(stack_position());
+    SCANS_MADE.set(0);
+    FIRST_TIMING.set(None);
     let outcome = catch_unwind(AssertUnwindSafe(work));
     STEPS_LEFT.set(None);
     outcome.map_err(|cause| match cause.downcast() {
@@ -68,6 +80,17 @@ pub fn spend(steps: usize) {
 
 pub fn spend_on_scan(bytes: &[u8]) {
     spend(1 + bytes.len() / BYTES_PER_STEP);
+    SCANS_MADE.set(SCANS_MADE.get() + 1);
+    if SCANS_MADE.get().is_multiple_of(SCANS_BETWEEN_TIMINGS) && is_past_cpu_time() {
+        spend(usize::MAX);
+    }
+}
+
+fn is_past_cpu_time() -> bool {
+    let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let first = FIRST_TIMING.get().unwrap_or(now);
+    FIRST_TIMING.set(Some(first));
+    now.saturating_sub(first) > MAX_CPU_TIME
 }
 
 fn stack_position() -> usize {

@@ -13,8 +13,11 @@ const MAX_REMOVED_KEYWORDS: usize = 256;
 const MAX_COMPILED_BYTES: usize = 16 << 20;
 /// The validator keeps the path to each keyword.
 const MAX_PATH_BYTES: usize = 4096;
-/// For one compiled pattern, and again for its cache.
-const MAX_PATTERN_BYTES: usize = 128 << 10;
+/// For all of a schema's compiled patterns, which get equal parts within the two bounds.
+const BYTES_FOR_PATTERNS: usize = 16 << 20;
+const MIN_PATTERN_BYTES: usize = 128 << 10;
+const MAX_PATTERN_BYTES: usize = 4 << 20;
+const MAX_BACKTRACKS: usize = 100_000;
 /// The keywords of which each error keeps a copy.
 const COPIED_KEYWORDS: [&str; 3] = ["not", "pattern", "required"];
 
@@ -26,6 +29,8 @@ pub struct CompiledSchema {
     pub path_per_level: usize,
     /// The most of the schema that one error copies, in bytes.
     pub largest_copy: usize,
+    /// With one, even small arguments can take long to check.
+    pub has_patterns: bool,
 }
 
 impl CompiledSchema {
@@ -49,9 +54,12 @@ impl CompiledSchema {
         }
         let Pruned { mut schema, reference_depth } = pruned(&whole);
         drop(whole);
-        // This engine never backtracks.
-        let patterns =
-            PatternOptions::regex().size_limit(MAX_PATTERN_BYTES).dfa_size_limit(MAX_PATTERN_BYTES);
+        let pattern_bytes = (BYTES_FOR_PATTERNS / count_patterns(json).max(1))
+            .clamp(MIN_PATTERN_BYTES, MAX_PATTERN_BYTES);
+        let patterns = PatternOptions::fancy_regex()
+            .backtrack_limit(MAX_BACKTRACKS)
+            .size_limit(pattern_bytes)
+            .dfa_size_limit(MIN_PATTERN_BYTES);
         let options = jsonschema::options_for()
             .offline()
             .should_validate_formats(false)
@@ -74,8 +82,20 @@ impl CompiledSchema {
 
     fn new(schema: Value, validator: Validator<Metered>, reference_depth: usize) -> Self {
         let path_per_level = Extent::of(&schema).longest_path * reference_depth;
-        Self { path_per_level, largest_copy: largest_copy(&schema), schema, validator }
+        let has_patterns = count_patterns(&Json::of(&schema)) > 0;
+        Self {
+            has_patterns,
+            path_per_level,
+            largest_copy: largest_copy(&schema),
+            schema,
+            validator,
+        }
     }
+}
+
+/// Roughly, since an argument may be called `pattern` too.
+fn count_patterns(schema: &Json) -> usize {
+    memchr::memmem::find_iter(schema.as_bytes(), br#""pattern"#).count()
 }
 
 fn unusable(why: &str) -> CallError {

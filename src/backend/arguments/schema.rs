@@ -98,11 +98,13 @@ impl InputSchema {
 
     /// For `Share::before_work`, before arguments of `size` bytes are prepared.
     pub fn work(&self, size: usize) -> usize {
-        let is_compiled = match self {
-            Self::Declared(tool, compiled) => tool.input.is_none() || compiled.get().is_some(),
-            Self::Derived(derived, _) | Self::Proxied(derived) => derived.compiled.get().is_some(),
+        let compiled = match self {
+            Self::Declared(tool, _) if tool.input.is_none() => return size * WORK_PER_BYTE,
+            Self::Declared(_, compiled) => compiled.get(),
+            Self::Derived(derived, _) | Self::Proxied(derived) => derived.compiled.get(),
         };
-        size * WORK_PER_BYTE + if is_compiled { 0 } else { LARGE_WORK }
+        let is_quick = matches!(compiled, Some(Ok(compiled)) if !compiled.has_patterns);
+        size * WORK_PER_BYTE + if is_quick { 0 } else { LARGE_WORK }
     }
 
     /// The arguments as conditions see them and as they are sent, or why they are refused.

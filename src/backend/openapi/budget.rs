@@ -9,19 +9,27 @@ use serde_json::Value;
 const MAX_DEPTH: usize = 120;
 /// Keys count too. Each takes about a hundred bytes in the tree.
 const MAX_VALUES: usize = 2_000_000;
+const VALUES_FOR_ALIASES: usize = 200_000;
 const MAX_TEXT_BYTES: usize = 64 << 20;
 /// A step is the time that it takes to look at one value, or at [`BYTES_PER_STEP`] of text.
 const MAX_STEPS: usize = 500_000_000;
 const BYTES_PER_STEP: usize = 8;
 
 /// The size of a tree that is being built, with its aliases written out.
-#[derive(Default)]
 pub struct TreeBudget {
+    max_values: usize,
     values: usize,
     text_bytes: usize,
 }
 
 impl TreeBudget {
+    /// Only aliases can make more values than `text` has bytes, and a small document is refused
+    /// before they have taken much memory.
+    pub fn for_text(text: &str) -> Self {
+        let max_values = MAX_VALUES.min(VALUES_FOR_ALIASES + text.len());
+        Self { max_values, values: 0, text_bytes: 0 }
+    }
+
     /// Counts a value or a key, without what is inside it. The root has a `depth` of 0.
     pub fn add(&mut self, text_bytes: usize, depth: usize) -> Result<(), String> {
         self.values += 1;
@@ -29,8 +37,8 @@ impl TreeBudget {
         if depth > MAX_DEPTH {
             return Err(format!("the document nests more than {MAX_DEPTH} deep"));
         }
-        let limit = if self.values > MAX_VALUES {
-            format!("{MAX_VALUES} keys and values")
+        let limit = if self.values > self.max_values {
+            format!("{} keys and values", self.max_values)
         } else if self.text_bytes > MAX_TEXT_BYTES {
             format!("{} MiB of text", MAX_TEXT_BYTES >> 20)
         } else {

@@ -9,7 +9,7 @@ use super::budget::TreeBudget;
 use super::tree::{TreeError, list, object};
 
 pub fn parse_json(text: &str) -> Result<Value, TreeError> {
-    let mut spent = Spent::default();
+    let mut spent = Spent { budget: TreeBudget::for_text(text), refusal: None };
     let mut parser = serde_json::Deserializer::from_str(text);
     let root = ValueReader { spent: &mut spent, depth: 0 }.deserialize(&mut parser);
     root.and_then(|root| parser.end().map(|()| root)).map_err(|error| match spent.refusal {
@@ -18,7 +18,6 @@ pub fn parse_json(text: &str) -> Result<Value, TreeError> {
     })
 }
 
-#[derive(Default)]
 struct Spent {
     budget: TreeBudget,
     /// Kept here, because serde's errors have no kind.

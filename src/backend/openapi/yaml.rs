@@ -34,7 +34,7 @@ fn read(text: &str) -> Result<Value, TreeError> {
         line: 1,
         last_line: text.split('\n').zip(1..).last().unwrap_or_default(),
         anchors: HashMap::new(),
-        budget: TreeBudget::default(),
+        budget: TreeBudget::for_text(text),
     };
     let mut root = Value::Null;
     loop {

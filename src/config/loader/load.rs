@@ -246,8 +246,11 @@ impl Loader {
         let known = live.failed_reads();
         // Its last good version stands in for it, so it need not hold up the other files.
         let managed_file = self.state.as_ref().map(|state| state.path(MANAGED_FILE));
-        let is_new =
-            |path: &Path| !known.contains_key(path) && Some(path) != managed_file.as_deref();
+        let is_new = |path: &Path| {
+            !known.contains_key(path)
+                && Some(path) != managed_file.as_deref()
+                && !loaded.inputs.is_new_unusable_secret(path, live)
+        };
         let failure = loaded.inputs.failed_reads().into_iter().find(|(path, _)| is_new(path));
         if loaded.result.is_ok()
             && let Some((path, error)) = failure

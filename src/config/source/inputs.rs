@@ -75,6 +75,29 @@ impl Inputs {
         now
     }
 
+    /// The same, with each secret that could not be read as an `earlier` load saw it. `None` if
+    /// there is no such secret.
+    pub fn with_secrets_of(&self, earlier: &Self) -> Option<Self> {
+        let mut mended = self.clone();
+        for path in self.failed_reads().into_keys() {
+            if (self.secret_files.contains(path) || self.state_files.contains(path))
+                && let Some(contents) = earlier.files.get(path)
+            {
+                mended.files.insert(path.into(), contents.clone());
+            }
+        }
+        if mended.is_same_as(self) { None } else { Some(mended) }
+    }
+
+    /// Whether `path` is a secret that was not needed `earlier`, and that no retry will read: a
+    /// folder, as Docker makes for a missing mount, or a file of another user.
+    pub(in crate::config) fn is_new_unusable_secret(&self, path: &Path, earlier: &Self) -> bool {
+        let Some(Err(error)) = self.files.get(path) else { return false };
+        matches!(error.kind, ErrorKind::IsADirectory | ErrorKind::PermissionDenied)
+            && self.secret_files.contains(path)
+            && !earlier.files.contains_key(path)
+    }
+
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.files == other.files && self.globs == other.globs
     }

@@ -8,6 +8,7 @@ use super::prepare::prepare;
 use super::resolve::resolve;
 use super::screen::screen;
 use super::shape::{shape, shape_failure};
+use crate::capacity::{Charge, SMALL_PIECE};
 use crate::dispatch::call::Call;
 use crate::dispatch::caller::Caller;
 use crate::dispatch::failure::Failure;
@@ -15,6 +16,9 @@ use crate::dispatch::gateway::Gateway;
 use crate::dispatch::request::CallerRequest;
 use crate::protocol::{Object, RpcError};
 use crate::telemetry;
+
+/// What a value takes in a tree, at worst: as the only member of an object.
+const BYTES_FOR_A_VALUE: usize = 400;
 
 /// Runs every stage but the last. `Gateway::serve` runs `record`, since lists need that too.
 pub async fn run(
@@ -32,9 +36,11 @@ pub async fn run(
         }
         call.request.peer.memory.before_work(call.work_on_arguments()).await;
         screen(&call)?;
+        let trees = charge_trees(&call)?;
         prepare(&mut call).map_err(|failure| shape_failure(&call, failure))?;
         charge_arguments(&mut call)?;
         authorize(&mut call).await?;
+        drop(trees);
         let Some(destination) = admit(&mut call).await? else {
             // There is a newer table, in which the name or the rules may differ.
             continue;
@@ -42,6 +48,21 @@ pub async fn run(
         let outcome = invoke(&mut call, destination).await;
         return shape(&call, outcome);
     }
+}
+
+/// A schema and a condition read the arguments as trees, which take many times their text.
+fn charge_trees(call: &Call) -> Result<Option<Charge>, RpcError> {
+    let Some(arguments) = call.request.params.get("arguments") else { return Ok(None) };
+    let is_read = call.entry_with_arguments().is_some_and(|index| {
+        call.caller.table.entries[index].declared.is_some()
+            || call.caller.principal.is_conditional(index)
+    });
+    if !is_read || arguments.as_bytes().len() <= SMALL_PIECE {
+        return Ok(None);
+    }
+    // Too many are refused before any tree is made.
+    let values = arguments.count_values().unwrap_or(0);
+    Ok(Some(call.request.peer.memory.charge(values * BYTES_FOR_A_VALUE)?))
 }
 
 /// Arguments that `prepare` has rewritten are a copy, which the request's body does not cover.

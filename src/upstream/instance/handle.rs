@@ -11,7 +11,6 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::events::InstanceEvents;
-use super::eviction::Activity;
 use super::owner::Owner;
 use super::shared::ServerShared;
 use super::staleness::Staleness;
@@ -20,6 +19,7 @@ use crate::capacity::Holder;
 use crate::launch::VolumeOwner;
 use crate::protocol::{Abilities, unique_id};
 use crate::upstream::catalog::{FetchEvent, Lister};
+use crate::upstream::eviction::Activity;
 use crate::upstream::transport::ChannelSettings;
 
 /// What a tenant instance has that the primary does not.

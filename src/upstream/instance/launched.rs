@@ -18,6 +18,8 @@ use crate::util::{Allowance, LineReader};
 pub const DESCRIPTORS_PER_PROCESS: usize = 6;
 /// How long a start waits for the descriptors of a process that is stopping.
 const DESCRIPTOR_TIMEOUT: Duration = Duration::from_secs(3);
+/// One is not always enough, since what is free may be kept for other users.
+const MAX_EVICTIONS_FOR_A_START: usize = 3;
 /// Far more than is kept of a line, so that a secret is masked before the line is cut.
 const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 /// How long after its exit a server's last output may take to arrive.
@@ -85,6 +87,17 @@ async fn charge_descriptors(instance: &Instance) -> Result<Option<[Charge; 2]>, 
     let Some(holder) = instance.holder() else { return Ok(None) };
     let context = &instance.shared.context;
     let share = context.capacity.outbound.share(holder.clone());
+    let has_room = || {
+        share.charge(DESCRIPTORS_PER_PROCESS).is_ok()
+            && context.outbound.has_descriptors(holder.clone(), DESCRIPTORS_PER_PROCESS)
+    };
+    for _ in 0..MAX_EVICTIONS_FOR_A_START {
+        if has_room() {
+            break;
+        }
+        let Some(stopped) = context.user_processes.evict_for(&holder) else { break };
+        timeout(DESCRIPTOR_TIMEOUT, stopped.cancelled()).await.ok();
+    }
     let of_user = share.charge_within(DESCRIPTORS_PER_PROCESS, DESCRIPTOR_TIMEOUT).await?;
     let of_all = context.outbound.charge_descriptors(holder, DESCRIPTORS_PER_PROCESS).await?;
     Ok(Some([of_user, of_all]))

@@ -12,7 +12,6 @@
 mod audience;
 mod connector;
 mod events;
-mod eviction;
 mod handle;
 mod idle;
 mod launched;

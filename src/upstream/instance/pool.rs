@@ -38,6 +38,10 @@ impl InstancePool {
             tenants: Arc::default(),
             supervisors: TaskTracker::new(),
         };
+        if pool.shared.speaks_stdio() {
+            let tenants = Arc::downgrade(&pool.tenants);
+            pool.shared.context.user_processes.add_server(tenants);
+        }
         pool.spawn_supervisor(&pool.unowned, None);
         let sole_owner = pool.shared.audience.borrow().sole_owner();
         if let Some(owner) = sole_owner

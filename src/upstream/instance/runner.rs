@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tracing::Instrument;
 
+use tokio::time::timeout;
+
 use super::connector::{Connector, Target};
 use super::handle::{Instance, Purpose};
 use super::idle::until_idle;
@@ -25,6 +27,8 @@ use crate::upstream::transport::CloseReason;
 const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
 /// How much longer the instance's status waits for it, since a busy Docker engine is slow to tell.
 const LATE_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A process that the server has started may keep its stdout open.
+const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Holds whatever a start has set up, so that it can be undone even if the start is cancelled.
 pub struct Runner {
@@ -143,6 +147,14 @@ impl Runner {
     /// container exited, if it did, says more than `error` and replaces it.
     pub async fn diagnose(&mut self, mut error: CallError) -> Diagnosis {
         let mut exit = self.explain_exit(EXIT_TIMEOUT).await;
+        // Its last answers may still be in the pipe, or wait to be parsed.
+        if let (Some(exit), Some(connection)) = (&exit, &self.connection)
+            && connection.client.is_none()
+        {
+            let state = &connection.channel.state;
+            state.close(&CloseReason::new(self.instance.shared.redact(exit)));
+            timeout(LAST_ANSWERS_TIMEOUT, state.output_read.cancelled()).await.ok();
+        }
         self.close_failed_connection(exit.as_ref().unwrap_or(&error.message));
         // A server that the gateway has given up on exits only because its input was closed.
         if exit.is_none() && error.culprit != Culprit::Gateway {

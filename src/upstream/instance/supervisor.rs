@@ -15,6 +15,7 @@ use super::runner::Runner;
 use super::status::Phase;
 use super::tenants::Tenants;
 use crate::outbound::Client;
+use crate::protocol::Culprit;
 use crate::upstream::catalog::FetchEvent;
 
 /// How long a stop waits for a handshake over HTTP to finish. If it is cut short, the server is
@@ -184,7 +185,11 @@ impl Supervisor {
         let server = instance.server();
         let start_failed = *stage == FailureStage::Start;
         let mut error = error.clone();
-        if start_failed && instance.shared.has_process_per_user && self.tenants.is_any_ready() {
+        if start_failed
+            && error.culprit != Culprit::Gateway
+            && instance.shared.has_process_per_user
+            && self.tenants.is_any_ready()
+        {
             error.message += SECOND_PROCESS_HINT;
         }
         tracing::debug!(server, %instance, ?stage, %error, "the instance failed");

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::eviction::{Candidate, Claim};
 use super::handle::{Instance, Purpose};
 use super::launched::DESCRIPTORS_PER_PROCESS;
 use super::lease::Lease;
@@ -14,9 +13,11 @@ use super::owner::Owner;
 use super::shared::ServerShared;
 use crate::config::Accounts;
 use crate::protocol::CallError;
+use crate::upstream::eviction::{Candidate, Claim};
+use crate::upstream::processes::{RunsProcesses, UserProcess};
 
 /// An HTTP session costs far less than a process, so this many are allowed even if
-/// `limits.instances_per_server` is lower.
+/// `limits.instances_per_server` is lower, as far as the descriptors go.
 const MIN_HTTP_SESSION_LIMIT: usize = 1024;
 
 #[derive(Default)]
@@ -114,6 +115,29 @@ impl Tenants {
     }
 }
 
+impl RunsProcesses for Tenants {
+    fn processes(self: Arc<Self>) -> Vec<UserProcess> {
+        let instances = self.instances.lock();
+        let all = instances.by_user.values().flat_map(HashMap::values);
+        let running = all.filter(|instance| {
+            !instance.is_primary() && instance.status.borrow().open_connection().is_some()
+        });
+        let to_process = |instance: &Arc<Instance>| {
+            let (activity, last_used) = instance.activity();
+            let holder = instance.holder()?;
+            let (tenants, instance) = (self.clone(), instance.clone());
+            let evict = Box::new(move || {
+                tracing::debug!(server = instance.server(), %instance, "evicting for descriptors");
+                tenants.remove(&instance);
+                instance.retire();
+                instance.stopped.clone()
+            });
+            Some(UserProcess { holder, activity, last_used, evict })
+        };
+        running.filter_map(to_process).collect()
+    }
+}
+
 impl Instances {
     fn insert(&mut self, owner: &Owner, instance: Arc<Instance>) {
         let all = self.by_user.entry(owner.without_session()).or_default();
@@ -152,16 +176,15 @@ impl Instances {
         purpose: Purpose,
     ) -> Result<Option<Arc<Instance>>, CallError> {
         let limit = instance_limit(shared);
-        let descriptors = if shared.speaks_stdio() { DESCRIPTORS_PER_PROCESS } else { 0 };
-        let no_descriptors =
-            shared.context.capacity.outbound.share(user.holder()).charge(descriptors).err();
-        if self.count < limit && no_descriptors.is_none() {
+        // A start that lacks descriptors evicts a process of any server, which a renewal may not.
+        let lacks_descriptors = purpose == Purpose::Renewal && !has_descriptors(shared, user);
+        if self.count < limit && !lacks_descriptors {
             return Ok(None);
         }
         let claim = Claim {
             held: self.by_user.get(user).map_or(0, HashMap::len),
             limit,
-            may_overlap: self.finishing.len() < limit && no_descriptors.is_none(),
+            may_overlap: self.finishing.len() < limit,
         };
         // Two users' renewals would otherwise evict each other's instances for ever.
         let chosen = match purpose {
@@ -172,13 +195,10 @@ impl Instances {
             }
         };
         let Some(instance) = chosen else {
-            return Err(CallError::gateway(match no_descriptors {
-                Some(no_room) => format!("there is {no_room}"),
-                None => format!(
-                    "all {limit} of its instances are busy, or are other users' share \
-                     (limits.instances_per_server)"
-                ),
-            }));
+            return Err(CallError::gateway(format!(
+                "all {limit} of its instances are busy, or are other users' share \
+                 (limits.instances_per_server)"
+            )));
         };
         tracing::debug!(server = instance.server(), %instance, limit, "evicting an instance");
         self.remove(&instance);
@@ -203,5 +223,15 @@ impl Instances {
 
 fn instance_limit(shared: &ServerShared) -> usize {
     let limit = shared.context.limits.load().instances_per_server;
-    if shared.speaks_stdio() { limit } else { limit.max(MIN_HTTP_SESSION_LIMIT) }
+    if shared.speaks_stdio() {
+        return limit;
+    }
+    // Each may keep a stream open, and an origin's streams get little more than a third.
+    let most_streams = shared.context.capacity.outbound_by_server.limit() / 3;
+    limit.max(MIN_HTTP_SESSION_LIMIT.min(most_streams))
+}
+
+fn has_descriptors(shared: &ServerShared, user: &Owner) -> bool {
+    let share = shared.context.capacity.outbound.share(user.holder());
+    !shared.speaks_stdio() || share.charge(DESCRIPTORS_PER_PROCESS).is_ok()
 }

@@ -14,7 +14,7 @@ use super::connection::Connection;
 use super::greeting::{Greeting, PROBE_TIMEOUT, initialize, probe};
 use crate::launch::{ServerInput, ServerOutput};
 use crate::outbound::Client;
-use crate::protocol::{CallError, Message, Method, Object, Revision, code};
+use crate::protocol::{CallError, ErrorKind, Message, Method, Object, Revision, code};
 use crate::upstream::transport::{Channel, ChannelSettings, is_auth_or_transient};
 
 /// How long an HTTP server may ignore the probe, or the GET that tries legacy HTTP+SSE.
@@ -119,12 +119,15 @@ async fn initialize_over_http(
         Ok(outcome) => outcome.is_err(),
         Err(error) => is_rejection(error),
     };
-    if was_rejected
-        && let Ok(Ok(channel)) =
-            timeout(HTTP_PROBE_TIMEOUT, Channel::legacy_sse(client, settings)).await
-    {
-        *connection = Connection::new(channel, Some(client));
-        return Greeting::from_initialize(initialize(&connection.channel, pinned).await);
+    if was_rejected {
+        match timeout(HTTP_PROBE_TIMEOUT, Channel::legacy_sse(client, settings)).await {
+            Ok(Ok(channel)) => {
+                *connection = Connection::new(channel, Some(client));
+                return Greeting::from_initialize(initialize(&connection.channel, pinned).await);
+            }
+            Ok(Err(error)) if error.kind == ErrorKind::NoConnection => return Err(error),
+            Ok(Err(_)) | Err(_) => {}
+        }
     }
     Greeting::from_initialize(reply)
 }

@@ -4,7 +4,7 @@
 //! this stays cheap, many URIs are spread over several requests, each about twice the size of the
 //! next, and a change replaces only the small ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
@@ -17,9 +17,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::connection::Connection;
 use super::subscribers::Changes;
 use crate::capacity::offloadable;
-use crate::protocol::{Feature, Json, Method, Object, RpcError};
+use crate::protocol::{Feature, Json, Method, Object, RpcError, clip, code};
 
 const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long is spent on finding out which of several URIs a server refuses.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request with up to this many URIs is replaced at every change.
 const FEW_URIS: usize = 64;
 
@@ -37,6 +39,9 @@ pub struct Listen {
     task: Option<AbortOnDropHandle<ListenEnd>>,
 }
 
+/// The URIs that a server has refused, and why.
+pub type Refusals = HashMap<Arc<str>, RpcError>;
+
 pub enum ListenEnd {
     /// The server finished the request, or the transport failed.
     Interrupted,
@@ -45,12 +50,9 @@ pub enum ListenEnd {
 
 impl Listens {
     /// If the server refuses, the requests that are open stay so.
-    pub async fn apply(
-        &mut self,
-        changes: &Changes,
-        connection: &Connection,
-    ) -> Result<(), RpcError> {
-        let mut uris = self.note(changes);
+    pub async fn apply(&mut self, changes: &Changes, connection: &Connection) -> Refusals {
+        let new_uris = self.note(changes);
+        let mut uris = new_uris.clone();
         let has_new_uris = !uris.is_empty();
         self.0.sort_by_key(Listen::size);
         let mut is_kept = Vec::new();
@@ -67,11 +69,50 @@ impl Listens {
             is_kept.push(!is_replaced);
         }
         // The new request is acknowledged before the old ones are dropped, so no update is lost.
-        let opened = Listen::open(connection, uris, needs_lists).await?;
-        let mut is_kept = is_kept.into_iter();
-        self.0.retain(|_| is_kept.next() == Some(true));
-        self.0.extend(opened);
-        Ok(())
+        let mut refusals = Refusals::new();
+        match Listen::open(connection, uris, needs_lists, &mut refusals).await {
+            Ok(opened) => {
+                let mut is_kept = is_kept.into_iter();
+                self.0.retain(|_| is_kept.next() == Some(true));
+                self.0.extend(opened);
+            }
+            Err(_) => self.open_apart(new_uris, connection, &mut refusals).await,
+        }
+        refusals
+    }
+
+    /// A server refuses a whole request for one URI, which must not cost the others theirs. So they
+    /// are asked for in halves, until those that it refuses stand alone.
+    async fn open_apart(
+        &mut self,
+        uris: BTreeSet<Arc<str>>,
+        connection: &Connection,
+        refusals: &mut Refusals,
+    ) {
+        let deadline = Instant::now() + SEARCH_TIMEOUT;
+        // The empty one comes last, and asks for changes of the lists if no other has.
+        let mut parts = vec![BTreeSet::new(), uris];
+        while let Some(mut part) = parts.pop() {
+            let needs_lists = !self.0.iter().any(|listen| listen.has_lists);
+            let error = match Listen::open(connection, part.clone(), needs_lists, refusals).await {
+                Ok(opened) => {
+                    self.0.extend(opened);
+                    continue;
+                }
+                Err(error) => error,
+            };
+            match part.iter().nth(part.len() / 2).cloned() {
+                Some(middle) if part.len() > 1 && Instant::now() < deadline => {
+                    parts.push(part.split_off(&middle));
+                    parts.push(part);
+                }
+                _ => {
+                    // Cut, because each URI gets a copy.
+                    let error = RpcError::new(error.code, clip(&error.message));
+                    refusals.extend(part.into_iter().map(|uri| (uri, error.clone())));
+                }
+            }
+        }
     }
 
     /// Records the changes in the open requests, and returns the added URIs that none of them names.
@@ -112,10 +153,13 @@ impl Listen {
     }
 
     /// Sends the request and waits for its acknowledgement. `None` if it would ask for nothing.
+    ///
+    /// The URIs that the acknowledgement leaves out are added to `refusals`.
     async fn open(
         connection: &Connection,
-        wanted: BTreeSet<Arc<str>>,
+        mut wanted: BTreeSet<Arc<str>>,
         has_lists: bool,
+        refusals: &mut Refusals,
     ) -> Result<Option<Self>, RpcError> {
         let mut filter =
             if has_lists { list_filter(&connection.capabilities) } else { Object::new() };
@@ -127,6 +171,8 @@ impl Listen {
         }
         let params = Object::new().with("notifications", filter);
         let channel = connection.channel.clone();
+        let honoured_filter = &connection.channel.state.honoured_filter;
+        honoured_filter.lock().take();
         // Made before the request is sent, so that it cannot miss the acknowledgement.
         let acknowledged = connection.channel.state.listen_acknowledged.notified();
         let mut task = AbortOnDropHandle::new(tokio::spawn(offloadable(async move {
@@ -142,9 +188,24 @@ impl Listen {
                 Ok(ListenEnd::Interrupted) | Err(_) => None,
             },
         };
+        if let Some(filter) = honoured_filter.lock().take() {
+            for uri in take_unhonoured(&mut wanted, &filter) {
+                refusals.insert(uri, RpcError::new(code::INTERNAL, "it does not watch that"));
+            }
+        }
         let unwanted = BTreeSet::new();
         Ok(Some(Self { wanted, unwanted, has_lists, opened_at: Instant::now(), task }))
     }
+}
+
+/// Removes and returns the URIs that an acknowledgement's filter does not name.
+fn take_unhonoured(wanted: &mut BTreeSet<Arc<str>>, filter: &Object) -> BTreeSet<Arc<str>> {
+    let mut unhonoured = std::mem::take(wanted);
+    let named = filter.get("resourceSubscriptions").and_then(Json::items).unwrap_or_default();
+    for uri in named.take(unhonoured.len()) {
+        wanted.extend(uri.as_str().and_then(|uri| unhonoured.take(&*uri)));
+    }
+    unhonoured
 }
 
 /// Asks for every list change that the server can announce.

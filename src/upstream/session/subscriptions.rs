@@ -99,13 +99,12 @@ impl SubscriptionSync {
         if !connection.revision().is_modern() {
             return self.sync_legacy(changes, subscribers, connection).await;
         }
-        let answer = self.listens.apply(&changes, connection).await;
-        if answer.is_err() && !changes.added.is_empty() {
-            // The refused request may have been the one to ask for changes of the lists.
-            self.listens.apply(&Changes::default(), connection).await.ok();
+        let refusals = self.listens.apply(&changes, connection).await;
+        for uri in changes.added.into_iter().filter(|uri| !refusals.contains_key(uri)) {
+            self.record(uri, Some(Ok(())), subscribers);
         }
-        for uri in changes.added {
-            self.record(uri, Some(answer.clone()), subscribers);
+        for (uri, error) in refusals {
+            self.record(uri, Some(Err(error)), subscribers);
         }
     }
 

@@ -24,15 +24,20 @@ pub async fn read_events(
     events: &mut SseParser,
     body: &mut Incoming,
 ) -> Result<(), CallError> {
+    // A yield after the answer would let its call drop the body, and so close the connection.
+    let is_answered = || parent.is_some_and(|id| !inbox.state.mux.is_pending(id));
     loop {
         events.before_pop().await;
         while let Some(event) = events.pop() {
             if let SseEvent::Message(frame) = event {
                 inbox.receive_frame(frame, parent).await;
             }
+            if is_answered() {
+                return Ok(());
+            }
             yield_if_due().await;
         }
-        if parent.is_some_and(|id| !inbox.state.mux.is_pending(id)) {
+        if is_answered() {
             return Ok(());
         }
         let Some(chunk) = next_chunk(body).await? else { return Ok(()) };
@@ -59,11 +64,11 @@ pub async fn read_json_lines(
         lines.before_pop().await;
         while let Some(line) = lines.pop() {
             reader.push(line).await;
+            if !state.mux.is_pending(id) {
+                discard_rest(state, body);
+                return Ok(());
+            }
             yield_if_due().await;
-        }
-        if !state.mux.is_pending(id) {
-            discard_rest(state, body);
-            return Ok(());
         }
     }
     if let Some(last_line) = lines.finish() {

@@ -22,6 +22,7 @@ use crate::protocol::{
 };
 use crate::secret::{holds_marker, marker_refusal};
 
+/// For one call.
 const MAX_OPEN_QUESTIONS: usize = 256;
 /// Remora's own answers beyond this are dropped, if a server asks faster than it reads.
 const MAX_UNSENT_ANSWERS: usize = 1024;
@@ -263,7 +264,11 @@ impl Inbox {
                     self.on_cancelled(id);
                 }
             }
-            Method::Acknowledged => self.state.listen_acknowledged.notify_waiters(),
+            Method::Acknowledged => {
+                let filter = params.get("notifications").map(Json::small_object);
+                *self.state.honoured_filter.lock() = filter.and_then(Result::ok);
+                self.state.listen_acknowledged.notify_waiters();
+            }
             Method::ResourceUpdated => events.resource_updated(params),
             _ if Feature::ALL.iter().any(|feature| feature.changed() == method) => {
                 events.lists_changed();
@@ -314,15 +319,17 @@ impl Inbox {
         }
         let params = settings.hider.hide_message(params);
         let mut questions = self.questions.lock();
-        let peer = match self.caller(parent) {
-            Some(peer) if questions.len() < MAX_OPEN_QUESTIONS => peer,
-            _ => {
-                let reason = "The gateway cannot tell which client this question is for; \
-                              give the server `isolation: user` or `isolation: session`";
-                settings.events.log(&format!("refused {}: {reason}", method.as_str()));
-                return Err(RpcError::new(code::METHOD_NOT_FOUND, reason));
-            }
+        let Some(peer) = self.caller(parent) else {
+            let reason = "The gateway cannot tell which client this question is for; \
+                          give the server `isolation: user` or `isolation: session`";
+            settings.events.log(&format!("refused {}: {reason}", method.as_str()));
+            return Err(RpcError::new(code::METHOD_NOT_FOUND, reason));
         };
+        // Each of its open questions has one weak reference to it.
+        if Arc::weak_count(&peer) >= MAX_OPEN_QUESTIONS {
+            let reason = format!("This call has {MAX_OPEN_QUESTIONS} open questions already");
+            return Err(RpcError::new(code::INTERNAL, reason));
+        }
         let charge =
             peer.memory.charge(QUESTION_OVERHEAD + id.as_bytes().len() + params.size_hint())?;
         let (caller_side_id, answered) = peer.ask(method, params)?;

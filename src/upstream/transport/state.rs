@@ -2,13 +2,14 @@
 
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::mux::{CloseReason, Mux};
 use super::settings::ChannelSettings;
 use crate::capacity::offloadable;
-use crate::protocol::Revision;
+use crate::protocol::{Object, Revision};
 
 /// A channel shuts down in two steps: once *closed* it takes no new requests, and once *ended*
 /// the pending ones have failed too.
@@ -19,6 +20,10 @@ pub struct ChannelState {
     pub check_health: Notify,
     /// Notified when the server acknowledges a `subscriptions/listen`.
     pub listen_acknowledged: Notify,
+    /// What the last acknowledgement says that the server will send, if it says.
+    pub honoured_filter: Mutex<Option<Object>>,
+    /// Cancelled once all that a server on stdio has written has been handled.
+    pub output_read: CancellationToken,
     revision: OnceLock<Revision>,
     closed: CancellationToken,
     ended: CancellationToken,
@@ -31,6 +36,8 @@ impl ChannelState {
             mux: Mux::default(),
             check_health: Notify::new(),
             listen_acknowledged: Notify::new(),
+            honoured_filter: Mutex::default(),
+            output_read: CancellationToken::new(),
             revision: OnceLock::new(),
             closed: CancellationToken::new(),
             ended: CancellationToken::new(),

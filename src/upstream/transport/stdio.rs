@@ -53,5 +53,6 @@ pub async fn read_stdout(stdout: ServerOutput, inbox: Arc<Inbox>) {
     while let Some(frame) = lines.next(|| inbox.state.settings.message_limit()).await {
         inbox.receive_frame(frame, None).await;
     }
+    inbox.state.output_read.cancel();
     inbox.state.close(&CloseReason::new("it closed its output"));
 }
