@@ -126,10 +126,12 @@ fn assert_is_plain(schema: &Value) {
 /// The checks pass over what is refused, and so would pass if everything were.
 #[test]
 fn the_seeds_get_as_far_as_a_request() {
-    let (arguments, document) = split(include_bytes!("../../fuzz/seeds/openapi/v3")).unwrap();
+    let seed = std::fs::read("fuzz/seeds/openapi/v3").unwrap();
+    let (arguments, document) = split(&seed).unwrap();
     assert!(preview(&declare_api(document).unwrap().apis["api"].tools[0], arguments).is_some());
 
-    let (arguments, mapping) = split(include_bytes!("../../fuzz/seeds/mapping/paths")).unwrap();
+    let seed = std::fs::read("fuzz/seeds/mapping/paths").unwrap();
+    let (arguments, mapping) = split(&seed).unwrap();
     let tool = declare_tool("body", &entry_from_yaml(mapping).unwrap()).unwrap();
     assert!(preview(&tool, arguments).is_some());
 }

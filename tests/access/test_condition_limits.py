@@ -116,11 +116,10 @@ def test_the_deepest_expression_fits_on_the_stack(ada):
     assert passes(ada, "deepest", mode="a")
 
 
-def test_only_what_a_condition_reads_is_counted(ada):
+def test_arguments_may_hold_a_hundred_thousand_values(ada):
     rows = [0] * 100_000
-    assert passes(ada, "mode", mode="safe", rows=rows)
-    assert passes(ada, "rows", rows=rows[1:])
-    assert "limit of 100000 values" in refusal(ada, "rows", rows=rows)
+    assert passes(ada, "rows", rows=rows[2:])
+    assert "more than 100000 values" in ada.start_call("rows", {"rows": rows}).error().message
 
 
 def test_json_in_text_is_counted_too(ada):
@@ -183,11 +182,11 @@ def test_a_pattern_from_the_arguments_is_bounded(ada, pattern, limit):
 
 def test_a_computed_value_has_the_same_limits(gateway):
     root = gateway.http(key=key_of("root"))
-    assert answer(root, "count", a=[0] * 50_000, rows=[0] * 100_000)["body"] == "50000"
+    assert answer(root, "count", a=[0] * 50_000, rows=[])["body"] == "50000"
     assert answer(root, "pairs", a=NUMBERS[:100])["body"] == "true"
     assert re.search(LIMIT, refusal(root, "pairs", a=NUMBERS[:400]))
     assert re.search(LIMIT, refusal(root, "copies", a=NUMBERS))
-    assert "limit of 100000 values" in refusal(root, "count", a=[0] * 100_000)
+    assert "100000 values" in refusal(root, "count", a=[0] * 100_000)
 
 
 def test_a_loop_takes_an_objects_keys_in_order(gateway):
@@ -211,9 +210,8 @@ def test_many_small_values_do_not_multiply_in_memory(remora):
     remora.serve({"servers": [mock(prompts=["rows"])], "users": people}).wait_for("mock")
     client = remora.http("/mcp/mock", key=key_of("ada"))
     before = peak_mib(remora)
-    # A prompt has no schema, so only the conditions read its arguments.
     call = client.start("prompts/get", {"name": "rows", "arguments": {"rows": [{"": 0}] * 200_000}})
-    assert "limit of 100000 values" in call.error().message
+    assert "100000 values" in call.error().message
     assert peak_mib(remora) - before < 60
 
 

@@ -3,7 +3,6 @@
 import sys
 
 from .paths import PEERS
-from .peers import local, remote
 from .process import Service
 
 COMMAND = [sys.executable, "-S", PEERS / "hostile_server.py"]
@@ -21,9 +20,12 @@ def hostile_config(service):
     numbers = {name: {"type": "integer"} for name in params}
     return {
         "servers": [
-            local("shared", COMMAND) | {"isolation": "shared"},
-            local("isolated", COMMAND),
-            *(remote(name, f"{service.url}/{name}") for name in SERVERS[2:]),
+            {"name": "shared", "type": "stdio", "command": COMMAND, "isolation": "shared"},
+            {"name": "isolated", "type": "stdio", "command": COMMAND},
+            *(
+                {"name": name, "type": "remote", "url": f"{service.url}/{name}"}
+                for name in SERVERS[2:]
+            ),
         ],
         "tools": [{"name": "rest", "description": "Bytes.", "input": numbers, "backend": backend}],
     }

@@ -19,7 +19,3 @@ def is_connecting(port):
 
 def has_open_end(port):
     return any(state in (ESTABLISHED, CLOSE_WAIT) for state, _ in _sockets(port))
-
-
-def has_read_everything(port):
-    return all(queues == "00000000:00000000" for _, queues in _sockets(port))

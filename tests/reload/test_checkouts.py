@@ -36,8 +36,8 @@ def test_a_commit_that_changes_no_file_restarts_what_ran_in_the_deleted_folder(r
     eventually(lambda: "restarting mock, because its folder" in remora.log)
     gate.open()
     assert text(call.result()) == "released"
-    assert folder_of(client) == "second" and pid_of(client, "outside") == outside
     eventually(lambda: not alive(inside))
+    assert folder_of(client) == "second" and pid_of(client, "outside") == outside
     assert remora.log.count("because its folder") == 1
 
 
@@ -67,8 +67,9 @@ def test_an_instance_that_started_in_a_later_checkout_follows_that_one(remora):
     check_out(remora, "second", config)
     ann = remora.http(key=key_of("ann"))
     assert folder_of(ann) == "second"
+    pid = pid_of(ann)
 
     check_out(remora, "third", config)
     shutil.rmtree(remora.folder / "second")
-    eventually(lambda: "restarting mock" in remora.log)
+    eventually(lambda: not alive(pid))
     assert folder_of(ann) == "third"

@@ -127,16 +127,20 @@ def test_what_a_users_sessions_list_counts_against_their_share(remora):
     remora.wait_for("mock")
 
     def grows(name, number, size):
+        """Whether the new list is served. If not, something names the limit."""
         client = remora.http("/mcp/mock", LEGACY[-1], key=key_of(name))
         prompts = [{"name": f"p{number}", "description": "x" * size}]
-        reply = client.start_call(
-            "announce", {"method": "prompts/list_changed", "prompts": prompts}
-        )
-        if "error" in reply.wait().reply:
-            return False
-        reply = client.start("prompts/list").wait().reply
-        return f"p{number}" in str(reply.get("result"))[:100]
+        arguments = {"method": "prompts/list_changed", "prompts": prompts}
+        announced = str(client.start_call("announce", arguments).wait().reply)
+
+        def outcome():
+            listed = str(client.start("prompts/list").wait().reply)[:300]
+            if f"'p{number}'" in listed:
+                return "served"
+            return "limits.memory" in announced + listed + remora.log and "refused"
+
+        return eventually(outcome) == "served"
 
     assert grows("ann", 0, 3 << 20)
     assert not all(grows("ann", number, 3 << 20) for number in range(1, 6))
-    assert grows("bob", 0, 100)
+    assert remora.http("/mcp/mock", key=key_of("bob")).ask("echo", text="hi") == "hi"

@@ -108,7 +108,7 @@ def test_a_new_condition_ends_a_running_call_that_it_cannot_read(remora, gate):
     client = remora.serve(config("*")).http("/mcp/mock", key=key_of("ada"))
     call = gate.hold(client, text=ZEROS)
     with growing_by_less_than(remora, 40 * MIB):
-        remora.reload(config({"match": "*", "when": "has(args.gate)"}))
+        remora.reload(config({"match": "*", "when": "size(args.text) > 0"}))
         assert call.error()
 
 

@@ -87,7 +87,8 @@ def test_strangers_take_nothing_from_a_users_share(crowd, port):
 def test_thousands_who_arrive_at_once_are_all_answered(remora, crowd, port):
     remora.daemon.send_signal(signal.SIGSTOP)
     try:
-        sent = itertools.cycle([request("GET", "/healthz"), ping("ann"), ping("bob")])
+        # Each user's fit their share, even if all are handled at once.
+        sent = itertools.cycle([*[request("GET", "/healthz")] * 10, ping("ann"), ping("bob")])
         links = [crowd.connect(port, next(sent)) for _ in range(2000)]
     finally:
         remora.daemon.send_signal(signal.SIGCONT)

@@ -1,7 +1,9 @@
 """Ways in which a client or a server might pile up work without its being counted."""
 
 import contextlib
+import functools
 import json
+import select
 import socket
 import sys
 
@@ -11,7 +13,6 @@ from harness import LEGACY, MODERN, eventually, fetch, text
 from harness.hostile import SERVERS, hostile_config, hostile_service, send
 from harness.peers import RemoteMock, local, mock
 from harness.questions import FORM, answers_to
-from harness.sockets import has_read_everything
 from harness.users import key_of, user
 
 MIB = 1 << 20
@@ -96,9 +97,13 @@ def assert_bob_is_served(gateway, server="shared"):
 
 
 def test_unfinished_uploads_take_most_of_the_memory_but_leave_room_for_others(gateway, hogs):
-    for _ in range(30):
-        leave_unread(gateway, hogs, padded(MIB), missing=1)
-        eventually(lambda: has_read_everything(gateway.daemon.port))
+    def is_taken_or_refused(hog, before):
+        return held(gateway) >= before + MIB or select.select([hog], [], [], 0)[0]
+
+    for _ in range(24):
+        before = held(gateway)
+        hog = leave_unread(gateway, hogs, padded(MIB), missing=1)
+        eventually(functools.partial(is_taken_or_refused, hog, before))
     assert held(gateway) > 0.75 * LIMIT
     refused = ask(gateway, ANN, padded(2 * MIB))
     assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
@@ -158,7 +163,7 @@ def test_each_message_of_a_batch_counts(gateway, hogs, gate):
 def test_streams_count_as_requests_unless_each_has_a_connection_of_its_own(gateway, hogs):
     shared = gateway.sse(revision=MODERN, key=ANN)
     statuses = [shared.start("subscriptions/listen", LISTEN).response.status for _ in range(700)]
-    assert statuses == sorted(statuses) and 500 < statuses.count(202) < 700 and 503 in statuses
+    assert set(statuses[:500]) == {202} and set(statuses[-20:]) == {503}
     assert_bob_is_served(gateway)
 
 

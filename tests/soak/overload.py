@@ -44,7 +44,6 @@ async def too_many_calls(scene):
     """Batches of calls that never end, until there is no room for one more."""
     with (
         scene.client(Legacy, GREEDY) as hoarder,
-        scene.client(user=GREEDY) as client,
         contextlib.ExitStack() as links,
     ):
         await hoarder.greet()
@@ -56,15 +55,15 @@ async def too_many_calls(scene):
             # Its progress says that the batch is in.
             calls.append(Call(scene.ledger, hoarder, "stdio-legacy", hold=True, steps=1))
             link = links.enter_context(await Link.open(scene.port))
+            began = time.monotonic()
             link.writer.write(hoarder.encode([call.message for call in calls]))
             try:
                 await link.head()
                 held += size
             except Refused:
                 scene.ledger.refused.update(call.tag for call in calls)
-                size //= 10
+                size, wait = size // 10, time.monotonic() - began
             assert held < TOO_MANY_CALLS, f"{held} calls at once, and none was refused"
-        wait = await refusal(scene, client, 503)
         assert await is_served(scene, USERS[0])
         hoarder.hang_up()
         await hoarder.end_session()

@@ -17,6 +17,8 @@ const MAX_COPIED_BYTES: usize = 200;
 thread_local! {
     /// The most bytes that one error about the arguments at hand can take.
     pub static ERROR_BYTES: Cell<usize> = const { Cell::new(0) };
+    /// The address of the root of those arguments.
+    pub static ROOT: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The validator's name for this way of showing JSON. Its nodes are serde_json's.
@@ -88,6 +90,8 @@ impl<'a> Node<'a, Metered> for &'a Value {
     fn to_value(&self) -> Cow<'a, Value> {
         spend(ERROR_BYTES.get());
         match self {
+            // For a pattern that it has given up on, it looks the string up from the root.
+            _ if std::ptr::from_ref(*self).addr() == ROOT.get() => Cow::Owned(skeleton(self)),
             Value::Object(members) => {
                 // An error may list the names of all the members.
                 spend(members.keys().map(|name| name.len() + size_of::<String>()).sum());
@@ -101,6 +105,19 @@ impl<'a> Node<'a, Metered> for &'a Value {
 
     fn identity(&self) -> Option<NodeIdentity> {
         Node::<SerdeJson>::identity(&looked_at(self))
+    }
+}
+
+/// A copy with null for every string, number and boolean.
+fn skeleton(value: &Value) -> Value {
+    spend(size_of::<Value>());
+    match value {
+        Value::Array(items) => items.iter().map(skeleton).collect(),
+        Value::Object(members) => {
+            spend(members.keys().map(|name| name.len() + size_of::<String>()).sum());
+            members.iter().map(|(name, member)| (name.clone(), skeleton(member))).collect()
+        }
+        _ => Value::Null,
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::budget::within_budget;
 use super::compiled::CompiledSchema;
 use super::extent::Extent;
-use super::metered::ERROR_BYTES;
+use super::metered::{ERROR_BYTES, ROOT};
 use super::prepared::invalid_arguments;
 use crate::protocol::{CallError, Json, JsonError, clip};
 
@@ -61,6 +61,7 @@ pub fn validate(
     let Extent { depth, longest_path, .. } = Extent::of(&value);
     let paths = longest_path + depth * compiled.path_per_level;
     ERROR_BYTES.set(BARE_ERROR_BYTES + paths + compiled.largest_copy);
+    ROOT.set((&raw const value).addr());
     let Ok(errors) = within_budget(size, || validator.iter_errors(&value)) else {
         return Err(invalid_arguments(match within_budget(size, || validator.validate(&value)) {
             Ok(Err(first)) if !excused.covers(&first) => describe_briefly(&first),

@@ -303,7 +303,10 @@ fn key(word: &str) -> Result<Step, PathError> {
     if unescaped(word).any(|(_, c)| c == '*' || c == '?') {
         return Ok(Step::Wildcard(written));
     }
-    Ok(Step::Key { name: unescape(word), written })
+    let name = unescape(word);
+    // The crate finds no item of an array by an index that has an escape.
+    let is_index = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_digit());
+    Ok(Step::Key { written: if is_index { name.clone() } else { written }, name })
 }
 
 /// What gjson calls a member that has no name of its own.

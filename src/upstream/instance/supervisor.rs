@@ -197,9 +197,6 @@ impl Supervisor {
         if *stage != FailureStage::Probe && !instance.status.borrow().last_start_failed {
             tracing::warn!(server, stderr = last_stderr_line, "the server failed: {error}");
         }
-        if start_failed {
-            instance.record_fetch(FetchEvent::GivenUp);
-        }
         if !instance.is_primary() && instance.shared.speaks_stdio() && *stage != FailureStage::Probe
         {
             *instance.shared.last_tenant_error.lock() = Some(error.message.clone());
@@ -212,6 +209,10 @@ impl Supervisor {
             status.last_error = Some(error);
             status.progress = None;
         });
+        // Last, because it wakes the callers who wait for the lists, and they read the cause.
+        if start_failed {
+            instance.record_fetch(FetchEvent::GivenUp);
+        }
     }
 
     /// Uses up a stored notification, which would start the instance for a call that is long gone.
