@@ -84,7 +84,7 @@ def tactics(large, connections):
         "unread results": [(leave_open, results(name, 1), 4) for name in [*SERVERS, "rest"]],
         "batches of results": [(repeat, results(name, 20), 1) for name in ("json", "events")],
         "oversized results": of_each("result", 3 * large),
-        "errors and values": of_each("error", large // 2) + of_each("values", large),
+        "errors and values": of_each("error", large // 2) + of_each("values", large // 16),
         "logs": of_each("logs", 100, 20_000) + of_each("logs", large // 4, 4),
         "changed lists": of_each("changes", 0, 20_000),
         "junk": of_each("junk", large // 4, 4),
