@@ -83,8 +83,12 @@ impl Buffer {
     }
 
     /// For code that moves bytes together with their charge.
-    pub fn parts_mut(&mut self) -> (&mut Vec<u8>, &mut Charge) {
-        (&mut self.bytes, &mut self.charge)
+    pub fn into_parts(self) -> (Vec<u8>, Charge) {
+        (self.bytes, self.charge)
+    }
+
+    pub fn from_parts(bytes: Vec<u8>, charge: Charge) -> Self {
+        Self { bytes, charge }
     }
 }
 

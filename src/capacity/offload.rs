@@ -17,6 +17,8 @@ use tokio::task::yield_now;
 
 /// Parsing this many bytes takes some tenths of a millisecond, which is worth a change of thread.
 pub const LARGE_WORK: usize = 64 << 10;
+/// Copying is this many times as fast as parsing.
+pub const COPYING_SPEEDUP: usize = 16;
 /// How many of one holder's tasks go on between two looks at the sockets, once they take turns.
 const TURNS_IN_A_ROUND: usize = 8;
 

@@ -7,12 +7,11 @@ use super::failure::Failure;
 use super::gateway::Gateway;
 use super::request::CallerRequest;
 use super::stages;
+use crate::capacity::COPYING_SPEEDUP;
 use crate::protocol::{Method, Object, Outcome, RpcError, translate};
 use crate::table::Scope;
 use crate::telemetry;
 
-/// Copying is this many times as fast as parsing.
-const COPYING_SPEEDUP: usize = 16;
 /// What it costs to list or rank one entry of the table, in bytes of parsing.
 const WORK_FOR_AN_ENTRY: usize = 32;
 

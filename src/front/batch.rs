@@ -8,7 +8,7 @@ use futures_util::{Stream, StreamExt};
 
 use super::exchange::Exchange;
 use super::outgoing::Outgoing;
-use crate::capacity::Charge;
+use crate::capacity::{COPYING_SPEEDUP, Charge};
 use crate::protocol::Malformed;
 
 /// What it may cost to start one request, in bytes of parsing.
@@ -18,8 +18,7 @@ const WORK_FOR_A_REQUEST: usize = 16 << 10;
 pub struct Batch {
     running: SelectAll<Exchange>,
     has_started: bool,
-    /// `None` until there is one.
-    answers: Option<Outgoing>,
+    answers: Vec<Outgoing>,
     /// For the messages that have not been given their part.
     charge: Charge,
 }
@@ -27,7 +26,7 @@ pub struct Batch {
 impl Batch {
     /// `charge` has the cost of all its messages.
     pub fn new(charge: Charge) -> Self {
-        Self { running: SelectAll::new(), has_started: false, answers: None, charge }
+        Self { running: SelectAll::new(), has_started: false, answers: Vec::new(), charge }
     }
 
     pub fn split_charge(&mut self, cost: usize) -> Charge {
@@ -39,21 +38,12 @@ impl Batch {
     }
 
     pub fn add_error(&mut self, malformed: Malformed) {
-        if let Ok(error) = Outgoing::new(malformed.into(), &mut self.charge) {
-            self.add_answer(error);
-        }
-    }
-
-    fn add_answer(&mut self, answer: Outgoing) {
-        match &mut self.answers {
-            Some(answers) => answers.add_to_batch(answer),
-            None => self.answers = Some(answer.into_batch()),
-        }
+        self.answers.extend(Outgoing::new(malformed.into(), &mut self.charge));
     }
 
     /// Whether there is nothing to answer, as in a batch of notifications.
     pub fn is_empty(&self) -> bool {
-        self.running.is_empty() && self.answers.is_none()
+        self.running.is_empty() && self.answers.is_empty()
     }
 }
 
@@ -71,8 +61,11 @@ impl Stream for Batch {
             if !outgoing.is_answer() {
                 return Poll::Ready(Some(outgoing));
             }
-            self.add_answer(outgoing);
+            self.answers.push(outgoing);
         }
-        Poll::Ready(self.answers.take())
+        let size = self.answers.iter().map(Outgoing::size).sum::<usize>();
+        ready!(pin!(self.charge.share().before_work(size / COPYING_SPEEDUP)).poll(cx));
+        let answers = std::mem::take(&mut self.answers);
+        Poll::Ready(Outgoing::join(answers, self.charge.share()))
     }
 }

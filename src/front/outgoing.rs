@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use super::reply::retry_after_seconds;
-use crate::capacity::{Buffer, Charge, NoRoom};
+use crate::capacity::{Buffer, Charge, NoRoom, Share};
 use crate::protocol::Message;
 
 const EVENT_START: &[u8] = b"event: message\ndata: ";
@@ -60,24 +60,32 @@ impl Outgoing {
         matches!(self.kind, Kind::Answer | Kind::Error { .. })
     }
 
-    /// Turns one answer into the answers to a batch.
-    pub fn into_batch(mut self) -> Self {
-        let (event, _) = self.event.parts_mut();
-        event.insert(event.len() - EVENT_END.len(), b']');
-        event.insert(EVENT_START.len(), b'[');
-        Self { kind: Kind::Answer, ..self }
-    }
-
-    /// Adds an answer to those of a batch. Its charge comes with it, so this cannot fail.
-    pub fn add_to_batch(&mut self, mut answer: Self) {
-        let (event, charge) = self.event.parts_mut();
-        let (answer, answers_charge) = answer.event.parts_mut();
-        event.truncate(event.len() - EVENT_END.len() - 1);
-        event.push(b',');
-        event.extend_from_slice(&answer[EVENT_START.len()..answer.len() - EVENT_END.len()]);
+    /// The answers to a batch as one, or `None` if there are none. Each is dropped once it has been
+    /// copied, and its charge goes with the copy.
+    pub fn join(answers: Vec<Self>, memory: &Share) -> Option<Self> {
+        let mut event = Vec::with_capacity(answers.iter().map(Self::size).sum::<usize>() + 2);
+        let mut charge = memory.empty_charge();
+        for answer in answers {
+            let (bytes, mut its_charge) = answer.event.into_parts();
+            if event.is_empty() {
+                event.extend_from_slice(EVENT_START);
+                event.push(b'[');
+            } else {
+                event.push(b',');
+            }
+            event.extend_from_slice(&bytes[EVENT_START.len()..bytes.len() - EVENT_END.len()]);
+            charge.absorb(&mut its_charge);
+        }
+        if event.is_empty() {
+            return None;
+        }
         event.push(b']');
         event.extend_from_slice(EVENT_END);
-        charge.absorb(answers_charge);
+        Some(Self { kind: Kind::Answer, event: Buffer::from_parts(event, charge) })
+    }
+
+    pub fn size(&self) -> usize {
+        self.event.as_ref().len()
     }
 
     pub fn into_bytes(self, framing: Framing) -> Bytes {

@@ -8,6 +8,7 @@ from harness.users import key_of
 
 from .calls import TOOLS
 from .clients import rpc
+from .scene import BYSTANDER
 
 PAUSE = 0.005
 
@@ -19,12 +20,12 @@ def time_small_calls(port, end):
         message = rpc("tools/call", {"name": tool, "arguments": {"tag": ""}}, id=1)
         began = time.monotonic()
         response = fetch(
-            url + "/mcp", message, key=key_of("bob"), headers={"Accept": "application/json"}
+            url + "/mcp", message, key=key_of(BYSTANDER), headers={"Accept": "application/json"}
         ).read()
         waits.append(time.monotonic() - began)
         assert response.status == 200 and text(response.json()["result"]) == ";", response.text
         assert fetch(url + "/healthz").read().status == 200
-        if time.monotonic() > end:
+        if time.monotonic() > end and len(waits) >= len(TOOLS):
             break
         time.sleep(PAUSE)
     return waits

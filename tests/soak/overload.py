@@ -7,7 +7,7 @@ import time
 
 from .calls import Call
 from .clients import Legacy
-from .scene import GREEDY, USERS, until
+from .scene import BYSTANDER, GREEDY, until
 from .wire import Link, Refused
 
 # Far past the gateway's capacity, so reaching it means that there is none.
@@ -35,7 +35,7 @@ async def too_many_connections(scene, count):
                 await crowd.enter_context(scene.client(user=GREEDY)).listen()
         with scene.client(user=GREEDY) as client:
             wait = await refusal(scene, client, 503)
-        assert await is_served(scene, USERS[0])
+        assert await is_served(scene, BYSTANDER)
     await served_again(scene)
     return wait
 
@@ -64,7 +64,7 @@ async def too_many_calls(scene):
                 scene.ledger.refused.update(call.tag for call in calls)
                 size, wait = size // 10, time.monotonic() - began
             assert held < TOO_MANY_CALLS, f"{held} calls at once, and none was refused"
-        assert await is_served(scene, USERS[0])
+        assert await is_served(scene, BYSTANDER)
         hoarder.hang_up()
         await hoarder.end_session()
     await served_again(scene)

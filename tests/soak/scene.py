@@ -16,7 +16,8 @@ from .calls import TOOLS, Call, Ledger
 from .clients import Modern, rpc
 
 USERS = ["ann", "bob", "cat"]
-GREEDY = "gus"
+# Neither has idle streams, of which each of the others holds a third.
+GREEDY, BYSTANDER = "gus", "bea"
 ADDRESS_SPACE = 4 << 30
 LABELS_ARE_WORDS = r'!has(args.labels) || args.labels.all(label, label.matches("^\\w+$"))'
 SERVERS = [name for name in TOOLS if name != "rest"]
@@ -92,7 +93,7 @@ class Scene(contextlib.ExitStack):
                     "deny": [{"match": "stdio-modern/work", "when": f"!({LABELS_ARE_WORDS})"}],
                 },
             ],
-            "users": [user(name, roles=["staff"]) for name in USERS]
+            "users": [user(name, roles=["staff"]) for name in [*USERS, BYSTANDER]]
             + [user("guest", roles=["guest"]), user(GREEDY, roles=["greedy"])],
         }
 
@@ -121,7 +122,7 @@ class Scene(contextlib.ExitStack):
 
     async def recovery(self, name):
         async def serves_everyone():
-            for who in USERS:
+            for who in [*USERS, BYSTANDER]:
                 with self.client(user=who) as client:
                     if await Call(self.ledger, client, name).make() != "answered":
                         return False

@@ -102,6 +102,8 @@ async def besiege(scene, options, connections):
 
     # A process of its own, so that the time is the gateway's and not that of this event loop.
     with ProcessPoolExecutor(1, get_context("spawn")) as bystander:
+        # This starts the bystander's own instances.
+        await loop.run_in_executor(bystander, time_small_calls, scene.port, 0)
         for name, attacks in tactics(options.memory * 60_000, connections).items():
             tasks = [
                 asyncio.create_task(way(scene.port, data))
