@@ -192,6 +192,13 @@ def test_a_folder_is_built_once_for_each_content(remora, box, image):
     assert len(built() - first) == 1
 
 
+def test_a_dockerignore_that_cannot_be_read_fails_the_build(remora, box, image):
+    remora.write(f"FROM {image}\nCOPY . /app", "app/Dockerfile")
+    (remora.folder / "app/.dockerignore").mkdir()
+    remora.serve({"servers": [server(box, build={"context": "./app"})]})
+    assert ".dockerignore" in error_of(remora, box)
+
+
 def test_a_failed_build_shows_its_last_words(remora, box, image):
     remora.write(f"FROM {image}\nRUN echo no such $((6 * 7)) && false", "app/Dockerfile")
     remora.serve({"servers": [server(box, build={"context": "./app"})]})

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 
 import pytest
 
@@ -39,6 +40,22 @@ def declaring(plain, box, image):
 def starts(remora, box, name=None, **options):
     client = remora.http(f"/mcp/{box}", key=name and key_of(name), **options)
     return len(inspect(client)["env"]["STARTS"])
+
+
+def test_a_container_follows_a_checkout_whose_old_folder_is_deleted(remora, box, plain):
+    def check_out(commit, marks):
+        remora.write({"servers": [plain | {"volumes": ["./data:/data"]}]}, f"{commit}/remora.yaml")
+        remora.write(marks, f"{commit}/data/starts")
+        (remora.folder / commit / "data/starts").chmod(0o666)
+        (remora.folder / "next").symlink_to(commit)
+        (remora.folder / "next").replace(remora.folder / "current")
+
+    check_out("first", "")
+    remora.config = remora.folder / "current/remora.yaml"
+    assert starts(remora.serve(), box) == 1
+    check_out("second", "xxxx")
+    shutil.rmtree(remora.folder / "first")
+    eventually(lambda: starts(remora, box) == 5)
 
 
 @pytest.mark.parametrize("named_by", ["image", "file"])
