@@ -188,9 +188,15 @@ impl Share {
     /// has very many of them from filling the workers' queues.
     pub async fn wait_for_turn(&self) {
         if self.held() > TAKES_TURNS_ABOVE {
-            // Boxed, to keep this rare path out of every request's future.
-            Box::pin(self.0.lane.take_turn()).await;
+            self.take_turn().await;
         }
+    }
+
+    /// Lets the worker run what else is ready and look at its sockets. Only a few of the holder's
+    /// tasks go on each time that it has.
+    pub async fn take_turn(&self) {
+        // Boxed, to keep this rare path out of every request's future.
+        Box::pin(self.0.lane.take_turn()).await;
     }
 
     fn take(&self, amount: usize) -> Result<(), NoRoom> {

@@ -59,7 +59,6 @@ impl Default for Lane {
 }
 
 impl Lane {
-    /// Returns after the worker has run what else is ready, and has looked at its sockets.
     pub async fn take_turn(&self) {
         let _turn = self.turns.acquire().await;
         yield_now().await;

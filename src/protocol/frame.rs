@@ -5,10 +5,12 @@ use std::mem::take;
 use bytes::Bytes;
 
 use super::outline::{Outline, OutlineScanner};
-use crate::capacity::{Charge, LARGE_WORK, NoRoom, Share};
+use crate::capacity::{Charge, LARGE_WORK, NoRoom, Share, yield_if_due};
 
 /// Finding an outline is this many times as fast as parsing.
 const OUTLINE_SPEEDUP: usize = 8;
+/// A chunk of this size may hold hundreds of messages, and suggests that more are waiting.
+const FLOODING_CHUNK: usize = 16 << 10;
 
 /// One line, or the data of one server-sent event.
 #[derive(Debug, PartialEq)]
@@ -45,9 +47,14 @@ impl FrameBuffer {
         self.bytes.is_empty() && self.overflow.is_none()
     }
 
-    /// Call this before up to `more` bytes are appended. If those overflow the frame, all of its
-    /// start is scanned at once, which is no work for an async worker.
-    pub async fn before_appending(&mut self, more: usize, limit: usize) {
+    /// Call this once before a chunk of `more` bytes is cut into frames.
+    pub async fn before_chunk(&mut self, more: usize, limit: usize) {
+        if more >= FLOODING_CHUNK {
+            self.charge.share().take_turn().await;
+        } else {
+            yield_if_due().await;
+        }
+        // If the chunk overflows the frame, all of its start is scanned at once.
         let work = self.bytes.len() / OUTLINE_SPEEDUP;
         let size = self.bytes.len() + more;
         if work >= LARGE_WORK && (size > limit || self.charge.cover(size).is_err()) {

@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use super::frame::{Frame, FrameBuffer};
-use crate::capacity::{Share, yield_if_due};
+use crate::capacity::Share;
 
 /// Splits the chunks that it is given into lines.
 pub struct LineSplitter {
@@ -25,10 +25,9 @@ impl LineSplitter {
         Self { partial: FrameBuffer::new(memory), ..self }
     }
 
-    /// Call this between `push` and `pop` in a task that shares its worker with other callers.
-    pub async fn before_pop(&mut self) {
-        yield_if_due().await;
-        self.partial.before_appending(self.unread.len(), self.limit).await;
+    /// Call this after each `push` in a task that shares its worker with other callers.
+    pub async fn after_push(&mut self) {
+        self.partial.before_chunk(self.unread.len(), self.limit).await;
     }
 
     pub fn set_limit(&mut self, limit: usize) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 
 use super::frame::{Frame, FrameBuffer};
-use crate::capacity::{Share, yield_if_due};
+use crate::capacity::Share;
 
 /// An event stream's comment, which keeps a quiet connection open.
 pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
@@ -69,10 +69,9 @@ impl SseParser {
         Self { data: FrameBuffer::new(memory), ..self }
     }
 
-    /// Call this between `push` and `pop` in a task that shares its worker with other callers.
-    pub async fn before_pop(&mut self) {
-        yield_if_due().await;
-        self.data.before_appending(self.unread.len(), self.limit).await;
+    /// Call this after each `push` in a task that shares its worker with other callers.
+    pub async fn after_push(&mut self) {
+        self.data.before_chunk(self.unread.len(), self.limit).await;
     }
 
     /// Forgets a half-read event, to go on with a new stream.

@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 
-use crate::capacity::Share;
+use crate::capacity::{Share, yield_if_due};
 use crate::protocol::{Frame, LineSplitter};
 
 /// The size of the read and write buffers.
@@ -37,8 +37,8 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     /// `limit` gives the most bytes that a line may have. It is called after each read, because a
     /// reload may change the limit while this waits.
     pub async fn next(&mut self, limit: impl Fn() -> usize) -> Option<Frame> {
+        yield_if_due().await;
         loop {
-            self.lines.before_pop().await;
             if let Some(frame) = self.lines.pop() {
                 return Some(frame);
             }
@@ -50,6 +50,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             }
             self.lines.set_limit(limit());
             self.lines.push(self.buffer.split().freeze());
+            self.lines.after_push().await;
         }
     }
 }

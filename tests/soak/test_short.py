@@ -7,7 +7,7 @@ from harness import ROOT
 
 
 def test_no_answer_is_crossed_lost_or_run_twice_while_things_break():
-    options = ["--seconds=9", "--rate=150", "--streams=150", "--largest=1", "--memory=48"]
+    options = ["--seconds=9", "--rate=150", "--streams=150", "--largest=1", "--memory=32"]
     # Time is for a release build on a quiet machine.
     options += ["--siege=0.5", "--p99=inf"]
     done = subprocess.run(

@@ -27,7 +27,6 @@ pub async fn read_events(
     // A yield after the answer would let its call drop the body, and so close the connection.
     let is_answered = || parent.is_some_and(|id| !inbox.state.mux.is_pending(id));
     loop {
-        events.before_pop().await;
         while let Some(event) = events.pop() {
             if let SseEvent::Message(frame) = event {
                 inbox.receive_frame(frame, parent).await;
@@ -42,6 +41,7 @@ pub async fn read_events(
         }
         let Some(chunk) = next_chunk(body).await? else { return Ok(()) };
         events.push(chunk);
+        events.after_push().await;
     }
 }
 
@@ -61,7 +61,7 @@ pub async fn read_json_lines(
     let mut reader = JsonLineReader { inbox, id, joined, is_joining: false };
     while let Some(chunk) = next_chunk(&mut body).await? {
         lines.push(chunk);
-        lines.before_pop().await;
+        lines.after_push().await;
         while let Some(line) = lines.pop() {
             reader.push(line).await;
             if !state.mux.is_pending(id) {
@@ -101,7 +101,7 @@ impl JsonLineReader<'_> {
         }
         self.is_joining = true;
         self.joined.push(line);
-        self.joined.before_pop().await;
+        self.joined.after_push().await;
         // This finds no line ending, and so only moves the text into the unfinished frame.
         self.joined.pop();
     }

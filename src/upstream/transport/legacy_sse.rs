@@ -35,11 +35,13 @@ impl LegacySseStream {
         let mut events = SseParser::new(settings.message_limit()).charged_to(&settings.memory);
         let no_endpoint = || CallError::unsent("its event stream names no endpoint");
         let reference = loop {
-            events.before_pop().await;
             match events.pop() {
                 Some(SseEvent::Endpoint(reference)) => break reference,
                 Some(SseEvent::Message(_)) => {}
-                None => events.push(next_chunk(&mut body).await?.ok_or_else(no_endpoint)?),
+                None => {
+                    events.push(next_chunk(&mut body).await?.ok_or_else(no_endpoint)?);
+                    events.after_push().await;
+                }
             }
         };
         let endpoint = resolve(client.uri(), &reference).ok_or_else(no_endpoint)?;
