@@ -331,18 +331,13 @@ async fn a_server_that_is_busy_with_a_call_may_ignore_health_checks_until_the_ca
 
 #[tokio::test(start_paused = true)]
 async fn one_callers_cancellation_leaves_a_busy_server_to_finish_anothers_call() {
-    for cancelled_is_first in [false, true] {
-        let fixture = Fixture::start(Behaviour::Answers, shared_process()).await;
-        let mut calls = [fixture.call("alice", 5 * 60), fixture.call("bob", 5 * 60)];
-        if cancelled_is_first {
-            calls.reverse();
-        }
-        let [kept, cancelled] = calls;
-        sleep(MINUTE).await;
-        cancelled.abort();
-        assert_answered(kept).await;
-        assert_eq!((fixture.server.starts(), fixture.last_error()), (1, None));
-    }
+    let fixture = Fixture::start(Behaviour::Answers, shared_process()).await;
+    let [before, kept, after] = ["alice", "bob", "alice"].map(|user| fixture.call(user, 5 * 60));
+    sleep(MINUTE).await;
+    before.abort();
+    after.abort();
+    assert_answered(kept).await;
+    assert_eq!((fixture.server.starts(), fixture.last_error()), (1, None));
 }
 
 #[tokio::test(start_paused = true)]

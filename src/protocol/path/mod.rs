@@ -23,7 +23,9 @@ pub struct GjsonPath(Arc<[Step]>);
 impl GjsonPath {
     /// `text` has no leading `$.`.
     pub fn parse(text: &str) -> Result<Self, PathError> {
-        Ok(Self(parse::parse(text.trim())?.into()))
+        // A space at the end is part of a key if it is escaped.
+        let text = if text.ends_with("\\ ") { text.trim_start() } else { text.trim() };
+        Ok(Self(parse::parse(text)?.into()))
     }
 
     /// What the path finds in `json`, which must be valid.

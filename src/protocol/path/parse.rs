@@ -290,6 +290,10 @@ fn key(word: &str) -> Result<Step, PathError> {
     {
         return Err(PathError::Unexpected(bracket));
     }
+    let last_backslashes = word.len() - word.trim_end_matches('\\').len();
+    if last_backslashes % 2 == 1 {
+        return Err(PathError::Unexpected('\\'));
+    }
     // A key may well be `filter[name]`, but hardly `items[0]` or `items[id,name]`.
     let starts_subscript = |c: char| c.is_ascii_digit() || "*?'\"-:(]".contains(c);
     let is_subscript = |(index, c)| {

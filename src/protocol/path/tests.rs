@@ -105,6 +105,7 @@ fn a_path_that_cannot_work_is_refused() {
         ("{open]", PathError::Unclosed),
         ("tanks.#(id==1", PathError::Unclosed),
         ("tanks.#{id}", PathError::Unexpected('{')),
+        (r"tanks\", PathError::Unexpected('\\')),
         ("{open}x", PathError::Unexpected('x')),
         (r#"{"open"}"#, PathError::Unexpected('"')),
         ("name.@keys", PathError::UnknownModifier("@keys".into())),
