@@ -89,7 +89,8 @@ fn check_batch(bytes: Bytes) {
 
 fn check_outline(bytes: Bytes) {
     let object = Object::parse(&bytes).unwrap();
-    let id = object.get("id").cloned().filter(is_id);
+    // An outline keeps 255 bytes of a member, its key included.
+    let id = object.get("id").cloned().filter(|id| is_id(id) && id.as_bytes().len() <= 250);
     let is_response = object.get("result").or(object.get("error")).is_some();
     assert_eq!(Outline::of(&bytes), Outline { id, is_response }, "{bytes:?}");
 }

@@ -71,7 +71,10 @@ impl OutlineScanner {
     fn end_member(&mut self) {
         let member = std::mem::take(&mut self.member);
         if let Some(id) = member.strip_prefix(br#""id":"#) {
-            self.outline.id = Json::parse(Bytes::copy_from_slice(id)).ok().filter(is_id);
+            // The start of a longer number would be another id.
+            let is_whole = member.len() < MAX_MEMBER_BYTES;
+            let id = Json::parse(Bytes::copy_from_slice(id)).ok();
+            self.outline.id = id.filter(|id| is_whole && is_id(id));
         }
         self.outline.is_response |=
             member.starts_with(br#""result":"#) || member.starts_with(br#""error":"#);
