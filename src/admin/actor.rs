@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::error::{HttpResult, forbidden};
+use crate::capacity::Holder;
 use crate::config::UserAccount;
 use crate::table::Principal;
 
@@ -38,6 +39,11 @@ impl Actor {
     /// `None` for the operator.
     pub fn account_id(&self) -> Option<String> {
         self.user.as_deref().map(|user| self.account.number.id(user))
+    }
+
+    /// Whose share of the gateway's capacity their requests take.
+    pub fn holder(&self) -> Holder {
+        Holder::Caller(self.account_id().map(Arc::from))
     }
 
     /// The id of the only account whose requests they may see. `None` for an admin.

@@ -2,13 +2,11 @@
 
 use std::fmt::Display;
 
-use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::StatusCode;
 
 use crate::config::{AccountError, EditError};
 use crate::http::HttpError;
-
-pub type HttpResult<T = Response<Bytes>> = Result<T, HttpError>;
+pub use crate::http::HttpResult;
 
 pub fn bad_request(reason: impl Display) -> HttpError {
     HttpError::new(StatusCode::BAD_REQUEST, format!("{reason:#}"))

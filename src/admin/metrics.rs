@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderValue, Response};
 
 use super::auth::RequiredScope;
 use super::error::HttpResult;
-use super::request_body::RequestBody;
 use super::service::Admin;
+use crate::http::RequestBody;
 use crate::telemetry::{METRICS_CONTENT_TYPE, ServerGauge};
 
 pub async fn handle(
@@ -19,7 +19,7 @@ pub async fn handle(
 ) -> HttpResult {
     if !admin.desired().settings.telemetry.public_metrics {
         let actor = admin.require_scope(headers, client, RequiredScope::Metrics).await?;
-        body.charge_to(&actor, &admin.gateway.capacity.memory);
+        body.charge_to(actor.holder(), &admin.gateway.capacity.memory);
     }
     let status = admin.control.status();
     let gauges: Vec<_> = status

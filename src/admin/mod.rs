@@ -19,8 +19,6 @@ mod merge_patch;
 mod metrics;
 mod oauth;
 mod passwords;
-mod request;
-mod request_body;
 mod request_log;
 mod routes;
 mod rules;
@@ -28,5 +26,4 @@ mod service;
 
 pub use clients::{ClientTransport, McpClient};
 pub use console::handle_callback_without_daemon;
-pub use request_body::RequestBody;
 pub use service::Admin;

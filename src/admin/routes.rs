@@ -8,10 +8,9 @@ use http::request::Parts;
 use http::{HeaderValue, Response};
 
 use super::error::{HttpResult, no_such_route};
-use super::request::{check_query, path_segments};
-use super::request_body::RequestBody;
 use super::service::Admin;
 use super::{api, console, metrics};
+use crate::http::{RequestBody, check_query, path_segments};
 
 impl Admin {
     /// `client` is `None` on the state folder's socket, which only the folder's owner can open.

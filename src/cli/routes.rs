@@ -6,9 +6,9 @@ use bytes::Bytes;
 use http::Response;
 use tokio_util::sync::CancellationToken;
 
-use crate::admin::{Admin, RequestBody};
+use crate::admin::Admin;
 use crate::front::{Endpoint, McpRouter, resource_metadata};
-use crate::http::{HttpRequest, ResponseBody, Router, health_response};
+use crate::http::{HttpRequest, RequestBody, ResponseBody, Router, health_response};
 
 pub struct Routes {
     pub mcp: McpRouter,

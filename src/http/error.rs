@@ -8,6 +8,8 @@ use http::{Response, StatusCode};
 use super::response::{add_retry_headers, json_response};
 use crate::identity::AuthError;
 
+pub type HttpResult<T = Response<Bytes>> = Result<T, HttpError>;
+
 #[derive(Debug)]
 pub struct HttpError {
     pub status: StatusCode,

@@ -15,22 +15,28 @@ mod guard;
 mod health;
 mod listener;
 mod metered;
+mod params;
 mod public_url;
 mod registry;
+mod request_body;
 mod response;
 mod router;
 mod slot;
+mod target;
 mod write_timeout;
 
 pub use body::ResponseBody;
-pub use error::HttpError;
+pub use error::{HttpError, HttpResult};
 pub use health::health_response;
 pub use listener::{bind, serve_socket, serve_tcp};
+pub use params::{Params, WordFilter};
 pub use public_url::{
     base_url, may_be_https, public_prefix, public_url_or, request_base_url, sse_base, sse_prefix,
 };
+pub use request_body::RequestBody;
 pub use response::{add_retry_headers, json_response};
 pub use router::{HttpRequest, Router};
 pub use slot::Slot;
 #[cfg(test)]
 pub use slot::Slots;
+pub use target::{check_query, path_segments, query_string};

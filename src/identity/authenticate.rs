@@ -91,6 +91,21 @@ impl Identity {
         Ok((credential, principal))
     }
 
+    /// For a key that a person has pasted into a form. No token passes for one.
+    pub fn check_key(
+        &self,
+        table: &Table,
+        key: &str,
+        client: IpAddr,
+    ) -> Result<(Credential, Arc<Principal>), AuthError> {
+        let key = key.trim();
+        let credential = Credential::Key(Sha256::digest(key).into());
+        match table.resolve(&credential) {
+            Ok(principal) => Ok((credential, principal)),
+            Err(error) => Err(self.reject(table, error, Some(key), client)),
+        }
+    }
+
     /// Explains why a key, or the lack of one, stands for nobody, and counts a wrong guess.
     ///
     /// Only wrong keys are throttled, so one careless client cannot lock out others at its address.

@@ -7,8 +7,8 @@ use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::entries::SaveMode;
 use crate::admin::error::{HttpResult, bad_request, not_found};
-use crate::admin::request_body::RequestBody;
 use crate::config::Section;
+use crate::http::RequestBody;
 use crate::protocol::clip;
 
 pub fn list(admin: &Admin, section: Section) -> HttpResult {

@@ -6,7 +6,7 @@ use super::response::{created, no_content, ok};
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::error::HttpResult;
-use crate::admin::request_body::RequestBody;
+use crate::http::RequestBody;
 
 pub fn list(admin: &Admin, actor: &Actor, user: &str) -> HttpResult {
     ok(&json!({"keys": admin.list_keys(actor, user)?}))

@@ -6,7 +6,7 @@ use super::response::ok;
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::error::HttpResult;
-use crate::admin::request_body::RequestBody;
+use crate::http::RequestBody;
 
 // serde puts the names of these two types in the error for a body that is not an object.
 

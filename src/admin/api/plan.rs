@@ -5,8 +5,7 @@ use tokio::sync::Mutex;
 
 use crate::admin::Admin;
 use crate::admin::error::{HttpResult, bad_request};
-use crate::admin::request_body::RequestBody;
-use crate::http::json_response;
+use crate::http::{RequestBody, json_response};
 
 /// A plan takes a core, and the memory of two tables.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());

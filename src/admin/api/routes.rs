@@ -11,9 +11,8 @@ use crate::admin::actor::Actor;
 use crate::admin::auth::{LoginStep, RequiredScope};
 use crate::admin::entries::SaveMode;
 use crate::admin::error::{HttpResult, no_such_route};
-use crate::admin::request::query_string;
-use crate::admin::request_body::RequestBody;
 use crate::config::Section;
+use crate::http::{RequestBody, query_string};
 
 /// Authenticates the caller before any of the body is read.
 pub async fn handle(
@@ -29,11 +28,11 @@ pub async fn handle(
             _ => LoginStep::StartOrPoll,
         };
         let actor = admin.require_admin_or_user_of(&head.headers, client, server, step).await?;
-        body.charge_to(&actor, &admin.gateway.capacity.memory);
+        body.charge_to(actor.holder(), &admin.gateway.capacity.memory);
         route_login(admin, &actor, head, body, path).await
     } else {
         let actor = admin.require_scope(&head.headers, client, RequiredScope::Admin).await?;
-        body.charge_to(&actor, &admin.gateway.capacity.memory);
+        body.charge_to(actor.holder(), &admin.gateway.capacity.memory);
         route_admin(admin, &actor, head, body, path).await
     }
 }

@@ -7,11 +7,11 @@ use bytes::Bytes;
 use http::{HeaderMap, Response};
 
 use super::layout::Layout;
-use super::params::Params;
 use super::session::Session;
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::describe::find_user;
+use crate::http::Params;
 use crate::table::{Principal, Table};
 
 pub struct RequestContext<'a> {

@@ -14,7 +14,6 @@ mod format;
 mod layout;
 mod pager;
 mod pages;
-mod params;
 mod paths;
 mod render;
 mod routes;

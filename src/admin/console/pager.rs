@@ -3,7 +3,7 @@
 use askama::Template;
 
 use super::format::format_count;
-use super::params::Params;
+use crate::http::Params;
 
 /// How one list is split.
 pub struct Pagination {

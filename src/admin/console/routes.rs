@@ -13,14 +13,11 @@ use super::pages::{
     access, analytics, callback, catalog, connect, dashboard, editor, error, log, oauth, server,
     sign_in, try_tool, user, users,
 };
-use super::params::Params;
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::error::{HttpResult, forbidden, no_such_route, not_found};
-use crate::admin::request::query_string;
-use crate::admin::request_body::RequestBody;
 use crate::config::Section;
-use crate::http::HttpError;
+use crate::http::{HttpError, Params, RequestBody, query_string};
 use crate::table::Table;
 
 pub async fn handle(
@@ -127,7 +124,7 @@ async fn handle_with_session(
     };
     let is_admin = principal.admin || session.is_operator();
     let actor = Actor::new(&principal, is_admin);
-    body.charge_to(&actor, &admin.gateway.capacity.memory);
+    body.charge_to(actor.holder(), &admin.gateway.capacity.memory);
     let signer = &admin.gateway.signer;
     let layout = layout.signed_in(&actor, session.csrf_token(signer));
 

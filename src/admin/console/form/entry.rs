@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::field::{Field, FieldKind};
-use crate::admin::console::params::Params;
 use crate::admin::console::yaml::to_yaml;
 use crate::admin::error::{HttpResult, bad_request};
 use crate::admin::merge_patch::merge_patch;
 use crate::config::entry_from_yaml;
+use crate::http::Params;
 
 /// The name of the text area that holds, as YAML, every setting that no other control can.
 pub const MORE_SETTINGS: &str = "rest";

@@ -4,10 +4,9 @@ use serde_json::{Map, Value, json};
 
 use super::control::{Choice, Control, ControlKind};
 use crate::admin::console::format::{RichText, plain_text};
-use crate::admin::console::params::Params;
 use crate::admin::error::{HttpResult, bad_request};
 use crate::config::entry_from_yaml;
-use crate::http::HttpError;
+use crate::http::{HttpError, Params};
 use crate::util::is_invisible;
 
 pub struct Field {

@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::control::{Choice, Control, ControlKind};
 use crate::admin::console::escape::visible_json;
 use crate::admin::console::format::{RichText, plain_text, truncate};
-use crate::admin::console::params::Params;
 use crate::admin::error::{HttpResult, bad_request};
+use crate::http::Params;
 use crate::protocol::Json;
 use crate::review::escape_invisible;
 

@@ -11,14 +11,13 @@ use crate::admin::console::context::RequestContext;
 use crate::admin::console::escape::visible_json;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
-use crate::admin::console::params::Params;
 use crate::admin::console::paths::entry_path;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::console::visibility::IndexedEntry;
 use crate::admin::error::{HttpResult, bad_request, not_found};
 use crate::admin::rules::RuleOwner;
 use crate::config::Section;
-use crate::http::HttpError;
+use crate::http::{HttpError, Params};
 use crate::policy::{Effect, Subject, SubjectKind};
 use crate::table::{Decision, Entry, Table, Verdict};
 

@@ -7,10 +7,10 @@ use askama::Template;
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
-use crate::admin::console::params::Params;
 use crate::admin::console::render::render;
 use crate::admin::console::stats::{Aggregate, Stats};
 use crate::admin::error::HttpResult;
+use crate::http::Params;
 use crate::telemetry::MAX_GROUP_LIMIT;
 
 const ROWS: Pagination = Pagination { param: "page", page_size: 25, noun: "rows" };

@@ -7,9 +7,9 @@ use crate::admin::clients::{ClientSetup, ClientTransport, McpClient};
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::RichText;
 use crate::admin::console::layout::Layout;
-use crate::admin::console::params::Params;
 use crate::admin::console::render::render;
 use crate::admin::error::HttpResult;
+use crate::http::Params;
 use crate::table::SEARCH_ENDPOINT;
 
 #[derive(Template)]

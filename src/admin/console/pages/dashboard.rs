@@ -10,12 +10,12 @@ use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::RichText;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
-use crate::admin::console::params::Params;
 use crate::admin::console::paths::{encode_segment, entry_path};
 use crate::admin::console::render::render;
 use crate::admin::console::stats::{Aggregate, Stats};
 use crate::admin::error::HttpResult;
 use crate::config::{Desired, ManagedFault, Section};
+use crate::http::Params;
 use crate::reconcile::GatewayStatus;
 
 const SERVERS: Pagination = Pagination { param: "page", page_size: 50, noun: "servers" };

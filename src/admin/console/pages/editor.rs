@@ -11,7 +11,6 @@ use crate::admin::console::form::{
     Control, FieldKind, MORE_SETTINGS, fields_of, fill_form, read_form,
 };
 use crate::admin::console::layout::Layout;
-use crate::admin::console::params::Params;
 use crate::admin::console::paths::entry_path;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::describe::DeclaredEntry;
@@ -20,6 +19,7 @@ use crate::admin::error::{HttpResult, bad_request};
 use crate::admin::merge_patch::merge_patch;
 use crate::admin::passwords::replace_password_with_hash;
 use crate::config::Section;
+use crate::http::Params;
 use crate::table::Table;
 
 #[derive(Template)]

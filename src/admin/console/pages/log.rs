@@ -8,9 +8,9 @@ use crate::admin::console::alert::Alert;
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::{Time, format_millis};
 use crate::admin::console::layout::Layout;
-use crate::admin::console::params::Params;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::error::{HttpResult, internal_error};
+use crate::http::Params;
 use crate::telemetry::RequestStatus;
 use crate::util::given_and_sent;
 

@@ -12,13 +12,10 @@ use crate::admin::Admin;
 use crate::admin::console::alert::Alert;
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::layout::Layout;
-use crate::admin::console::params::Params;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::error::{HttpResult, unauthorized};
-use crate::admin::request::query_string;
-use crate::admin::request_body::RequestBody;
 use crate::config::{Desired, User};
-use crate::http::{HttpError, base_url};
+use crate::http::{HttpError, Params, RequestBody, base_url, query_string};
 use crate::identity::Passwords;
 use crate::table::Table;
 

@@ -13,10 +13,10 @@ use crate::admin::console::context::RequestContext;
 use crate::admin::console::form::{Control, ToolParameter};
 use crate::admin::console::format::{format_millis, truncate};
 use crate::admin::console::layout::Layout;
-use crate::admin::console::params::Params;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::error::{HttpResult, bad_request, not_found};
 use crate::dispatch::{Caller, CallerRequest};
+use crate::http::Params;
 use crate::protocol::{Json, Listing, Method, Object, Outcome, clip};
 use crate::table::{Entry, Scope};
 

@@ -9,11 +9,11 @@ use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::Time;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
-use crate::admin::console::params::{Params, WordFilter};
 use crate::admin::console::paths::entry_path;
 use crate::admin::console::render::render;
 use crate::admin::error::HttpResult;
 use crate::config::{Desired, Role, Section, SuspendedAccount, User};
+use crate::http::{Params, WordFilter};
 
 const USERS: Pagination = Pagination { param: "page", page_size: 50, noun: "users" };
 const ROLES: Pagination = Pagination { param: "roles", page_size: 25, noun: "roles" };

@@ -13,11 +13,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::actor::Actor;
-use super::error::{HttpResult, bad_request};
+use super::error::{HttpError, HttpResult};
+use super::slot::Slot;
 use crate::capacity::{Charge, Holder, Ledger, Share};
 use crate::config::entry_from_json;
-use crate::http::{HttpError, Slot};
 use crate::protocol::{Json, RpcError};
 
 const MAX_BODY_SIZE: usize = 1 << 20;
@@ -41,16 +40,15 @@ impl RequestBody {
         Self { incoming, slot, memory: Share::unlimited().empty_charge() }
     }
 
-    /// Makes the body, and the connection that it comes on, the actor's.
-    pub(super) fn charge_to(&mut self, actor: &Actor, memory: &Ledger) {
+    /// Makes the body, and the connection that it comes on, the holder's.
+    pub fn charge_to(&mut self, holder: Holder, memory: &Ledger) {
         let Some(slot) = &self.slot else { return };
-        let holder = Holder::Caller(actor.account_id().map(Arc::from));
         // With no room in their share, they are still served, on a stranger's terms.
         slot.assign(holder.clone()).ok();
         self.memory = memory.share(holder).empty_charge();
     }
 
-    pub(super) async fn read(&mut self, limit: usize) -> HttpResult<Bytes> {
+    pub async fn read(&mut self, limit: usize) -> HttpResult<Bytes> {
         if self.incoming.size_hint().lower() > limit as u64 {
             return Err(too_large(limit));
         }
@@ -67,7 +65,7 @@ impl RequestBody {
     }
 
     /// For a form or JSON, which can take a hundred times its size when it is parsed.
-    pub(super) async fn read_fields(&mut self) -> HttpResult<Bytes> {
+    pub async fn read_fields(&mut self) -> HttpResult<Bytes> {
         let bytes = self.read(MAX_BODY_SIZE).await?;
         let fields = bytes.iter().filter(|byte| b"&,[{".contains(byte)).count();
         self.charge(2 * bytes.len() + fields * PARSED_FIELD_SIZE)?;
@@ -75,12 +73,12 @@ impl RequestBody {
     }
 
     /// An empty body is read as `{}`.
-    pub(super) async fn read_json<T: DeserializeOwned>(&mut self) -> HttpResult<T> {
+    pub async fn read_json<T: DeserializeOwned>(&mut self) -> HttpResult<T> {
         serde_json::from_slice(&self.read_json_text().await?).map_err(wrong_json)
     }
 
     /// Like `read_json`, for a server, role, user or key, in which `1.10` is not `1.1`.
-    pub(super) async fn read_entry<T: DeserializeOwned>(&mut self) -> HttpResult<T> {
+    pub async fn read_entry<T: DeserializeOwned>(&mut self) -> HttpResult<T> {
         let text = self.read_json_text().await?;
         // Only this parser refuses half a surrogate pair, or a number that is out of range.
         serde_json::from_slice::<Value>(&text).map_err(wrong_json)?;
@@ -115,6 +113,10 @@ impl RequestBody {
             HttpError::new(StatusCode::SERVICE_UNAVAILABLE, RpcError::from(no_room).message)
         })
     }
+}
+
+fn bad_request(message: impl Into<String>) -> HttpError {
+    HttpError::new(StatusCode::BAD_REQUEST, message)
 }
 
 fn too_large(limit: usize) -> HttpError {

@@ -4,9 +4,9 @@ use http::StatusCode;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
-use super::error::HttpResult;
+use super::error::{HttpError, HttpResult};
+use super::public_url::public_prefix;
 use crate::config::Settings;
-use crate::http::{HttpError, public_prefix};
 
 /// More than any route has, so a path that is cut here matches none.
 const MAX_SEGMENTS: usize = 16;
