@@ -1,7 +1,7 @@
 //! Access rules and rate limits. No I/O.
 //!
 //! A [`Rule`] covers some [`Subject`]s, perhaps on a [`Condition`]. A caller's [`Rights`] are lists
-//! of rules, and a [`Grant`] is the same rights worked out once, as one bit for each subject. Rules
+//! of rules, and [`Permissions`] are the same rights worked out once, as one bit for each subject. Rules
 //! and patterns are looked up in a [`PatternIndex`], and never tried one by one.
 //!
 //! An [`Expression`] is a condition's language, used to compute a value for a request.
@@ -20,7 +20,6 @@ mod expression;
 mod facts;
 mod from_json;
 mod functions;
-mod grant;
 mod keys_read;
 mod language;
 mod limiter;
@@ -32,6 +31,7 @@ mod operation;
 mod path;
 mod pattern;
 mod pattern_index;
+mod permissions;
 mod probes;
 mod program;
 mod re2;
@@ -50,12 +50,12 @@ pub use budget::Limit;
 pub use condition::Condition;
 pub use expression::{Expression, ExpressionError};
 pub use facts::Facts;
-pub use grant::{Grant, Resolver};
 pub use limiter::RateLimiter;
 pub use lookalike::{fold_case, fold_words, may_be_read_as};
 pub use operation::{HttpOperation, selector, unmatched_selectors};
 pub use pattern::Pattern;
 pub use pattern_index::{PatternIndex, PatternList, PatternMap};
+pub use permissions::{Permissions, Resolver};
 pub use rights::Rights;
 pub use rule::{Effect, Place, Rule, RuleTarget, Subject, SubjectKind};
 pub use rule_list::{RuleList, Rules, distinct_lists};

@@ -70,8 +70,8 @@ impl Rights {
         self.allow_lists().chain([&self.deny]).flat_map(Rules::parts)
     }
 
-    /// Asks each rule that covers the subject. A [`super::Grant`] gives the same answer at once, but
-    /// cannot say which rule decided.
+    /// Asks each rule that covers the subject. [`super::Permissions`] give the same answer at once,
+    /// but cannot say which rule decided.
     pub fn decide(&self, subject: Subject, facts: &Facts) -> Ruling {
         let applies = |rule: &&Arc<Rule>| rule.holds(facts);
         if let Some(rule) = self.deny.covering(subject).find(applies) {

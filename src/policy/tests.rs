@@ -71,16 +71,16 @@ fn compiled_decisions_agree_with_the_plain_reading() {
         let [role, own, key] = [(); 3].map(|()| random_rights(&mut rng, &conditions));
         let user = Rights::union([&role, &own]);
         let rights = if rng.bool() { user.narrowed(&key) } else { user.clone() };
-        let grant = Resolver::new(&subjects, [&role, &own, &key]).resolve(&rights);
+        let permissions = Resolver::new(&subjects, [&role, &own, &key]).resolve(&rights);
         for (index, &subject) in subjects.iter().enumerate() {
-            let listed = grant.listed().contains(index);
+            let listed = permissions.listed().contains(index);
             assert_eq!(listed, is_listed(&rights, subject), "seed {seed}, {subject:?}");
             assert!(!listed || rights.reaches(subject.server), "seed {seed}, {subject:?}");
             for args in &calls {
                 let facts = Facts::new(&Json::of(args), "ann", &[]);
                 let allowed = rights.decide(subject, &facts).allowed;
-                assert_eq!(grant.allows(index, &facts), allowed, "seed {seed}, {subject:?}");
-                assert!(grant.is_conditional(index) || allowed == listed, "seed {seed}");
+                assert_eq!(permissions.allows(index, &facts), allowed, "seed {seed}, {subject:?}");
+                assert!(permissions.is_conditional(index) || allowed == listed, "seed {seed}");
                 assert!(!allowed || user.decide(subject, &facts).allowed, "a key only narrows");
                 outcomes[usize::from(allowed)] += 1;
             }
@@ -164,7 +164,7 @@ fn indexed_rules_agree_with_trying_every_rule() {
             )
         });
         let rights = Rights::union([&role, &own]);
-        let grant = Resolver::new(&subjects, [&rights]).resolve(&rights);
+        let permissions = Resolver::new(&subjects, [&rights]).resolve(&rights);
         for (index, &subject) in subjects.iter().enumerate() {
             let lists = [rights.allow_lists().next().unwrap(), rights.deny_list()];
             for rules in lists {
@@ -172,16 +172,20 @@ fn indexed_rules_agree_with_trying_every_rule() {
                 let plain = plainly_covering(rules, subject).into_iter().map(Arc::as_ptr);
                 assert!(indexed.eq(plain), "seed {seed}, {subject:?}");
             }
-            assert_eq!(grant.listed().contains(index), is_listed(&rights, subject), "seed {seed}");
+            assert_eq!(
+                permissions.listed().contains(index),
+                is_listed(&rights, subject),
+                "seed {seed}"
+            );
             for args in [json!({"n": 2}), json!({"n": 0}), json!({})] {
                 let facts = Facts::new(&Json::of(&args), "ann", &[]);
                 let [is_allowed, is_denied] = lists.map(|rules| {
                     plainly_covering(rules, subject).iter().any(|rule| rule.holds(&facts))
                 });
                 let expected = is_allowed && !is_denied;
-                assert_eq!(grant.allows(index, &facts), expected, "seed {seed}, {subject:?}");
+                assert_eq!(permissions.allows(index, &facts), expected, "seed {seed}, {subject:?}");
                 outcomes[usize::from(expected)
-                    + usize::from(expected && grant.is_conditional(index))] += 1;
+                    + usize::from(expected && permissions.is_conditional(index))] += 1;
             }
         }
     }

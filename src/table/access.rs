@@ -124,7 +124,7 @@ impl Table {
         let entry = &self.entries[index];
         let (verdict, rule) = match arguments {
             Some(arguments) => {
-                let is_allowed = who.grant.allows(index, &who.facts(arguments));
+                let is_allowed = who.permissions.allows(index, &who.facts(arguments));
                 let verdict = if is_allowed { Verdict::Allowed } else { Verdict::Denied };
                 (verdict, who.rights.decide(entry.subject(), &who.facts(arguments)).rule)
             }
@@ -197,9 +197,9 @@ impl Group {
 }
 
 fn verdict_for_any_call(who: &Principal, index: usize) -> Verdict {
-    if !who.grant.listed().contains(index) {
+    if !who.permissions.listed().contains(index) {
         Verdict::Denied
-    } else if who.grant.is_conditional(index) {
+    } else if who.permissions.is_conditional(index) {
         Verdict::Conditional
     } else {
         Verdict::Allowed

@@ -81,8 +81,8 @@ impl Table {
     }
 
     fn for_rights(&self, user: Option<&str>, rights: &Arc<Rights>) -> Principal {
-        let grant = self.principals.resolver.resolve(rights);
-        let view = self.principals.views.get(grant.listed(), user, &self.entries);
+        let permissions = self.principals.resolver.resolve(rights);
+        let view = self.principals.views.get(permissions.listed(), user, &self.entries);
         let principal = Principal {
             user: user.map(Arc::from),
             account: UserAccount::default(),
@@ -95,7 +95,7 @@ impl Table {
             rate_limit: None,
             rights: rights.clone(),
             awaits_upstreams: false,
-            grant: Arc::new(grant),
+            permissions: Arc::new(permissions),
             view,
         };
         principal.with_account(&self.desired.accounts)

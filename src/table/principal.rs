@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::view::View;
 use crate::capacity::Holder;
 use crate::config::{ANONYMOUS, Accounts, Rate, Scopes, UserAccount};
-use crate::policy::{Condition, Facts, Grant, Limit, Rights};
+use crate::policy::{Condition, Facts, Limit, Permissions, Rights};
 use crate::protocol::Json;
 
 /// A user, one of their keys, the operator, or an anonymous caller. Its methods take an entry's
@@ -31,8 +31,8 @@ pub struct Principal {
     /// A server runs with their own credential, and only a later table will have their upstream.
     pub awaits_upstreams: bool,
     /// What `rights` allow.
-    pub(super) grant: Arc<Grant>,
-    /// What `grant` lists, less the entries that do not exist for this user.
+    pub(super) permissions: Arc<Permissions>,
+    /// What `permissions` list, less the entries that do not exist for this user.
     pub(super) view: Arc<View>,
 }
 
@@ -62,18 +62,18 @@ impl Principal {
 
     /// Whether the answer for a listed entry depends on the arguments.
     pub fn is_conditional(&self, index: usize) -> bool {
-        self.grant.is_conditional(index)
+        self.permissions.is_conditional(index)
     }
 
     /// The conditions that the answer for a listed entry depends on.
     pub fn conditions(&self, index: usize) -> Vec<&Condition> {
-        self.grant.conditions(index)
+        self.permissions.conditions(index)
     }
 
     /// Whether they may use an entry in a call. An error if they may not, and a condition was cut
     /// short by a limit.
     pub fn allows(&self, index: usize, facts: &Facts) -> Result<bool, Limit> {
-        if self.lists(index) && self.grant.allows(index, facts) {
+        if self.lists(index) && self.permissions.allows(index, facts) {
             return Ok(true);
         }
         facts.exceeded().map_or(Ok(false), Err)

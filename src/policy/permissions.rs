@@ -17,7 +17,7 @@ use super::rule_list::{RuleList, Rules, distinct_lists};
 const MIN_RULES_TO_CACHE: usize = 16;
 
 /// One set of rights, resolved. Subjects are known by their index in the resolver's list.
-pub struct Grant {
+pub struct Permissions {
     /// The subjects that are allowed, always or on a condition.
     listed: Arc<FixedBitSet>,
     /// Only those in which a condition decides on some listed subject.
@@ -25,7 +25,7 @@ pub struct Grant {
     deny: Option<Conditional>,
 }
 
-impl Grant {
+impl Permissions {
     pub fn listed(&self) -> &Arc<FixedBitSet> {
         &self.listed
     }
@@ -99,13 +99,13 @@ impl Coverage {
     }
 }
 
-/// Turns [`Rights`] into [`Grant`]s. Each rule is matched once, however many callers have it.
+/// Turns [`Rights`] into [`Permissions`]. Each rule is matched once, however many callers have it.
 pub struct Resolver {
     subject_count: usize,
     matches: Matches,
     /// By the address of the list, which is kept so that no other can get that address.
     coverages: Mutex<HashMap<usize, (Arc<RuleList>, Coverage)>>,
-    /// Every set that a grant has. Different rules often come to the same.
+    /// Every set that any permissions have. Different rules often come to the same.
     sets: Mutex<HashSet<Arc<FixedBitSet>>>,
 }
 
@@ -121,7 +121,7 @@ impl Resolver {
         }
     }
 
-    pub fn resolve(&self, rights: &Rights) -> Grant {
+    pub fn resolve(&self, rights: &Rights) -> Permissions {
         let allow_lists: Vec<_> = rights.allow_lists().map(|list| self.coverage(list)).collect();
         let deny = self.coverage(&rights.deny);
         // Start from all that is not denied outright, and let each allow list narrow it.
@@ -138,7 +138,7 @@ impl Resolver {
             }
             Some(Conditional { subjects: self.shared(sometimes), parts: conditional })
         };
-        Grant {
+        Permissions {
             allow_lists: allow_lists.into_iter().filter_map(conditional).collect(),
             deny: conditional(deny),
             listed: self.shared(listed),
