@@ -28,13 +28,22 @@ pub enum McpClient {
 pub enum ClientTransport {
     Http {
         url: String,
-        needs_key: bool,
+        auth: ClientAuth,
     },
     /// The client starts a stdio instance of its own.
     Stdio {
         program: String,
         arguments: Vec<String>,
     },
+}
+
+/// How a client on HTTP says whose it is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ClientAuth {
+    Nothing,
+    Key,
+    /// It finds `oauth_server` by itself.
+    SignIn,
 }
 
 #[derive(Serialize)]
@@ -58,11 +67,20 @@ impl ClientTransport {
             }
             None => format!("{base}{}", settings.http_path),
         };
-        Self::Http { url, needs_key }
+        // A client only signs in once it is refused, and with `anonymous` it never is.
+        let auth = match (needs_key, &settings.oauth_server, &settings.anonymous) {
+            (false, ..) => ClientAuth::Nothing,
+            (true, Some(_), None) => ClientAuth::SignIn,
+            (true, ..) => ClientAuth::Key,
+        };
+        Self::Http { url, auth }
     }
 
-    pub(super) fn needs_key(&self) -> bool {
-        matches!(self, Self::Http { needs_key: true, .. })
+    pub(super) fn auth(&self) -> ClientAuth {
+        match self {
+            Self::Http { auth, .. } => *auth,
+            Self::Stdio { .. } => ClientAuth::Nothing,
+        }
     }
 }
 
@@ -130,11 +148,20 @@ impl McpClient {
         }
     }
 
+    fn needs_key(self, transport: &ClientTransport) -> bool {
+        match transport.auth() {
+            ClientAuth::Nothing => false,
+            ClientAuth::Key => true,
+            // Its file launches `remora bridge`, which does not sign in.
+            ClientAuth::SignIn => self == Self::ClaudeDesktop,
+        }
+    }
+
     fn config_text(self, name: &str, transport: &ClientTransport) -> String {
         let entry = self.server_entry(transport);
         let config = match self {
             Self::Codex => return toml_table(&format!("mcp_servers.{}", toml_key(name)), &entry),
-            Self::Vscode if transport.needs_key() => {
+            Self::Vscode if self.needs_key(transport) => {
                 let key_prompt = json!({
                     "type": "promptString",
                     "id": "remora-key",
@@ -168,7 +195,7 @@ impl McpClient {
         {
             fields.shift_insert(0, "type".into(), type_name.into());
         }
-        if transport.needs_key() {
+        if self.needs_key(transport) {
             let bearer = |key| json!({"Authorization": format!("Bearer {key}")});
             match self {
                 Self::ClaudeCode => entry["headers"] = bearer("${REMORA_KEY}"),
@@ -183,11 +210,22 @@ impl McpClient {
 
     fn notes(self, transport: &ClientTransport) -> Vec<&'static str> {
         let mut notes = Vec::new();
-        if transport.needs_key() {
+        if self.needs_key(transport) {
             notes.push(match self {
                 Self::ClaudeDesktop => "Replace YOUR_KEY with your API key.",
                 Self::Vscode => "VS Code asks for your API key once, and stores it.",
                 _ => "Set REMORA_KEY to your API key in the environment that starts the client.",
+            });
+        }
+        if transport.auth() == ClientAuth::SignIn {
+            notes.push(match self {
+                Self::ClaudeCode => "Then sign in, with `/mcp` in Claude Code.",
+                Self::ClaudeDesktop => {
+                    "If the gateway is on the internet, add its URL as a custom connector instead, \
+                     which needs no key."
+                }
+                Self::Codex => "Then sign in, with `codex mcp login` and the entry's name.",
+                Self::Cursor | Self::Vscode => "The client then asks you to sign in.",
             });
         }
         match (self, transport) {
@@ -221,9 +259,12 @@ fn toml_table(name: &str, object: &Value) -> String {
 fn claude_mcp_add_command(name: &str, transport: &ClientTransport) -> String {
     let name = shell_quote(name);
     match transport {
-        ClientTransport::Http { url, needs_key } => {
-            let header =
-                if *needs_key { " --header \"Authorization: Bearer $REMORA_KEY\"" } else { "" };
+        ClientTransport::Http { url, auth } => {
+            let header = if *auth == ClientAuth::Key {
+                " --header \"Authorization: Bearer $REMORA_KEY\""
+            } else {
+                ""
+            };
             format!("claude mcp add --transport http {name} {}{header}", shell_quote(url))
         }
         ClientTransport::Stdio { program, arguments } => {

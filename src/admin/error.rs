@@ -20,6 +20,10 @@ pub fn forbidden(message: impl Into<String>) -> HttpError {
     HttpError::new(StatusCode::FORBIDDEN, message)
 }
 
+pub fn csrf_error() -> HttpError {
+    forbidden("This form did not come from your current session; reload the page and try again")
+}
+
 /// `what` completes the sentence "There is no …".
 pub fn not_found(what: impl Display) -> HttpError {
     HttpError::new(StatusCode::NOT_FOUND, format!("There is no {what}"))

@@ -2,7 +2,7 @@
 //!
 //! `routes` hands each request to `api` or to `console`, which only read requests and write
 //! responses. The operations that both offer are methods of [`Admin`], and check who is asking:
-//! see `entries`, `keys`, `accounts`, `passwords`, `rules`, `oauth` and `request_log`.
+//! see `entries`, `keys`, `grants`, `accounts`, `passwords`, `rules`, `oauth` and `request_log`.
 
 mod accounts;
 mod actor;
@@ -13,6 +13,7 @@ mod console;
 mod describe;
 mod entries;
 mod error;
+mod grants;
 mod keys;
 mod managed;
 mod merge_patch;
@@ -24,6 +25,6 @@ mod routes;
 mod rules;
 mod service;
 
-pub use clients::{ClientTransport, McpClient};
+pub use clients::{ClientAuth, ClientTransport, McpClient};
 pub use console::handle_callback_without_daemon;
 pub use service::Admin;

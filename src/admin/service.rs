@@ -7,6 +7,7 @@ use super::console::{SignInLink, SignedOutSessions};
 use crate::config::Desired;
 use crate::dispatch::Gateway;
 use crate::identity::{Identity, Passwords};
+use crate::issuer::Issuer;
 use crate::outbound::oauth::Logins;
 use crate::reconcile::Control;
 use crate::store::StateFolder;
@@ -16,6 +17,7 @@ pub struct Admin {
     pub(super) control: Arc<Control>,
     pub(super) gateway: Arc<Gateway>,
     pub(super) identity: Arc<Identity>,
+    pub(super) issuer: Arc<Issuer>,
     pub(super) listen_address: SocketAddr,
     /// The pending sign-ins of the gateway to OAuth servers.
     pub(super) oauth_logins: Logins,
@@ -31,6 +33,7 @@ impl Admin {
         control: Arc<Control>,
         gateway: Arc<Gateway>,
         identity: Arc<Identity>,
+        issuer: Arc<Issuer>,
         state: StateFolder,
         listen_address: SocketAddr,
     ) -> Arc<Self> {
@@ -38,6 +41,7 @@ impl Admin {
             control,
             gateway,
             identity,
+            issuer,
             listen_address,
             oauth_logins: Logins::default(),
             passwords: Passwords::default(),

@@ -10,7 +10,7 @@ use url::Url;
 use super::Paths;
 use super::daemon::parse_http_url;
 use super::terminal::{note, print, print_json};
-use crate::admin::{ClientTransport, McpClient};
+use crate::admin::{ClientAuth, ClientTransport, McpClient};
 use crate::config::{Desired, Loader, Transport, closest};
 use crate::http::base_url;
 use crate::table::SEARCH_ENDPOINT;
@@ -70,7 +70,7 @@ fn transport_from_url(url: &Url, server: Option<&str>) -> ClientTransport {
     };
     let mut url = url.clone();
     url.set_path(&path);
-    ClientTransport::Http { url: url.into(), needs_key: true }
+    ClientTransport::Http { url: url.into(), auth: ClientAuth::Key }
 }
 
 fn transport_from_files(paths: &Paths, server: Option<&str>) -> anyhow::Result<ClientTransport> {

@@ -9,9 +9,11 @@ use tokio_util::sync::CancellationToken;
 use crate::admin::Admin;
 use crate::front::{Endpoint, McpRouter, resource_metadata};
 use crate::http::{HttpRequest, RequestBody, ResponseBody, Router, health_response};
+use crate::issuer::Issuer;
 
 pub struct Routes {
     pub mcp: McpRouter,
+    pub issuer: Arc<Issuer>,
     pub admin: Arc<Admin>,
     pub listens_on_loopback: bool,
     pub closing: CancellationToken,
@@ -48,12 +50,16 @@ impl Routes {
                 return error.to_response();
             }
         };
-        if let Some(mut response) = resource_metadata(request.settings(), head) {
+        let mut body = RequestBody::new(request.body, Some(request.slot.clone()));
+        let for_client = match resource_metadata(&request.table.desired.settings, head) {
+            Some(response) => Some(response),
+            None => self.issuer.handle(&request.table, head, &mut body).await,
+        };
+        if let Some(mut response) = for_client {
             cors.add_headers(&head.headers, response.headers_mut());
             return response;
         }
         // No CORS headers: other sites' pages may use MCP, but not the API or the console.
-        let body = RequestBody::new(request.body, Some(request.slot.clone()));
         self.admin.handle(head, body, Some(request.client)).await
     }
 }

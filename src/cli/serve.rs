@@ -23,6 +23,7 @@ use crate::config::{self, Scalar, Settings};
 use crate::front::{self, McpRouter};
 use crate::http::{RequestBody, bind, public_url_or, serve_socket, serve_tcp};
 use crate::identity::Identity;
+use crate::issuer::Issuer;
 use crate::launch::check_not_nested;
 use crate::reconcile::{Control, Mode};
 use crate::search::keep_embeddings_current;
@@ -147,9 +148,19 @@ async fn serve_http(
     let RunningGateway { control, gateway, .. } = running;
     let address = listener.local_addr()?;
     let listens_on_loopback = address.ip().is_loopback();
-    let identity = Arc::new(Identity::new(listens_on_loopback, &control.context.outbound));
-    let admin =
-        Admin::new(control.clone(), gateway.clone(), identity.clone(), state.clone(), address);
+    let outbound = &control.context.outbound;
+    let issuer = Issuer::new(&state, gateway.table.clone(), outbound);
+    tokio::spawn(issuer.clone().keep_removing_dead_grants());
+    let identity =
+        Arc::new(Identity::new(listens_on_loopback, outbound).accepting(issuer.tokens.clone()));
+    let admin = Admin::new(
+        control.clone(),
+        gateway.clone(),
+        identity.clone(),
+        issuer.clone(),
+        state.clone(),
+        address,
+    );
     if state_lock.is_some() {
         // Only a gateway makes its own key, so it does that before `remora secret encrypt` asks.
         if let Err(error) = MasterKey::open(&state) {
@@ -173,7 +184,8 @@ async fn serve_http(
     ));
     let mcp = McpRouter::start(gateway.clone(), identity);
     let closing = gateway.closing.clone();
-    let routes = Arc::new(Routes { mcp, admin, listens_on_loopback, closing: closing.clone() });
+    let routes =
+        Arc::new(Routes { mcp, issuer, admin, listens_on_loopback, closing: closing.clone() });
     // Spawned, so that it accepts on one of the runtime's workers, which the main thread is not.
     let serving = serve_tcp(
         listener,
@@ -218,7 +230,11 @@ fn log_how_to_connect(table: &Table, address: SocketAddr) {
     let url = shell_quote(&url);
     let needs_no_key =
         settings.anonymous.is_some() || (table.is_open() && address.ip().is_loopback());
-    let header = if needs_no_key { "" } else { " --header \"Authorization: Bearer KEY\"" };
+    let header = if needs_no_key || settings.oauth_server.is_some() {
+        ""
+    } else {
+        " --header \"Authorization: Bearer KEY\""
+    };
     tracing::info!("to connect a client: claude mcp add --transport http remora {url}{header}");
     if !needs_no_key && table.desired.users.is_empty() && settings.oidc.is_none() {
         tracing::warn!(

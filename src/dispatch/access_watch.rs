@@ -29,7 +29,7 @@ impl AccessWatch {
     pub fn new(call: &Call) -> Self {
         let caller = &call.caller;
         let mut published = call.gateway.table.subscribe();
-        if !call.gateway.table.is_current(&caller.table) {
+        if !caller.is_current(&call.gateway.table) {
             published.mark_changed();
         }
         let granted = match call.entry() {
@@ -73,7 +73,7 @@ impl AccessWatch {
             }
             // A change of a server's state is published too, with the same table.
             let newest = Arc::downgrade(&table_handle.load());
-            if !checked.ptr_eq(&newest) {
+            if !checked.ptr_eq(&newest) || self.credential.has_ended() {
                 self.is_checking = true;
                 if ends_call(self.finish_check(table_handle).await) {
                     return;

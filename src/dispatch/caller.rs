@@ -31,6 +31,11 @@ impl Caller {
         Ok(Self { table, principal, credential, scope, session: None })
     }
 
+    /// Whether nothing has happened that could have changed their rights.
+    pub(super) fn is_current(&self, table_handle: &TableHandle) -> bool {
+        table_handle.is_current(&self.table) && !self.credential.has_ended()
+    }
+
     /// Moves on to the newest table. Fails if the credential is no longer good there.
     pub(super) fn refresh(&mut self, table_handle: &TableHandle) -> Result<(), RpcError> {
         let table = table_handle.load();

@@ -34,7 +34,7 @@ impl Route {
 pub struct Endpoint<'a> {
     pub(super) route: Route,
     /// The name that follows the route, which need not be that of any server.
-    pub(super) server: Option<&'a str>,
+    pub server: Option<&'a str>,
 }
 
 impl<'a> Endpoint<'a> {

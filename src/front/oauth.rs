@@ -1,9 +1,9 @@
-//! Telling clients which identity provider's tokens the MCP endpoints take (RFC 9728).
+//! Telling clients whose tokens the MCP endpoints take (RFC 9728).
 
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 use serde_json::json;
 
 use super::endpoint::{Endpoint, Route};
@@ -16,7 +16,9 @@ const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 ///
 /// It answers for any server's name, so that it does not reveal which servers exist.
 pub fn resource_metadata(settings: &Settings, head: &Parts) -> Option<Response<Bytes>> {
-    let oidc = settings.oidc.as_ref()?;
+    if !takes_tokens(settings) {
+        return None;
+    }
     // The prefix of `public_url` may come before the well-known part or after it.
     let (_, endpoint_path) = head.uri.path().trim_end_matches('/').split_once(METADATA_PATH)?;
     let endpoint = if endpoint_path.is_empty() {
@@ -24,32 +26,50 @@ pub fn resource_metadata(settings: &Settings, head: &Parts) -> Option<Response<B
     } else {
         Endpoint::find(settings, endpoint_path)?
     };
+    let base_url = request_base_url(settings, &head.headers);
+    let slash = if endpoint_path.is_empty() { "" } else { final_slash(head) };
+    // Remora comes first, because some clients read no further.
+    let own = settings.oauth_server.as_ref().map(|_| &base_url);
+    let provider = settings.token_provider().map(|(oidc, _)| &oidc.issuer);
     let mut document = json!({
-        "resource": request_base_url(settings, &head.headers) + &endpoint.connect_path(settings),
-        "authorization_servers": [oidc.issuer],
+        "resource": format!("{base_url}{}{slash}", endpoint.connect_path(settings)),
+        "authorization_servers": own.into_iter().chain(provider).collect::<Vec<_>>(),
         "bearer_methods_supported": ["header"],
     });
-    if !oidc.scopes.is_empty() {
-        document["scopes_supported"] = json!(oidc.scopes);
+    if let Some(scopes) = provider_scopes(settings) {
+        document["scopes_supported"] = json!(scopes);
     }
     Some(json_response(StatusCode::OK, document.to_string()))
 }
 
-/// The `WWW-Authenticate` value that points a client to the metadata. `None` without `oidc`.
-pub fn challenge(
-    settings: &Settings,
-    headers: &HeaderMap,
-    endpoint: Endpoint,
-) -> Option<HeaderValue> {
-    let oidc = settings.oidc.as_ref()?;
-    let base_url = request_base_url(settings, headers);
-    let path = endpoint.connect_path(settings);
-    let mut challenge = format!(r#"Bearer resource_metadata="{base_url}{METADATA_PATH}{path}""#);
-    if !oidc.scopes.is_empty() {
-        challenge += &format!(r#", scope="{}""#, oidc.scopes.join(" "));
+/// The `WWW-Authenticate` value that points a client to the metadata, if there is any.
+pub fn challenge(settings: &Settings, head: &Parts, endpoint: Endpoint) -> Option<HeaderValue> {
+    if !takes_tokens(settings) {
+        return None;
     }
-    if headers.contains_key(AUTHORIZATION) {
+    let base_url = request_base_url(settings, &head.headers);
+    let path = endpoint.connect_path(settings) + final_slash(head);
+    let mut challenge = format!(r#"Bearer resource_metadata="{base_url}{METADATA_PATH}{path}""#);
+    if let Some(scopes) = provider_scopes(settings) {
+        challenge += &format!(r#", scope="{}""#, scopes.join(" "));
+    }
+    if head.headers.contains_key(AUTHORIZATION) {
         challenge += r#", error="invalid_token""#;
     }
     challenge.try_into().ok()
+}
+
+fn takes_tokens(settings: &Settings) -> bool {
+    settings.oauth_server.is_some() || settings.token_provider().is_some()
+}
+
+/// What clients must ask the provider for. Remora's own server has no scopes.
+fn provider_scopes(settings: &Settings) -> Option<&[String]> {
+    let (oidc, _) = settings.token_provider()?;
+    if oidc.scopes.is_empty() { None } else { Some(&oidc.scopes) }
+}
+
+/// Clients compare `resource` with the URL as it was typed.
+fn final_slash(head: &Parts) -> &'static str {
+    if head.uri.path().ends_with('/') { "/" } else { "" }
 }

@@ -58,7 +58,7 @@ impl McpRouter {
         };
         if response.status() == StatusCode::UNAUTHORIZED {
             let settings = &self.front.gateway.table.load().desired.settings;
-            if let Some(challenge) = oauth::challenge(settings, &head.headers, endpoint) {
+            if let Some(challenge) = oauth::challenge(settings, head, endpoint) {
                 response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
             }
         }

@@ -10,6 +10,7 @@ mod acceptor;
 mod body;
 mod client;
 mod connection;
+mod cookie;
 mod error;
 mod guard;
 mod health;
@@ -26,16 +27,18 @@ mod target;
 mod write_timeout;
 
 pub use body::ResponseBody;
+pub use cookie::{Cookie, cookie_values};
 pub use error::{HttpError, HttpResult};
 pub use health::health_response;
 pub use listener::{bind, serve_socket, serve_tcp};
 pub use params::{Params, WordFilter};
 pub use public_url::{
-    base_url, may_be_https, public_prefix, public_url_or, request_base_url, sse_base, sse_prefix,
+    base_url, public_prefix, public_url_or, request_base_url, sse_base, sse_prefix,
 };
 pub use request_body::RequestBody;
-pub use response::{add_retry_headers, json_response};
+pub use response::{add_retry_headers, json_response, see_other};
 pub use router::{HttpRequest, Router};
+#[cfg(test)]
 pub use slot::Slot;
 #[cfg(test)]
 pub use slot::Slots;

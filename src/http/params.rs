@@ -35,6 +35,12 @@ impl Params {
         self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect()
     }
 
+    /// The first of `names` that occurs more than once.
+    pub fn find_repeated<'a>(&self, names: &[&'a str]) -> Option<&'a str> {
+        let is_repeated = |name: &&str| self.0.iter().filter(|(key, _)| key == name).count() > 1;
+        names.iter().copied().find(is_repeated)
+    }
+
     pub fn add(&mut self, name: &str, value: impl Into<String>) {
         self.0.push((name.into(), value.into()));
     }

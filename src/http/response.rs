@@ -1,7 +1,7 @@
 //! Building the responses that every mounted part needs.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{CONTENT_TYPE, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
 
 use crate::protocol::headers;
@@ -24,4 +24,14 @@ pub fn add_retry_headers(response: &mut Response<Bytes>, retry_after_seconds: Op
         }
         _ => {}
     }
+}
+
+/// A 303, after which a browser does not post its form again. `location` must be in ASCII.
+pub fn see_other(location: &str) -> Response<Bytes> {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::SEE_OTHER;
+    if let Ok(location) = location.parse() {
+        response.headers_mut().insert(LOCATION, location);
+    }
+    response
 }

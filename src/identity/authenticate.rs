@@ -8,20 +8,27 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
+use url::Url;
 
 use super::address::{is_forwarded, throttling_key};
 use super::audience::{Destination, check_audience};
 use super::error::{AuthError, OPAQUE_TOKEN_ADVICE};
 use super::oidc::TokenVerifier;
-use crate::config::{Desired, Oidc};
+use super::own_tokens::{OwnTokens, is_own_token, sign_in_ended};
+use super::provider_login::{LoginAttempt, ProviderLogin};
+use crate::config::{Desired, Oidc, OidcClient};
 use crate::outbound::Outbound;
 use crate::policy::RateLimiter;
-use crate::table::{Credential, CredentialError, Principal, Table};
+use crate::table::{Credential, CredentialError, Principal, Table, Token};
 
 const MAX_WRONG_KEYS_PER_ADDRESS: NonZeroU32 = NonZeroU32::new(20).unwrap();
 const THROTTLE_PERIOD: Duration = Duration::from_secs(60);
 const WRONG_KEY: &str = "The API key is invalid: it is unknown or has been revoked";
+const ONLY_FOR_MCP: &str = "A client's token is only for the MCP endpoints; use an API key";
+/// Each makes Remora ask the provider, whoever sends it.
+const MAX_FAILED_LOGINS_PER_ADDRESS: NonZeroU32 = NonZeroU32::new(30).unwrap();
 
 pub struct Identity {
     pub listens_on_loopback: bool,
@@ -29,6 +36,9 @@ pub struct Identity {
     outbound: Outbound,
     /// Kept, with the keys that it has fetched, across reloads that leave `oidc` as it is.
     verifier: ArcSwapOption<TokenVerifier>,
+    /// `None` in a process that serves no MCP.
+    own_tokens: Option<Arc<OwnTokens>>,
+    provider_logins: RateLimiter<IpAddr>,
 }
 
 impl Identity {
@@ -38,21 +48,30 @@ impl Identity {
             wrong_keys: RateLimiter::default(),
             outbound: outbound.clone(),
             verifier: ArcSwapOption::empty(),
+            own_tokens: None,
+            provider_logins: RateLimiter::default(),
         }
     }
 
-    /// For a request whose path names no server.
+    pub fn accepting(self, own_tokens: Arc<OwnTokens>) -> Self {
+        Self { own_tokens: Some(own_tokens), ..self }
+    }
+
+    /// For a request to anything but an MCP endpoint.
     pub async fn authenticate(
         &self,
         table: &Table,
         headers: &HeaderMap,
         client: IpAddr,
     ) -> Result<(Credential, Arc<Principal>), AuthError> {
+        if bearer_value(headers)?.is_some_and(is_own_token) {
+            return Err(AuthError::rejected(ONLY_FOR_MCP));
+        }
         let route_path = &table.desired.settings.http_path;
         self.authenticate_at(table, headers, client, Destination { route_path, server: None }).await
     }
 
-    /// A JWT may be valid at one endpoint alone.
+    /// A token may be valid at one endpoint alone.
     pub async fn authenticate_at(
         &self,
         table: &Table,
@@ -61,25 +80,26 @@ impl Identity {
         destination: Destination<'_>,
     ) -> Result<(Credential, Arc<Principal>), AuthError> {
         let bearer = bearer_value(headers)?;
-        let mut credential = match bearer {
-            // Not aws-lc's SHA-256, which spends longer on setting up its state than on a key.
-            Some(key) => Credential::Key(Sha256::digest(key).into()),
-            None => {
-                Credential::Nothing { is_local: self.listens_on_loopback && !is_forwarded(headers) }
+        let (credential, principal) = match (bearer, &self.own_tokens) {
+            // These cannot be guessed, and so are never throttled: a hosted client's users share
+            // addresses, and their tokens expire all the time.
+            (Some(token), Some(own_tokens)) if is_own_token(token) => {
+                check_own_token(own_tokens, table, token, destination)?
             }
-        };
-        let principal = match (table.resolve(&credential), bearer, &table.desired.settings.oidc) {
-            (Ok(principal), ..) => principal,
-            (Err(CredentialError::Wrong), Some(jwt), Some(oidc)) if looks_like_jwt(jwt) => {
-                // Boxed, so that it does not enlarge the future of a request with a key.
-                let verified = Box::pin(self.verifier(oidc).verify(jwt)).await?;
-                let http_path = &table.desired.settings.http_path;
-                check_audience(&verified.audiences, &oidc.audience, http_path, destination)?;
-                credential = Credential::Token(verified.token);
-                let resolved = table.resolve(&credential);
-                resolved.map_err(|_| AuthError::rejected("The token has expired"))?
+            _ => {
+                let credential = self.key_or_nothing(bearer, headers);
+                match (table.resolve(&credential), bearer, table.desired.settings.token_provider())
+                {
+                    (Ok(principal), ..) => (credential, principal),
+                    (Err(CredentialError::Wrong), Some(jwt), Some(provider))
+                        if looks_like_jwt(jwt) =>
+                    {
+                        // Boxed, so that it does not enlarge the future of a request with a key.
+                        Box::pin(self.check_jwt(table, jwt, provider, destination)).await?
+                    }
+                    (Err(error), ..) => return Err(self.reject(table, error, bearer, client)),
+                }
             }
-            (Err(error), ..) => return Err(self.reject(table, error, bearer, client)),
         };
         tracing::debug!(
             %client,
@@ -91,6 +111,61 @@ impl Identity {
         Ok((credential, principal))
     }
 
+    fn key_or_nothing(&self, bearer: Option<&str>, headers: &HeaderMap) -> Credential {
+        match bearer {
+            // Not aws-lc's SHA-256, which spends longer on setting up its state than on a key.
+            Some(key) => Credential::Key(Sha256::digest(key).into()),
+            None => {
+                Credential::Nothing { is_local: self.listens_on_loopback && !is_forwarded(headers) }
+            }
+        }
+    }
+
+    async fn check_jwt(
+        &self,
+        table: &Table,
+        jwt: &str,
+        (oidc, audience): (&Oidc, &str),
+        destination: Destination<'_>,
+    ) -> Result<(Credential, Arc<Principal>), AuthError> {
+        let verified = self.verifier(oidc).verify(jwt).await?;
+        let http_path = &table.desired.settings.http_path;
+        check_audience(&verified.audiences, audience, http_path, destination)?;
+        let credential = Credential::Token(verified.token);
+        match table.resolve(&credential) {
+            Ok(principal) => Ok((credential, principal)),
+            Err(_) => Err(AuthError::rejected("The token has expired")),
+        }
+    }
+
+    /// Where to send a browser, for its person to sign in at the provider.
+    pub async fn begin_provider_login(
+        &self,
+        (oidc, client): (&Oidc, &OidcClient),
+        attempt: LoginAttempt<'_>,
+    ) -> anyhow::Result<Url> {
+        let verifier = &self.verifier(oidc);
+        ProviderLogin { verifier, client, attempt }.authorization_url().await
+    }
+
+    /// Takes the `code` and the `iss` that the browser at `address` has brought back.
+    pub async fn finish_provider_login(
+        &self,
+        (oidc, client): (&Oidc, &OidcClient),
+        attempt: LoginAttempt<'_>,
+        (code, issuer): (&str, Option<&str>),
+        address: IpAddr,
+    ) -> anyhow::Result<Token> {
+        let address = throttling_key(address);
+        self.provider_logins
+            .take(address, MAX_FAILED_LOGINS_PER_ADDRESS, THROTTLE_PERIOD)
+            .map_err(AuthError::throttled)?;
+        let verifier = &self.verifier(oidc);
+        let token = ProviderLogin { verifier, client, attempt }.finish(code, issuer).await?;
+        self.provider_logins.give_back(&address, MAX_FAILED_LOGINS_PER_ADDRESS, THROTTLE_PERIOD);
+        Ok(token)
+    }
+
     /// For a key that a person has pasted into a form. No token passes for one.
     pub fn check_key(
         &self,
@@ -99,6 +174,9 @@ impl Identity {
         client: IpAddr,
     ) -> Result<(Credential, Arc<Principal>), AuthError> {
         let key = key.trim();
+        if is_own_token(key) {
+            return Err(AuthError::rejected(ONLY_FOR_MCP));
+        }
         let credential = Credential::Key(Sha256::digest(key).into());
         match table.resolve(&credential) {
             Ok(principal) => Ok((credential, principal)),
@@ -130,7 +208,7 @@ impl Identity {
             CredentialError::Wrong => {
                 let address = throttling_key(client);
                 match self.wrong_keys.take(address, MAX_WRONG_KEYS_PER_ADDRESS, THROTTLE_PERIOD) {
-                    Ok(()) if table.desired.settings.oidc.is_some() => {
+                    Ok(()) if table.desired.settings.token_provider().is_some() => {
                         &format!("{WRONG_KEY}. {OPAQUE_TOKEN_ADVICE}")
                     }
                     Ok(()) => WRONG_KEY,
@@ -153,7 +231,27 @@ impl Identity {
     }
 }
 
-/// What follows `Bearer`: a key or a JWT. `None` if there is no `Authorization` header.
+fn check_own_token(
+    own_tokens: &OwnTokens,
+    table: &Table,
+    token: &str,
+    destination: Destination,
+) -> Result<(Credential, Arc<Principal>), AuthError> {
+    let now = Timestamp::now();
+    let grant = own_tokens.verify_access_token(token, now)?;
+    if let Some(endpoint) = &grant.terms.endpoint
+        && destination.server != Some(endpoint)
+    {
+        let route = destination.route_path;
+        return Err(AuthError::rejected(format!("The token is only for {route}/{endpoint}")));
+    }
+    grant.note_use(now);
+    let credential = Credential::Grant(grant);
+    let principal = table.resolve(&credential).map_err(|_| sign_in_ended())?;
+    Ok((credential, principal))
+}
+
+/// What follows `Bearer`: a key or a token. `None` if there is no `Authorization` header.
 fn bearer_value(headers: &HeaderMap) -> Result<Option<&str>, AuthError> {
     let mut values = headers.get_all(AUTHORIZATION).iter();
     let Some(value) = values.next() else { return Ok(None) };
@@ -186,6 +284,7 @@ fn identified_by(credential: &Credential, table: &Table) -> &'static str {
     match credential {
         Credential::Key(_) => "key",
         Credential::Token(_) => "jwt",
+        Credential::Grant(_) => "grant",
         _ if table.is_open() => "loopback",
         _ => "anonymous",
     }

@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use super::error::{AuthError, quote};
 use super::jwks::{FetchFailed, KeyCache, KeyDigest, KeySet};
 use super::jwt::{Claims, Jwt};
+use super::provider_metadata::MetadataCache;
 use super::verified::{Verified, VerifiedTokens};
 use crate::config::Oidc;
 use crate::outbound::Outbound;
@@ -21,6 +22,7 @@ const MAX_CLOCK_SKEW_SECONDS: i64 = 60;
 
 pub struct TokenVerifier {
     settings: Oidc,
+    pub metadata: MetadataCache,
     keys: Arc<KeyCache>,
     verified: VerifiedTokens,
     /// Held while a signature is checked, so that forged tokens take one core at most.
@@ -31,6 +33,7 @@ impl TokenVerifier {
     /// Fetches nothing until a token arrives.
     pub fn new(settings: Oidc, outbound: &Outbound) -> Self {
         Self {
+            metadata: MetadataCache::new(&settings.issuer, outbound),
             keys: KeyCache::new(&settings.issuer, outbound),
             verified: VerifiedTokens::default(),
             signature_lock: Arc::default(),
@@ -50,13 +53,7 @@ impl TokenVerifier {
         {
             return Ok(verified);
         }
-        let jwt = Arc::new(Jwt::parse(text)?);
-        let signer = self.find_signer(&jwt).await;
-        // Only now, because they could be large and the request may have had to wait.
-        let claims = jwt.claims().ok_or_else(|| invalid_token("is malformed"))?;
-        // Before the signature's verdict: with a wrong issuer, that is only a symptom.
-        self.check_issuer(&claims)?;
-        let signed_by = signer?;
+        let (claims, signed_by) = self.check_signature(text).await?;
         let verified = Verified {
             audiences: audiences(&claims)?,
             token: Arc::new(self.read_token(&claims)?),
@@ -64,6 +61,29 @@ impl TokenVerifier {
         };
         self.verified.insert(text, verified.clone());
         Ok(verified)
+    }
+
+    /// The claims of a JWT that the provider has signed. None but `iss` has been checked.
+    pub async fn signed_claims(&self, text: &str) -> Result<Claims, AuthError> {
+        self.keys.refresh_if_stale().await;
+        Ok(self.check_signature(text).await?.0)
+    }
+
+    /// Whether a claim that the settings name is not among these.
+    pub fn lacks_claim(&self, claims: &Claims) -> bool {
+        let mut names =
+            std::iter::once(&self.settings.user_claim).chain(&self.settings.roles_claim);
+        names.any(|name| find_claim(claims, name).is_none())
+    }
+
+    async fn check_signature(&self, text: &str) -> Result<(Claims, KeyDigest), AuthError> {
+        let jwt = Arc::new(Jwt::parse(text)?);
+        let signer = self.find_signer(&jwt).await;
+        // Only now, because they could be large and the request may have had to wait.
+        let claims = jwt.claims().ok_or_else(|| invalid_token("is malformed"))?;
+        // Before the signature's verdict: with a wrong issuer, that is only a symptom.
+        self.check_issuer(&claims)?;
+        Ok((claims, signer?))
     }
 
     /// The provider's key that made the signature.
@@ -111,7 +131,7 @@ impl TokenVerifier {
         }
     }
 
-    fn read_token(&self, claims: &Claims) -> Result<Token, AuthError> {
+    pub fn read_token(&self, claims: &Claims) -> Result<Token, AuthError> {
         let now = Timestamp::now();
         let expires = seconds(claims, "exp")?.ok_or_else(|| missing_claim("exp"))?;
         if expires <= now.as_second() {

@@ -69,7 +69,7 @@ impl Passwords {
             tracing::debug!(%client, user = name, by = "password", "caller identified");
             return Ok(user);
         }
-        tracing::info!("a sign-in to the console from {client} failed");
+        tracing::info!("a sign-in by password from {client} failed");
         Err(AuthError::rejected("The name or the password is wrong"))
     }
 

@@ -89,10 +89,15 @@ impl TcpConnector {
             tracing::debug!("opening an HTTP/2 connection");
         }
         let Network { proxies, resolver, sockets } = self.network;
-        let dialer = Dialer { resolver, sockets, target: target.clone() };
+        let mut dialer = Dialer { resolver, sockets, target: target.clone() };
         let Some(proxy) = proxies.find(&target) else { return dialer.dial(target).await };
         if proxy.uri().scheme() != Some(&Scheme::HTTP) {
             return Err("only http:// proxies are supported; change it or set NO_PROXY".into());
+        }
+        if dialer.resolver.is_public_only {
+            // It is the target that must be public. The proxy is the operator's own.
+            dialer.resolver.resolve(target.host().unwrap_or_default()).await?;
+            dialer.resolver = dialer.resolver.unrestricted();
         }
         if !needs_tunnel(&target, self.version) {
             let stream = dialer.dial(proxy.uri().clone()).await?;

@@ -33,6 +33,7 @@ mod stream;
 #[cfg(test)]
 mod testing;
 mod tls;
+mod untrusted;
 mod uri;
 mod version;
 
@@ -43,4 +44,5 @@ pub use redirect::RedirectedTo;
 pub use resend::NeverResend;
 pub use room::CallSlot;
 pub use session_client::{Requester, SessionClient};
+pub use untrusted::{Reach, UntrustedFetcher};
 pub use uri::{same_origin, to_uri};

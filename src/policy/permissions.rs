@@ -17,6 +17,7 @@ use super::rule_list::{RuleList, Rules, distinct_lists};
 const MIN_RULES_TO_CACHE: usize = 16;
 
 /// One set of rights, resolved. Subjects are known by their index in the resolver's list.
+#[derive(Clone)]
 pub struct Permissions {
     /// The subjects that are allowed, always or on a condition.
     listed: Arc<FixedBitSet>,
@@ -57,6 +58,7 @@ impl Permissions {
 }
 
 /// What one allow list, or the deny list, leaves to conditions.
+#[derive(Clone)]
 struct Conditional {
     /// The listed subjects that it covers only on a condition.
     subjects: Arc<FixedBitSet>,
@@ -143,6 +145,13 @@ impl Resolver {
             deny: conditional(deny),
             listed: self.shared(listed),
         }
+    }
+
+    /// The same permissions, for only those subjects that `is_kept` picks.
+    pub fn narrow(&self, whole: &Permissions, is_kept: impl Fn(usize) -> bool) -> Permissions {
+        let mut listed = FixedBitSet::with_capacity(self.subject_count);
+        listed.extend(whole.listed.ones().filter(|&index| is_kept(index)));
+        Permissions { listed: self.shared(listed), ..whole.clone() }
     }
 
     /// Adds the subjects that `rule` covers.

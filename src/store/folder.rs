@@ -98,7 +98,8 @@ impl StateFolder {
             // The file may be writable although its folder is not.
             return File::create(path)?.sync_all();
         }
-        File::open(&self.root).and_then(|folder| folder.sync_all()).ok();
+        let folder = path.parent().unwrap_or(&self.root);
+        File::open(folder).and_then(|folder| folder.sync_all()).ok();
         Ok(())
     }
 

@@ -17,9 +17,6 @@ use super::snapshot::Table;
 use crate::policy::{Place, Rule, Subject, SubjectKind, normalize_uri};
 use crate::protocol::{Json, Listing, MAX_NAME_BYTES};
 
-/// How many principals are cached for bearers of a token whom no file lists.
-const MAX_UNLISTED_USERS: usize = 1024;
-
 /// Whether a principal may use an entry, and why.
 pub struct Decision<'a> {
     /// What the rules say.
@@ -72,6 +69,8 @@ impl Table {
         match credential {
             Credential::Key(hash) => self.key_holder(hash).cloned().ok_or(CredentialError::Wrong),
             Credential::Token(token) => self.bearer_of(token).ok_or(CredentialError::Wrong),
+            Credential::Grant(grant) => self.grant_holder(grant).ok_or(CredentialError::Wrong),
+            Credential::Unlisted { user, roles } => Ok(self.unlisted_user(user, roles)),
             Credential::User(name) => self.listed_user(name).cloned().ok_or(CredentialError::Wrong),
             Credential::Operator => Ok(self.operator().clone()),
             Credential::Nothing { is_local: true } if self.is_open() => Ok(self.operator().clone()),
@@ -85,34 +84,9 @@ impl Table {
         }
         let user = match self.listed_user(&token.user) {
             Some(listed) => listed.clone(),
-            None => self.unlisted_user(token),
+            None => self.unlisted_user(&token.user, &token.roles),
         };
         Some(Arc::new(Principal { expires: Some(token.expires), admin: false, ..(*user).clone() }))
-    }
-
-    fn unlisted_user(&self, token: &Token) -> Arc<Principal> {
-        let mut cache = self.principals.unlisted_users.lock();
-        if cache.len() >= MAX_UNLISTED_USERS {
-            cache.clear();
-        }
-        let cached = cache.entry((token.user.clone(), token.roles.clone()));
-        let resolve = || {
-            // Somebody who was removed, or whose entry is left out, is no stranger: the files may
-            // have held them to less.
-            let mut faults = self.desired.managed_faults.iter();
-            let is_left_out = faults.any(|fault| fault.kind == "user" && fault.name == token.user);
-            let is_suspended = self.desired.accounts.is_taken(&token.user);
-            // A role that the token names may have had denies there.
-            let lacks_managed_file =
-                self.desired.managed_file_fault().is_some_and(|fault| fault.is_ignored);
-            let roles = if is_left_out || is_suspended || lacks_managed_file {
-                &[][..]
-            } else {
-                &token.roles
-            };
-            self.principal_with_roles(Some(&token.user), roles)
-        };
-        cached.or_insert_with(resolve).clone()
     }
 }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::principal::Principal;
 use super::snapshot::Table;
-use crate::config::{Scopes, User, UserAccount};
+use crate::config::{User, UserAccount};
 use crate::policy::Rights;
 
-const ONLY_MCP: Scopes = Scopes { mcp: true, admin: false, metrics: false };
+/// How many principals are cached for bearers of a token whom no file lists.
+const MAX_UNLISTED_USERS: usize = 1024;
 
 impl Table {
     pub(super) fn key_holder(&self, sha256: &[u8; 32]) -> Option<&Arc<Principal>> {
@@ -29,6 +30,28 @@ impl Table {
         let user = &self.desired.users[position];
         let new = || Arc::new(self.for_user(user, &user.rights));
         Some(self.principals.users[position].get_or_init(new))
+    }
+
+    pub(super) fn unlisted_user(&self, user: &str, roles: &[String]) -> Arc<Principal> {
+        let mut cache = self.principals.unlisted_users.lock();
+        if cache.len() >= MAX_UNLISTED_USERS {
+            cache.clear();
+        }
+        let cached = cache.entry((user.into(), roles.into()));
+        let resolve = || {
+            // Somebody who was removed, or whose entry is left out, is no stranger: the files may
+            // have held them to less.
+            let mut faults = self.desired.managed_faults.iter();
+            let is_left_out = faults.any(|fault| fault.kind == "user" && fault.name == user);
+            let is_suspended = self.desired.accounts.is_taken(user);
+            // A role that the token names may have had denies there.
+            let lacks_managed_file =
+                self.desired.managed_file_fault().is_some_and(|fault| fault.is_ignored);
+            let roles =
+                if is_left_out || is_suspended || lacks_managed_file { &[][..] } else { roles };
+            self.principal_with_roles(Some(user), roles)
+        };
+        cached.or_insert_with(resolve).clone()
     }
 
     pub(super) fn operator(&self) -> &Arc<Principal> {
@@ -90,7 +113,7 @@ impl Table {
             key: None,
             roles: Vec::new(),
             admin: false,
-            scopes: ONLY_MCP,
+            scopes: Principal::ONLY_MCP,
             expires: None,
             rate_limit: None,
             rights: rights.clone(),

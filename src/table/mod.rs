@@ -12,6 +12,7 @@ mod credential;
 mod definition;
 mod entry;
 mod first_request;
+mod grant_holder;
 mod group;
 mod handle;
 mod instructions;

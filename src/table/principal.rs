@@ -37,6 +37,8 @@ pub struct Principal {
 }
 
 impl Principal {
+    pub(super) const ONLY_MCP: Scopes = Scopes { mcp: true, admin: false, metrics: false };
+
     /// With the account that their name has.
     pub(super) fn with_account(mut self, accounts: &Accounts) -> Self {
         if let Some(user) = &self.user {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::entry::Entry;
 use super::group::{Group, Groups};
@@ -12,6 +12,7 @@ use super::principal::Principal;
 use super::views::Views;
 use crate::config::{Desired, User};
 use crate::policy::Resolver;
+use crate::state::GrantId;
 
 type NameAndRoles = (String, Vec<String>);
 
@@ -26,6 +27,7 @@ pub struct Principals {
     pub is_open: bool,
     /// Bearers of a token whom no file lists.
     pub unlisted_users: Mutex<HashMap<NameAndRoles, Arc<Principal>>>,
+    pub grant_holders: RwLock<HashMap<GrantId, Arc<Principal>>>,
     pub resolver: Resolver,
     pub views: Views,
     /// The running MCP servers that have an upstream for each user.
@@ -63,6 +65,7 @@ impl Principals {
             anonymous: OnceLock::new(),
             is_open: !desired.has_users() && !has_served_users && !has_public_url,
             unlisted_users: Mutex::default(),
+            grant_holders: RwLock::default(),
             resolver: Resolver::new(&subjects, desired.all_rights()),
             views: Views::new(entries, groups, owners),
             per_user_servers: per_user_servers.cloned().collect(),

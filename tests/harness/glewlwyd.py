@@ -145,7 +145,7 @@ class Glewlwyd(Process):
         """Does what its login page does with an authorization URL, and returns the redirect."""
         asked = fields(url)
         with self.session(user) as http:
-            grant = {"scope": asked["scope"].replace(" ", ",")}
+            grant = {"scope": asked["scope"]}
             http.put(f"auth/grant/{asked['client_id']}", json=grant).raise_for_status()
             answer = http.get(f"{url}&g_continue")
         assert answer.is_redirect, answer.text + self.log

@@ -3,6 +3,7 @@
 mod accounts;
 mod clients;
 mod entries;
+mod grants;
 mod keys;
 mod oauth;
 mod plan;

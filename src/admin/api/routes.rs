@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use http::request::Parts;
 
 use super::response::{method_not_allowed, ok};
-use super::{accounts, clients, entries, keys, oauth, plan};
+use super::{accounts, clients, entries, grants, keys, oauth, plan};
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::auth::{LoginStep, RequiredScope};
@@ -82,6 +82,9 @@ async fn route_admin(
         ("POST", ["users", user, "keys"]) => keys::issue(admin, actor, user, body).await,
         ("DELETE", ["users", user, "keys", name]) => keys::revoke(admin, actor, user, name).await,
 
+        ("GET", ["users", user, "grants"]) => grants::list(admin, actor, user),
+        ("DELETE", ["users", user, "grants", id]) => grants::end(admin, actor, user, id).await,
+
         ("GET", ["accounts"]) => accounts::list_suspended(admin),
         ("POST", ["users", user, "accounts", number, "restore"]) => {
             accounts::restore(admin, actor, user, number).await
@@ -110,8 +113,8 @@ async fn route_admin(
         (_, ["servers", _, "client", _] | ["servers", _, "stderr"]) => method_not_allowed("GET"),
         (_, ["plan"] | ["servers", _, "start" | "stop"]) => method_not_allowed("POST"),
         (_, ["users", _, "keys"]) => method_not_allowed("GET, POST"),
-        (_, ["users", _, "keys" | "accounts", _]) => method_not_allowed("DELETE"),
-        (_, ["accounts"]) => method_not_allowed("GET"),
+        (_, ["users", _, "keys" | "grants" | "accounts", _]) => method_not_allowed("DELETE"),
+        (_, ["accounts"] | ["users", _, "grants"]) => method_not_allowed("GET"),
         (_, ["users", _, "accounts", _, "restore"]) => method_not_allowed("POST"),
 
         _ => Err(no_such_route()),

@@ -1,14 +1,13 @@
 //! What `base.html` puts around every page: the menu, who is signed in, and the prefix of links.
 
 use bytes::Bytes;
-use http::header::LOCATION;
-use http::{Response, StatusCode};
+use http::Response;
 
 use super::assets::ASSETS_VERSION;
 use super::paths::entry_path;
 use crate::admin::actor::Actor;
 use crate::config::{Section, Settings};
-use crate::http::public_prefix;
+use crate::http::{public_prefix, see_other};
 
 pub struct Layout {
     /// The path that every link starts with. Empty unless a proxy publishes the gateway under one.
@@ -95,12 +94,7 @@ impl Layout {
     /// lead to another site is replaced by the dashboard's.
     pub fn redirect(&self, path: &str) -> Response<Bytes> {
         let path = if is_local_path(path) { path } else { "/" };
-        let mut response = Response::default();
-        *response.status_mut() = StatusCode::SEE_OTHER;
-        if let Ok(location) = format!("{}{path}", self.prefix).parse() {
-            response.headers_mut().insert(LOCATION, location);
-        }
-        response
+        see_other(&format!("{}{path}", self.prefix))
     }
 }
 

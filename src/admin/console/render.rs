@@ -1,15 +1,14 @@
 //! Rendering a page's template into a response, with the security headers.
 
 use askama::Template;
-use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY};
+use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_FRAME_OPTIONS};
 use http::{Response, StatusCode};
 
 use super::alert::Alert;
 use crate::admin::error::{HttpResult, internal_error};
 
 const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
-    img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; \
-    frame-ancestors 'none'";
+    img-src 'self' data:; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub fn render(page: &impl Template) -> HttpResult {
     render_with_status(page, StatusCode::OK)
@@ -21,11 +20,22 @@ pub fn render_with_alert(page: &impl Template, alert: Option<&Alert>) -> HttpRes
 }
 
 pub fn render_with_status(page: &impl Template, status: StatusCode) -> HttpResult {
+    render_under_policy(page, status, &format!("{SECURITY_POLICY}; form-action 'self'"))
+}
+
+/// For a page whose form is answered with a redirect to another site. Chromium applies `form-action`
+/// to that redirect, and to all that follow it.
+pub fn render_leading_away(page: &impl Template, status: StatusCode) -> HttpResult {
+    render_under_policy(page, status, SECURITY_POLICY)
+}
+
+fn render_under_policy(page: &impl Template, status: StatusCode, policy: &str) -> HttpResult {
     let html = page.render().map_err(internal_error)?;
     Response::builder()
         .status(status)
         .header(CONTENT_TYPE, "text/html; charset=utf-8")
-        .header(CONTENT_SECURITY_POLICY, SECURITY_POLICY)
+        .header(CONTENT_SECURITY_POLICY, policy)
+        .header(X_FRAME_OPTIONS, "DENY")
         .header(REFERRER_POLICY, "same-origin")
         .body(html.into())
         .map_err(internal_error)

@@ -10,12 +10,12 @@ use super::assets;
 use super::context::RequestContext;
 use super::layout::{Layout, MenuItem};
 use super::pages::{
-    access, analytics, callback, catalog, connect, dashboard, editor, error, log, oauth, server,
-    sign_in, try_tool, user, users,
+    access, analytics, callback, catalog, connect, consent, dashboard, editor, error, log, oauth,
+    provider, server, sign_in, try_tool, user, users,
 };
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
-use crate::admin::error::{HttpResult, forbidden, no_such_route, not_found};
+use crate::admin::error::{HttpResult, csrf_error, no_such_route, not_found};
 use crate::config::Section;
 use crate::http::{HttpError, Params, RequestBody, query_string};
 use crate::table::Table;
@@ -33,12 +33,22 @@ pub async fn handle(
     if head.method == Method::POST && is_cross_origin(&head.headers) {
         return Ok(error::show(&layout, &csrf_error()));
     }
+    let as_page = |result: HttpResult| result.or_else(|failure| Ok(error::show(&layout, &failure)));
     match (head.method.as_str(), path) {
         ("GET" | "HEAD", ["assets", name]) => assets::serve(name),
         ("GET" | "HEAD", ["login"]) => sign_in::show(admin, &table, &layout, head),
         ("POST", ["login"]) => sign_in::submit(admin, &table, &layout, head, body, client).await,
         ("GET" | "POST", ["oauth", "callback"]) => {
             callback::handle(admin, &table, &layout, head, body, client).await
+        }
+        ("GET" | "POST", ["oauth", "authorize"]) => {
+            as_page(consent::handle(admin, &table, &layout, head, body, client).await)
+        }
+        ("GET", ["oauth", "oidc", "login"]) => {
+            as_page(provider::begin(admin, &table, &layout, head).await)
+        }
+        ("GET", ["oauth", "oidc", "callback"]) => {
+            as_page(provider::finish(admin, &table, &layout, head, client).await)
         }
         ("GET" | "HEAD" | "POST", _) if menu_item.is_some() => {
             handle_with_session(admin, table, layout, head, body, client, path).await
@@ -92,6 +102,7 @@ async fn route_post(cx: &RequestContext<'_>, path: &[&str]) -> HttpResult {
         ["servers", name, "login", id] => oauth::paste_redirect(cx, name, id).await,
         ["users", name, "keys"] => user::issue_key(cx, name).await,
         ["users", name, "keys", key, "delete"] => user::revoke_key(cx, name, key).await,
+        ["users", name, "grants", id, "delete"] => user::end_grant(cx, name, id).await,
         ["users", name, "password"] => user::set_password(cx, name).await,
         ["users", name, "accounts", number, "restore"] => users::restore(cx, name, number).await,
         ["users", name, "accounts", number, "delete"] => users::erase(cx, name, number).await,
@@ -163,8 +174,4 @@ fn parse_section(segment: &str) -> HttpResult<Section> {
 
 fn no_such_page() -> HttpError {
     not_found("such page")
-}
-
-fn csrf_error() -> HttpError {
-    forbidden("This form did not come from your current session; reload the page and try again")
 }

@@ -39,6 +39,7 @@ mod selection;
 mod server;
 mod settings;
 mod sharing;
+mod sign_in;
 mod spec;
 mod tool;
 mod url;

@@ -7,16 +7,16 @@ use bytesize::ByteSize;
 use url::Url;
 
 use super::scope::Scope;
-use super::search;
 use super::url::parse_http_url;
+use super::{search, sign_in};
 use crate::config::context::{Load, expand_setting};
 use crate::config::desired::{
-    DockerSettings, Limits, LogSettings, Oidc, RegistryLogin, Settings, Telemetry, Transport,
+    DockerSettings, Limits, LogSettings, RegistryLogin, Settings, Telemetry, Transport,
 };
 use crate::config::diagnostics::Fault;
 use crate::config::format::{
-    DockerEntry, LimitsEntry, LogEntry, LogFormat, LogLevel, OidcEntry, TelemetryEntry, Template,
-    TopFile, TransportName, value_of,
+    DockerEntry, LimitsEntry, LogEntry, LogFormat, LogLevel, TelemetryEntry, Template, TopFile,
+    TransportName, value_of,
 };
 
 pub const DEFAULT_PORT: u16 = 8090;
@@ -35,20 +35,23 @@ pub fn build(load: &mut Load, top: &TopFile) -> Settings {
     let allowed_hosts = top.allowed_hosts.iter().flatten();
     let allowed_origins = top.allowed_origins.iter().flatten();
     let embeddings = top.search.as_ref().and_then(|search| search.embeddings.as_ref());
+    let public_url = top.public_url.as_ref().and_then(|value| base_url(load, value, "public_url"));
     Settings {
         transport: match value_of(&top.transport) {
             None | Some(TransportName::Stdio) => Transport::Stdio,
             Some(TransportName::Http | TransportName::Sse) => Transport::Http,
         },
         listen: listen(load, top),
-        public_url: top.public_url.as_ref().and_then(|value| base_url(load, value, "public_url")),
+        oauth_server: sign_in::oauth_server(load, top, public_url.as_ref()),
+        public_url,
         http_path: http_path(load, top).unwrap_or_else(|| "/mcp".into()),
         sse_base: sse_base(load, top),
         allowed_hosts: allowed_hosts.filter_map(|value| host(load, value)).collect(),
         allowed_origins: allowed_origins.filter_map(|value| origin(load, value)).collect(),
         trusted_proxies: top.trusted_proxies.iter().flatten().map(|network| network.0).collect(),
         anonymous: top.anonymous.as_ref().map(ToString::to_string),
-        oidc: top.oidc.as_ref().and_then(|entry| oidc(load, entry)),
+        oidc: top.oidc.as_ref().and_then(|entry| sign_in::oidc(load, entry)),
+        oidc_client: top.oidc.as_ref().and_then(|entry| sign_in::oidc_client(load, entry)),
         admin_read_only: value_in!(top.admin.as_ref(), read_only).unwrap_or(false),
         docker: top.docker.as_ref().map(|entry| docker(load, entry)).unwrap_or_default(),
         telemetry: top.telemetry.as_ref().map(|entry| telemetry(load, entry)).unwrap_or_default(),
@@ -135,31 +138,6 @@ fn origin(load: &mut Load, value: &Template) -> Option<String> {
             load.fail(value.span, message)
         }
     }
-}
-
-fn oidc(load: &mut Load, entry: &OidcEntry) -> Option<Oidc> {
-    let issuer = expand_setting(load, &entry.issuer);
-    let audience = expand_setting(load, &entry.audience);
-    if issuer.as_ref().is_some_and(|issuer| parse_http_url(issuer).is_none()) {
-        load.error(entry.issuer.span, "`issuer` should be a URL that starts with https://");
-    }
-    if audience.as_ref().is_some_and(String::is_empty) {
-        load.error(entry.audience.span, "`audience` cannot be empty");
-    }
-    let mut scopes = Vec::new();
-    for text in entry.scopes.iter().flatten() {
-        if text.contains(|c| !matches!(c, ' '..='~') || matches!(c, '"' | '\\')) {
-            load.error(text.span, "a scope is ASCII, with no quote or backslash");
-        }
-        scopes.extend(text.split_whitespace().map(String::from));
-    }
-    Some(Oidc {
-        issuer: issuer?,
-        audience: audience?,
-        user_claim: entry.user_claim.as_deref().unwrap_or("sub").into(),
-        roles_claim: entry.roles_claim.as_ref().map(ToString::to_string),
-        scopes,
-    })
 }
 
 fn docker(load: &mut Load, entry: &DockerEntry) -> DockerSettings {

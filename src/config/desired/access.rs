@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::config::entry::Entry;
 use crate::policy::{Place, Rights, SubjectKind};
-use crate::secret::Secret;
+use crate::secret::{Secret, hash_key};
 
 /// What tests and `can-i` call someone who sends no key.
 pub const ANONYMOUS: &str = "anonymous";
@@ -47,6 +47,13 @@ pub struct User {
     pub rate_limit: Option<Rate>,
     /// A key whose secret is missing is left out.
     pub keys: Vec<Key>,
+}
+
+impl User {
+    /// Changes with the password, and so ends what it began. It tells nothing of the hash.
+    pub fn password_digest(&self) -> String {
+        hash_key(self.password_hash.as_ref().map_or("", |hash| hash.expose()))
+    }
 }
 
 pub struct Key {

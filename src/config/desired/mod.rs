@@ -15,6 +15,7 @@ mod resolved;
 mod root;
 mod server;
 mod settings;
+mod sign_in;
 mod tool;
 mod volume;
 
@@ -32,5 +33,6 @@ pub use resolved::{Resolved, SWITCHED_OFF};
 pub use root::{AsWritten, Desired, Indexes, ManagedFault, ManagedUpdate};
 pub use server::*;
 pub use settings::*;
+pub use sign_in::*;
 pub use tool::*;
 pub use volume::Volume;

@@ -88,6 +88,13 @@ impl Desired {
         self.indexes.users.get_or_init(|| positions(&self.users, |it| &it.name)).get(name).copied()
     }
 
+    /// Whether no file lists that name, and it has not changed hands since that Unix second.
+    pub fn is_unlisted_since(&self, name: &str, second: i64) -> bool {
+        self.user(name).is_none()
+            && !self.accounts.is_taken(name)
+            && self.accounts.of(name).owns_token(second)
+    }
+
     /// Those that exist, each once, in the files' order.
     pub fn roles_named(&self, names: &[String]) -> Vec<&Role> {
         let index = self.indexes.roles.get_or_init(|| positions(&self.roles, |it| &it.name));

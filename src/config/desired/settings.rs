@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use url::Url;
 
 use super::http::HttpOptions;
+use super::sign_in::{OAuthServer, Oidc, OidcClient};
 use crate::secret::Secret;
 
 pub struct Settings {
@@ -24,7 +25,10 @@ pub struct Settings {
     pub trusted_proxies: Vec<IpNet>,
     /// The role of callers who send no key.
     pub anonymous: Option<String>,
+    pub oauth_server: Option<OAuthServer>,
     pub oidc: Option<Oidc>,
+    /// Set if people sign in through the provider. An error says which secret is missing.
+    pub oidc_client: Option<Result<OidcClient, String>>,
     pub admin_read_only: bool,
     pub docker: DockerSettings,
     pub telemetry: Telemetry,
@@ -34,6 +38,17 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The provider, if its own tokens are accepted, and the audience that they must have.
+    pub fn token_provider(&self) -> Option<(&Oidc, &str)> {
+        let oidc = self.oidc.as_ref()?;
+        Some((oidc, oidc.audience.as_deref()?))
+    }
+
+    /// The provider, if people sign in through it.
+    pub fn sign_in_provider(&self) -> Option<&Oidc> {
+        self.oidc.as_ref().filter(|_| self.oidc_client.is_some())
+    }
+
     /// Whether a token can give roles to somebody whom no file lists.
     pub fn has_roles_claim(&self) -> bool {
         self.oidc.as_ref().is_some_and(|oidc| oidc.roles_claim.is_some())
@@ -78,15 +93,6 @@ impl ResultSize {
             Self::Unlimited => usize::MAX,
         }
     }
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Oidc {
-    pub issuer: String,
-    pub audience: String,
-    pub user_claim: String,
-    pub roles_claim: Option<String>,
-    pub scopes: Vec<String>,
 }
 
 #[derive(Clone, Default, PartialEq)]

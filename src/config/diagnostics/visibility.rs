@@ -18,7 +18,7 @@ const SAFE_KEYS: &str = "\
     scopes select server service sse_port timeout transport trusted_proxies type \
     unknown_arguments user volumes working_dir";
 /// Keys under which nothing is a secret, however deep.
-const SAFE_SUBTREES: &str = "allow annotations deny input limits log";
+const SAFE_SUBTREES: &str = "allow annotations deny input limits log oauth_server";
 /// Keys under which users choose the keys, so that a key says nothing about its value.
 const FREE_FORM_SUBTREES: &str =
     "args body env fixed_args headers params request_mapping secrets variables";

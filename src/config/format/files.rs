@@ -15,6 +15,7 @@ use super::scalar::Choice;
 use super::search::SearchEntry;
 use super::section::Section;
 use super::server::ServerEntry;
+use super::sign_in::{OAuthServerSwitch, OidcEntry};
 use super::tool::{Defaults, ToolEntry};
 use super::value::{Fixed, Setting, Template};
 use crate::config::desired::ResultSize;
@@ -93,7 +94,9 @@ section! {
         trusted_proxies: Option<List<Setting<IpNet>>>,
         /// The role of callers who send no key.
         anonymous: Option<Text>,
-        /// Accept an identity provider's tokens besides API keys.
+        /// Let clients connect with a URL alone: people sign in to Remora itself, by OAuth.
+        oauth_server: Option<OAuthServerSwitch>,
+        /// An identity provider that people sign in through, or whose tokens are accepted.
         oidc: Option<OidcEntry>,
         /// The age public keys that `remora secret encrypt` encrypts for.
         recipients: Option<List<Fixed<PublicKey>>>,
@@ -109,23 +112,6 @@ section! {
         limits: Option<LimitsEntry>,
         /// How tools are found at `/mcp/_search`.
         search: Option<SearchEntry>,
-    }
-}
-
-section! {
-    /// An OpenID Connect provider.
-    #[schemars(rename = "Oidc")]
-    OidcEntry, "`oidc`" {
-        /// The provider's URL, exactly as its tokens give it in `iss`.
-        issuer: Template,
-        /// What tokens must have in `aud`.
-        audience: Template,
-        /// The claim that names a user. Default `sub`.
-        user_claim: Option<Text>,
-        /// The claim that gives roles to people whom no file lists.
-        roles_claim: Option<Text>,
-        /// The scopes that clients are told to ask the provider for.
-        scopes: Option<List<Text>>,
     }
 }
 

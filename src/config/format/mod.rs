@@ -20,6 +20,7 @@ mod scalar;
 mod schema;
 mod search;
 mod server;
+mod sign_in;
 mod tool;
 mod value;
 
@@ -40,5 +41,6 @@ pub use schema::{included_schema, top_schema};
 pub use search::EmbeddingsEntry;
 pub use section::Section;
 pub use server::*;
+pub use sign_in::{OAuthServerSwitch, OidcEntry};
 pub use tool::*;
 pub use value::{Any, Fixed, Template, value_of};

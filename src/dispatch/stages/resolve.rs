@@ -25,7 +25,7 @@ pub async fn resolve<'a>(
     recorder: &'a mut telemetry::CallRecorder,
 ) -> Result<Call<'a>, Failure> {
     // The caller was let in before the body arrived, which may have been long ago.
-    if !gateway.table.is_current(&caller.table) {
+    if !caller.is_current(&gateway.table) {
         caller.refresh(&gateway.table)?;
     }
     let asked_for = read_target(request)?;

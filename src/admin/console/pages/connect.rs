@@ -3,7 +3,7 @@
 use askama::Template;
 use clap::ValueEnum;
 
-use crate::admin::clients::{ClientSetup, ClientTransport, McpClient};
+use crate::admin::clients::{ClientAuth, ClientSetup, ClientTransport, McpClient};
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::RichText;
 use crate::admin::console::layout::Layout;
@@ -23,7 +23,7 @@ struct ConnectPage<'a> {
     notes: Vec<RichText>,
     /// For clients that have no tab.
     http_url: Option<&'a str>,
-    needs_key: bool,
+    auth: ClientAuth,
 }
 
 struct ClientTab {
@@ -54,7 +54,7 @@ pub fn show(cx: &RequestContext) -> HttpResult {
             ClientTransport::Http { url, .. } => Some(url),
             ClientTransport::Stdio { .. } => None,
         },
-        needs_key: transport.needs_key(),
+        auth: transport.auth(),
     })
 }
 

@@ -6,13 +6,14 @@ use askama::Template;
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::request::Parts;
-use http::{Method, Response};
+use http::{Method, Response, StatusCode};
+use url::Url;
 
 use crate::admin::Admin;
 use crate::admin::console::alert::Alert;
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::layout::Layout;
-use crate::admin::console::render::render_with_alert;
+use crate::admin::console::render::render_with_status;
 use crate::admin::error::{HttpResult, unauthorized};
 use crate::config::{Desired, User};
 use crate::http::{HttpError, Params, RequestBody, base_url, query_string};
@@ -29,8 +30,32 @@ struct SignInPage<'a> {
     /// The query of a GET, or the form of a POST.
     params: &'a Params,
     has_admin: bool,
-    has_passwords: bool,
+    methods: SignInMethods,
     alert: Option<Alert>,
+}
+
+/// The ways to sign in that a page offers.
+pub struct SignInMethods {
+    pub has_passwords: bool,
+    pub provider: Option<ProviderLink>,
+}
+
+pub struct ProviderLink {
+    pub host: String,
+    pub path: String,
+}
+
+impl SignInMethods {
+    /// `next` is the page of the console at which a sign-in through the provider ends.
+    pub fn new(desired: &Desired, next: &str) -> Self {
+        let provider = desired.settings.sign_in_provider().and_then(|oidc| {
+            let host = Url::parse(&oidc.issuer).ok()?.host_str()?.into();
+            let path = format!("/oauth/oidc/login{}", Params::default().link_with("next", next));
+            Some(ProviderLink { host, path })
+        });
+        let has_passwords = desired.users.iter().any(|user| user.password_hash.is_some());
+        Self { has_passwords, provider }
+    }
 }
 
 /// Shows the form, or signs the operator in if the query has the token of the one-time link.
@@ -112,7 +137,7 @@ fn has_admin(desired: &Desired) -> bool {
     desired.users.iter().any(|user| user.admin)
 }
 
-async fn check_password<'a>(
+pub async fn check_password<'a>(
     passwords: &Passwords,
     table: &'a Table,
     client: IpAddr,
@@ -131,10 +156,16 @@ fn render_form(
         layout,
         params,
         has_admin: has_admin(desired),
-        has_passwords: desired.users.iter().any(|user| user.password_hash.is_some()),
+        methods: SignInMethods::new(desired, params.get("next")),
         alert: error.as_ref().map(Alert::new),
     };
-    let mut response = render_with_alert(&page, page.alert.as_ref())?;
+    render_asking(&page, error)
+}
+
+/// A page that asks who somebody is. After a wrong answer, it has that error's status.
+pub fn render_asking(page: &impl Template, error: Option<HttpError>) -> HttpResult {
+    let status = error.as_ref().map_or(StatusCode::OK, |error| error.status);
+    let mut response = render_with_status(page, status)?;
     if let Some(wait) = error.and_then(|error| error.retry_after) {
         response.headers_mut().insert(RETRY_AFTER, (wait.as_secs() + 1).into());
     }
@@ -146,8 +177,6 @@ mod tests {
     use std::net::Ipv4Addr;
     use std::sync::Arc;
     use std::time::Duration;
-
-    use http::StatusCode;
 
     use super::*;
     use crate::config::Loader;

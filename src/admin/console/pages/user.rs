@@ -1,4 +1,4 @@
-//! One user's page: their API keys and their password.
+//! One user's page: the clients that they have signed in with, their API keys and their password.
 
 use askama::Template;
 use jiff::Timestamp;
@@ -11,9 +11,10 @@ use crate::admin::console::format::Time;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
 use crate::admin::console::paths::entry_path;
-use crate::admin::console::render::render_with_alert;
+use crate::admin::console::render::{render, render_with_alert};
 use crate::admin::describe::find_user;
 use crate::admin::error::{HttpResult, bad_request, internal_error};
+use crate::admin::grants::GrantDescription;
 use crate::admin::passwords::hash_password;
 use crate::config::{Section, User};
 use crate::identity::AuthError;
@@ -28,9 +29,30 @@ struct UserPage<'a> {
     user: &'a User,
     path: String,
     is_own_page: bool,
+    grants: GrantsSection<'a>,
     keys: Vec<KeyRow>,
     pager: Pager,
     flash: Flash,
+}
+
+/// For somebody who signs in through `oidc`, and whom no file lists.
+#[derive(Template)]
+#[template(path = "unlisted_user.html")]
+struct UnlistedUserPage<'a> {
+    layout: &'a Layout,
+    name: &'a str,
+    grants: GrantsSection<'a>,
+}
+
+#[derive(Template)]
+#[template(path = "parts/grants.html")]
+struct GrantsSection<'a> {
+    layout: &'a Layout,
+    /// Of the user's page.
+    path: String,
+    /// Whether `oauth_server` is.
+    is_on: bool,
+    grants: Vec<GrantDescription>,
 }
 
 /// The outcome of the form that was just submitted, shown at the top of the page.
@@ -87,6 +109,11 @@ pub async fn revoke_key(cx: &RequestContext<'_>, user: &str, key: &str) -> HttpR
     Ok(cx.redirect_back(&entry_path(Section::Users, user)))
 }
 
+pub async fn end_grant(cx: &RequestContext<'_>, user: &str, id: &str) -> HttpResult {
+    cx.admin.end_grant(&cx.actor, user, id).await?;
+    Ok(cx.redirect_back(&entry_path(Section::Users, user)))
+}
+
 pub async fn set_password(cx: &RequestContext<'_>, user: &str) -> HttpResult {
     cx.actor.require_admin_or_user(user)?;
     if cx.actor.is_user(user)
@@ -123,6 +150,16 @@ fn render_page(cx: &RequestContext, name: &str, flash: Flash) -> HttpResult {
     cx.actor.require_admin_or_user(name)?;
     // Not `cx.table`, which lacks a key that this request has just issued.
     let desired = cx.admin.desired();
+    let grants = GrantsSection {
+        layout: &cx.layout,
+        path: entry_path(Section::Users, name),
+        is_on: desired.settings.oauth_server.is_some(),
+        grants: cx.admin.list_grants(&cx.actor, name)?,
+    };
+    let has_signed_in = cx.actor.is_user(name) || !grants.grants.is_empty();
+    if desired.user(name).is_none() && has_signed_in && flash.alert.is_none() {
+        return render(&UnlistedUserPage { layout: &cx.layout, name, grants });
+    }
     let user = find_user(&desired, name)?;
     let mut keys = Vec::new();
     for key in &user.keys {
@@ -136,6 +173,7 @@ fn render_page(cx: &RequestContext, name: &str, flash: Flash) -> HttpResult {
         user,
         path: entry_path(Section::Users, name),
         is_own_page: cx.actor.is_user(name),
+        grants,
         keys,
         pager,
         flash,

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{COOKIE, SET_COOKIE};
 use http::{HeaderMap, Response};
 use jiff::Timestamp;
 
 use super::token::{SESSION_LIFETIME, Session};
 use crate::admin::Admin;
-use crate::config::{Settings, User};
-use crate::http::may_be_https;
+use crate::config::{Oidc, Settings, User};
+use crate::http::{Cookie, cookie_values};
 use crate::table::Table;
 
 impl Admin {
@@ -22,8 +21,7 @@ impl Admin {
     ) -> Option<Session> {
         let name = self.cookie_name(&table.desired.settings);
         let session = Session::from_tokens(&self.gateway.signer, cookie_values(headers, &name))?;
-        let is_valid = session.is_valid(&table.desired.users, Timestamp::now())
-            && session.is_of_current_account(&table.desired.accounts);
+        let is_valid = session.is_valid(&table.desired, Timestamp::now());
         if is_valid && !self.signed_out.contains(&session) { Some(session) } else { None }
     }
 
@@ -36,10 +34,31 @@ impl Admin {
     ) {
         let account = user.map(|user| self.desired().accounts.of(&user.name)).unwrap_or_default();
         let issued = account.issue_time(Timestamp::now());
-        let session = Session::new(user, issued);
-        self.signed_out.note_new(&session);
+        self.give_session(&Session::new(user, issued), request_headers, response);
+    }
+
+    /// `unlisted_roles` are for somebody whom no file lists.
+    pub(in crate::admin) fn begin_provider_session(
+        &self,
+        oidc: &Oidc,
+        (user, unlisted_roles): (&str, Option<Vec<String>>),
+        request_headers: &HeaderMap,
+        response: &mut Response<Bytes>,
+    ) {
+        let issued = self.desired().accounts.of(user).issue_time(Timestamp::now());
+        let session = Session::through_provider(oidc, user, unlisted_roles, issued);
+        self.give_session(&session, request_headers, response);
+    }
+
+    fn give_session(
+        &self,
+        session: &Session,
+        request_headers: &HeaderMap,
+        response: &mut Response<Bytes>,
+    ) {
+        self.signed_out.note_new(session);
         let token = session.to_token(&self.gateway.signer);
-        self.set_cookie(&token, SESSION_LIFETIME, request_headers, response);
+        self.set_session_cookie(&token, SESSION_LIFETIME, request_headers, response);
     }
 
     pub(in crate::admin) async fn end_session(
@@ -50,7 +69,7 @@ impl Admin {
     ) {
         let _write_guard = self.write_lock.lock().await;
         self.signed_out.add(session, Timestamp::now()).await;
-        self.set_cookie("", Duration::ZERO, request_headers, response);
+        self.set_session_cookie("", Duration::ZERO, request_headers, response);
     }
 
     /// Browsers share cookies among a host's ports, so gateways on one host need different names.
@@ -62,7 +81,7 @@ impl Admin {
         }
     }
 
-    fn set_cookie(
+    fn set_session_cookie(
         &self,
         value: &str,
         max_age: Duration,
@@ -70,22 +89,7 @@ impl Admin {
         response: &mut Response<Bytes>,
     ) {
         let settings = &self.desired().settings;
-        let name = self.cookie_name(settings);
-        let max_age = max_age.as_secs();
-        let secure = if may_be_https(settings, request_headers) { "; Secure" } else { "" };
-        let cookie =
-            format!("{name}={value}; Path=/; Max-Age={max_age}; HttpOnly; SameSite=Lax{secure}");
-        if let Ok(cookie) = cookie.parse() {
-            response.headers_mut().insert(SET_COOKIE, cookie);
-        }
+        let cookie = Cookie { name: &self.cookie_name(settings), value, path: "/", max_age };
+        cookie.set(settings, request_headers, response);
     }
-}
-
-/// The value of every cookie called `name`. They are bytes, since other cookies may not be UTF-8.
-fn cookie_values<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-    headers
-        .get_all(COOKIE)
-        .iter()
-        .flat_map(|header| header.as_bytes().split(|byte| *byte == b';'))
-        .filter_map(|cookie| cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Accounts, User};
+use crate::config::{Desired, Oidc, UNLISTED_LIFETIME, User};
 use crate::protocol::{Json, unique_id};
-use crate::secret::{Signer, hash_key};
+use crate::secret::Signer;
+use crate::state::SignedInBy;
 use crate::table::Credential;
 
 pub const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -22,8 +23,18 @@ pub struct Session {
     /// In Unix seconds.
     pub(super) expires: i64,
     pub(super) id: u64,
-    /// The user's name and [`password_digest`], or `None` for the operator.
+    /// The user's name, and a digest of their password or of the provider's settings. `None` for the
+    /// operator.
     user: Option<(String, String)>,
+    /// Set if they signed in through `oidc`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    provider: Option<ProviderSignIn>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ProviderSignIn {
+    /// The roles that the provider gave, if no file listed the user.
+    unlisted_roles: Option<Vec<String>>,
 }
 
 impl Session {
@@ -32,7 +43,21 @@ impl Session {
         Self {
             expires: now.as_second() + SESSION_LIFETIME.as_secs().cast_signed(),
             id: unique_id(),
-            user: user.map(|user| (user.name.clone(), password_digest(user))),
+            user: user.map(|user| (user.name.clone(), user.password_digest())),
+            provider: None,
+        }
+    }
+
+    pub(super) fn through_provider(
+        oidc: &Oidc,
+        user: &str,
+        unlisted_roles: Option<Vec<String>>,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            user: Some((user.into(), oidc.identity_digest())),
+            provider: Some(ProviderSignIn { unlisted_roles }),
+            ..Self::new(None, now)
         }
     }
 
@@ -49,24 +74,42 @@ impl Session {
         serde_json::from_slice(&payload).ok()
     }
 
-    /// A user's session ends early when they are removed or get a new password, and the operator's
-    /// when an admin has a password.
-    pub(super) fn is_valid(&self, users: &[User], now: Timestamp) -> bool {
+    /// A session ends early once the way in which it began would no longer lead to its user. The
+    /// operator's ends when an admin can sign in.
+    pub(super) fn is_valid(&self, desired: &Desired, now: Timestamp) -> bool {
         if self.expires <= now.as_second() {
             return false;
         }
-        match &self.user {
-            Some((name, digest)) => {
-                users.iter().any(|user| user.name == *name && password_digest(user) == *digest)
-            }
-            None => !users.iter().any(|user| user.admin && user.password_hash.is_some()),
+        let oidc = desired.settings.sign_in_provider();
+        let Some((name, digest)) = &self.user else {
+            let can_sign_in = |user: &User| user.password_hash.is_some() || oidc.is_some();
+            return !desired.users.iter().any(|user| user.admin && can_sign_in(user));
+        };
+        let issued = self.expires.saturating_sub(SESSION_LIFETIME.as_secs().cast_signed());
+        if !desired.accounts.of(name).owns_token(issued) {
+            return false;
         }
+        let Some(provider) = &self.provider else {
+            return desired.user(name).is_some_and(|user| user.password_digest() == *digest);
+        };
+        let is_same_person = if provider.unlisted_roles.is_some() {
+            let is_recent = now.as_second() - issued < UNLISTED_LIFETIME.as_secs().cast_signed();
+            is_recent && desired.is_unlisted_since(name, issued)
+        } else {
+            desired.user(name).is_some()
+        };
+        is_same_person && oidc.is_some_and(|oidc| oidc.identity_digest() == *digest)
     }
 
-    /// Whether it was given to the account that has its user's name.
-    pub(super) fn is_of_current_account(&self, accounts: &Accounts) -> bool {
-        let issued = self.expires.saturating_sub(SESSION_LIFETIME.as_secs().cast_signed());
-        self.user.as_ref().is_none_or(|(name, _)| accounts.of(name).owns_token(issued))
+    /// How the user showed who they are. `None` for the operator.
+    pub fn signed_in_by(&self) -> Option<SignedInBy> {
+        let (_, digest) = self.user.clone()?;
+        Some(match &self.provider {
+            Some(ProviderSignIn { unlisted_roles }) => {
+                SignedInBy::Provider { settings: digest, unlisted_roles: unlisted_roles.clone() }
+            }
+            None => SignedInBy::Password(digest),
+        })
     }
 
     pub fn is_operator(&self) -> bool {
@@ -74,9 +117,11 @@ impl Session {
     }
 
     pub fn credential(&self) -> Credential {
-        match &self.user {
-            Some((name, _)) => Credential::User(name.as_str().into()),
-            None => Credential::Operator,
+        let Some((name, _)) = &self.user else { return Credential::Operator };
+        let user = name.as_str().into();
+        match self.provider.as_ref().and_then(|provider| provider.unlisted_roles.as_deref()) {
+            Some(roles) => Credential::Unlisted { user, roles: roles.into() },
+            None => Credential::User(user),
         }
     }
 
@@ -94,11 +139,6 @@ impl Session {
     }
 }
 
-/// Changes with the password. The cookie is readable, so it must not hold the password's own hash.
-fn password_digest(user: &User) -> String {
-    hash_key(user.password_hash.as_ref().map_or("", |hash| hash.expose()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -108,42 +148,53 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     /// An admin called `ada`, alone. Her password's hash is made of `filler`.
-    fn users_with_password(filler: &str) -> Vec<User> {
+    fn with_password(filler: &str) -> Desired {
+        let hash = format!("$2b$04${}", filler.repeat(53));
+        load(&format!("users: [{{name: ada, admin: true, password_hash: {hash}}}]"))
+    }
+
+    fn load(yaml: &str) -> Desired {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("remora.yaml");
-        let hash = format!("$2b$04${}", filler.repeat(53));
-        std::fs::write(
-            &path,
-            format!("users: [{{name: ada, admin: true, password_hash: {hash}}}]"),
-        )
-        .unwrap();
-        Loader::new(&path, &StateFolder::at(folder.path()).unwrap()).load().result.unwrap().users
+        std::fs::write(&path, yaml).unwrap();
+        Loader::new(&path, &StateFolder::at(folder.path()).unwrap()).load().result.unwrap()
     }
 
     #[test]
     fn a_session_expires_after_seven_days() {
-        let users = users_with_password("e");
+        let desired = with_password("e");
         let start = Timestamp::now();
-        let session = Session::new(users.first(), start);
+        let session = Session::new(desired.users.first(), start);
         let a_week_later = start + Duration::from_secs(7 * 24 * 3600);
-        assert!(session.is_valid(&users, a_week_later - SECOND));
-        assert!(!session.is_valid(&users, a_week_later));
+        assert!(session.is_valid(&desired, a_week_later - SECOND));
+        assert!(!session.is_valid(&desired, a_week_later));
     }
 
     #[test]
     fn a_session_ends_with_a_new_password_or_with_its_user() {
         let now = Timestamp::now();
-        let session = Session::new(users_with_password("e").first(), now);
-        assert!(session.is_valid(&users_with_password("e"), now));
-        assert!(!session.is_valid(&users_with_password("u"), now));
-        assert!(!session.is_valid(&[], now));
+        let session = Session::new(with_password("e").users.first(), now);
+        assert!(session.is_valid(&with_password("e"), now));
+        assert!(!session.is_valid(&with_password("u"), now));
+        assert!(!session.is_valid(&load("users: []"), now));
     }
 
     #[test]
     fn the_operators_session_ends_once_an_admin_has_a_password() {
         let now = Timestamp::now();
         let session = Session::new(None, now);
-        assert!(session.is_valid(&[], now));
-        assert!(!session.is_valid(&users_with_password("e"), now));
+        assert!(session.is_valid(&load("users: []"), now));
+        assert!(!session.is_valid(&with_password("e"), now));
+    }
+
+    #[test]
+    fn the_session_of_somebody_whom_no_file_lists_lasts_a_day() {
+        let desired = load("oidc: {issuer: https://sso.example, client_id: remora}");
+        let oidc = desired.settings.oidc.as_ref().unwrap();
+        let start = Timestamp::now();
+        let session = Session::through_provider(oidc, "eve", Some(Vec::new()), start);
+        let a_day_later = start + Duration::from_secs(24 * 3600);
+        assert!(session.is_valid(&desired, a_day_later - SECOND));
+        assert!(!session.is_valid(&desired, a_day_later));
     }
 }

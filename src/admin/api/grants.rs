@@ -1,0 +1,17 @@
+//! The handlers for `/api/users/{user}/grants`.
+
+use serde_json::json;
+
+use super::response::{no_content, ok};
+use crate::admin::Admin;
+use crate::admin::actor::Actor;
+use crate::admin::error::HttpResult;
+
+pub fn list(admin: &Admin, actor: &Actor, user: &str) -> HttpResult {
+    ok(&json!({"grants": admin.list_grants(actor, user)?}))
+}
+
+pub async fn end(admin: &Admin, actor: &Actor, user: &str, id: &str) -> HttpResult {
+    admin.end_grant(actor, user, id).await?;
+    no_content()
+}

@@ -1,0 +1,36 @@
+//! What the OAuth server's endpoints share.
+
+use std::sync::Arc;
+
+use super::client_document::ClientDocuments;
+use crate::identity::OwnTokens;
+use crate::outbound::Outbound;
+use crate::secret::Signer;
+use crate::state::{Codes, Grants};
+use crate::store::StateFolder;
+use crate::table::TableHandle;
+
+pub struct Issuer {
+    pub tokens: Arc<OwnTokens>,
+    pub(super) codes: Codes,
+    pub(super) documents: ClientDocuments,
+    pub(super) tables: Arc<TableHandle>,
+}
+
+impl Issuer {
+    /// Reads the stored grants, also while `oauth_server` is off, since a reload may turn it on.
+    pub fn new(state: &StateFolder, tables: Arc<TableHandle>, outbound: &Outbound) -> Arc<Self> {
+        let watchers = tables.clone();
+        let grants = Grants::load(state, move || watchers.publish(None));
+        Arc::new(Self {
+            tokens: Arc::new(OwnTokens { signer: Signer::new(state), grants }),
+            codes: Codes::default(),
+            documents: ClientDocuments::new(outbound),
+            tables,
+        })
+    }
+
+    pub fn grants(&self) -> &Grants {
+        &self.tokens.grants
+    }
+}

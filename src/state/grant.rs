@@ -1,0 +1,137 @@
+//! A grant: one client's sign-in for one user.
+
+use std::fmt;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::rotation::Rotation;
+use crate::store::AccountNumber;
+use crate::util::{hex, random_bytes};
+
+/// It is no secret: tokens are signed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct GrantId(pub [u8; 16]);
+
+impl GrantId {
+    pub fn random() -> Self {
+        Self(random_bytes())
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Some(Self(u128::from_str_radix(text, 16).ok()?.to_be_bytes()))
+    }
+}
+
+impl fmt::Display for GrantId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex(&self.0))
+    }
+}
+
+/// What a person agreed to. It holds no rights, which always come from the live files.
+///
+/// The field names here and below are the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GrantTerms {
+    pub id: GrantId,
+    pub user: String,
+    pub account: AccountNumber,
+    pub signed_in_by: SignedInBy,
+    pub client: GrantedClient,
+    /// The name after `/mcp/`, if its tokens are for that endpoint alone.
+    pub endpoint: Option<String>,
+    pub narrowing: Narrowing,
+    pub created: Timestamp,
+    /// The files may bring this forward.
+    pub expires: Timestamp,
+}
+
+/// How the person showed who they are. The grant holds only while that still would.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SignedInBy {
+    /// With a digest of the password's hash.
+    Password(String),
+    /// With the key's SHA-256, as the files have it.
+    Key([u8; 32]),
+    Provider {
+        /// A digest of the settings that say which user a person is.
+        settings: String,
+        /// The roles that the provider gave, if no file listed the user.
+        unlisted_roles: Option<Vec<String>>,
+    },
+}
+
+impl SignedInBy {
+    pub fn is_unlisted(&self) -> bool {
+        matches!(self, Self::Provider { unlisted_roles: Some(_), .. })
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GrantedClient {
+    pub id: String,
+    /// What the client calls itself.
+    pub name: String,
+    pub redirect_uri: String,
+}
+
+/// The part of their rights that the person gave the client.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Narrowing {
+    /// Empty for all of them.
+    pub servers: Vec<String>,
+    pub read_only: bool,
+}
+
+pub struct Grant {
+    pub terms: GrantTerms,
+    pub(super) rotation: Mutex<Rotation>,
+    /// In Unix seconds.
+    last_used: AtomicI64,
+    /// For those who still hold it, such as an open stream.
+    has_ended: AtomicBool,
+}
+
+/// A grant as it is stored. No token is in it, nor anything to make one from.
+#[derive(Serialize, Deserialize)]
+pub(super) struct GrantRecord {
+    pub terms: GrantTerms,
+    pub rotation: Rotation,
+    pub last_used: Timestamp,
+}
+
+impl Grant {
+    pub(super) fn new(GrantRecord { terms, rotation, last_used }: GrantRecord) -> Self {
+        Self {
+            terms,
+            rotation: Mutex::new(rotation),
+            last_used: AtomicI64::new(last_used.as_second()),
+            has_ended: AtomicBool::new(false),
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(SeqCst)
+    }
+
+    pub(super) fn mark_ended(&self) {
+        self.has_ended.store(true, SeqCst);
+    }
+
+    /// It is stored with each refresh, so a restart sets it back by an hour at most.
+    pub fn last_used(&self) -> Timestamp {
+        Timestamp::from_second(self.last_used.load(Relaxed)).unwrap_or_default()
+    }
+
+    pub fn note_use(&self, now: Timestamp) {
+        // Read first, so that the calls of one second do not contend for it.
+        if self.last_used.load(Relaxed) != now.as_second() {
+            self.last_used.store(now.as_second(), Relaxed);
+        }
+    }
+}
