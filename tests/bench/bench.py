@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import random
 import signal
@@ -223,27 +224,50 @@ def reload(rig, options):
         table(["Reloads", ""], rows)
 
 
-def compare(rig, other, options):
-    """Both builds share the core at once, so that whatever the host does, it does to both."""
+def cpu_ratio(start, start_other, tool, era, options):
+    """Both gateways share the core at once, so that whatever the host does, it does to both."""
+
+    def first_to_second(first, second):
+        with first("first") as one, second("second") as two:
+            wait_for_servers(one)
+            wait_for_servers(two)
+            loads = [(it, it.start_load(tool, era, options.seconds)) for it in (one, two)]
+            cpu_one, cpu_two = (it.finish_load(*load).cpu_us for it, load in loads)
+            return cpu_one / cpu_two
+
+    def ratio():
+        # The one that starts first reads up to 3% dearer, so each takes that place once.
+        return (first_to_second(start, start_other) / first_to_second(start_other, start)) ** 0.5
+
+    return f"{median(ratio() for _ in range(options.rounds)):.3f}"
+
+
+def guards(rig, options):
+    """What a call pays for the ways in which it may be checked."""
     with rig.http_upstream() as upstream:
+        config = rig.config(upstream)
+        plain = functools.partial(rig.remora, config=config)
 
-        def first_to_second(first, second, tool, era):
-            config = rig.config(upstream)
-            with first.remora("first", config) as one, second.remora("second", config) as two:
-                wait_for_servers(one)
-                wait_for_servers(two)
-                loads = [(it, it.start_load(tool, era, options.seconds)) for it in (one, two)]
-                cpu_one, cpu_two = (it.finish_load(*load).cpu_us for it, load in loads)
-                return cpu_one / cpu_two
+        def with_token(folder):
+            remora = rig.remora(folder, config | {"oauth_server": True})
+            remora.sign_in()
+            return remora
 
-        def ratio(tool, era):
-            # The build that starts first reads up to 3% dearer, so each takes that place once.
-            ours_first = first_to_second(rig, other, tool, era)
-            theirs_first = first_to_second(other, rig, tool, era)
-            return (ours_first / theirs_first) ** 0.5
-
+        cases = {"With a token": with_token}
         rows = [
-            [f"{kind}, {era}", f"{median(ratio(tool, era) for _ in range(options.rounds)):.3f}"]
+            [name, *(cpu_ratio(start, plain, tool, MODERN, options) for tool in KINDS.values())]
+            for name, start in cases.items()
+        ]
+        table(["CPU a call, × that with a key", *KINDS], rows)
+
+
+def compare(rig, other, options):
+    with rig.http_upstream() as upstream:
+        ours, theirs = (
+            functools.partial(it.remora, config=rig.config(upstream)) for it in (rig, other)
+        )
+        rows = [
+            [f"{kind}, {era}", cpu_ratio(ours, theirs, tool, era, options)]
             for era in (MODERN, LEGACY)
             for kind, tool in KINDS.items()
         ]
@@ -259,7 +283,7 @@ def build_in(name):
 
 
 def main():
-    parts = {part.__name__: part for part in (calls, footprint, scale, search, reload)}
+    parts = {part.__name__: part for part in (calls, guards, footprint, scale, search, reload)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--built", type=Path, required=True, help="the folder of remora")

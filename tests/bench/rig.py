@@ -1,5 +1,6 @@
 """The processes of a benchmark. What is measured has one core; the rest share the other."""
 
+import base64
 import contextlib
 import hashlib
 import http.client
@@ -13,6 +14,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlencode
 
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 META = "io.modelcontextprotocol/"
@@ -75,7 +77,7 @@ class Load:
 
 class Server(subprocess.Popen):
     def __init__(self, command, port, **options):
-        self.port = port
+        self.port, self.bearer = port, KEY
         super().__init__([str(word) for word in command], stdout=subprocess.DEVNULL, **options)
         until(lambda: socket.create_connection(("127.0.0.1", port)).close() or True)
 
@@ -105,10 +107,31 @@ class Server(subprocess.Popen):
     def status(self):
         return json.loads(self.http("GET", "/api/status")[1])
 
+    def sign_in(self):
+        """From here on its calls carry a token of its own OAuth server, in place of the key."""
+
+        def post(path, **form):
+            headers = {"Content-Type": "application/x-www-form-urlencoded"}
+            return self.http("POST", path, urlencode(form), headers)
+
+        client = json.dumps({"redirect_uris": ["http://127.0.0.1/"]})
+        client_id = json.loads(self.http("POST", "/oauth/register", client)[1])["client_id"]
+        verifier = "v" * 43
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())[:43]
+        query = {"client_id": client_id, "response_type": "code", "code_challenge": challenge}
+        page = f"/oauth/authorize?{urlencode(query)}&code_challenge_method=S256"
+        proof = re.search(rb'name="proof" value="(.*?)"', post(page, key=KEY)[1])[1]
+        location = post(page, proof=proof, decision="allow")[0].getheader("Location")
+        form = {"code": re.search(r"code=(\w+)", location)[1], "code_verifier": verifier}
+        _, tokens = post(
+            "/oauth/token", grant_type="authorization_code", client_id=client_id, **form
+        )
+        self.bearer = json.loads(tokens)["access_token"]
+
     def request(self, method, params, era=MODERN, path="/mcp"):
         """The body and headers of a request, in a new session if its era has them."""
         headers = {
-            "Authorization": f"Bearer {KEY}",
+            "Authorization": f"Bearer {self.bearer}",
             "Content-Type": "application/json",
             "Accept": "application/json, text/event-stream",
             "MCP-Protocol-Version": era,

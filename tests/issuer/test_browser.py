@@ -94,7 +94,8 @@ def test_another_site_can_neither_frame_the_page_nor_post_its_form(remora, brows
     csrf = signed_in.locator("[name=csrf]").input_value()
     site.page = f"""<iframe src="{app.authorize_url()}"></iframe>
         <form method="post" action="{app.authorize_url()}">
-        <input name="csrf" value="{csrf}"><button name="decision" value="allow">Win</button></form>"""
+        <input name="csrf" value="{csrf}">
+        <button name="decision" value="allow">Win</button></form>"""
     page = signed_in.context.new_page()
     page.goto(site.url)
     assert page.frames[1].locator("[name=decision]").count() == 0
