@@ -63,7 +63,7 @@ impl Admin {
             return Ok(());
         };
         let stored = key.entry.masked();
-        for list in ["allow", "deny"] {
+        for list in ["allow", "deny", "ask"] {
             if copied.get(list).is_some_and(|rules| *rules != stored[list]) {
                 return Err(bad_request(format!(
                     "The `{list}` of key `{}` cannot be changed; revoke the key and issue another",

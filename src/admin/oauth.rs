@@ -83,7 +83,7 @@ pub fn require_full_key(table: &Table, principal: &Principal) -> HttpResult<()> 
     if is_narrowed || !(principal.scopes.mcp || principal.scopes.admin) {
         return Err(forbidden(
             "This key cannot finish a sign-in; use one with the `mcp` or `admin` scope that has \
-             no `allow` or `deny`",
+             no `allow`, `deny` or `ask`",
         ));
     }
     Ok(())

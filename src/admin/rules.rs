@@ -8,7 +8,7 @@ use super::actor::Actor;
 use super::error::HttpResult;
 use super::service::Admin;
 use crate::config::{Desired, EditError, Entry, Section};
-use crate::policy::{Effect, Pattern, Rights, Rule, RuleTarget, Subject, SubjectKind};
+use crate::policy::{Pattern, Rights, Rule, RuleTarget, Subject, SubjectKind};
 use crate::table::{Credential, Principal, Table};
 
 /// A role or a user: a column of the console's access grid.
@@ -47,18 +47,20 @@ impl<'a> RuleOwner<'a> {
         rule.owner.split_once(' ') == Some((self.section.noun(), self.name))
     }
 
-    /// Its entry, with the smallest change to its rules that has `effect` on this one subject.
-    pub fn entry_with_access(&self, subject: Subject, effect: Effect) -> Result<Value, EditError> {
+    /// Its entry, with the smallest change to its rules that allows or denies this one subject.
+    /// Asks, and denies with `after`, stay as they are.
+    pub fn entry_with_access(&self, subject: Subject, allow: bool) -> Result<Value, EditError> {
         let target = exact_target(subject)?;
-        match effect {
-            Effect::Allow => self.entry_allowing(subject, &target),
-            Effect::Deny => Ok(self.entry_denying(subject, &target)),
+        if allow {
+            self.entry_allowing(subject, &target)
+        } else {
+            Ok(self.entry_denying(subject, &target))
         }
     }
 
     fn entry_allowing(&self, subject: Subject, target: &RuleTarget) -> Result<Value, EditError> {
         for rule in self.rights.denies_covering(subject) {
-            if rule.when.is_none() && !self.can_remove(rule, target) {
+            if !rule.is_conditional() && !self.can_remove(rule, target) {
                 return Err(EditError::Conflict(format!(
                     "`{rule}` of {} ({}) beats any allow; change that rule",
                     rule.owner, rule.place
@@ -78,7 +80,7 @@ impl<'a> RuleOwner<'a> {
         remove_rule(&mut entry, "allow", target);
         let stays_allowed =
             self.rights.allows_covering(subject).any(|rule| !self.can_remove(rule, target));
-        let is_denied = self.rights.denies_covering(subject).any(|rule| rule.when.is_none());
+        let is_denied = self.rights.denies_covering(subject).any(|rule| !rule.is_conditional());
         if stays_allowed && !is_denied {
             add_rule(&mut entry, "deny", target);
         }
@@ -97,14 +99,11 @@ impl Admin {
         actor: &Actor,
         owner: &RuleOwner<'_>,
         subject: Subject<'_>,
-        effect: Effect,
+        allow: bool,
     ) -> HttpResult<()> {
         actor.require_admin()?;
         let section = owner.section;
-        let verb = match effect {
-            Effect::Allow => "allowed",
-            Effect::Deny => "denied",
-        };
+        let verb = if allow { "allowed" } else { "denied" };
         let action = format!("{verb} `{subject}` to {}", section.label(owner.name));
 
         // The edit runs on another thread, so it needs owned names.
@@ -120,7 +119,7 @@ impl Admin {
             };
             let subject =
                 Subject { server: &server, kind, name: &name, aliases: &aliases, read_only };
-            managed.put(section, owner.entry_with_access(subject, effect)?)
+            managed.put(section, owner.entry_with_access(subject, allow)?)
         })
         .await?;
         Ok(())
@@ -162,7 +161,7 @@ fn remove_rule(entry: &mut Value, list: &str, target: &RuleTarget) {
 
 /// Whether a rule, as the file has it, names exactly `target` and has no condition.
 fn is_plain_rule_for(rule: &Value, target: &RuleTarget) -> bool {
-    let is_plain = rule.get("when").is_none() && rule.get("read_only").is_none();
+    let is_plain = ["when", "read_only", "after"].iter().all(|key| rule.get(key).is_none());
     let text = rule.as_str().or(rule["match"].as_str());
     is_plain && text.is_some_and(|text| RuleTarget::parse(text).as_ref() == Ok(target))
 }

@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 
 use super::Paths;
 use super::terminal::{note, print, print_json};
-use crate::config::{AccessQuestion, Loader};
+use crate::config::{AccessQuestion, Expectation, Loader};
+use crate::policy::Label;
 use crate::review::{answer_all, escape_invisible};
 use crate::store::MovedConfig;
 
@@ -24,6 +25,9 @@ pub struct Args {
     /// Ask for one of the user's keys
     #[arg(long, value_name = "NAME")]
     key: Option<String>,
+    /// Assume that the caller has been given results of these labels
+    #[arg(long, value_name = "LABELS", value_delimiter = ',', value_parser = Label::named)]
+    after: Vec<Label>,
     /// Assume that a tool which is not locked is annotated read-only
     #[arg(long)]
     read_only: bool,
@@ -37,7 +41,7 @@ fn parse_object(text: &str) -> serde_json::Result<Map<String, Value>> {
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let Args { user, call, args, key, read_only, json } = args;
+    let Args { user, call, args, key, after, read_only, json } = args;
     let mut loader = Loader::offline(&paths.config);
     match paths.state() {
         Ok(state) => loader = loader.with_managed(&state),
@@ -47,7 +51,9 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     }
     let desired = Arc::new(loader.load().result?);
     desired.written.check_complete("the answer")?;
-    let question = AccessQuestion { user, key, call, args: args.unwrap_or_default(), read_only };
+    let after = after.into_iter().collect();
+    let question =
+        AccessQuestion { user, key, call, args: args.unwrap_or_default(), read_only, after };
     let answer = match answer_all(&desired, &[&question]).remove(0) {
         Ok(answer) => answer,
         Err(why) => {
@@ -56,11 +62,15 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::from(2));
         }
     };
+    let (verdict, status) = match answer.outcome() {
+        Expectation::Allow => ("yes", ExitCode::SUCCESS),
+        Expectation::Deny => ("no", ExitCode::FAILURE),
+        Expectation::Ask => ("ask", ExitCode::from(3)),
+    };
     if json {
         print_json(&serde_json::to_string_pretty(&answer)?)?;
     } else {
-        let verdict = if answer.allowed { "yes" } else { "no" };
         print(&format!("{verdict}: {}\n", escape_invisible(&answer.reason)))?;
     }
-    Ok(if answer.allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(status)
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Paths;
 use super::terminal::{note, print, print_json};
-use crate::config::{AccessTest, Loader};
+use crate::config::{AccessTest, Expectation, Loader};
 use crate::review::{Answer, answer_all, count, escape_invisible};
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     for (test, answer) in desired.tests.iter().zip(answer_all(&desired, &questions)) {
         let answer = answer.map_err(anyhow::Error::msg)?;
         // A denial of something that does not exist proves nothing.
-        let passed = answer.allowed == test.allowed && !answer.matches_nothing;
+        let passed = answer.outcome() == test.expect && !answer.matches_nothing;
         if !passed {
             failed += 1;
         }
@@ -64,25 +64,33 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 }
 
 fn print_failure(test: &AccessTest, answer: &Answer) -> std::io::Result<()> {
-    let outcome = if answer.matches_nothing {
-        "it matches nothing"
-    } else if answer.allowed {
-        "it is allowed"
-    } else {
-        "it is denied"
+    let outcome = match answer.outcome() {
+        _ if answer.matches_nothing => "it matches nothing",
+        Expectation::Allow => "it is allowed",
+        Expectation::Ask => "it needs approval",
+        Expectation::Deny => "it is denied",
     };
     print(&format!("FAIL  {}, {}\n", describe(test), test.place))?;
     print(&format!("      {outcome}: {}\n", escape_invisible(&answer.reason)))
 }
 
 /// What a test expects, as a sentence.
-fn describe(AccessTest { question, allowed, .. }: &AccessTest) -> String {
+fn describe(AccessTest { question, expect, .. }: &AccessTest) -> String {
     let key = question.key.as_ref().map(|key| format!("'s key {key}")).unwrap_or_default();
     let args = if question.args.is_empty() {
         String::new()
     } else {
         format!(" with {}", json!(question.args))
     };
-    let verb = if *allowed { "may" } else { "may not" };
-    escape_invisible(&format!("{}{key} {verb} use {}{args}", question.user, question.call))
+    let verb = match expect {
+        Expectation::Allow => "may",
+        Expectation::Ask => "must ask to",
+        Expectation::Deny => "may not",
+    };
+    let after = if question.after.is_empty() {
+        String::new()
+    } else {
+        format!(" after {}", question.after)
+    };
+    escape_invisible(&format!("{}{key} {verb} use {}{args}{after}", question.user, question.call))
 }

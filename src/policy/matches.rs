@@ -5,8 +5,11 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
-use super::rule::{Effect, Rule, RuleTarget, Subject};
+use super::labelled::Labelled;
+use super::rule::Rule;
 use super::rule_list::RuleList;
+use super::subject::Subject;
+use super::target::{Matching, RuleTarget};
 
 /// The indices of some subjects, in the smaller of two forms.
 pub enum Covered {
@@ -31,10 +34,10 @@ impl Covered {
 }
 
 /// All of a rule that has a say in what it covers.
-type Reach = (Effect, RuleTarget, Option<bool>);
+type Reach = (Matching, RuleTarget, Option<Arc<Labelled>>, Option<bool>);
 
 fn reach(rule: &Rule) -> Reach {
-    (rule.effect, rule.target.clone(), rule.read_only)
+    (rule.effect.matching(), rule.target.clone(), rule.labelled.clone(), rule.read_only)
 }
 
 pub struct Matches {
@@ -63,9 +66,9 @@ impl Matches {
 
     /// A rule that [`Matches::new`] was not given fails closed.
     pub fn of(&self, rule: &Rule) -> &Covered {
-        self.by_reach.get(&reach(rule)).unwrap_or(match rule.effect {
-            Effect::Allow => &self.nothing,
-            Effect::Deny => &self.everything,
+        self.by_reach.get(&reach(rule)).unwrap_or(match rule.effect.matching() {
+            Matching::Strict => &self.nothing,
+            Matching::Loose => &self.everything,
         })
     }
 }

@@ -8,10 +8,13 @@ use parking_lot::Mutex;
 
 use super::condition::Condition;
 use super::facts::Facts;
+use super::label::{Label, LabelSet};
+use super::labels::Labels;
 use super::matches::{Covered, Matches};
 use super::rights::Rights;
-use super::rule::{Rule, Subject};
+use super::rule::Rule;
 use super::rule_list::{RuleList, Rules, distinct_lists};
+use super::subject::Subject;
 
 /// A shorter list is worked out anew for each caller, since its bits would outweigh its rules.
 const MIN_RULES_TO_CACHE: usize = 16;
@@ -24,6 +27,10 @@ pub struct Permissions {
     /// Only those in which a condition decides on some listed subject.
     allow_lists: Vec<Conditional>,
     deny: Option<Conditional>,
+    /// The subjects that a guard covers. `None` if there are none.
+    guarded: Option<Arc<FixedBitSet>>,
+    /// What the guards and the labels leave to conditions. These have no say in `allows`.
+    observers: Vec<Conditional>,
 }
 
 impl Permissions {
@@ -38,8 +45,20 @@ impl Permissions {
 
     /// The conditions that the answer for a listed subject depends on.
     pub fn conditions(&self, index: usize) -> Vec<&Condition> {
-        let lists = self.lists().filter(|list| list.subjects.contains(index));
-        lists.flat_map(|list| list.rules(index)).filter_map(|rule| rule.when.as_deref()).collect()
+        conditions_in(self.lists(), index).collect()
+    }
+
+    pub fn is_guarded(&self, index: usize) -> bool {
+        self.guarded.as_ref().is_some_and(|guarded| guarded.contains(index))
+    }
+
+    /// Whether a guard or a label has a condition for the subject.
+    pub fn is_observed(&self, index: usize) -> bool {
+        self.observers.iter().any(|list| list.subjects.contains(index))
+    }
+
+    pub fn observing_conditions(&self, index: usize) -> impl Iterator<Item = &Condition> {
+        conditions_in(self.observers.iter(), index)
     }
 
     pub fn allows(&self, index: usize, facts: &Facts) -> bool {
@@ -57,7 +76,15 @@ impl Permissions {
     }
 }
 
-/// What one allow list, or the deny list, leaves to conditions.
+fn conditions_in<'a>(
+    lists: impl Iterator<Item = &'a Conditional>,
+    index: usize,
+) -> impl Iterator<Item = &'a Condition> {
+    let lists = lists.filter(move |list| list.subjects.contains(index));
+    lists.flat_map(move |list| list.rules(index)).flat_map(Rule::conditions)
+}
+
+/// What one list of rules leaves to conditions.
 #[derive(Clone)]
 struct Conditional {
     /// The listed subjects that it covers only on a condition.
@@ -105,6 +132,9 @@ impl Coverage {
 pub struct Resolver {
     subject_count: usize,
     matches: Matches,
+    /// For each subject, the labels that it has, always or on a condition. Empty with no labels.
+    labels: Vec<LabelSet>,
+    label_conditions: Vec<Conditional>,
     /// By the address of the list, which is kept so that no other can get that address.
     coverages: Mutex<HashMap<usize, (Arc<RuleList>, Coverage)>>,
     /// Every set that any permissions have. Different rules often come to the same.
@@ -113,14 +143,42 @@ pub struct Resolver {
 
 impl Resolver {
     /// It can resolve any rights that are made of the rules in `rights`.
-    pub fn new<'a>(subjects: &[Subject], rights: impl IntoIterator<Item = &'a Rights>) -> Self {
-        let lists = distinct_lists(rights.into_iter().flat_map(Rights::lists));
-        Self {
+    pub fn new<'a>(
+        subjects: &[Subject],
+        rights: impl IntoIterator<Item = &'a Rights>,
+        labels: &'a Labels,
+    ) -> Self {
+        let lists = rights.into_iter().flat_map(Rights::lists).chain(labels.lists());
+        let mut resolver = Self {
             subject_count: subjects.len(),
-            matches: Matches::new(subjects, lists.flat_map(|list| list.rules())),
+            matches: Matches::new(subjects, distinct_lists(lists).flat_map(|list| list.rules())),
+            labels: Vec::new(),
+            label_conditions: Vec::new(),
             coverages: Mutex::default(),
             sets: Mutex::default(),
+        };
+        if !labels.is_empty() {
+            resolver.resolve_labels(labels);
         }
+        resolver
+    }
+
+    fn resolve_labels(&mut self, labels: &Labels) {
+        self.labels = vec![LabelSet::default(); self.subject_count];
+        for label in Label::ALL {
+            let Coverage { always, mut sometimes, conditional } =
+                self.coverage(labels.rules(label));
+            for index in always.union(&sometimes) {
+                self.labels[index].insert(label);
+            }
+            sometimes.difference_with(&always);
+            self.label_conditions.extend(self.conditional(sometimes, conditional));
+        }
+    }
+
+    /// The labels that a subject has, always or on a condition.
+    pub fn labels(&self, index: usize) -> LabelSet {
+        self.labels.get(index).copied().unwrap_or_default()
     }
 
     pub fn resolve(&self, rights: &Rights) -> Permissions {
@@ -135,16 +193,32 @@ impl Resolver {
         let conditional = |Coverage { always, mut sometimes, conditional }| {
             sometimes.difference_with(&always);
             sometimes.intersect_with(&listed);
-            if sometimes.is_clear() {
-                return None;
-            }
-            Some(Conditional { subjects: self.shared(sometimes), parts: conditional })
+            self.conditional(sometimes, conditional)
         };
+        let mut guarded = None;
+        let mut observers = self.label_conditions.clone();
+        if !rights.guards.is_empty() {
+            let Coverage { always, sometimes, conditional } = self.coverage(&rights.guards);
+            guarded = Some(self.shared(&always | &sometimes));
+            // Every guard counts, so one with no condition does not settle the others.
+            observers.extend(self.conditional(sometimes, conditional));
+        }
         Permissions {
             allow_lists: allow_lists.into_iter().filter_map(conditional).collect(),
             deny: conditional(deny),
             listed: self.shared(listed),
+            guarded,
+            observers,
         }
+    }
+
+    /// `None` if there are no `subjects`.
+    fn conditional(
+        &self,
+        subjects: FixedBitSet,
+        parts: Vec<Arc<ConditionalRules>>,
+    ) -> Option<Conditional> {
+        (!subjects.is_clear()).then(|| Conditional { subjects: self.shared(subjects), parts })
     }
 
     /// The same permissions, for only those subjects that `is_kept` picks.
@@ -190,7 +264,7 @@ impl Resolver {
         let mut conditional = ConditionalRules::default();
         for rule in list.rules() {
             let covered = self.matches.of(rule);
-            if rule.when.is_none() {
+            if !rule.is_conditional() {
                 covered.add_to(&mut coverage.always);
                 continue;
             }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::facts::Facts;
-use super::rule::{Effect, Rule, Subject};
+use super::label::LabelSet;
+use super::rule::{Effect, Rule};
 use super::rule_list::{RuleList, Rules};
+use super::subject::Subject;
 
 #[derive(Clone)]
 pub struct Rights {
@@ -13,6 +15,8 @@ pub struct Rights {
     /// Further allow lists, such as a key's own, which must agree as well.
     narrowings: Vec<Rules>,
     pub(super) deny: Rules,
+    /// The asks, and the denies with `after`. They are asked about what the other lists let through.
+    pub(super) guards: Rules,
 }
 
 /// What the rules say of one call.
@@ -22,12 +26,26 @@ pub struct Ruling {
     pub rule: Option<Arc<Rule>>,
 }
 
+/// What the asks, and the denies with `after`, say of one call.
+pub enum Guard {
+    Pass,
+    Deny(Arc<Rule>),
+    /// Every `ask` that holds.
+    Ask(Vec<Arc<Rule>>),
+}
+
 impl Rights {
-    /// With no `allow` list, everything that is not denied.
-    pub fn new(allow: Option<Vec<Arc<Rule>>>, deny: Vec<Arc<Rule>>) -> Self {
+    /// With no `allow` list, everything that is not denied. `limits` are the denies and the asks.
+    pub fn new(allow: Option<Vec<Arc<Rule>>>, limits: Vec<Arc<Rule>>) -> Self {
         debug_assert!(allow.iter().flatten().all(|rule| rule.effect == Effect::Allow));
-        debug_assert!(deny.iter().all(|rule| rule.effect == Effect::Deny));
-        Self { allow: allow.map(Rules::new), narrowings: Vec::new(), deny: Rules::new(deny) }
+        debug_assert!(limits.iter().all(|rule| matches!(rule.effect, Effect::Deny | Effect::Ask)));
+        let (guards, deny) = limits.into_iter().partition(|rule| rule.is_guard());
+        Self {
+            allow: allow.map(Rules::new),
+            narrowings: Vec::new(),
+            deny: Rules::new(deny),
+            guards: Rules::new(guards),
+        }
     }
 
     pub fn everything() -> Self {
@@ -44,6 +62,7 @@ impl Rights {
             }
             all.narrowings.extend_from_slice(&part.narrowings);
             all.deny.append(&part.deny);
+            all.guards.append(&part.guards);
         }
         all
     }
@@ -53,6 +72,7 @@ impl Rights {
         let mut both = self.clone();
         both.narrowings.extend(by.allow_lists().cloned());
         both.deny.append(&by.deny);
+        both.guards.append(&by.guards);
         both
     }
 
@@ -65,9 +85,13 @@ impl Rights {
         &self.deny
     }
 
+    pub fn guard_list(&self) -> &Rules {
+        &self.guards
+    }
+
     /// The lists that it is made of, as the files have them.
     pub fn lists(&self) -> impl Iterator<Item = &Arc<RuleList>> {
-        self.allow_lists().chain([&self.deny]).flat_map(Rules::parts)
+        self.allow_lists().chain([&self.deny, &self.guards]).flat_map(Rules::parts)
     }
 
     /// Asks each rule that covers the subject. [`super::Permissions`] give the same answer at once,
@@ -87,6 +111,23 @@ impl Rights {
         Ruling { allowed: true, rule: first_allow.cloned() }
     }
 
+    /// `subjects` are the spellings of one thing. With no `facts`, a condition counts as holding.
+    pub fn guard(&self, subjects: &[Subject], facts: Option<&Facts>, marks: LabelSet) -> Guard {
+        let mut asks: Vec<Arc<Rule>> = Vec::new();
+        for rule in subjects.iter().flat_map(|&subject| self.guards.covering(subject)) {
+            if !marks.contains_all(rule.after) || !rule.may_hold(facts) {
+                continue;
+            }
+            if rule.effect == Effect::Deny {
+                return Guard::Deny(rule.clone());
+            }
+            if !asks.iter().any(|known| known.as_written() == rule.as_written()) {
+                asks.push(rule.clone());
+            }
+        }
+        if asks.is_empty() { Guard::Pass } else { Guard::Ask(asks) }
+    }
+
     /// The first allow list that has no rule for this call.
     pub fn refusing_list(&self, subject: Subject, facts: &Facts) -> Option<&Rules> {
         self.allow_lists().find(|list| !list.covering(subject).any(|rule| rule.holds(facts)))
@@ -97,7 +138,7 @@ impl Rights {
         !self.deny.decide_on(server) && self.allow_lists().all(|list| list.decide_on(server))
     }
 
-    /// The deny rules that are about this subject, whether or not their conditions hold.
+    /// The denies with no `after` that are about this subject, whether or not their conditions hold.
     pub fn denies_covering(&self, subject: Subject) -> impl Iterator<Item = &Arc<Rule>> {
         self.deny.covering(subject)
     }

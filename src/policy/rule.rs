@@ -1,14 +1,17 @@
-//! One `allow` or `deny` entry, and what it covers.
+//! One entry of `allow`, `deny`, `ask` or a label, and when it holds.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::alias::Alias;
+use serde::{Deserialize, Serialize};
+
 use super::condition::Condition;
 use super::facts::Facts;
-use super::pattern::Pattern;
-use super::uri::{is_ambiguous, may_name, normalize_uri, split_query};
+use super::label::{Label, LabelSet};
+use super::labelled::Labelled;
+use super::subject::Subject;
+use super::target::{Matching, RuleTarget};
 
 /// The file and line where something was written.
 #[derive(Clone, Debug)]
@@ -24,167 +27,130 @@ impl fmt::Display for Place {
     }
 }
 
-/// Rules treat a resource template as a resource.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum SubjectKind {
-    Tool,
-    Prompt,
-    Resource,
-}
-
-impl SubjectKind {
-    /// What rules put before a name.
-    pub fn prefix(self) -> &'static str {
-        match self {
-            Self::Tool => "",
-            Self::Prompt => "prompt:",
-            Self::Resource => "resource:",
-        }
-    }
-
-    /// Reads `NAME`, `prompt:NAME` or `resource:URI`, and normalizes the URI.
-    pub fn split(text: &str) -> (Self, String) {
-        match text.split_once(':') {
-            Some(("prompt", name)) => (Self::Prompt, name.into()),
-            Some(("resource", uri)) => (Self::Resource, normalize_uri(uri)),
-            _ => (Self::Tool, text.into()),
-        }
-    }
-}
-
-/// A tool, prompt or resource, as rules see it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Subject<'a> {
-    pub server: &'a str,
-    pub kind: SubjectKind,
-    /// The upstream's own name, or a normalized URI or template.
-    pub name: &'a str,
-    /// What else clients know it as: after a rename, or with its prefix.
-    pub aliases: &'a [Alias],
-    /// Whether it is a tool that is annotated read-only.
-    pub read_only: bool,
-}
-
-impl Subject<'_> {
-    /// Whether `pattern` matches any of its names. A rule that restricts holds under each, and one
-    /// that grants only under its own.
-    pub fn is_named_by(self, pattern: &Pattern) -> bool {
-        pattern.matches(self.name) || self.aliases.iter().any(|alias| alias.is_matched_by(pattern))
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Effect {
     Allow,
     Deny,
+    Ask,
+    Label(Label),
 }
 
-/// The `SERVER/NAME` of a rule.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct RuleTarget {
-    pub server: Pattern,
-    /// `None` covers tools, prompts and resources alike.
-    pub entry: Option<(SubjectKind, Pattern)>,
-}
-
-impl RuleTarget {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let (server, rest) = match text.split_once('/') {
-            Some(halves) => halves,
-            None if text == "*" => ("*", "*"),
-            None => {
-                return Err(format!("write `SERVER/{text}` for a tool, `{text}/*` for a server"));
-            }
-        };
-        let (kind, name) = SubjectKind::split(rest);
-        if server.is_empty() || name.is_empty() {
-            return Err("it needs a server before the slash and a name after it".into());
-        }
-        if kind == SubjectKind::Tool && name.contains([':', ',', '?', ' ']) {
-            return Err("after the slash comes `TOOL`, `prompt:NAME` or `resource:URI`, \
-                        and the only wildcard is `*`"
-                .into());
-        }
-        let entry = (rest != "*").then(|| (kind, Pattern::new(&name)));
-        Ok(Self { server: Pattern::new(server), entry })
+impl Effect {
+    pub fn matching(self) -> Matching {
+        if self == Self::Allow { Matching::Strict } else { Matching::Loose }
     }
 }
 
-impl fmt::Display for Subject<'_> {
+impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}{}", self.server, self.kind.prefix(), self.name)
+        f.write_str(match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Ask => "ask",
+            Self::Label(label) => label.as_str(),
+        })
     }
 }
 
-impl fmt::Display for RuleTarget {
+/// Who may decide an `ask`: these users, and those who have one of these roles. Each list is sorted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Approvers {
+    pub users: Vec<String>,
+    pub roles: Vec<String>,
+}
+
+impl fmt::Display for Approvers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let server = self.server.as_str();
-        match &self.entry {
-            None if server == "*" => f.write_str("*"),
-            None => write!(f, "{server}/*"),
-            Some((kind, name)) => write!(f, "{server}/{}{}", kind.prefix(), name.as_str()),
-        }
+        let roles = self.roles.iter().map(|role| format!("role:{role}"));
+        let names: Vec<_> = self.users.iter().cloned().chain(roles).collect();
+        if names.is_empty() { f.write_str("nobody") } else { f.write_str(&names.join(", ")) }
     }
 }
 
 /// Two rules are equal when they mean the same, wherever they were written.
+#[derive(Clone)]
 pub struct Rule {
     pub effect: Effect,
+    /// `*` for a rule that is written as `label:NAME`.
     pub target: RuleTarget,
+    /// Narrows it to what has a label.
+    pub labelled: Option<Arc<Labelled>>,
     /// Narrows it to the tools that are, or are not, annotated read-only.
     pub read_only: Option<bool>,
     pub when: Option<Arc<Condition>>,
+    /// It holds only for a caller who has all of these marks.
+    pub after: LabelSet,
+    /// Of an `ask`. `None` stands for the caller's own user and the admins.
+    pub approvers: Option<Approvers>,
     /// The role, user or key whose rule it is, such as "role family".
     pub owner: Arc<str>,
     pub place: Place,
 }
 
 impl Rule {
-    /// Whether it is about this subject, leaving `when` aside.
+    /// One that nothing narrows.
+    pub fn new(effect: Effect, target: RuleTarget, owner: Arc<str>, place: Place) -> Self {
+        Self {
+            effect,
+            target,
+            labelled: None,
+            read_only: None,
+            when: None,
+            after: LabelSet::default(),
+            approvers: None,
+            owner,
+            place,
+        }
+    }
+
+    /// Whether it is about this subject, leaving conditions and marks aside.
     pub fn covers(&self, subject: Subject) -> bool {
-        self.target.server.matches(subject.server) && self.covers_entry(subject)
+        let how = self.effect.matching();
+        self.target.covers(subject, self.read_only, how)
+            && self.labelled.as_ref().is_none_or(|labelled| labelled.covers(subject, how))
     }
 
-    /// The same, for a subject on a server that is known to match.
-    fn covers_entry(&self, subject: Subject) -> bool {
-        if let Some(read_only) = self.read_only
-            && (subject.kind != SubjectKind::Tool || subject.read_only != read_only)
-        {
-            return false;
-        }
-        match &self.target.entry {
-            None => true,
-            Some((kind, _)) if *kind != subject.kind => false,
-            Some((SubjectKind::Resource, pattern)) => self.covers_uri(pattern, subject.name),
-            Some((_, pattern)) => match self.effect {
-                Effect::Allow => pattern.matches(subject.name),
-                Effect::Deny => subject.is_named_by(pattern),
-            },
-        }
+    /// Whether it is an `ask`, or a deny with `after`. Those leave what they cover listed.
+    pub fn is_guard(&self) -> bool {
+        self.effect == Effect::Ask || !self.after.is_empty()
     }
 
-    /// A server may read a URI in several ways. An allow must cover every reading, and a deny
-    /// applies if it covers any.
-    fn covers_uri(&self, pattern: &Pattern, uri: &str) -> bool {
-        match self.effect {
-            Effect::Deny => may_name(uri, pattern.as_str()),
-            Effect::Allow if is_ambiguous(uri) => pattern.as_str() == "*",
-            Effect::Allow if pattern.as_str().contains(['?', '#']) => pattern.matches(uri),
-            Effect::Allow => {
-                let (without_query, _) = split_query(uri);
-                pattern.matches(uri) && pattern.matches(without_query)
-            }
-        }
+    /// Its own target or those of its label, each with the `read_only` that is written beside it.
+    pub fn targets(&self) -> impl Iterator<Item = (&RuleTarget, Option<bool>)> {
+        let own = self.labelled.is_none().then_some((&self.target, self.read_only));
+        let of_label = self.labelled.iter().flat_map(|labelled| &labelled.targets);
+        own.into_iter().chain(of_label.map(|(target, read_only)| (target, *read_only)))
     }
 
-    /// A condition that cannot be evaluated fails closed: an allow does not hold and a deny does.
+    /// Its label's condition and its own. All must hold.
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        let of_label = self.labelled.as_ref().and_then(|labelled| labelled.when.as_deref());
+        of_label.into_iter().chain(self.when.as_deref())
+    }
+
+    pub fn is_conditional(&self) -> bool {
+        self.conditions().next().is_some()
+    }
+
+    /// A condition that cannot be evaluated fails closed: an allow does not hold and any other does.
     pub(super) fn holds(&self, facts: &Facts) -> bool {
-        let Some(condition) = &self.when else { return true };
-        condition.holds(facts).unwrap_or(self.effect == Effect::Deny)
+        let in_doubt = self.effect != Effect::Allow;
+        self.conditions().all(|condition| condition.holds(facts).unwrap_or(in_doubt))
+    }
+
+    /// With no `facts`, a condition counts as holding.
+    pub(super) fn may_hold(&self, facts: Option<&Facts>) -> bool {
+        facts.is_none_or(|facts| self.holds(facts))
+    }
+
+    /// Equal for the rules that one `label:NAME` has become.
+    pub(super) fn as_written(&self) -> impl Hash + Eq {
+        let label = self.labelled.as_ref().map(|labelled| labelled.label);
+        (self.effect, &self.target, label, self.read_only, &self.when, self.after, &self.approvers)
     }
 
     fn meaning(&self) -> impl Hash + Eq {
-        (self.effect, &self.target, self.read_only, &self.when)
+        (self.as_written(), &self.labelled)
     }
 }
 
@@ -204,10 +170,18 @@ impl Hash for Rule {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let effect = if self.effect == Effect::Allow { "allow" } else { "deny" };
-        write!(f, "{effect} {}", self.target)?;
+        match &self.labelled {
+            Some(labelled) => write!(f, "{} label:{}", self.effect, labelled.label)?,
+            None => write!(f, "{} {}", self.effect, self.target)?,
+        }
         if let Some(read_only) = self.read_only {
             write!(f, " (read_only: {read_only})")?;
+        }
+        if !self.after.is_empty() {
+            write!(f, " (after: {})", self.after)?;
+        }
+        if let Some(approvers) = &self.approvers {
+            write!(f, " (approvers: {approvers})")?;
         }
         if let Some(condition) = &self.when {
             write!(f, " when {}", condition.source())?;

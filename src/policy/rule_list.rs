@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use super::pattern_index::{PatternIndex, PatternList};
-use super::rule::{Effect, Rule, Subject, SubjectKind};
-use super::uri::{is_ambiguous, loose_uri_pattern, uri_readings};
+use super::pattern_index::PatternList;
+use super::rule::{Effect, Rule};
+use super::subject::Subject;
+use super::target::TargetIndex;
 
-/// The `allow` or the `deny` of one role, user or key.
+/// The allows, the denies or the guards of one role, user or key, or the rules of one label.
 pub struct RuleList {
     rules: Vec<Arc<Rule>>,
     /// Of each rule's `SERVER/NAME`.
-    targets: OnceLock<PatternIndex>,
+    targets: OnceLock<TargetIndex>,
     servers: OnceLock<PatternList>,
 }
 
@@ -26,53 +27,29 @@ impl RuleList {
 
     /// The positions of the rules that cover `subject`, in order.
     pub(super) fn positions_covering(&self, subject: Subject) -> Vec<usize> {
-        let mut positions = self.candidates(subject);
+        let index = self.targets.get_or_init(|| {
+            TargetIndex::new(self.rules.iter().map(|rule| (&rule.target, rule.effect.matching())))
+        });
+        let mut positions = index.candidates(subject);
         positions.retain(|&position| self.rules[position].covers(subject));
         positions
-    }
-
-    fn candidates(&self, subject: Subject) -> Vec<usize> {
-        let mut readings = None;
-        if subject.kind == SubjectKind::Resource {
-            if is_ambiguous(subject.name) {
-                return (0..self.rules.len()).collect();
-            }
-            readings = Some(uri_readings(subject.name));
-        }
-        let names = [subject.name]
-            .into_iter()
-            .chain(subject.aliases.iter().map(|alias| &*alias.name))
-            .chain(readings.iter().flatten().map(String::as_str));
-        let index = self.targets.get_or_init(|| {
-            PatternIndex::new(&self.rules.iter().map(|rule| target_text(rule)).collect::<Vec<_>>())
-        });
-        index.candidates(names.map(|name| format!("{}/{name}", subject.server)))
     }
 
     /// The servers on which it allows anything, or denies everything.
     pub fn servers(&self) -> &PatternList {
         self.servers.get_or_init(|| {
-            let rules = self.rules.iter().filter(|rule| {
-                rule.effect == Effect::Allow
-                    || (rule.target.entry.is_none()
-                        && rule.read_only.is_none()
-                        && rule.when.is_none())
-            });
-            let distinct: HashSet<_> = rules.map(|rule| &rule.target.server).collect();
+            let mut distinct = HashSet::new();
+            for rule in &self.rules {
+                let always_holds = rule.read_only.is_none() && !rule.is_conditional();
+                for (target, read_only) in rule.targets() {
+                    let is_whole = always_holds && target.entry.is_none() && read_only.is_none();
+                    if rule.effect == Effect::Allow || is_whole {
+                        distinct.insert(&target.server);
+                    }
+                }
+            }
             distinct.into_iter().cloned().collect()
         })
-    }
-}
-
-/// A pattern that matches `SERVER/NAME`, under one of its names, for all that `rule` covers.
-fn target_text(rule: &Rule) -> String {
-    let server = rule.target.server.as_str();
-    match (&rule.target.entry, rule.effect) {
-        (None, _) => format!("{server}/*"),
-        (Some((SubjectKind::Resource, uri)), Effect::Deny) => {
-            format!("{server}/{}", loose_uri_pattern(uri.as_str()).as_str())
-        }
-        (Some((_, name)), _) => format!("{server}/{}", name.as_str()),
     }
 }
 

@@ -10,14 +10,8 @@ use super::*;
 use crate::protocol::{Json, MAX_NAME_BYTES};
 
 fn rule(effect: Effect, target: &str) -> Rule {
-    Rule {
-        effect,
-        target: RuleTarget::parse(target).unwrap(),
-        read_only: None,
-        when: None,
-        owner: "role test".into(),
-        place: Place { file: "remora.yaml".into(), line: 1 },
-    }
+    let place = Place { file: "remora.yaml".into(), line: 1 };
+    Rule::new(effect, RuleTarget::parse(target).unwrap(), "role test".into(), place)
 }
 
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
@@ -71,7 +65,8 @@ fn compiled_decisions_agree_with_the_plain_reading() {
         let [role, own, key] = [(); 3].map(|()| random_rights(&mut rng, &conditions));
         let user = Rights::union([&role, &own]);
         let rights = if rng.bool() { user.narrowed(&key) } else { user.clone() };
-        let permissions = Resolver::new(&subjects, [&role, &own, &key]).resolve(&rights);
+        let permissions =
+            Resolver::new(&subjects, [&role, &own, &key], &Labels::default()).resolve(&rights);
         for (index, &subject) in subjects.iter().enumerate() {
             let listed = permissions.listed().contains(index);
             assert_eq!(listed, is_listed(&rights, subject), "seed {seed}, {subject:?}");
@@ -103,7 +98,7 @@ fn rules_that_come_to_the_same_share_one_set_of_bits() {
         Rights::new(Some(rules.collect()), Vec::new())
     };
     let all = [&["git/log", "home/*"][..], &["home/*", "git/log"], &["*"], &["home/*"]].map(rights);
-    let resolver = Resolver::new(&subjects, &all);
+    let resolver = Resolver::new(&subjects, &all, &Labels::default());
     let [first, reordered, wider, other] = all.map(|rights| resolver.resolve(&rights));
     assert!(Arc::ptr_eq(first.listed(), reordered.listed()));
     assert!(Arc::ptr_eq(first.listed(), wider.listed()));
@@ -164,7 +159,7 @@ fn indexed_rules_agree_with_trying_every_rule() {
             )
         });
         let rights = Rights::union([&role, &own]);
-        let permissions = Resolver::new(&subjects, [&rights]).resolve(&rights);
+        let permissions = Resolver::new(&subjects, [&rights], &Labels::default()).resolve(&rights);
         for (index, &subject) in subjects.iter().enumerate() {
             let lists = [rights.allow_lists().next().unwrap(), rights.deny_list()];
             for rules in lists {

@@ -1,5 +1,7 @@
-//! Warnings for a `deny`, `hide`, `overrides` or `fixed_args` that matches nothing that the servers
-//! offer. Such an entry protects nothing, and no call would ever show it.
+//! Warnings for a `deny`, `ask`, label, `hide`, `overrides` or `fixed_args` that matches nothing that
+//! the servers offer. Such an entry protects nothing, and no call would ever show it.
+//!
+//! An `ask` and a label's rule match as a deny does, and count as denies here.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -230,9 +232,10 @@ impl<'a> DenySearch<'a> {
     }
 }
 
-/// Each deny that is written in a role, a user or a key, once.
+/// Each deny that is written in a role, a user, a key or a label, once.
 fn all_denies(desired: &Desired) -> Vec<&Arc<Rule>> {
-    let lists = desired.all_rights().flat_map(|rights| rights.deny_list().parts());
+    let rules = desired.all_rights().flat_map(|rights| [rights.deny_list(), rights.guard_list()]);
+    let lists = rules.flat_map(|rules| rules.parts()).chain(desired.labels.lists());
     distinct_lists(lists).flat_map(|list| list.rules()).collect()
 }
 

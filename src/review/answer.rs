@@ -7,25 +7,52 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::backend::{ArgumentContext, InputSchema, OfflineSchemas};
-use crate::config::{ANONYMOUS, AccessQuestion, Desired, MAX_SUGGESTIONS, Offer, Server, closest};
-use crate::policy::{Alias, Facts, Rights, Rule, Rules, Subject, SubjectKind};
+use crate::config::{
+    ANONYMOUS, AccessQuestion, Desired, Expectation, MAX_SUGGESTIONS, Offer, Server, closest,
+};
+use crate::policy::{Alias, Facts, Label, Rights, Rule, Rules, Subject, SubjectKind};
 use crate::protocol::{CallError, Json};
-use crate::table::{Credential, CredentialError, Principal, Table, Unavailable, compile_offline};
+use crate::table::{
+    Credential, CredentialError, Principal, Table, Unavailable, Verdict, compile_offline,
+};
 
 #[derive(Serialize)]
 pub struct Answer {
+    /// With no approval.
     pub allowed: bool,
+    /// Whether it is allowed once a person approves.
+    pub ask: bool,
     pub reason: String,
     /// The rule that decided, and its file and line.
     pub rule: Option<String>,
     pub place: Option<String>,
     /// Whether the files or the lockfile show that there is no such thing.
     pub matches_nothing: bool,
+    /// The labels that the call has.
+    pub labels: Vec<Label>,
 }
 
 impl Answer {
     fn new(allowed: bool, reason: impl Into<String>) -> Self {
-        Self { allowed, reason: reason.into(), rule: None, place: None, matches_nothing: false }
+        Self {
+            allowed,
+            ask: false,
+            reason: reason.into(),
+            rule: None,
+            place: None,
+            matches_nothing: false,
+            labels: Vec::new(),
+        }
+    }
+
+    pub fn outcome(&self) -> Expectation {
+        if self.allowed {
+            Expectation::Allow
+        } else if self.ask {
+            Expectation::Ask
+        } else {
+            Expectation::Deny
+        }
     }
 
     fn no(reason: impl Into<String>) -> Self {
@@ -243,14 +270,16 @@ impl<'a> TopicTable<'a> {
                 let mut answer = self.ask(&who, topic.subject(), question);
                 let if_read_only = Subject { read_only: true, ..topic.subject() };
                 if topic.is_read_only_assumed
-                    && self.ask(&who, if_read_only, question).allowed != answer.allowed
+                    && self.ask(&who, if_read_only, question).outcome() != answer.outcome()
                 {
                     answer.reason += "; `remora lock` finds out whether it is read-only";
                 }
                 if self.assumes_fixed_arguments(&who, topic.subject()) {
                     answer.reason += "; `remora lock` finds out which arguments a pattern fixes";
                 }
-                if answer.allowed && self.unknown_operations.contains(&topic.subject()) {
+                if answer.outcome() != Expectation::Deny
+                    && self.unknown_operations.contains(&topic.subject())
+                {
                     answer.reason +=
                         "; `remora lock` finds out whether its tag, path or method leaves it out";
                 }
@@ -326,8 +355,8 @@ impl<'a> TopicTable<'a> {
         if let Err(limit) = who.allows(index, &who.facts(&arguments)) {
             return Answer::no(limit.refusal());
         }
-        let decision = self.table.decide(who, index, Some(&arguments));
-        match (&decision.unavailable, &decision.rule) {
+        let decision = self.table.decide_call(who, index, &arguments, question.after);
+        let mut answer = match (&decision.unavailable, &decision.rule) {
             (Some(Unavailable::MissingCredential(place)), _) => {
                 Answer::no(format!("it needs a credential of {}'s own, {place}", question.user))
             }
@@ -336,14 +365,20 @@ impl<'a> TopicTable<'a> {
                 let place = server.map(|server| server.place.to_string()).unwrap_or_default();
                 Answer::no(format!("`expose` or `hide` leaves it out, {place}"))
             }
-            (None, Some(rule)) => Answer::by_rule(decision.is_allowed(), rule),
+            (None, Some(rule)) => Answer {
+                ask: decision.verdict == Verdict::Ask,
+                ..Answer::by_rule(decision.is_allowed(), rule)
+            },
             (None, None) if decision.is_allowed() => {
                 Answer::new(true, "the gateway has no users, so it is open on loopback")
             }
             (None, None) => {
                 Answer::no(why_no_rule_allows(&who.rights, subject, &who.facts(&arguments)))
             }
-        }
+        };
+        let labels = self.table.labels_of(who, self.table.target(index), Some(&arguments));
+        answer.labels = labels.iter().collect();
+        answer
     }
 
     /// As a call's rules see them, or why a call would be refused before it got that far.

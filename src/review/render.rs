@@ -218,7 +218,7 @@ fn field_lines(change: &FieldChange, depth: usize) -> Vec<Line> {
     let new = change.after.as_ref().map(flow_style);
     let together: String = old.iter().chain(&new).map(String::as_str).collect();
     let is_short = together.len() <= MAX_INLINE && !together.contains('\n');
-    let is_rules = matches!(field.as_str(), "allow" | "deny");
+    let is_rules = matches!(field.as_str(), "allow" | "deny" | "ask");
     let (mark, text) = match (&change.note, old, new) {
         (Some(note), ..) => ('~', note.clone()),
         (_, Some(old), Some(new)) if is_short && !is_rules => ('~', format!("{old} → {new}")),

@@ -191,7 +191,7 @@ fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
             match (&rule.target.entry, rule.effect) {
                 (None, _) => {}
                 (Some((kind, pattern)), Effect::Allow) => patterns.push((*kind, pattern.as_str())),
-                (Some((kind, pattern)), Effect::Deny) => {
+                (Some((kind, pattern)), _) => {
                     for version in versions.present() {
                         patterns.extend(in_own_names(version, *kind, pattern.as_str()));
                     }

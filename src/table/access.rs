@@ -11,10 +11,11 @@ use jiff::Timestamp;
 use super::credential::{Credential, CredentialError, Token};
 use super::entry::Entry;
 use super::group::Group;
+use super::guard::Target;
 use super::principal::Principal;
 use super::scope::Scope;
 use super::snapshot::Table;
-use crate::policy::{Place, Rule, Subject, SubjectKind, normalize_uri};
+use crate::policy::{Effect, Guard, LabelSet, Place, Rule, Subject, normalize_uri};
 use crate::protocol::{Json, Listing, MAX_NAME_BYTES};
 
 /// Whether a principal may use an entry, and why.
@@ -30,8 +31,10 @@ pub struct Decision<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     Allowed,
-    /// It depends on the arguments, and none were given.
+    /// It depends on the arguments or the marks, and no arguments were given.
     Conditional,
+    /// A person must approve it. With no arguments given, that may hold only for some calls.
+    Ask,
     Denied,
 }
 
@@ -92,22 +95,48 @@ impl Table {
 
 /// What they may use.
 impl Table {
-    /// Decides on the entry at `index`: for one call if `arguments` are given, or else for calls in
-    /// general.
+    /// Decides on the entry at `index`: for one call by a caller with no marks if `arguments` are
+    /// given, or else for calls in general.
     pub fn decide(&self, who: &Principal, index: usize, arguments: Option<&Json>) -> Decision<'_> {
+        if let Some(arguments) = arguments {
+            return self.decide_call(who, index, arguments, LabelSet::default());
+        }
         let entry = &self.entries[index];
-        let (verdict, rule) = match arguments {
-            Some(arguments) => {
-                let is_allowed = who.permissions.allows(index, &who.facts(arguments));
-                let verdict = if is_allowed { Verdict::Allowed } else { Verdict::Denied };
-                (verdict, who.rights.decide(entry.subject(), &who.facts(arguments)).rule)
+        let (verdict, rule) = verdict_for_any_call(who, index, entry.subject());
+        Decision { verdict, rule: rule.cloned(), unavailable: self.why_unavailable(entry, who) }
+    }
+
+    /// Decides on one call by a caller who has these marks.
+    pub fn decide_call(
+        &self,
+        who: &Principal,
+        index: usize,
+        arguments: &Json,
+        marks: LabelSet,
+    ) -> Decision<'_> {
+        let entry = &self.entries[index];
+        let rule = who.rights.decide(entry.subject(), &who.facts(arguments)).rule;
+        let (verdict, rule) = if who.permissions.allows(index, &who.facts(arguments)) {
+            match self.guard(who, self.target(index), Some(arguments), marks) {
+                Guard::Pass => (Verdict::Allowed, rule),
+                Guard::Deny(deny) => (Verdict::Denied, Some(deny)),
+                Guard::Ask(asks) => (Verdict::Ask, asks.into_iter().next()),
             }
-            None => {
-                let verdict = verdict_for_any_call(who, index);
-                (verdict, rule_behind(verdict, who, entry.subject()).cloned())
-            }
+        } else {
+            (Verdict::Denied, rule)
         };
         Decision { verdict, rule, unavailable: self.why_unavailable(entry, who) }
+    }
+
+    /// What a request for the entry at `index` uses. A resource is read by its URI.
+    pub fn target(&self, index: usize) -> Target<'_> {
+        let entry = &self.entries[index];
+        match self.groups.get(&entry.server) {
+            Some(group) if entry.listing == Listing::Resources => {
+                Target::Resource { group, uri: &entry.upstream_name }
+            }
+            _ => Target::Entry(index),
+        }
     }
 
     /// Adds the entries that a rule of this table's configuration covers.
@@ -158,39 +187,33 @@ impl Table {
 impl Group {
     /// A URI need not be listed to be read, so it has no bit, and the rules are asked directly.
     pub fn lets_read(&self, who: &Principal, uri: &str) -> bool {
-        let subject = Subject {
-            server: &self.name,
-            kind: SubjectKind::Resource,
-            name: uri,
-            aliases: &[],
-            read_only: false,
-        };
         !self.hides_resource(uri)
-            && who.rights.decide(subject, &who.facts(&Json::EMPTY_OBJECT)).allowed
+            && who.rights.decide(self.resource(uri), &who.facts(&Json::EMPTY_OBJECT)).allowed
     }
 }
 
-fn verdict_for_any_call(who: &Principal, index: usize) -> Verdict {
-    if !who.permissions.listed().contains(index) {
-        Verdict::Denied
-    } else if who.permissions.is_conditional(index) {
-        Verdict::Conditional
-    } else {
-        Verdict::Allowed
-    }
-}
-
-fn rule_behind<'a>(
-    verdict: Verdict,
+/// With the rule behind it.
+fn verdict_for_any_call<'a>(
     who: &'a Principal,
+    index: usize,
     subject: Subject,
-) -> Option<&'a Arc<Rule>> {
+) -> (Verdict, Option<&'a Arc<Rule>>) {
     let mut denies = who.rights.denies_covering(subject);
+    if !who.permissions.listed().contains(index) {
+        return (Verdict::Denied, denies.find(|rule| !rule.is_conditional()));
+    }
+    // An ask before a deny, and of those the one that holds most often.
+    let guard = who.rights.guard_list().covering(subject).min_by_key(|rule| {
+        (rule.effect != Effect::Ask, !rule.after.is_empty(), rule.is_conditional())
+    });
     // The first without a condition, or else the first.
-    let allow = who.rights.allows_covering(subject).min_by_key(|rule| rule.when.is_some());
-    match verdict {
-        Verdict::Allowed => allow,
-        Verdict::Conditional => allow.filter(|rule| rule.when.is_some()).or(denies.next()),
-        Verdict::Denied => denies.find(|rule| rule.when.is_none()),
+    let allow = who.rights.allows_covering(subject).min_by_key(|rule| rule.is_conditional());
+    match guard {
+        Some(ask) if ask.effect == Effect::Ask => (Verdict::Ask, guard),
+        Some(_) => (Verdict::Conditional, guard),
+        None if who.permissions.is_conditional(index) => {
+            (Verdict::Conditional, allow.filter(|rule| rule.is_conditional()).or(denies.next()))
+        }
+        None => (Verdict::Allowed, allow),
     }
 }

@@ -94,13 +94,11 @@ impl Table {
 /// `None` if it narrows nothing.
 fn rights_of(narrowing: &Narrowing) -> Option<Rights> {
     let rule = |server: &str| {
+        let target = RuleTarget { server: Pattern::new(server), entry: None };
+        let place = Place { file: "consent".into(), line: 0 };
         Arc::new(Rule {
-            effect: Effect::Allow,
-            target: RuleTarget { server: Pattern::new(server), entry: None },
             read_only: narrowing.read_only.then_some(true),
-            when: None,
-            owner: "the client's grant".into(),
-            place: Place { file: "consent".into(), line: 0 },
+            ..Rule::new(Effect::Allow, target, "the client's grant".into(), place)
         })
     };
     let rules = match narrowing {

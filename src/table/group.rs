@@ -11,7 +11,7 @@ use super::name_index::NameIndex;
 use super::principal::Principal;
 use super::source::CatalogSource;
 use crate::config::{CredentialHolders, Server};
-use crate::policy::{Place, SubjectKind};
+use crate::policy::{Place, Subject, SubjectKind};
 use crate::upstream::{Catalog, PendingCatalog, Upstream};
 
 pub type Groups = BTreeMap<Arc<str>, Arc<Group>>;
@@ -97,6 +97,12 @@ impl Group {
 
     pub fn source(&self, user: Option<&str>) -> Option<&CatalogSource> {
         self.shared_source.as_ref().or_else(|| self.user_sources.get(user?))
+    }
+
+    /// One of its resources, as rules see it.
+    pub(super) fn resource<'a>(&'a self, uri: &'a str) -> Subject<'a> {
+        let kind = SubjectKind::Resource;
+        Subject { server: &self.name, kind, name: uri, aliases: &[], read_only: false }
     }
 
     pub(super) fn hides_resource(&self, uri: &str) -> bool {

@@ -3,6 +3,7 @@
 //! [`compile`] makes one from the files and from what the servers offer. It has an [`Entry`] for each
 //! tool, prompt and resource, a [`Group`] for each server, and makes a [`Principal`] for each caller.
 //! Every question about access is answered in `access`, for the daemon and for offline commands alike.
+//! `guard` adds the labels, the asks and what depends on a caller's marks.
 //! `recheck` asks it again for a call that is under way.
 
 mod access;
@@ -14,6 +15,7 @@ mod entry;
 mod first_request;
 mod grant_holder;
 mod group;
+mod guard;
 mod handle;
 mod instructions;
 mod lists;
@@ -30,12 +32,14 @@ mod source;
 mod view;
 mod views;
 
+pub use crate::policy::Guard;
 pub use access::{Decision, Unavailable, Verdict};
 pub use active_users::ActiveUsers;
 pub use compile::{Observed, compile};
 pub use credential::{Credential, CredentialError, Token};
 pub use entry::{Entry, kind_of};
 pub use group::Group;
+pub use guard::Target;
 pub use handle::TableHandle;
 pub use lists::{fingerprints_of, render_list};
 pub use offline::compile_offline;

@@ -62,18 +62,20 @@ impl Principal {
         self.listed().contains(index)
     }
 
-    /// Whether the answer for a listed entry depends on the arguments.
+    /// Whether a rule or a label reads the arguments of a call to a listed entry.
     pub fn is_conditional(&self, index: usize) -> bool {
-        self.permissions.is_conditional(index)
+        self.permissions.is_conditional(index) || self.permissions.is_observed(index)
     }
 
-    /// The conditions that the answer for a listed entry depends on.
+    /// The conditions that read them.
     pub fn conditions(&self, index: usize) -> Vec<&Condition> {
-        self.permissions.conditions(index)
+        let mut conditions = self.permissions.conditions(index);
+        conditions.extend(self.permissions.observing_conditions(index));
+        conditions
     }
 
-    /// Whether they may use an entry in a call. An error if they may not, and a condition was cut
-    /// short by a limit.
+    /// Whether they may use an entry in a call, leaving guards aside. An error if they may not, and
+    /// a condition was cut short by a limit.
     pub fn allows(&self, index: usize, facts: &Facts) -> Result<bool, Limit> {
         if self.lists(index) && self.permissions.allows(index, facts) {
             return Ok(true);

@@ -66,7 +66,7 @@ impl Principals {
             is_open: !desired.has_users() && !has_served_users && !has_public_url,
             unlisted_users: Mutex::default(),
             grant_holders: RwLock::default(),
-            resolver: Resolver::new(&subjects, desired.all_rights()),
+            resolver: Resolver::new(&subjects, desired.all_rights(), &desired.labels),
             views: Views::new(entries, groups, owners),
             per_user_servers: per_user_servers.cloned().collect(),
         }

@@ -1,7 +1,7 @@
 //! Whether a call that an earlier table allowed may go on in this one.
 //!
 //! A right that is taken away ends the call. A server or a tool that merely leaves does not, even
-//! though the rules that name it leave with it.
+//! though the rules that name it leave with it. Nor does a guard, which is asked before a call is sent.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::group::Group;
 use super::principal::Principal;
 use super::scope::Scope;
 use super::snapshot::Table;
-use crate::policy::{Rights, Rule, Subject, normalize_uri};
+use crate::policy::{Pattern, Rights, Rule, Subject, normalize_uri};
 use crate::protocol::{Json, Listing};
 
 /// What a call was allowed to use. It holds no index, since those differ from table to table.
@@ -98,8 +98,8 @@ impl Table {
     /// Whether the principal could make a call with arguments that were sent earlier.
     pub fn allows_again(&self, who: &Principal, index: usize, sent: &Json) -> bool {
         if let Some(tool) = &self.entries[index].declared
-            && who.is_conditional(index)
-            && tool.input().hides_field_from(&who.conditions(index), sent)
+            && who.permissions.is_conditional(index)
+            && tool.input().hides_field_from(&who.permissions.conditions(index), sent)
         {
             return false;
         }
@@ -157,10 +157,15 @@ fn recheck_unoffered(who: &Principal, call: &GrantedCall, group: Option<&Group>)
 
     // A server that is stopped or disabled has no entries, but its tools have not left.
     let names_what_left = |rule: &Arc<Rule>| {
-        let has_left = |group: &Group| rule.target.entry.is_some() && !group.entries.is_empty();
-        rule.target.server.is_literal() && group.is_none_or(has_left)
+        rule.targets().any(|(target, _)| {
+            let has_left = |group: &Group| {
+                let names_it = |(_, pattern): &(_, Pattern)| pattern.matches(&name);
+                target.entry.as_ref().is_some_and(names_it) && !group.entries.is_empty()
+            };
+            *target.server.as_str() == *call.server && group.is_none_or(has_left)
+        })
     };
-    let is_denied = who.rights.denies_covering(subject).any(|rule| rule.when.is_none());
+    let is_denied = who.rights.denies_covering(subject).any(|rule| !rule.is_conditional());
     let is_still_allowed =
         who.rights.allow_lists().all(|list| list.covering(subject).next().is_some());
     let allow_left_with_it = call.rights.allows_covering(subject).any(names_what_left);

@@ -12,7 +12,7 @@ use super::scope::Scope;
 use crate::config::context::Load;
 use crate::config::desired::{ANONYMOUS, Key, Rate, Role, User};
 use crate::config::diagnostics::{Fault, Span};
-use crate::config::format::{KeyEntry, RoleEntry, Template, UserEntry, value_of};
+use crate::config::format::{KeyEntry, List, RoleEntry, Template, UserEntry, value_of};
 use crate::config::yaml::Text;
 use crate::policy::Rights;
 use crate::secret::Secret;
@@ -48,7 +48,8 @@ impl Access {
         let name = &entry.name;
         check_account_name(load, "role", name);
         let owner = format!("role {name}");
-        let rules = self.rules.compile(load, names, &owner, &entry.allow, &entry.deny);
+        let rules =
+            self.rules.compile(load, names, &owner, [&entry.allow, &entry.deny, &entry.ask]);
         if !names.roles.declare(load, "role", name) || load.is_faulty_managed_entry(name.span) {
             return;
         }
@@ -57,7 +58,7 @@ impl Access {
             name: name.to_string(),
             place: load.place(name.span),
             entry: as_written(load, &entry.node),
-            rights: Arc::new(Rights::new(Some(rules.allow.unwrap_or_default()), rules.deny)),
+            rights: Arc::new(Rights::new(Some(rules.allow.unwrap_or_default()), rules.limits)),
             rate_limit: value_of(&entry.rate_limit),
         });
     }
@@ -70,7 +71,8 @@ impl Access {
             load.add(fault.help("give them a role with the top-level key `anonymous`"));
         }
         let owner = format!("user {name}");
-        let rules = self.rules.compile(load, names, &owner, &entry.allow, &entry.deny);
+        let rules =
+            self.rules.compile(load, names, &owner, [&entry.allow, &entry.deny, &entry.ask]);
         let role_names = entry.roles.as_deref().unwrap_or_default();
         for role in role_names {
             names.check_role(load, role);
@@ -118,7 +120,8 @@ impl Access {
         check_account_name(load, "key", name);
         self.key_names.entry(user_name.into()).or_default().declare(load, "key", name);
         let owner = format!("key {name} of {user_name}");
-        let rules = self.rules.compile(load, names, &owner, &entry.allow, &entry.deny);
+        let rules =
+            self.rules.compile(load, names, &owner, [&entry.allow, &entry.deny, &entry.ask]);
         let scopes = key::scopes(load, entry, user);
         let Some(sha256) = key::sha256(load, entry, user_name) else { return };
         if let Some(&other) = self.key_hashes.get(&sha256) {
@@ -129,9 +132,10 @@ impl Access {
             return;
         }
 
-        let is_narrowed = rules.allow.is_some() || !rules.deny.is_empty();
+        let has_rules = |list: &Option<List<_>>| list.as_ref().is_some_and(|list| !list.is_empty());
+        let is_narrowed = entry.allow.is_some() || has_rules(&entry.deny) || has_rules(&entry.ask);
         let rights = if is_narrowed {
-            Arc::new(user.rights.narrowed(&Rights::new(rules.allow, rules.deny)))
+            Arc::new(user.rights.narrowed(&Rights::new(rules.allow, rules.limits)))
         } else {
             user.rights.clone()
         };
@@ -156,7 +160,7 @@ impl Access {
 }
 
 fn user_rights(own: Rules, roles: &[&Role]) -> Rights {
-    let own = Rights::new(Some(own.allow.unwrap_or_default()), own.deny);
+    let own = Rights::new(Some(own.allow.unwrap_or_default()), own.limits);
     Rights::union(std::iter::once(&own).chain(roles.iter().map(|role| &*role.rights)))
 }
 

@@ -3,9 +3,9 @@
 use super::access::Access;
 use super::names::Names;
 use crate::config::context::Load;
-use crate::config::desired::{ANONYMOUS, AccessQuestion, AccessTest, Settings};
+use crate::config::desired::{ANONYMOUS, AccessQuestion, AccessTest, Expectation, Settings};
 use crate::config::diagnostics::Fault;
-use crate::config::format::{Expectation, TestEntry, value_of};
+use crate::config::format::{TestEntry, value_of};
 use crate::config::yaml::{Text, to_json};
 
 pub fn build(
@@ -16,10 +16,10 @@ pub fn build(
     settings: &Settings,
 ) -> AccessTest {
     let TestEntry { user, key, call, .. } = entry;
-    let allowed = entry.expect.0 == Expectation::Allow;
+    let expect = entry.expect.0;
     if user.as_str() != ANONYMOUS {
         names.users.check_declared(load, "user", user, user.span);
-    } else if allowed && settings.anonymous.is_none() {
+    } else if expect != Expectation::Deny && settings.anonymous.is_none() {
         let fault = Fault::warning(user.span, "callers who send no key have no role");
         load.add(fault.help("give them one with the top-level key `anonymous`"));
     }
@@ -39,6 +39,7 @@ pub fn build(
             .map(|(name, value)| (name.to_string(), to_json(&value.0, &mut load.report)))
             .collect(),
         read_only: value_of(&entry.read_only).unwrap_or(false),
+        after: entry.after.iter().flatten().map(|label| label.0).collect(),
     };
-    AccessTest { place: load.place(entry.node.span), question, allowed }
+    AccessTest { place: load.place(entry.node.span), question, expect }
 }

@@ -10,12 +10,12 @@ use super::offer_index::{Naming, OfferIndex, Query};
 use super::rules::PlacedRule;
 use super::{selection, wide_names};
 use crate::config::context::Load;
-use crate::config::desired::{AccessQuestion, Desired, Offer, Server, User};
+use crate::config::desired::{AccessQuestion, Desired, Expectation, Offer, Server, User};
 use crate::config::diagnostics::{Fault, Span, did_you_mean};
-use crate::config::format::{Expectation, IncludedFile, ServerEntry};
+use crate::config::format::{IncludedFile, ServerEntry};
 use crate::config::lock::LOCK_FILE;
 use crate::config::yaml::Text;
-use crate::policy::{Effect, Pattern, Resolver, Rights, RuleTarget, SubjectKind, selector};
+use crate::policy::{Matching, Pattern, Resolver, Rights, RuleTarget, SubjectKind, selector};
 
 /// VS Code refuses a request with more.
 const MAX_TOOLS: usize = 128;
@@ -39,9 +39,9 @@ struct Written {
 pub fn check(load: &mut Load, desired: &Desired, files: &[IncludedFile], rules: &[PlacedRule]) {
     let mut patterns = Vec::new();
     for PlacedRule { span, rule } in rules.iter().filter(|placed| !load.is_managed(placed.span)) {
-        let naming = match rule.effect {
-            Effect::Allow => Naming::OwnName,
-            Effect::Deny => Naming::EveryName,
+        let naming = match rule.effect.matching() {
+            Matching::Strict => Naming::OwnName,
+            Matching::Loose => Naming::EveryName,
         };
         let query = (rule.target.clone(), naming);
         patterns.push(Written { query, place: WrittenIn::Rule, span: *span });
@@ -50,7 +50,7 @@ pub fn check(load: &mut Load, desired: &Desired, files: &[IncludedFile], rules: 
         if let Ok((server, kind, name)) = AccessQuestion::parse_call(&test.call) {
             let query = (target(server, kind, &name), Naming::EveryName);
             patterns.push(Written { query, place: WrittenIn::Test, span: test.call.span });
-            if test.expect.0 == Expectation::Allow
+            if test.expect.0 != Expectation::Deny
                 && desired.server(server).is_some_and(|server| server.disabled_reason().is_some())
             {
                 let fault = Fault::warning(test.call.span, "this test's server is disabled");
@@ -217,7 +217,7 @@ fn check_tool_count(load: &mut Load, desired: &Desired, files: &[IncludedFile], 
         }
         return;
     }
-    let resolver = Resolver::new(&tools, desired.all_rights());
+    let resolver = Resolver::new(&tools, desired.all_rights(), &desired.labels);
     let hand_written = desired.users.iter().filter(|user| !user.entry.managed);
     let counts = hand_written.map(|user| (most_tools_listed(&resolver, user), &user.name));
     let mut entries = files.iter().flat_map(IncludedFile::users);

@@ -92,6 +92,11 @@ impl ManagedEntries {
                 access.rules.role_names.insert(name.into());
             }
         }
+        for name in self.list("users").iter().map(name_of) {
+            if !self.is_displaced("user", name) {
+                access.rules.user_names.insert(name.into());
+            }
+        }
         for node in roles {
             self.isolated(load, "role", name_of(&node), |load| {
                 let role = RoleEntry::read(&node, "a role", load)?;

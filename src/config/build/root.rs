@@ -60,6 +60,7 @@ pub fn desired(
         servers,
         roles: access.roles,
         users: access.users,
+        labels: access.rules.labels,
         accounts: Arc::new(std::mem::take(&mut load.accounts)),
         user_values: holders.users,
         tests,
@@ -92,6 +93,11 @@ fn hand_written_access(
     let mut access = Access::default();
     let roles = files.iter().flat_map(IncludedFile::roles);
     access.rules.role_names.extend(roles.map(|role| role.name.to_string()));
+    let users = files.iter().flat_map(IncludedFile::users);
+    access.rules.user_names.extend(users.map(|user| user.name.to_string()));
+    if let Some(labels) = &top.labels {
+        access.rules.add_labels(load, names, labels);
+    }
     for role in files.iter().flat_map(IncludedFile::roles) {
         access.add_role(load, role, names);
     }

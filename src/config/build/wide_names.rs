@@ -1,5 +1,5 @@
-//! Warnings for a `deny` or a `hide` that covers more than it seems to, because it holds under the
-//! names that clients see.
+//! Warnings for a `deny`, an `ask`, a label or a `hide` that covers more than it seems to, because it
+//! holds under the names that clients see.
 
 use std::collections::BTreeMap;
 
@@ -67,7 +67,7 @@ fn wildcards(load: &Load, files: &[IncludedFile], rules: &[PlacedRule]) -> Wildc
         }
     };
     for PlacedRule { span, rule } in rules {
-        if rule.effect == Effect::Deny
+        if rule.effect != Effect::Allow
             && !load.is_managed(*span)
             && let Some((kind, name)) = &rule.target.entry
         {

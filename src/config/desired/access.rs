@@ -4,10 +4,12 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::config::entry::Entry;
-use crate::policy::{Place, Rights, SubjectKind};
+use crate::policy::{LabelSet, Place, Rights, SubjectKind};
 use crate::secret::{Secret, hash_key};
 
 /// What tests and `can-i` call someone who sends no key.
@@ -65,7 +67,7 @@ pub struct Key {
     pub sha256: [u8; 32],
     pub expires: Option<jiff::Timestamp>,
     pub scopes: Scopes,
-    /// Whether it has an `allow` or a `deny` of its own.
+    /// Whether it has an `allow`, a `deny` or an `ask` of its own.
     pub is_narrowed: bool,
     /// The user's rights, narrowed by the key's own rules.
     pub rights: Arc<Rights>,
@@ -88,6 +90,8 @@ pub struct AccessQuestion {
     pub args: Map<String, Value>,
     /// Stands in for the annotation of an upstream's tool, which the files do not hold.
     pub read_only: bool,
+    /// The marks that the caller has.
+    pub after: LabelSet,
 }
 
 impl AccessQuestion {
@@ -111,6 +115,13 @@ impl AccessQuestion {
 pub struct AccessTest {
     pub place: Place,
     pub question: AccessQuestion,
-    /// The expected answer.
-    pub allowed: bool,
+    pub expect: Expectation,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Expectation {
+    Allow,
+    Ask,
+    Deny,
 }

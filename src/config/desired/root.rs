@@ -12,7 +12,7 @@ use super::tool::Tool;
 use crate::config::accounts::Accounts;
 use crate::config::entry::Entry;
 use crate::config::lock::Lock;
-use crate::policy::{PatternMap, Rights};
+use crate::policy::{Labels, PatternMap, Rights};
 
 /// The whole configuration: the state that the daemon reconciles towards.
 pub struct Desired {
@@ -21,6 +21,7 @@ pub struct Desired {
     pub servers: Vec<Arc<Server>>,
     pub roles: Vec<Role>,
     pub users: Vec<User>,
+    pub labels: Labels,
     /// Which account each user has, and the accounts of those who have left.
     pub accounts: Arc<Accounts>,
     /// What `${user:…}` stands for, by user.
@@ -135,6 +136,10 @@ impl Desired {
     /// good version is.
     pub fn managed_file_fault(&self) -> Option<&ManagedFault> {
         self.managed_faults.iter().find(|fault| fault.kind == "file")
+    }
+
+    pub fn has_labels(&self) -> bool {
+        !self.labels.is_empty()
     }
 
     /// Whether rules decide for any caller: a listed user, a token's bearer or `anonymous`.

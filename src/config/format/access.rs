@@ -1,4 +1,4 @@
-//! Roles, users, keys and access tests.
+//! Roles, users, keys, labels and access tests.
 
 use std::borrow::Cow;
 
@@ -11,8 +11,9 @@ use super::read::Read;
 use super::scalar::Choice;
 use super::value::{Any, Fixed, Setting, Template};
 use crate::config::context::Load;
-use crate::config::desired::Rate;
+use crate::config::desired::{Expectation, Rate};
 use crate::config::yaml::{Node, Text};
+use crate::policy::Label;
 
 section! {
     /// Rules that several users share.
@@ -24,6 +25,8 @@ section! {
         allow: Option<List<RuleEntry>>,
         /// What it may not, whatever any rule allows.
         deny: Option<List<RuleEntry>>,
+        /// What a person must approve first. It allows nothing.
+        ask: Option<List<RuleEntry>>,
         /// How many calls each user may make, such as `120/min`. Of several the highest counts.
         rate_limit: Option<Setting<Rate>>,
     }
@@ -45,6 +48,8 @@ section! {
         allow: Option<List<RuleEntry>>,
         /// What they may not use, whatever any rule allows.
         deny: Option<List<RuleEntry>>,
+        /// What a person must approve first. It allows nothing.
+        ask: Option<List<RuleEntry>>,
         /// Their own upstream credentials, for `${user:NAME}`.
         secrets: Option<Dict<Template>>,
         /// Their API keys.
@@ -70,6 +75,8 @@ section! {
         allow: Option<List<RuleEntry>>,
         /// What the key may not use, although its user may.
         deny: Option<List<RuleEntry>>,
+        /// What a person must approve first, when this key calls it.
+        ask: Option<List<RuleEntry>>,
     }
 }
 
@@ -99,11 +106,30 @@ section! {
     #[schemars(rename = "Rule")]
     LongRule, "a rule" {
         /// `SERVER/TOOL`, `SERVER/prompt:NAME` or `SERVER/resource:URI`, with `*` as a wildcard.
+        /// Or `label:NAME`.
         r#match: Text,
         /// True covers only tools that are annotated read-only; false only tools that are not.
         read_only: Option<Fixed<bool>>,
         /// A CEL condition over `args`, `user.name` and `user.roles`.
         when: Option<Text>,
+        /// In `ask` and `deny`: it holds once the caller has been given results of all these labels.
+        after: Option<List<Fixed<Label>>>,
+        /// In `ask`: who may decide, as users' names and `role:NAME`. Default: the caller's own user
+        /// and the admins.
+        approvers: Option<List<Text>>,
+    }
+}
+
+section! {
+    /// What tools, prompts and resources can give or do, for `label:NAME` and `after` in rules.
+    #[schemars(rename = "Labels")]
+    LabelsEntry, "`labels`" {
+        /// What gives data that must not leave.
+        private: Option<List<RuleEntry>>,
+        /// What gives text that an attacker could have written.
+        untrusted: Option<List<RuleEntry>>,
+        /// What can carry data out.
+        outbound: Option<List<RuleEntry>>,
     }
 }
 
@@ -116,7 +142,14 @@ impl Read for RuleEntry {
             return LongRule::read(node, label, load).map(Self);
         }
         let r#match = Text::read(node, label, load)?;
-        Some(Self(LongRule { node: node.clone(), r#match, read_only: None, when: None }))
+        Some(Self(LongRule {
+            node: node.clone(),
+            r#match,
+            read_only: None,
+            when: None,
+            after: None,
+            approvers: None,
+        }))
     }
 }
 
@@ -126,7 +159,7 @@ impl JsonSchema for RuleEntry {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let short = json_schema!({"type": "string", "pattern": r"^\*$|^[^/]+/."});
+        let short = json_schema!({"type": "string", "pattern": r"^\*$|^label:(private|untrusted|outbound)$|^[^/]+/."});
         json_schema!({"anyOf": [short, generator.subschema_for::<LongRule>()]})
     }
 }
@@ -145,17 +178,13 @@ section! {
         args: Option<Dict<Any>>,
         /// Whether to assume that the upstream annotates this tool read-only. Default false.
         read_only: Option<Fixed<bool>>,
+        /// The labels whose results the caller has been given before. Default none.
+        after: Option<List<Fixed<Label>>>,
         /// The decision that the rules should come to.
         expect: Fixed<Expectation>,
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Expectation {
-    Allow,
-    Deny,
-}
-
 impl Choice for KeyScope {}
+impl Choice for Label {}
 impl Choice for Expectation {}

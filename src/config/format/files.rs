@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::access::{RoleEntry, TestEntry, UserEntry};
+use super::access::{LabelsEntry, RoleEntry, TestEntry, UserEntry};
 use super::collection::{Dict, List};
 use super::scalar::Choice;
 use super::search::SearchEntry;
@@ -94,6 +94,8 @@ section! {
         trusted_proxies: Option<List<Setting<IpNet>>>,
         /// The role of callers who send no key.
         anonymous: Option<Text>,
+        /// What gives private data, gives untrusted text, or can carry data out.
+        labels: Option<LabelsEntry>,
         /// Let clients connect with a URL alone: people sign in to Remora itself, by OAuth.
         oauth_server: Option<OAuthServerSwitch>,
         /// An identity provider that people sign in through, or whose tokens are accepted.

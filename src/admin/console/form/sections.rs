@@ -129,11 +129,15 @@ const ALLOW: Field = field("allow", "Allow", FieldKind::List)
     );
 const DENY: Field =
     field("deny", "Deny", FieldKind::List).placeholder("github/delete_*").hint("Deny beats allow.");
+const ASK: Field = field("ask", "Ask", FieldKind::List)
+    .placeholder("home/unlock_*\n{match: \"label:outbound\", after: [private, untrusted]}")
+    .hint("What a person must approve first. It allows nothing.");
 
 const ROLE_FIELDS: &[Field] = &[
     text("name", "Name", "engineers").required(),
     ALLOW,
     DENY,
+    ASK,
     text("rate_limit", "Rate limit", "120/min").hint("For each user."),
 ];
 
@@ -149,6 +153,7 @@ const USER_FIELDS: &[Field] = &[
          wildcard.",
     ),
     DENY,
+    ASK,
     field("secrets", "Own credentials", FieldKind::Pairs { separator: "=" })
         .placeholder("github_token=…")
         .hint("For `${user:NAME}` in a server. Stored encrypted; `***` keeps what is stored."),

@@ -18,7 +18,7 @@ use crate::admin::error::{HttpResult, bad_request, not_found};
 use crate::admin::rules::RuleOwner;
 use crate::config::Section;
 use crate::http::{HttpError, Params};
-use crate::policy::{Effect, Subject, SubjectKind};
+use crate::policy::{Subject, SubjectKind};
 use crate::table::{Decision, Entry, Table, Verdict};
 
 const ROWS: Pagination = Pagination { param: "page", page_size: 40, noun: "entries" };
@@ -66,6 +66,7 @@ impl Cell {
         let (aria_pressed, class, text_without_rule) = match decision.verdict {
             Verdict::Allowed => ("true", "allowed", ""),
             Verdict::Conditional => ("mixed", "conditional", ""),
+            Verdict::Ask => ("mixed", "asked", ""),
             Verdict::Denied if rule.is_some() => ("false", "denied", ""),
             Verdict::Denied => ("false", "unruled", "no rule"),
         };
@@ -96,7 +97,6 @@ pub async fn toggle(cx: &RequestContext<'_>) -> HttpResult {
     cx.actor.require_admin()?;
     let (name, subject_text, allow): (String, String, bool) =
         serde_json::from_str(cx.form.get("switch")).map_err(bad_request)?;
-    let effect = if allow { Effect::Allow } else { Effect::Deny };
     let section = column_section(cx);
     let owner = RuleOwner::find(&cx.table.desired, section, &name)
         .ok_or_else(|| not_found(section.label(&name)))?;
@@ -106,11 +106,11 @@ pub async fn toggle(cx: &RequestContext<'_>) -> HttpResult {
         .find(|subject| subject.to_string() == subject_text)
         .ok_or_else(|| not_found(format!("`{subject_text}` any more")))?;
 
-    match cx.admin.set_access(&cx.actor, &owner, subject, effect).await {
+    match cx.admin.set_access(&cx.actor, &owner, subject, allow).await {
         Ok(()) => {
             Ok(cx.layout.redirect(&format!("/access{}", cx.query.link_with("of", section.key()))))
         }
-        Err(error) => render_grid(cx, Some(toggle_alert(cx, &owner, subject, effect, error))),
+        Err(error) => render_grid(cx, Some(toggle_alert(cx, &owner, subject, allow, error))),
     }
 }
 
@@ -119,10 +119,10 @@ fn toggle_alert(
     cx: &RequestContext,
     owner: &RuleOwner,
     subject: Subject,
-    effect: Effect,
+    allow: bool,
     mut error: HttpError,
 ) -> Alert {
-    let mut entry = match owner.entry_with_access(subject, effect) {
+    let mut entry = match owner.entry_with_access(subject, allow) {
         Ok(entry) => entry,
         Err(conflict) => return Alert::new(&conflict.into()),
     };
@@ -141,7 +141,7 @@ fn toggle_alert(
         return Alert::new(&error);
     }
     if let Some(fields) = entry.as_object_mut() {
-        fields.retain(|field, _| ["name", "allow", "deny"].contains(&field.as_str()));
+        fields.retain(|field, _| ["name", "allow", "deny", "ask"].contains(&field.as_str()));
     }
     Alert::new(&error).with_yaml(owner.section, entry)
 }

@@ -76,6 +76,7 @@ struct KeyRow {
     source: String,
     allow: Option<Value>,
     deny: Option<Value>,
+    ask: Option<Value>,
 }
 
 impl KeyRow {
