@@ -6,6 +6,7 @@ from harness import REVISIONS, Remora, docker, schemas
 from harness.apis import Certificates, api
 from harness.browser import Tabs, chromium
 from harness.gitea import Gitea
+from harness.namespace import Namespace
 from harness.paths import USES_SCHEMAS
 from harness.peers import Gate, Journal, RemoteMock, sdk_service
 from harness.process import ClosedPort
@@ -37,6 +38,15 @@ def gateway(served):
     """The daemon of a file's own `served` fixture, with this test's clients closed afterwards."""
     yield served
     served.close_clients()
+
+
+@pytest.fixture
+def namespace(remora, tmp_path_factory, monkeypatch):
+    """A network of loopback alone, which `remora` and the test's own sockets are moved into."""
+    with Namespace(tmp_path_factory.mktemp("namespace")) as namespace:
+        namespace.take_sockets(monkeypatch)
+        remora.launcher = namespace.launcher
+        yield namespace
 
 
 @pytest.fixture

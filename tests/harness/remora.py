@@ -17,6 +17,7 @@ from .waiting import PATIENCE, eventually
 class Remora:
     def __init__(self, folder):
         self.binary = BINARY
+        self.launcher = []
         self.folder = folder
         self.config = folder / "remora.yaml"
         self.state = folder / "state"
@@ -37,7 +38,8 @@ class Remora:
         return path
 
     def command(self, *arguments):
-        return [self.binary, "--config", self.config, "--state-dir", self.state, *arguments]
+        files = ["--config", self.config, "--state-dir", self.state]
+        return [*self.launcher, self.binary, *files, *arguments]
 
     def run(self, *arguments, stdin="", env=None, expect=0):
         """Runs a command to its end. `expect` is its exit status, or None for any."""

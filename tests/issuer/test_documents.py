@@ -1,16 +1,11 @@
 """Clients whose id is the URL of their metadata, in the shapes that real clients publish."""
 
-import json
-import ssl
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
-import trustme
 
 from harness.admin_api import is_accepted
 from harness.browser import person
 from harness.issuer import REDIRECT, App, Person
+from harness.site import Site
 
 GRANTS = ["authorization_code", "refresh_token"]
 # A document's fields, and a redirect that its client asks for.
@@ -48,61 +43,12 @@ SHAPES = {
 }
 
 
-class Site(ThreadingHTTPServer):
-    """Serves documents over HTTPS, and counts the connections that it is offered."""
-
-    def __init__(self, authority):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        authority.issue_cert("localhost", "127.0.0.1").configure_cert(self.tls)
-        self.host = f"localhost:{self.server_port}"
-        self.answers, self.requests, self.connections = {}, [], 0
-        self.closing = threading.Event()
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-
-    def get_request(self):
-        self.connections += 1
-        connection, address = super().get_request()
-        return self.tls.wrap_socket(connection, server_side=True), address
-
-    def publish(self, path="/client.json", headers=None, **fields):
-        url = f"https://{self.host}{path}"
-        document = {"client_id": url, "client_name": "Chat", "redirect_uris": [REDIRECT]} | fields
-        self.answers[path] = (200, headers or {}, json.dumps(document))
-        return url
-
-    def __exit__(self, *_):
-        self.closing.set()
-        self.shutdown()
-        self.server_close()
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append(self.path)
-        status, headers, body = self.server.answers.get(self.path, (404, {}, ""))
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.send_header("Content-Length", "100" if body is None else len(body))
-        self.end_headers()
-        if body is None:
-            self.server.closing.wait()
-        else:
-            self.wfile.write(body.encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def site(remora):
     """A site that the running gateway may fetch from."""
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(remora.folder / "ca.pem")
-    with Site(authority) as site:
+    with Site(remora.folder) as site:
         config = {"oauth_server": {"private_hosts": [site.host]}, "users": [person("ada")]}
-        remora.serve(config, env={"SSL_CERT_FILE": str(remora.folder / "ca.pem")})
+        remora.serve(config, env=site.trust)
         yield site
 
 
