@@ -13,6 +13,7 @@ mod console;
 mod describe;
 mod entries;
 mod error;
+mod given_secrets;
 mod grants;
 mod keys;
 mod managed;

@@ -1,6 +1,9 @@
 //! Signing the gateway in to an upstream OAuth server.
 
+use std::time::Duration;
+
 use http::StatusCode;
+use tokio::time::timeout;
 
 use super::actor::Actor;
 use super::describe::find_user;
@@ -9,6 +12,9 @@ use super::service::Admin;
 use crate::http::HttpError;
 use crate::outbound::oauth::{LoginProgress, StartedLogin, redirect_uri};
 use crate::table::{Principal, Table};
+
+/// An upstream notices a sign-in at once, unless the machine is overloaded.
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Admin {
     /// Starts the sign-in of `user`, or the shared one if there is no user. Whoever is not an admin
@@ -63,6 +69,16 @@ impl Admin {
         self.oauth_logins.paste(id, url).await.map_err(bad_request)
     }
 
+    /// Waits until the user's upstream has noticed their sign-in, so that a call which follows the
+    /// page's answer is not told to sign in again.
+    pub(super) async fn wait_until_sign_in_is_live(&self, server: &str, user: &str) {
+        let mut published = self.control.table.subscribe();
+        let is_waiting =
+            || self.table().groups.get(server).is_some_and(|it| it.awaits_own_login(Some(user)));
+        let noticed = async { while is_waiting() && published.changed().await.is_ok() {} };
+        timeout(NOTICE_TIMEOUT, noticed).await.ok();
+    }
+
     /// A login's id is in its link, so knowing the id proves nothing.
     fn require_own_login(&self, actor: &Actor, server: &str, id: &str) -> HttpResult<()> {
         if self.oauth_logins.was_started_by(id, server, actor.account_id().as_deref()) {
@@ -82,8 +98,8 @@ pub fn require_full_key(table: &Table, principal: &Principal) -> HttpResult<()> 
         keys.any(|key| key.is_narrowed && principal.key.as_deref() == Some(&key.name));
     if is_narrowed || !(principal.scopes.mcp || principal.scopes.admin) {
         return Err(forbidden(
-            "This key cannot finish a sign-in; use one with the `mcp` or `admin` scope that has \
-             no `allow`, `deny` or `ask`",
+            "This key cannot give or replace a credential; use one with the `mcp` or `admin` scope \
+             that has no `allow`, `deny` or `ask`",
         ));
     }
     Ok(())

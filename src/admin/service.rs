@@ -9,6 +9,7 @@ use crate::dispatch::Gateway;
 use crate::identity::{Identity, Passwords};
 use crate::issuer::Issuer;
 use crate::outbound::oauth::Logins;
+use crate::policy::RateLimiter;
 use crate::reconcile::Control;
 use crate::store::StateFolder;
 use crate::table::Table;
@@ -22,6 +23,8 @@ pub struct Admin {
     /// The pending sign-ins of the gateway to OAuth servers.
     pub(super) oauth_logins: Logins,
     pub(super) passwords: Passwords,
+    /// By account, how often its user changes the secrets that they give.
+    pub(super) secret_changes: RateLimiter<String>,
     pub(super) sign_in_link: SignInLink,
     pub(super) signed_out: SignedOutSessions,
     /// Held while a file of the state folder is written.
@@ -45,6 +48,7 @@ impl Admin {
             listen_address,
             oauth_logins: Logins::default(),
             passwords: Passwords::default(),
+            secret_changes: RateLimiter::default(),
             sign_in_link: SignInLink::default(),
             signed_out: SignedOutSessions::load(state),
             write_lock: Arc::default(),

@@ -80,6 +80,12 @@ impl DeclaredTool {
         self.clients.for_user(None).is_ok_and(|client| client.needs_login())
     }
 
+    /// Whether it needs this user's own sign-in, and that is missing.
+    pub fn needs_own_login(&self, user: Option<&str>) -> bool {
+        matches!(self.clients, ToolClients::PerUser(_))
+            && self.clients.for_user(user).is_ok_and(|client| client.needs_login())
+    }
+
     /// Hides the credentials that this user's calls are made with. `None` if they can make none.
     pub fn hider(&self, user: Option<&str>) -> Option<Cow<'_, Hider>> {
         Some(match self.clients.for_user(user).ok()? {

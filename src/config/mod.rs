@@ -13,6 +13,7 @@
 //! | `entry` | An entry as it was written: masking it, and comparing two |
 //! | `lock` | `remora.lock` |
 //! | `accounts` | Which of the people who have had a name a user is |
+//! | `given` | The secrets that users have given for themselves |
 //! | `desired` | The result of a load, which the rest of the program uses |
 //! | `context` | The state of one load, and `${…}` references |
 //! | `format` | The keys that the files may have, and the JSON Schema |
@@ -28,6 +29,7 @@ mod diagnostics;
 mod document;
 mod entry;
 mod format;
+mod given;
 mod loader;
 mod lock;
 mod managed;

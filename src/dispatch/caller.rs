@@ -18,6 +18,8 @@ pub struct Caller {
     pub scope: Scope,
     /// A legacy session, or a stdio client.
     pub session: Option<u64>,
+    /// Where they reach the console. Only set over HTTP, if a server needs users' own credentials.
+    pub console_url: Option<Arc<str>>,
 }
 
 impl Caller {
@@ -28,7 +30,7 @@ impl Caller {
     ) -> Result<Self, RpcError> {
         let table = table_handle.load();
         let principal = mcp_principal(&table, &credential)?;
-        Ok(Self { table, principal, credential, scope, session: None })
+        Ok(Self { table, principal, credential, scope, session: None, console_url: None })
     }
 
     /// Whether nothing has happened that could have changed their rights.

@@ -1,6 +1,7 @@
 //! What the gateway answers from the table: who it is, and its lists.
 
 use super::caller::Caller;
+use super::connect::hints;
 use super::failure::Failure;
 use super::gateway::Gateway;
 use super::request::CallerRequest;
@@ -19,7 +20,11 @@ impl Caller {
         let Some(group) = self.table.groups.get(name) else { return feature == Feature::Tools };
         match group.catalog(self.user()) {
             Some(catalog) => catalog.capabilities.has(feature.capability()),
-            None => feature == Feature::Tools || group.upstream(self.user()).is_some(),
+            None if feature == Feature::Tools || group.upstream(self.user()).is_some() => true,
+            None => {
+                group.server.as_ref().is_some_and(|server| server.launch().is_some())
+                    && self.table.awaits_secret(&self.principal, group)
+            }
         }
     }
 
@@ -43,6 +48,7 @@ impl Caller {
         if self.scope == Scope::Search {
             parts.insert(0, search::INSTRUCTIONS.into());
         }
+        parts.extend(hints::instructions(self));
         (!parts.is_empty()).then(|| parts.join("\n\n"))
     }
 
@@ -103,14 +109,18 @@ impl Gateway {
         let is_modern = request.peer.revision.is_modern();
         self.wait_for_lists(caller).await?;
         if caller.scope == Scope::Search && listing == Listing::Tools {
-            return Ok(Object::new().with(listing.member(), search::tools(caller)));
+            let tools = hints::add_tool(caller, search::tools(caller));
+            return Ok(Object::new().with(listing.member(), tools));
         }
         // A legacy client gets an empty list instead: its `initialize` may have promised the feature,
         // before the server was up.
         if is_modern && !caller.offers(listing.feature()) {
             return Err(RpcError::method_not_found(request.method.as_str()).into());
         }
-        let entries = caller.list(listing, &request.peer).await;
+        let mut entries = caller.list(listing, &request.peer).await;
+        if listing == Listing::Tools {
+            entries = hints::add_tool(caller, entries);
+        }
         let mut result = Object::new().with(listing.member(), entries);
         if AskingGateway::of(&request.meta).is_some() {
             result.set("_meta", caller.gateways().to_result_meta());

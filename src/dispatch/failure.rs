@@ -1,5 +1,7 @@
 //! How a request ends without a result.
 
+use std::sync::Arc;
+
 use crate::protocol::{CallError, Listing, Object, RpcError, code};
 
 pub enum Failure {
@@ -9,6 +11,23 @@ pub enum Failure {
     Denied(RpcError),
     /// For a tool call, becomes a result with `isError`, which a model can read.
     Call(CallError),
+    /// Becomes a URL elicitation, or else is like `Call`.
+    NotConnected(Box<NotConnected>),
+}
+
+/// The caller's user has yet to give a secret for a server, or to sign in to it.
+pub struct NotConnected {
+    pub server: Arc<str>,
+    /// The page where they do that.
+    pub url: String,
+    /// Its message has the URL.
+    pub error: CallError,
+}
+
+impl From<NotConnected> for Failure {
+    fn from(not_connected: NotConnected) -> Self {
+        Self::NotConnected(Box::new(not_connected))
+    }
 }
 
 impl From<RpcError> for Failure {

@@ -36,6 +36,7 @@ impl Gateway {
             Ok(call) => describe(call).map_err(|error| error.to_rpc_error()),
             Err(Failure::Rpc(error) | Failure::Denied(error)) => Err(error),
             Err(Failure::Call(error)) => Err(error.to_rpc_error()),
+            Err(Failure::NotConnected(failure)) => Err(failure.error.to_rpc_error()),
         }
     }
 

@@ -7,6 +7,7 @@ mod access_watch;
 mod call;
 mod caller;
 mod catalogs;
+mod connect;
 mod describe;
 mod failure;
 mod gateway;

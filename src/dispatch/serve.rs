@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::caller::Caller;
+use super::connect::elicit::{elicit, take_answer};
+use super::connect::hints;
 use super::failure::Failure;
 use super::gateway::Gateway;
 use super::request::CallerRequest;
@@ -30,7 +32,16 @@ impl Gateway {
         let size = request.params.size_hint();
         request.peer.memory.before_work(size).await;
         // The rarer requests are boxed, so that they do not enlarge the future of every call.
+        let answer = take_answer(&mut request);
+        let waited = match &answer {
+            Some(answer) => Box::pin(self.wait_until_connected(&mut caller, answer)).await,
+            None => Ok(()),
+        };
         let result = match &method {
+            _ if let Err(declined) = waited => Err(declined),
+            _ if hints::is_tool_call(&caller, &request) => {
+                Box::pin(self.call_connect_tool(&mut caller, &request, &mut recorder)).await
+            }
             Method::CallTool if caller.scope == Scope::Search && !is_read(&caller, &request) => {
                 before_walking_the_table(&caller, &request).await;
                 Box::pin(self.call_search_tool(&mut caller, &mut request, &mut recorder)).await
@@ -39,6 +50,11 @@ impl Gateway {
                 stages::run(&self, &mut caller, &mut request, &mut recorder).await
             }
             _ => Box::pin(self.answer_locally(&mut caller, &request, &mut recorder)).await,
+        };
+        let result = match result {
+            // A client that has just been asked is not asked again, which could go on for ever.
+            Err(Failure::NotConnected(failure)) if answer.is_none() => elicit(*failure, &request),
+            other => other,
         };
         // A failure is searched for the values of the arguments, to mask them in the log.
         request.peer.memory.before_work(size).await;

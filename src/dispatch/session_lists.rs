@@ -3,8 +3,9 @@
 //! The table has the entries of all of a user's sessions, so those of the others are left out here.
 
 use super::caller::Caller;
+use super::connect::hints;
 use super::search;
-use crate::protocol::{Json, Listing, Peer};
+use crate::protocol::{Feature, Json, Listing, Peer};
 use crate::table::{Entry, ListFingerprints, Scope, fingerprints_of, render_list};
 
 /// Rendering an entry takes about as long as parsing this many bytes.
@@ -24,6 +25,12 @@ impl Caller {
 
     /// Compared between two tables, these tell whether to send `list_changed`.
     pub(super) fn list_fingerprints(&self) -> ListFingerprints {
+        let mut fingerprints = self.fingerprints_of_entries();
+        fingerprints[Feature::Tools as usize] ^= hints::fingerprint(self);
+        fingerprints
+    }
+
+    fn fingerprints_of_entries(&self) -> ListFingerprints {
         if self.scope == Scope::Search {
             return search::fingerprints(self);
         }

@@ -12,7 +12,7 @@ use super::refusal::Refusal;
 use super::shared::Front;
 use super::{oauth, reply, streamable};
 use crate::dispatch::{Caller, Gateway};
-use crate::http::{HttpError, HttpRequest, ResponseBody};
+use crate::http::{HttpError, HttpRequest, ResponseBody, request_base_url};
 use crate::identity::{Destination, Identity};
 use crate::protocol::clip;
 use crate::table::{Principal, SEARCH_ENDPOINT, Scope, Table};
@@ -89,8 +89,17 @@ impl McpRouter {
             Ok(scope) => scope,
             Err(error) => return self.refuse(Some(&principal), client, error),
         };
-        let caller =
-            Caller { table, principal: principal.clone(), credential, scope, session: None };
+        let may_need_link = !table.desired.personal_groups().is_empty();
+        let console_url =
+            may_need_link.then(|| request_base_url(&table.desired.settings, &head.headers).into());
+        let caller = Caller {
+            table,
+            principal: principal.clone(),
+            credential,
+            scope,
+            session: None,
+            console_url,
+        };
         let front = &self.front;
         let served = match route {
             Route::Streamable => match head.method {
@@ -146,7 +155,11 @@ fn allowed_scope(
         None => Ok(Scope::All),
         Some(SEARCH_ENDPOINT) => Ok(Scope::Search),
         Some(name) => match table.groups.get(name) {
-            Some(group) if group.is_reached_by(principal) => Ok(Scope::Server(group.name.clone())),
+            Some(group)
+                if group.is_reached_by(principal) || table.awaits_secret(principal, group) =>
+            {
+                Ok(Scope::Server(group.name.clone()))
+            }
             _ => {
                 let message = format!("Unknown server: {}", clip(name));
                 Err(HttpError::new(StatusCode::NOT_FOUND, message))

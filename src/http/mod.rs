@@ -39,7 +39,5 @@ pub use request_body::RequestBody;
 pub use response::{add_retry_headers, json_response, see_other};
 pub use router::{HttpRequest, Router};
 #[cfg(test)]
-pub use slot::Slot;
-#[cfg(test)]
 pub use slot::Slots;
 pub use target::{check_query, path_segments, query_string};

@@ -41,6 +41,12 @@ impl Client {
         self.0.account.as_ref().is_some_and(|account| account.needs_login())
     }
 
+    pub async fn until_signed_in(&self) {
+        if let Some(account) = &self.0.account {
+            account.until_signed_in().await;
+        }
+    }
+
     /// Sends a request, whose URI is absolute, with the credentials, and follows redirects.
     ///
     /// Only connecting has a timeout. The caller limits the wait for the response.

@@ -149,6 +149,8 @@ pub enum ErrorKind {
     ForeignEndpoint,
     /// The server is this gateway, or gets its lists from it.
     Loop,
+    /// The caller's user has yet to sign in to a `per_user` server.
+    NeedsOwnLogin,
     Other,
 }
 

@@ -114,6 +114,8 @@ impl AccountKeeper {
         let sign_ins: HashSet<_> =
             erased.iter().flat_map(|account| account.sign_ins).map(String::as_str).collect();
         remove_sign_ins(&self.state, &sign_ins).context("cannot remove its sign-ins")?;
+        let given = self.loader.given_secrets()?;
+        given.erase(|user, number| accounts.is_erased(user, number))?;
         let ids = erased.iter().map(|account| account.id.as_str());
         CatalogFile::remove_personal(&self.state, ids.clone())
             .context("cannot remove its catalogs")?;

@@ -305,6 +305,7 @@ impl Reconciler {
         let mut warnings = warnings.lines();
         warnings.extend(mount_warnings(&inputs));
         warnings.extend(temporary_account_warnings(&self.desired));
+        warnings.extend(self.desired.given_secrets_fault.clone());
         warnings.extend(account_warnings.into_iter().flatten());
         self.reconcile();
         self.control.context.outbound.hiders().forget_unused();

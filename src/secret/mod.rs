@@ -13,7 +13,7 @@ mod value;
 pub use credentials::{MIN_PASSWORD_LENGTH, check_new_key, hash_key, hash_password, new_key};
 pub use hiding::{
     Hider, Hiders, OwnedCredentials, credentials_in, credentials_in_command, holds_marker,
-    is_credential, is_plain_setting, marker_refusal,
+    is_credential, is_plain_setting, marker_refusal, words_of,
 };
 pub use master_key::{KeySource, MasterKey, PublicKey};
 pub use proxy::{proxy_credentials, proxy_variables};

@@ -29,6 +29,7 @@ mod result_reader;
 mod scope;
 mod snapshot;
 mod source;
+mod unconnected;
 mod view;
 mod views;
 

@@ -34,8 +34,8 @@ def test_each_user_calls_with_their_own_credential_or_not_at_all(remora, remote_
         assert {headers["authorization"] for headers in sent} == {f"Bearer of-{name}"}
     cy = remora.http(key=key_of("cy"))
     assert cy.names() == cy.list("resources") == []
-    assert cy.start_call("local__echo").error().code == cy.start_call("declared").error().code
-    assert remora.http("/mcp/old", key=key_of("cy")).start("tools/list").status == 404
+    assert cy.call("local__echo")["isError"] and cy.call("declared")["isError"]
+    assert remora.http("/mcp/old", key=key_of("cy")).names() == ["remora_connect"]
     on_stdio = remora.stdio("serve", "--user", "bob")
     assert inspect(on_stdio, "local__inspect")["env"]["TOKEN"] == "of-bob"
 

@@ -114,5 +114,6 @@ def test_a_narrow_key_a_missing_credential_and_no_key_each_count(remora, revisio
     bank, wiki = "# bank\n\nOf the bank.", "# wiki\n\nOf the wiki."
     assert told(remora, "ann", revision=revision) == f"{bank}\n\n{wiki}"
     assert told(remora, "narrow", revision=revision) == bank
-    assert told(remora, "bob", revision=revision) == wiki
+    told_bob = told(remora, "bob", revision=revision)
+    assert told_bob.startswith(wiki) and "Of the bank" not in told_bob
     assert "instructions" not in remora.http("/mcp", revision).describe()

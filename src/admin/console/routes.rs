@@ -11,7 +11,7 @@ use super::context::RequestContext;
 use super::layout::{Layout, MenuItem};
 use super::pages::{
     access, analytics, callback, catalog, connect, consent, dashboard, editor, error, log, oauth,
-    provider, server, sign_in, try_tool, user, users,
+    own_credentials, provider, server, sign_in, try_tool, user, users,
 };
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
@@ -49,6 +49,11 @@ pub async fn handle(
         }
         ("GET", ["oauth", "oidc", "callback"]) => {
             as_page(provider::finish(admin, &table, &layout, head, client).await)
+        }
+        ("GET" | "HEAD" | "POST", ["connect", server, action @ ..]) if !server.is_empty() => {
+            as_page(
+                own_credentials::handle(admin, &layout, head, body, client, server, action).await,
+            )
         }
         ("GET" | "HEAD" | "POST", _) if menu_item.is_some() => {
             handle_with_session(admin, table, layout, head, body, client, path).await

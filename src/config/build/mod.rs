@@ -35,6 +35,7 @@ mod roster;
 mod rules;
 mod scope;
 mod search;
+mod secret_uses;
 mod selection;
 mod server;
 mod settings;

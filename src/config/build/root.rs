@@ -63,6 +63,7 @@ pub fn desired(
         labels: access.rules.labels,
         accounts: Arc::new(std::mem::take(&mut load.accounts)),
         user_values: holders.users,
+        given_secrets_fault: load.given_secrets_fault.take(),
         tests,
         stopped: managed.stopped_servers(files),
         managed_faults: managed.faults,

@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::holders::{HeaderNeeds, Holders, Needs};
+use super::secret_uses::secret_uses;
 use crate::config::context::{Expanded, Load, Lookups, MissingValue, expand};
-use crate::config::desired::{PerUser, PersonalCredentials, Personalize, Resolved, split_blanks};
+use crate::config::desired::{
+    PerUser, PersonalCredentials, Personalize, Resolved, SecretUse, split_blanks,
+};
 use crate::config::diagnostics::{Fault, Severity, Span};
 use crate::config::format::Template;
 use crate::secret::{
@@ -186,11 +189,18 @@ pub fn resolve<T: Personalize>(
     }
 
     let (headers, spans): (_, Vec<_>) = scope.personal_headers.into_iter().unzip();
-    let found = holders.find(Needs { secrets: scope.lookups.user_secret_names, headers });
+    let mut uses = secret_uses(settings.http(), &scope.personal_values);
+    // A place that `secret_uses` does not know takes no value that a user chose.
+    for name in scope.lookups.user_secret_names {
+        uses.entry(name).or_insert(SecretUse::Setting);
+    }
+    let server = Some(settings.http().credentials.server.clone());
+    let found = holders.find(Needs { secrets: uses.clone(), headers, server });
     let credentials = holders.share(PersonalCredentials {
         holders: found.holders.clone(),
         http: settings.http().clone(),
         named_values: scope.personal_values,
+        uses,
     });
     for (span, users) in spans.into_iter().zip(&found.invalid) {
         if !users.is_empty() {

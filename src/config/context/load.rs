@@ -6,13 +6,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{Context, SHA256};
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::decrypt::Decryptor;
 use crate::config::accounts::Accounts;
 use crate::config::diagnostics::{Fault, MAX_SUGGESTIONS, Report, Span, closest, did_you_mean};
+use crate::config::given::GivenSecret;
 use crate::config::source::{ConfigFile, Origin, ReadError, Recorder};
 use crate::config::yaml::{AliasBudget, Node};
 use crate::policy::Place;
+use crate::secret::Secret;
 use crate::util::hex;
 
 /// What the steps of one load share.
@@ -33,6 +36,9 @@ pub struct Load {
     pub aliases: AliasBudget,
     /// As they were recorded, until this load has assigned them to its users.
     pub accounts: Accounts,
+    /// Those of all accounts, still encrypted.
+    pub given_secrets: Arc<[GivenSecret]>,
+    pub given_secrets_fault: Option<String>,
     /// For each missing secret, the tools, servers and keys that it disables.
     pub disabled_by: BTreeMap<MissingValue, Disabled>,
     /// The names in the current entry of `managed.yaml` that nothing declares any longer.
@@ -90,6 +96,8 @@ impl Load {
             report: Report::default(),
             aliases: AliasBudget::default(),
             accounts: Accounts::default(),
+            given_secrets: Arc::default(),
+            given_secrets_fault: None,
             disabled_by: BTreeMap::new(),
             dangling_names: Vec::new(),
             withheld_tools: Vec::new(),
@@ -105,6 +113,13 @@ impl Load {
     /// An offline load is only for inspection. It decrypts nothing, and disables nothing.
     pub fn is_offline(&self) -> bool {
         self.decryptor.is_none()
+    }
+
+    /// `None` in an offline load.
+    pub fn decrypt_given(&mut self, given: &GivenSecret) -> Result<Option<Secret>, String> {
+        let Some(decryptor) = &mut self.decryptor else { return Ok(None) };
+        let ciphertext = BASE64_STANDARD.decode(&given.value).map_err(|_| "it is damaged")?;
+        Ok(Some(Secret::new(decryptor.decrypt(ciphertext, &self.recorder)?)))
     }
 
     /// Returns the index that spans in the file must have.

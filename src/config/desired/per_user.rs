@@ -1,24 +1,23 @@
 //! The settings of a tool or a server that each user has a copy of.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::http::HttpOptions;
 use super::personal::{PersonalCredentials, UserValues};
 
-/// It holds no copy but the first, so its size does not grow with the users.
+/// It holds no copy, so its size does not grow with the users.
 pub struct PerUser<T> {
-    with_blanks: T,
+    with_blanks: Arc<T>,
     credentials: Arc<PersonalCredentials>,
-    first_copy: OnceLock<Option<Arc<T>>>,
 }
 
 impl<T: Personalize> PerUser<T> {
     pub fn new(with_blanks: T, credentials: Arc<PersonalCredentials>) -> Self {
-        Self { with_blanks, credentials, first_copy: OnceLock::new() }
+        Self { with_blanks: Arc::new(with_blanks), credentials }
     }
 
     /// For reading and comparing. Nothing can be called with these.
-    pub fn with_blanks(&self) -> &T {
+    pub fn with_blanks(&self) -> &Arc<T> {
         &self.with_blanks
     }
 
@@ -35,10 +34,6 @@ impl<T: Personalize> PerUser<T> {
     pub fn copy_for(&self, user: &str) -> Option<Arc<T>> {
         let user = self.credentials.holders.get(user)?;
         Some(Arc::new(self.with_blanks.filled(user, self.credentials.http_for(user))))
-    }
-
-    pub(super) fn first_copy(&self) -> Option<&Arc<T>> {
-        self.first_copy.get_or_init(|| self.copy_for(self.users().next()?)).as_ref()
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use super::http::{Auth, HttpOptions, OAuth};
+use super::secret_use::SecretUse;
 use crate::secret::{OwnedCredentials, Secret, credentials_in};
 use crate::store::AccountNumber;
 use crate::util::{hex, random_bytes};
@@ -24,28 +25,39 @@ pub fn split_blanks(text: &str) -> (Vec<&str>, String) {
     (names, parts.into_iter().step_by(2).collect())
 }
 
+/// `text` with each blank replaced by what `fill` gives for its position and its name.
+pub fn fill_blanks(text: &str, fill: impl Fn(usize, &str) -> String) -> String {
+    let mut filled = String::new();
+    for (position, part) in text.split(&*BLANK_EDGE).enumerate() {
+        if position % 2 == 0 {
+            filled += part;
+        } else {
+            filled += &fill(position / 2, part);
+        }
+    }
+    filled
+}
+
+/// By name. `None` for one that an offline load could not read.
+pub type NamedSecrets = BTreeMap<String, Option<Secret>>;
+
 /// All that one user's copy of any settings is made from.
 #[derive(PartialEq)]
 pub struct UserValues {
     pub name: Arc<str>,
     pub account: AccountNumber,
-    /// By name. `None` for one that an offline load could not read.
-    pub secrets: BTreeMap<String, Option<Secret>>,
+    /// Those of the files, and in a server's holders also those that are given for it.
+    pub secrets: NamedSecrets,
+    /// By server, what they have given themselves.
+    pub given: BTreeMap<String, NamedSecrets>,
 }
 
 impl UserValues {
     pub fn fill(&self, text: &str) -> String {
-        let mut filled = String::new();
-        for (position, part) in text.split(&*BLANK_EDGE).enumerate() {
-            if position % 2 == 0 {
-                filled += part;
-            } else if let Some(Some(secret)) = self.secrets.get(part) {
-                filled += secret.expose();
-            } else {
-                filled += &format!("${{user:{part}}}");
-            }
-        }
-        filled
+        fill_blanks(text, |_, name| match self.secrets.get(name) {
+            Some(Some(secret)) => secret.expose().into(),
+            _ => format!("${{user:{name}}}"),
+        })
     }
 
     pub fn fill_secret(&self, secret: &Secret) -> Secret {
@@ -63,6 +75,8 @@ pub struct PersonalCredentials {
     /// The names and values of the variables and headers that have a blank. Which of their parts
     /// are credentials only shows once they are filled.
     pub named_values: Vec<(String, Secret)>,
+    /// Each secret that it needs, by name.
+    pub uses: BTreeMap<String, SecretUse>,
 }
 
 impl PersonalCredentials {
@@ -73,6 +87,14 @@ impl PersonalCredentials {
 
     pub fn is_held_by(&self, user: Option<&str>) -> bool {
         user.is_some_and(|user| self.holders.contains_key(user))
+    }
+
+    /// Whether the user is no holder, and would be one after giving what the files lack.
+    pub fn can_be_completed_by(&self, user: &UserValues) -> bool {
+        let lacking = || self.uses.iter().filter(|(name, _)| !user.secrets.contains_key(*name));
+        !self.holders.contains_key(&user.name)
+            && lacking().next().is_some()
+            && lacking().all(|(_, used_as)| used_as.can_be_given())
     }
 
     /// What is hidden in all that is sent to this user. `None` if they are no holder.

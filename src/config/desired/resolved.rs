@@ -45,12 +45,13 @@ impl<T: Personalize> Resolved<T> {
         }
     }
 
-    /// Any one copy, for reading the settings that are the same for all users.
+    /// For reading the settings that are the same for all users. It has nobody's own secrets, or one
+    /// user could choose what is hidden in the definitions that all are shown.
     pub fn any_copy(&self) -> Option<&Arc<T>> {
         match self {
             Self::Disabled(_) => None,
             Self::Shared(settings) => Some(settings),
-            Self::PerUser(per_user) => per_user.first_copy(),
+            Self::PerUser(per_user) => Some(per_user.with_blanks()),
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Desired {
     pub accounts: Arc<Accounts>,
     /// What `${user:…}` stands for, by user.
     pub user_values: BTreeMap<Arc<str>, Arc<UserValues>>,
+    /// Why some of the secrets that users have given cannot be used.
+    pub given_secrets_fault: Option<String>,
     pub tests: Vec<AccessTest>,
     /// The servers that were stopped through the admin API.
     pub stopped: BTreeSet<String>,
@@ -50,6 +52,7 @@ pub struct Indexes {
     roles: OnceLock<Positions>,
     users: OnceLock<Positions>,
     tools: OnceLock<Positions>,
+    personal_groups: OnceLock<BTreeMap<String, Vec<Arc<PersonalCredentials>>>>,
     /// By the servers that a list of rules allows anything on, the holders of that list.
     pub(super) allowed: OnceLock<PatternMap<Arc<[RuleHolder]>>>,
 }
@@ -124,6 +127,14 @@ impl Desired {
             }
         }
         by_server
+    }
+
+    /// [`Self::personal_credentials`], kept for the request path.
+    pub fn personal_groups(&self) -> &BTreeMap<String, Vec<Arc<PersonalCredentials>>> {
+        self.indexes.personal_groups.get_or_init(|| {
+            let groups = self.personal_credentials().into_iter();
+            groups.map(|(name, all)| (name.into(), all.into_iter().cloned().collect())).collect()
+        })
     }
 
     /// The users whose secrets or account differ in `other`, or who are in only one of the two.

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use anyhow::Context;
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
@@ -15,6 +16,7 @@ use crate::config::context::{Decryptor, Load};
 use crate::config::desired::Desired;
 use crate::config::diagnostics::{Faults, Rendered, render};
 use crate::config::format::{MANAGED_COPY, MANAGED_FILE, empty_managed_text};
+use crate::config::given::GivenSecrets;
 use crate::config::source::{Bundle, Disk, FileTree, Inputs, ReadError, Recorder, Snapshot};
 use crate::secret::PublicKey;
 use crate::store::StateFolder;
@@ -25,6 +27,8 @@ pub struct Loader {
     tree: Arc<dyn FileTree>,
     /// Where `managed.yaml` and the key are. `None` leaves `managed.yaml` out.
     state: Option<StateFolder>,
+    /// In the state folder. Clones share it.
+    given_secrets: Option<Arc<GivenSecrets>>,
     /// Set in a daemon, whose own accounts count and not the file's. Clones share it.
     live_accounts: Arc<ArcSwapOption<Accounts>>,
     /// The last good `managed.yaml` that this process has applied or written. Clones share it.
@@ -57,6 +61,7 @@ impl Loader {
             top_file: std::path::absolute(top_file).unwrap_or_else(|_| top_file.into()),
             tree: Arc::new(Disk),
             state: None,
+            given_secrets: None,
             live_accounts: Arc::default(),
             good_managed: Arc::default(),
             is_offline: true,
@@ -67,7 +72,8 @@ impl Loader {
     }
 
     pub fn with_managed(self, state: &StateFolder) -> Self {
-        Self { state: Some(state.clone()), ..self }
+        let given_secrets = Some(Arc::new(GivenSecrets::new(state)));
+        Self { state: Some(state.clone()), given_secrets, ..self }
     }
 
     /// Ignores the lockfile, to find out what the servers are like without it.
@@ -189,6 +195,11 @@ impl Loader {
         inputs.without(&state.path(ACCOUNTS_FILE))
     }
 
+    /// An error if this loader leaves the state folder out.
+    pub fn given_secrets(&self) -> anyhow::Result<&GivenSecrets> {
+        self.given_secrets.as_deref().context("there is no state folder")
+    }
+
     pub(in crate::config) fn state(&self) -> Option<&StateFolder> {
         self.state.as_ref()
     }
@@ -214,6 +225,9 @@ impl Loader {
         load.had_everything = self.had_everything.get().cloned();
         load.has_served_users = self.state.as_ref().is_some_and(StateFolder::has_served_users);
         load.accounts = accounts;
+        if let Some(given) = &self.given_secrets {
+            (load.given_secrets, load.given_secrets_fault) = given.read(&load.recorder);
+        }
         let desired = read_files(&mut load, &self.top_file, top_text).map(|files| {
             let lock = if self.uses_lock { build::read_lock(&mut load) } else { None };
             build::desired(&mut load, &files.top, &files.declarations, lock, managed_text)
@@ -244,11 +258,13 @@ impl Loader {
     /// be read would otherwise disable what is running with it.
     fn reject_failed_reads(&self, mut loaded: Loaded, live: &Inputs) -> Loaded {
         let known = live.failed_reads();
-        // Its last good version stands in for it, so it need not hold up the other files.
+        // Their last good versions stand in for these, so they need not hold up the other files.
         let managed_file = self.state.as_ref().map(|state| state.path(MANAGED_FILE));
+        let given_file = self.given_secrets.as_ref().map(|given| given.path());
         let is_new = |path: &Path| {
             !known.contains_key(path)
                 && Some(path) != managed_file.as_deref()
+                && Some(path) != given_file.as_deref()
                 && !loaded.inputs.is_new_unusable_secret(path, live)
         };
         let failure = loaded.inputs.failed_reads().into_iter().find(|(path, _)| is_new(path));

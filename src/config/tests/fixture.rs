@@ -49,5 +49,7 @@ impl Fixture {
 }
 
 pub fn launch(desired: &Desired, server: &str) -> Arc<Launch> {
-    desired.server(server).unwrap().launch().unwrap().any_copy().unwrap().clone()
+    let launch = desired.server(server).unwrap().launch().unwrap();
+    let first_user = launch.per_user().and_then(|per_user| per_user.users().next());
+    launch.for_user(first_user.map(Arc::as_ref)).unwrap()
 }

@@ -66,7 +66,7 @@ async fn wait_for_real_catalog(call: &mut Call<'_>) -> Result<(), Failure> {
             let error = why_unavailable(group, user).unwrap_or_else(|| {
                 CallError::unsent(format!("server `{server}`: it has not listed its tools yet"))
             });
-            Err(error.into())
+            Err(call.caller.with_link(group, error.into()))
         }
         _ => Ok(()),
     }

@@ -57,7 +57,8 @@ pub async fn run(
             }
             Err(_) => {}
         }
-        return shape(&call, outcome).await;
+        let shaped = shape(&call, outcome).await;
+        return shaped.map_err(|failure| call.caller.with_link(&call.route.group, failure));
     }
 }
 

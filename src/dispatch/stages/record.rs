@@ -35,6 +35,7 @@ pub fn record(
             Ok(result)
         }
         Err(Failure::Call(error)) => record(Err(error.to_rpc_error().into()), method, recorder),
+        Err(Failure::NotConnected(failure)) => record(Err(failure.error.into()), method, recorder),
         Err(Failure::Denied(error)) => {
             record_failure(
                 recorder,

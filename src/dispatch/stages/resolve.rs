@@ -9,7 +9,9 @@ use crate::dispatch::failure::{Failure, unknown_name};
 use crate::dispatch::gateway::Gateway;
 use crate::dispatch::request::CallerRequest;
 use crate::policy::fold_case;
-use crate::protocol::{CallError, Json, Listing, Method, Object, RpcError, check_name, clip};
+use crate::protocol::{
+    CallError, ErrorKind, Json, Listing, Method, Object, RpcError, check_name, clip,
+};
 use crate::table::Group;
 use crate::telemetry;
 use crate::upstream::ServerState;
@@ -119,13 +121,20 @@ fn find_route(
     Some(Route { group, entry: index, upstream_name: entry.upstream_name_json.clone() })
 }
 
-/// Why a name was not found: it is denied, its server has never been up, or it does not exist.
+/// Why a name was not found: they have yet to give a secret, it is denied, its server has never been
+/// up, or it does not exist.
 pub fn explain_miss(
     caller: &Caller,
     listing: Listing,
     name: &str,
     recorder: &mut telemetry::CallRecorder,
 ) -> Failure {
+    if let Some(group) = caller.group_awaiting_secret(listing, name)
+        && let Some(not_connected) = caller.not_connected(group)
+    {
+        recorder.set_route(&group.name, None);
+        return not_connected.into();
+    }
     let table = &caller.table;
     if let Some(index) = caller.find(listing, name) {
         let entry = &table.entries[index];
@@ -146,7 +155,7 @@ pub fn explain_miss(
         && let Some(error) = why_unavailable(group, caller.user())
     {
         recorder.set_route(&group.name, None);
-        return error.into();
+        return caller.with_link(group, error.into());
     }
     if listing == Listing::Resources
         && let Some(group) = table.group_for_uri(&caller.principal, &caller.scope, name)
@@ -164,5 +173,7 @@ pub fn why_unavailable(group: &Group, user: Option<&str>) -> Option<CallError> {
         ServerState::Starting => health.progress.unwrap_or_else(|| "it is still starting".into()),
         _ => health.last_error?,
     };
-    Some(CallError::unsent(format!("server `{}`: {why}", group.name)))
+    let kind =
+        if group.awaits_own_login(user) { ErrorKind::NeedsOwnLogin } else { ErrorKind::Other };
+    Some(CallError::unsent(format!("server `{}`: {why}", group.name)).with_kind(kind))
 }

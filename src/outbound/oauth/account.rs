@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::discovery::{Discovered, discover};
 use super::profile::Profile;
@@ -18,13 +18,15 @@ use super::token_client::TokenClient;
 use super::transport::OAuthTransport;
 use super::vault::Vault;
 use crate::outbound::pools::Pools;
-use crate::protocol::CallError;
+use crate::protocol::{CallError, ErrorKind};
 use crate::secret::{Redactor, Secret};
 
 /// For this long after a renewal has failed, calls get its error instead of another attempt.
 const FAILED_RENEWAL_COOLDOWN: Duration = Duration::from_secs(1);
 /// For this long after a server has rejected even a new token, its 401s cause no renewal.
 const REJECTED_RENEWAL_COOLDOWN: Duration = Duration::from_secs(10);
+/// For a sign-in that another process makes.
+const LOGIN_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How much of a provider's text is quoted in a message.
 const MAX_QUOTED_BYTES: usize = 600;
 
@@ -61,6 +63,17 @@ impl Account {
     /// [`Account::token`] reports.
     pub fn needs_login(&self) -> bool {
         !self.profile.settings.client_credentials && matches!(self.usable_tokens(), Ok(None))
+    }
+
+    /// Returns once no person has to sign in.
+    pub async fn until_signed_in(&self) {
+        loop {
+            let saved = self.vault.saved.notified();
+            if !self.needs_login() {
+                return;
+            }
+            timeout(LOGIN_POLL_INTERVAL, saved).await.ok();
+        }
     }
 
     /// The access token for a request, renewed first if it is due.
@@ -296,6 +309,8 @@ impl Account {
         {
             message += &format!(". The last one ended: {reason}");
         }
-        CallError::gateway(message)
+        let is_own = self.profile.settings.user.is_some();
+        let kind = if is_own { ErrorKind::NeedsOwnLogin } else { ErrorKind::Other };
+        CallError::gateway(message).with_kind(kind)
     }
 }

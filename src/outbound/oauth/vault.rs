@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::sign_in::SignIn;
@@ -25,6 +26,8 @@ pub struct Vault {
     cache: Mutex<Cache>,
     /// Whether a task is running [`Vault::keep_trying_to_save`].
     has_saving_task: AtomicBool,
+    /// Notified when this process has a new sign-in.
+    pub saved: Notify,
 }
 
 #[derive(Default)]
@@ -44,7 +47,12 @@ impl Vault {
     }
 
     pub fn in_memory() -> Self {
-        Self { file: None, cache: Mutex::default(), has_saving_task: false.into() }
+        Self {
+            file: None,
+            cache: Mutex::default(),
+            has_saving_task: false.into(),
+            saved: Notify::new(),
+        }
     }
 
     /// The sign-in to use. Another process's change is seen at once, but the file is read only
@@ -99,6 +107,7 @@ impl Vault {
     /// provider may have revoked the tokens that are in the file.
     pub async fn save(self: &Arc<Self>, sign_in: SignIn) -> Result<()> {
         let written = self.write(Arc::new(sign_in)).await;
+        self.saved.notify_waiters();
         if written.is_err() && !self.has_saving_task.swap(true, Relaxed) {
             tokio::spawn(self.clone().keep_trying_to_save());
         }

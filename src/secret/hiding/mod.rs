@@ -22,4 +22,6 @@ mod tests;
 pub use hider::Hider;
 pub use hiders::{Hiders, OwnedCredentials};
 pub use marker::{holds_marker, marker_refusal};
-pub use recognize::{credentials_in, credentials_in_command, is_credential, is_plain_setting};
+pub use recognize::{
+    credentials_in, credentials_in_command, is_credential, is_plain_setting, words_of,
+};

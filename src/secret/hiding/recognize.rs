@@ -167,7 +167,7 @@ fn is_named_setting(name: &str, value: &str) -> bool {
 }
 
 /// The words of `API_KEY`, `api-key` or `apiKey`, in lower case.
-fn words_of(name: &str) -> Vec<String> {
+pub fn words_of(name: &str) -> Vec<String> {
     let same_word = |a: &u8, b: &u8| !(a.is_ascii_lowercase() && b.is_ascii_uppercase());
     let runs = name.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
     let words = runs.flat_map(|run| run.chunk_by(same_word));

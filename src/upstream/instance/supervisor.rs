@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::handle::Instance;
 use super::lifecycle::{
@@ -14,14 +14,12 @@ use super::lifecycle::{
 use super::runner::Runner;
 use super::status::Phase;
 use super::tenants::Tenants;
-use crate::outbound::Client;
 use crate::protocol::Culprit;
 use crate::upstream::catalog::FetchEvent;
 
 /// How long a stop waits for a handshake over HTTP to finish. If it is cut short, the server is
 /// left with a session that nobody can delete.
 const OPENING_SESSION_TIMEOUT: Duration = Duration::from_secs(2);
-const LOGIN_POLL_INTERVAL: Duration = Duration::from_millis(250);
 const SECOND_PROCESS_HINT: &str =
     "; it is already running for one user, so if it cannot run twice, set `isolation: shared`";
 
@@ -167,8 +165,8 @@ impl Supervisor {
         let client = self.runner.client().cloned();
         self.runner.clean_up().await;
         let signed_in = async {
-            while client.as_ref().is_some_and(Client::needs_login) {
-                sleep(LOGIN_POLL_INTERVAL).await;
+            if let Some(client) = client {
+                client.until_signed_in().await;
             }
             if instance.is_primary() {
                 instance.record_fetch(FetchEvent::Requested);

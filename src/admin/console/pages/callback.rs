@@ -50,7 +50,8 @@ struct Callback<'a> {
     layout: &'a Layout,
     head: &'a Parts,
     client: SocketAddr,
-    has_console: bool,
+    /// `None` without a daemon, and so without a console.
+    admin: Option<&'a Admin>,
     /// The user whose console session the browser has.
     session_user: Option<Arc<str>>,
 }
@@ -73,7 +74,7 @@ pub async fn handle(
         layout,
         head,
         client,
-        has_console: true,
+        admin: Some(admin),
         session_user: principal.and_then(|principal| principal.user.clone()),
     };
     callback.respond(body).await
@@ -101,7 +102,7 @@ pub async fn handle_callback_without_daemon(
                 layout: &Layout::new(settings, None),
                 head,
                 client,
-                has_console: false,
+                admin: None,
                 session_user: None,
             };
             callback.respond(body).await
@@ -117,9 +118,9 @@ impl Callback<'_> {
             Ok(login) => login,
             Err(error) => return Ok(outcome_page(Err(error))),
         };
+        let owner = owner.as_deref().map(|id| split_account_id(id).0);
         if let Some(owner) = owner {
-            let (owner, _) = split_account_id(&owner);
-            match self.find_user(owner, body).await {
+            match self.find_user(&server, owner, body).await {
                 Ok(Some(user)) if *user == *owner => {}
                 Ok(Some(user)) => {
                     let error = forbidden(format!("You are `{user}`, so this link is not yours"));
@@ -129,7 +130,11 @@ impl Callback<'_> {
                 Err(error) => return self.ask_for_owner(&server, owner, Some(Alert::new(&error))),
             }
         }
-        Ok(outcome_page(self.logins.finish(query).await))
+        let outcome = self.logins.finish(query).await;
+        if let (Ok(_), Some(admin), Some(owner)) = (&outcome, self.admin, owner) {
+            admin.wait_until_sign_in_is_live(&server, owner).await;
+        }
+        Ok(outcome_page(outcome))
     }
 
     /// Fails if the owner has left. Otherwise, whoever has the owner's name is the owner.
@@ -148,9 +153,22 @@ impl Callback<'_> {
     }
 
     /// Who is there. Unless the session is the owner's, a key counts before it.
-    async fn find_user(&self, owner: &str, body: &mut RequestBody) -> HttpResult<Option<Arc<str>>> {
+    async fn find_user(
+        &self,
+        server: &str,
+        owner: &str,
+        body: &mut RequestBody,
+    ) -> HttpResult<Option<Arc<str>>> {
         if self.session_user.as_deref() == Some(owner) {
             return Ok(self.session_user.clone());
+        }
+        // They may have begun at `/connect/{server}`, and shown their key there.
+        if let Some(admin) = self.admin
+            && let Some((_, who)) =
+                admin.current_connect_key(self.table, &self.head.headers, server)
+            && who.user.as_deref() == Some(owner)
+        {
+            return Ok(who.user.clone());
         }
         let headers = if self.head.method == Method::POST {
             let form = Params::parse(body.read(MAX_FORM_SIZE).await?);
@@ -169,7 +187,7 @@ impl Callback<'_> {
     fn ask_for_owner(&self, server: &str, owner: &str, alert: Option<Alert>) -> HttpResult {
         let this_page = format!("/oauth/callback?{}", query_string(self.head));
         let sign_in_query =
-            self.has_console.then(|| Params::default().link_with("next", &this_page));
+            self.admin.is_some().then(|| Params::default().link_with("next", &this_page));
         let status = alert.as_ref().map_or(StatusCode::UNAUTHORIZED, |alert| alert.status);
         let page = CallbackPage { layout: self.layout, server, owner, sign_in_query, alert };
         render_with_status(&page, status)

@@ -17,6 +17,7 @@ use crate::admin::error::HttpResult;
 use crate::config::{Desired, ManagedFault, Section};
 use crate::http::Params;
 use crate::reconcile::GatewayStatus;
+use crate::table::Scope;
 
 const SERVERS: Pagination = Pagination { param: "page", page_size: 50, noun: "servers" };
 const MAX_WARNINGS: usize = 50;
@@ -31,6 +32,8 @@ struct DashboardPage<'a> {
     status: GatewayStatus,
     warnings: Vec<RichText>,
     ignored_entries: Vec<IgnoredEntry>,
+    /// The servers for which they have yet to give a secret.
+    awaiting_secret: Vec<&'a str>,
     stats: Stats,
     failures: LoggedRequests,
     totals: Totals,
@@ -86,6 +89,7 @@ pub async fn show(cx: &RequestContext<'_>) -> HttpResult {
         query: &cx.query,
         warnings: status.warnings.iter().take(MAX_WARNINGS).cloned().map(RichText).collect(),
         ignored_entries: ignored_entries(&cx.table.desired),
+        awaiting_secret: awaiting_secret(cx),
         rows: servers.into_iter().map(|server| ServerRow::new(server, &stats)).collect(),
         status,
         stats,
@@ -100,6 +104,12 @@ impl<'a> ServerRow<'a> {
         let group = stats.groups.iter().find(|group| group.server.as_deref() == Some(server.name));
         Self { server, traffic: group.cloned().unwrap_or_default() }
     }
+}
+
+fn awaiting_secret<'a>(cx: &'a RequestContext) -> Vec<&'a str> {
+    let groups = cx.table.personal_groups_in(&Scope::All);
+    let awaiting = groups.filter(|group| cx.table.awaits_secret(&cx.principal, group));
+    awaiting.map(|group| &*group.name).collect()
 }
 
 fn ignored_entries(desired: &Desired) -> Vec<IgnoredEntry> {

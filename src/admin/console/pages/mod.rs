@@ -11,6 +11,7 @@ pub mod editor;
 pub mod error;
 pub mod log;
 pub mod oauth;
+pub mod own_credentials;
 pub mod provider;
 pub mod server;
 pub mod sign_in;

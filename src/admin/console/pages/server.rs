@@ -26,6 +26,7 @@ struct ServerPage<'a> {
     layout: &'a Layout,
     server: ServerSummary<'a>,
     is_just_saved: bool,
+    needs_own_credentials: bool,
     /// Oldest first.
     stderr: Vec<StderrLine>,
     catalog: Catalog<'a>,
@@ -74,6 +75,7 @@ pub async fn show(cx: &RequestContext<'_>, name: &str) -> HttpResult {
         layout: &cx.layout,
         server,
         is_just_saved: !cx.query.get("saved").is_empty(),
+        needs_own_credentials: !cx.table.own_credentials(&cx.principal, group).is_empty(),
         stderr,
         catalog: Catalog::new(cx, Some(group)).await,
     })

@@ -12,6 +12,8 @@ use crate::config::{Oidc, Settings, User};
 use crate::http::{Cookie, cookie_values};
 use crate::table::Table;
 
+const SESSION_COOKIE: &str = "remora_session";
+
 impl Admin {
     /// The request's session, if it has one that is still valid.
     pub(in crate::admin) fn current_session(
@@ -19,7 +21,7 @@ impl Admin {
         table: &Table,
         headers: &HeaderMap,
     ) -> Option<Session> {
-        let name = self.cookie_name(&table.desired.settings);
+        let name = self.cookie_name(SESSION_COOKIE, &table.desired.settings);
         let session = Session::from_tokens(&self.gateway.signer, cookie_values(headers, &name))?;
         let is_valid = session.is_valid(&table.desired, Timestamp::now());
         if is_valid && !self.signed_out.contains(&session) { Some(session) } else { None }
@@ -73,11 +75,11 @@ impl Admin {
     }
 
     /// Browsers share cookies among a host's ports, so gateways on one host need different names.
-    fn cookie_name(&self, settings: &Settings) -> String {
+    pub(super) fn cookie_name(&self, purpose: &str, settings: &Settings) -> String {
         if settings.public_url.is_some() {
-            "remora_session".into()
+            purpose.into()
         } else {
-            format!("remora_session_{}", self.listen_address.port())
+            format!("{purpose}_{}", self.listen_address.port())
         }
     }
 
@@ -89,7 +91,8 @@ impl Admin {
         response: &mut Response<Bytes>,
     ) {
         let settings = &self.desired().settings;
-        let cookie = Cookie { name: &self.cookie_name(settings), value, path: "/", max_age };
+        let cookie =
+            Cookie { name: &self.cookie_name(SESSION_COOKIE, settings), value, path: "/", max_age };
         cookie.set(settings, request_headers, response);
     }
 }
