@@ -9,6 +9,7 @@ tools:
       message: {type: string, required: true}
       title: {type: string}
       priority: {type: integer, description: From 1 (silent) to 5 (urgent), minimum: 1, maximum: 5}
+      click: {type: string, description: A URL to open when the notification is tapped}
     # The whole answer names the topic, which is all that it takes to read or write there.
     select: $.{id,time}
     annotations: {destructive: false}
@@ -21,3 +22,4 @@ tools:
         message: $.input.message
         title: $.input.title
         priority: $.input.priority
+        click: $.input.click

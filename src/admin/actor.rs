@@ -14,13 +14,29 @@ pub struct Actor {
     pub user: Option<Arc<str>>,
     pub account: UserAccount,
     pub is_admin: bool,
+    /// The name of the key that they came with, if they did.
+    pub key: Option<Arc<str>>,
+    pub roles: Vec<String>,
 }
 
 impl Actor {
-    pub const OPERATOR: Self = Self { user: None, account: UserAccount::ORIGINAL, is_admin: true };
+    pub const OPERATOR: Self = Self {
+        user: None,
+        account: UserAccount::ORIGINAL,
+        is_admin: true,
+        key: None,
+        roles: Vec::new(),
+    };
 
     pub fn new(principal: &Principal, is_admin: bool) -> Self {
-        Self { user: principal.user.clone(), account: principal.account, is_admin }
+        let Principal { user, account, key, roles, .. } = principal;
+        Self {
+            user: user.clone(),
+            account: *account,
+            is_admin,
+            key: key.clone(),
+            roles: roles.clone(),
+        }
     }
 
     pub fn is_operator(&self) -> bool {

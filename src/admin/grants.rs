@@ -30,10 +30,13 @@ pub struct GrantDescription {
     allow: Vec<Value>,
     #[serde(skip)]
     pub narrowing: Narrowing,
+    /// If not, the files do not bear it out now, and a revert would bring it back.
+    #[serde(skip)]
+    pub is_in_force: bool,
 }
 
 impl Admin {
-    /// Those that hold now, the newest first.
+    /// The newest first.
     pub(super) fn list_grants(
         &self,
         actor: &Actor,
@@ -46,7 +49,9 @@ impl Admin {
         {
             return Err(not_found(format!("user `{}`", clip(user))));
         }
-        let grants = self.issuer.grants().matching(|grant| grant.terms.user == user);
+        let grants = self.issuer.grants().matching(|grant| {
+            grant.terms.user == user && !grant.has_ended() && may_manage(actor, grant)
+        });
         let mut all: Vec<_> = grants.iter().filter_map(|grant| describe(&table, grant)).collect();
         all.sort_by_key(|grant| std::cmp::Reverse(grant.created));
         Ok(all)
@@ -57,9 +62,7 @@ impl Admin {
         actor.require_admin_or_user(user)?;
         let wanted = GrantId::parse(id);
         let mut found = self.issuer.grants().matching(|grant| {
-            let terms = &grant.terms;
-            let is_theirs = actor.is_admin || terms.account == actor.account.number;
-            Some(terms.id) == wanted && terms.user == user && is_theirs
+            Some(grant.terms.id) == wanted && grant.terms.user == user && may_manage(actor, grant)
         });
         let grant = found.pop().ok_or_else(|| not_found(format!("grant `{}`", clip(id))))?;
         let ended = self.issuer.end_grant(&grant.terms, &format!("{actor} asked for it")).await;
@@ -72,17 +75,27 @@ impl Admin {
     }
 }
 
+/// Not those of an earlier user of their name.
+fn may_manage(actor: &Actor, grant: &Grant) -> bool {
+    actor.is_admin || grant.terms.account == actor.account.number
+}
+
+/// `None` if it has expired.
 fn describe(table: &Table, grant: &Grant) -> Option<GrantDescription> {
     let terms = &grant.terms;
-    let holder = table.holder_of(terms).filter(|_| !grant.has_ended())?;
+    let holder = table.holder_of(terms);
+    let expires = holder.as_ref().and_then(|holder| holder.expires).unwrap_or(terms.expires);
     Some(GrantDescription {
         id: terms.id.to_string(),
         client: terms.client.name.clone(),
         host: RedirectUri::parse(&terms.client.redirect_uri).ok()?.destination().into(),
         created: terms.created,
         last_used: grant.last_used(),
-        expires: holder.expires.filter(|expiry| *expiry > Timestamp::now())?,
-        key: holder.key.filter(|_| matches!(terms.signed_in_by, SignedInBy::Key(_))),
+        is_in_force: holder.is_some(),
+        expires: Some(expires).filter(|expiry| *expiry > Timestamp::now())?,
+        key: holder
+            .and_then(|holder| holder.key)
+            .filter(|_| matches!(terms.signed_in_by, SignedInBy::Key(_))),
         allow: rules_of(&terms.narrowing),
         narrowing: terms.narrowing.clone(),
     })

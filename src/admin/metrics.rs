@@ -32,7 +32,8 @@ pub async fn handle(
             tools: server.tools,
         })
         .collect();
-    let text = admin.gateway.telemetry.render_metrics(&gauges, status.generation);
+    let pending = admin.gateway.undecided_approvals().len();
+    let text = admin.gateway.telemetry.render_metrics(&gauges, status.generation, pending);
     let mut response = Response::new(text.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(METRICS_CONTENT_TYPE));
     Ok(response)

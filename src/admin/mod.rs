@@ -2,11 +2,12 @@
 //!
 //! `routes` hands each request to `api` or to `console`, which only read requests and write
 //! responses. The operations that both offer are methods of [`Admin`], and check who is asking:
-//! see `entries`, `keys`, `grants`, `accounts`, `passwords`, `rules`, `oauth` and `request_log`.
+//! see `entries`, `keys`, `grants`, `approvals`, `accounts`, `passwords`, `rules`, `oauth` and `request_log`.
 
 mod accounts;
 mod actor;
 mod api;
+mod approvals;
 mod auth;
 mod clients;
 mod console;

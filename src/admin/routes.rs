@@ -17,10 +17,10 @@ impl Admin {
     pub async fn handle(
         &self,
         head: &Parts,
-        mut body: RequestBody,
+        body: &mut RequestBody,
         client: Option<SocketAddr>,
     ) -> Response<Bytes> {
-        let result = route(self, head, &mut body, client).await;
+        let result = route(self, head, body, client).await;
         let mut response = result.unwrap_or_else(|error| error.to_response());
         let headers = response.headers_mut();
         headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::arguments::{PreparedArguments, invalid_arguments};
+use super::arguments::{CallerIdentity, PreparedArguments, invalid_arguments};
 use super::computed::compute;
 use crate::config::{self, Computed};
 use crate::protocol::{CallError, GjsonPath, Json, Object};
@@ -94,6 +94,14 @@ impl CompiledMapping {
             Self::AllArguments | Self::Path(_) | Self::Literal(_) => {}
         }
     }
+}
+
+/// Applies a mapping once, outside any caller's call. `arguments` is an object.
+pub fn apply_mapping(mapping: &config::Mapping, arguments: Object) -> Result<Json, CallError> {
+    let json = arguments.to_json();
+    let nobody = CallerIdentity { user: None, roles: &[] };
+    let arguments = PreparedArguments::new(&json, arguments, Object::new(), nobody);
+    CompiledMapping::from(mapping).apply_as_message(&arguments)
 }
 
 impl From<&config::Mapping> for CompiledMapping {

@@ -40,6 +40,7 @@ mod value;
 pub use arguments::{ArgumentContext, CallerIdentity, InputSchema};
 pub use backends::{Backends, DeclaredTools};
 pub use definition::{apply_hints, method_annotations};
+pub use mapping::apply_mapping;
 pub use offline::OfflineSchemas;
 pub use openapi::{OpenApiTools, document_faults};
 pub use output::structured_content;

@@ -8,8 +8,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use super::daemon::DaemonAddress;
 use super::terminal::note;
 use super::{
-    Paths, bridge, call, can_i, client, completions, healthcheck, import, init, key, lock, login,
-    logs, password, plan, schema, secret, serve, status, test, tools, validate,
+    Paths, approvals, bridge, call, can_i, client, completions, healthcheck, import, init, key,
+    lock, login, logs, password, plan, schema, secret, serve, status, test, tools, validate,
 };
 use crate::config::Faults;
 
@@ -46,6 +46,12 @@ enum Command {
     Status(status::Args),
     /// Show the daemon's request log, and a server's stderr
     Logs(logs::Args),
+    /// List the calls that wait for a person
+    Approvals(approvals::ListArgs),
+    /// Let a waiting call run, once
+    Approve(approvals::ApproveArgs),
+    /// Refuse a waiting call
+    Refuse(approvals::RefuseArgs),
     /// Sign in to a server that wants OAuth
     Login(login::Args),
     /// Succeed if the daemon answers
@@ -107,6 +113,9 @@ fn run(command: Command, paths: &Paths) -> anyhow::Result<ExitCode> {
         Command::Bridge(args) => bridge::run(args, paths),
         Command::Status(args) => status::run(args, paths),
         Command::Logs(args) => logs::run(args, paths),
+        Command::Approvals(args) => approvals::list(args, paths),
+        Command::Approve(args) => approvals::approve(args, paths),
+        Command::Refuse(args) => approvals::refuse(args, paths),
         Command::Login(args) => login::run(args, paths),
         Command::Healthcheck(address) => healthcheck::run(address, paths),
         Command::Plan(args) => plan::run(args, paths),

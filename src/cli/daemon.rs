@@ -17,6 +17,7 @@ use url::Url;
 use super::Paths;
 use crate::config::{Auth, HttpOptions};
 use crate::outbound::{Client, DecodedBody, Outbound};
+use crate::protocol::Json;
 use crate::secret::Secret;
 
 /// Covers connecting, sending the request and reading the whole response.
@@ -43,24 +44,32 @@ impl<'a> DaemonClient<'a> {
     }
 
     pub async fn get(&self, path: &str) -> anyhow::Result<Value> {
-        self.request(Method::GET, path, Bytes::new()).await
+        Ok(serde_json::from_slice(&self.request(Method::GET, path, Bytes::new()).await?)?)
+    }
+
+    /// For an answer whose numbers must keep every digit.
+    pub async fn get_exact(&self, path: &str) -> anyhow::Result<Json> {
+        Ok(Json::parse(self.request(Method::GET, path, Bytes::new()).await?)?)
     }
 
     pub async fn post(&self, path: &str, body: &Value) -> anyhow::Result<Value> {
-        self.request(Method::POST, path, body.to_string().into()).await
+        let answer = self.request(Method::POST, path, body.to_string().into()).await?;
+        Ok(serde_json::from_slice(&answer)?)
     }
 
     /// Returns the JSON of a successful response. Any other status is an error.
-    async fn request(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
+    async fn request(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
         let (status, bytes) = timeout(REQUEST_TIMEOUT, self.send(method, path, body))
             .await
             .context("the daemon did not answer")??;
-        let answer: Value = serde_json::from_slice(&bytes)
-            .with_context(|| format!("the answer ({status}) is not Remora's"))?;
+        let Ok(answer) = Json::parse(bytes.clone()) else {
+            bail!("the answer ({status}) is not Remora's")
+        };
         if !status.is_success() {
+            let answer: Value = answer.read().unwrap_or_default();
             bail!("the daemon answered {status}: {}", self.explain(status, &answer["error"]));
         }
-        Ok(answer)
+        Ok(bytes)
     }
 
     async fn send(

@@ -5,6 +5,7 @@
 mod command_line;
 
 // The commands.
+mod approvals;
 mod bridge;
 mod call;
 mod can_i;

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Response;
+use http::request::Parts;
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::Admin;
 use crate::front::{Endpoint, McpRouter, resource_metadata};
 use crate::http::{HttpRequest, RequestBody, ResponseBody, Router, health_response};
 use crate::issuer::Issuer;
+use crate::table::Table;
 
 pub struct Routes {
     pub mcp: McpRouter,
@@ -41,25 +43,38 @@ impl Routes {
         if let Some(response) = health_response(head.uri.path(), &self.closing) {
             return response;
         }
-        let cors = match request.check_host_and_origin(self.listens_on_loopback) {
-            Ok(cors) => cors,
+        let checked = request.check_host_and_origin(self.listens_on_loopback);
+        let HttpRequest { table, body, client, slot, .. } = request;
+        let body = &mut RequestBody::new(body, Some(slot.clone()));
+        let mut response = match checked {
+            Ok(cors) => match self.route_sign_in(&table, head, body).await {
+                Some(mut response) => {
+                    cors.add_headers(&head.headers, response.headers_mut());
+                    response
+                }
+                // No CORS headers: other sites' pages may use MCP, but not the API or the console.
+                None => self.admin.handle(head, body, Some(client)).await,
+            },
             Err(error) => {
                 let status = error.status.as_u16();
-                let client = request.client.ip();
-                tracing::debug!(%client, status, reason = error.message, "request refused");
-                return error.to_response();
+                tracing::debug!(client = %client.ip(), status, reason = error.message, "request refused");
+                error.to_response()
             }
         };
-        let mut body = RequestBody::new(request.body, Some(request.slot.clone()));
-        let for_client = match resource_metadata(&request.table.desired.settings, head) {
+        body.skip_unread(head, &mut response).await;
+        response
+    }
+
+    /// What a client asks on its way to a token.
+    async fn route_sign_in(
+        &self,
+        table: &Table,
+        head: &Parts,
+        body: &mut RequestBody,
+    ) -> Option<Response<Bytes>> {
+        match resource_metadata(&table.desired.settings, head) {
             Some(response) => Some(response),
-            None => self.issuer.handle(&request.table, head, &mut body).await,
-        };
-        if let Some(mut response) = for_client {
-            cors.add_headers(&head.headers, response.headers_mut());
-            return response;
+            None => self.issuer.handle(table, head, body).await,
         }
-        // No CORS headers: other sites' pages may use MCP, but not the API or the console.
-        self.admin.handle(head, body, Some(request.client)).await
     }
 }

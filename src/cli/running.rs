@@ -64,6 +64,7 @@ impl RunningGateway {
             context.capacity.clone(),
             control.search.clone(),
             &state,
+            reconciler.mode() == Mode::Daemon,
         );
         let stop_reconciler = CancellationToken::new();
         let vital_tasks = VitalTasks::new(gateway.closing.clone());

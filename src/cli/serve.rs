@@ -21,7 +21,7 @@ use super::terminal::note;
 use crate::admin::Admin;
 use crate::config::{self, Scalar, Settings};
 use crate::front::{self, McpRouter};
-use crate::http::{RequestBody, bind, public_url_or, serve_socket, serve_tcp};
+use crate::http::{RequestBody, base_url, bind, public_url_or, serve_socket, serve_tcp};
 use crate::identity::Identity;
 use crate::issuer::Issuer;
 use crate::launch::check_not_nested;
@@ -149,7 +149,9 @@ async fn serve_http(
     let address = listener.local_addr()?;
     let listens_on_loopback = address.ip().is_loopback();
     let outbound = &control.context.outbound;
-    let issuer = Issuer::new(&state, gateway.table.clone(), outbound);
+    let issuer = Issuer::new(&state, gateway.table.clone(), gateway.marks.clone(), outbound);
+    gateway.console_url.set(Box::new(move |settings| base_url(settings, address))).ok();
+    tokio::spawn(gateway.clone().tend_approvals());
     tokio::spawn(issuer.clone().keep_removing_dead_grants());
     let identity =
         Arc::new(Identity::new(listens_on_loopback, outbound).accepting(issuer.tokens.clone()));
@@ -217,7 +219,7 @@ fn spawn_command_socket(running: &RunningGateway, socket: UnixListener, admin: A
     let handle = move |request: Request<Incoming>| {
         let admin = admin.clone();
         let (head, body) = request.into_parts();
-        async move { admin.handle(&head, RequestBody::new(body, None), None).await }
+        async move { admin.handle(&head, &mut RequestBody::new(body, None), None).await }
     };
     let serving = serve_socket(socket, running.gateway.capacity.clone(), handle);
     running.vital_tasks.watch("the state folder's socket", tokio::spawn(serving));

@@ -8,7 +8,7 @@ use super::failure::unknown_name;
 use super::gateway::Gateway;
 use super::request::CallerRequest;
 use crate::protocol::{Json, Listing, Method, Object, RpcError};
-use crate::table::{Entry, Group};
+use crate::table::{Entry, Group, Target};
 use crate::telemetry;
 
 /// How much longer than parsing it takes to ask conditions about arguments.
@@ -46,6 +46,16 @@ pub struct Route {
     pub upstream_name: Json,
 }
 
+impl Route {
+    /// What rules are asked about. `upstream_name` is that field's text.
+    pub fn target<'a>(&'a self, upstream_name: &'a str) -> Target<'a> {
+        match self.entry {
+            Some(index) => Target::Entry(index),
+            None => Target::Resource { group: &self.group, uri: upstream_name },
+        }
+    }
+}
+
 impl AskedFor {
     pub fn name(&self) -> Cow<'_, str> {
         self.name.as_str().unwrap_or_default()
@@ -65,6 +75,17 @@ impl Call<'_> {
     /// which have no arguments.
     pub fn entry_with_arguments(&self) -> Option<usize> {
         if self.request.method == Method::Complete { None } else { self.route.entry }
+    }
+
+    /// As rules see them: `{}` if there are none.
+    pub fn arguments_or_empty(&self) -> &Json {
+        static EMPTY: Json = Json::EMPTY_OBJECT;
+        self.arguments.as_ref().unwrap_or(&EMPTY)
+    }
+
+    /// Whether a condition reads the arguments, which can be much work even if they are small.
+    pub fn is_conditional(&self) -> bool {
+        self.entry_with_arguments().is_some_and(|index| self.caller.principal.is_conditional(index))
     }
 
     /// What a stage that looks at the arguments may cost, in bytes of parsing.

@@ -1,16 +1,19 @@
 //! What all requests share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
 use super::questions::pending::PendingCalls;
 use super::results::store::KeptResults;
 use crate::capacity::{Capacity, Ledger, Resource};
+use crate::config::Settings;
 use crate::policy::RateLimiter;
 use crate::protocol::RpcError;
 use crate::search::Search;
 use crate::secret::Signer;
+use crate::state::{Approvals, Marks};
 use crate::store::StateFolder;
 use crate::table::{Principal, TableHandle};
 use crate::telemetry::Telemetry;
@@ -18,6 +21,9 @@ use crate::upstream::Owner;
 
 /// For all subscribers together.
 const MAX_QUEUED_UPDATE_BYTES: usize = 16 << 20;
+const MAX_UNANNOUNCED_APPROVALS: usize = 256;
+
+type ConsoleUrl = Box<dyn Fn(&Settings) -> String + Send + Sync>;
 
 pub struct Gateway {
     pub table: Arc<TableHandle>,
@@ -27,6 +33,14 @@ pub struct Gateway {
     pub search: Arc<Search>,
     /// The process is shutting down: streams end, and calls finish.
     pub closing: CancellationToken,
+    pub approvals: Approvals,
+    pub marks: Marks,
+    /// The id of each new approval, for whoever tells the approvers.
+    pub(super) new_approvals: broadcast::Sender<String>,
+    /// Gives the base of an approval's link. A daemon sets it once it listens.
+    pub console_url: OnceLock<ConsoleUrl>,
+    /// Only a daemon has a console, and keeps approvals and marks in the state folder.
+    pub(super) is_daemon: bool,
     /// By account. `None` is all anonymous callers together.
     pub(super) rate_limits: RateLimiter<Option<Arc<str>>>,
     /// The `requestState` values that have come back, by their hash. Each is let through once.
@@ -45,6 +59,7 @@ impl Gateway {
         capacity: Capacity,
         search: Arc<Search>,
         state: &StateFolder,
+        is_daemon: bool,
     ) -> Arc<Self> {
         let kept_results = KeptResults::new(&capacity.memory);
         Arc::new(Self {
@@ -54,12 +69,23 @@ impl Gateway {
             search,
             signer: Signer::new(state),
             closing: CancellationToken::new(),
+            approvals: Approvals::load(is_daemon.then(|| state.clone())),
+            marks: Marks::load(is_daemon.then(|| state.clone())),
+            new_approvals: broadcast::Sender::new(MAX_UNANNOUNCED_APPROVALS),
+            console_url: OnceLock::new(),
+            is_daemon,
             rate_limits: RateLimiter::default(),
             used_request_states: RateLimiter::default(),
             pending_calls: Arc::default(),
             kept_results,
             queued_updates: Ledger::new(Resource::Memory, MAX_QUEUED_UPDATE_BYTES),
         })
+    }
+
+    /// It is not taken from a request, whose `Host` could send an approver to its caller's own page.
+    pub(super) fn approval_url(&self, id: &str) -> String {
+        let base = self.console_url.get().map(|url| url(&self.table.load().desired.settings));
+        format!("{}/approvals/{id}", base.unwrap_or_default())
     }
 
     /// Fails if the caller is over their rate limit.

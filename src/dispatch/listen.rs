@@ -15,7 +15,7 @@ use super::stages::explain_miss;
 use super::subscriptions::{MAX_SUBSCRIPTIONS, Subscriptions};
 use crate::policy::normalize_uri;
 use crate::protocol::{Feature, Json, Listing, Method, Object, Peer, RpcError, meta};
-use crate::table::{Credential, Scope};
+use crate::table::{Credential, Scope, Target};
 use crate::telemetry;
 
 impl Gateway {
@@ -104,7 +104,7 @@ impl Gateway {
         loop {
             // Only the expiry is kept, so that a long wait does not keep an old table alive.
             let expires = match Caller::new(&self.table, credential.clone(), Scope::All) {
-                Ok(caller) => caller.principal.expires,
+                Ok(caller) => credential.expires(caller.principal.expires),
                 Err(_) => return,
             };
             tokio::select! {
@@ -152,10 +152,12 @@ impl Gateway {
                     biased;
                     () = self.closing.cancelled() => return Ok(()),
                     _ = published.changed() => break,
-                    () = sleep_until(caller.principal.expires) => break,
+                    () = sleep_until(caller.credential.expires(caller.principal.expires)) => break,
                     update = subscriptions.updates.next() => update,
                 };
-                if let Some(update) = update_for(caller, &subscribed_uri, update) {
+                if let Some(update) =
+                    Box::pin(self.update_for(caller, &subscribed_uri, update)).await
+                {
                     peer.notify(Method::ResourceUpdated, tag(update));
                 }
                 // The next waits in its own queue until the transport has taken this one.
@@ -163,17 +165,30 @@ impl Gateway {
             }
         }
     }
-}
 
-/// An update as the caller gets it, if they may. It may name a resource below the one that was
-/// subscribed to, so both must be allowed.
-fn update_for(caller: &Caller, subscribed_uri: &str, update: Object) -> Option<Object> {
-    let (group, _) = caller.readable_resource(subscribed_uri)?;
-    if !group.lets_read(&caller.principal, &normalize_uri(&update.text("uri").unwrap_or_default()))
-    {
-        return None;
+    /// An update as the caller gets it, if they may. It may name a resource below the one that was
+    /// subscribed to, so both must be allowed.
+    async fn update_for(
+        &self,
+        caller: &Caller,
+        subscribed_uri: &str,
+        update: Object,
+    ) -> Option<Object> {
+        let (group, _) = caller.readable_resource(subscribed_uri)?;
+        let updated_uri = normalize_uri(&update.text("uri").unwrap_or_default());
+        let targets =
+            [subscribed_uri, &updated_uri].map(|uri| Target::Resource { group: &group, uri });
+        if !group.lets_read(&caller.principal, &updated_uri)
+            || targets.iter().any(|&target| self.is_guarded(caller, target))
+        {
+            return None;
+        }
+        for target in targets {
+            let labels = caller.table.labels_of(&caller.principal, target, None);
+            self.mark(caller, target, labels).await.ok()?;
+        }
+        Some(group.upstream(caller.user())?.hider().hide_message(update))
     }
-    Some(group.upstream(caller.user())?.hider().hide_message(update))
 }
 
 /// For ever, if there is no expiry.

@@ -4,6 +4,7 @@
 //! `stages`; lists and subscriptions are answered from the table.
 
 mod access_watch;
+mod approvals;
 mod call;
 mod caller;
 mod catalogs;
@@ -13,6 +14,7 @@ mod failure;
 mod gateway;
 mod internal;
 mod listen;
+mod marks;
 mod questions;
 mod request;
 mod results;
@@ -24,6 +26,8 @@ mod subscriptions;
 #[cfg(test)]
 mod tests;
 
+pub use approvals::approvers::Quorum;
+pub use approvals::decide::{Decision, DecisionError, MAX_NOTE_SIZE};
 pub use caller::Caller;
 pub use failure::unknown_name;
 pub use gateway::Gateway;

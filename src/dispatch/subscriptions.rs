@@ -14,6 +14,7 @@ use super::gateway::Gateway;
 use crate::capacity::Charge;
 use crate::policy::normalize_uri;
 use crate::protocol::{CallError, Culprit, Peer, RpcError};
+use crate::table::Target;
 use crate::upstream::{Purpose, ResourceUpdates, Subscriber, Subscription, Upstream};
 
 pub const MAX_SUBSCRIPTIONS: usize = 1024;
@@ -44,6 +45,7 @@ struct ActiveSubscription {
 /// One turn at making a caller's subscriptions.
 pub(super) struct Subscribing<'a> {
     subscriptions: &'a Subscriptions,
+    gateway: &'a Gateway,
     caller: &'a Caller,
     peer: &'a Peer,
     subscriber: Subscriber,
@@ -53,14 +55,14 @@ pub(super) struct Subscribing<'a> {
 impl Subscriptions {
     pub(super) fn subscribing<'a>(
         &'a self,
-        gateway: &Gateway,
+        gateway: &'a Gateway,
         caller: &'a Caller,
         peer: &'a Peer,
     ) -> Subscribing<'a> {
         let share = gateway.queued_updates.share(caller.principal.holder());
         let subscriber = Subscriber { updates: self.updates.clone(), share };
         let deadline = Instant::now() + SUBSCRIBE_TIMEOUT;
-        Subscribing { subscriptions: self, caller, peer, subscriber, deadline }
+        Subscribing { subscriptions: self, gateway, caller, peer, subscriber, deadline }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -111,7 +113,10 @@ impl Subscribing<'_> {
             return Err(over_limit());
         }
         consume_budget().await;
-        let Some((_, uri)) = self.caller.readable_resource(uri) else { return Ok(None) };
+        let Some((group, uri)) = self.caller.readable_resource(uri) else { return Ok(None) };
+        if self.gateway.is_guarded(self.caller, Target::Resource { group: &group, uri: &uri }) {
+            return Ok(None);
+        }
         let uri: Arc<str> = uri.into();
         {
             let mut by_uri = self.subscriptions.by_uri.lock();
@@ -165,7 +170,7 @@ impl Subscribing<'_> {
     }
 
     async fn activate(&self, uri: &Arc<str>, purpose: Purpose) -> Result<(), CallError> {
-        let Self { subscriptions, caller, peer, subscriber, deadline } = self;
+        let Self { subscriptions, caller, peer, subscriber, deadline, .. } = self;
         let readable = caller.readable_resource(uri);
         let upstream = readable.and_then(|(group, _)| group.upstream(caller.user()).cloned());
         if upstream.as_ref().is_some_and(|upstream| subscriptions.is_active_on(uri, upstream)) {

@@ -100,6 +100,7 @@ impl Fixture {
             Capacity::new(64 << 20),
             Arc::default(),
             &state,
+            true,
         );
         Self { gateway, folder, state }
     }

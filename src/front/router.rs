@@ -3,8 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use http::header::{CONNECTION, WWW_AUTHENTICATE};
+use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
+use hyper::body::Incoming;
 
 use super::endpoint::{Endpoint, Route};
 use super::legacy_sse::SseConnections;
@@ -12,7 +15,7 @@ use super::refusal::Refusal;
 use super::shared::Front;
 use super::{oauth, reply, streamable};
 use crate::dispatch::{Caller, Gateway};
-use crate::http::{HttpError, HttpRequest, ResponseBody, request_base_url};
+use crate::http::{HttpError, HttpRequest, ResponseBody, request_base_url, skip_unread_body};
 use crate::identity::{Destination, Identity};
 use crate::protocol::clip;
 use crate::table::{Principal, SEARCH_ENDPOINT, Scope, Table};
@@ -48,7 +51,10 @@ impl McpRouter {
         let head = request.head;
         let cors = match request.check_host_and_origin(self.identity.listens_on_loopback) {
             Ok(cors) => cors,
-            Err(error) => return self.refuse(None, request.client, error),
+            Err(error) => {
+                let response = self.refuse(None, request.client, error);
+                return answer_early(head, request.body, response).await;
+            }
         };
         // A browser sends its preflight request with no credential.
         let mut response = if head.method == Method::OPTIONS && cors.is_cross_origin() {
@@ -77,7 +83,10 @@ impl McpRouter {
             self.identity.authenticate_at(&table, &head.headers, client.ip(), destination).await;
         let (credential, principal) = match authenticated {
             Ok(authenticated) => authenticated,
-            Err(error) => return self.refuse(None, client, HttpError::from(error)),
+            Err(error) => {
+                return answer_early(head, body, self.refuse(None, client, HttpError::from(error)))
+                    .await;
+            }
         };
         if let Err(error) = slot.assign(principal.holder()) {
             let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error);
@@ -87,7 +96,10 @@ impl McpRouter {
         }
         let scope = match allowed_scope(&table, &principal, server) {
             Ok(scope) => scope,
-            Err(error) => return self.refuse(Some(&principal), client, error),
+            Err(error) => {
+                return answer_early(head, body, self.refuse(Some(&principal), client, error))
+                    .await;
+            }
         };
         let may_need_link = !table.desired.personal_groups().is_empty();
         let console_url =
@@ -140,6 +152,18 @@ impl McpRouter {
         self.front.record_refusal(principal, Some(client), refusal.log_status(), error);
         refusal.into_response()
     }
+}
+
+/// For a refusal that comes before the body is read. Boxed, to keep it out of every request's future.
+fn answer_early(
+    head: &Parts,
+    mut body: Incoming,
+    mut response: Response<ResponseBody>,
+) -> BoxFuture<'_, Response<ResponseBody>> {
+    Box::pin(async move {
+        skip_unread_body(head, &mut body, &mut response).await;
+        response
+    })
 }
 
 /// The part of the table that an endpoint serves. A server that the caller may not use is unknown.

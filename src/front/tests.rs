@@ -50,6 +50,7 @@ impl Fixture {
             Capacity::new(64 << 20),
             Arc::default(),
             &state,
+            true,
         );
         let identity = Arc::new(Identity::new(true, &Outbound::new(&state)));
         let router = McpRouter::start(gateway.clone(), identity);

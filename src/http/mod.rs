@@ -24,6 +24,7 @@ mod response;
 mod router;
 mod slot;
 mod target;
+mod unread_body;
 mod write_timeout;
 
 pub use body::ResponseBody;
@@ -41,3 +42,4 @@ pub use router::{HttpRequest, Router};
 #[cfg(test)]
 pub use slot::Slots;
 pub use target::{check_query, path_segments, query_string};
+pub use unread_body::skip_unread_body;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use http::StatusCode;
+use http::request::Parts;
+use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use serde::de::DeserializeOwned;
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 
 use super::error::{HttpError, HttpResult};
 use super::slot::Slot;
+use super::unread_body::skip_unread_body;
 use crate::capacity::{Charge, Holder, Ledger, Share};
 use crate::config::entry_from_json;
 use crate::protocol::{Json, RpcError};
@@ -85,6 +87,11 @@ impl RequestBody {
         let json = Json::parse(text).map_err(wrong_json)?;
         json.check_keys().map_err(wrong_json)?;
         serde_json::from_value(entry_from_json(&json)).map_err(wrong_json)
+    }
+
+    /// Call it once the response is made.
+    pub async fn skip_unread(&mut self, head: &Parts, response: &mut Response<Bytes>) {
+        skip_unread_body(head, &mut self.incoming, response).await;
     }
 
     async fn read_json_text(&mut self) -> HttpResult<Bytes> {

@@ -17,11 +17,11 @@ use super::audience::{Destination, check_audience};
 use super::error::{AuthError, OPAQUE_TOKEN_ADVICE};
 use super::oidc::TokenVerifier;
 use super::own_tokens::{OwnTokens, is_own_token, sign_in_ended};
-use super::provider_login::{LoginAttempt, ProviderLogin};
+use super::provider_login::{LoginAttempt, ProviderLogin, ProviderPerson};
 use crate::config::{Desired, Oidc, OidcClient};
 use crate::outbound::Outbound;
 use crate::policy::RateLimiter;
-use crate::table::{Credential, CredentialError, Principal, Table, Token};
+use crate::table::{Credential, CredentialError, Principal, Table};
 
 const MAX_WRONG_KEYS_PER_ADDRESS: NonZeroU32 = NonZeroU32::new(20).unwrap();
 const THROTTLE_PERIOD: Duration = Duration::from_secs(60);
@@ -155,15 +155,15 @@ impl Identity {
         attempt: LoginAttempt<'_>,
         (code, issuer): (&str, Option<&str>),
         address: IpAddr,
-    ) -> anyhow::Result<Token> {
+    ) -> anyhow::Result<ProviderPerson> {
         let address = throttling_key(address);
         self.provider_logins
             .take(address, MAX_FAILED_LOGINS_PER_ADDRESS, THROTTLE_PERIOD)
             .map_err(AuthError::throttled)?;
         let verifier = &self.verifier(oidc);
-        let token = ProviderLogin { verifier, client, attempt }.finish(code, issuer).await?;
+        let person = ProviderLogin { verifier, client, attempt }.finish(code, issuer).await?;
         self.provider_logins.give_back(&address, MAX_FAILED_LOGINS_PER_ADDRESS, THROTTLE_PERIOD);
-        Ok(token)
+        Ok(person)
     }
 
     /// For a key that a person has pasted into a form. No token passes for one.
@@ -238,7 +238,7 @@ fn check_own_token(
     destination: Destination,
 ) -> Result<(Credential, Arc<Principal>), AuthError> {
     let now = Timestamp::now();
-    let grant = own_tokens.verify_access_token(token, now)?;
+    let (grant, token_expires) = own_tokens.verify_access_token(token, now)?;
     if let Some(endpoint) = &grant.terms.endpoint
         && destination.server != Some(endpoint)
     {
@@ -246,7 +246,7 @@ fn check_own_token(
         return Err(AuthError::rejected(format!("The token is only for {route}/{endpoint}")));
     }
     grant.note_use(now);
-    let credential = Credential::Grant(grant);
+    let credential = Credential::Grant { grant, token_expires };
     let principal = table.resolve(&credential).map_err(|_| sign_in_ended())?;
     Ok((credential, principal))
 }
@@ -284,7 +284,7 @@ fn identified_by(credential: &Credential, table: &Table) -> &'static str {
     match credential {
         Credential::Key(_) => "key",
         Credential::Token(_) => "jwt",
-        Credential::Grant(_) => "grant",
+        Credential::Grant { .. } => "grant",
         _ if table.is_open() => "loopback",
         _ => "anonymous",
     }

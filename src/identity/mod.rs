@@ -22,4 +22,4 @@ pub use error::AuthError;
 pub use own_tokens::OwnTokens;
 pub use password::Passwords;
 pub use pkce::{code_challenge, is_code_challenge, is_code_verifier};
-pub use provider_login::LoginAttempt;
+pub use provider_login::{LoginAttempt, ProviderPerson};

@@ -33,19 +33,20 @@ impl OwnTokens {
         self.sign(REFRESH_PREFIX, grant, number.to_be_bytes(), &[])
     }
 
-    /// The grant of an access token that has not expired.
+    /// The grant and the expiry of an access token that has not expired.
     pub(super) fn verify_access_token(
         &self,
         token: &str,
         now: Timestamp,
-    ) -> Result<Arc<Grant>, AuthError> {
+    ) -> Result<(Arc<Grant>, Timestamp), AuthError> {
         let Some((grant, expires)) = self.verify(ACCESS_PREFIX, token) else {
             return Err(AuthError::rejected("This is no access token of this gateway"));
         };
-        if i64::from_be_bytes(expires) <= now.as_second() {
+        let expires = Timestamp::from_second(i64::from_be_bytes(expires)).unwrap_or_default();
+        if expires <= now {
             return Err(AuthError::rejected("The token has expired"));
         }
-        self.grants.get(grant).ok_or_else(sign_in_ended)
+        Ok((self.grants.get(grant).ok_or_else(sign_in_ended)?, expires))
     }
 
     /// Its grant and its number. `None` also if the grant has ended.
@@ -55,10 +56,9 @@ impl OwnTokens {
     }
 
     /// For a token of either kind, however old.
-    pub fn grant_of(&self, token: &str) -> Option<Arc<Grant>> {
+    pub fn grant_of(&self, token: &str) -> Option<GrantId> {
         let verified = self.verify(ACCESS_PREFIX, token);
-        let (grant, _) = verified.or_else(|| self.verify(REFRESH_PREFIX, token))?;
-        self.grants.get(grant)
+        Some(verified.or_else(|| self.verify(REFRESH_PREFIX, token))?.0)
     }
 
     fn sign(&self, prefix: &str, grant: GrantId, number: [u8; 8], salt: &[u8]) -> String {

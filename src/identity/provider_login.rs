@@ -45,6 +45,13 @@ impl LoginAttempt<'_> {
     }
 }
 
+/// Who the provider says that a person is.
+pub struct ProviderPerson {
+    pub claims: Token,
+    /// False for a name that is an email address, if the provider does not say that it has checked it.
+    pub is_name_verified: bool,
+}
+
 #[derive(Default, Deserialize)]
 struct TokenReply {
     id_token: Option<String>,
@@ -75,8 +82,8 @@ impl ProviderLogin<'_> {
         Ok(url)
     }
 
-    /// Who the provider says that the person is. `issuer` is the `iss` that came with the code.
-    pub async fn finish(&self, code: &str, issuer: Option<&str>) -> Result<Token> {
+    /// `issuer` is the `iss` that came with the code.
+    pub async fn finish(&self, code: &str, issuer: Option<&str>) -> Result<ProviderPerson> {
         let metadata = self.verifier.metadata.get().await?;
         let is_from_provider = match issuer {
             Some(issuer) => issuer == metadata.issuer,
@@ -89,7 +96,9 @@ impl ProviderLogin<'_> {
         let mut claims = self.verifier.signed_claims(&id_token).await?;
         self.check_id_token(&claims)?;
         // Some providers keep addresses and groups out of the ID token.
-        if self.verifier.lacks_claim(&claims)
+        let is_named_by_email = self.verifier.settings().user_claim == "email";
+        let lacks_flag = is_named_by_email && !claims.contains_key("email_verified");
+        if (lacks_flag || self.verifier.lacks_claim(&claims))
             && let (Some(url), Some(token)) = (&metadata.userinfo_endpoint, &reply.access_token)
         {
             let more = self.user_info(url, token).await?;
@@ -98,7 +107,10 @@ impl ProviderLogin<'_> {
                 claims.entry(name).or_insert(value);
             }
         }
-        Ok(self.verifier.read_token(&claims)?)
+        let is_email_verified =
+            claims.get("email_verified").is_some_and(|it| it == true || it == "true");
+        let is_name_verified = !is_named_by_email || is_email_verified;
+        Ok(ProviderPerson { claims: self.verifier.read_token(&claims)?, is_name_verified })
     }
 
     async fn redeem(&self, metadata: &ProviderMetadata, code: &str) -> Result<TokenReply> {

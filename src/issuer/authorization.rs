@@ -12,7 +12,7 @@ use super::redirect::RedirectUri;
 use super::registration::registered_client;
 use super::resource::endpoint_of;
 use super::service::Issuer;
-use crate::config::{OAuthServer, Settings, UNLISTED_LIFETIME};
+use crate::config::{OAuthServer, Settings};
 use crate::http::Params;
 use crate::identity::is_code_challenge;
 use crate::protocol::clip;
@@ -111,13 +111,14 @@ impl Issuer {
         signed_in_by: SignedInBy,
         narrowing: Narrowing,
     ) -> String {
-        let AuthorizationRequest { client, endpoint, client_id, challenge, mut lifetime, reply_to } =
+        let AuthorizationRequest { client, endpoint, client_id, challenge, lifetime, reply_to } =
             request;
-        if signed_in_by.is_unlisted() {
-            lifetime = lifetime.min(UNLISTED_LIFETIME);
-        }
         self.documents.note_sign_in(&client_id);
         let created = Timestamp::now();
+        let mut expires = created.checked_add(lifetime).unwrap_or(Timestamp::MAX);
+        if let Some(unlisted) = signed_in_by.unlisted() {
+            expires = expires.min(unlisted.expires());
+        }
         let redirect_uri = reply_to.uri.text.clone();
         let terms = GrantTerms {
             id: GrantId::random(),
@@ -128,7 +129,7 @@ impl Issuer {
             endpoint,
             narrowing,
             created,
-            expires: created.checked_add(lifetime).unwrap_or(Timestamp::MAX),
+            expires,
         };
         reply_to.url(&[("code", &self.codes.issue(terms, challenge))])
     }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::util::is_invisible;
+
 /// In bytes. A longer name is cut, so that it cannot push the rest of the consent page out of view.
 const MAX_NAME_SIZE: usize = 80;
 
@@ -33,7 +35,7 @@ pub struct ClientMetadata {
 impl ClientMetadata {
     pub fn name(&self) -> Option<String> {
         let words: Vec<_> = self.client_name.as_deref()?.split_whitespace().collect();
-        let mut name = words.join(" ");
+        let mut name = words.join(" ").replace(|c: char| c.is_control() || is_invisible(c), "");
         name.truncate(name.floor_char_boundary(MAX_NAME_SIZE));
         if name.is_empty() { None } else { Some(name) }
     }

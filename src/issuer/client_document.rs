@@ -29,6 +29,7 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_FETCHES_AT_ONCE: usize = 16;
 const MAX_FETCHES_PER_ADDRESS: NonZeroU32 = NonZeroU32::new(30).unwrap();
 const THROTTLE_PERIOD: Duration = Duration::from_secs(60);
+const MAX_REDIRECT_URIS: usize = 64;
 const MAX_COPIES: usize = 256;
 /// How long a copy is used without asking: as `Cache-Control` says, up to the second.
 const DEFAULT_FRESHNESS: Duration = Duration::from_mins(5);
@@ -178,6 +179,9 @@ fn read_document(id: &str, url: &Url, response: &Response<Bytes>) -> Result<Kept
             .ok_or_else(|| refused("it has no `redirect_uris`"))?,
         publisher: Some(publisher),
     };
+    if client.redirect_uris.len() > MAX_REDIRECT_URIS {
+        return Err(refused(&format!("it has over {MAX_REDIRECT_URIS} `redirect_uris`")));
+    }
     let fresh_for = freshness(response.headers());
     Ok(KeptCopy { client, fetched_at: Instant::now(), fresh_for, is_in_use: false })
 }

@@ -1,6 +1,6 @@
 //! A client's redirect URI: which are fit, when two are the same, and what a person is told of one.
 
-use url::{Position, Url};
+use url::Url;
 
 use crate::util::is_loopback;
 
@@ -30,7 +30,12 @@ impl RedirectUri {
         let uri = Self { text: text.into(), url };
         let scheme = uri.url.scheme();
         let is_plain_http = scheme == "http" && !uri.is_loopback();
-        if is_plain_http || BROWSER_SCHEMES.split_whitespace().any(|it| it == scheme) {
+        // These hand the rest to a site, as in `some-browser:https://site`.
+        let leads_to_site = uri.url.cannot_be_a_base() || scheme.starts_with("web+");
+        if is_plain_http
+            || leads_to_site
+            || BROWSER_SCHEMES.split_whitespace().any(|it| it == scheme)
+        {
             return Err("must use https://, http://localhost or an app's own scheme");
         }
         Ok(uri)
@@ -54,10 +59,9 @@ impl RedirectUri {
             && without_port(&self.text).is_some_and(|own| Some(own) == without_port(registered))
     }
 
-    /// The host, or an app's scheme with the host that follows it. A name is in ASCII, so that it
-    /// cannot pass for another.
+    /// The host, or all of an app's URI. A name is in ASCII, so that it cannot pass for another.
     pub fn destination(&self) -> &str {
-        if self.is_web() { self.url.authority() } else { &self.url[..Position::AfterHost] }
+        if self.is_web() { self.url.authority() } else { &self.text }
     }
 
     pub fn with_query(&self, fields: &[(&str, &str)]) -> String {

@@ -39,7 +39,8 @@ impl Route {
                 (rest.is_empty() || rest.join("/") == prefix).then_some(Self::Metadata)
             }
             ["oauth", "register"] => Some(Self::Register),
-            ["oauth", "token"] => Some(Self::Token),
+            // A client that has kept its tokens but not the metadata tries the second.
+            ["oauth", "token"] | ["token"] => Some(Self::Token),
             ["oauth", "revoke"] => Some(Self::Revoke),
             _ => None,
         }

@@ -6,25 +6,32 @@ use super::client_document::ClientDocuments;
 use crate::identity::OwnTokens;
 use crate::outbound::Outbound;
 use crate::secret::Signer;
-use crate::state::{Codes, Grants};
+use crate::state::{Codes, Grants, Marks};
 use crate::store::StateFolder;
 use crate::table::TableHandle;
 
 pub struct Issuer {
     pub tokens: Arc<OwnTokens>,
     pub(super) codes: Codes,
+    pub(super) marks: Marks,
     pub(super) documents: ClientDocuments,
     pub(super) tables: Arc<TableHandle>,
 }
 
 impl Issuer {
     /// Reads the stored grants, also while `oauth_server` is off, since a reload may turn it on.
-    pub fn new(state: &StateFolder, tables: Arc<TableHandle>, outbound: &Outbound) -> Arc<Self> {
+    pub fn new(
+        state: &StateFolder,
+        tables: Arc<TableHandle>,
+        marks: Marks,
+        outbound: &Outbound,
+    ) -> Arc<Self> {
         let watchers = tables.clone();
         let grants = Grants::load(state, move || watchers.publish(None));
         Arc::new(Self {
             tokens: Arc::new(OwnTokens { signer: Signer::new(state), grants }),
             codes: Codes::default(),
+            marks,
             documents: ClientDocuments::new(outbound),
             tables,
         })

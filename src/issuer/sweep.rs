@@ -35,8 +35,8 @@ impl Issuer {
         let now = Timestamp::now();
         let dead = self.grants().matching(|grant| {
             let terms = &grant.terms;
-            let is_erased =
-                !terms.signed_in_by.is_unlisted() && accounts.is_erased(&terms.user, terms.account);
+            let is_erased = terms.signed_in_by.unlisted().is_none()
+                && accounts.is_erased(&terms.user, terms.account);
             grant.has_ended() || terms.expires <= now || is_erased
         });
         for grant in dead {

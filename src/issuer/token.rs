@@ -13,7 +13,7 @@ use super::resource::endpoint_of;
 use super::service::Issuer;
 use crate::http::Params;
 use crate::identity::{code_challenge, is_code_verifier};
-use crate::state::{GrantTerms, PendingCode, RefreshError};
+use crate::state::{Bearer, GrantTerms, PendingCode, RefreshError};
 use crate::table::Table;
 
 const ACCESS_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
@@ -54,9 +54,16 @@ impl Issuer {
     /// Either token ends its whole grant. One that is unknown is no error.
     pub(super) async fn revoke(&self, request: &TokenRequest<'_>) -> Result<(), OAuthError> {
         self.check_form(request)?;
-        let Some(grant) = self.tokens.grant_of(request.field("token")?) else { return Ok(()) };
-        request.check_client(&grant.terms)?;
-        self.end_grant(&grant.terms, "its client signed out").await.map_err(OAuthError::not_stored)
+        let Some(id) = self.tokens.grant_of(request.field("token")?) else { return Ok(()) };
+        let ended = match self.grants().get(id) {
+            Some(grant) => {
+                request.check_client(&grant.terms)?;
+                self.end_grant(&grant.terms, "its client signed out").await
+            }
+            // Its file may be left from a removal or a read that failed.
+            None => self.grants().end(id).await,
+        };
+        ended.map_err(OAuthError::not_stored)
     }
 
     pub async fn end_grant(&self, terms: &GrantTerms, why: &str) -> std::io::Result<()> {
@@ -87,20 +94,13 @@ impl Issuer {
             return Err(OAuthError::invalid_request("The form has no `client_id`"));
         }
         let verifier = request.field("code_verifier")?;
-        let Some(PendingCode { terms, challenge, is_used }) =
-            self.codes.redeem(request.field("code")?)
-        else {
+        let code = request.field("code")?;
+        let Some(PendingCode { terms, challenge }) = self.codes.get(code) else {
             return Err(OAuthError::invalid_grant("The code is unknown or has expired"));
         };
         request.check_client(&terms)?;
         if !is_code_verifier(verifier) || code_challenge(verifier) != challenge {
             return Err(OAuthError::invalid_grant("`code_verifier` does not fit the code"));
-        }
-        // Only now, or whoever has seen a used code could end its grant.
-        if is_used {
-            let ended = self.end_grant(&terms, "its code was used twice").await;
-            ended.map_err(OAuthError::not_stored)?;
-            return Err(OAuthError::invalid_grant("The code has been used"));
         }
         let redirect_uri = request.form.get_non_empty("redirect_uri");
         if redirect_uri.is_some_and(|uri| uri != terms.client.redirect_uri) {
@@ -108,9 +108,31 @@ impl Issuer {
         }
         request.check_resource(&terms)?;
         let grant_ends = request.end_of(&terms)?;
-        let grant = self.grants().create(terms).await.map_err(OAuthError::not_stored)?;
-        tracing::info!("user `{}` signed in with `{}`", grant.terms.user, grant.terms.client.name);
-        Ok(self.token_response(&grant.terms, 0, grant_ends))
+
+        // Only a request that is right in all else counts, or whoever has seen a code could spoil it.
+        let is_first_use = self.codes.count_use(code) == 1;
+        if is_first_use && let Err(error) = self.create_grant(request.table, &terms).await {
+            self.codes.take_use_back(code);
+            return Err(OAuthError::not_stored(error));
+        }
+        // The second use may have come while the grant was being made.
+        if self.codes.uses(code) > 1 {
+            let ended = self.end_grant(&terms, "its code was used twice").await;
+            ended.map_err(OAuthError::not_stored)?;
+        }
+        if !is_first_use {
+            return Err(OAuthError::invalid_grant("The code has been used"));
+        }
+        Ok(self.token_response(&terms, 0, grant_ends))
+    }
+
+    async fn create_grant(&self, table: &Table, terms: &GrantTerms) -> std::io::Result<()> {
+        let key = table.holder_of(terms).and_then(|holder| holder.key);
+        let heir = (terms.user.as_str(), Bearer::of(terms));
+        self.marks.inherit(heir, (key.as_deref(), &terms.client.id)).await?;
+        self.grants().create(terms.clone()).await?;
+        tracing::info!("user `{}` signed in with `{}`", terms.user, terms.client.name);
+        Ok(())
     }
 
     async fn refresh(&self, request: &TokenRequest<'_>) -> Result<Value, OAuthError> {
@@ -167,12 +189,16 @@ impl TokenRequest<'_> {
 
     /// When the grant ends, by the live files. Fails if it does not hold now.
     fn end_of(&self, terms: &GrantTerms) -> Result<Timestamp, OAuthError> {
-        // A file or a secret that cannot be read is not a user leaving.
-        if self.table.desired.accounts.check_lasts(&terms.user).is_err() {
-            return Err(OAuthError::unavailable("The gateway cannot tell whose account this is"));
-        }
-        let ends = self.table.holder_of(terms).and_then(|holder| holder.expires);
-        ends.filter(|ends| *ends > Timestamp::now()).ok_or_else(sign_in_ended)
+        let Some(holder) = self.table.holder_of(terms) else {
+            if self.table.desired.may_have_lost_credential(&terms.user) {
+                let message = "A file or a secret of this user's cannot be read; see the log";
+                return Err(OAuthError::unavailable(message));
+            }
+            return Err(sign_in_ended());
+        };
+        // A token's expiry is in whole seconds.
+        let now = Timestamp::now().as_second();
+        holder.expires.filter(|ends| ends.as_second() > now).ok_or_else(sign_in_ended)
     }
 }
 

@@ -18,6 +18,7 @@ use super::proxy::{Proxies, needs_tunnel};
 use super::resolver::Resolver;
 use super::room::Sockets;
 use super::stream::Stream;
+use super::uri::port_of;
 use super::version::HttpVersion;
 use crate::capacity::Capacity;
 
@@ -82,7 +83,7 @@ struct TcpConnector {
 }
 
 impl TcpConnector {
-    async fn connect(self, target: Uri) -> Result<Stream, BoxError> {
+    async fn connect(self, mut target: Uri) -> Result<Stream, BoxError> {
         // `Pool` logs its own connections by name, but does not see the ones for HTTP/2. The
         // target is left out, because it may be a secret.
         if self.version == HttpVersion::Http2 {
@@ -95,8 +96,12 @@ impl TcpConnector {
             return Err("only http:// proxies are supported; change it or set NO_PROXY".into());
         }
         if dialer.resolver.is_public_only {
-            // It is the target that must be public. The proxy is the operator's own.
-            dialer.resolver.resolve(target.host().unwrap_or_default()).await?;
+            // The proxy is the operator's own. It gets the address that was checked, and not the name,
+            // which it could resolve to another.
+            let addresses = dialer.resolver.resolve(target.host().unwrap_or_default()).await?;
+            let mut address = *addresses.first().ok_or("its name has no address")?;
+            address.set_port(port_of(&target));
+            target = format!("https://{address}").parse()?;
             dialer.resolver = dialer.resolver.unrestricted();
         }
         if !needs_tunnel(&target, self.version) {

@@ -28,6 +28,7 @@ pub mod code {
     // Remora's own, outside the range that JSON-RPC reserves.
     pub const UNAUTHORIZED: i64 = -31401;
     pub const FORBIDDEN: i64 = -31403;
+    pub const AWAITS_APPROVAL: i64 = -31428;
     pub const RATE_LIMITED: i64 = -31429;
     pub const OVERLOADED: i64 = -31503;
 }

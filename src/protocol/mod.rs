@@ -22,6 +22,7 @@ mod outline;
 mod parts;
 mod path;
 mod peer;
+mod respell;
 mod revision;
 mod sse;
 mod tokens;

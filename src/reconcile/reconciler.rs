@@ -134,6 +134,10 @@ impl Reconciler {
         Ok(reconciler)
     }
 
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
     pub fn control(&self) -> Arc<Control> {
         self.control.clone()
     }

@@ -24,6 +24,8 @@ pub struct Codes {
 struct Issued {
     pending: PendingCode,
     at: Instant,
+    /// A code stays known until it expires, so that a second use is noticed.
+    uses: u32,
 }
 
 #[derive(Clone)]
@@ -31,8 +33,6 @@ pub struct PendingCode {
     pub terms: GrantTerms,
     /// PKCE's `code_challenge`.
     pub challenge: String,
-    /// Whether somebody has tried to redeem it before.
-    pub is_used: bool,
 }
 
 impl Codes {
@@ -47,18 +47,35 @@ impl Codes {
             issued.remove(&oldest);
         }
         let code = hex(&random_bytes::<32>());
-        let pending = PendingCode { terms, challenge, is_used: false };
-        issued.insert(hash_key(&code), Issued { pending, at: Instant::now() });
+        let pending = PendingCode { terms, challenge };
+        issued.insert(hash_key(&code), Issued { pending, at: Instant::now(), uses: 0 });
         code
     }
 
-    /// Uses the code up. It stays known until it expires, so that a second use is noticed.
-    pub fn redeem(&self, code: &str) -> Option<PendingCode> {
+    pub fn get(&self, code: &str) -> Option<PendingCode> {
+        self.with(code, |issued| issued.pending.clone())
+    }
+
+    /// Returns how often it has been used, this time included. 0 if it has expired.
+    pub fn count_use(&self, code: &str) -> u32 {
+        let count = |issued: &mut Issued| {
+            issued.uses = issued.uses.saturating_add(1);
+            issued.uses
+        };
+        self.with(code, count).unwrap_or(0)
+    }
+
+    pub fn take_use_back(&self, code: &str) {
+        self.with(code, |issued| issued.uses = issued.uses.saturating_sub(1));
+    }
+
+    pub fn uses(&self, code: &str) -> u32 {
+        self.with(code, |issued| issued.uses).unwrap_or(0)
+    }
+
+    fn with<T>(&self, code: &str, act: impl FnOnce(&mut Issued) -> T) -> Option<T> {
         let mut issued = self.issued.lock();
-        let code = issued.get_mut(&hash_key(code)).filter(|code| code.at.elapsed() < LIFETIME)?;
-        let pending = code.pending.clone();
-        code.pending.is_used = true;
-        Some(pending)
+        issued.get_mut(&hash_key(code)).filter(|code| code.at.elapsed() < LIFETIME).map(act)
     }
 }
 
@@ -84,10 +101,9 @@ mod tests {
         let codes = Codes::default();
         let code = codes.issue(terms("ann"), String::new());
         advance(Duration::from_secs(299)).await;
-        assert!(!codes.redeem(&code).unwrap().is_used);
-        assert!(codes.redeem(&code).unwrap().is_used);
+        assert_eq!([codes.count_use(&code), codes.count_use(&code)], [1, 2]);
         advance(Duration::from_secs(1)).await;
-        assert!(codes.redeem(&code).is_none());
+        assert!(codes.get(&code).is_none());
     }
 
     #[tokio::test(start_paused = true)]
@@ -98,7 +114,7 @@ mod tests {
         for _ in 0..MAX_CODES {
             codes.issue(terms("ann"), String::new());
         }
-        assert!(codes.redeem(&first).is_none());
-        assert!(codes.redeem(&of_bob).is_some());
+        assert!(codes.get(&first).is_none());
+        assert!(codes.get(&of_bob).is_some());
     }
 }

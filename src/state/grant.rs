@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -61,14 +61,32 @@ pub enum SignedInBy {
     Provider {
         /// A digest of the settings that say which user a person is.
         settings: String,
-        /// The roles that the provider gave, if no file listed the user.
-        unlisted_roles: Option<Vec<String>>,
+        /// Set if no file listed the user.
+        unlisted: Option<Unlisted>,
     },
 }
 
+/// What the provider has said of somebody whom no file lists.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Unlisted {
+    pub roles: Vec<String>,
+    /// When it said so.
+    pub since: Timestamp,
+}
+
+impl Unlisted {
+    /// Only the provider knows when they leave or lose a role, so it is asked again daily.
+    pub fn expires(&self) -> Timestamp {
+        self.since.checked_add(SignedDuration::from_hours(24)).unwrap_or(self.since)
+    }
+}
+
 impl SignedInBy {
-    pub fn is_unlisted(&self) -> bool {
-        matches!(self, Self::Provider { unlisted_roles: Some(_), .. })
+    pub fn unlisted(&self) -> Option<&Unlisted> {
+        match self {
+            Self::Provider { unlisted, .. } => unlisted.as_ref(),
+            Self::Password(_) | Self::Key(_) => None,
+        }
     }
 }
 

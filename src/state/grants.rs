@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::RwLock;
-use tokio::sync::Mutex;
 
 use super::grant::{Grant, GrantId, GrantRecord, GrantTerms};
-use super::records::RecordFolder;
+use super::records::{RecordFolder, Records};
 use super::rotation::{Rotation, TokenAge};
 use crate::store::StateFolder;
 
@@ -20,8 +19,7 @@ const MAX_GRANTS: usize = 100;
 #[derive(Clone)]
 pub struct Grants {
     by_id: Arc<RwLock<HashMap<GrantId, Arc<Grant>>>>,
-    /// Held for the whole of a change, so that the files and memory agree.
-    folder: Arc<Mutex<RecordFolder>>,
+    records: Records,
     /// Tells open streams and running calls to look at their grants.
     on_end: Arc<dyn Fn() + Send + Sync>,
 }
@@ -37,14 +35,12 @@ pub enum RefreshError {
 impl Grants {
     /// Blocks.
     pub fn load(state: &StateFolder, on_end: impl Fn() + Send + Sync + 'static) -> Self {
-        let folder = RecordFolder { state: state.clone(), name: "grants", version: 1 };
-        let grants = folder.read_all().into_iter().map(Grant::new);
+        let state = Some(state.clone());
+        let (records, stored) =
+            Records::open(RecordFolder { state, name: "grants", version: 1, is_encrypted: false });
+        let grants = stored.records.into_iter().map(Grant::new);
         let by_id = grants.map(|grant| (grant.terms.id, Arc::new(grant))).collect();
-        Self {
-            by_id: Arc::new(RwLock::new(by_id)),
-            folder: Arc::new(Mutex::new(folder)),
-            on_end: Arc::new(on_end),
-        }
+        Self { by_id: Arc::new(RwLock::new(by_id)), records, on_end: Arc::new(on_end) }
     }
 
     pub fn get(&self, id: GrantId) -> Option<Arc<Grant>> {
@@ -56,22 +52,24 @@ impl Grants {
         self.by_id.read().values().filter(|grant| is_wanted(grant)).cloned().collect()
     }
 
-    pub async fn create(&self, terms: GrantTerms) -> io::Result<Arc<Grant>> {
+    pub async fn create(&self, terms: GrantTerms) -> io::Result<()> {
         self.change(move |grants, folder| {
-            let of_user = grants.matching(|grant| grant.terms.user == terms.user);
-            if of_user.len() >= MAX_GRANTS
-                && let Some(unused) = of_user.iter().min_by_key(|grant| grant.last_used())
-            {
-                grants.mark_ended(unused);
-                grants.remove(folder, unused.terms.id)?;
-            }
+            let of_account = grants.matching(|grant| {
+                grant.terms.user == terms.user && grant.terms.account == terms.account
+            });
             let id = terms.id;
             let last_used = terms.created;
             let record = GrantRecord { terms, rotation: Rotation::default(), last_used };
             folder.write(&id.to_string(), &record)?;
-            let grant = Arc::new(Grant::new(record));
-            grants.by_id.write().insert(id, grant.clone());
-            Ok(grant)
+            grants.by_id.write().insert(id, Arc::new(Grant::new(record)));
+            if of_account.len() >= MAX_GRANTS
+                && let Some(unused) = of_account.iter().min_by_key(|grant| grant.last_used())
+            {
+                grants.mark_ended(unused);
+                // The next sweep tries again.
+                grants.remove(folder, unused.terms.id).ok();
+            }
+            Ok(())
         })
         .await?
     }
@@ -126,16 +124,11 @@ impl Grants {
         Ok(())
     }
 
-    /// Runs on a thread of its own, and to its end even if the request is dropped.
     async fn change<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Self, &RecordFolder) -> T + Send + 'static,
     ) -> io::Result<T> {
         let grants = self.clone();
-        let task = tokio::spawn(async move {
-            let folder = grants.folder.clone().lock_owned().await;
-            tokio::task::spawn_blocking(move || change(&grants, &folder)).await
-        });
-        Ok(task.await??)
+        self.records.change(move |folder| change(&grants, folder)).await
     }
 }

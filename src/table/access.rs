@@ -61,7 +61,7 @@ impl Table {
     /// The principal of a credential that is valid now.
     pub fn resolve(&self, credential: &Credential) -> Result<Arc<Principal>, CredentialError> {
         let principal = self.principal(credential)?;
-        if principal.expires.is_some_and(|expiry| expiry <= Timestamp::now()) {
+        if credential.expires(principal.expires).is_some_and(|expiry| expiry <= Timestamp::now()) {
             return Err(CredentialError::Expired);
         }
         Ok(principal)
@@ -72,13 +72,20 @@ impl Table {
         match credential {
             Credential::Key(hash) => self.key_holder(hash).cloned().ok_or(CredentialError::Wrong),
             Credential::Token(token) => self.bearer_of(token).ok_or(CredentialError::Wrong),
-            Credential::Grant(grant) => self.grant_holder(grant).ok_or(CredentialError::Wrong),
+            Credential::Grant { grant, .. } => {
+                self.grant_holder(grant).ok_or(CredentialError::Wrong)
+            }
             Credential::Unlisted { user, roles } => Ok(self.unlisted_user(user, roles)),
             Credential::User(name) => self.listed_user(name).cloned().ok_or(CredentialError::Wrong),
             Credential::Operator => Ok(self.operator().clone()),
             Credential::Nothing { is_local: true } if self.is_open() => Ok(self.operator().clone()),
             Credential::Nothing { .. } => self.anonymous().cloned().ok_or(CredentialError::Missing),
         }
+    }
+
+    /// The roles of somebody whom only the identity provider knows. `None` for anybody else.
+    pub fn unlisted_roles(&self, who: &Principal) -> Option<Vec<String>> {
+        self.desired.user(who.user.as_deref()?).is_none().then(|| who.roles.clone())
     }
 
     fn bearer_of(&self, token: &Token) -> Option<Arc<Principal>> {

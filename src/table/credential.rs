@@ -15,7 +15,7 @@ pub enum Credential {
     /// An identity provider's token.
     Token(Arc<Token>),
     /// An access token of Remora's own, by the grant that it was issued under.
-    Grant(Arc<Grant>),
+    Grant { grant: Arc<Grant>, token_expires: Timestamp },
     /// A user who is known by other means: `--user`, or a password.
     User(Arc<str>),
     /// Somebody whom no file lists, and who has signed in to the console through the provider.
@@ -29,7 +29,17 @@ pub enum Credential {
 impl Credential {
     /// A grant is the one credential that can end with no new table.
     pub fn has_ended(&self) -> bool {
-        matches!(self, Self::Grant(grant) if grant.has_ended())
+        matches!(self, Self::Grant { grant, .. } if grant.has_ended())
+    }
+
+    /// When it stops letting its caller in, and their streams end. `who_expires` is the principal's.
+    pub fn expires(&self, who_expires: Option<Timestamp>) -> Option<Timestamp> {
+        match self {
+            Self::Grant { token_expires, .. } => {
+                Some(who_expires.map_or(*token_expires, |expiry| expiry.min(*token_expires)))
+            }
+            _ => who_expires,
+        }
     }
 }
 

@@ -58,24 +58,13 @@ impl Table {
     /// The user, if the way in which they signed in still stands for them.
     fn signed_in_user(&self, terms: &GrantTerms) -> Option<Arc<Principal>> {
         let user = terms.user.as_str();
-        match &terms.signed_in_by {
-            SignedInBy::Password(digest) => {
-                let is_unchanged = self.desired.user(user)?.password_digest() == *digest;
-                if is_unchanged { self.listed_user(user).cloned() } else { None }
-            }
-            SignedInBy::Key(sha256) => {
-                let holder = self.key_holder(sha256)?;
-                (holder.scopes.mcp && holder.user.as_deref() == Some(user)).then(|| holder.clone())
-            }
-            SignedInBy::Provider { settings, unlisted_roles } => {
-                if self.desired.settings.sign_in_provider()?.identity_digest() != *settings {
-                    return None;
-                }
-                let Some(roles) = unlisted_roles else { return self.listed_user(user).cloned() };
-                let is_same_person =
-                    self.desired.is_unlisted_since(user, terms.created.as_second());
-                is_same_person.then(|| self.unlisted_user(user, roles))
-            }
+        if !self.desired.bears_out(user, &terms.signed_in_by) {
+            return None;
+        }
+        match (&terms.signed_in_by, terms.signed_in_by.unlisted()) {
+            (SignedInBy::Key(sha256), _) => self.key_holder(sha256).cloned(),
+            (_, Some(unlisted)) => Some(self.unlisted_user(user, &unlisted.roles)),
+            (_, None) => self.listed_user(user).cloned(),
         }
     }
 

@@ -107,9 +107,24 @@ impl Telemetry {
         self.sinks.metrics.count_reload(succeeded);
     }
 
+    pub fn count_approval(&self, event: metrics::ApprovalEvent) {
+        self.sinks.metrics.count_approval(event);
+    }
+
     /// Answers `/metrics`. `generation` is the number of the routing table in use.
-    pub fn render_metrics(&self, servers: &[ServerGauge<'_>], generation: u64) -> String {
-        metrics::render(&self.sinks.metrics, servers, generation, &self.log_status())
+    pub fn render_metrics(
+        &self,
+        servers: &[ServerGauge<'_>],
+        generation: u64,
+        pending_approvals: usize,
+    ) -> String {
+        metrics::render(
+            &self.sinks.metrics,
+            servers,
+            generation,
+            pending_approvals,
+            &self.log_status(),
+        )
     }
 
     pub fn log_status(&self) -> LogStatus {

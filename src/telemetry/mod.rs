@@ -22,7 +22,7 @@ mod traces;
 pub use crate::store::log::RequestStatus;
 pub use arguments::RecentSecrets;
 pub use handle::Telemetry;
-pub use metrics::{METRICS_CONTENT_TYPE, ServerGauge};
+pub use metrics::{ApprovalEvent, METRICS_CONTENT_TYPE, ServerGauge};
 pub use recorder::CallRecorder;
 pub use request::{RequestArrival, RequestFailure};
 pub use request_log::{LogStatus, MAX_GROUP_LIMIT, QueryError};

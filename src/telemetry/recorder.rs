@@ -42,6 +42,7 @@ pub struct CallRecorder {
     /// The bytes of the result as its server gave it, and as it is sent.
     given_size: Option<usize>,
     sent_size: Option<usize>,
+    decided_by: Box<str>,
     /// Boxed, so that the recorder of a request without a trace stays small.
     spans: Option<Box<RequestSpans>>,
     is_recorded: bool,
@@ -67,6 +68,7 @@ impl CallRecorder {
             other_values: Vec::new(),
             given_size: None,
             sent_size: None,
+            decided_by: Box::default(),
             is_recorded: false,
         }
     }
@@ -104,6 +106,11 @@ impl CallRecorder {
 
     pub fn set_sent_result(&mut self, result: &Object) {
         self.sent_size = Some(result.size_hint());
+    }
+
+    /// Sets who approved or refused a call that was held.
+    pub fn set_decided_by(&mut self, names: &str) {
+        self.decided_by = truncate(names, MAX_NAME_BYTES).into();
     }
 
     /// The trace context to send upstream. Starts the client span, which ends with the request.
@@ -182,6 +189,7 @@ impl CallRecorder {
                     given: self.given_size.unwrap_or(sent) as u64,
                     sent: sent as u64,
                 }),
+                decided_by: &self.decided_by,
             });
         }
 

@@ -253,7 +253,15 @@ def guards(rig, options):
             remora.sign_in()
             return remora
 
-        cases = {"With a token": with_token}
+        role = config["roles"][0] | {"ask": [{"match": "label:outbound", "after": ["private"]}]}
+        labels = {"private": ["*/read_*"], "outbound": ["*/send_*"]}
+        guarded = config | {"roles": [role], "labels": labels}
+        cases = {
+            "With a token": with_token,
+            "With an `ask` and labels on other tools": functools.partial(
+                rig.remora, config=guarded
+            ),
+        }
         rows = [
             [name, *(cpu_ratio(start, plain, tool, MODERN, options) for tool in KINDS.values())]
             for name, start in cases.items()

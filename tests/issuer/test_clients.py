@@ -89,18 +89,12 @@ def test_the_older_sdk_refreshes_in_the_run_that_signed_in(remora, namespace, tm
     assert len(client.sign_ins) == 1 and refreshes(remora) == 1
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="it skips discovery and posts to /token, a 404 here"
-)
 def test_the_older_sdk_refreshes_a_stored_token(remora, namespace, tmp_path):
     client = Sdk1(namespace, tmp_path, remora.serve(config()).url + "/mcp", Person("ada"))
     assert echoes(client) and echoes(client, expires_midway=True)
     assert len(client.sign_ins) == 1 and refreshes(remora) == 1
 
 
-@pytest.mark.xfail(
-    strict=True, raises=ConnectionError, reason="the connection is closed without notice"
-)
 def test_discovery_can_follow_a_challenge_that_came_before_the_requests_body(remora):
     """The Python clients send a head and its body apart, and use the connection again."""
     port = remora.serve(config()).daemon.port

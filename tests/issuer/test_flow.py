@@ -106,6 +106,8 @@ def test_a_client_may_register_an_apps_scheme_a_site_and_loopback_together(gatew
         "javascript:alert(1)",
         "JavaScript://a/%0Aalert(1)",
         "data:text/html,x",
+        "some-browser:https://app.example/callback",
+        "web+notes://app.example/callback",
         "file:///etc/passwd",
         "http://app.example/callback",
         "http://localhost.app.example/callback",
@@ -205,7 +207,7 @@ def test_the_page_names_the_client_and_its_host_as_text(gateway):
     name = "<script>alert(1)</script> Claude\u202e"
     app = App(gateway, redirect="https://app.example:8443/claude.ai", client_name=name)
     for page in (Person().open(app.authorize_url()), Person("ada").sign_in(app.authorize_url())):
-        assert "<script>alert(1)</script> Claude\\u{202e}" in page.text
+        assert "<script>alert(1)</script> Claude" in page.text and "\u202e" not in page.html
         assert "<script>alert" not in page.html and "app.example:8443" in page.text
         assert "frame-ancestors 'none'" in page.response.headers["Content-Security-Policy"]
     assert page.form("decision").choices("server") == ["mail", "notes"]
@@ -322,7 +324,9 @@ def test_a_server_that_is_not_theirs_looks_like_none(gateway):
 )
 def test_a_code_is_bound_to_its_request(gateway, changes, error):
     app = App(gateway)
-    assert error_of(app.redeem(app.code(Person("ada")), **changes)) == error
+    code = app.code(Person("ada"))
+    assert error_of(app.redeem(code, **changes)) == error
+    assert app.redeem(code).status_code == 200
 
 
 def test_a_verifier_that_could_be_guessed_is_refused(gateway):
@@ -347,10 +351,12 @@ def test_a_code_works_once_and_its_second_use_ends_the_grant(gateway):
     assert error_of(app.redeem(code)) == "invalid_grant"
     assert not is_accepted(gateway, token)
 
-    with ThreadPoolExecutor(20) as pool:
-        answers = list(pool.map(app.redeem, [app.code(Person("ada"))] * 20))
-    granted = [Tokens.of(answer) for answer in answers if answer.status_code == 200]
-    assert len(granted) == 1 and not is_accepted(gateway, granted[0].access)
+    ada = Person("ada")
+    for at_once in [20, *[2] * 15]:
+        with ThreadPoolExecutor(at_once) as pool:
+            answers = list(pool.map(app.redeem, [app.code(ada)] * at_once))
+        granted = [Tokens.of(answer) for answer in answers if answer.status_code == 200]
+        assert len(granted) == 1 and not is_accepted(gateway, granted[0].access)
 
 
 @pytest.mark.parametrize(

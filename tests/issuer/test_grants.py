@@ -110,6 +110,37 @@ def test_a_refresh_that_cannot_be_stored_changes_nothing(remora):
     assert app.refresh(tokens.refresh).status_code == 200
 
 
+def test_revoking_also_removes_a_record_that_could_not_be_read(remora):
+    app = App(remora.serve(config(ADA)))
+    tokens = app.sign_in(Person("ada"))
+    stored(remora)[0].write_text("{")
+    remora.restart()
+    assert app.post("revoke", token=tokens.refresh).status_code == 200
+    assert stored(remora) == []
+
+
+def test_a_missing_secret_makes_no_client_give_up_and_its_grant_can_still_be_ended(remora):
+    app = App(remora.serve(config(ADA)))
+    tokens = app.sign_in(Person("ada"))
+    [grant] = grants(remora)
+    remora.reload(config(ADA | {"password_hash": "${NOT_SET}"}))
+    assert error_of(app.refresh(tokens.refresh)) == "temporarily_unavailable"
+    page = Console(remora, "root").page("/users/ada")
+    assert grant["id"] in page and "suspended" in page
+
+
+def test_a_stream_ends_with_its_token(remora):
+    app = App(remora.serve(config(ADA)))
+    tokens = app.sign_in(Person("ada"))
+    # A token lasts no longer than its grant would at the time.
+    remora.reload(config(ADA, oauth_server={"sign_in_lifetime": "8s"}))
+    brief = Tokens.of(app.refresh(tokens.refresh))
+    remora.reload(config(ADA))
+    on_sse, stream = remora.sse(key=brief.access), remora.http(key=brief.access).listen()
+    assert on_sse.ended.wait(30) and stream.wait()
+    assert not is_accepted(remora, brief.access) and is_accepted(remora, tokens.access)
+
+
 def by_api(remora, app, tokens):
     api(remora, "DELETE", f"users/ada/grants/{grants(remora)[0]['id']}", expect=204)
 
@@ -201,6 +232,7 @@ def test_a_sign_in_ends_with_its_lifetime_and_old_tokens_count_as_no_guesses(rem
     tokens = app.sign_in(Person("ada"))
     assert tokens.expires_in <= 4
     assert remora.http(key=tokens.access).listen().wait()
+    eventually(lambda: not is_accepted(remora, earlier.access))
     for expired in (earlier, tokens):
         assert error_of(app.refresh(expired.refresh)) == "invalid_grant"
     for token in [tokens.access, earlier.access, tokens.access[:-4] + "AAAA"] * 20:

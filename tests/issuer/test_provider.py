@@ -59,7 +59,7 @@ def test_people_sign_in_through_a_real_provider(remora, tmp_path):
 @pytest.fixture(scope="module")
 def issuer():
     with oidc_provider() as url:
-        browse(f"{url}/users/guest", method="PUT", json={"groups": ["readers"]})
+        browse(f"{url}/users/guest", method="PUT", json={"groups": ["readers", "interns"]})
         yield url
 
 
@@ -85,7 +85,7 @@ def test_somebody_whom_no_file_lists_gets_a_day_and_can_end_their_grant(remora, 
     token = app.sign_in(guest).access
     [grant] = api(remora, "GET", "users/guest/grants")["grants"]
     created, expires = (datetime.fromisoformat(grant[time]) for time in ("created", "expires"))
-    assert expires - created == timedelta(days=1)
+    assert timedelta(hours=23) < expires - created < timedelta(days=1)
 
     for path in ("/", "/log", "/analytics", "/connect", "/servers/mock"):
         assert guest.open(remora.url + path).status == 200
@@ -94,6 +94,22 @@ def test_somebody_whom_no_file_lists_gets_a_day_and_can_end_their_grant(remora, 
     assert guest.submit(end, name="lasting").status >= 400
     end.action = ending
     assert guest.submit(end).status == 200 and not is_accepted(remora, token)
+
+
+def test_a_role_that_is_defined_later_applies_to_those_who_have_signed_in(remora, issuer):
+    app = App(remora.serve(config(issuer)))
+    client = remora.http(key=app.sign_in(signed_in(remora, "guest")).access)
+    assert client.names() == ["mock__count"]
+    remora.reload(config(issuer) | {"roles": [*READERS, {"name": "interns", "deny": ["*"]}]})
+    assert client.names() == []
+
+
+@pytest.mark.parametrize(("flag", "status"), [({}, 403), ({"email_verified": True}, 200)])
+def test_only_a_verified_address_opens_an_admins_session(remora, issuer, flag, status):
+    remora.serve(config(issuer, ADA | {"name": "ada@home.example"}, user_claim="email"))
+    browse(f"{issuer}/users/mailer", method="PUT", json={"email": "ada@home.example"} | flag)
+    somebody = Person()
+    assert somebody.open(way_back(somebody, f"{remora.url}/users", "mailer")).status == status
 
 
 def test_somebody_with_no_role_does_not_get_in(remora, issuer):

@@ -8,7 +8,9 @@ use crate::admin::actor::Actor;
 use crate::admin::error::HttpResult;
 
 pub fn list(admin: &Admin, actor: &Actor, user: &str) -> HttpResult {
-    ok(&json!({"grants": admin.list_grants(actor, user)?}))
+    let mut grants = admin.list_grants(actor, user)?;
+    grants.retain(|grant| grant.is_in_force);
+    ok(&json!({"grants": grants}))
 }
 
 pub async fn end(admin: &Admin, actor: &Actor, user: &str, id: &str) -> HttpResult {

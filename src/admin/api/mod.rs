@@ -1,6 +1,7 @@
 //! The JSON API under `/api`. `routes` lists every route.
 
 mod accounts;
+mod approvals;
 mod clients;
 mod entries;
 mod grants;

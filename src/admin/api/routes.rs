@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use http::request::Parts;
 
 use super::response::{method_not_allowed, ok};
-use super::{accounts, clients, entries, grants, keys, oauth, plan};
+use super::{accounts, approvals, clients, entries, grants, keys, oauth, plan};
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::auth::{LoginStep, RequiredScope};
@@ -85,6 +85,11 @@ async fn route_admin(
         ("GET", ["users", user, "grants"]) => grants::list(admin, actor, user),
         ("DELETE", ["users", user, "grants", id]) => grants::end(admin, actor, user, id).await,
 
+        ("GET", ["approvals"]) => approvals::list(admin, actor).await,
+        ("POST", ["approvals", id]) => approvals::decide(admin, actor, id, body).await,
+        ("GET", ["users", user, "marks"]) => approvals::list_marks(admin, actor, user),
+        ("DELETE", ["users", user, "marks"]) => approvals::clear_marks(admin, actor, user).await,
+
         ("GET", ["accounts"]) => accounts::list_suspended(admin),
         ("POST", ["users", user, "accounts", number, "restore"]) => {
             accounts::restore(admin, actor, user, number).await
@@ -114,7 +119,9 @@ async fn route_admin(
         (_, ["plan"] | ["servers", _, "start" | "stop"]) => method_not_allowed("POST"),
         (_, ["users", _, "keys"]) => method_not_allowed("GET, POST"),
         (_, ["users", _, "keys" | "grants" | "accounts", _]) => method_not_allowed("DELETE"),
-        (_, ["accounts"] | ["users", _, "grants"]) => method_not_allowed("GET"),
+        (_, ["accounts" | "approvals"] | ["users", _, "grants"]) => method_not_allowed("GET"),
+        (_, ["approvals", _]) => method_not_allowed("POST"),
+        (_, ["users", _, "marks"]) => method_not_allowed("GET, DELETE"),
         (_, ["users", _, "accounts", _, "restore"]) => method_not_allowed("POST"),
 
         _ => Err(no_such_route()),

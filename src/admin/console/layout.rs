@@ -28,6 +28,7 @@ pub enum MenuItem {
     Catalog,
     Users,
     Access,
+    Approvals,
     Log,
     Analytics,
     Connect,
@@ -84,6 +85,7 @@ impl Layout {
             menu.push(link(MenuItem::Users, "/users", "Users"));
             menu.push(link(MenuItem::Access, "/access", "Access"));
         }
+        menu.push(link(MenuItem::Approvals, "/approvals", "Approvals"));
         menu.push(link(MenuItem::Log, "/log", "Requests"));
         menu.push(link(MenuItem::Analytics, "/analytics", "Analytics"));
         menu.push(link(MenuItem::Connect, "/connect", "Connect"));

@@ -10,8 +10,8 @@ use super::assets;
 use super::context::RequestContext;
 use super::layout::{Layout, MenuItem};
 use super::pages::{
-    access, analytics, callback, catalog, connect, consent, dashboard, editor, error, log, oauth,
-    own_credentials, provider, server, sign_in, try_tool, user, users,
+    access, analytics, approvals, callback, catalog, connect, consent, dashboard, editor, error,
+    log, oauth, own_credentials, provider, server, sign_in, try_tool, user, users,
 };
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
@@ -70,6 +70,7 @@ fn menu_item(path: &[&str]) -> Option<MenuItem> {
         ["users" | "roles" | "new", ..] => Some(MenuItem::Users),
         ["catalog", ..] => Some(MenuItem::Catalog),
         ["access", ..] => Some(MenuItem::Access),
+        ["approvals", ..] => Some(MenuItem::Approvals),
         ["log", ..] => Some(MenuItem::Log),
         ["analytics", ..] => Some(MenuItem::Analytics),
         ["connect", ..] => Some(MenuItem::Connect),
@@ -88,6 +89,8 @@ async fn route_get(cx: &RequestContext<'_>, path: &[&str]) -> HttpResult {
         // The address bar shows the longer paths after one of the page's forms was posted.
         ["users", name] | ["users", name, "keys" | "password"] => user::show(cx, name),
         ["access"] => access::show(cx),
+        ["approvals"] => approvals::list(cx).await,
+        ["approvals", id] => approvals::show(cx, id).await,
         ["log"] => log::show(cx).await,
         ["analytics"] => analytics::show(cx).await,
         ["connect"] => connect::show(cx),
@@ -111,6 +114,8 @@ async fn route_post(cx: &RequestContext<'_>, path: &[&str]) -> HttpResult {
         ["users", name, "password"] => user::set_password(cx, name).await,
         ["users", name, "accounts", number, "restore"] => users::restore(cx, name, number).await,
         ["users", name, "accounts", number, "delete"] => users::erase(cx, name, number).await,
+        ["users", name, "marks", "delete"] => user::clear_marks(cx, name).await,
+        ["approvals", id] => approvals::decide(cx, id).await,
         ["access"] => access::toggle(cx).await,
         ["new", section] => editor::submit(cx, parse_section(section)?, None).await,
         [section, name, "edit"] => editor::submit(cx, parse_section(section)?, Some(name)).await,

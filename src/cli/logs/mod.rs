@@ -208,6 +208,9 @@ fn render(entry: &Value) -> String {
     if let Some(arguments) = entry.get("arguments") {
         line += &format!(" {arguments}");
     }
+    if let Some(names) = entry["decided_by"].as_str() {
+        line += &format!(" (decided by {names})");
+    }
     if let Some(error) = entry["error"].as_str() {
         line += &format!(": {error}");
     }

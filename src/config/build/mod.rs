@@ -3,6 +3,7 @@
 
 mod access;
 mod access_test;
+mod approvals;
 mod auth;
 mod backend;
 mod command;

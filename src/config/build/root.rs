@@ -6,7 +6,7 @@ use super::access::Access;
 use super::holders::Holders;
 use super::managed::ManagedEntries;
 use super::names::{self, Names};
-use super::{access_test, entry, lint, no_rule, scope, server, settings, sharing, tool};
+use super::{access_test, approvals, entry, lint, no_rule, scope, server, settings, sharing, tool};
 use crate::config::context::Load;
 use crate::config::desired::{AsWritten, Desired, Indexes};
 use crate::config::format::{IncludedFile, TopFile};
@@ -51,6 +51,7 @@ pub fn desired(
         servers.extend(server::build(load, entry, &holders, pin).map(Arc::new));
     }
     names::check_renames(load, files);
+    approvals::check_notify(load, top, files, (&tools, &servers));
     servers.extend(managed.build_servers(load, &holders));
     scope::report_disabled(load);
 

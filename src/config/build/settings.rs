@@ -8,7 +8,7 @@ use url::Url;
 
 use super::scope::Scope;
 use super::url::parse_http_url;
-use super::{search, sign_in};
+use super::{approvals, search, sign_in};
 use crate::config::context::{Load, expand_setting};
 use crate::config::desired::{
     DockerSettings, Limits, LogSettings, RegistryLogin, Settings, Telemetry, Transport,
@@ -52,6 +52,7 @@ pub fn build(load: &mut Load, top: &TopFile) -> Settings {
         anonymous: top.anonymous.as_ref().map(ToString::to_string),
         oidc: top.oidc.as_ref().and_then(|entry| sign_in::oidc(load, entry)),
         oidc_client: top.oidc.as_ref().and_then(|entry| sign_in::oidc_client(load, entry)),
+        approvals: approvals::settings(load, top.approvals.as_ref()),
         admin_read_only: value_in!(top.admin.as_ref(), read_only).unwrap_or(false),
         docker: top.docker.as_ref().map(|entry| docker(load, entry)).unwrap_or_default(),
         telemetry: top.telemetry.as_ref().map(|entry| telemetry(load, entry)).unwrap_or_default(),

@@ -52,6 +52,14 @@ pub struct User {
 }
 
 impl User {
+    /// Whether their entry has a password or a key whose reference has found nothing.
+    pub fn lacks_secret(&self) -> bool {
+        let written = &self.entry.written;
+        let written_keys = written.get("keys").and_then(Value::as_array).map_or(0, Vec::len);
+        (written.get("password_hash").is_some() && self.password_hash.is_none())
+            || written_keys > self.keys.iter().filter(|key| !key.managed).count()
+    }
+
     /// Changes with the password, and so ends what it began. It tells nothing of the hash.
     pub fn password_digest(&self) -> String {
         hash_key(self.password_hash.as_ref().map_or("", |hash| hash.expose()))

@@ -1,6 +1,7 @@
 //! What the files ask for, checked and with every reference resolved.
 
 mod access;
+mod approvals;
 mod callers;
 mod fingerprint;
 mod http;
@@ -22,6 +23,7 @@ mod volume;
 
 pub use self::http::*;
 pub use access::*;
+pub use approvals::{ApprovalSettings, Notify};
 pub use callers::Callers;
 pub use fingerprint::fingerprint;
 pub use launch::*;

@@ -13,6 +13,7 @@ use crate::config::accounts::Accounts;
 use crate::config::entry::Entry;
 use crate::config::lock::Lock;
 use crate::policy::{Labels, PatternMap, Rights};
+use crate::state::SignedInBy;
 
 /// The whole configuration: the state that the daemon reconciles towards.
 pub struct Desired {
@@ -92,8 +93,39 @@ impl Desired {
         self.indexes.users.get_or_init(|| positions(&self.users, |it| &it.name)).get(name).copied()
     }
 
+    /// Whether the user, or a key or password of theirs, may only seem to be gone, because a file or
+    /// a secret cannot be read.
+    pub fn may_have_lost_credential(&self, name: &str) -> bool {
+        let is_left_out = |fault: &ManagedFault| {
+            let is_theirs = fault.kind == "file" || fault.name.split('/').next() == Some(name);
+            fault.is_ignored && is_theirs
+        };
+        self.accounts.check_lasts(name).is_err()
+            || self.managed_faults.iter().any(is_left_out)
+            || self.user(name).is_some_and(User::lacks_secret)
+    }
+
+    /// Whether the way in which somebody has signed in would still lead to that user.
+    pub fn bears_out(&self, name: &str, signed_in_by: &SignedInBy) -> bool {
+        let user = self.user(name);
+        match signed_in_by {
+            SignedInBy::Password(digest) => user.is_some_and(|it| it.password_digest() == *digest),
+            SignedInBy::Key(sha256) => user.is_some_and(|it| {
+                it.keys.iter().any(|key| key.sha256 == *sha256 && key.scopes.mcp)
+            }),
+            SignedInBy::Provider { settings, unlisted } => {
+                let is_same_person = match unlisted {
+                    Some(unlisted) => self.is_unlisted_since(name, unlisted.since.as_second()),
+                    None => user.is_some(),
+                };
+                let provider = self.settings.sign_in_provider();
+                is_same_person && provider.is_some_and(|oidc| oidc.identity_digest() == *settings)
+            }
+        }
+    }
+
     /// Whether no file lists that name, and it has not changed hands since that Unix second.
-    pub fn is_unlisted_since(&self, name: &str, second: i64) -> bool {
+    fn is_unlisted_since(&self, name: &str, second: i64) -> bool {
         self.user(name).is_none()
             && !self.accounts.is_taken(name)
             && self.accounts.of(name).owns_token(second)

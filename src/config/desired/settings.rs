@@ -8,6 +8,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use url::Url;
 
+use super::approvals::ApprovalSettings;
 use super::http::HttpOptions;
 use super::sign_in::{OAuthServer, Oidc, OidcClient};
 use crate::secret::Secret;
@@ -29,6 +30,7 @@ pub struct Settings {
     pub oidc: Option<Oidc>,
     /// Set if people sign in through the provider. An error says which secret is missing.
     pub oidc_client: Option<Result<OidcClient, String>>,
+    pub approvals: ApprovalSettings,
     pub admin_read_only: bool,
     pub docker: DockerSettings,
     pub telemetry: Telemetry,

@@ -9,10 +9,6 @@ use crate::policy::Pattern;
 use crate::secret::{Secret, hash_key};
 use crate::util::is_loopback;
 
-/// Of the sessions and grants of somebody whom no file lists. Only the provider knows when they leave
-/// or lose a role, so it is asked again daily.
-pub const UNLISTED_LIFETIME: Duration = Duration::from_hours(24);
-
 pub struct OAuthServer {
     /// `None` allows any address that is fit for a redirect.
     pub allowed_redirects: Option<Vec<RedirectPattern>>,

@@ -16,7 +16,7 @@ const SAFE_KEYS: &str = "\
     listen memory method model name network output package param per_user port prefix proto \
     protocol protocol_version pull query rate_limit read_only result_size roles sample_ratio \
     scopes select server service sse_port timeout transport trusted_proxies type \
-    unknown_arguments user volumes working_dir";
+    unknown_arguments user volumes wait working_dir";
 /// Keys under which nothing is a secret, however deep.
 const SAFE_SUBTREES: &str = "allow annotations ask deny input labels limits log oauth_server";
 /// Keys under which users choose the keys, so that a key says nothing about its value.

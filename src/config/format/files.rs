@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::{LabelsEntry, RoleEntry, TestEntry, UserEntry};
+use super::approvals::ApprovalsEntry;
 use super::collection::{Dict, List};
 use super::scalar::Choice;
 use super::search::SearchEntry;
@@ -100,6 +101,8 @@ section! {
         oauth_server: Option<OAuthServerSwitch>,
         /// An identity provider that people sign in through, or whose tokens are accepted.
         oidc: Option<OidcEntry>,
+        /// How calls that match an `ask` rule wait for a person.
+        approvals: Option<ApprovalsEntry>,
         /// The age public keys that `remora secret encrypt` encrypts for.
         recipients: Option<List<Fixed<PublicKey>>>,
         /// The admin API and the web console.

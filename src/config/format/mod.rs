@@ -8,6 +8,7 @@ mod section;
 
 mod access;
 mod advice;
+mod approvals;
 mod argument;
 mod collection;
 mod files;
@@ -26,6 +27,7 @@ mod value;
 
 pub use self::http::*;
 pub use access::*;
+pub use approvals::{ApprovalsEntry, NotifyEntry};
 pub use argument::Argument;
 pub use collection::{Dict, List};
 pub use files::*;

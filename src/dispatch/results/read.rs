@@ -15,7 +15,7 @@ use crate::dispatch::failure::Failure;
 use crate::dispatch::gateway::Gateway;
 use crate::dispatch::request::CallerRequest;
 use crate::protocol::{CallError, Json, Listing, Method, Object, text_block, text_result};
-use crate::table::{Entry, Group, RESULT_READER, Scope, Table};
+use crate::table::{Entry, Group, RESULT_READER, Scope, Table, Target};
 use crate::telemetry;
 use crate::util::hex;
 
@@ -65,7 +65,11 @@ pub async fn read_result(
     let mut kept = store.get(account, &handle).ok_or_else(|| CallError::bad_arguments(GONE))?;
     recorder.set_route(&kept.origin.server, Some(&RESULT_READER.into()));
     let allowed = allowed_tool(caller, &kept.origin, memory).await;
-    let (group, entry) = allowed.ok_or_else(|| CallError::bad_arguments(NO_LONGER_ALLOWED))?;
+    let (group, index) = allowed.ok_or_else(|| CallError::bad_arguments(NO_LONGER_ALLOWED))?;
+    // The reader may be another of the user's keys than the one that made the call.
+    let target = Target::Entry(index);
+    gateway.mark(caller, target, caller.table.labels_of(&caller.principal, target, None)).await?;
+    let entry = &caller.table.entries[index];
     let cap = entry.result_size.max_bytes();
 
     // A model that reads on in an answer may well repeat its question.
@@ -94,7 +98,7 @@ async fn allowed_tool<'a>(
     caller: &'a Caller,
     origin: &Origin,
     memory: &Share,
-) -> Option<(&'a Group, &'a Entry)> {
+) -> Option<(&'a Group, usize)> {
     let Caller { table, principal, .. } = caller;
     let group = table.groups.get(&origin.server)?;
     let index = table.find_again(principal, group, Listing::Tools, &origin.tool)?;
@@ -104,7 +108,7 @@ async fn allowed_tool<'a>(
     } else {
         principal.lists(index)
     };
-    is_allowed.then(|| (&**group, &table.entries[index]))
+    is_allowed.then_some((&**group, index))
 }
 
 /// The same for the same question, so that an answer is worked out once for all its pages.

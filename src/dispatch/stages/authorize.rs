@@ -4,7 +4,7 @@ use crate::capacity::LARGE_WORK;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
 use crate::policy::Facts;
-use crate::protocol::{CallError, Json};
+use crate::protocol::CallError;
 
 pub async fn authorize(call: &mut Call<'_>) -> Result<(), Failure> {
     // Without arguments or conditions, `resolve` has decided already.
@@ -29,7 +29,7 @@ pub async fn authorize(call: &mut Call<'_>) -> Result<(), Failure> {
 }
 
 fn facts<'a>(call: &'a Call) -> Facts<'a> {
-    call.caller.principal.facts(call.arguments.as_ref().unwrap_or(&Json::EMPTY_OBJECT))
+    call.caller.principal.facts(call.arguments_or_empty())
 }
 
 /// `None` if it takes longer than an async worker can spare.

@@ -5,8 +5,10 @@
 
 mod admit;
 mod authorize;
+mod hold;
 mod invoke;
 mod limit;
+mod mark;
 mod pipeline;
 mod prepare;
 mod record;

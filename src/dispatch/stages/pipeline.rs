@@ -2,8 +2,10 @@
 
 use super::admit::admit;
 use super::authorize::authorize;
+use super::hold::{Hold, Next, approve_next_round, hold, may_hold};
 use super::invoke::invoke;
 use super::limit::limit;
+use super::mark::mark;
 use super::prepare::prepare;
 use super::resolve::resolve;
 use super::screen::screen;
@@ -28,10 +30,13 @@ pub async fn run(
     request: &mut CallerRequest,
     recorder: &mut telemetry::CallRecorder,
 ) -> Result<Object, Failure> {
+    gateway.keep_marks(caller);
     if is_read(caller, request) {
         return Box::pin(read_result(gateway, caller, request, recorder)).await;
     }
     let mut is_counted = false;
+    // Boxed, as are the steps that use it, so that it does not enlarge the future of every call.
+    let mut held: Option<Box<Hold>> = None;
     loop {
         let mut call = resolve(gateway, caller, request, recorder).await?;
         if !is_counted {
@@ -45,11 +50,22 @@ pub async fn run(
         charge_arguments(&mut call)?;
         authorize(&mut call).await?;
         drop(trees);
+        if may_hold(&call) {
+            match Box::pin(hold(&mut call, held.get_or_insert_default())).await? {
+                Next::Run => {}
+                Next::Again => continue,
+                Next::Answer(result) => return Ok(result),
+            }
+        }
+        mark(&call).await?;
         let Some(destination) = admit(&mut call).await? else {
             // There is a newer table, in which the name or the rules may differ.
             continue;
         };
         let outcome = invoke(&mut call, destination).await;
+        if let (Some(held), Ok(result)) = (held, &outcome) {
+            Box::pin(approve_next_round(&call, *held, result)).await;
+        }
         match &outcome {
             Ok(result) => call.recorder.set_given_size(result.size_hint()),
             Err(Failure::Call(error)) => {

@@ -5,14 +5,15 @@
 //! lets each record store only its offset in the minute.
 //!
 //! ```text
-//! request      labels index, [labels], offset, duration, status, error, trace id, arguments, [sizes]
+//! request      labels index, [labels], offset, duration, status, error, trace id, arguments,
+//!              [sizes], [decided by]
 //! sizes        bytes given, bytes sent
 //! labels       user, key, server, method, name, asked for
 //! stderr line  offset, text
 //! ```
 //!
 //! The labels follow their index only the first time that a block has them. The sizes are there if
-//! the status has [`HAS_SIZES`] set.
+//! the status has [`HAS_SIZES`] set, and who decided if it has [`HAS_DECIDER`].
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
@@ -25,7 +26,8 @@ use super::units::{MINUTE, in_same_minute, round_down};
 /// A block of this size takes no more records. redb rounds a large value up to a power of two, so
 /// this is just short of one.
 const FULL_BLOCK_BYTES: usize = 31 * 1024;
-/// A bit above every status, which still leaves that in one byte.
+/// Bits above every status, which still leave that in one byte.
+const HAS_DECIDER: u64 = 1 << 5;
 const HAS_SIZES: u64 = 1 << 6;
 
 #[derive(Default)]
@@ -73,14 +75,18 @@ impl BlockWriter {
         self.put_labels(out, labels);
         put_number(out, outcome.time % MINUTE);
         put_number(out, outcome.duration_micros);
-        let flag = if outcome.result_weight.is_some() { HAS_SIZES } else { 0 };
-        put_number(out, outcome.status as u64 | flag);
+        let has_sizes = if outcome.result_weight.is_some() { HAS_SIZES } else { 0 };
+        let has_decider = if outcome.decided_by.is_empty() { 0 } else { HAS_DECIDER };
+        put_number(out, outcome.status as u64 | has_sizes | has_decider);
         put_bytes(out, outcome.error.as_bytes());
         put_bytes(out, outcome.trace_id);
         put_bytes(out, outcome.arguments);
         if let Some(size) = outcome.result_weight {
             put_number(out, size.given);
             put_number(out, size.sent);
+        }
+        if !outcome.decided_by.is_empty() {
+            put_bytes(out, outcome.decided_by.as_bytes());
         }
         self.finish_record(block, outcome.time);
     }
@@ -164,7 +170,7 @@ pub fn read_requests(newest_time: u64, bytes: &[u8]) -> Result<RequestBlock<'_>>
         let time = minute.saturating_add(reader.number()?);
         let duration_micros = reader.number()?;
         let flagged_status = reader.number()?;
-        let status = RequestStatus::ALL.get((flagged_status & !HAS_SIZES) as usize);
+        let status = RequestStatus::ALL.get((flagged_status & !(HAS_SIZES | HAS_DECIDER)) as usize);
         let outcome = RequestOutcome {
             time,
             duration_micros,
@@ -177,6 +183,7 @@ pub fn read_requests(newest_time: u64, bytes: &[u8]) -> Result<RequestBlock<'_>>
             } else {
                 Some(ResultWeight { given: reader.number()?, sent: reader.number()? })
             },
+            decided_by: if flagged_status & HAS_DECIDER == 0 { "" } else { reader.text()? },
         };
         block.requests.push(StoredRequest { labels_index, outcome });
     }
@@ -208,6 +215,7 @@ mod tests {
             RequestLabels { user: text(), server: text(), name: text(), ..Default::default() };
         let outcome = RequestOutcome {
             time,
+            decided_by: "",
             error: text(),
             arguments: text().as_bytes(),
             trace_id: &[7; 16],

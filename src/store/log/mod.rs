@@ -8,8 +8,8 @@
 //! as arguments.
 //!
 //! The encodings, and the names and types of the tables, partitions and counters, are a stored
-//! format: later releases must read what this one wrote. Format 2 added the sizes of results, each
-//! behind a flag, so every value of format 1 is also one of format 2.
+//! format: later releases must read what this one wrote. Format 2 added the sizes of results and
+//! who decided, each behind a flag, so every value of format 1 is also one of format 2.
 
 mod blocks;
 mod codec;

@@ -86,6 +86,8 @@ pub struct RequestOutcome<'a> {
     pub arguments: &'a [u8],
     /// `None` if there was no result, or the record is of format 1.
     pub result_weight: Option<ResultWeight>,
+    /// Who approved or refused a call that was held.
+    pub decided_by: &'a str,
 }
 
 #[derive(Clone, Copy)]

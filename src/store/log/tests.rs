@@ -43,6 +43,7 @@ fn push(batch: &mut LogBatch, user: &str, name: &str, time: u64, duration_micros
         RequestLabels { user, key: "k", server: "s", method: "tools/call", name, asked_for: name };
     let outcome = RequestOutcome {
         time,
+        decided_by: "",
         duration_micros,
         status: RequestStatus::Ok,
         error: "",
@@ -164,6 +165,7 @@ fn without_sizes_the_log_stores_the_same_bytes_as_the_first_release() {
         };
         let outcome = RequestOutcome {
             time: START + 9_000 * index as u64,
+            decided_by: "",
             duration_micros,
             status: RequestStatus::ALL[index % 6],
             error: ["", "no"][index % 2],
@@ -212,6 +214,7 @@ fn sizes_keep_their_stored_form_and_join_a_period_of_format_1() {
     for (time, given) in [(START + 2 * MINUTE, 300), (now, 100)] {
         let outcome = RequestOutcome {
             time,
+            decided_by: "",
             duration_micros: 1,
             status: RequestStatus::Error,
             error: "",

@@ -94,11 +94,26 @@ impl AllSeries {
     }
 }
 
+/// What can happen to an approval.
+#[derive(Clone, Copy)]
+pub enum ApprovalEvent {
+    Asked,
+    Approved,
+    Refused,
+    /// With no decision.
+    Expired,
+    Notified,
+    NotificationFailed,
+    /// Its user has caused too many.
+    NotificationSkipped,
+}
+
 #[derive(Default)]
 pub struct Metrics {
     series: Mutex<AllSeries>,
     successful_reloads: AtomicU64,
     failed_reloads: AtomicU64,
+    approval_events: [AtomicU64; ApprovalEvent::NotificationSkipped as usize + 1],
 }
 
 impl Metrics {
@@ -114,6 +129,14 @@ impl Metrics {
     pub fn count_reload(&self, succeeded: bool) {
         let counter = if succeeded { &self.successful_reloads } else { &self.failed_reloads };
         counter.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_approval(&self, event: ApprovalEvent) {
+        self.approval_events[event as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn approval_events(&self, event: ApprovalEvent) -> u64 {
+        self.approval_events[event as usize].load(Relaxed)
     }
 
     pub fn sorted_series(&self) -> BTreeMap<SeriesKey, Series> {

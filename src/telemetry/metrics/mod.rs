@@ -3,5 +3,5 @@
 mod counters;
 mod scrape;
 
-pub use counters::{Metrics, SeriesKey};
+pub use counters::{ApprovalEvent, Metrics, SeriesKey};
 pub use scrape::{METRICS_CONTENT_TYPE, ServerGauge, render};

@@ -8,7 +8,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
-use super::counters::{BUCKET_BOUNDS, Durations, Metrics, Series};
+use super::counters::{ApprovalEvent, BUCKET_BOUNDS, Durations, Metrics, Series};
 use crate::telemetry::request_log::LogStatus;
 
 pub const METRICS_CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
@@ -26,12 +26,14 @@ pub fn render(
     metrics: &Metrics,
     servers: &[ServerGauge],
     generation: u64,
+    pending_approvals: usize,
     log: &LogStatus,
 ) -> String {
     let mut scrape = Scrape::default();
     scrape.add_requests(metrics);
     scrape.add_servers(servers);
     scrape.add_reloads(metrics, generation);
+    scrape.add_approvals(metrics, pending_approvals);
     scrape.add_request_log(log);
     let build = [Sample::number(&[("version", env!("CARGO_PKG_VERSION"))], 1)];
     scrape.add("build_info", Gauge, "The version of Remora", build);
@@ -145,6 +147,26 @@ impl Scrape {
         self.add("reloads", Counter, "Loads of the configuration, by result", reloads);
         let generation = [Sample::number(&[], generation)];
         self.add("generation", Gauge, "The number of the routing table in use", generation);
+    }
+
+    fn add_approvals(&mut self, metrics: &Metrics, pending: usize) {
+        let sample =
+            |label, value, event| Sample::number(&[(label, value)], metrics.approval_events(event));
+        let events = [
+            sample("event", "asked", ApprovalEvent::Asked),
+            sample("event", "approved", ApprovalEvent::Approved),
+            sample("event", "refused", ApprovalEvent::Refused),
+            sample("event", "expired", ApprovalEvent::Expired),
+        ];
+        self.add("approvals", Counter, "Approvals, by what happened to them", events);
+        let pending = [Sample::number(&[], pending as u64)];
+        self.add("approvals_pending", Gauge, "Approvals that wait for a decision", pending);
+        let notifications = [
+            sample("result", "ok", ApprovalEvent::Notified),
+            sample("result", "error", ApprovalEvent::NotificationFailed),
+            sample("result", "skipped", ApprovalEvent::NotificationSkipped),
+        ];
+        self.add("approval_notifications", Counter, "Calls of `notify`, by result", notifications);
     }
 
     fn add_request_log(&mut self, log: &LogStatus) {

@@ -56,6 +56,7 @@ fn fill(state: &StateFolder, workload: &Workload) {
             };
             let outcome = RequestOutcome {
                 time,
+                decided_by: "",
                 duration_micros: random.u64(200..400) << random.u32(..8),
                 status: RequestStatus::Ok,
                 error: "",

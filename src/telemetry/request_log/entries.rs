@@ -156,6 +156,9 @@ fn request_json(id: u64, labels: &RequestLabels, outcome: &RequestOutcome) -> Va
     if account != AccountNumber::ZERO {
         entry["account"] = json!(account);
     }
+    if !outcome.decided_by.is_empty() {
+        entry["decided_by"] = outcome.decided_by.into();
+    }
     if !outcome.arguments.is_empty() {
         // Arguments that were truncated are no longer JSON, and come back as text.
         entry["arguments"] = serde_json::from_slice(outcome.arguments)

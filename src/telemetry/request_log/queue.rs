@@ -268,6 +268,7 @@ mod tests {
             let status = RequestStatus::Ok;
             RequestOutcome {
                 time,
+                decided_by: "",
                 duration_micros: 1,
                 status,
                 error,

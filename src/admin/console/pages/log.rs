@@ -50,6 +50,7 @@ pub struct LoggedRequest {
     sent_bytes: Option<u64>,
     pub status: String,
     pub error: Option<String>,
+    decided_by: Option<String>,
     trace_id: Option<String>,
     arguments: Option<Value>,
 }
@@ -101,6 +102,7 @@ impl LoggedRequest {
             ("Took", Some(self.duration())),
             ("Result", self.result_size()),
             ("Error", self.error.clone()),
+            ("Decided by", self.decided_by.clone()),
             ("Trace ID", self.trace_id.clone()),
             ("Arguments", self.arguments.as_ref().map(Value::to_string)),
         ];

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod analytics;
+pub mod approvals;
 pub mod callback;
 pub mod catalog;
 pub mod connect;

@@ -17,7 +17,7 @@ use crate::config::{Oidc, OidcClient, Settings};
 use crate::http::{
     Cookie, HttpError, Params, cookie_values, query_string, request_base_url, see_other,
 };
-use crate::identity::{AuthError, LoginAttempt};
+use crate::identity::{AuthError, LoginAttempt, ProviderPerson};
 use crate::protocol::{Json, clip};
 use crate::table::{Credential, Table, Token};
 use crate::util::{hex, random_bytes};
@@ -26,6 +26,8 @@ const LOGIN_TIMEOUT: Duration = Duration::from_mins(15);
 const SIGNING_CONTEXT: &[u8] = b"provider login";
 /// Browsers keep no cookie of over 4,096 bytes.
 const MAX_COOKIE_SIZE: usize = 3900;
+/// Of the groups that the session's cookie carries although they are no roles.
+const MAX_GROUPS_SIZE: usize = 1500;
 const CALLBACK_PATH: &str = "/oauth/oidc/callback";
 
 /// Its JSON is the payload of the cookie.
@@ -89,11 +91,16 @@ pub async fn finish(
     };
     let answer = (code, query.get_non_empty("iss"));
     let finished = admin.identity.finish_provider_login(provider, attempt, answer, client.ip());
-    let token = finished.await.map_err(login_failed)?;
-    let unlisted_roles = unlisted_roles(table, &token)?;
+    let person = finished.await.map_err(login_failed)?;
+    let unlisted_roles = unlisted_roles(table, &person)?;
 
     let mut response = layout.redirect(&departure.next);
-    admin.begin_provider_session(oidc, (&token.user, unlisted_roles), &head.headers, &mut response);
+    admin.begin_provider_session(
+        oidc,
+        (&person.claims.user, unlisted_roles),
+        &head.headers,
+        &mut response,
+    );
     let path = &format!("{}{CALLBACK_PATH}", layout.prefix);
     let used_up = Cookie { name, value: "", path, max_age: Duration::ZERO };
     used_up.set(settings, &head.headers, &mut response);
@@ -125,20 +132,35 @@ fn find_departure(admin: &Admin, head: &Parts, cookie_name: &str) -> Option<Depa
 
 /// `None` for a user whom the files list. Anybody else gets in only with a role, since a provider
 /// may know the whole world.
-fn unlisted_roles(table: &Table, token: &Token) -> HttpResult<Option<Vec<String>>> {
-    let Token { user, roles, oidc, .. } = token;
-    if table.desired.user(user).is_some() {
+fn unlisted_roles(table: &Table, person: &ProviderPerson) -> HttpResult<Option<Vec<String>>> {
+    let Token { user, roles, oidc, .. } = &person.claims;
+    if let Some(listed) = table.desired.user(user) {
+        if listed.admin && !person.is_name_verified {
+            return Err(forbidden(
+                "The provider does not say that your email address is verified, so it cannot open \
+                 an admin's session; sign in by password, or set `oidc.user_claim` to another claim",
+            ));
+        }
         return Ok(None);
     }
     let credential = Credential::Unlisted { user: user.as_str().into(), roles: roles[..].into() };
-    match table.resolve(&credential) {
-        Ok(principal) if !principal.roles.is_empty() => Ok(Some(principal.roles.clone())),
-        _ => Err(forbidden(format!(
+    let mut kept = table.resolve(&credential).map(|who| who.roles.clone()).unwrap_or_default();
+    if kept.is_empty() {
+        return Err(forbidden(format!(
             "The provider knows you as `{user}`, by the claim `{}`, but this gateway has no such \
              user and no role for you; ask its admin to add you",
             oidc.user_claim
-        ))),
+        )));
     }
+    // A role of one of their other names may be defined later, and may deny something.
+    let mut size = 0;
+    for name in roles {
+        size += name.len() + 3;
+        if size <= MAX_GROUPS_SIZE && !kept.contains(name) {
+            kept.push(name.clone());
+        }
+    }
+    Ok(Some(kept))
 }
 
 fn login_failed(error: anyhow::Error) -> HttpError {

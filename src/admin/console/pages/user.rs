@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::admin::approvals::UserMarks;
 use crate::admin::console::alert::Alert;
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::Time;
@@ -30,6 +31,7 @@ struct UserPage<'a> {
     path: String,
     is_own_page: bool,
     grants: GrantsSection<'a>,
+    marks: MarksSection<'a>,
     keys: Vec<KeyRow>,
     pager: Pager,
     flash: Flash,
@@ -42,6 +44,7 @@ struct UnlistedUserPage<'a> {
     layout: &'a Layout,
     name: &'a str,
     grants: GrantsSection<'a>,
+    marks: MarksSection<'a>,
 }
 
 #[derive(Template)]
@@ -53,6 +56,15 @@ struct GrantsSection<'a> {
     /// Whether `oauth_server` is.
     is_on: bool,
     grants: Vec<GrantDescription>,
+}
+
+#[derive(Template)]
+#[template(path = "parts/marks.html")]
+struct MarksSection<'a> {
+    layout: &'a Layout,
+    /// Of the user's page.
+    path: String,
+    of_user: UserMarks,
 }
 
 /// The outcome of the form that was just submitted, shown at the top of the page.
@@ -115,6 +127,11 @@ pub async fn end_grant(cx: &RequestContext<'_>, user: &str, id: &str) -> HttpRes
     Ok(cx.redirect_back(&entry_path(Section::Users, user)))
 }
 
+pub async fn clear_marks(cx: &RequestContext<'_>, user: &str) -> HttpResult {
+    cx.admin.clear_marks(&cx.actor, user).await?;
+    Ok(cx.redirect_back(&entry_path(Section::Users, user)))
+}
+
 pub async fn set_password(cx: &RequestContext<'_>, user: &str) -> HttpResult {
     cx.actor.require_admin_or_user(user)?;
     if cx.actor.is_user(user)
@@ -157,9 +174,12 @@ fn render_page(cx: &RequestContext, name: &str, flash: Flash) -> HttpResult {
         is_on: desired.settings.oauth_server.is_some(),
         grants: cx.admin.list_grants(&cx.actor, name)?,
     };
+    let of_user = cx.admin.list_marks(&cx.actor, name)?;
+    let marks =
+        MarksSection { layout: &cx.layout, path: entry_path(Section::Users, name), of_user };
     let has_signed_in = cx.actor.is_user(name) || !grants.grants.is_empty();
     if desired.user(name).is_none() && has_signed_in && flash.alert.is_none() {
-        return render(&UnlistedUserPage { layout: &cx.layout, name, grants });
+        return render(&UnlistedUserPage { layout: &cx.layout, name, grants, marks });
     }
     let user = find_user(&desired, name)?;
     let mut keys = Vec::new();
@@ -175,6 +195,7 @@ fn render_page(cx: &RequestContext, name: &str, flash: Flash) -> HttpResult {
         path: entry_path(Section::Users, name),
         is_own_page: cx.actor.is_user(name),
         grants,
+        marks,
         keys,
         pager,
         flash,

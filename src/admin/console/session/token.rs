@@ -7,10 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Desired, Oidc, UNLISTED_LIFETIME, User};
+use crate::config::{Desired, Oidc, User};
 use crate::protocol::{Json, unique_id};
 use crate::secret::Signer;
-use crate::state::SignedInBy;
+use crate::state::{SignedInBy, Unlisted};
 use crate::table::Credential;
 
 pub const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -33,8 +33,7 @@ pub struct Session {
 
 #[derive(Serialize, Deserialize)]
 struct ProviderSignIn {
-    /// The roles that the provider gave, if no file listed the user.
-    unlisted_roles: Option<Vec<String>>,
+    unlisted: Option<Unlisted>,
 }
 
 impl Session {
@@ -56,7 +55,9 @@ impl Session {
     ) -> Self {
         Self {
             user: Some((user.into(), oidc.identity_digest())),
-            provider: Some(ProviderSignIn { unlisted_roles }),
+            provider: Some(ProviderSignIn {
+                unlisted: unlisted_roles.map(|roles| Unlisted { roles, since: now }),
+            }),
             ..Self::new(None, now)
         }
     }
@@ -80,33 +81,23 @@ impl Session {
         if self.expires <= now.as_second() {
             return false;
         }
-        let oidc = desired.settings.sign_in_provider();
-        let Some((name, digest)) = &self.user else {
-            let can_sign_in = |user: &User| user.password_hash.is_some() || oidc.is_some();
+        let (Some((name, _)), Some(signed_in_by)) = (&self.user, self.signed_in_by()) else {
+            let has_provider = desired.settings.sign_in_provider().is_some();
+            let can_sign_in = |user: &User| has_provider || user.password_hash.is_some();
             return !desired.users.iter().any(|user| user.admin && can_sign_in(user));
         };
         let issued = self.expires.saturating_sub(SESSION_LIFETIME.as_secs().cast_signed());
-        if !desired.accounts.of(name).owns_token(issued) {
-            return false;
-        }
-        let Some(provider) = &self.provider else {
-            return desired.user(name).is_some_and(|user| user.password_digest() == *digest);
-        };
-        let is_same_person = if provider.unlisted_roles.is_some() {
-            let is_recent = now.as_second() - issued < UNLISTED_LIFETIME.as_secs().cast_signed();
-            is_recent && desired.is_unlisted_since(name, issued)
-        } else {
-            desired.user(name).is_some()
-        };
-        is_same_person && oidc.is_some_and(|oidc| oidc.identity_digest() == *digest)
+        desired.accounts.of(name).owns_token(issued)
+            && desired.bears_out(name, &signed_in_by)
+            && signed_in_by.unlisted().is_none_or(|unlisted| now < unlisted.expires())
     }
 
     /// How the user showed who they are. `None` for the operator.
     pub fn signed_in_by(&self) -> Option<SignedInBy> {
         let (_, digest) = self.user.clone()?;
         Some(match &self.provider {
-            Some(ProviderSignIn { unlisted_roles }) => {
-                SignedInBy::Provider { settings: digest, unlisted_roles: unlisted_roles.clone() }
+            Some(ProviderSignIn { unlisted }) => {
+                SignedInBy::Provider { settings: digest, unlisted: unlisted.clone() }
             }
             None => SignedInBy::Password(digest),
         })
@@ -119,8 +110,8 @@ impl Session {
     pub fn credential(&self) -> Credential {
         let Some((name, _)) = &self.user else { return Credential::Operator };
         let user = name.as_str().into();
-        match self.provider.as_ref().and_then(|provider| provider.unlisted_roles.as_deref()) {
-            Some(roles) => Credential::Unlisted { user, roles: roles.into() },
+        match self.provider.as_ref().and_then(|provider| provider.unlisted.as_ref()) {
+            Some(unlisted) => Credential::Unlisted { user, roles: unlisted.roles[..].into() },
             None => Credential::User(user),
         }
     }

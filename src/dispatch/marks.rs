@@ -1,0 +1,80 @@
+//! Marking a caller with the labels of what they are given, and looking their marks up.
+
+use jiff::Timestamp;
+
+use super::caller::Caller;
+use super::gateway::Gateway;
+use crate::config::ANONYMOUS;
+use crate::policy::LabelSet;
+use crate::protocol::{CallError, clip};
+use crate::state::{Bearer, Mark};
+use crate::table::{Credential, Guard, Target};
+
+impl Gateway {
+    /// Whose marks are the caller's. `None` where no model reads the results.
+    fn bearer<'a>(&self, caller: &'a Caller) -> Option<(&'a str, Bearer)> {
+        let bearer = match &caller.credential {
+            Credential::Key(sha256) => Bearer::Key(*sha256),
+            Credential::Grant { grant, .. } => Bearer::of(&grant.terms),
+            Credential::Token(_) | Credential::Nothing { .. } => Bearer::User,
+            Credential::User(_) if !self.is_daemon => Bearer::User,
+            // A person in the console, or the gateway itself.
+            Credential::User(_) | Credential::Unlisted { .. } | Credential::Operator => {
+                return None;
+            }
+        };
+        Some((caller.user().unwrap_or(ANONYMOUS), bearer))
+    }
+
+    pub(super) fn marks_of(&self, caller: &Caller) -> (LabelSet, Vec<Mark>) {
+        let marks = self.bearer(caller).map(|(user, bearer)| self.marks.of(user, bearer));
+        marks.unwrap_or_default()
+    }
+
+    /// Keeps the caller's marks for another day.
+    pub(super) fn keep_marks(&self, caller: &Caller) {
+        if caller.table.desired.has_labels()
+            && let Some((user, bearer)) = self.bearer(caller)
+        {
+            self.marks.note_call(user, bearer);
+        }
+    }
+
+    /// Whether an `ask`, or a deny with `after`, stands against what cannot be held: a completion or
+    /// a subscription.
+    pub(super) fn is_guarded(&self, caller: &Caller, target: Target) -> bool {
+        let Caller { table, principal, .. } = caller;
+        table.may_guard(principal, target)
+            && !matches!(table.guard(principal, target, None, self.marks_of(caller).0), Guard::Pass)
+    }
+
+    /// Call it before anything of `target` reaches the caller, which on an error nothing may.
+    pub(super) async fn mark(
+        &self,
+        caller: &Caller,
+        target: Target<'_>,
+        labels: LabelSet,
+    ) -> Result<(), CallError> {
+        let Some(bearer) = self.bearer(caller).filter(|_| !labels.is_empty()) else {
+            return Ok(());
+        };
+        let (server, name) = match target {
+            Target::Entry(index) => {
+                let entry = &caller.table.entries[index];
+                (&*entry.server, &*entry.upstream_name)
+            }
+            Target::Resource { group, uri } => (&*group.name, uri),
+        };
+        let time = Timestamp::now();
+        let mark = |label| Mark { label, server: server.into(), name: clip(name).into(), time };
+        let client = match &caller.credential {
+            Credential::Grant { grant, .. } => Some(grant.terms.client.id.as_str()),
+            _ => None,
+        };
+        let through = (caller.principal.key.as_deref(), client);
+        self.marks.add(bearer, through, labels.iter().map(mark).collect()).await.map_err(|error| {
+            tracing::warn!("cannot write a mark to the state folder: {error}");
+            CallError::gateway("this has a label, and the gateway cannot write to its state folder")
+        })
+    }
+}
