@@ -9,7 +9,7 @@ use super::call::{CONDITION_SLOWDOWN, Call};
 use super::listen::sleep_until;
 use crate::capacity::{LARGE_WORK, Share};
 use crate::protocol::{Json, Method};
-use crate::table::{Access, Credential, GrantedCall, Table, TableHandle};
+use crate::table::{Access, Credential, GrantedCall, TableHandle};
 
 /// Every call has one, so it asks nothing until a table is published. It keeps no table alive.
 pub struct AccessWatch {
@@ -28,10 +28,7 @@ pub struct AccessWatch {
 impl AccessWatch {
     pub fn new(call: &Call) -> Self {
         let caller = &call.caller;
-        let mut published = call.gateway.table.subscribe();
-        if !caller.is_current(&call.gateway.table) {
-            published.mark_changed();
-        }
+        let published = caller.subscribe(&call.gateway.table);
         let granted = match call.entry() {
             // The rules' conditions are not asked about a completion.
             Some(entry) if call.request.method == Method::Complete => {
@@ -90,12 +87,14 @@ impl AccessWatch {
         }
         self.memory.before_work(self.work).await;
         self.is_checking = false;
-        self.check(&table_handle.load())
+        self.check(table_handle)
     }
 
-    fn check(&mut self, table: &Table) -> Access {
+    fn check(&mut self, table_handle: &TableHandle) -> Access {
+        let table = table_handle.load();
         match table.principal(&self.credential) {
             Ok(who) if who.scopes.mcp => {
+                self.published = table_handle.subscribe_as(&self.credential, &who, &table);
                 self.key_expiry = key_expiry(&self.credential, who.expires);
                 let has_expired = self.key_expiry.is_some_and(|expiry| expiry <= Timestamp::now());
                 if has_expired { Access::Denied } else { table.recheck(&who, &self.granted) }

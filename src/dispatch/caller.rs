@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use tokio::sync::watch;
+
 use crate::backend::CallerIdentity;
 use crate::protocol::{Listing, RpcError, code};
 use crate::secret::Hider;
@@ -36,6 +38,11 @@ impl Caller {
     /// Whether nothing has happened that could have changed their rights.
     pub(super) fn is_current(&self, table_handle: &TableHandle) -> bool {
         table_handle.is_current(&self.table) && !self.credential.has_ended()
+    }
+
+    /// A receiver that changes whenever something is published that may concern them.
+    pub(super) fn subscribe(&self, table_handle: &TableHandle) -> watch::Receiver<()> {
+        table_handle.subscribe_as(&self.credential, &self.principal, &self.table)
     }
 
     /// Moves on to the newest table. Fails if the credential is no longer good there.

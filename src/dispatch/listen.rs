@@ -100,13 +100,16 @@ impl Gateway {
 
     /// Returns when the credential has expired, or a new table no longer accepts it.
     pub async fn until_revoked(&self, credential: Credential) {
-        let mut published = self.table.subscribe();
         loop {
-            // Only the expiry is kept, so that a long wait does not keep an old table alive.
-            let expires = match Caller::new(&self.table, credential.clone(), Scope::All) {
-                Ok(caller) => credential.expires(caller.principal.expires),
-                Err(_) => return,
-            };
+            // The caller is not kept, so that a long wait does not keep an old table alive.
+            let (mut published, expires) =
+                match Caller::new(&self.table, credential.clone(), Scope::All) {
+                    Ok(caller) => (
+                        caller.subscribe(&self.table),
+                        credential.expires(caller.principal.expires),
+                    ),
+                    Err(_) => return,
+                };
             tokio::select! {
                 _ = published.changed() => {}
                 () = sleep_until(expires) => {}
@@ -124,12 +127,13 @@ impl Gateway {
         subscriptions: &Subscriptions,
         tag: impl Fn(Object) -> Object,
     ) -> Result<(), RpcError> {
-        let mut published = self.table.subscribe();
         let mut old_lists = caller.list_fingerprints();
         let mut renewed_in = Weak::new();
-        // Once for each table, and for each change of a server's state.
+        // Once for each table, and for each change of a server's state, that may concern the caller.
         loop {
+            let published_to_anybody = self.table.subscribe();
             caller.refresh(&self.table)?;
+            let mut published = caller.subscribe(&self.table);
             let new_lists = caller.list_fingerprints();
             for &feature in features {
                 if new_lists[feature as usize] != old_lists[feature as usize] {
@@ -145,6 +149,10 @@ impl Gateway {
                     subscriptions.subscribing(self, caller, peer).renew_all(is_new_table).await;
                 })
                 .await;
+                // Another user's instance may be what has to make room.
+                if subscriptions.has_lost_any() {
+                    published = published_to_anybody;
+                }
             }
             // Once for each update of a resource.
             loop {

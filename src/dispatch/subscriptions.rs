@@ -69,6 +69,10 @@ impl Subscriptions {
         self.by_uri.lock().is_empty()
     }
 
+    pub(super) fn has_lost_any(&self) -> bool {
+        self.by_uri.lock().values().any(|wanted| wanted.working().is_none())
+    }
+
     pub(super) fn contains(&self, uri: &str) -> bool {
         self.by_uri.lock().contains_key(uri)
     }

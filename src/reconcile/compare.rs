@@ -11,13 +11,36 @@ pub fn same_sources(
     new: &BTreeMap<UpstreamId, CatalogSource>,
     old: &BTreeMap<UpstreamId, CatalogSource>,
 ) -> bool {
-    let upstream_address = |source: &CatalogSource| source.upstream.as_ref().map(Arc::as_ptr);
     new.len() == old.len()
         && new.iter().zip(old).all(|((new_id, new_source), (old_id, old_source))| {
-            new_id == old_id
-                && upstream_address(new_source) == upstream_address(old_source)
-                && new_source.catalogs.version == old_source.catalogs.version
+            new_id == old_id && same_source(new_source, old_source)
         })
+}
+
+pub fn same_source(new: &CatalogSource, old: &CatalogSource) -> bool {
+    same_upstream(new, old) && new.catalogs.version == old.catalogs.version
+}
+
+fn same_upstream(new: &CatalogSource, old: &CatalogSource) -> bool {
+    new.upstream.as_ref().map(Arc::as_ptr) == old.upstream.as_ref().map(Arc::as_ptr)
+}
+
+/// Whether `new` takes back nothing of `old`: it is a first catalog, or confirms a stored one.
+///
+/// Only a look at all users could tell whether an old entry, drift or warning is still somebody's.
+pub fn only_adds(new: &CatalogSource, old: &CatalogSource) -> bool {
+    let keeps_catalog = match (&new.catalogs.shared, &old.catalogs.shared) {
+        (_, None) => true,
+        (None, Some(_)) => false,
+        (Some(new), Some(old)) => {
+            (&new.lists, &new.capabilities, &new.instructions)
+                == (&old.lists, &old.capabilities, &old.instructions)
+                && old.warnings.is_empty()
+                && old.incomplete.is_empty()
+        }
+    };
+    let has_one_catalog = new.catalogs.by_user.is_empty() && old.catalogs.by_user.is_empty();
+    same_upstream(new, old) && has_one_catalog && keeps_catalog
 }
 
 /// Whether both have the same declared tools, and the same lists still to come.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
-use tokio::sync::Notify;
 
 use super::mode::Mode;
 use crate::capacity::Capacity;
@@ -30,7 +29,7 @@ pub fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> Upst
         outbound,
         telemetry,
         catalog_folder: if mode == Mode::Command { None } else { Some(state.clone()) },
-        wake_reconciler: Arc::new(Notify::new()),
+        changes: Default::default(),
         limits: ArcSwap::from_pointee(settings.limits),
         single_principal: Default::default(),
     }

@@ -56,7 +56,7 @@ impl Fleet {
     pub fn new(context: Arc<UpstreamContext>, mode: Mode) -> Self {
         Self {
             desired: None,
-            active_users: Arc::new(ActiveUsers::new(context.wake_reconciler.clone())),
+            active_users: Arc::new(ActiveUsers::new(context.changes.wake_loop.clone())),
             replaced_credentials: ReplacedCredentials::default(),
             context,
             mode,
@@ -122,15 +122,23 @@ impl Fleet {
         ids.into_iter().filter_map(|id| Some((id.clone(), job_of(desired, &id)?))).collect()
     }
 
-    fn add_jobs_of_new_users(&mut self) {
-        let Some(desired) = &self.desired else { return };
-        for id in personal_ids(desired, &self.active_users.take_new()) {
-            if !self.jobs.contains_key(&id)
-                && let Some(job) = job_of(desired, &id)
+    /// Returns the ids of those jobs.
+    pub fn add_jobs_of_new_users(&mut self) -> Vec<UpstreamId> {
+        let Some(desired) = &self.desired else { return Vec::new() };
+        let ids = personal_ids(desired, &self.active_users.take_new());
+        for id in &ids {
+            if !self.jobs.contains_key(id)
+                && let Some(job) = job_of(desired, id)
             {
-                self.jobs.insert(id, job);
+                self.jobs.insert(id.clone(), job);
             }
         }
+        ids
+    }
+
+    /// Of all that is wanted or exists.
+    pub fn ids(&self) -> BTreeSet<UpstreamId> {
+        self.jobs.keys().chain(self.members.keys()).cloned().collect()
     }
 
     fn set_audiences(&mut self, desired: &Desired) {
@@ -166,13 +174,13 @@ impl Fleet {
         has_found
     }
 
-    /// Carries out every action that is possible now. None of them waits.
-    pub fn converge(&mut self) {
-        self.forget_stopped();
-        self.add_jobs_of_new_users();
-        let desired = self.jobs.iter().map(|(id, job)| (id.clone(), self.spec(id, job))).collect();
+    /// Carries out every action that is possible now for `ids`. None of them waits.
+    pub fn converge(&mut self, ids: &BTreeSet<UpstreamId>) {
+        self.forget_stopped(ids);
+        let jobs = ids.iter().filter_map(|id| self.jobs.get_key_value(id));
+        let desired = jobs.map(|(id, job)| (id.clone(), self.spec(id, job))).collect();
         loop {
-            let actions = plan(&desired, &self.observe());
+            let actions = plan(&desired, &self.observe(ids));
             if actions.is_empty() {
                 return;
             }
@@ -183,16 +191,19 @@ impl Fleet {
         }
     }
 
-    fn forget_stopped(&mut self) {
-        self.members.retain(|_, members| {
+    fn forget_stopped(&mut self, ids: &BTreeSet<UpstreamId>) {
+        for id in ids {
+            let Some(members) = self.members.get_mut(id) else { continue };
             members.retain(|member| !member.stopped.is_cancelled());
-            !members.is_empty()
-        });
+            if members.is_empty() {
+                self.members.remove(id);
+            }
+        }
     }
 
-    fn observe(&self) -> BTreeMap<UpstreamId, Vec<ObservedUpstream>> {
+    fn observe(&self, ids: &BTreeSet<UpstreamId>) -> BTreeMap<UpstreamId, Vec<ObservedUpstream>> {
         let mut observed = BTreeMap::new();
-        for (id, members) in &self.members {
+        for (id, members) in ids.iter().filter_map(|id| self.members.get_key_value(id)) {
             let upstreams = members.iter().map(|member| self.observe_member(id, member));
             observed.insert(id.clone(), upstreams.collect());
         }
@@ -289,7 +300,7 @@ impl Fleet {
         let (server, user) = id.clone();
         let upstream = member.upstream.clone();
         let stopped = member.stopped.clone();
-        let wake_loop = self.context.wake_reconciler.clone();
+        let context = self.context.clone();
         let drain_timeout = self.context.limits.load().drain_timeout;
         tokio::spawn(async move {
             let started = Instant::now();
@@ -302,31 +313,26 @@ impl Fleet {
             );
             stopped.cancel();
             // An exclusive successor is waiting to be released.
-            wake_loop.notify_one();
+            context.changes.add((server, user));
         });
     }
 
     /// Stops the instances of the accounts that are no longer in use, and forgets their catalogs.
-    pub fn retain_accounts(&self, accounts: &Accounts) {
-        for member in self.members.values().flatten() {
+    pub fn retain_accounts(&self, ids: &BTreeSet<UpstreamId>, accounts: &Accounts) {
+        for member in ids.iter().filter_map(|id| self.members.get(id)).flatten() {
             member.upstream.retain_accounts(accounts);
         }
     }
 
     /// The upstreams that serve, each with what it offers now.
     pub fn sources(&self) -> BTreeMap<UpstreamId, CatalogSource> {
-        let mut sources = BTreeMap::new();
-        for (id, members) in &self.members {
-            if let Some(upstream) = in_role(members, UpstreamRole::Serving) {
-                let source = CatalogSource {
-                    catalogs: upstream.catalogs(),
-                    upstream: Some(upstream.clone()),
-                    is_from_lock: false,
-                };
-                sources.insert(id.clone(), source);
-            }
-        }
-        sources
+        self.members.keys().filter_map(|id| Some((id.clone(), self.source(id)?))).collect()
+    }
+
+    pub fn source(&self, id: &UpstreamId) -> Option<CatalogSource> {
+        let upstream = in_role(self.members.get(id)?, UpstreamRole::Serving)?;
+        let catalogs = upstream.catalogs();
+        Some(CatalogSource { catalogs, upstream: Some(upstream.clone()), is_from_lock: false })
     }
 
     /// The upstreams that are waiting to take over, by server name.

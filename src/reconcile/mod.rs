@@ -9,6 +9,9 @@
 //!    differs from the lockfile.
 //! 4. `reconciler` compiles a table from what is left, and swaps it in.
 //!
+//! An event of a server starts a pass over that server alone, or over one user's part of it. A whole
+//! pass follows if that is not enough, after each reload, and once a minute.
+//!
 //! In a daemon, `accounts` first records which users have come and gone, `history` notes what a
 //! later start must know, and `copies` keeps what that start falls back on.
 //!

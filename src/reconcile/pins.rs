@@ -18,7 +18,7 @@ use crate::upstream::Catalog;
 #[derive(Default)]
 pub struct PinEnforcer {
     cache: HashMap<CacheKey, Comparison>,
-    /// The keys that the current pass has used. The others are evicted at its end.
+    /// The keys in use since the last whole pass began. The others are evicted at its end.
     used: HashSet<CacheKey>,
     /// What the last pass found, by server name.
     drift: BTreeMap<String, Drift>,
@@ -75,6 +75,7 @@ impl PinEnforcer {
         hiders: &Hiders,
     ) {
         let previous_drift = std::mem::take(&mut self.drift);
+        self.used.clear();
         for server in &desired.servers {
             let Some(pin) = &server.pin else { continue };
             // A server's sources are adjacent: the shared one, or one for each user.
@@ -89,9 +90,22 @@ impl PinEnforcer {
                 self.enforce_on_api(server, pin, api, hiders);
             }
         }
-        let used = std::mem::take(&mut self.used);
-        self.cache.retain(|key, _| used.contains(key));
+        self.cache.retain(|key, _| self.used.contains(key));
         self.warn_of_new_drift(&previous_drift);
+    }
+
+    /// The same for one more source, whose drift is added to that of the others.
+    pub fn enforce_on_added(
+        &mut self,
+        server: &Server,
+        source: &mut CatalogSource,
+        hiders: &Hiders,
+    ) {
+        if let Some(pin) = &server.pin {
+            let previous_drift = self.drift.clone();
+            self.enforce_on_source(server, pin, source, hiders);
+            self.warn_of_new_drift(&previous_drift);
+        }
     }
 
     fn enforce_on_source(

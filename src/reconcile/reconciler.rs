@@ -1,21 +1,22 @@
 //! The loop that brings the upstreams and the table in line with the files.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::accounts::{AccountKeeper, temporary_account_warnings};
 use super::catalog_warnings::log_new_catalog_warnings;
-use super::compare::{same_sources, same_tools};
+use super::compare::{only_adds, same_source, same_sources, same_tools};
 use super::context::{apply_settings, new_context};
 use super::control::{Control, ReloadRequest};
 use super::copies::{CopyKeeper, first_config};
@@ -32,10 +33,12 @@ use super::watch::{Trigger, Watcher};
 use crate::backend::Backends;
 use crate::config::{Desired, Faults, Inputs, Loader, Settings, Transport};
 use crate::store::StateFolder;
-use crate::table::{Observed, Table, TableHandle, compile};
+use crate::table::{CatalogSource, Observed, Table, TableHandle, UpstreamId, compile};
 use crate::telemetry;
 
 const MAX_QUEUED_RELOADS: usize = 64;
+/// The most time between two whole passes, which make up for any event that was missed.
+const WHOLE_PASS_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The control loop, and everything that only the loop touches.
 pub struct Reconciler {
@@ -57,10 +60,14 @@ pub struct Reconciler {
     initial_listen: SocketAddr,
     fleet: Fleet,
     backends: Backends,
+    backend_changed: Arc<Notify>,
     pins: PinEnforcer,
     unmatched: UnmatchedChecker,
+    /// What the servers offered in the last pass, before the pins were enforced.
+    offered: BTreeMap<UpstreamId, CatalogSource>,
     /// What the servers and backends offered in the last pass, after the pins were enforced.
     observed: Observed,
+    whole_pass_due: Instant,
 }
 
 impl Reconciler {
@@ -105,6 +112,7 @@ impl Reconciler {
             loop_state: Mutex::new(LoopState::new(config.inputs.clone())),
             reload_requests: request_sender,
         };
+        let backend_changed = Arc::new(Notify::new());
         let mut reconciler = Self {
             control: Arc::new(control),
             reload_requests: request_receiver,
@@ -117,12 +125,15 @@ impl Reconciler {
             generation: 0,
             initial_transport: settings.transport,
             initial_listen: settings.listen,
-            backends: Backends::new(context.outbound.clone(), context.wake_reconciler.clone())
+            backends: Backends::new(context.outbound.clone(), backend_changed.clone())
                 .saving_documents_in(context.catalog_folder.as_ref()),
+            backend_changed,
             fleet: Fleet::new(context, mode),
             pins: PinEnforcer::default(),
             unmatched: UnmatchedChecker::default(),
+            offered: BTreeMap::new(),
             observed,
+            whole_pass_due: Instant::now(),
         };
         tracing::info_span!("reconcile", remora.generation = 1)
             .in_scope(|| reconciler.apply(config));
@@ -158,7 +169,7 @@ impl Reconciler {
     }
 
     async fn run(&mut self, stop: CancellationToken) {
-        let server_changed = self.control.context.wake_reconciler.clone();
+        let server_changed = self.control.context.changes.wake_loop.clone();
         let mut watcher = match self.mode {
             Mode::Daemon | Mode::Stdio => {
                 Some(Watcher::new(self.files.last_read(&self.control.last_good())))
@@ -170,8 +181,13 @@ impl Reconciler {
                 () = stop.cancelled() => break,
                 () = server_changed.notified() => {
                     tracing::debug!("reconciling, because a server's state or catalog changed");
+                    self.reconcile_changes();
+                }
+                () = self.backend_changed.notified() => {
+                    tracing::debug!("reconciling, because a backend's tools changed");
                     self.reconcile();
                 }
+                () = sleep_until(self.whole_pass_due) => self.reconcile(),
                 trigger = next_trigger(watcher.as_mut()) => {
                     self.reload(trigger, watcher.as_mut()).await;
                     self.retry_copies();
@@ -345,11 +361,14 @@ impl Reconciler {
         loop_state.restart_needed = restart_needed;
     }
 
-    /// One pass: starts and replaces upstreams, swaps the table if it is out of date, and then
+    /// A whole pass: starts and replaces upstreams, swaps the table if it is out of date, and then
     /// stops the upstreams that it no longer routes to. A pass with nothing to do is harmless.
     fn reconcile(&mut self) {
-        self.fleet.converge();
-        self.fleet.retain_accounts(&self.desired.accounts);
+        self.whole_pass_due = Instant::now() + WHOLE_PASS_INTERVAL;
+        self.fleet.add_jobs_of_new_users();
+        let ids = self.fleet.ids();
+        self.fleet.converge(&ids);
+        self.fleet.retain_accounts(&ids, &self.desired.accounts);
         let has_offer_changed = self.observe();
         let is_new_generation = self.control.table.load().generation != self.generation;
         let table =
@@ -358,9 +377,64 @@ impl Reconciler {
         self.fleet.start_draining();
     }
 
+    /// A pass over only the upstreams that have changed, and those of users who have shown up. It
+    /// becomes a whole pass if what they offer now bears on other users' part of the table.
+    fn reconcile_changes(&mut self) {
+        let mut changes = self.control.context.changes.take();
+        changes.extend(self.fleet.add_jobs_of_new_users());
+        // What concerns one user may be an instance of theirs in the shared upstream.
+        let shared_ids = changes.iter().map(|(server, _)| (server.clone(), None));
+        let ids = changes.iter().cloned().chain(shared_ids).collect();
+        self.fleet.converge(&ids);
+        self.fleet.retain_accounts(&ids, &self.desired.accounts);
+
+        let Some(added) = self.observe_additions(&ids) else { return self.reconcile() };
+        let mut table = None;
+        if !added.is_empty() {
+            table = self.control.table.load().with_user_sources(&added);
+            if table.is_none() {
+                return self.reconcile();
+            }
+            self.observed.sources.extend(added);
+        }
+        let mut loop_state = self.control.loop_state.lock();
+        loop_state.drift.clone_from(self.pins.drift());
+        if changes.iter().any(|(_, user)| user.is_none()) {
+            self.control.table.publish(table);
+        } else {
+            self.control.table.publish_to(changes.iter().flat_map(|(_, user)| user), table);
+        }
+    }
+
+    /// Those sources of `ids` that have changed, after the pins were enforced. `None` unless each
+    /// is one user's, and only adds lists that have been checked before.
+    fn observe_additions(
+        &mut self,
+        ids: &BTreeSet<UpstreamId>,
+    ) -> Option<Vec<(UpstreamId, CatalogSource)>> {
+        let mut added = Vec::new();
+        for id @ (server, user) in ids {
+            let mut source = match (self.fleet.source(id), self.offered.get(id)) {
+                (None, None) => continue,
+                (Some(new), Some(old)) if same_source(&new, old) => continue,
+                (Some(new), old) if old.is_none_or(|old| only_adds(&new, old)) => new,
+                _ => return None,
+            };
+            if user.is_none() || !self.unmatched.has_seen(server, &source) {
+                return None;
+            }
+            self.offered.insert(id.clone(), source.clone());
+            let hiders = self.control.context.outbound.hiders();
+            self.pins.enforce_on_added(self.desired.server(server)?, &mut source, hiders);
+            added.push((id.clone(), source));
+        }
+        Some(added)
+    }
+
     /// Collects what the servers and backends offer, and returns whether that has changed.
     fn observe(&mut self) -> bool {
-        let mut sources = self.fleet.sources();
+        self.offered = self.fleet.sources();
+        let mut sources = self.offered.clone();
         let mut declared = self.backends.observe(&self.desired);
         self.unmatched.check(&self.desired, &sources, &declared);
         let hiders = self.control.context.outbound.hiders();

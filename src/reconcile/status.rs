@@ -206,8 +206,8 @@ impl ServerStatus {
 
 /// Counts names, not entries, because the table may have an entry of one name for each user.
 fn count_names(table: &Table, group: &Group, listings: &[Listing]) -> usize {
-    let names: HashSet<_> = table.entries[group.entries.clone()]
-        .iter()
+    let names: HashSet<_> = group
+        .entries_in_use(&table.entries)
         .filter(|entry| listings.contains(&entry.listing))
         .map(|entry| &entry.name)
         .collect();

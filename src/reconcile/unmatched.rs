@@ -12,13 +12,16 @@ use super::offered::{OfferedNames, Search, Wanted};
 use crate::backend::DeclaredTools;
 use crate::config::{Desired, Overrides, Server};
 use crate::policy::{Pattern, PatternMap, Rule, SubjectKind, distinct_lists};
-use crate::protocol::{Listing, Object};
+use crate::protocol::{Json, Listing, Object};
 use crate::table::{CatalogSource, UpstreamId};
+use crate::upstream::Catalog;
 
 /// With one of these at its root, a schema may have arguments that `properties` does not show.
 const INDIRECT_KEYWORDS: [&str; 5] = ["allOf", "anyOf", "oneOf", "$ref", "patternProperties"];
 
 type Sources = BTreeMap<UpstreamId, CatalogSource>;
+/// All that a check reads of a catalog: its server, its lists, and which of those are incomplete.
+type CatalogKey = (Arc<str>, [Vec<Json>; 4], Vec<Listing>);
 
 /// What the last check found.
 #[derive(Default)]
@@ -39,6 +42,21 @@ struct Inputs {
     desired: Arc<Desired>,
     sources: Sources,
     declared: DeclaredTools,
+    /// The different catalogs in `sources`.
+    catalogs: OnceCell<HashSet<CatalogKey>>,
+}
+
+fn catalog_keys(server: &Arc<str>, source: &CatalogSource) -> Vec<CatalogKey> {
+    let key = |catalog: &Arc<Catalog>| {
+        (server.clone(), catalog.lists.clone(), catalog.incomplete.clone())
+    };
+    listed_catalogs(source).map(key).collect()
+}
+
+/// One that is inherited says nothing of the server as it is now.
+fn listed_catalogs(source: &CatalogSource) -> impl Iterator<Item = &Arc<Catalog>> {
+    let catalogs = &source.catalogs;
+    catalogs.shared.iter().chain(catalogs.by_user.values()).filter(|_| !catalogs.is_inherited)
 }
 
 impl UnmatchedChecker {
@@ -59,11 +77,21 @@ impl UnmatchedChecker {
             desired: desired.clone(),
             sources: sources.clone(),
             declared: declared.clone(),
+            catalogs: OnceCell::new(),
         };
         let found = Offers::new(&inputs).unmatched();
         found.log_changes_from(&self.found);
         self.found = Arc::new(found);
         self.checked = Some(inputs);
+    }
+
+    /// Whether the last check has seen all that `source` lists, so that adding it changes nothing.
+    pub fn has_seen(&self, server: &Arc<str>, source: &CatalogSource) -> bool {
+        let Some(Inputs { sources, catalogs, .. }) = &self.checked else { return false };
+        let seen = catalogs.get_or_init(|| {
+            sources.iter().flat_map(|((server, _), source)| catalog_keys(server, source)).collect()
+        });
+        catalog_keys(server, source).iter().all(|key| seen.contains(key))
     }
 }
 
@@ -182,12 +210,9 @@ impl<'a> Offers<'a> {
         // Most users' own lists are equal.
         let mut seen = foldhash::HashSet::default();
         for (_, source) in from_here.take_while(|((name, _), _)| **name == *server.name) {
-            let catalogs = &source.catalogs;
-            if !catalogs.is_inherited {
-                for catalog in catalogs.shared.iter().chain(catalogs.by_user.values()) {
-                    if seen.insert(&catalog.lists) || !catalog.incomplete.is_empty() {
-                        offered.add_catalog(server, catalog);
-                    }
+            for catalog in listed_catalogs(source) {
+                if seen.insert(&catalog.lists) || !catalog.incomplete.is_empty() {
+                    offered.add_catalog(server, catalog);
                 }
             }
         }

@@ -21,7 +21,7 @@ pub struct ChangedRules<'a> {
 
 impl<'a> ChangedRules<'a> {
     pub fn new(tables: Pair<&'a Table>) -> Self {
-        let pairs = tables.before.entries.iter().zip(&tables.after.entries).enumerate();
+        let pairs = tables.before.entries.iter().zip(tables.after.entries.iter()).enumerate();
         let changed = pairs.filter(|(_, (before, after))| before.subject() != after.subject());
         let changed_subjects = changed.map(|(index, _)| index).collect();
         Self { tables, changed_subjects, covered: HashMap::new() }

@@ -1,27 +1,27 @@
-//! What search works out once for each table.
+//! What search works out once for a table's entries, which later tables may share.
 
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::embeddings::{TextKey, text_of};
 use super::postings::Postings;
-use crate::table::Table;
+use crate::table::{Entry, Table};
 
 /// Each part is built at its first use, which is large work.
 #[derive(Default)]
 pub struct Index {
-    /// Weak, so that an index does not keep an old table's servers.
-    table: Weak<Table>,
+    /// Weak, so that an index does not keep an old table's backends.
+    entries: Weak<Vec<Entry>>,
     postings: OnceLock<Postings>,
     text_keys: OnceLock<Vec<Option<TextKey>>>,
 }
 
 impl Index {
     pub fn new(table: &Arc<Table>) -> Self {
-        Self { table: Arc::downgrade(table), ..Self::default() }
+        Self { entries: Arc::downgrade(&table.entries), ..Self::default() }
     }
 
     pub fn is_of(&self, table: &Arc<Table>) -> bool {
-        self.table.as_ptr() == Arc::as_ptr(table)
+        self.entries.as_ptr() == Arc::as_ptr(&table.entries)
     }
 
     pub fn has_postings(&self) -> bool {

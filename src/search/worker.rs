@@ -142,7 +142,7 @@ impl Worker {
         let table = self.tables.load();
         let index = self.search.index(&table);
         let mut seen = HashSet::new();
-        let tools = index.text_keys(&table).iter().zip(&table.entries);
+        let tools = index.text_keys(&table).iter().zip(table.entries.iter());
         let distinct =
             tools.filter_map(|(key, entry)| Some((key.filter(|&it| seen.insert(it))?, entry)));
         let wanted: Vec<_> = distinct.take(MAX_TEXTS).collect();

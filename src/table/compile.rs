@@ -11,8 +11,8 @@ use super::definition::unportable_keyword;
 use super::entry::{Entry, kind_of};
 use super::group::Group;
 use super::name_index::NameIndex;
-use super::owners::CatalogOwners;
-use super::principals::Principals;
+use super::owners::OwnerId;
+use super::principals::{Principals, UserPrincipals};
 use super::result_reader::RESULT_READER;
 use super::snapshot::Table;
 use super::source::{CatalogSource, UpstreamId};
@@ -23,7 +23,7 @@ use crate::protocol::{Listing, Object};
 use crate::upstream::Catalog;
 
 /// However much is wrong with a server, its status stays readable.
-const MAX_WARNINGS: usize = 100;
+pub(super) const MAX_WARNINGS: usize = 100;
 /// Leaves room for the warnings about tools that are withheld.
 const MAX_NAMED_MENDS: usize = 50;
 
@@ -43,7 +43,6 @@ pub struct Observed {
 pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> Table {
     let mut entries = Vec::new();
     let mut groups = BTreeMap::new();
-    let owners = Arc::new(CatalogOwners::new(&observed.sources));
     let declarations: HashMap<_, _> =
         desired.tools.iter().map(|tool| (tool.name.as_str(), tool)).collect();
     for (name, tools) in by_group(&observed.declared.tools) {
@@ -52,13 +51,13 @@ pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> 
             builder.add_declared(tool, declarations.get(&**tool.name()).copied());
         }
         builder.group.fetching_since = observed.pending_since;
-        groups.insert(name.clone(), builder.group);
+        groups.insert(name.clone(), builder.finish());
     }
+    let mut owner_count = 0;
     for server in &desired.servers {
         let name: Arc<str> = server.name.as_str().into();
         let mut builder =
             GroupBuilder::new(name.clone(), Some(server.clone()), desired, &mut entries);
-        builder.group.names = NameIndex::new(&owners);
         if let Some(api) = observed.declared.apis.get(&server.name)
             && !desired.stopped.contains(&server.name)
         {
@@ -67,22 +66,24 @@ pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> 
         // The shared upstream sorts first, and each user's own follows it.
         let from_here = observed.sources.range((name.clone(), None)..);
         for ((_, user), source) in from_here.take_while(|((other, _), _)| *other == name) {
-            builder.add_source(source, user.as_ref());
+            builder.add_source(source, user.as_ref(), &mut owner_count);
         }
-        groups.insert(name, builder.group);
+        groups.insert(name, builder.finish());
     }
-    let merged_names = merge_names(&mut entries, &mut groups, &owners);
+    let merged_names = merge_names(&mut entries, &mut groups);
     for group in groups.values_mut() {
         group.warnings.truncate(MAX_WARNINGS);
     }
     let groups = groups.into_iter().map(|(name, group)| (name, Arc::new(group))).collect();
+    let principals = Principals::new(desired, &entries, &groups, observed.has_served_users);
     Table {
-        principals: Principals::new(desired, &entries, &groups, owners, observed.has_served_users),
+        principals: Arc::new(principals),
+        user_principals: desired.users.iter().map(UserPrincipals::new).collect(),
         desired: desired.clone(),
         generation,
-        entries,
+        entries: Arc::new(entries),
         groups,
-        merged_names,
+        merged_names: Arc::new(merged_names),
         active_users: observed.active_users.clone(),
         cached_list_bytes: Default::default(),
     }
@@ -106,6 +107,7 @@ fn by_group(tools: &[Arc<DeclaredTool>]) -> Vec<(&Arc<str>, Vec<&Arc<DeclaredToo
 /// Appends one group's entries to the table's.
 struct GroupBuilder<'a> {
     group: Group,
+    names: NameIndex,
     /// For its tools that have none of their own.
     result_size: ResultSize,
     entries: &'a mut Vec<Entry>,
@@ -120,7 +122,12 @@ impl<'a> GroupBuilder<'a> {
     ) -> Self {
         let own_size = server.as_ref().and_then(|server| server.result_size);
         let result_size = own_size.unwrap_or(desired.settings.limits.result_size);
-        Self { group: Group::new(name, server, entries.len()), result_size, entries }
+        let group = Group::new(name, server, entries.len());
+        Self { group, names: NameIndex::default(), result_size, entries }
+    }
+
+    fn finish(self) -> Group {
+        Group { names: Arc::new(self.names), ..self.group }
     }
 
     fn add_declared(&mut self, tool: &Arc<DeclaredTool>, declaration: Option<&Arc<Tool>>) {
@@ -154,27 +161,36 @@ impl<'a> GroupBuilder<'a> {
     }
 
     /// `user` is the one whose own credential the upstream runs with.
-    fn add_source(&mut self, source: &CatalogSource, user: Option<&Arc<str>>) {
-        for (owner, catalog) in source.catalogs_by_owner(user) {
+    fn add_source(
+        &mut self,
+        source: &CatalogSource,
+        user: Option<&Arc<str>>,
+        owner_count: &mut usize,
+    ) {
+        for (listed_for, catalog) in source.catalogs_by_user(user) {
             for warning in &catalog.warnings {
                 self.warn(warning.clone());
             }
-            let shares_anothers =
-                owner.is_some_and(|user| self.group.names.owner_for(Some(user)) != &**user);
-            if !shares_anothers {
-                self.add_catalog(catalog, owner);
+            let Some(listed_for) = listed_for else {
+                self.add_catalog(catalog, None);
+                continue;
+            };
+            let new_owner = *owner_count;
+            if self.group.owners.add(listed_for, catalog, new_owner) == new_owner {
+                *owner_count += 1;
+                self.add_catalog(catalog, Some(new_owner));
             }
         }
         if let Some(user) = user {
-            self.group.user_sources.insert(user.clone(), source.clone());
+            self.group.user_sources.insert_mut(user.clone(), source.clone());
         } else {
             self.group.shared_source = Some(source.clone());
         }
     }
 
-    fn add_catalog(&mut self, catalog: &Catalog, owner: Option<&Arc<str>>) {
+    fn add_catalog(&mut self, catalog: &Catalog, owner: Option<OwnerId>) {
         // Even an empty catalog of the user's own replaces the shared one.
-        self.group.names.owned_by(owner);
+        self.names.owned_by(owner);
         let own_names = LazyCell::new(|| tool_names(catalog));
         let mut mended_count = 0;
         for listing in Listing::ALL {
@@ -208,7 +224,7 @@ impl<'a> GroupBuilder<'a> {
                 {
                     self.group.schemes.insert(scheme.into());
                 }
-                entry.owner = owner.cloned();
+                entry.owner = owner;
                 self.add(entry);
             }
         }
@@ -247,7 +263,7 @@ impl<'a> GroupBuilder<'a> {
                  rename it"
             ));
         }
-        let names = self.group.names.owned_by(entry.owner.as_ref());
+        let names = self.names.owned_by(entry.owner);
         let Some(earlier) = names.get(entry.listing, &entry.name) else {
             names.insert(entry.listing, entry.name.clone(), self.entries.len());
             self.entries.push(entry);
@@ -265,10 +281,13 @@ impl<'a> GroupBuilder<'a> {
     }
 
     fn warn(&mut self, warning: String) {
-        let warnings = &mut self.group.warnings;
-        if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
+        warn(&mut self.group, warning);
+    }
+}
+
+fn warn(group: &mut Group, warning: String) {
+    if group.warnings.len() < MAX_WARNINGS && !group.warnings.contains(&warning) {
+        group.warnings.push(warning);
     }
 }
 
@@ -278,25 +297,37 @@ fn tool_names(catalog: &Catalog) -> HashSet<String> {
 }
 
 /// Gives out the names at `/mcp`: to declared tools first, then to shared entries, then to users'
-/// own, each in the files' order. An entry whose name is taken loses its place there.
-fn merge_names(
-    entries: &mut [Entry],
-    groups: &mut BTreeMap<Arc<str>, Group>,
-    owners: &Arc<CatalogOwners>,
-) -> NameIndex {
+/// own, each in the files' order. An entry whose name is taken loses its place there. Between
+/// own entries of two servers, that is left to each user's view, since a user may have only one.
+fn merge_names(entries: &mut [Entry], groups: &mut BTreeMap<Arc<str>, Group>) -> NameIndex {
     let mut order: Vec<_> = (0..entries.len()).collect();
     order.sort_by_key(|&index| (entries[index].owner.is_some(), entries[index].declared.is_none()));
-    let mut merged = NameIndex::new(owners);
+    let mut merged = NameIndex::default();
+    let mut first_with_own = HashMap::new();
     for index in order {
         let entry = &entries[index];
         let Some(name) = &entry.merged_name else { continue };
         // A user's own entry may have the name of the same server's shared one, which it replaces.
         let rival = merged
-            .seen_by(entry.owner.as_deref())
+            .seen_by(entry.owner.as_slice())
             .filter_map(|names| Some(&entries[names.get(entry.listing, name)?]))
             .find(|other| other.server != entry.server || other.owner == entry.owner);
         let Some(rival) = rival else {
-            merged.owned_by(entry.owner.as_ref()).insert(entry.listing, name.clone(), index);
+            merged.owned_by(entry.owner).insert(entry.listing, name.clone(), index);
+            let Some(owner) = entry.owner else { continue };
+            let first = first_with_own
+                .entry((entry.listing, name.clone()))
+                .or_insert_with(|| entry.server.clone());
+            if *first != entry.server
+                && let Some(group) = groups.get_mut(&entry.server)
+            {
+                merged.add_contested(owner, entry.listing, name.clone(), index);
+                let rival = format!("a user's own of `{first}`");
+                warn(
+                    group,
+                    format!("{name:?} is withheld from /mcp where it clashes with {rival}"),
+                );
+            }
             continue;
         };
         if let Some(group) = groups.get_mut(&entry.server) {

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use super::definition::{belongs_to_app, listed_tool};
+use super::owners::OwnerId;
 use super::scope::Scope;
 use crate::backend::{ArgumentContext, DeclaredTool, InputSchema};
 use crate::config::{Offer, Override, ResultSize, Server, Tool};
@@ -16,9 +17,9 @@ use crate::secret::HIDDEN;
 pub struct Entry {
     pub listing: Listing,
     pub server: Arc<str>,
-    /// The user with whose own credential or process it was discovered. Others whose lists are
+    /// Set if it was discovered with a user's own credential or process. Others whose lists are
     /// equal share it: ask `Group::is_own`.
-    pub owner: Option<Arc<str>>,
+    pub owner: Option<OwnerId>,
     /// What the upstream calls it.
     pub upstream_name: Arc<str>,
     /// The same as a JSON string, so that a call need not encode it.

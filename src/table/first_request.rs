@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
+
+use super::owners::OwnerId;
 use super::principal::Principal;
 use super::snapshot::Table;
+use super::view::View;
 use crate::config::{User, UserAccount};
 use crate::policy::Rights;
 
@@ -13,7 +17,7 @@ const MAX_UNLISTED_USERS: usize = 1024;
 impl Table {
     pub(super) fn key_holder(&self, sha256: &[u8; 32]) -> Option<&Arc<Principal>> {
         let slot = self.principals.keys.get(sha256)?;
-        Some(slot.principal.get_or_init(|| {
+        Some(self.user_principals[slot.user].keys[slot.key].get_or_init(|| {
             let user = &self.desired.users[slot.user];
             let key = &user.keys[slot.key];
             Arc::new(Principal {
@@ -29,7 +33,7 @@ impl Table {
         let position = self.desired.user_position(name)?;
         let user = &self.desired.users[position];
         let new = || Arc::new(self.for_user(user, &user.rights));
-        Some(self.principals.users[position].get_or_init(new))
+        Some(self.user_principals[position].without_key.get_or_init(new))
     }
 
     pub(super) fn unlisted_user(&self, user: &str, roles: &[String]) -> Arc<Principal> {
@@ -92,7 +96,7 @@ impl Table {
     /// Returns whether the user lacks any.
     fn ask_for_upstreams(&self, user: &str) -> bool {
         let Some(active_users) = &self.active_users else { return false };
-        let mut groups = self.principals.per_user_servers.iter();
+        let mut groups = self.principals.per_user_servers.iter().map(|name| &self.groups[name]);
         let lacks_any = groups.any(|group| {
             group.server.as_ref().is_some_and(|server| !server.lacks_credential(Some(user)))
                 && group.source(Some(user)).is_none()
@@ -103,9 +107,21 @@ impl Table {
         lacks_any
     }
 
+    /// The view of the entries in `listed` that exist for `user`, who has `owners`.
+    pub(super) fn view_of(
+        &self,
+        listed: &Arc<FixedBitSet>,
+        user: Option<&str>,
+        owners: &[OwnerId],
+    ) -> Arc<View> {
+        let shadowed = self.merged_names.shadowed(owners);
+        self.principals.views.get(listed, shadowed, user, &self.entries, &self.groups)
+    }
+
     fn for_rights(&self, user: Option<&str>, rights: &Arc<Rights>) -> Principal {
         let permissions = self.principals.resolver.resolve(rights);
-        let view = self.principals.views.get(permissions.listed(), user, &self.entries);
+        let owners = self.principals.views.owners_of(user, &self.groups);
+        let view = self.view_of(permissions.listed(), user, &owners);
         let principal = Principal {
             user: user.map(Arc::from),
             account: UserAccount::default(),
@@ -120,6 +136,7 @@ impl Table {
             awaits_upstreams: false,
             permissions: Arc::new(permissions),
             view,
+            owners,
         };
         principal.with_account(&self.desired.accounts)
     }

@@ -18,7 +18,10 @@ impl Table {
         if grant.has_ended() {
             return None;
         }
-        let cache = &self.principals.grant_holders;
+        let cache = match self.desired.user_position(&grant.terms.user) {
+            Some(position) => &self.user_principals[position].grant_holders,
+            None => &self.principals.unlisted_grant_holders,
+        };
         if let Some(principal) = cache.read().get(&grant.terms.id) {
             return Some(principal.clone());
         }
@@ -73,8 +76,7 @@ impl Table {
         let is_kept =
             |index: usize| by.allows_covering(self.entries[index].subject()).next().is_some();
         let permissions = self.principals.resolver.narrow(&who.permissions, is_kept);
-        who.view =
-            self.principals.views.get(permissions.listed(), who.user.as_deref(), &self.entries);
+        who.view = self.view_of(permissions.listed(), who.user.as_deref(), &who.owners);
         who.permissions = Arc::new(permissions);
         who.rights = Arc::new(who.rights.narrowed(by));
     }

@@ -1,13 +1,15 @@
 //! What is served under one server's name.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use rpds::HashTrieMapSync;
 use tokio::time::Instant;
 
 use super::entry::Entry;
 use super::name_index::NameIndex;
+use super::owners::CatalogOwners;
 use super::principal::Principal;
 use super::source::CatalogSource;
 use crate::config::{CredentialHolders, Server};
@@ -17,6 +19,7 @@ use crate::upstream::{Catalog, PendingCatalog, Upstream};
 pub type Groups = BTreeMap<Arc<str>, Arc<Group>>;
 
 /// A server, or the declared tools that have the same `server:`.
+#[derive(Clone)]
 pub struct Group {
     pub name: Arc<str>,
     /// `None` for a group of declared tools.
@@ -25,11 +28,12 @@ pub struct Group {
     pub entries: Range<usize>,
     pub warnings: Vec<String>,
     /// The names at `/mcp/{server}`.
-    pub(super) names: NameIndex,
+    pub(super) names: Arc<NameIndex>,
+    pub(super) owners: CatalogOwners,
     /// The upstream that all users share.
     pub(super) shared_source: Option<CatalogSource>,
     /// By user, for a server that runs with each user's own credential.
-    pub(super) user_sources: HashMap<Arc<str>, CatalogSource>,
+    pub(super) user_sources: HashTrieMapSync<Arc<str>, CatalogSource>,
     /// The URI schemes of its resources and templates.
     pub(super) schemes: HashSet<String>,
     /// Since when its declared tools have waited for an OpenAPI document or gRPC descriptors.
@@ -44,9 +48,10 @@ impl Group {
             server,
             entries: first_index..first_index,
             warnings: Vec::new(),
-            names: NameIndex::default(),
+            names: Arc::default(),
+            owners: CatalogOwners::default(),
             shared_source: None,
-            user_sources: HashMap::new(),
+            user_sources: HashTrieMapSync::default(),
             schemes: HashSet::new(),
             fetching_since: None,
         }
@@ -115,12 +120,21 @@ impl Group {
             return false;
         }
         // A user's own catalog replaces the shared one.
-        self.is_own(entry, user) || (entry.owner.is_none() && !self.names.has_names_of(user))
+        entry.owner == self.owners.of(user)
     }
 
     /// Whether one of its entries is in a catalog that was listed for this user alone.
     pub fn is_own(&self, entry: &Entry, user: Option<&str>) -> bool {
-        entry.owner.as_deref().is_some_and(|owner| owner == self.names.owner_for(user))
+        entry.owner.is_some() && entry.owner == self.owners.of(user)
+    }
+
+    /// Those of its entries that are in somebody's lists. `entries` are the table's.
+    ///
+    /// The lockfile's lists stay in a table when no user has them, for the next who shows up.
+    pub fn entries_in_use<'a>(&self, entries: &'a [Entry]) -> impl Iterator<Item = &'a Entry> {
+        let owners: HashSet<_> = self.owners.in_use().collect();
+        let is_in_use = move |entry: &&Entry| entry.owner.is_none_or(|it| owners.contains(&it));
+        entries[self.entries.clone()].iter().filter(is_in_use)
     }
 
     /// Who has the credential that one of its entries needs. `None` if it needs no user's own.

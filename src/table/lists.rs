@@ -58,7 +58,8 @@ impl Table {
         scope: &Scope,
     ) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let is_merged = *scope == Scope::All;
-        let of_all = is_merged.then(|| who.listed().ones());
+        let of_all =
+            is_merged.then(|| who.listed().ones().filter(|&index| !who.is_shadowed(index)));
         let of_server = match scope {
             Scope::Server(name) => self.groups.get(name).map(|group| group.entries.clone()),
             Scope::All | Scope::Search => None,

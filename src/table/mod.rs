@@ -5,6 +5,7 @@
 //! Every question about access is answered in `access`, for the daemon and for offline commands alike.
 //! `guard` adds the labels, the asks and what depends on a caller's marks.
 //! `recheck` asks it again for a call that is under way.
+//! When a user shows up, `next_table` mostly spares a new `compile`.
 
 mod access;
 mod active_users;
@@ -20,6 +21,7 @@ mod handle;
 mod instructions;
 mod lists;
 mod name_index;
+mod next_table;
 mod offline;
 mod owners;
 mod principal;
@@ -29,6 +31,8 @@ mod result_reader;
 mod scope;
 mod snapshot;
 mod source;
+#[cfg(test)]
+mod tests;
 mod unconnected;
 mod view;
 mod views;

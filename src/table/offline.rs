@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::entry::Entry;
 use super::group::{Group, Groups};
-use super::principals::Principals;
+use super::principals::{Principals, UserPrincipals};
 use super::snapshot::Table;
 use crate::config::{Desired, Offer};
 use crate::protocol::Json;
@@ -44,16 +44,11 @@ pub fn compile_offline(
         groups.insert(group.name.clone(), Arc::new(group));
     }
     Table {
-        principals: Principals::new(
-            desired,
-            &entries,
-            &groups,
-            Arc::default(),
-            desired.has_served_users,
-        ),
+        principals: Arc::new(Principals::new(desired, &entries, &groups, desired.has_served_users)),
+        user_principals: desired.users.iter().map(UserPrincipals::new).collect(),
         desired: desired.clone(),
         generation: 0,
-        entries,
+        entries: Arc::new(entries),
         groups,
         merged_names: Default::default(),
         active_users: None,

@@ -1,47 +1,53 @@
 //! Which users share the entries of their own catalogs.
 //!
 //! A server that runs with each user's credential mostly lists the same for all of them. Users whose
-//! own lists are equal on every server get one set of entries, under the first one's name. So the
-//! table grows with the different catalogs, and not with the users.
+//! own lists are equal there get one set of entries, which has one owner. So the table grows with
+//! the different catalogs, and not with the users.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use rpds::HashTrieMapSync;
 
-use super::source::{CatalogSource, UpstreamId};
+use crate::protocol::Json;
+use crate::upstream::Catalog;
 
-#[derive(Default)]
+/// Stands for the users who share a set of entries. No two sets in a table have the same.
+pub type OwnerId = usize;
+
+/// Of one server. It is cheap to clone.
+#[derive(Clone, Default)]
 pub struct CatalogOwners {
-    /// Only for the users who are not the first with their lists.
-    by_user: HashMap<Arc<str>, Arc<str>>,
+    /// Callers with no name are under the empty one.
+    by_user: HashTrieMapSync<Arc<str>, OwnerId>,
+    by_lists: Arc<HashMap<[Vec<Json>; 4], OwnerId>>,
 }
 
 impl CatalogOwners {
-    pub fn new(sources: &BTreeMap<UpstreamId, CatalogSource>) -> Self {
-        let mut own_lists = BTreeMap::<_, Vec<_>>::new();
-        for ((server, user), source) in sources {
-            for (owner, catalog) in source.catalogs_by_owner(user.as_ref()) {
-                if let Some(owner) = owner {
-                    own_lists.entry(owner).or_default().push((server, &catalog.lists));
-                }
-            }
-        }
-        let mut first_with = HashMap::default();
-        let mut by_user = HashMap::default();
-        for (user, lists) in own_lists {
-            let first = *first_with.entry(lists).or_insert(user);
-            if first != user {
-                by_user.insert(user.clone(), first.clone());
-            }
-        }
-        Self { by_user }
+    /// Returns the user's owner, which is `unused` if they are the first with these lists.
+    pub fn add(&mut self, user: &Arc<str>, catalog: &Catalog, unused: OwnerId) -> OwnerId {
+        let owner =
+            *Arc::make_mut(&mut self.by_lists).entry(catalog.lists.clone()).or_insert(unused);
+        self.by_user.insert_mut(user.clone(), owner);
+        owner
     }
 
-    /// The name that the user's own entries have as their `owner`. For callers with no name, that
-    /// is the empty one unless they share.
-    pub fn of<'a>(&'a self, user: Option<&'a str>) -> &'a str {
-        let user = user.unwrap_or_default();
-        self.by_user.get(user).map_or(user, |first| first)
+    /// `None` if the user has no catalog of their own.
+    pub fn of(&self, user: Option<&str>) -> Option<OwnerId> {
+        self.by_user.get(user.unwrap_or_default()).copied()
+    }
+
+    /// Those that have a user, each once for every user.
+    pub fn in_use(&self) -> impl Iterator<Item = OwnerId> {
+        self.by_user.values().copied()
+    }
+
+    /// With `catalog` as the user's own. `None` if the table has no entries for its lists.
+    pub fn with_user(&self, user: &Arc<str>, catalog: Option<&Catalog>) -> Option<Self> {
+        let by_user = match catalog {
+            Some(catalog) => self.by_user.insert(user.clone(), *self.by_lists.get(&catalog.lists)?),
+            None => self.by_user.remove(user),
+        };
+        Some(Self { by_user, by_lists: self.by_lists.clone() })
     }
 }

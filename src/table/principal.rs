@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 
+use super::owners::OwnerId;
 use super::view::View;
 use crate::capacity::Holder;
 use crate::config::{ANONYMOUS, Accounts, Rate, Scopes, UserAccount};
@@ -34,6 +35,8 @@ pub struct Principal {
     pub(super) permissions: Arc<Permissions>,
     /// What `permissions` list, less the entries that do not exist for this user.
     pub(super) view: Arc<View>,
+    /// Those of the entries of their own catalogs.
+    pub(super) owners: Vec<OwnerId>,
 }
 
 impl Principal {
@@ -60,6 +63,11 @@ impl Principal {
 
     pub fn lists(&self, index: usize) -> bool {
         self.listed().contains(index)
+    }
+
+    /// Whether the entry's name at `/mcp` leads to their own entry of another server.
+    pub fn is_shadowed(&self, index: usize) -> bool {
+        self.view.shadowed.contains(&index)
     }
 
     /// Whether a rule or a label reads the arguments of a call to a listed entry.

@@ -138,7 +138,7 @@ impl Table {
         let index = self.find(who, &Scope::Server(group.name.clone()), listing, name)?;
         let entry = &self.entries[index];
         // A user's own catalog replaces the shared one.
-        let is_replaced = entry.owner.is_none() && group.names.has_names_of(who.user.as_deref());
+        let is_replaced = entry.owner.is_none() && group.owners.of(who.user.as_deref()).is_some();
         (*entry.upstream_name == *upstream_name && !is_replaced).then_some(index)
     }
 }

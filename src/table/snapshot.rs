@@ -4,31 +4,38 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use rpds::VectorSync;
+
 use super::active_users::ActiveUsers;
 use super::entry::Entry;
 use super::group::{Group, Groups};
 use super::name_index::NameIndex;
 use super::principal::Principal;
-use super::principals::Principals;
+use super::principals::{Principals, UserPrincipals};
 use super::scope::Scope;
 use crate::config::Desired;
 use crate::protocol::Listing;
 
 /// Routes, keys, rights and lists as of one moment. A change makes a new table.
+///
+/// A clone costs a pointer for each group, and shares everything else.
+#[derive(Clone)]
 pub struct Table {
     pub desired: Arc<Desired>,
     /// Counts the configurations applied since the start.
     pub generation: u64,
     /// Everything on offer, to anybody. Elsewhere an entry is known by its index here.
-    pub entries: Vec<Entry>,
+    pub entries: Arc<Vec<Entry>>,
     pub groups: Groups,
     /// The names at `/mcp`.
-    pub(super) merged_names: NameIndex,
-    pub(super) principals: Principals,
+    pub(super) merged_names: Arc<NameIndex>,
+    pub(super) principals: Arc<Principals>,
+    /// In the order of the configuration's users.
+    pub(super) user_principals: VectorSync<UserPrincipals>,
     /// Whom to tell of a user who lacks an upstream. `None` if no later table will have it.
     pub(super) active_users: Option<Arc<ActiveUsers>>,
     /// The size of the rendered lists that its principals' views hold.
-    pub(super) cached_list_bytes: AtomicUsize,
+    pub(super) cached_list_bytes: Arc<AtomicUsize>,
 }
 
 impl Table {
@@ -44,7 +51,7 @@ impl Table {
             Scope::All | Scope::Search => &self.merged_names,
             Scope::Server(server) => &self.groups.get(server)?.names,
         };
-        index.seen_by(who.user.as_deref()).find_map(|names| names.get(listing, name))
+        index.find(&who.owners, listing, name)
     }
 
     /// The groups in `scope` that the principal may know of.
@@ -94,7 +101,7 @@ impl Table {
 
     /// Of the templates that match `uri`, the most specific. The earliest wins a tie.
     fn closest_template(&self, who: &Principal, uri: &str) -> Option<usize> {
-        let names = self.merged_names.seen_by(who.user.as_deref());
+        let names = self.merged_names.seen_by(&who.owners);
         let templates = names.flat_map(|names| names.indices(Listing::Templates));
         let matches = templates
             .filter_map(|index| Some((self.entries[index].template_match(uri)?, Reverse(index))));

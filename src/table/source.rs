@@ -29,7 +29,7 @@ impl CatalogSource {
 
     /// Each catalog, by the user whom it is for. `user` is the one whose own credential the
     /// upstream runs with.
-    pub(super) fn catalogs_by_owner<'a>(
+    pub(super) fn catalogs_by_user<'a>(
         &'a self,
         user: Option<&'a Arc<str>>,
     ) -> impl Iterator<Item = (Option<&'a Arc<str>>, &'a Arc<Catalog>)> {

@@ -1,5 +1,6 @@
 //! The entries that a principal sees, and the lists that have been rendered from them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
@@ -13,6 +14,8 @@ use crate::protocol::{Feature, Json, Listing};
 pub struct View {
     /// By index in the table.
     pub visible: Arc<FixedBitSet>,
+    /// Those whose name at `/mcp` another of the user's own entries has.
+    pub shadowed: BTreeSet<usize>,
     pub lists: Mutex<HashMap<ListKey, Json>>,
     pub fingerprints: Mutex<HashMap<Scope, ListFingerprints>>,
 }

@@ -1,5 +1,6 @@
 //! Which entries exist for whom, whatever the rules say, and the views that come of that.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,79 +9,102 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::entry::Entry;
-use super::group::{Group, Groups};
-use super::owners::CatalogOwners;
+use super::group::Groups;
+use super::owners::OwnerId;
 use super::view::View;
 
-/// Of one table.
+/// Of one set of entries.
 pub struct Views {
     /// The entries that are on offer and belong to no one user.
     unowned: FixedBitSet,
     /// Those of `unowned` that some users lack.
     restricted: Vec<Restricted>,
     /// By owner, the entries of users' own catalogs.
-    owned: HashMap<Arc<str>, Vec<(Arc<Group>, usize)>>,
-    owners: Arc<CatalogOwners>,
-    by_entries: Mutex<HashMap<Arc<FixedBitSet>, Arc<View>>>,
+    owned: HashMap<OwnerId, Vec<usize>>,
+    /// The names of the servers that have such entries, in the files' order.
+    servers_with_owners: Vec<Arc<str>>,
+    by_entries: Mutex<HashMap<VisibleAndShadowed, Arc<View>>>,
 }
+
+type VisibleAndShadowed = (Arc<FixedBitSet>, BTreeSet<usize>);
 
 /// Entries that exist for the same users, so that asking about the first answers for all.
 struct Restricted {
-    group: Arc<Group>,
     first: usize,
     ranges: Vec<Range<usize>>,
 }
 
 impl Views {
-    pub fn new(entries: &[Entry], groups: &Groups, owners: Arc<CatalogOwners>) -> Self {
+    pub fn new(entries: &[Entry], groups: &Groups) -> Self {
         let mut unowned = FixedBitSet::with_capacity(entries.len());
         let mut restricted = HashMap::default();
         let mut owned = HashMap::<_, Vec<_>>::default();
         for group in groups.values() {
             for index in group.entries.clone().filter(|&index| entries[index].is_offered) {
                 let entry = &entries[index];
-                if let Some(owner) = &entry.owner {
-                    owned.entry(owner.clone()).or_default().push((group.clone(), index));
+                if let Some(owner) = entry.owner {
+                    owned.entry(owner).or_default().push(index);
                     continue;
                 }
                 unowned.insert(index);
                 let holders = group.credential_holders(entry).map(Arc::as_ptr);
                 let replaced_in = group.names.has_personal_names().then_some(&group.name);
                 if holders.is_some() || replaced_in.is_some() {
-                    let new = || Restricted { group: group.clone(), first: index, ranges: vec![] };
+                    let new = || Restricted { first: index, ranges: vec![] };
                     restricted.entry((holders, replaced_in)).or_insert_with(new).add(index);
                 }
             }
         }
         let restricted = restricted.into_values().collect();
-        Self { unowned, restricted, owned, owners, by_entries: Mutex::default() }
+        let mut with_owners: Vec<_> =
+            groups.values().filter(|group| group.names.has_personal_names()).collect();
+        with_owners.sort_by_key(|group| group.entries.start);
+        let servers_with_owners = with_owners.iter().map(|group| group.name.clone()).collect();
+        Self { unowned, restricted, owned, servers_with_owners, by_entries: Mutex::default() }
+    }
+
+    /// The owners of the entries of the user's own catalogs, in the files' order.
+    pub fn owners_of(&self, user: Option<&str>, groups: &Groups) -> Vec<OwnerId> {
+        let servers = self.servers_with_owners.iter();
+        servers.filter_map(|name| groups[name].owners.of(user)).collect()
     }
 
     /// The view of the entries in `listed` that exist for `user`.
     pub fn get(
         &self,
         listed: &Arc<FixedBitSet>,
+        shadowed: BTreeSet<usize>,
         user: Option<&str>,
         entries: &[Entry],
+        groups: &Groups,
     ) -> Arc<View> {
+        let exists =
+            |index: usize| groups[&entries[index].server].exists_for(&entries[index], user);
         let mut visible = self.unowned.clone();
-        for Restricted { group, first, ranges } in &self.restricted {
-            if !group.exists_for(&entries[*first], user) {
+        for Restricted { first, ranges } in &self.restricted {
+            if !exists(*first) {
                 for range in ranges {
                     visible.remove_range(range.clone());
                 }
             }
         }
-        for (group, index) in self.owned.get(self.owners.of(user)).into_iter().flatten() {
-            visible.set(*index, group.exists_for(&entries[*index], user));
+        for owner in self.owners_of(user, groups) {
+            for &index in self.owned.get(&owner).into_iter().flatten() {
+                visible.set(index, exists(index));
+            }
         }
         visible.intersect_with(listed);
         let visible = if visible == **listed { listed.clone() } else { Arc::new(visible) };
-        let new_view = |visible: &Arc<FixedBitSet>| {
-            let visible = visible.clone();
-            Arc::new(View { visible, lists: Mutex::default(), fingerprints: Mutex::default() })
+        let new_view = |key: &VisibleAndShadowed| {
+            let (visible, shadowed) = key.clone();
+            Arc::new(View {
+                visible,
+                shadowed,
+                lists: Mutex::default(),
+                fingerprints: Mutex::default(),
+            })
         };
-        self.by_entries.lock().entry(visible).or_insert_with_key(new_view).clone()
+        self.by_entries.lock().entry((visible, shadowed)).or_insert_with_key(new_view).clone()
     }
 
     pub fn forget_lists(&self) {

@@ -1,11 +1,10 @@
 //! What all upstreams of one process share.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
-use tokio::sync::Notify;
 
+use super::changes::Changes;
 use super::processes::UserProcesses;
 use crate::capacity::Capacity;
 use crate::config::Limits;
@@ -23,8 +22,7 @@ pub struct UpstreamContext {
     pub telemetry: Telemetry,
     /// Where catalogs are saved between runs. `None` keeps them in memory only.
     pub catalog_folder: Option<StateFolder>,
-    /// Wakes the reconciler when a server's state or catalog has changed.
-    pub wake_reconciler: Arc<Notify>,
+    pub changes: Changes,
     pub limits: ArcSwap<Limits>,
     /// Every caller is the same person, so no server needs isolating by user.
     pub single_principal: AtomicBool,
@@ -33,16 +31,16 @@ pub struct UpstreamContext {
 #[cfg(test)]
 impl UpstreamContext {
     /// Its timeouts are a minute, and it allows two instances of a server.
-    pub fn for_tests(folder: &StateFolder) -> Arc<Self> {
+    pub fn for_tests(folder: &StateFolder) -> std::sync::Arc<Self> {
         let minute = std::time::Duration::from_secs(60);
-        Arc::new(Self {
+        std::sync::Arc::new(Self {
             capacity: Capacity::new(64 << 20),
             user_processes: UserProcesses::default(),
             launcher: Launcher::new(folder, false),
             outbound: Outbound::new(folder),
             telemetry: Telemetry::for_tests(folder),
             catalog_folder: None,
-            wake_reconciler: Arc::default(),
+            changes: Changes::default(),
             limits: ArcSwap::from_pointee(Limits {
                 request_size: 1 << 20,
                 message_size: 1 << 20,

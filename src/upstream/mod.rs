@@ -9,6 +9,7 @@
 //! - `server`: an [`Upstream`] is one server with all of its instances.
 
 mod catalog;
+mod changes;
 mod context;
 mod eviction;
 #[cfg(test)]

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import threading
 
 import pytest
 
@@ -173,3 +174,69 @@ def test_users_with_equal_catalogs_share_entries_and_nobody_sees_anothers(remora
     assert {name: names(name) for name in expected} == expected
     # Two catalogs and not four, each with four entries besides its tools.
     assert re.findall(r"compiled a table.* entries=(\d+)", remora.log)[-1] == "11"
+
+
+def test_arrivals_with_known_lists_compile_nothing_and_each_is_held_to_the_lock(
+    remora, remote_mock
+):
+    upstream = remote_mock()
+
+    def list_by_token(message):
+        if message and message.get("method") == "tools/list":
+            is_odd = "odd" in upstream.current.headers["authorization"]
+            descriptions = {"same": "Locked.", "edited": "Edited." if is_odd else "Locked."}
+            tools = [
+                {"name": name, "description": text, "inputSchema": {"type": "object"}}
+                for name, text in descriptions.items()
+            ]
+            answer = {"jsonrpc": "2.0", "id": message["id"], "result": {"tools": tools}}
+            return 200, json.dumps(answer)
+
+    upstream.intercept = list_by_token
+    # They list the same resources, whose URIs clash at /mcp.
+    servers = [upstream.entry(name) | {"auth": BEARER} for name in ("one", "two")]
+    early, late = ["ada", "odd1", "bob"], ["cat", "odd2", "dan"]
+    users = [holder(name) for name in early + late]
+    remora.write({"servers": servers, "users": users, "log": {"level": "debug"}})
+    remora.run("lock", "--user", "ada")
+    remora.serve()
+
+    def arrive(name):
+        client = remora.http(key=key_of(name))
+        # A call waits for the server's own lists, which then replace the lockfile's.
+        for server in ("one", "two"):
+            client.start_call(f"{server}__same").wait()
+        tools = ["same"] if "odd" in name else ["edited", "same"]
+        expected = [f"{server}__{tool}" for server in ("one", "two") for tool in tools]
+        assert sorted(client.names()) == expected
+        uris = [resource["uri"] for resource in client.list("resources")]
+        assert uris and len(uris) == len(set(uris))
+
+    for name in early:
+        arrive(name)
+    compiled = remora.log.count("compiled a table")
+    for name in late:
+        arrive(name)
+    assert remora.log.count("compiled a table") == compiled
+    assert remora.server("one")["withheld"] == ["edited"]
+
+
+def test_a_listener_hears_of_their_own_first_lists_when_others_had_them_before(remora, remote_mock):
+    upstream = remote_mock()
+    may_list = threading.Event()
+
+    def hold_bobs_lists(_):
+        if "bob" in upstream.current.headers["authorization"]:
+            may_list.wait(60)
+
+    upstream.intercept = hold_bobs_lists
+    servers = [upstream.entry() | {"auth": BEARER}]
+    remora.serve({"servers": servers, "users": [holder("ada"), holder("bob")]})
+    names = remora.http(key=key_of("ada")).names()
+    bob = remora.http(key=key_of("bob"))
+    bob.listen()
+    listing = bob.start("tools/list")
+    may_list.set()
+    listing.wait()
+    eventually(lambda: bob.notes("tools/list_changed"))
+    assert bob.names() == names

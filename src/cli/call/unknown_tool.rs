@@ -63,7 +63,7 @@ fn hint(table: &Table, name: &str, user: Option<&str>) -> Option<String> {
 
 fn tool_names(table: &Table) -> Vec<ToolNames<'_>> {
     let mut tools = Vec::new();
-    for entry in &table.entries {
+    for entry in table.entries.iter() {
         if entry.listing == Listing::Tools
             && let Some(merged) = entry.merged_name.as_deref()
         {

@@ -77,7 +77,8 @@ impl Caller {
     pub(super) fn findable(&self, group: &Group) -> impl Iterator<Item = usize> {
         group.entries.clone().filter(|&index| {
             let entry = &self.table.entries[index];
-            self.principal.lists(index) && entry.is_searchable() && self.is_in_session(entry)
+            let is_listed = self.principal.lists(index) && !self.principal.is_shadowed(index);
+            is_listed && entry.is_searchable() && self.is_in_session(entry)
         })
     }
 

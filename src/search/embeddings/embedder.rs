@@ -19,7 +19,7 @@ use crate::config::EmbeddingSettings;
 use crate::outbound::Outbound;
 use crate::protocol::{CallError, Culprit};
 use crate::store::StateFolder;
-use crate::table::Table;
+use crate::table::{Entry, Table};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// For the background. A server may first have to load its model.
@@ -46,8 +46,8 @@ struct State {
     /// Set from a failure until a check passes. Searches do not ask the endpoint meanwhile.
     failure: Option<String>,
     checked_at: Option<Instant>,
-    /// The table that is being embedded, and the keys of its texts.
-    table: Weak<Table>,
+    /// The entries that are being embedded, and the keys of their texts.
+    entries: Weak<Vec<Entry>>,
     wanted: Arc<[TextKey]>,
     /// Whether each of those has been embedded or refused, and the file has been written.
     is_finished: bool,
@@ -79,7 +79,7 @@ impl State {
     }
 
     fn has_finished(&self, table: &Arc<Table>) -> bool {
-        self.is_finished && self.table.as_ptr() == Arc::as_ptr(table)
+        self.is_finished && self.entries.as_ptr() == Arc::as_ptr(&table.entries)
     }
 }
 
@@ -225,7 +225,7 @@ impl Embedder {
         let kept = wanted.iter().copied().chain([TextKey::of(PROBE)]);
         self.cache.write().prune(kept, Timestamp::now());
         let mut state = self.state.lock();
-        state.table = Arc::downgrade(table);
+        state.entries = Arc::downgrade(&table.entries);
         state.wanted = wanted;
         state.is_finished = false;
     }

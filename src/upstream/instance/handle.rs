@@ -145,8 +145,18 @@ impl Instance {
             self.shared.catalogs.record_fetch(event, Some(lister));
         }
         if matches!(event, FetchEvent::Ended | FetchEvent::GivenUp) {
-            self.shared.wake_reconciler();
+            self.wake_reconciler();
         }
+    }
+
+    /// Tells the reconciler that its state or catalog has changed.
+    pub(super) fn wake_reconciler(&self) {
+        let user = match &self.tenancy {
+            Some(tenancy) if !self.is_primary() => &tenancy.owner.user,
+            _ => &self.shared.user,
+        };
+        let change = (self.shared.job.server.clone(), user.clone());
+        self.shared.context.changes.add(change);
     }
 
     /// Whose data its container keeps in volumes. `None` if nobody will come back to it.
@@ -201,13 +211,13 @@ impl Instance {
     /// Changes the status, and tells those who wait for that.
     pub(super) fn update_status(&self, change: impl FnOnce(&mut InstanceStatus)) {
         self.status.send_modify(change);
-        // A pass of the reconciler wakes every stream. Of a tenant's state, streams only need to
-        // know if it bears on subscriptions that have lost their instance.
+        // Of a tenant's state, streams only need to know if it bears on subscriptions that have
+        // lost their instance.
         if self.is_primary()
             || self.is_retired()
             || self.shared.has_waiting_subscription.swap(false, Relaxed)
         {
-            self.shared.wake_reconciler();
+            self.wake_reconciler();
         }
     }
 

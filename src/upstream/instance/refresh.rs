@@ -157,7 +157,7 @@ impl CatalogRefresh {
         self.fetcher.begin_round(fetches_all);
         if self.fetcher.are_tools_holding_up_others().await {
             self.publish().await?;
-            self.instance.shared.wake_reconciler();
+            self.instance.wake_reconciler();
         }
         self.fetcher.finish_round().await;
         self.publish().await

@@ -115,11 +115,6 @@ impl ServerShared {
         }
     }
 
-    /// Tells the reconciler that the server's state or catalog has changed.
-    pub fn wake_reconciler(&self) {
-        self.context.wake_reconciler.notify_one();
-    }
-
     /// Moves the task off the async workers, if the server's catalogs or the new one are large.
     pub async fn before_catalog_change(&self, new_size: usize) {
         let share = self.context.capacity.memory.share(Holder::Server(self.job.server.clone()));

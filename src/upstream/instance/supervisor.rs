@@ -225,7 +225,7 @@ impl Supervisor {
             self.tenants.remove(instance);
             instance.shared.before_catalog_change(0).await;
             if instance.shared.catalogs.remove_own(lister) {
-                instance.shared.wake_reconciler();
+                instance.wake_reconciler();
             }
         }
         tracing::debug!(server = instance.server(), %instance, "the instance has stopped for good");
