@@ -20,7 +20,7 @@ services:
       - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
     group_add:
       - ${DOCKER_GID:?run ./setup first}
-    secrets: [admin_key, metrics_key]
+    secrets: [mcp_key, admin_key, metrics_key]
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
@@ -30,6 +30,8 @@ volumes:
   state:
 
 secrets:
+  mcp_key:
+    file: ./secrets/mcp_key
   admin_key:
     file: ./secrets/admin_key
   metrics_key:

@@ -5,8 +5,9 @@ users:
     roles: [operator]
     secrets: {github_token: "${ALICE_GITHUB}"}
     keys:
-      - {name: laptop, key: "${ALICE_KEY}", scopes: [mcp, admin]}
+      - {name: laptop, key: "${ALICE_KEY}"}
       - {name: ci, key: "${CI_KEY}", allow: [firewall/list_*]}
+      - {name: api, key: "${ALICE_ADMIN_KEY}", scopes: [admin]}
 
   - name: bob
     roles: [support]

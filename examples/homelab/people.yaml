@@ -23,8 +23,9 @@ users:
     admin: true
     roles: [owner]
     keys:
-      - {name: laptop, key: "${ALICE_LAPTOP_KEY}", scopes: [mcp, admin]}
+      - {name: laptop, key: "${ALICE_LAPTOP_KEY}"}
       - {name: phone, key: "${ALICE_PHONE_KEY}", deny: [firewall/*]}
+      - {name: api, key: "${ALICE_ADMIN_KEY}", scopes: [admin]}
 
   - name: bob
     roles: [family]

@@ -1,12 +1,13 @@
 //! `remora validate`: every fault in the files, or `config OK`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use super::Paths;
 use super::terminal::{note, print};
 use crate::backend::document_faults;
 use crate::config::{Desired, Loader};
-use crate::review::count;
+use crate::review::{EXPOSURE_MEND, count, exposures};
 use crate::util::Escaped;
 
 #[derive(clap::Args)]
@@ -25,14 +26,16 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         note!("{}\n", loaded.warnings);
     }
     let desired = match loaded.result {
-        Ok(desired) => desired,
+        Ok(desired) => Arc::new(desired),
         Err(errors) => {
             note!("{errors}\n\nconfig invalid: {}", count(errors.len(), "error"));
             return Ok(ExitCode::FAILURE);
         }
     };
     // Notes are printed with the warnings, but do not count as such.
-    let warning_count = loaded.warnings.warning_count() + print_document_faults(&desired);
+    let warning_count = loaded.warnings.warning_count()
+        + print_document_faults(&desired)
+        + print_exposures(&desired);
     if args.strict && warning_count > 0 {
         note!("config invalid: {} with --strict", count(warning_count, "warning"));
         return Ok(ExitCode::FAILURE);
@@ -60,6 +63,18 @@ fn print_document_faults(desired: &Desired) -> usize {
         total += faults.warnings.len();
     }
     total
+}
+
+/// Returns how many there are.
+fn print_exposures(desired: &Arc<Desired>) -> usize {
+    let exposures = exposures(desired);
+    for exposure in &exposures {
+        note!("warning: {}", Escaped(&exposure.describe()));
+    }
+    if !exposures.is_empty() {
+        note!("  help: {EXPOSURE_MEND}");
+    }
+    exposures.len()
 }
 
 /// Always starts with `N tools`, even for one or none, because scripts look for that.

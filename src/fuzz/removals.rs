@@ -1,4 +1,4 @@
-//! Removing an `allow` rule, a key, a user, or a role that holds no `deny` gives nobody more.
+//! Removing an `allow` rule, a key, a user, or a role that holds no `deny` or `ask` gives nobody more.
 //!
 //! Each case writes a random `remora.yaml` and `managed.yaml`, and takes them apart piece by piece.
 
@@ -13,11 +13,11 @@ use tempfile::TempDir;
 
 use super::random::{for_seeds, pick};
 use crate::config::{AccountChange, Accounts, Desired, Loader, MANAGED_FILE, ManagedEditor, Offer};
-use crate::policy::SubjectKind;
+use crate::policy::{LabelSet, SubjectKind};
 use crate::protocol::Json;
 use crate::secret::hash_key;
 use crate::store::StateFolder;
-use crate::table::{Credential, Token, compile_offline};
+use crate::table::{Credential, Token, Verdict, compile_offline};
 
 const TOP_FILE: &str = "remora.yaml";
 /// Both files choose from the same few names, so that they clash.
@@ -109,8 +109,8 @@ impl Gateway {
     }
 }
 
-/// Each caller, entry and argument that is allowed.
-fn permissions(desired: &Arc<Desired>) -> BTreeSet<(String, usize, u8)> {
+/// Each caller, entry and argument that is allowed, and how.
+fn permissions(desired: &Arc<Desired>) -> BTreeSet<(String, usize, u8, &'static str)> {
     let mut offers = Vec::new();
     for server in ["x", "y"] {
         for (kind, name, read_only) in [
@@ -135,8 +135,16 @@ fn permissions(desired: &Arc<Desired>) -> BTreeSet<(String, usize, u8)> {
         let Ok(who) = table.resolve(&credential) else { continue };
         for index in 0..offers.len() {
             for n in [1, 2] {
-                if table.decide(&who, index, Some(&Json::of(&json!({"n": n})))).is_allowed() {
-                    allowed.insert((caller.clone(), index, n));
+                let arguments = Json::of(&json!({"n": n}));
+                let verdict = |marks| table.decide_call(&who, index, &arguments, marks).verdict;
+                for (how, holds) in [
+                    ("with approval", verdict(LabelSet::default()) != Verdict::Denied),
+                    ("freely", verdict(LabelSet::default()) == Verdict::Allowed),
+                    ("with marks", verdict(LabelSet::ALL) == Verdict::Allowed),
+                ] {
+                    if holds {
+                        allowed.insert((caller.clone(), index, n, how));
+                    }
                 }
             }
         }
@@ -182,6 +190,8 @@ fn random_top_file(rng: &mut Rng, user_names: &[&str]) -> Value {
     }
     let servers = ["x", "y"].map(|name| json!({"name": name, "type": "remote", "url": "http://a"}));
     let mut file = json!({"servers": servers, "roles": roles, "users": users});
+    file["labels"] =
+        json!({"private": ["x/*"], "outbound": [{"match": "*/put", "when": "args.n == 2"}]});
     if rng.bool() {
         file["oidc"] = json!({"issuer": "https://a", "audience": "a", "roles_claim": "groups"});
     }
@@ -232,16 +242,22 @@ fn random_keys(rng: &mut Rng, user: &str, roles: &[&str]) -> Vec<Value> {
 /// A role, a user or a key. Its conditions may test for `roles`.
 fn random_entry(rng: &mut Rng, name: &str, roles: &[&str]) -> Value {
     let mut entry = json!({"name": name});
-    for (list, percent) in [("allow", 70), ("deny", 30)] {
+    for (list, percent) in [("allow", 70), ("deny", 30), ("ask", 20)] {
         if rng.u8(..100) < percent {
             entry[list] = (0..rng.u8(1..=2)).map(|_| random_rule(rng, roles)).collect();
+            if list != "allow" && entry[list][0].is_object() && rng.bool() {
+                entry[list][0]["after"] = "private".into();
+            }
         }
     }
     entry
 }
 
 fn random_rule(rng: &mut Rng, roles: &[&str]) -> Value {
-    let target = pick(rng, "*|*|x/*|y/*|*/get|x/put|y/prompt:*|x/resource:file:///*");
+    let target = pick(
+        rng,
+        "*|*|x/*|y/*|*/get|x/put|y/prompt:*|x/resource:file:///*|label:private|label:outbound",
+    );
     match (rng.u8(..8), rng.choice(roles)) {
         (0, _) => json!({"match": "*", "read_only": rng.bool()}),
         (1, _) => json!({"match": target, "when": "args.n == 1"}),
@@ -272,7 +288,7 @@ fn remove_something(rng: &mut Rng, file: &mut Value, is_hand_written: bool) -> O
         }
         1 | 2 => {
             let role = remove_item(rng, &mut file["roles"])?;
-            if role.get("deny").is_some() {
+            if role.get("deny").is_some() || role.get("ask").is_some() {
                 return None;
             }
             if is_hand_written {

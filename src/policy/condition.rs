@@ -72,6 +72,11 @@ impl Condition {
         self.keys_read.may_read_any_argument()
     }
 
+    /// If not, it gives the same answer for all of a caller's calls.
+    pub fn reads_arguments(&self) -> bool {
+        self.keys_read.uses_of_args > 0
+    }
+
     /// Whether it tests for a folder with `startsWith`, where `within` is meant.
     pub fn has_folder_prefix(&self) -> bool {
         self.paths.has_folder_prefix

@@ -48,6 +48,25 @@ impl Pattern {
             && (end.ends_with(other_end) || other_end.ends_with(end))
     }
 
+    /// A pattern whose names all match both. `None` if they do not overlap, or one is literal.
+    pub fn within_both(&self, other: &Self) -> Option<String> {
+        let [(start, middle, end), (other_start, other_middle, other_end)] =
+            [self.parts()?, other.parts()?];
+        let longer = |one: &str, other: &str| {
+            String::from(if one.len() > other.len() { one } else { other })
+        };
+        // Each middle starts and ends with a star, and one between them is enough.
+        let middles = format!("{middle}{}", &other_middle[1..]);
+        self.overlaps(other)
+            .then(|| longer(start, other_start) + &middles + &longer(end, other_end))
+    }
+
+    /// What comes before the first star, from there to the last, and after that.
+    fn parts(&self) -> Option<(&str, &str, &str)> {
+        let (first, last) = self.stars?;
+        Some((&self.text[..first], &self.text[first..=last], &self.text[last + 1..]))
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         let Some((first, last)) = self.stars else { return *self.text == *name };
         let (prefix, suffix) = (&self.text[..first], &self.text[last + 1..]);

@@ -143,6 +143,26 @@ impl Rule {
         facts.is_none_or(|facts| self.holds(facts))
     }
 
+    /// Whether some arguments could make it hold. Of `facts`, only the caller counts.
+    pub fn may_hold_for(&self, facts: &Facts) -> bool {
+        self.conditions().all(|it| it.reads_arguments() || it.holds(facts) != Some(false))
+    }
+
+    /// Whether it holds in each of a caller's calls for which `given` does. Of `facts`, only the
+    /// caller counts.
+    pub fn holds_whenever(&self, given: Option<&Condition>, facts: &Facts) -> bool {
+        self.conditions().all(|condition| {
+            Some(condition) == given
+                || (!condition.reads_arguments() && condition.holds(facts) != Some(false))
+        })
+    }
+
+    /// Whether it holds wherever `other` does, for a subject that both cover.
+    pub fn holds_as_often_as(&self, other: &Self) -> bool {
+        other.after.contains_all(self.after)
+            && self.conditions().all(|own| other.conditions().any(|theirs| theirs == own))
+    }
+
     /// Equal for the rules that one `label:NAME` has become.
     pub(super) fn as_written(&self) -> impl Hash + Eq {
         let label = self.labelled.as_ref().map(|labelled| labelled.label);

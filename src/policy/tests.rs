@@ -188,6 +188,58 @@ fn indexed_rules_agree_with_trying_every_rule() {
 }
 
 #[test]
+fn compiled_labels_and_guards_agree_with_trying_every_rule() {
+    let when = Some(Arc::new(Condition::compile("args.n > 1").unwrap()));
+    let mut outcomes = [0; 2];
+    for seed in 0..20 {
+        let rng = &mut Rng::with_seed(seed);
+        let names: Vec<_> = (0..100).map(|_| word(rng, &["a", "b", "_"], 3)).collect();
+        let aliases = [Alias::without_prefix("é")];
+        let subjects = names.iter().map(|name| Subject {
+            server: pick(rng, &["s", "t"]),
+            kind: pick(rng, &[SubjectKind::Tool, SubjectKind::Prompt]),
+            name,
+            aliases: &aliases[..rng.usize(..=1)],
+            read_only: rng.bool(),
+        });
+        let subjects: Vec<_> = subjects.collect();
+        let written = long_list(rng, Effect::Label(Label::Private), &when);
+        let mut labels = Labels::default();
+        labels.set(Label::Private, written.clone());
+        let of_label = |effect| -> Vec<_> {
+            let parts = labels.labelled(Label::Private).iter().cloned();
+            parts.map(|it| Arc::new(Rule { labelled: Some(it), ..rule(effect, "*") })).collect()
+        };
+        let rights = Rights::new(Some(of_label(Effect::Allow)), of_label(Effect::Ask));
+        let resolver = Resolver::new(&subjects, [&rights], &labels);
+        let permissions = resolver.resolve(&rights);
+        for (index, &subject) in subjects.iter().enumerate() {
+            let is_covered = written.iter().any(|rule| rule.covers(subject));
+            assert_eq!(resolver.labels(index).contains(Label::Private), is_covered, "seed {seed}");
+            assert_eq!(permissions.is_guarded(index), is_covered, "seed {seed}");
+            for args in [json!({"n": 2}), json!({"n": 0}), json!({})] {
+                let facts = Facts::new(&Json::of(&args), "ann", &[]);
+                let holds_as = |effect| {
+                    let mut rules = written.iter().map(|rule| Rule { effect, ..Rule::clone(rule) });
+                    rules.any(|rule| rule.covers(subject) && rule.holds(&facts))
+                };
+                let guard = rights.guard(&[subject], Some(&facts), LabelSet::default());
+                let is_asked = matches!(guard, Guard::Ask(asks) if asks.len() == 1);
+                assert_eq!(is_asked, holds_as(Effect::Ask), "seed {seed}, {subject:?}");
+                assert!(permissions.is_observed(index) || is_asked == is_covered, "seed {seed}");
+                assert_eq!(
+                    permissions.allows(index, &facts),
+                    holds_as(Effect::Allow),
+                    "seed {seed}"
+                );
+                outcomes[usize::from(is_asked)] += 1;
+            }
+        }
+    }
+    assert!(outcomes.iter().all(|&count| count > 300), "{outcomes:?}");
+}
+
+#[test]
 fn an_index_finds_every_pattern_that_matches_and_few_others() {
     let rng = &mut Rng::with_seed(1);
     let patterns: PatternList =

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::accounts::{Account, AccountName, accounts};
 use super::changed_rules::ChangedRules;
+use super::guard_changes::{GuardChanges, describe_guards};
 use super::pair::Pair;
 use super::subjects::PlanSubjects;
+use super::text::condition_text;
 use crate::config::{ANONYMOUS, Desired};
 use crate::policy::{Rights, Rule, Subject};
-use crate::table::{Credential, Principal, Table, Verdict};
+use crate::table::{Principal, Table, Target, Verdict};
 
 #[derive(Serialize, Deserialize)]
 pub struct AccessChange {
@@ -19,6 +22,9 @@ pub struct AccessChange {
     pub key: Option<String>,
     pub change: Direction,
     pub subject: String,
+    /// Set if it stays allowed, and only this use of it comes or goes, such as "without approval".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub how: Option<String>,
     /// The conditions that it is allowed on afterwards, or was until it is lost.
     pub conditions: Vec<String>,
     pub reason: String,
@@ -39,19 +45,6 @@ pub struct AccessChanges {
     pub changes: Vec<AccessChange>,
     /// The servers that they concern and that are not locked.
     pub unlocked: Vec<String>,
-}
-
-/// Whom a line of the plan is about.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct AccountName {
-    user: String,
-    key: Option<String>,
-}
-
-struct Account {
-    principal: Arc<Principal>,
-    /// A key that may do just what its user may.
-    follows_user: bool,
 }
 
 /// An account in one configuration.
@@ -75,6 +68,7 @@ pub fn access_changes(configurations: Pair<&Arc<Desired>>) -> AccessChanges {
         after: accounts(&tables.after, &nobody.after),
     };
     let mut changed_rules = ChangedRules::new(tables.as_ref());
+    let mut guard_changes = GuardChanges::new(tables.as_ref());
     let mut changes = Vec::new();
     let mut unlocked = BTreeSet::new();
     for (name, account) in accounts.by_name() {
@@ -85,91 +79,69 @@ pub fn access_changes(configurations: Pair<&Arc<Desired>>) -> AccessChanges {
         }
         let before = Side::new(&tables.before, account.before, &nobody.before);
         let after = Side::new(&tables.after, account.after, &nobody.after);
-        for index in possibly_changed(before.who, after.who, &mut changed_rules) {
-            let (change, conditions, reason) =
-                match (before.conditions(index), after.conditions(index)) {
-                    (None, Some(new)) => (Direction::Gains, new, after.why_allowed(index)),
-                    (Some(old), Some(new)) if old != new => {
-                        (Direction::Keeps, new, after.why_allowed(index))
-                    }
-                    (Some(old), None) if account.after.is_none() => {
-                        (Direction::Loses, old, name.why_removed())
-                    }
-                    (Some(old), None) => (Direction::Loses, old, why_lost(before, after, index)),
-                    _ => continue,
-                };
+        let principals = Pair { before: before.who, after: after.who };
+        let mut add = |index: usize, change, how, conditions, reason: Reason| {
             let subject = &subjects.all[index];
             if subjects.placeholders.contains(subject) {
                 unlocked.insert(subject.server.clone());
             }
-            let suffix = if subject.stands_for_read_only { " (read-only tools)" } else { "" };
             changes.push(AccessChange {
                 user: name.user.clone(),
                 key: name.key.clone(),
                 change,
-                subject: format!("{}{suffix}", after.subject(index)),
+                subject: subject.to_string(),
+                how,
                 conditions,
                 reason: reason.text,
                 place: reason.rule.map(|rule| rule.place.to_string()),
             });
+        };
+        for index in possibly_changed(before, after, &mut changed_rules) {
+            match (before.conditions(index), after.conditions(index)) {
+                (None, Some(mut new)) => {
+                    new.extend(describe_guards(&after.who.rights, after.subject(index)));
+                    add(index, Direction::Gains, None, new, after.why_allowed(index));
+                }
+                (Some(old), Some(new)) => {
+                    if old != new {
+                        add(index, Direction::Keeps, None, new.clone(), after.why_allowed(index));
+                    }
+                    for change in guard_changes.of(principals, index) {
+                        let direction =
+                            if change.is_gain { Direction::Gains } else { Direction::Loses };
+                        let reason = Reason { text: change.reason, rule: change.rule };
+                        add(index, direction, Some(change.how), new.clone(), reason);
+                    }
+                }
+                (Some(old), None) if account.after.is_none() => {
+                    add(index, Direction::Loses, None, old, name.why_removed());
+                }
+                (Some(old), None) => {
+                    add(index, Direction::Loses, None, old, why_lost(before, after, index))
+                }
+                (None, None) => {}
+            }
         }
     }
     AccessChanges { changes, unlocked: unlocked.into_iter().collect() }
 }
 
-/// Everyone who may call. `nobody` is a principal with no rights.
-fn accounts(table: &Table, nobody: &Arc<Principal>) -> Vec<(AccountName, Account)> {
-    let desired = &table.desired;
-    let mut all = Vec::new();
-    let mut add = |user: &str, key: Option<&str>, account| {
-        all.push((AccountName { user: user.into(), key: key.map(String::from) }, account));
-    };
-    if let Ok(principal) = table.principal(&Credential::Nothing { is_local: true }) {
-        add(ANONYMOUS, None, Account::new(principal));
-    }
-    if desired.settings.has_roles_claim() {
-        for role in &desired.roles {
-            let principal = table.principal_with_roles(None, std::slice::from_ref(&role.name));
-            add(
-                &format!("anyone whose token has the role {}", role.name),
-                None,
-                Account::new(principal),
-            );
-        }
-    }
-    for user in &desired.users {
-        if let Ok(principal) = table.principal(&Credential::User(user.name.as_str().into())) {
-            add(&user.name, None, Account::new(principal));
-        }
-        for key in &user.keys {
-            let account = match table.principal(&Credential::Key(key.sha256)) {
-                Ok(principal) if principal.scopes.mcp => {
-                    Account { principal, follows_user: Arc::ptr_eq(&key.rights, &user.rights) }
-                }
-                _ => Account::new(nobody.clone()),
-            };
-            add(&user.name, Some(&key.name), account);
-        }
-    }
-    all
-}
-
-/// The entries that only one side lists, and those whose conditions may differ. In order.
+/// The entries that only one side lists, and those whose conditions, guards or labels may differ.
+/// In order.
 fn possibly_changed(
-    before: &Principal,
-    after: &Principal,
+    before: Side,
+    after: Side,
     changed_rules: &mut ChangedRules,
 ) -> impl Iterator<Item = usize> + use<> {
-    let mut indices = before.listed() ^ after.listed();
-    let mut kept = before.listed() & after.listed();
+    let mut indices = before.who.listed() ^ after.who.listed();
+    let mut kept = before.who.listed() & after.who.listed();
+    let rights = Pair { before: &*before.who.rights, after: &*after.who.rights };
     // Unless a whole allow list has come or gone, only a changed rule changes a condition.
-    if before.rights.allow_lists().count() == after.rights.allow_lists().count() {
-        let rights = Pair { before: &*before.rights, after: &*after.rights };
+    if rights.before.allow_lists().count() == rights.after.allow_lists().count() {
         kept = &kept & &changed_rules.entries(rights);
     }
-    let kept = kept.into_ones();
     indices
-        .extend(kept.filter(|&index| before.is_conditional(index) || after.is_conditional(index)));
+        .extend(kept.into_ones().filter(|&it| before.is_restricted(it) || after.is_restricted(it)));
     indices.into_ones()
 }
 
@@ -206,6 +178,14 @@ impl<'a> Side<'a> {
         self.table.entries[index].subject()
     }
 
+    /// Whether a condition, a guard or a label covers the entry.
+    fn is_restricted(self, index: usize) -> bool {
+        let Self { table, who } = self;
+        who.is_conditional(index)
+            || table.may_guard(who, Target::Entry(index))
+            || !table.labels_of(who, Target::Entry(index), None).is_empty()
+    }
+
     /// `None` if the entry may not be used at all.
     fn conditions(self, index: usize) -> Option<Vec<String>> {
         self.who.lists(index).then(|| describe_conditions(&self.who.rights, self.subject(index)))
@@ -215,7 +195,7 @@ impl<'a> Side<'a> {
         // The last list is the narrowest: a key's own, if it has one.
         let narrowest = self.who.rights.allow_lists().last().into_iter();
         let covering = narrowest.flat_map(|list| list.covering(self.subject(index)));
-        match covering.min_by_key(|rule| rule.when.is_some()) {
+        match covering.min_by_key(|rule| rule.is_conditional()) {
             Some(rule) => {
                 Reason { text: format!("through {}", rule.owner), rule: Some(rule.clone()) }
             }
@@ -230,14 +210,13 @@ fn describe_conditions(rights: &Rights, subject: Subject) -> Vec<String> {
     for list in rights.allow_lists() {
         let covering = list.covering(subject);
         // `None` if one of the rules allows it on no condition.
-        let alternatives: Option<BTreeSet<_>> =
-            covering.map(|rule| Some(rule.when.as_ref()?.source())).collect();
+        let alternatives: Option<BTreeSet<_>> = covering.map(|rule| condition_text(rule)).collect();
         if let Some(alternatives) = alternatives {
             conditions.insert(format!("when {}", Vec::from_iter(alternatives).join(" or ")));
         }
     }
-    for condition in rights.denies_covering(subject).filter_map(|rule| rule.when.as_ref()) {
-        conditions.insert(format!("unless {}", condition.source()));
+    for condition in rights.denies_covering(subject).filter_map(|rule| condition_text(rule)) {
+        conditions.insert(format!("unless {condition}"));
     }
     conditions.into_iter().rev().collect()
 }
@@ -249,12 +228,6 @@ impl AccountName {
             None if self.user == ANONYMOUS => "callers now need a key",
             None => "the user is removed",
         })
-    }
-}
-
-impl Account {
-    fn new(principal: Arc<Principal>) -> Self {
-        Self { principal, follows_user: false }
     }
 }
 

@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
+use super::deciders::have_deciders_changed;
 use super::pair::Pair;
 use crate::config::Desired;
-use crate::policy::{Pattern, PatternList, Rights, Rule, RuleList};
+use crate::policy::{Label, Pattern, PatternList, Rights, Rule, RuleList};
 use crate::table::Table;
 
 /// Compares each role's rules once, however many users have the role.
 pub struct ChangedRules<'a> {
     tables: Pair<&'a Table>,
-    /// The entries that rules see differently on the two sides.
+    /// The entries that rules see differently on the two sides, or that a changed label covers.
     changed_subjects: FixedBitSet,
+    have_deciders_changed: bool,
     /// By the addresses of two versions of a list, what the rules cover that only one of them has.
     covered: HashMap<[Option<usize>; 2], FixedBitSet>,
 }
@@ -23,14 +25,24 @@ impl<'a> ChangedRules<'a> {
     pub fn new(tables: Pair<&'a Table>) -> Self {
         let pairs = tables.before.entries.iter().zip(tables.after.entries.iter()).enumerate();
         let changed = pairs.filter(|(_, (before, after))| before.subject() != after.subject());
-        let changed_subjects = changed.map(|(index, _)| index).collect();
-        Self { tables, changed_subjects, covered: HashMap::new() }
+        let mut changed_subjects: FixedBitSet = changed.map(|(index, _)| index).collect();
+        let sides = tables.map(|table| &*table.desired);
+        for lists in label_lists(sides) {
+            changed_subjects.union_with(&covered(tables, lists));
+        }
+        let have_deciders_changed = have_deciders_changed(sides);
+        Self { tables, changed_subjects, have_deciders_changed, covered: HashMap::new() }
     }
 
     /// Any other entry is covered by the same rules on both sides. The rights must be the tables'.
     pub fn entries(&mut self, rights: Pair<&Rights>) -> FixedBitSet {
         let mut entries = self.changed_subjects.clone();
-        for lists in rights.map(lists_by_place).by_name().into_values() {
+        let mut changed = Vec::from_iter(rights.map(lists_by_place).by_name().into_values());
+        if self.have_deciders_changed {
+            let guards = rights.after.guard_list().parts().iter();
+            changed.extend(guards.map(|list| Pair { before: None, after: Some(list) }));
+        }
+        for lists in changed {
             let tables = self.tables;
             entries.union_with(
                 self.covered.entry(addresses(lists)).or_insert_with(|| covered(tables, lists)),
@@ -40,17 +52,23 @@ impl<'a> ChangedRules<'a> {
     }
 }
 
-/// Each list, under which of the deny list and the allow lists it is part of, and whose it is.
+/// Each list, under which of the deny, guard and allow lists it is part of, and whose it is.
 fn lists_by_place(rights: &Rights) -> Vec<((usize, &str), &Arc<RuleList>)> {
     let mut lists = Vec::new();
-    for (position, rules) in
-        [rights.deny_list()].into_iter().chain(rights.allow_lists()).enumerate()
+    for (position, rules) in [rights.deny_list(), rights.guard_list()]
+        .into_iter()
+        .chain(rights.allow_lists())
+        .enumerate()
     {
         for list in rules.parts() {
             lists.extend(list.rules().first().map(|rule| ((position, &*rule.owner), list)));
         }
     }
     lists
+}
+
+fn label_lists(sides: Pair<&Desired>) -> [Pair<Option<&Arc<RuleList>>>; 3] {
+    Label::ALL.map(|label| sides.map(|desired| desired.labels.rules(label).parts().first()))
 }
 
 fn addresses(lists: Pair<Option<&Arc<RuleList>>>) -> [Option<usize>; 2] {
@@ -86,11 +104,14 @@ pub fn servers_with_changed_rules(sides: Pair<&Desired>) -> PatternList {
         let is_open = may_be_open && settings.public_url.is_none();
         (is_open, &settings.anonymous, settings.has_roles_claim())
     });
-    if ways_in.before != ways_in.after {
+    if ways_in.before != ways_in.after || have_deciders_changed(sides) {
         return [Pattern::new("*")].into_iter().collect();
     }
     let mut seen = HashSet::new();
-    let mut servers = HashSet::new();
+    let mut changed = HashSet::new();
+    for lists in label_lists(sides) {
+        changed.extend(only_on_one_side(lists).both().into_iter().flatten());
+    }
     for rights in sides.map(rights_by_holder).by_name().into_values() {
         let lists = rights.map(|rights| rights.map(lists_by_place).unwrap_or_default());
         let counts = rights.map(|rights| Some(rights?.allow_lists().count()));
@@ -101,11 +122,12 @@ pub fn servers_with_changed_rules(sides: Pair<&Desired>) -> PatternList {
                 comparisons = vec![Pair { before: None, ..lists }, Pair { after: None, ..lists }];
             }
             for lists in comparisons.into_iter().filter(|&lists| seen.insert(addresses(lists))) {
-                let rules = only_on_one_side(lists).both().into_iter().flatten();
-                servers.extend(rules.map(|rule| &rule.target.server));
+                changed.extend(only_on_one_side(lists).both().into_iter().flatten());
             }
         }
     }
+    let targets = changed.into_iter().flat_map(Rule::targets);
+    let servers: HashSet<_> = targets.map(|(target, _)| &target.server).collect();
     servers.into_iter().cloned().collect()
 }
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::config::{ANONYMOUS, Desired};
+use crate::policy::Label;
 
 /// Only ever suggests: a name that was added since the schema was written stays valid.
 pub fn add_names(schema: &mut Value, desired: &Desired) {
@@ -17,8 +18,9 @@ pub fn add_names(schema: &mut Value, desired: &Desired) {
     servers.sort_unstable();
     servers.dedup();
     let whole_servers = servers.iter().map(|server| format!("{server}/*"));
-    let targets: Vec<String> =
-        ["*".into()].into_iter().chain(whole_servers).chain(calls.iter().cloned()).collect();
+    let mut targets = vec!["*".to_owned()];
+    targets.extend(whole_servers.chain(calls.iter().cloned()));
+    targets.extend(Label::ALL.map(|label| format!("label:{label}")));
     let roles: Vec<&str> = desired.roles.iter().map(|role| &*role.name).collect();
     let users: Vec<&str> =
         desired.users.iter().map(|user| &*user.name).chain([ANONYMOUS]).collect();

@@ -2,9 +2,13 @@
 //! change would do. Access is not decided here: these compile a table and ask it.
 
 mod access_changes;
+mod accounts;
 mod answer;
 mod changed_rules;
 mod completion;
+mod deciders;
+mod exposure;
+mod guard_changes;
 mod pair;
 mod plan;
 mod render;
@@ -14,6 +18,7 @@ mod text;
 
 pub use answer::{Answer, answer_all};
 pub use completion::add_names;
+pub use exposure::{EXPOSURE_MEND, exposures};
 pub use plan::Plan;
 pub use render::differences_as_text;
 pub use text::{count, escape_invisible};

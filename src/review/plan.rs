@@ -1,10 +1,12 @@
 //! What would change if one configuration took the place of another.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::access_changes::{AccessChange, AccessChanges, access_changes};
+use super::exposure::{Exposure, exposures};
 use super::pair::Pair;
 use super::server_changes::{ServerChange, server_changes, servers_by_name};
 use crate::config::{Action, Desired, Difference, Entry, FieldChange};
@@ -16,6 +18,9 @@ const FORMAT: u32 = 1;
 pub struct Plan {
     pub version: u32,
     pub access: Vec<AccessChange>,
+    /// Who can reach all three labels afterwards. That alone is no change.
+    #[serde(default)]
+    pub exposed: Vec<Exposure>,
     pub servers: Vec<ServerChange>,
     /// Tools, prompts and resources, as rules name them.
     pub tools: Vec<Difference>,
@@ -43,6 +48,7 @@ impl Plan {
         Ok(Self {
             version: FORMAT,
             access: changes,
+            exposed: exposed(configurations.as_ref()),
             servers: server_changes(sides, &settings),
             tools: tool_changes(sides),
             accounts: account_changes(sides),
@@ -59,6 +65,15 @@ impl Plan {
             && self.accounts.is_empty()
             && self.settings.is_empty()
     }
+}
+
+fn exposed(sides: Pair<&Arc<Desired>>) -> Vec<Exposure> {
+    let Pair { before, mut after } = sides.map(exposures);
+    let known: HashSet<_> = before.iter().map(|it| (&it.user, &it.key)).collect();
+    for exposure in &mut after {
+        exposure.is_new = !known.contains(&(&exposure.user, &exposure.key));
+    }
+    after
 }
 
 fn tool_changes(sides: Pair<&Desired>) -> Vec<Difference> {

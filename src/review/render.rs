@@ -4,6 +4,8 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use super::access_changes::{AccessChange, Direction};
+use super::accounts::caller_name;
+use super::exposure::{EXPOSURE_MEND, Exposure};
 use super::plan::Plan;
 use super::server_changes::{ServerAction, ServerChange};
 use super::text::{count, escape_invisible};
@@ -66,6 +68,7 @@ impl Plan {
         let settings = self.settings.iter().flat_map(|change| field_lines(change, 0));
         let sections = [
             ("Access", self.access.iter().map(access_line).collect::<Vec<_>>()),
+            ("Exposed", self.exposed.iter().map(exposure_line).collect()),
             ("Servers", self.servers.iter().flat_map(server_lines).collect()),
             ("Tools", self.tools.iter().flat_map(difference_lines).collect()),
             ("Roles, users and keys", self.accounts.iter().flat_map(difference_lines).collect()),
@@ -76,6 +79,9 @@ impl Plan {
 
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
+        if !self.exposed.is_empty() {
+            notes.push(format!("A misled model could send private data out: {EXPOSURE_MEND}."));
+        }
         if !self.unlocked.is_empty() {
             let servers = escape_invisible(&self.unlocked.join(", "));
             notes.push(format!(
@@ -166,7 +172,7 @@ fn as_diff_block(lines: &[Line], room: usize) -> String {
 
 fn access_line(access: &AccessChange) -> Line {
     let AccessChange { user, subject, reason, .. } = access;
-    let who = access.key.as_ref().map_or(user.clone(), |key| format!("{user}'s key {key}"));
+    let who = caller_name(user, access.key.as_deref());
     let (mark, verb) = match access.change {
         Direction::Gains => ('+', "gains"),
         Direction::Loses => ('-', "loses"),
@@ -174,6 +180,7 @@ fn access_line(access: &AccessChange) -> Line {
     };
     let conditions = access.conditions.join(" and ");
     let conditions = match access.change {
+        _ if let Some(how) = &access.how => format!(" {how}"),
         Direction::Keeps if conditions.is_empty() => ", now on no condition".into(),
         Direction::Keeps => format!(", now {conditions}"),
         Direction::Gains if !conditions.is_empty() => format!(" {conditions}"),
@@ -181,6 +188,10 @@ fn access_line(access: &AccessChange) -> Line {
     };
     let place = access.place.as_ref().map(|place| format!(", {place}")).unwrap_or_default();
     Line::new(mark, 0, format!("{who} {verb} {subject}{conditions}, {reason}{place}"))
+}
+
+fn exposure_line(exposure: &Exposure) -> Line {
+    Line::new(if exposure.is_new { '+' } else { '~' }, 0, exposure.describe())
 }
 
 fn server_lines(server: &ServerChange) -> Vec<Line> {
@@ -218,7 +229,8 @@ fn field_lines(change: &FieldChange, depth: usize) -> Vec<Line> {
     let new = change.after.as_ref().map(flow_style);
     let together: String = old.iter().chain(&new).map(String::as_str).collect();
     let is_short = together.len() <= MAX_INLINE && !together.contains('\n');
-    let is_rules = matches!(field.as_str(), "allow" | "deny" | "ask");
+    let is_rules =
+        matches!(field.as_str(), "allow" | "deny" | "ask") || field.starts_with("labels.");
     let (mark, text) = match (&change.note, old, new) {
         (Some(note), ..) => ('~', note.clone()),
         (_, Some(old), Some(new)) if is_short && !is_rules => ('~', format!("{old} → {new}")),

@@ -1,6 +1,7 @@
-//! The tools, prompts and resources over which a plan compares access.
+//! The tools, prompts and resources over which a review looks at access.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt;
 use std::sync::Arc;
 
 use super::changed_rules::servers_with_changed_rules;
@@ -9,7 +10,7 @@ use super::server_changes::servers_by_name;
 use crate::backend::{OfflineSchemas, method_annotations};
 use crate::config::{Desired, Offer, Server};
 use crate::policy::{
-    Effect, HttpOperation, Pattern, PatternMap, Rule, SubjectKind, distinct_lists,
+    Effect, HttpOperation, Pattern, PatternList, PatternMap, Rule, SubjectKind, distinct_lists,
 };
 use crate::table::{Table, compile_offline};
 
@@ -41,15 +42,60 @@ impl PlanSubject {
     }
 }
 
+impl fmt::Display for PlanSubject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let suffix = if self.stands_for_read_only { " (read-only tools)" } else { "" };
+        write!(f, "{}/{}{}{suffix}", self.server, self.kind.prefix(), self.name)
+    }
+}
+
 impl PlanSubjects {
     pub fn new(sides: Pair<&Arc<Desired>>) -> Self {
+        let changed = servers_with_changed_rules(sides.map(Arc::as_ref));
+        Self::with_placeholders(sides, placeholders(sides, &changed))
+    }
+
+    /// Enough of one configuration's to stand for all that has a label, and a table of them.
+    pub fn labelled(desired: &Arc<Desired>) -> (Self, Table) {
+        let sides = Pair { before: desired, after: desired };
+        let rules: Vec<_> = desired.labels.lists().flat_map(|list| list.rules()).collect();
+        let servers = rules.iter().map(|rule| rule.target.server.clone()).collect();
+        let mut placeholders = placeholders(sides, &servers);
+        placeholders.extend(overlaps_with_labels(desired, &placeholders));
+        // The files may say what a placeholder only assumes.
+        placeholders.retain(|it| {
+            let server = desired.server(&it.server).filter(|_| it.kind == SubjectKind::Tool);
+            let known = server.and_then(|server| server.overrides.read_only(&it.name));
+            known != Some(false) || !it.stands_for_read_only
+        });
+        let subjects = Self::with_placeholders(sides, placeholders);
+        let listed = &subjects.listed.after;
+        let table = subjects.compile_side(desired, listed, listed);
+        (subjects, table)
+    }
+
+    fn with_placeholders(
+        sides: Pair<&Arc<Desired>>,
+        mut placeholders: BTreeSet<PlanSubject>,
+    ) -> Self {
         let mut schemas = sides.map(|desired| OfflineSchemas::new(desired));
         let documented = documented_servers(sides, &mut schemas);
-        let listed = Pair {
+        let mut listed = Pair {
             before: listed(sides.before, &documented, &mut schemas.before),
             after: listed(sides.after, &documented, &mut schemas.after),
         };
-        let mut placeholders = placeholders(sides);
+        for uri in sides.both().into_iter().flat_map(|desired| guarded_uris(desired)) {
+            for (desired, listed) in
+                [(sides.before, &mut listed.before), (sides.after, &mut listed.after)]
+            {
+                if desired
+                    .server(&uri.server)
+                    .is_some_and(|server| !server.hides(uri.kind, &uri.name))
+                {
+                    listed.insert(uri.clone(), false);
+                }
+            }
+        }
         placeholders.retain(|placeholder| !documented.contains(&placeholder.server));
         let all: BTreeSet<_> =
             listed.before.keys().chain(listed.after.keys()).chain(&placeholders).collect();
@@ -160,14 +206,13 @@ fn assumed_operation(placeholder: &str) -> Option<HttpOperation> {
 }
 
 /// For a server that is not locked, each pattern that is written about it stands for what it
-/// matches, and `*` for the rest.
-fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
+/// matches, and `*` for the rest. A server that has not changed has some only if it is `wanted`.
+fn placeholders(sides: Pair<&Arc<Desired>>, wanted: &PatternList) -> BTreeSet<PlanSubject> {
     let rules: HashSet<&Rule> =
         sides.both().into_iter().flat_map(|desired| rules_in_use(desired)).collect();
     let rules: PatternMap<_> =
         rules.into_iter().map(|rule| (rule.target.server.clone(), rule)).collect();
     let servers = sides.map(|desired| desired.servers.iter().map(|server| (&server.name, server)));
-    let with_changed_rules = servers_with_changed_rules(sides.map(Arc::as_ref));
     let have_users_changed = !sides.before.users_with_other_values(sides.after).is_empty();
     let mut placeholders = BTreeSet::new();
     for (server, versions) in servers.by_name() {
@@ -181,7 +226,7 @@ fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
             && before.pin.is_none()
             && before.disabled_reason() == after.disabled_reason()
             && !(after.is_per_user() && have_users_changed)
-            && !with_changed_rules.matches(server)
+            && !wanted.matches(server)
         {
             continue;
         }
@@ -212,7 +257,62 @@ fn placeholders(sides: Pair<&Arc<Desired>>) -> BTreeSet<PlanSubject> {
     placeholders
 }
 
-/// The rules that apply to somebody who can call.
+/// An allow and a label may share tools that neither's pattern stands for, as `send_*` and `*_mail`
+/// do. This gives a placeholder for those.
+fn overlaps_with_labels(
+    desired: &Desired,
+    placeholders: &BTreeSet<PlanSubject>,
+) -> Vec<PlanSubject> {
+    let rules = desired.labels.lists().flat_map(|list| list.rules());
+    let wildcards: PatternMap<_> = rules
+        .filter_map(|rule| Some((rule.target.server.clone(), rule.target.entry.as_ref()?)))
+        .filter(|(_, (_, pattern))| !pattern.is_literal())
+        .collect();
+    let mut overlaps = Vec::new();
+    for placeholder in placeholders {
+        let Some(server) = desired.server(&placeholder.server) else { continue };
+        let own = Pattern::new(&placeholder.name);
+        for (kind, label) in
+            wildcards.get(&server.name).filter(|(kind, _)| *kind == placeholder.kind)
+        {
+            let label = Pattern::new(server.likely_own_name(*kind, label.as_str()));
+            if !own.matches(label.as_str())
+                && !label.matches(own.as_str())
+                && let Some(both) = own.within_both(&label)
+            {
+                overlaps.push(PlanSubject { name: both, ..placeholder.clone() });
+            }
+        }
+    }
+    overlaps
+}
+
+/// The patterns that labels and guards have for the URIs of locked servers. A template stands for
+/// URIs that no list has, and a rule may be about only some of them.
+fn guarded_uris(desired: &Desired) -> Vec<PlanSubject> {
+    let rules = rules_in_use(desired)
+        .filter(|rule| rule.is_guard() || matches!(rule.effect, Effect::Label(_)));
+    let patterns: HashSet<_> = rules
+        .filter_map(|rule| match &rule.target.entry {
+            Some((SubjectKind::Resource, uri)) => Some((&rule.target.server, uri.as_str())),
+            _ => None,
+        })
+        .collect();
+    let patterns: PatternMap<_> =
+        patterns.into_iter().map(|(server, uri)| (server.clone(), uri)).collect();
+    let mut uris = Vec::new();
+    for server in &desired.servers {
+        if server.pin.as_ref().is_some_and(|pin| !pin.resource_templates.is_empty()) {
+            let of_server = patterns.get(&server.name);
+            uris.extend(
+                of_server.map(|uri| PlanSubject::new(&server.name, SubjectKind::Resource, uri)),
+            );
+        }
+    }
+    uris
+}
+
+/// The rules that apply to somebody who can call, and those of the labels.
 fn rules_in_use(desired: &Desired) -> impl Iterator<Item = &Rule> {
     let settings = &desired.settings;
     let mut rights = Vec::new();
@@ -226,7 +326,7 @@ fn rules_in_use(desired: &Desired) -> impl Iterator<Item = &Rule> {
         rights.extend(user.keys.iter().filter(|key| key.scopes.mcp).map(|key| &key.rights));
     }
     let lists = distinct_lists(rights.into_iter().flat_map(|rights| rights.lists()));
-    lists.flat_map(|list| list.rules()).map(Arc::as_ref)
+    lists.chain(desired.labels.lists()).flat_map(|list| list.rules()).map(Arc::as_ref)
 }
 
 fn expose_and_hide(server: &Server) -> impl Iterator<Item = (SubjectKind, &str)> {

@@ -85,13 +85,13 @@ def mounts(service):
 
 def test_setup_makes_private_secrets_once(homelab):
     def made():
-        names = ["admin_key", "metrics_key", "grafana_password", "../.env"]
+        names = ["mcp_key", "admin_key", "metrics_key", "grafana_password", "../.env"]
         return [homelab.secret(name) for name in names]
 
     first = made()
     homelab.set_up()
     assert made() == first
-    assert len({secret for secret in first if re.fullmatch("[0-9a-f]{64}", secret)}) == 3
+    assert len({secret for secret in first if re.fullmatch("[0-9a-f]{64}", secret)}) == 4
     assert (homelab.folder / "secrets").stat().st_mode & 0o777 == 0o700
 
 
@@ -131,7 +131,9 @@ def test_the_starter_file_serves_with_the_keys_of_setup(homelab, remora):
     assert remora.run("validate", "--strict").stderr == ""
     remora.run("healthcheck")
     admin, metrics = homelab.secret("admin_key"), homelab.secret("metrics_key")
-    assert json.loads(text(remora.http(key=admin).call("gateway_health"))) == {"status": "ok"}
+    for_clients = homelab.secret("mcp_key")
+    assert json.loads(text(remora.http(key=for_clients).call("gateway_health"))) == {"status": "ok"}
+    assert fetch(f"{remora.url}/api/status", key=for_clients).status == 403
     assert fetch(f"{remora.url}/api/status", key=admin).status == 200
     [job] = read_yaml(MONITORING / "prometheus.yaml")["scrape_configs"]
     as_prometheus = {"Host": job["static_configs"][0]["targets"][0]}
@@ -150,7 +152,7 @@ def test_the_dashboard_uses_the_provisioned_data_sources():
 def test_every_dashboard_query_gives_data(homelab, remora, tmp_path):
     config = yaml.safe_load(homelab.with_secrets(homelab.folder / "config/remora.yaml"))
     remora.serve(config | {"tools": [], "servers": [mock(), local("broken", ["false"])]})
-    client = remora.http(key=homelab.secret("admin_key"))
+    client = remora.http(key=homelab.secret("mcp_key"))
 
     scraping = homelab.with_secrets(MONITORING / "prometheus.yaml").replace("15s", "250ms")
     scraping = scraping.replace("remora:8090", f"127.0.0.1:{remora.daemon.port}")

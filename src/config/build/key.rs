@@ -19,6 +19,11 @@ pub fn scopes(load: &mut Load, entry: &KeyEntry, user: &User) -> Scopes {
         let message =
             format!("the `admin` scope does nothing, because `{}` is not an admin", user.name);
         load.add(Fault::warning(entry.node.span_of("scopes"), message));
+    } else if has(KeyScope::Admin) && has(KeyScope::Mcp) && load.is_offline() {
+        let message = "a key with both `mcp` and `admin` is above every rule: a model that can \
+                       read it can approve calls, clear its marks and change access";
+        let fault = Fault::warning(entry.node.span_of("scopes"), message);
+        load.add(fault.help("make two keys, and give clients only the one with `mcp`"));
     }
     Scopes {
         mcp: has(KeyScope::Mcp),

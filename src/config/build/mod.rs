@@ -44,6 +44,7 @@ mod sharing;
 mod sign_in;
 mod spec;
 mod tool;
+mod undecidable;
 mod url;
 mod wide_names;
 

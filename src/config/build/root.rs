@@ -6,7 +6,10 @@ use super::access::Access;
 use super::holders::Holders;
 use super::managed::ManagedEntries;
 use super::names::{self, Names};
-use super::{access_test, approvals, entry, lint, no_rule, scope, server, settings, sharing, tool};
+use super::{
+    access_test, approvals, entry, lint, no_rule, scope, server, settings, sharing, tool,
+    undecidable,
+};
 use crate::config::context::Load;
 use crate::config::desired::{AsWritten, Desired, Indexes};
 use crate::config::format::{IncludedFile, TopFile};
@@ -80,6 +83,7 @@ pub fn desired(
         desired.written = entry::settings_and_tools(load, top, files);
         if !load.skipped_a_file {
             lint::check(load, &desired, files, &access.rules.all);
+            undecidable::check(load, &desired, &access.rules.all);
             sharing::check(load, &desired, files);
         }
     }

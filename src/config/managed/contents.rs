@@ -104,8 +104,8 @@ impl Contents {
         self.list(section).iter().position(|entry| entry["name"] == name)
     }
 
-    /// Removes a server's allows and its place in `stopped`. Its denies stay, to hold for the next
-    /// server of that name.
+    /// Removes a server's allows and its place in `stopped`. Its denies and asks stay, to hold for
+    /// the next server of that name.
     pub fn remove_server_dependents(&mut self, server: &str) {
         self.stopped.remove(server);
         for owner in self.roles.iter_mut().chain(&mut self.users).chain(&mut self.keys) {

@@ -30,7 +30,7 @@ pub struct ManagedEditor<'a> {
     /// The last good hand-written files with the managed entries, as they were before the edit.
     pub before: &'a Desired,
     state: &'a StateFolder,
-    /// The denies that name such a server stay, and are no reason to refuse the edit.
+    /// The denies and asks that name such a server stay, and are no reason to refuse the edit.
     has_removed_server: bool,
     /// The servers that the edit adds or points elsewhere. Their OAuth sign-ins end with it.
     signed_out: Vec<String>,

@@ -1,0 +1,191 @@
+"""What `plan` and `validate` say of asks, marks and labels, with a lockfile and without one."""
+
+import json
+
+import pytest
+
+from harness.browser import person
+from harness.peers import remote
+from harness.users import key, user
+
+TOOLS = {"mail": ["read", "send_note"], "web": ["fetch"]}
+LABELS = {"private": ["mail/read"], "untrusted": ["web/*"], "outbound": ["mail/send_*"]}
+BOTH = ["private", "untrusted"]
+LEAK = {"match": "label:outbound", "after": BOTH}
+SEND = "mail/send_note"
+
+
+@pytest.fixture(params=["locked", "unlocked"])
+def write(request, remora):
+    def write(folder=".", labels=LABELS, others=(), top=None, **rules):
+        files = {
+            "servers": [remote(name, "http://a.test") for name in TOOLS],
+            "labels": labels,
+            "roles": [{"name": "parents"}],
+            "users": [person("ann", **{"allow": ["*"]} | rules), *others],
+        }
+        remora.write(files | (top or {}), f"{folder}/remora.yaml")
+        if request.param == "locked":
+            pins = {name: {"tools": {tool: {} for tool in tools}} for name, tools in TOOLS.items()}
+            remora.write({"version": 1, "servers": pins}, f"{folder}/remora.lock")
+
+    return write
+
+
+def plan(remora):
+    return json.loads(remora.run("plan", "--from", "before", "--json").stdout)
+
+
+def changes(remora):
+    """Ann's, for the tool that sends."""
+    lines = [it for it in plan(remora)["access"] if it["user"] == "ann"]
+    assert all(it["subject"].startswith("mail/send_") for it in lines), lines
+    return {(it["change"], it.get("how")) for it in lines}
+
+
+def ask(**fields):
+    return {"ask": [{"match": SEND, **fields}]}
+
+
+BOB, PARENT = person("bob"), person("bob", roles=["parents"])
+AFTER = "after private and untrusted"
+UNLABELLED = LABELS | {"outbound": []}
+ON_A_CONDITION = LABELS | {"outbound": [{"match": "mail/send_*", "when": "args.n > 1"}]}
+WEAKENINGS = {
+    "an ask goes": (ask(), {}, "without approval"),
+    "an ask of a label goes": ({"ask": [LEAK]}, {}, f"without approval {AFTER}"),
+    "a deny after marks goes": ({"deny": [LEAK]}, {}, AFTER),
+    "that deny becomes an ask": ({"deny": [LEAK]}, {"ask": [LEAK]}, AFTER),
+    "it needs a mark": (ask(), ask(after="private"), "without approval"),
+    "it needs more marks": (
+        ask(after="private"),
+        ask(after=BOTH),
+        "without approval after private",
+    ),
+    "it gets a condition": (ask(), ask(when="args.n > 1"), "without approval"),
+    "an approver is added": (
+        ask(approvers=["ann"]) | {"others": [BOB]},
+        ask(approvers=["ann", "bob"]) | {"others": [BOB]},
+        "with the approval of bob",
+    ),
+    "the list of approvers goes": (
+        ask(approvers=["ann"]),
+        ask(),
+        "with the approval of the admins",
+    ),
+    "somebody gets an approving role": (
+        ask(approvers=["role:parents"]) | {"others": [BOB]},
+        ask(approvers=["role:parents"]) | {"others": [PARENT]},
+        "with the approval of bob",
+    ),
+    "a label goes": ({}, {"labels": UNLABELLED}, "without the label outbound"),
+    "a label gets a condition": ({}, {"labels": ON_A_CONDITION}, "without the label outbound"),
+}
+
+
+@pytest.mark.parametrize("case", WEAKENINGS)
+def test_a_weaker_guard_is_a_gain_and_a_stricter_one_a_loss(remora, write, case):
+    strict, weak, how = WEAKENINGS[case]
+    for before, after, change in [(strict, weak, "gains"), (weak, strict, "loses")]:
+        write("before", **before)
+        write(**after)
+        assert changes(remora) == {(change, how)}
+
+
+def test_a_guard_that_is_only_written_otherwise_changes_no_access(remora, write):
+    write("before", ask=[LEAK])
+    write(ask=[{"match": "mail/mail__send_*", "after": BOTH[::-1]}])
+    assert plan(remora)["access"] == []
+
+
+def test_a_gain_reads_well_and_sets_the_exit_code(remora, write):
+    write("before", ask=[SEND])
+    write()
+    line = f"+ ann gains {SEND} without approval, no longer under `ask {SEND}` in user ann\n"
+    for format in ["text", "markdown"]:
+        done = remora.run("plan", "--from", "before", "--format", format, "--exit-code", expect=1)
+        assert line in done.stdout and "1 permission gained" in done.stdout
+    write("before", deny=[SEND])
+    write(ask=[SEND])
+    shown = remora.run("plan", "--from", "before").stdout
+    assert f"+ ann gains {SEND} with approval, through user ann" in shown
+
+
+def exposed(remora):
+    said = remora.run("validate").stderr
+    lines = [line.removeprefix("warning: ") for line in said.splitlines() if "all three" in line]
+    return [line.split(" can reach")[0] for line in lines]
+
+
+def after(match, *marks):
+    return {"match": match, "after": list(marks)}
+
+
+EXPOSURES = {
+    "no guard": ({}, True),
+    "an ask after both": ({"ask": [LEAK]}, False),
+    "a deny after both": ({"deny": [LEAK]}, False),
+    "an ask after one": ({"ask": [after("label:outbound", "untrusted")]}, False),
+    "a plain ask on what is private": ({"ask": ["mail/read"]}, False),
+    "nothing untrusted is allowed": ({"allow": ["mail/*"]}, False),
+    "a guard on another tool": ({"ask": [after("mail/send_other", *BOTH)]}, True),
+    "a guard that also waits for outbound": ({"ask": [after("*", *BOTH, "outbound")]}, True),
+    "a guard on the arguments": ({"ask": [LEAK | {"when": "args.n > 1"}]}, True),
+    "a guard for this user": ({"ask": [LEAK | {"when": "user.name == 'ann'"}]}, False),
+    "a guard for another": ({"ask": [LEAK | {"when": "user.name == 'bob'"}]}, True),
+    "a guard on read-only tools": ({"ask": [LEAK | {"read_only": True}]}, True),
+    "a guard on the label's condition": ({"ask": [LEAK], "labels": ON_A_CONDITION}, False),
+    "one order is guarded": ({"ask": [after("mail/read", "untrusted")]}, True),
+    "both orders are": (
+        {"ask": [after("mail/read", "untrusted"), after("web/*", "private")]},
+        False,
+    ),
+    "patterns that only overlap": ({"allow": ["mail/read", "web/*", "mail/*_note"]}, True),
+    "an allow on a condition": ({"allow": [{"match": "*", "when": "args.n > 1"}]}, True),
+}
+
+
+@pytest.mark.parametrize("case", EXPOSURES)
+def test_a_guard_counts_only_if_it_stops_the_way_out(remora, write, case):
+    rules, is_exposed = EXPOSURES[case]
+    write(**rules)
+    assert exposed(remora) == ["ann"] * is_exposed
+
+
+def test_every_kind_of_caller_is_reported_with_examples_and_the_mend(remora, write):
+    keys = [key("safe", ask=[LEAK]), key("narrowed", deny=["web/x"]), key("plain")]
+    top = {
+        "roles": [{"name": "all", "allow": ["*"]}, {"name": "careful", "allow": ["web/*"]}],
+        "anonymous": "all",
+        "oidc": {"issuer": "https://a.test", "audience": "a", "roles_claim": "groups"},
+    }
+    write(keys=keys, top=top, others=[user("bob", deny=[LEAK])])
+    callers = ["anonymous", "anyone whose token has the role all", "ann", "ann's key narrowed"]
+    assert exposed(remora) == callers
+    said = remora.run("validate", "--strict", expect=1).stderr
+    assert "mail/read is private, web/" in said and "untrusted and mail/send_" in said
+    assert 'ask: [{match: "label:outbound", after: [private, untrusted]}]' in said
+
+
+def test_a_plan_reports_exposure_which_alone_is_no_change(remora, write):
+    write("before", ask=[LEAK])
+    write()
+    [found] = plan(remora)["exposed"]
+    assert (found["user"], found["private"], found["is_new"]) == ("ann", "mail/read", True)
+    write("before")
+    for format, mark in [("text", "~"), ("markdown", "!")]:
+        shown = remora.run("plan", "--from", "before", "--format", format, "--exit-code").stdout
+        assert f"{mark} ann can reach all three labels" in shown and "No changes." in shown
+
+
+def test_uris_behind_a_locked_template_count(remora):
+    pins = {"mail": {"tools": {"send_note": {}}, "resource_templates": {"mail://{box}/{id}": {}}}}
+    inbox = "mail/resource:mail://inbox/*"
+    labels = {"private": [inbox], "untrusted": [inbox], "outbound": [SEND]}
+    for folder, asks in [("before", [inbox]), (".", [])]:
+        users = [person("ann", allow=["*"], ask=asks)]
+        files = {"servers": [remote("mail", "http://a.test")], "labels": labels, "users": users}
+        remora.write(files, f"{folder}/remora.yaml")
+        remora.write({"version": 1, "servers": pins}, f"{folder}/remora.lock")
+    assert exposed(remora) == ["ann"]
+    assert [(it["change"], it["subject"]) for it in plan(remora)["access"]] == [("gains", inbox)]
