@@ -19,7 +19,7 @@ use super::routes::Routes;
 use super::running::RunningGateway;
 use super::terminal::note;
 use crate::admin::Admin;
-use crate::config::{self, Scalar, Settings};
+use crate::config::{self, ListenerTls, Scalar, Settings};
 use crate::front::{self, McpRouter};
 use crate::http::{RequestBody, base_url, bind, public_url_or, serve_socket, serve_tcp};
 use crate::identity::Identity;
@@ -105,6 +105,9 @@ async fn serve(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 fn bind_listener(args: &Args, settings: &Settings) -> anyhow::Result<TcpListener> {
     if args.user.is_some() {
         bail!("--user is for stdio; over HTTP each caller's key says who they are");
+    }
+    if let Some(ListenerTls { certificate: Err(reason) }) = &settings.tls {
+        bail!("cannot serve HTTPS as `tls` asks: {reason}");
     }
     let address = args.listen.unwrap_or(settings.listen);
     bind(address)
@@ -227,7 +230,7 @@ fn spawn_command_socket(running: &RunningGateway, socket: UnixListener, admin: A
 
 fn log_how_to_connect(table: &Table, address: SocketAddr) {
     let settings = &table.desired.settings;
-    tracing::info!("listening on http://{address}");
+    tracing::info!("listening on {}://{address}", settings.scheme());
     let url = public_url_or(settings, address) + &settings.http_path;
     let url = shell_quote(&url);
     let needs_no_key =

@@ -17,19 +17,16 @@ use tokio::task::yield_now;
 use tokio_util::sync::CancellationToken;
 
 use super::body::ResponseBody;
-use super::metered::{MAX_BUFFER_SIZE, Metered};
+use super::metered::MAX_BUFFER_SIZE;
 use super::slot::Slot;
-use super::write_timeout::WriteTimeout;
 
 /// How long a request's head may take to arrive, and so how long a connection may sit idle.
 pub const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a client may read nothing of what it is sent.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Serves until the connection ends or is evicted. After `closing`, it ends with the request in
 /// progress.
 ///
-/// A timeout is an error, also that of an idle connection.
+/// A timeout is an error, also that of an idle connection. `stream` must be metered for `slot`.
 pub async fn serve_connection<F: Future<Output = Response<ResponseBody>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     slot: &Arc<Slot>,
@@ -47,20 +44,23 @@ pub async fn serve_connection<F: Future<Output = Response<ResponseBody>>>(
             Ok::<_, Infallible>(report_end(respond(request).await, slot))
         }
     });
-    let stream = TokioIo::new(WriteTimeout::new(Metered::new(stream, slot), WRITE_TIMEOUT));
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_buf_size(MAX_BUFFER_SIZE);
-    let mut connection = pin!(builder.serve_connection(stream, service));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         biased;
         ended = &mut connection => return ended,
         () = slot.evicted() => return Ok(()),
         () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
     }
-    connection.await
+    tokio::select! {
+        biased;
+        ended = connection => ended,
+        () = slot.evicted() => Ok(()),
+    }
 }
 
 /// Tells the slot when hyper has taken all of the response.
@@ -94,7 +94,9 @@ mod tests {
 
     use super::*;
     use crate::capacity::Capacity;
+    use crate::http::metered::Metered;
     use crate::http::slot::Slots;
+    use crate::http::write_timeout::WriteTimeout;
 
     const PIPE_SIZE: usize = 1024;
     const BODY_SIZE: usize = 10 * PIPE_SIZE;
@@ -119,6 +121,7 @@ mod tests {
             let server = tokio::spawn(async move {
                 let start = Instant::now();
                 let slot = Slots::for_clients(Capacity::new(64 << 20)).admit().await;
+                let server_stream = WriteTimeout::new(Metered::new(server_stream, &slot));
                 serve_connection(server_stream, &slot, respond, &server_closing).await.ok();
                 start.elapsed().as_secs()
             });
@@ -188,6 +191,7 @@ mod tests {
             Response::new(ResponseBody::Whole(Bytes::new()))
         };
         let closing = CancellationToken::new();
+        let stream = Metered::new(stream, &slot);
         let mut serving = pin!(serve_connection(stream, &slot, respond, &closing));
         for turn in 1..=3 {
             assert!(serving.as_mut().now_or_never().is_none());

@@ -112,10 +112,11 @@ fn is_own_origin(settings: &Settings, origin: &str, headers: &HeaderMap) -> bool
         return false;
     }
     let Some((scheme, authority)) = origin.split_once("://") else { return false };
+    let is_https = came_over_https(settings, headers);
     let is_same_scheme = match scheme {
-        "http" => !came_over_https(headers),
+        "http" => !is_https,
         // Behind a TLS proxy that does not say so, only the browser knows the request's scheme.
-        "https" => came_over_https(headers) || header_text(headers, FETCH_SITE) == "same-origin",
+        "https" => is_https || header_text(headers, FETCH_SITE) == "same-origin",
         _ => false,
     };
     is_same_scheme && authority.eq_ignore_ascii_case(host)

@@ -1,6 +1,5 @@
 //! Listening, giving each connection a task, and draining them at shutdown.
 
-use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -9,17 +8,20 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{Request, Response};
 use hyper::body::Incoming;
-use rustix::io::ioctl_fionread;
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::acceptor::Acceptor;
 use super::body::ResponseBody;
-use super::connection::{HEADER_TIMEOUT, serve_connection};
-use super::router::{Router, route_request};
-use super::slot::{Slot, Slots};
+use super::connection::serve_connection;
+use super::metered::Metered;
+use super::router::Router;
+use super::slot::Slots;
+use super::tcp::TcpServer;
+use super::tls::TlsAcceptor;
+use super::write_timeout::WriteTimeout;
 use crate::capacity::{Capacity, offloadable};
 use crate::table::TableHandle;
 
@@ -34,6 +36,8 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Serves until `closing`, and then gives the requests in progress `drain_timeout` to finish.
+///
+/// When `tls` joins or leaves the settings, the connections that are open are drained likewise.
 pub async fn serve_tcp(
     listener: TcpListener,
     router: Arc<impl Router>,
@@ -41,44 +45,55 @@ pub async fn serve_tcp(
     capacity: Capacity,
     closing: CancellationToken,
 ) {
-    let mut acceptor = Acceptor::new(Slots::for_clients(capacity));
+    let drain_timeout = || tables.load().desired.settings.limits.drain_timeout;
+    let slots = Slots::for_clients(capacity.clone());
+    let mut acceptor = Acceptor::new(slots.clone());
     let connections = TaskTracker::new();
-    while let Some(((stream, peer), slot)) =
-        closing.run_until_cancelled(acceptor.next(|| listener.accept())).await
-    {
-        let router = router.clone();
-        let tables = tables.clone();
-        let closing = closing.clone();
-        connections.spawn(offloadable(async move {
-            if closing.run_until_cancelled(has_first_byte(&stream, &slot)).await != Some(true) {
-                return;
+    while !closing.is_cancelled() {
+        let has_tls = has_tls(&tables);
+        let tls = match has_tls.then(|| TlsAcceptor::new(tables.clone(), &capacity)).transpose() {
+            Ok(tls) => tls,
+            Err(error) => return tracing::error!("cannot set up TLS: {error}"),
+        };
+        let server = Arc::new(TcpServer {
+            router: router.clone(),
+            tables: tables.clone(),
+            tls,
+            closing: closing.child_token(),
+        });
+        let accept_all = async {
+            loop {
+                let ((stream, peer), slot) = acceptor.next(|| listener.accept()).await;
+                connections.spawn(offloadable(server.clone().serve(stream, peer, slot)));
             }
-            stream.set_nodelay(true).ok();
-            let respond = |request| route_request(&*router, &tables, request, peer, &slot);
-            // Boxed, so that it is no part of a silent connection's task.
-            if let Err(error) = Box::pin(serve_connection(stream, &slot, respond, &closing)).await {
-                let cause = error.source().map(tracing::field::display);
-                tracing::debug!(%peer, reason = %error, cause, "connection closed");
+        };
+        tokio::select! {
+            biased;
+            () = closing.cancelled() => {}
+            () = tls_toggled(&tables, has_tls) => {
+                let scheme = tables.load().desired.settings.scheme();
+                tracing::info!("the listener now speaks {scheme}://, and closes older connections");
+                server.closing.cancel();
+                slots.close_all_after(drain_timeout());
             }
-        }));
+            () = accept_all => {}
+        }
     }
     drop(listener);
     connections.close();
-    let drain_timeout = tables.load().desired.settings.limits.drain_timeout;
-    timeout(drain_timeout, connections.wait()).await.ok();
+    timeout(drain_timeout(), connections.wait()).await.ok();
 }
 
-/// Waits for the client to speak. False if it is evicted or times out before.
-async fn has_first_byte(stream: &TcpStream, slot: &Slot) -> bool {
-    // Not `readable`, which tokio assumes of a socket that has just been accepted.
-    let peek = async || stream.peek(&mut [0]).await.is_ok_and(|size| size > 0);
-    tokio::select! {
-        biased;
-        has_spoken = timeout(HEADER_TIMEOUT, peek()) => return has_spoken.unwrap_or(false),
-        () = slot.evicted() => {}
+fn has_tls(tables: &TableHandle) -> bool {
+    tables.load().desired.settings.tls.is_some()
+}
+
+async fn tls_toggled(tables: &TableHandle, had_tls: bool) {
+    let mut published = tables.subscribe();
+    while has_tls(tables) == had_tls {
+        // It cannot fail while `tables` lives.
+        published.changed().await.ok();
     }
-    // A busy runtime may not have noticed yet that a request has arrived, so the kernel is asked.
-    ioctl_fionread(stream).is_ok_and(|size| size > 0) && peek().await
 }
 
 /// Serves the state folder's socket, for as long as the process runs.
@@ -95,6 +110,7 @@ pub async fn serve_socket<F: Future<Output = Response<Bytes>> + Send>(
             let respond =
                 |request| handler(request).map(|response| response.map(ResponseBody::Whole));
             let never_closing = CancellationToken::new();
+            let stream = WriteTimeout::new(Metered::new(stream, &slot));
             serve_connection(stream, &slot, respond, &never_closing).await.ok();
         }));
     }

@@ -1,6 +1,7 @@
 //! The HTTP server: the listener, who is connected, the public URL and `HttpError`.
 //!
 //! It knows no routes. `front` and `admin` are mounted on it through a [`Router`].
+//! `listener.rs` accepts connections, and `tcp.rs` picks the protocol of each.
 //! `registry.rs` decides whose each connection is, and which to close when there is no room.
 //!
 //! A path that starts with `http::` always means the `http` crate. Import this module's items by
@@ -14,6 +15,7 @@ mod cookie;
 mod error;
 mod guard;
 mod health;
+mod http2;
 mod listener;
 mod metered;
 mod params;
@@ -23,7 +25,10 @@ mod request_body;
 mod response;
 mod router;
 mod slot;
+mod streams;
 mod target;
+mod tcp;
+mod tls;
 mod unread_body;
 mod write_timeout;
 

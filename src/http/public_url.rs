@@ -21,7 +21,7 @@ pub fn base_url(settings: &Settings, mut address: SocketAddr) -> String {
 pub fn public_url_or(settings: &Settings, address: SocketAddr) -> String {
     match configured_url(settings) {
         Some(url) => url.into(),
-        None => format!("http://{address}"),
+        None => format!("{}://{address}", settings.scheme()),
     }
 }
 
@@ -32,7 +32,7 @@ pub fn request_base_url(settings: &Settings, headers: &HeaderMap) -> String {
     if let Some(url) = configured_url(settings) {
         return url.into();
     }
-    let scheme = if came_over_https(headers) { "https" } else { "http" };
+    let scheme = if came_over_https(settings, headers) { "https" } else { "http" };
     format!("{scheme}://{}", header_text(headers, HOST))
 }
 
@@ -66,15 +66,15 @@ pub fn may_be_https(settings: &Settings, headers: &HeaderMap) -> bool {
     let is_for_public_https_url = settings.public_url.as_ref().is_some_and(|url| {
         url.scheme() == "https" && url.authority() == header_text(headers, HOST)
     });
-    came_over_https(headers)
+    came_over_https(settings, headers)
         || is_for_public_https_url
         || header_text(headers, ORIGIN).starts_with("https:")
 }
 
-/// The listener speaks plain HTTP, so only a proxy can tell. The header is taken from any sender,
-/// trusted or not, because a false one changes nothing but that sender's own response.
-pub(super) fn came_over_https(headers: &HeaderMap) -> bool {
-    header_text(headers, "x-forwarded-proto") == "https"
+/// Without `tls`, only a proxy can tell. Its header is taken from any sender, trusted or not,
+/// because a false one changes nothing but that sender's own response.
+pub(super) fn came_over_https(settings: &Settings, headers: &HeaderMap) -> bool {
+    settings.tls.is_some() || header_text(headers, "x-forwarded-proto") == "https"
 }
 
 fn configured_url(settings: &Settings) -> Option<&str> {

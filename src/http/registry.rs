@@ -3,6 +3,9 @@
 //! A caller's connection is charged to their shares of the ledgers. A stranger's, which has shown
 //! no credential, is not: it takes a descriptor that callers have left, and memory from a budget of
 //! the strangers' own. So strangers never keep a caller out, nor callers a health check.
+//!
+//! Each stream of an HTTP/2 connection has an entry too, since it may be another caller's. It is
+//! treated as a connection that takes memory and no descriptor.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,6 +23,10 @@ const STRANGERS_MEMORY_DIVISOR: usize = 8;
 const MIN_STRANGERS_MEMORY: usize = 4 << 20;
 /// A stranger who holds more has no grace, or a few large heads would keep newcomers waiting.
 const MAX_MEMORY_IN_GRACE: usize = 64 << 10;
+/// The same, with what TLS and HTTP/2 add to any connection.
+const MAX_TLS_MEMORY_IN_GRACE: usize = 100 << 10;
+/// What is added to a stranger's grace for the round trips of a TLS handshake.
+const HANDSHAKE_GRACE: Duration = Duration::from_millis(450);
 
 pub type ConnectionId = u64;
 
@@ -42,6 +49,13 @@ enum Activity {
     Stalled,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Plain,
+    Tls,
+    Stream,
+}
+
 pub struct Registry {
     limits: Limits,
     capacity: Capacity,
@@ -57,7 +71,9 @@ struct Index {
     /// Each caller's idle connections, and all strangers.
     evictable: BTreeSet<Place>,
     strangers_memory: usize,
-    /// How many are evicted, but have yet to close.
+    /// How many entries are not streams.
+    connections: usize,
+    /// How many of those are evicted, but have yet to close.
     evicted: usize,
     evicted_memory: usize,
 }
@@ -66,6 +82,7 @@ struct Index {
 type Place = (Holder, Instant, ConnectionId);
 
 struct Entry {
+    kind: Kind,
     accepted_at: Instant,
     activity: Activity,
     owner: Owner,
@@ -77,7 +94,7 @@ struct Entry {
 enum Owner {
     Stranger,
     Evicted,
-    Caller { holder: Holder, _connection: Charge, memory: Charge },
+    Caller { holder: Holder, descriptor: Charge, memory: Charge },
 }
 
 impl Registry {
@@ -101,20 +118,53 @@ impl Registry {
     ) -> Option<ConnectionId> {
         while self.is_crowded() && self.evict_oldest_stranger(now) {}
         let limit = self.limits.connections;
-        if self.entries.len() >= limit + limit / OVERFLOW_DIVISOR || self.is_over_memory_budget() {
+        let is_full = self.index.connections >= limit + limit / OVERFLOW_DIVISOR;
+        if is_full || self.is_over_memory_budget() {
             return None;
         }
+        Some(self.insert(Kind::Plain, memory, eviction, now))
+    }
+
+    /// Adds a stranger's stream. It exists already, so it is evicted if there is no room for it.
+    pub fn add_stream(
+        &mut self,
+        memory: usize,
+        eviction: &Arc<Notify>,
+        now: Instant,
+    ) -> ConnectionId {
+        let id = self.insert(Kind::Stream, memory, eviction, now);
+        self.enforce_memory_budget(id, now);
+        id
+    }
+
+    fn insert(
+        &mut self,
+        kind: Kind,
+        memory: usize,
+        eviction: &Arc<Notify>,
+        now: Instant,
+    ) -> ConnectionId {
         self.last_id += 1;
         let entry = Entry {
+            kind,
             accepted_at: now,
-            activity: Activity::IdleSince(now),
+            activity: if kind == Kind::Stream {
+                Activity::Handled
+            } else {
+                Activity::IdleSince(now)
+            },
             owner: Owner::Stranger,
             memory,
             eviction: eviction.clone(),
         };
         self.index.insert(&entry, entry.place(self.last_id, &self.limits));
         self.entries.insert(self.last_id, entry);
-        Some(self.last_id)
+        self.last_id
+    }
+
+    /// Later entries have higher ids.
+    pub fn last_id(&self) -> ConnectionId {
+        self.last_id
     }
 
     pub fn remove(&mut self, id: ConnectionId) {
@@ -131,13 +181,23 @@ impl Registry {
         self.entries.get(&id).is_some_and(|entry| matches!(entry.owner, Owner::Caller { .. }))
     }
 
-    /// A request has arrived. That saves a newcomer who was evicted a moment before.
+    /// A TLS hello has arrived. That saves a newcomer who was evicted a moment before.
+    pub fn begin_handshake(&mut self, id: ConnectionId) {
+        let may_be_saved = !self.is_far_over_memory_budget();
+        self.update(id, |entry| {
+            if may_be_saved {
+                entry.save_if_new();
+            }
+            entry.kind = Kind::Tls;
+        });
+    }
+
+    /// A request has arrived, which saves a newcomer too.
     pub fn begin_request(&mut self, id: ConnectionId) {
         let may_be_saved = !self.is_far_over_memory_budget();
         self.update(id, |entry| {
-            let is_first = entry.activity == Activity::IdleSince(entry.accepted_at);
-            if may_be_saved && is_first && matches!(entry.owner, Owner::Evicted) {
-                entry.owner = Owner::Stranger;
+            if may_be_saved {
+                entry.save_if_new();
             }
             entry.activity = Activity::Handled;
         });
@@ -149,9 +209,9 @@ impl Registry {
         if matches!(&entry.owner, Owner::Caller { holder: current, .. } if *current == holder) {
             return Ok(());
         }
-        let memory = entry.memory;
+        let (descriptors, memory) = (entry.descriptors(), entry.memory);
         loop {
-            match self.charge(&holder, memory) {
+            match self.charge(&holder, descriptors, memory) {
                 Ok(owner) => {
                     self.update(id, |entry| entry.owner = owner);
                     return Ok(());
@@ -162,6 +222,24 @@ impl Registry {
                 }
             }
         }
+    }
+
+    /// If the connection is `from`'s, moves its charges to `to`. That needs no room, since no more
+    /// is held than before.
+    pub fn hand_over(&mut self, id: ConnectionId, from: &Holder, to: &Holder) {
+        let capacity = self.capacity.clone();
+        self.update(id, |entry| {
+            let Owner::Caller { holder, descriptor, memory } = &mut entry.owner else { return };
+            if holder != from {
+                return;
+            }
+            *holder = to.clone();
+            for (charge, ledger) in [(descriptor, capacity.inbound), (memory, capacity.memory)] {
+                let amount = charge.amount();
+                *charge = ledger.share(to.clone()).empty_charge();
+                charge.grow_regardless(amount);
+            }
+        });
     }
 
     /// The gateway waits for a client whose request has shown no credential.
@@ -177,13 +255,12 @@ impl Registry {
     pub fn end_request(&mut self, id: ConnectionId, freed: usize, now: Instant) {
         self.update(id, |entry| {
             entry.activity = Activity::IdleSince(now);
-            entry.memory -= freed;
-            if freed > 0
-                && let Owner::Caller { memory, .. } = &mut entry.owner
-            {
-                memory.resize(entry.memory).ok();
-            }
+            entry.shrink(freed);
         });
+    }
+
+    pub fn shrink(&mut self, id: ConnectionId, amount: usize) {
+        self.update(id, |entry| entry.shrink(amount));
     }
 
     /// Notes memory that the connection holds already.
@@ -205,16 +282,24 @@ impl Registry {
         while self.evict_oldest_stranger(now) {}
     }
 
-    fn charge(&self, holder: &Holder, memory: usize) -> Result<Owner, NoRoom> {
+    /// Evicts every entry up to `last`, whoever's it is.
+    pub fn evict_through(&mut self, last: ConnectionId) {
+        let ids: Vec<_> = self.entries.range(..=last).map(|(id, _)| *id).collect();
+        for id in ids {
+            self.evict(id);
+        }
+    }
+
+    fn charge(&self, holder: &Holder, descriptors: usize, memory: usize) -> Result<Owner, NoRoom> {
         Ok(Owner::Caller {
-            _connection: self.capacity.inbound.share(holder.clone()).charge(1)?,
+            descriptor: self.capacity.inbound.share(holder.clone()).charge(descriptors)?,
             memory: self.capacity.memory.share(holder.clone()).charge(memory)?,
             holder: holder.clone(),
         })
     }
 
     fn is_crowded(&self) -> bool {
-        self.entries.len() - self.index.evicted >= self.limits.connections
+        self.index.connections - self.index.evicted >= self.limits.connections
             || self.is_over_memory_budget()
     }
 
@@ -276,10 +361,11 @@ impl Registry {
 impl Index {
     fn insert(&mut self, entry: &Entry, place: Option<Place>) {
         self.evictable.extend(place);
+        self.connections += entry.descriptors();
         match entry.owner {
             Owner::Stranger => self.strangers_memory += entry.memory,
             Owner::Evicted => {
-                self.evicted += 1;
+                self.evicted += entry.descriptors();
                 self.evicted_memory += entry.memory;
             }
             Owner::Caller { .. } => {}
@@ -290,10 +376,11 @@ impl Index {
         if let Some(place) = place {
             self.evictable.remove(&place);
         }
+        self.connections -= entry.descriptors();
         match entry.owner {
             Owner::Stranger => self.strangers_memory -= entry.memory,
             Owner::Evicted => {
-                self.evicted -= 1;
+                self.evicted -= entry.descriptors();
                 self.evicted_memory -= entry.memory;
             }
             Owner::Caller { .. } => {}
@@ -304,18 +391,44 @@ impl Index {
 impl Entry {
     /// A stranger's grace counts from the accept, so that no series of requests prolongs it.
     fn place(&self, id: ConnectionId, limits: &Limits) -> Option<Place> {
+        let is_tls = self.kind == Kind::Tls;
+        let max_memory = if is_tls { MAX_TLS_MEMORY_IN_GRACE } else { MAX_MEMORY_IN_GRACE };
         let (holder, from) = match (&self.owner, self.activity) {
-            (Owner::Stranger, _) if self.memory > MAX_MEMORY_IN_GRACE => {
+            (Owner::Stranger, _) if self.memory > max_memory => {
                 (Holder::Strangers, self.accepted_at)
             }
             (Owner::Stranger, Activity::Handled) => {
                 (Holder::Strangers, self.accepted_at + limits.grace_while_handled)
+            }
+            (Owner::Stranger, _) if is_tls => {
+                (Holder::Strangers, self.accepted_at + limits.grace + HANDSHAKE_GRACE)
             }
             (Owner::Stranger, _) => (Holder::Strangers, self.accepted_at + limits.grace),
             (Owner::Caller { holder, .. }, Activity::IdleSince(since)) => (holder.clone(), since),
             (Owner::Caller { .. } | Owner::Evicted, _) => return None,
         };
         Some((holder, from, id))
+    }
+
+    fn descriptors(&self) -> usize {
+        usize::from(self.kind != Kind::Stream)
+    }
+
+    fn shrink(&mut self, amount: usize) {
+        self.memory -= amount;
+        if amount > 0
+            && let Owner::Caller { memory, .. } = &mut self.owner
+        {
+            memory.resize(self.memory).ok();
+        }
+    }
+
+    /// Undoes the eviction of a connection that has had no request yet.
+    fn save_if_new(&mut self) {
+        let is_new = self.activity == Activity::IdleSince(self.accepted_at);
+        if is_new && matches!(self.owner, Owner::Evicted) {
+            self.owner = Owner::Stranger;
+        }
     }
 
     fn disown(&mut self) {
@@ -372,6 +485,19 @@ mod tests {
     }
 
     #[test]
+    fn a_handshake_has_time_for_its_round_trips() {
+        let start = Instant::now();
+        let mut registry = registry(start);
+        let id = add(&mut registry, start).unwrap();
+        registry.evict_strangers(start + LIMITS.grace);
+        registry.begin_handshake(id);
+        registry.evict_strangers(start + HANDSHAKE_GRACE);
+        assert!(!registry.is_evicted(id));
+        registry.evict_strangers(start + LIMITS.grace + HANDSHAKE_GRACE);
+        assert!(registry.is_evicted(id));
+    }
+
+    #[test]
     fn a_stranger_who_holds_much_goes_before_older_ones_and_at_once() {
         let start = Instant::now();
         let mut registry = registry(start);
@@ -409,25 +535,28 @@ mod tests {
                 let id = random.choice(registry.entries.keys().copied()).unwrap_or_default();
                 let busy = registry.entries.iter().filter(|(_, entry)| is_busy_caller(entry));
                 let others: Vec<_> = busy.map(|(id, _)| *id).filter(|busy| *busy != id).collect();
-                match random.u8(..12) {
+                match random.u8(..15) {
                     0 => registry.remove(id),
                     1 => registry.stall(id, now),
                     2 => registry.end_request(id, 0, now),
                     3 => registry.grow(id, random.usize(..1 << 20), now),
                     4 | 5 => registry.begin_request(id),
                     6..9 => drop(registry.assign(id, user(random.usize(..2)))),
+                    9 => drop(registry.add_stream(1024, &Arc::default(), now)),
+                    10 => registry.hand_over(id, &user(0), &user(1)),
                     _ => drop(add(&mut registry, now)),
                 }
                 assert!(others.iter().all(|id| registry.has_caller(*id)), "seed {seed}");
-                assert!(registry.entries.len() <= 68, "seed {seed}");
+                assert!(registry.index.connections <= 68, "seed {seed}");
             }
             while let Some(&id) = registry.entries.keys().next() {
                 registry.remove(id);
             }
-            let Index { evictable, strangers_memory, evicted, evicted_memory } = registry.index;
+            let Index { evictable, strangers_memory, connections, evicted, evicted_memory } =
+                registry.index;
             let Capacity { memory, inbound, .. } = registry.capacity;
             assert_eq!([evictable.len(), strangers_memory, evicted, evicted_memory], [0; 4]);
-            assert_eq!([memory.used(), inbound.used()], [0; 2]);
+            assert_eq!([connections, memory.used(), inbound.used()], [0; 3]);
         }
     }
 }

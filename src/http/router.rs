@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use http::header::CONNECTION;
 use http::request::Parts;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 
 use super::body::ResponseBody;
@@ -36,7 +37,7 @@ pub struct HttpRequest<'a> {
     pub body: Incoming,
     /// Who sent it, as far as trusted proxies tell.
     pub client: SocketAddr,
-    /// Of the connection that it came on.
+    /// Of the connection or the HTTP/2 stream that it came on.
     pub slot: &'a Arc<Slot>,
 }
 
@@ -51,20 +52,38 @@ impl HttpRequest<'_> {
     }
 }
 
-/// `peer` is the other end of the TCP connection.
+/// The other end of a TCP connection.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub address: SocketAddr,
+    pub speaks_tls: bool,
+}
+
 pub async fn route_request(
     router: &impl Router,
     tables: &TableHandle,
     request: Request<Incoming>,
-    peer: SocketAddr,
+    peer: Peer,
     slot: &Arc<Slot>,
 ) -> Response<ResponseBody> {
     let (head, body) = request.into_parts();
     let table = tables.load();
-    let client = client_address(&table.desired.settings.trusted_proxies, &head.headers, peer);
+    let settings = &table.desired.settings;
+    if settings.tls.is_some() && !peer.speaks_tls {
+        return refuse_plain_http();
+    }
+    let client = client_address(&settings.trusted_proxies, &head.headers, peer.address);
     let mut response = router.route(HttpRequest { table, head: &head, body, client, slot }).await;
     reuse_header_map(head.headers, &mut response);
     response
+}
+
+/// Not a redirect, which would let a client go on sending its key in the clear.
+fn refuse_plain_http() -> Response<ResponseBody> {
+    let message = "This port speaks only HTTPS; use https:// in the URL";
+    let mut response = HttpError::new(StatusCode::BAD_REQUEST, message).to_response();
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    response.map(ResponseBody::Whole)
 }
 
 /// Moves the response's headers into the request's map.

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::registry::{ConnectionId, Limits, Registry};
+use super::streams::Streams;
 use crate::capacity::{Capacity, Holder};
 use crate::protocol::{RpcError, code};
 
@@ -61,15 +62,7 @@ impl Slots {
         loop {
             let added = self.registry.lock().add(SILENT_CONNECTION_SIZE, &eviction, Instant::now());
             if let Some(id) = added {
-                return Arc::new(Slot {
-                    id,
-                    slots: self.clone(),
-                    eviction,
-                    has_read_everything: true.into(),
-                    is_assigned: false.into(),
-                    is_answered: false.into(),
-                    response_size: 0.into(),
-                });
+                return Slot::new(id, self.clone(), eviction, None);
             }
             sleep(ADMIT_RETRY_INTERVAL).await;
         }
@@ -79,13 +72,24 @@ impl Slots {
         self.registry.lock().evict_strangers(Instant::now());
     }
 
+    /// Closes, after `delay`, whatever is left then of the connections that are open now.
+    pub(super) fn close_all_after(self: &Arc<Self>, delay: Duration) {
+        let last = self.registry.lock().last_id();
+        let slots = self.clone();
+        tokio::spawn(async move {
+            sleep(delay).await;
+            slots.registry.lock().evict_through(last);
+        });
+    }
+
     /// While this is set, callers get no further connections, which they could keep for ever.
     pub(super) fn set_out_of_descriptors(&self, is_out: bool) {
         self.is_out_of_descriptors.store(is_out, Relaxed);
     }
 }
 
-/// Only the connection's own task uses it. The flags are about the request in progress.
+/// That of a connection, or of one stream of an HTTP/2 connection. A handler gets whichever its
+/// request has to itself. The flags are about the request in progress.
 pub struct Slot {
     id: ConnectionId,
     slots: Arc<Slots>,
@@ -96,19 +100,48 @@ pub struct Slot {
     /// Whether hyper has all of the response, though it may not have written it yet.
     is_answered: AtomicBool,
     response_size: AtomicUsize,
+    /// Of a stream: the slot of the connection that carries it.
+    connection: Option<Arc<Slot>>,
+    /// Of an HTTP/2 connection. It is locked after the registry.
+    streams: Mutex<Streams>,
+    last_stream_closed: Notify,
 }
 
 impl Slot {
+    fn new(
+        id: ConnectionId,
+        slots: Arc<Slots>,
+        eviction: Arc<Notify>,
+        connection: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            slots,
+            eviction,
+            has_read_everything: true.into(),
+            is_assigned: false.into(),
+            is_answered: false.into(),
+            response_size: 0.into(),
+            connection,
+            streams: Mutex::new(Streams::of(id)),
+            last_stream_closed: Notify::new(),
+        })
+    }
+
     /// Call this when a request has shown a valid credential. Behind a proxy, the connection's next
     /// request may be another caller's.
     pub fn assign(&self, holder: Holder) -> Result<(), RpcError> {
         let mut registry = self.registry();
-        if self.slots.is_out_of_descriptors.load(Relaxed) && !registry.has_caller(self.id) {
+        let connection_id = self.connection.as_ref().map_or(self.id, |connection| connection.id);
+        if self.slots.is_out_of_descriptors.load(Relaxed) && !registry.has_caller(connection_id) {
             let message =
                 "The gateway has as many open files as `ulimit -n` allows; try again shortly";
             return Err(RpcError::new(code::OVERLOADED, message));
         }
-        registry.assign(self.id, holder)?;
+        match &self.connection {
+            Some(connection) => connection.streams.lock().assign(&mut registry, self.id, holder)?,
+            None => registry.assign(self.id, holder)?,
+        }
         self.is_assigned.store(true, Relaxed);
         Ok(())
     }
@@ -116,8 +149,13 @@ impl Slot {
     /// Call this before waiting for the client. Unless the request has been assigned, the
     /// connection is a stranger's from here on, whoever had it before.
     pub fn wait_for_client(&self) {
-        if !self.is_assigned.load(Relaxed) {
-            self.registry().stall(self.id, Instant::now());
+        if self.is_assigned.load(Relaxed) {
+            return;
+        }
+        let (mut registry, now) = (self.registry(), Instant::now());
+        match &self.connection {
+            Some(connection) => connection.streams.lock().stall(&mut registry, self.id, now),
+            None => registry.stall(self.id, now),
         }
     }
 
@@ -134,6 +172,32 @@ impl Slot {
 
     pub(super) fn grow(&self, amount: usize) {
         self.registry().grow(self.id, amount, Instant::now());
+    }
+
+    pub(super) fn begin_handshake(&self) {
+        self.registry().begin_handshake(self.id);
+    }
+
+    /// The slot of a new stream on this connection. `head_size` is what its head takes beyond a
+    /// small one.
+    pub(super) fn open_stream(self: &Arc<Self>, head_size: usize) -> Arc<Self> {
+        let eviction = Arc::default();
+        let mut registry = self.registry();
+        self.is_answered.store(false, Relaxed);
+        let id = self.streams.lock().open(&mut registry, head_size, &eviction, Instant::now());
+        Self::new(id, self.slots.clone(), eviction, Some(self.clone()))
+    }
+
+    /// Returns once this connection has had no stream for `time`, and has nothing left to write.
+    pub(super) async fn without_streams_for(&self, time: Duration) {
+        loop {
+            if timeout(time, self.last_stream_closed.notified()).await.is_err()
+                && self.streams.lock().is_empty()
+                && !self.is_answered.load(Relaxed)
+            {
+                return;
+            }
+        }
     }
 
     pub(super) fn read_blocked(&self) {
@@ -177,6 +241,13 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.registry().remove(self.id);
+        let mut registry = self.registry();
+        let Some(connection) = &self.connection else { return registry.remove(self.id) };
+        let mut streams = connection.streams.lock();
+        streams.close(&mut registry, self.id, Instant::now());
+        if streams.is_empty() {
+            connection.end_response();
+            connection.last_stream_closed.notify_one();
+        }
     }
 }

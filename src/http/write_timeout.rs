@@ -10,17 +10,19 @@ use tokio::time::{Sleep, sleep};
 
 use crate::util::poll_write_joined;
 
-/// A stream whose writes fail once they have made no progress for `timeout`.
+/// How long a client may read nothing of what it is sent.
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A stream whose writes fail once they have made no progress for [`WRITE_TIMEOUT`].
 pub struct WriteTimeout<S> {
     stream: S,
-    timeout: Duration,
     /// Exists only while a write is blocked, so that other writes cost no timer.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl<S> WriteTimeout<S> {
-    pub fn new(stream: S, timeout: Duration) -> Self {
-        Self { stream, timeout, timer: None }
+    pub fn new(stream: S) -> Self {
+        Self { stream, timer: None }
     }
 
     /// Passes on the result of a write, or an error if writes have been blocked for too long.
@@ -33,7 +35,7 @@ impl<S> WriteTimeout<S> {
             self.timer = None;
             return written;
         }
-        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(self.timeout)));
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(WRITE_TIMEOUT)));
         ready!(timer.as_mut().poll(cx));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }

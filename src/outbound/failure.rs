@@ -73,7 +73,10 @@ fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'sta
 /// hyper keeps the kinds of its parse errors private. Only the wording depends on it.
 fn hint_for(cause: &str) -> Option<&'static str> {
     if cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
-        Some("; to trust a private CA or a self-signed certificate, set tls.ca_file")
+        Some(
+            "; to trust a private CA or a self-signed certificate, set tls.ca_file \
+              (or SSL_CERT_FILE, for a command's URL)",
+        )
     } else if cause.contains("CertificateRequired") {
         Some("; it wants a client certificate, so set tls.cert_file and tls.key_file")
     } else if cause.contains("InvalidContentType") {

@@ -307,6 +307,7 @@ impl Reconciler {
     fn apply(&mut self, LoadedConfig { desired, inputs, warnings }: LoadedConfig) {
         // Before anything below edits `managed.yaml`.
         self.control.loader.remember_managed(&desired, &inputs);
+        self.control.loader.remember_certificate(&desired);
         // Early, so that no account is served that a crash would make the gateway forget.
         let account_warnings =
             self.accounts.as_mut().map(|keeper| keeper.record(&desired, &inputs));

@@ -1,4 +1,4 @@
-"""Plain HTTP, with no redirects, retries or proxies to hide what the server did."""
+"""HTTP/1, with no redirects, retries or proxies to hide what the server did."""
 
 import contextlib
 import http.client
@@ -7,6 +7,7 @@ import socket
 import threading
 from urllib.parse import urlsplit
 
+from .tls import trusting
 from .waiting import PATIENCE
 
 
@@ -71,7 +72,12 @@ class Exchange:
             body = json.dumps(body)
             headers.setdefault("Content-Type", "application/json")
         parts = urlsplit(url)
-        self._connection = http.client.HTTPConnection(parts.netloc, timeout=PATIENCE)
+        if parts.scheme == "https":
+            self._connection = http.client.HTTPSConnection(
+                parts.netloc, timeout=PATIENCE, context=trusting("http/1.1")
+            )
+        else:
+            self._connection = http.client.HTTPConnection(parts.netloc, timeout=PATIENCE)
         self._connection.connect()
         self._socket = self._connection.sock
         # A server may answer and hang up before it has read a body that it refuses.
@@ -88,7 +94,8 @@ class Exchange:
 
     def disconnect(self):
         with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+            # Not the method of a TLS socket, which would pull TLS from under a reading thread.
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
 def fetch(url, body=None, *, method=None, headers=None, key=None):

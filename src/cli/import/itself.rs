@@ -19,14 +19,14 @@ impl OwnAddresses {
     /// Without a configuration that loads, it has the default address.
     pub fn new(paths: &Paths) -> Self {
         let mut urls = Vec::new();
-        let mut port = DEFAULT_PORT;
+        let (mut scheme, mut port) = ("http", DEFAULT_PORT);
         if let Ok(desired) = Loader::offline(&paths.config).load().result {
             let settings = &desired.settings;
-            port = settings.listen.port();
+            (scheme, port) = (settings.scheme(), settings.listen.port());
             urls.push(base_url(settings, settings.listen));
         }
         for host in ["127.0.0.1", "localhost", "[::1]", "0.0.0.0"] {
-            urls.push(format!("http://{host}:{port}"));
+            urls.push(format!("{scheme}://{host}:{port}"));
         }
         Self(urls.iter().filter_map(|url| Some(Url::parse(url).ok()?.origin())).collect())
     }

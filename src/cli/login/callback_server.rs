@@ -24,14 +24,17 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 /// Returns a listener, and the redirect URI that leads to it.
 ///
 /// It takes the daemon's address if it can, because a client that is registered with the provider
-/// needs the same redirect URI every time. Otherwise any free port on loopback will do.
-pub async fn bind_for_redirect(settings: &Settings) -> io::Result<(TcpListener, String)> {
-    if let Ok(listener) = TcpListener::bind(settings.listen).await {
+/// needs the same redirect URI every time. Otherwise any free port on loopback will do,
+/// in plain HTTP, for which `tls` is taken out of the settings.
+pub async fn bind_for_redirect(settings: &mut Settings) -> io::Result<(TcpListener, String)> {
+    let lacks_certificate = settings.tls.is_some() && settings.certificate().is_none();
+    if !lacks_certificate && let Ok(listener) = TcpListener::bind(settings.listen).await {
         let uri = redirect_uri(settings, listener.local_addr()?);
         return Ok((listener, uri));
     }
+    settings.tls = None;
     let listener = TcpListener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).await?;
-    let uri = local_redirect_uri(listener.local_addr()?);
+    let uri = local_redirect_uri(settings, listener.local_addr()?);
     Ok((listener, uri))
 }
 

@@ -41,13 +41,13 @@ impl<'a> PendingLogin<'a> {
         user: Option<&str>,
     ) -> Result<(Self, StartedLogin)> {
         let state = paths.state()?;
-        let desired = Loader::new(&paths.config, &state).load().result?;
+        let mut desired = Loader::new(&paths.config, &state).load().result?;
         let outbound = Outbound::new(&state);
         let account = outbound.find_account(&desired, server, user)?;
         if let Some(user) = user {
             desired.accounts.save_account_of(user, &state)?;
         }
-        let (listener, redirect_uri) = bind_for_redirect(&desired.settings).await?;
+        let (listener, redirect_uri) = bind_for_redirect(&mut desired.settings).await?;
         let logins = Logins::default();
         let started = logins.start(account, redirect_uri, None).await?;
         let callback_state = CallbackState {

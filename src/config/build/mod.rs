@@ -6,6 +6,7 @@ mod access_test;
 mod approvals;
 mod auth;
 mod backend;
+mod certificate;
 mod command;
 mod computed;
 mod container;

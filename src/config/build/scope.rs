@@ -9,7 +9,7 @@ use crate::config::context::{Expanded, Load, Lookups, MissingValue, expand};
 use crate::config::desired::{
     PerUser, PersonalCredentials, Personalize, Resolved, SecretUse, split_blanks,
 };
-use crate::config::diagnostics::{Fault, Severity, Span};
+use crate::config::diagnostics::{Fault, Severity, Span, is_pem};
 use crate::config::format::Template;
 use crate::secret::{
     OwnedCredentials, Redactor, Secret, credentials_in, is_plain_setting, is_sensitive_name,
@@ -69,6 +69,13 @@ impl<'a> Scope<'a> {
         }
         let expanded = self.expand_public(path);
         if expanded.is_incomplete {
+            return String::new();
+        }
+        // As a path, it would be quoted in messages.
+        if is_pem(&expanded.text) {
+            let reason = "this should be the path of a file, and not what the file holds";
+            self.lookups.missing.push(MissingValue { span: path.span, reason: reason.into() });
+            self.load.error(path.span, reason);
             return String::new();
         }
         match self.load.read_secret(path.span, &expanded.text) {
@@ -156,6 +163,11 @@ impl<'a> Scope<'a> {
 
     pub fn has_missing_values(&self) -> bool {
         !self.lookups.missing.is_empty()
+    }
+
+    /// For what a missing value does not disable, and which reports that by itself.
+    pub fn into_first_missing(self) -> Option<MissingValue> {
+        self.lookups.missing.into_iter().next()
     }
 
     /// Records that the missing values disable `subject`, and fails with the first one's reason.

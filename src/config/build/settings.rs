@@ -8,7 +8,7 @@ use url::Url;
 
 use super::scope::Scope;
 use super::url::parse_http_url;
-use super::{approvals, search, sign_in};
+use super::{approvals, certificate, search, sign_in};
 use crate::config::context::{Load, expand_setting};
 use crate::config::desired::{
     DockerSettings, Limits, LogSettings, RegistryLogin, Settings, Telemetry, Transport,
@@ -42,6 +42,7 @@ pub fn build(load: &mut Load, top: &TopFile) -> Settings {
             Some(TransportName::Http | TransportName::Sse) => Transport::Http,
         },
         listen: listen(load, top),
+        tls: top.tls.as_ref().map(|entry| certificate::build(load, entry)),
         oauth_server: sign_in::oauth_server(load, top, public_url.as_ref()),
         public_url,
         http_path: http_path(load, top).unwrap_or_else(|| "/mcp".into()),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::sign::CertifiedKey;
 
 use super::decrypt::Decryptor;
 use crate::config::accounts::Accounts;
@@ -53,6 +54,8 @@ pub struct Load {
     pub had_everything: Option<BTreeSet<String>>,
     /// The last good version of `managed.yaml`, if one is known.
     pub good_managed: Option<Arc<str>>,
+    /// What the listener has been serving, if this process has one.
+    pub good_certificate: Option<Arc<CertifiedKey>>,
     /// Whether the state folder says that a daemon has had users, or cannot say.
     pub has_served_users: bool,
     /// The names of entries that could not be read, which are not reported as unknown either.
@@ -104,6 +107,7 @@ impl Load {
             skipped_a_file: false,
             had_everything: None,
             good_managed: None,
+            good_certificate: None,
             has_served_users: false,
             skipped_names: HashSet::new(),
             suggestions: BTreeMap::new(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use rustls::sign::CertifiedKey;
 use url::Url;
 
 use super::approvals::ApprovalSettings;
@@ -16,6 +17,8 @@ use crate::secret::Secret;
 pub struct Settings {
     pub transport: Transport,
     pub listen: SocketAddr,
+    /// With this, the listener speaks only HTTPS.
+    pub tls: Option<ListenerTls>,
     pub public_url: Option<Url>,
     /// Starts with a slash and does not end with one.
     pub http_path: String,
@@ -40,6 +43,16 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// That of the listener itself, whatever a proxy in front of it speaks.
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    /// What the listener shows to clients, if it speaks HTTPS and can.
+    pub fn certificate(&self) -> Option<Arc<CertifiedKey>> {
+        self.tls.as_ref()?.certificate.clone().ok()
+    }
+
     /// The provider, if its own tokens are accepted, and the audience that they must have.
     pub fn token_provider(&self) -> Option<(&Oidc, &str)> {
         let oidc = self.oidc.as_ref()?;
@@ -55,6 +68,11 @@ impl Settings {
     pub fn has_roles_claim(&self) -> bool {
         self.oidc.as_ref().is_some_and(|oidc| oidc.roles_claim.is_some())
     }
+}
+
+pub struct ListenerTls {
+    /// The pair in the files, or else the last good one. An error says why there is neither.
+    pub certificate: Result<Arc<CertifiedKey>, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,4 +10,4 @@ pub use excerpt::MAX_DEPTH;
 pub use fault::{Fault, MAX_SUGGESTIONS, Severity, Span, closest, did_you_mean};
 pub use render::{Faults, Rendered, render};
 pub use report::Report;
-pub use visibility::quote_key;
+pub use visibility::{is_pem, quote_key};

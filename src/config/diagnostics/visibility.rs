@@ -69,6 +69,9 @@ impl KeyPath {
         if matches!(self.0.last(), Some(Step::Key)) {
             return is_key_like(text);
         }
+        if is_pem(text) {
+            return false;
+        }
         let key = self.keys().next_back().unwrap_or_default();
         let is_variable_name =
             key == "token_env" && text.chars().all(|c| c.is_ascii_uppercase() || c == '_');
@@ -120,6 +123,11 @@ impl KeyPath {
 
 fn is_listed(key: &str, list: &str) -> bool {
     list.split(' ').any(|listed| listed == key)
+}
+
+/// Whether `text` is what a certificate's or a key's file holds, as it is or in base64.
+pub fn is_pem(text: &str) -> bool {
+    text.contains("-----BEGIN") || text.starts_with("LS0tLS1CRUdJT")
 }
 
 /// A key can hold a secret too: without its space, `{token:abc}` is one key.

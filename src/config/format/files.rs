@@ -79,6 +79,8 @@ section! {
         listen: Option<Setting<SocketAddr>>,
         /// The port to serve HTTP on, on loopback, instead of `listen`.
         sse_port: Option<Setting<NonZeroU16>>,
+        /// Serve HTTPS, and no plain HTTP.
+        tls: Option<ListenerTlsEntry>,
         /// The base of every URL that Remora hands out. Its host and origin are allowed.
         public_url: Option<Template>,
         /// The path of the Streamable HTTP endpoint. Default `/mcp`.
@@ -117,6 +119,17 @@ section! {
         limits: Option<LimitsEntry>,
         /// How tools are found at `/mcp/_search`.
         search: Option<SearchEntry>,
+    }
+}
+
+section! {
+    /// The listener's certificate. The files are watched, so a renewal needs no restart.
+    #[schemars(rename = "ListenerTls")]
+    ListenerTlsEntry, "`tls`" {
+        /// A PEM file with the certificate, and then those of its issuers.
+        cert_file: Template,
+        /// A PEM file with its private key, not encrypted. It may be the same file.
+        key_file: Template,
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context;
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
+use rustls::sign::CertifiedKey;
 
 use super::include::{read_files, read_recipients};
 use crate::config::accounts::{ACCOUNTS_FILE, Accounts};
@@ -33,6 +34,8 @@ pub struct Loader {
     live_accounts: Arc<ArcSwapOption<Accounts>>,
     /// The last good `managed.yaml` that this process has applied or written. Clones share it.
     good_managed: Arc<Mutex<Option<Arc<str>>>>,
+    /// The listener's certificate in what this process has applied last. Clones share it.
+    good_certificate: Arc<ArcSwapOption<CertifiedKey>>,
     is_offline: bool,
     sees_environment: bool,
     uses_lock: bool,
@@ -64,6 +67,7 @@ impl Loader {
             given_secrets: None,
             live_accounts: Arc::default(),
             good_managed: Arc::default(),
+            good_certificate: Arc::default(),
             is_offline: true,
             sees_environment: true,
             uses_lock: true,
@@ -172,6 +176,11 @@ impl Loader {
         }
     }
 
+    /// The same for the listener's certificate.
+    pub fn remember_certificate(&self, desired: &Desired) {
+        self.good_certificate.store(desired.settings.certificate());
+    }
+
     pub fn good_managed(&self) -> Option<Arc<str>> {
         self.good_managed.lock().clone()
     }
@@ -222,6 +231,7 @@ impl Loader {
         let good_managed = managed_text.as_ref().and_then(|_| self.read_good_managed(&recorder));
         let mut load = Load::new(recorder, decryptor, self.sees_environment);
         load.good_managed = good_managed;
+        load.good_certificate = self.good_certificate.load_full();
         load.had_everything = self.had_everything.get().cloned();
         load.has_served_users = self.state.as_ref().is_some_and(StateFolder::has_served_users);
         load.accounts = accounts;

@@ -10,15 +10,15 @@ const CALLBACK_PATH: &str = "/oauth/callback";
 pub fn redirect_uri(settings: &Settings, address: SocketAddr) -> String {
     match &settings.public_url {
         Some(url) => format!("{}{CALLBACK_PATH}", url.as_str().trim_end_matches('/')),
-        None => local_redirect_uri(address),
+        None => local_redirect_uri(settings, address),
     }
 }
 
 /// The callback on loopback, the only place where providers accept plain HTTP. A browser on another
 /// machine cannot reach it, so its user has to paste the redirect.
-pub fn local_redirect_uri(mut address: SocketAddr) -> String {
+pub fn local_redirect_uri(settings: &Settings, mut address: SocketAddr) -> String {
     if !address.ip().is_loopback() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    format!("http://{address}{CALLBACK_PATH}")
+    format!("{}://{address}{CALLBACK_PATH}", settings.scheme())
 }
