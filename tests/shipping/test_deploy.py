@@ -124,6 +124,36 @@ def test_git_sync_takes_the_place_of_the_folder(homelab):
     assert private["git-sync"]["environment"]["GITSYNC_PASSWORD_FILE"] == "/run/secrets/git_token"
 
 
+@pytest.mark.parametrize("others", [[], ["monitoring", "git-sync"]], ids=["alone", "with the rest"])
+def test_caddy_is_the_only_way_in_and_the_only_proxy_that_is_trusted(homelab, others):
+    env = {"GIT_REPOSITORY": REPOSITORY, "REMORA_DOMAIN": "mcp.example.com"}
+    project = yaml.safe_load(homelab.compose(*others, "caddy", **env).stdout)
+    remora, caddy = (project["services"][name] for name in ("remora", "caddy"))
+    assert "ports" not in remora
+    assert {port["published"] for port in caddy["ports"]} == {"80", "443"}
+    assert re.fullmatch(r"caddy:\d+\.\d+\.\d+", caddy["image"])
+    assert os.path.isfile(mounts(caddy)["/etc/caddy"]["source"] + "/Caddyfile")
+    assert caddy["environment"] == {"REMORA_DOMAIN": "mcp.example.com"}
+
+    [network] = caddy["networks"]
+    members = {name for name, it in project["services"].items() if network in it["networks"]}
+    assert members == {"remora", "caddy"}
+    assert min(remora["networks"]) == "default"
+    assert ("monitoring" in remora["networks"]) == bool(others)
+    [addresses] = project["networks"][network]["ipam"]["config"]
+    assert remora["environment"]["REMORA_TRUSTED_PROXY"] == addresses["subnet"]
+
+
+def test_the_starter_file_takes_its_url_from_the_caddy_overlay(homelab, remora):
+    assert "REMORA_DOMAIN" in homelab.compose("caddy", expect=1).stderr
+    env = homelab.services("caddy", REMORA_DOMAIN="mcp.example.com")["remora"]["environment"]
+    starter = homelab.with_secrets(homelab.folder / "config/remora.yaml")
+    assert all(f"${{{name}:-" in starter for name in env)
+    remora.serve(starter, env=env)
+    assert remora.run("validate", "--strict").stderr == ""
+    assert "https://mcp.example.com/mcp" in remora.run("client", "claude-code").stdout
+
+
 def test_the_starter_file_serves_with_the_keys_of_setup(homelab, remora):
     port = free_port()
     starter = homelab.with_secrets(homelab.folder / "config/remora.yaml")
