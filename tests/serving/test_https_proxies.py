@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from harness import LEGACY, MODERN, ROOT, HttpClient, SseClient, eventually, fetch, program, proxies
+from harness import LEGACY, ROOT, HttpClient, SseClient, eventually, fetch, program, proxies
 from harness.browser import PASSWORD, person
 from harness.peers import change_prompts, mock
 from harness.process import ClosedPort
@@ -109,19 +109,21 @@ def test_a_call_may_be_larger_than_a_proxys_default(gateway):
     assert client.ask("echo", text="x" * (3 << 20), times=0) == ""
 
 
-@pytest.mark.parametrize(
-    ("kind", "path", "revision"),
-    [
-        (HttpClient, "/mcp/mock", MODERN),
-        (HttpClient, "/mcp/mock", LEGACY[-1]),
-        (SseClient, "/sse/mock", LEGACY[0]),
-    ],
-)
-def test_an_event_arrives_while_its_stream_is_open(gateway, kind, path, revision):
-    client = gateway.adopt(kind(gateway.public + path, revision, key=ADA))
+def hears_of_a_change(client):
     client.listen()
     change_prompts(client)
-    assert eventually(lambda: client.notes("prompts/list_changed"))
+    return eventually(lambda: client.notes("prompts/list_changed"))
+
+
+@pytest.mark.parametrize(("kind", "path"), [(HttpClient, "/mcp/mock"), (SseClient, "/sse/mock")])
+def test_an_event_arrives_while_its_stream_is_open(gateway, kind, path):
+    assert hears_of_a_change(gateway.adopt(kind(gateway.public + path, LEGACY[-1], key=ADA)))
+
+
+# Not Traefik, which now and then cuts such a stream, as the page says.
+@pytest.mark.parametrize("served", [caddy, overlay, nginx], indirect=True)
+def test_also_on_a_stream_that_answers_a_post(gateway):
+    assert hears_of_a_change(gateway.adopt(HttpClient(gateway.public + "/mcp/mock", key=ADA)))
 
 
 def test_the_console_signs_in_with_a_secure_cookie(gateway):
