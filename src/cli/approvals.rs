@@ -9,7 +9,7 @@ use super::daemon::{DaemonAddress, DaemonClient};
 use super::terminal::{note, print, print_json};
 use super::{Paths, block_on};
 use crate::protocol::{Json, Object};
-use crate::util::{COMPONENT, Escaped};
+use crate::util::{COMPONENT, Escaped, spell_out_blanks};
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -92,5 +92,5 @@ fn describe(approval: &Object) -> String {
         let mark = mark.object().unwrap_or_default();
         lines.push(format!("  marked {} by {}", text(&mark, "label"), call_of(&mark)));
     }
-    lines.iter().map(|line| format!("{}\n", Escaped(line))).collect()
+    lines.iter().map(|line| format!("{}\n", Escaped(&spell_out_blanks(line)))).collect()
 }

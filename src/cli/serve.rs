@@ -154,7 +154,8 @@ async fn serve_http(
     let outbound = &control.context.outbound;
     let issuer = Issuer::new(&state, gateway.table.clone(), gateway.marks.clone(), outbound);
     gateway.console_url.set(Box::new(move |settings| base_url(settings, address))).ok();
-    tokio::spawn(gateway.clone().tend_approvals());
+    tokio::spawn(gateway.clone().keep_announcing_approvals());
+    tokio::spawn(gateway.clone().keep_sweeping_approvals());
     tokio::spawn(issuer.clone().keep_removing_dead_grants());
     let identity =
         Arc::new(Identity::new(listens_on_loopback, outbound).accepting(issuer.tokens.clone()));

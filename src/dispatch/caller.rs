@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use crate::backend::CallerIdentity;
 use crate::protocol::{Listing, RpcError, code};
 use crate::secret::Hider;
-use crate::table::{Credential, Entry, Group, Principal, Scope, Table, TableHandle};
+use crate::table::{Credential, Entry, Group, Principal, Scope, Table, TableHandle, Target};
 use crate::upstream::{Owner, SessionLists};
 
 #[derive(Clone)]
@@ -97,6 +97,17 @@ impl Caller {
         match entry.and_then(|entry| entry.declared.as_ref()) {
             Some(tool) => tool.hider(self.user()),
             None => group.upstream(self.user()).map(|upstream| Cow::Borrowed(upstream.hider())),
+        }
+    }
+
+    /// The server's own name for `target`, for people to read. A URI may hold a credential.
+    pub(super) fn shown_name<'a>(&'a self, target: Target<'a>) -> Cow<'a, str> {
+        match target {
+            Target::Entry(index) => Cow::Borrowed(&self.table.entries[index].upstream_name),
+            Target::Resource { group, uri } => match self.hider(group, None) {
+                Some(hider) => hider.hide_text(uri),
+                None => uri.into(),
+            },
         }
     }
 

@@ -47,7 +47,16 @@ impl Gateway {
         let Some(own_uri) = subscribing.add(&uri).await? else {
             return Err(explain_miss(caller, Listing::Resources, &uri, recorder));
         };
-        subscribing.confirm(&own_uri).await?;
+        let confirmed = subscribing.confirm(&own_uri).await;
+        // An error is in the server's own words.
+        if confirmed.is_err()
+            && let Some((group, uri)) = caller.readable_resource(&uri)
+        {
+            let target = Target::Resource { group: &group, uri: &uri };
+            self.mark(caller, target, caller.table.labels_of(&caller.principal, target, None))
+                .await?;
+        }
+        confirmed?;
         Ok(Object::new())
     }
 

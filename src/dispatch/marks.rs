@@ -7,7 +7,7 @@ use super::gateway::Gateway;
 use crate::config::ANONYMOUS;
 use crate::policy::LabelSet;
 use crate::protocol::{CallError, clip};
-use crate::state::{Bearer, Mark};
+use crate::state::{Bearer, Mark, Recipient};
 use crate::table::{Credential, Guard, Target};
 
 impl Gateway {
@@ -28,7 +28,10 @@ impl Gateway {
 
     pub(super) fn marks_of(&self, caller: &Caller) -> (LabelSet, Vec<Mark>) {
         let marks = self.bearer(caller).map(|(user, bearer)| self.marks.of(user, bearer));
-        marks.unwrap_or_default()
+        let (labels, mut marks) = marks.unwrap_or_default();
+        // They are not to learn what an earlier user of that name has read.
+        marks.retain(|mark| caller.principal.account.owns_token(mark.time.as_second() + 1));
+        (labels, marks)
     }
 
     /// Keeps the caller's marks for another day.
@@ -55,24 +58,23 @@ impl Gateway {
         target: Target<'_>,
         labels: LabelSet,
     ) -> Result<(), CallError> {
-        let Some(bearer) = self.bearer(caller).filter(|_| !labels.is_empty()) else {
+        let Some((user, bearer)) = self.bearer(caller).filter(|_| !labels.is_empty()) else {
             return Ok(());
         };
-        let (server, name) = match target {
-            Target::Entry(index) => {
-                let entry = &caller.table.entries[index];
-                (&*entry.server, &*entry.upstream_name)
-            }
-            Target::Resource { group, uri } => (&*group.name, uri),
+        let server = match target {
+            Target::Entry(index) => &*caller.table.entries[index].server,
+            Target::Resource { group, .. } => &*group.name,
         };
+        let name = caller.shown_name(target);
         let time = Timestamp::now();
-        let mark = |label| Mark { label, server: server.into(), name: clip(name).into(), time };
+        let mark = |label| Mark { label, server: server.into(), name: clip(&name).into(), time };
         let client = match &caller.credential {
             Credential::Grant { grant, .. } => Some(grant.terms.client.id.as_str()),
             _ => None,
         };
-        let through = (caller.principal.key.as_deref(), client);
-        self.marks.add(bearer, through, labels.iter().map(mark).collect()).await.map_err(|error| {
+        let (account, key) = (caller.principal.account.number, caller.principal.key.as_deref());
+        let recipient = Recipient { user, account, bearer, key, client };
+        self.marks.add(&recipient, labels.iter().map(mark).collect()).await.map_err(|error| {
             tracing::warn!("cannot write a mark to the state folder: {error}");
             CallError::gateway("this has a label, and the gateway cannot write to its state folder")
         })

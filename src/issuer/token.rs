@@ -13,7 +13,7 @@ use super::resource::endpoint_of;
 use super::service::Issuer;
 use crate::http::Params;
 use crate::identity::{code_challenge, is_code_verifier};
-use crate::state::{Bearer, GrantTerms, PendingCode, RefreshError};
+use crate::state::{Bearer, GrantTerms, PendingCode, Recipient, RefreshError};
 use crate::table::Table;
 
 const ACCESS_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
@@ -128,8 +128,14 @@ impl Issuer {
 
     async fn create_grant(&self, table: &Table, terms: &GrantTerms) -> std::io::Result<()> {
         let key = table.holder_of(terms).and_then(|holder| holder.key);
-        let heir = (terms.user.as_str(), Bearer::of(terms));
-        self.marks.inherit(heir, (key.as_deref(), &terms.client.id)).await?;
+        let heir = Recipient {
+            user: &terms.user,
+            account: terms.account,
+            bearer: Bearer::of(terms),
+            key: key.as_deref(),
+            client: Some(&terms.client.id),
+        };
+        self.marks.inherit(&heir).await?;
         self.grants().create(terms.clone()).await?;
         tracing::info!("user `{}` signed in with `{}`", terms.user, terms.client.name);
         Ok(())

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::marks::Mark;
 use crate::capacity::Charge;
+use crate::config::ANONYMOUS;
 use crate::policy::{Approvers, Label};
 use crate::protocol::Method;
 use crate::store::AccountNumber;
@@ -51,7 +52,7 @@ pub struct HeldCall {
     pub unlisted_roles: Option<Vec<String>>,
     pub server: String,
     pub method: String,
-    /// The server's own name for the tool or prompt, or the URI.
+    /// The server's own name for the tool or prompt, or the URI, with any credential hidden.
     pub name: String,
     /// JSON, as it would be sent. As text, so that no number loses a digit.
     pub arguments: Arc<str>,
@@ -90,6 +91,18 @@ impl Approval {
         !self.is_spent && now < self.expires
     }
 
+    /// With the keys, rules and labels of `repeat` too. `None` if that adds nothing.
+    pub fn merged_with(&self, repeat: &Self) -> Option<Self> {
+        let mut merged = self.clone();
+        merged.made_with.extend(repeat.made_with.iter().cloned());
+        merged.asks.extend(repeat.asks.iter().filter(|ask| !self.asks.contains(ask)).cloned());
+        let is_new = |label: &Label| !self.labels.contains(label);
+        merged.labels.extend(repeat.labels.iter().copied().filter(is_new));
+        merged.marks.extend(repeat.marks.iter().filter(|mark| is_new(&mark.label)).cloned());
+        let size = |it: &Self| it.made_with.len() + it.asks.len() + it.labels.len();
+        (size(&merged) > size(self)).then_some(merged)
+    }
+
     /// Who has decided, for the request log. Empty if nobody has.
     pub fn deciders(&self) -> String {
         match &self.refusal {
@@ -101,7 +114,7 @@ impl Approval {
 
 impl HeldCall {
     pub fn user_name(&self) -> &str {
-        self.user.as_deref().unwrap_or("anonymous")
+        self.user.as_deref().unwrap_or(ANONYMOUS)
     }
 
     /// The tool's or the prompt's name. A URI is left out, because it is the caller's own text.

@@ -94,20 +94,27 @@ impl Approvals {
 
     /// Returns those that nobody had acted on.
     pub async fn remove_expired(&self) -> io::Result<Vec<Arc<Approval>>> {
-        let has_expired = |approval: &&Arc<Approval>| approval.expires <= Timestamp::now();
-        let mut expired: Vec<_> =
-            self.by_id.borrow().values().filter(has_expired).cloned().collect();
-        if expired.is_empty() {
-            return Ok(expired);
+        let mut expired = self.remove(|approval| approval.expires <= Timestamp::now()).await?;
+        expired.retain(|approval| !approval.is_spent && approval.deciders().is_empty());
+        Ok(expired)
+    }
+
+    /// Returns those that it has removed.
+    pub async fn remove(
+        &self,
+        is_dead: impl Fn(&Approval) -> bool,
+    ) -> io::Result<Vec<Arc<Approval>>> {
+        let dead: Vec<_> = self.by_id.borrow().values().filter(|it| is_dead(it)).cloned().collect();
+        if dead.is_empty() {
+            return Ok(dead);
         }
         let all = self.clone();
         let removed = self.records.change(move |folder| {
-            for approval in &expired {
+            for approval in &dead {
                 folder.remove(&approval.id)?;
                 all.by_id.send_modify(|all| drop(all.remove(&approval.id)));
             }
-            expired.retain(|approval| !approval.is_spent && approval.deciders().is_empty());
-            Ok(expired)
+            Ok(dead)
         });
         removed.await?
     }

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
+use std::mem::replace;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -13,9 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use super::grant::{GrantId, GrantTerms, SignedInBy};
 use super::records::{RecordFolder, Records};
+use crate::config::Accounts;
 use crate::policy::{Label, LabelSet};
 use crate::secret::hash_key;
-use crate::store::StateFolder;
+use crate::store::{AccountNumber, StateFolder};
 
 /// With no call for this long, a model's conversation is taken to be over.
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24);
@@ -44,6 +46,17 @@ impl Bearer {
     }
 }
 
+/// Who is being given something.
+pub struct Recipient<'a> {
+    pub user: &'a str,
+    pub account: AccountNumber,
+    pub bearer: Bearer,
+    /// As the request log names it.
+    pub key: Option<&'a str>,
+    /// The id of the OAuth client, if there is one.
+    pub client: Option<&'a str>,
+}
+
 /// One call that left a label.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Mark {
@@ -59,6 +72,8 @@ pub struct Marked {
     /// As the request log names it.
     pub key: Option<String>,
     pub marks: Vec<Mark>,
+    /// The one that was last marked through it.
+    account: AccountNumber,
     /// The ids of the OAuth clients through which it got them.
     clients: BTreeSet<String>,
     /// Of the last call, and up to `STORED_AHEAD` later.
@@ -69,6 +84,8 @@ pub struct Marked {
 struct UserMarks {
     user: String,
     bearers: Vec<Marked>,
+    /// It has replaced a record that could not be read.
+    is_incomplete: bool,
     /// Counts the changes, and the last that was stored.
     #[serde(skip)]
     changes: u64,
@@ -140,21 +157,16 @@ impl Marks {
         }
     }
 
-    /// Returns once they are stored. `client` is the id of the OAuth client, if there is one.
-    pub async fn add(
-        &self,
-        (user, bearer): (&str, Bearer),
-        (key, client): (Option<&str>, Option<&str>),
-        marks: Vec<Mark>,
-    ) -> io::Result<()> {
+    /// Returns once they are stored.
+    pub async fn add(&self, recipient: &Recipient<'_>, marks: Vec<Mark>) -> io::Result<()> {
+        let user = recipient.user;
         let is_stored = {
             let mut known = self.known.lock();
-            if known.is_unknown(user) {
-                return Ok(());
-            }
+            let is_unknown = known.is_unknown(user);
             let new = || UserMarks { user: user.into(), ..UserMarks::default() };
             let of_user = known.by_user.entry(user.into()).or_insert_with(new);
-            if of_user.add(bearer, (key, client), marks) {
+            of_user.is_incomplete = is_unknown;
+            if of_user.add(recipient, marks) {
                 of_user.changes += 1;
             }
             of_user.changes == of_user.stored_changes
@@ -163,17 +175,14 @@ impl Marks {
     }
 
     /// For a new grant, since its client may go on with a conversation of its earlier ones.
-    pub async fn inherit(
-        &self,
-        (user, bearer): (&str, Bearer),
-        (key, client): (Option<&str>, &str),
-    ) -> io::Result<()> {
-        let earlier = self.of_user(user).into_iter().filter(|it| it.clients.contains(client));
+    pub async fn inherit(&self, heir: &Recipient<'_>) -> io::Result<()> {
+        let Some(client) = heir.client else { return Ok(()) };
+        let earlier = self.of_user(heir.user).into_iter().filter(|it| it.clients.contains(client));
         let marks: Vec<_> = earlier.flat_map(|marked| marked.marks).collect();
         if marks.is_empty() {
             return Ok(());
         }
-        self.add((user, bearer), (key, Some(client)), marks).await
+        self.add(heir, marks).await
     }
 
     pub async fn clear(&self, user: &str) -> io::Result<()> {
@@ -192,16 +201,21 @@ impl Marks {
         cleared.await?
     }
 
-    /// Removes the records of users whose marks have all ended.
-    pub async fn remove_expired(&self) -> io::Result<()> {
+    /// Removes the marks that have ended, and those of erased accounts.
+    pub async fn remove_dead(&self, accounts: &Accounts) -> io::Result<()> {
         let now = Timestamp::now();
-        let users: Vec<_> = {
-            let known = self.known.lock();
-            let ended =
-                known.by_user.values().filter(|it| !it.bearers.iter().any(|it| it.lasts(now)));
-            ended.map(|of_user| of_user.user.clone()).collect()
-        };
-        for user in users {
+        let mut changed = Vec::new();
+        for (user, of_user) in &mut self.known.lock().by_user {
+            let is_erased = |it: &Marked| {
+                it.marks.iter().all(|mark| accounts.was_erased_since(user, it.account, mark.time))
+            };
+            let count = of_user.bearers.len();
+            of_user.bearers.retain(|marked| marked.lasts(now) && !is_erased(marked));
+            if of_user.bearers.len() < count {
+                changed.push(user.clone());
+            }
+        }
+        for user in changed {
             self.store(user).await?;
         }
         Ok(())
@@ -228,6 +242,7 @@ impl Marks {
 impl Known {
     fn is_unknown(&self, user: &str) -> bool {
         self.cleared_of_all.as_ref().is_some_and(|cleared| !cleared.contains(user))
+            || self.by_user.get(user).is_some_and(|of_user| of_user.is_incomplete)
             || (!self.damaged.is_empty() && self.damaged.contains(&record_id(user)))
     }
 
@@ -235,7 +250,7 @@ impl Known {
     fn record_of(&mut self, user: &str, now: Timestamp) -> Option<UserMarks> {
         let of_user = self.by_user.get_mut(user)?;
         of_user.bearers.retain(|marked| marked.lasts(now));
-        if of_user.bearers.is_empty() {
+        if of_user.bearers.is_empty() && !of_user.is_incomplete {
             self.by_user.remove(user);
             return None;
         }
@@ -250,12 +265,8 @@ impl UserMarks {
     }
 
     /// Returns whether anything is new.
-    fn add(
-        &mut self,
-        bearer: Bearer,
-        (key, client): (Option<&str>, Option<&str>),
-        marks: Vec<Mark>,
-    ) -> bool {
+    fn add(&mut self, recipient: &Recipient, marks: Vec<Mark>) -> bool {
+        let &Recipient { account, bearer, key, client, .. } = recipient;
         let now = Timestamp::now();
         if self.find(bearer, now).is_none() {
             let key = key.map(String::from);
@@ -264,12 +275,14 @@ impl UserMarks {
                 bearer,
                 key,
                 marks,
+                account,
                 clients,
                 active_until: now + STORED_AHEAD,
             });
         }
         let Some(marked) = self.find(bearer, now) else { return false };
         let mut has_news = client.is_some_and(|client| marked.clients.insert(client.into()));
+        has_news |= replace(&mut marked.account, account) != account;
         for mark in marks {
             let mut of_label = marked.marks.iter().filter(|known| known.label == mark.label);
             let has_room = of_label.clone().count() < MAX_CALLS_PER_LABEL;

@@ -17,4 +17,4 @@ pub use approvals::{Approvals, JoinError, MAX_PENDING_APPROVALS};
 pub use codes::{Codes, PendingCode};
 pub use grant::{Grant, GrantId, GrantTerms, GrantedClient, Narrowing, SignedInBy, Unlisted};
 pub use grants::{Grants, RefreshError};
-pub use marks::{Bearer, Mark, Marks};
+pub use marks::{Bearer, Mark, Marks, Recipient};

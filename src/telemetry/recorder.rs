@@ -45,6 +45,7 @@ pub struct CallRecorder {
     decided_by: Box<str>,
     /// Boxed, so that the recorder of a request without a trace stays small.
     spans: Option<Box<RequestSpans>>,
+    withholds_trace_context: bool,
     is_recorded: bool,
 }
 
@@ -69,6 +70,7 @@ impl CallRecorder {
             given_size: None,
             sent_size: None,
             decided_by: Box::default(),
+            withholds_trace_context: false,
             is_recorded: false,
         }
     }
@@ -116,7 +118,13 @@ impl CallRecorder {
     /// The trace context to send upstream. Starts the client span, which ends with the request.
     pub fn outgoing_trace_context(&mut self) -> Option<OutgoingTraceContext> {
         let spans = self.spans.as_mut()?;
-        Some(spans.outgoing_context(&self.sinks.traces))
+        // This starts the client span, which is wanted either way.
+        let context = spans.outgoing_context(&self.sinks.traces);
+        (!self.withholds_trace_context).then_some(context)
+    }
+
+    pub fn withhold_trace_context(&mut self) {
+        self.withholds_trace_context = true;
     }
 
     pub fn finish(mut self, status: RequestStatus, failure: Option<RequestFailure<'_>>) {

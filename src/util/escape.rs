@@ -22,6 +22,35 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
+/// For text that a person approves. Spells out what [`is_invisible`] lets pass, but in which data
+/// could hide: spaces of other widths, blanks at the end of a line, and emoji selectors with no emoji.
+pub fn spell_out_blanks(text: &str) -> String {
+    let mut spelled = String::with_capacity(text.len());
+    for line in text.split_inclusive('\n') {
+        let content = line.trim_end_matches(['\r', '\n']);
+        let (shown, trailing) = content.split_at(content.trim_end().len());
+        let mut is_after_symbol = false;
+        for character in shown.chars() {
+            let is_blank = match character {
+                '\u{fe0f}' => !is_after_symbol,
+                // The empty Braille pattern.
+                '\u{2800}' => true,
+                _ => character.is_whitespace() && !character.is_ascii(),
+            };
+            if is_blank {
+                spelled.extend(character.escape_unicode());
+            } else {
+                spelled.push(character);
+            }
+            is_after_symbol = !(is_blank || character.is_ascii() || character.is_alphanumeric())
+                && character != '\u{fe0f}';
+        }
+        spelled.extend(trailing.escape_unicode());
+        spelled += &line[content.len()..];
+    }
+    spelled
+}
+
 /// Spells out what would steer a terminal. Tabs and the ends of lines stay as they are.
 pub fn escape_lines(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
@@ -108,6 +137,14 @@ mod tests {
     #[test]
     fn lines_keep_their_layout_and_nothing_else_that_steers() {
         assert_eq!(escape_lines("a\tb\r\nc\rd\x1b\u{200f}é\n"), "a\tb\r\nc\\rd\\u{1b}\\u{200f}é\n");
+    }
+
+    #[test]
+    fn blanks_that_could_hide_data_are_spelled_out() {
+        assert_eq!(
+            spell_out_blanks("a\u{fe0f} ❤\u{fe0f}\u{fe0f}\u{2009}\u{2800}b \t\r\n\tc\n"),
+            "a\\u{fe0f} ❤\u{fe0f}\\u{fe0f}\\u{2009}\\u{2800}b\\u{20}\\u{9}\r\n\tc\n"
+        );
     }
 
     #[test]

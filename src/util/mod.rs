@@ -15,7 +15,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 pub use allowance::Allowance;
 pub use backoff::Backoff;
-pub use escape::{Escaped, escape_json, escape_lines, is_invisible, shell_quote};
+pub use escape::{Escaped, escape_json, escape_lines, is_invisible, shell_quote, spell_out_blanks};
 pub use file::{FileId, is_missing};
 pub use joined_write::poll_write_joined;
 pub use line_io::{LineReader, write_lines};

@@ -12,7 +12,7 @@ from harness.approvals import BRIEF, PATIENT, decide, error, held, next_pending,
 from harness.browser import person
 from harness.console import Console
 from harness.issuer import App, Person
-from harness.peers import mock
+from harness.peers import mock, remote
 from harness.questions import ANSWERS, FORM, accept
 from harness.users import key, key_of, user
 
@@ -303,8 +303,86 @@ def test_a_round_runs_once_and_no_answer_comes_in_unapproved(remora, start, jour
     smuggled = params | {"inputResponses": {"who": accept("Eve")}}
     retry = params | client.responses(client.start("tools/call", smuggled).result())
     assert "Ada" in text(client.start("tools/call", retry).result())
-    held(client.start("tools/call", retry).result())
+    assert "make the call anew" in error(client.start("tools/call", retry).result())
     assert len(journal.calls()) == 2 and "Eve" not in journal.path.read_text()
+
+
+def test_a_call_that_its_own_first_round_has_marked_does_not_start_twice(remora, start, journal):
+    ann = person("ann", ask=[{"match": "mock/ask", "after": ["untrusted"]}])
+    start(BRIEF, ann, server={"revision": ERAS[1]}, labels={"untrusted": ["mock/ask"]})
+    client = remora.http("/mcp/mock", key=key_of("ann"), answers=ANSWERS)
+    params = {"name": "ask", "arguments": {"rounds": [{"who": FORM}]}}
+    retry = params | client.responses(client.start("tools/call", params).result())
+    assert "make the call anew" in error(client.start("tools/call", retry).result())
+    assert len(journal.calls()) == 1 and pending(remora) == []
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_the_server_gets_nothing_that_the_approver_has_not_seen(remora, remote_mock, revision):
+    server = remote_mock(revision=revision)
+    bodies, receive = [], server.receive
+    server.receive = lambda body, *rest: bodies.append(body) or receive(body, *rest)
+    config = {"approvals": BRIEF, "servers": [remote("mock", server.url)], "users": [ROOT, ANN]}
+    client = remora.serve(config).http("/mcp/mock", key=key_of("ann"))
+    read = {"uri": "mock://pages/7"}
+    decide(remora, held(client.call("inspect", {"b": "hi", "a": 1})))
+    decide(remora, client.start("resources/read", read).error().data["approval"])
+
+    trace = f"00-{'5ec2e7' * 5}00-{'1' * 16}-01"
+    meta = {"x": "secret", "baggage": "a=secret", "traceparent": trace, "tracestate": "a=secret"}
+    more = {"extra": "secret", "_meta": meta}
+    call = {"name": "inspect", "arguments": {"a": 1, "b": "hi"}}
+    assert not client.start("tools/call", call | more).result().get("isError")
+    client.start("resources/read", read | more | {"arguments": {"a": "secret"}}).result()
+    sent = str(bodies)
+    assert '"arguments":{"b":"hi","a":1}' in sent and "mock://pages/7" in sent
+    assert "secret" not in sent and "5ec2e7" not in sent
+
+
+def test_a_credential_in_a_uri_is_neither_shown_nor_stored(remora, remote_mock):
+    token = "ghp_" + "k3" * 18
+    server = remote_mock(resources=[f"mock://files/{token}/a"], templates=[])
+    servers = [remote("mock", server.url) | {"auth": {"type": "bearer", "token": token}}]
+    config = {"approvals": BRIEF, "servers": servers, "labels": {"private": ["mock/*"]}}
+    client = remora.serve(config | {"users": [ROOT, ANN]}).http("/mcp/mock", key=key_of("ann"))
+    [listed] = client.list("resources")
+    read = {"uri": listed["uri"]}
+    approval = client.start("resources/read", read).error().data["approval"]
+    assert pending(remora)[0]["name"] == listed["uri"] and token not in listed["uri"]
+    decide(remora, approval)
+    client.request("resources/read", read)
+    [record] = (remora.state / "marks").iterdir()
+    assert listed["uri"] in record.read_text() and token not in record.read_text()
+
+
+def test_a_repeat_adds_its_own_rules_and_marks(remora, start, journal):
+    strict = key("strict", ask=[{"match": "mock/e*", "approvers": {"users": ["bob"]}}])
+    ann = person("ann", keys=[key("ann", ask=["mock/echo"]), strict])
+    client = start(BRIEF, ann, user("bob", admin=True), labels={"private": ["mock/count"]})
+    other = remora.http("/mcp/mock", key=key_of("strict"))
+    approval = held(client.call("echo", DOOR))
+    client.ask("count")
+    assert held(other.call("echo", DOOR)) == held(client.call("echo", DOOR)) == approval
+    [listed] = pending(remora)
+    assert listed["rule"] == "ask mock/echo; ask mock/e*"
+    assert [mark["name"] for mark in listed["marks"]] == ["count"]
+    decide(remora, approval)
+    held(other.call("echo", DOOR))
+
+
+def test_erasing_an_account_takes_its_approvals_and_marks(remora, start):
+    start(BRIEF, labels={"private": ["mock/count"]})
+    api(remora, "POST", "users", {"name": "cy", "allow": ["*"], "ask": ["mock/echo"]}, expect=201)
+    secret = api(remora, "POST", "users/cy/keys", {"name": "laptop"}, expect=201)["key"]
+    for client in (
+        remora.http("/mcp/mock", key=secret),
+        remora.http("/mcp/mock", key=key_of("root")),
+    ):
+        client.ask("count")
+    held(remora.http("/mcp/mock", key=secret).call("echo", DOOR))
+    api(remora, "DELETE", "users/cy", expect=204)
+    eventually(lambda: len(list((remora.state / "marks").iterdir())) == 1)
+    assert pending(remora) == [] and list((remora.state / "approvals").iterdir()) == []
 
 
 def test_one_user_cannot_fill_the_list_for_another(remora, start):

@@ -14,7 +14,7 @@ from harness.approvals import BRIEF, held, pending
 from harness.browser import HASH, person
 from harness.console import Console
 from harness.issuer import App, Person
-from harness.peers import mock
+from harness.peers import mock, remote
 from harness.results import READER, notice
 from harness.users import key, key_of
 
@@ -113,6 +113,32 @@ def test_the_mark_is_there_before_any_progress_can_be(remora, gate):
     assert marks(remora) == {("private", "mail", "wait")}
 
 
+@pytest.mark.parametrize("change", ["cleared", "labelled"])
+def test_a_result_marks_whatever_happened_while_it_was_on_its_way(remora, gate, change):
+    remora.serve(config(labels=LABELS if change == "cleared" else LABELS | {"private": []}))
+    call = gate.hold(remora.http(key=key_of("ann")), "mail__wait")
+    remora.reload(config())
+    admin.api(remora, "DELETE", "users/ann/marks", expect=204)
+    gate.open()
+    call.result()
+    assert marks(remora) == {("private", "mail", "wait")}
+
+
+def test_a_servers_refusal_of_a_subscription_marks(remora, remote_mock):
+    def refuse(message):
+        if message.get("method") == "resources/subscribe":
+            error = {"code": -32602, "message": "private words"}
+            return 200, {"jsonrpc": "2.0", "id": message["id"], "error": error}
+
+    server = remote_mock()
+    server.intercept = refuse
+    remora.serve(config(servers=[remote("mail", server.url), mock("web"), mock("out")]))
+    client = remora.http("/mcp/mail", ERAS[0], key=key_of("ann"))
+    refusal = client.start("resources/subscribe", {"uri": "mock://notes/a"}).error()
+    assert "private words" in refusal.message
+    assert marks(remora) == {("private", "mail", "mock://notes/a")}
+
+
 @pytest.mark.parametrize("revision", ERAS)
 def test_an_update_of_a_labelled_resource_marks(remora, revision):
     client = remora.serve(config()).http("/mcp/mail", revision, key=key_of("ann"))
@@ -197,6 +223,10 @@ def test_a_record_that_cannot_be_read_counts_as_every_mark(remora):
     path.write_text("{")
     remora.restart()
     assert not can_send(remora, key_of("other")) and can_send(remora, key_of("bob"))
+    # A new mark replaces the record, which then says that it is not whole.
+    remora.http(key=key_of("ann")).ask("web__echo")
+    remora.restart()
+    assert marks(remora) == {("untrusted", "web", "echo")} and not can_send(remora, key_of("other"))
     admin.api(remora, "DELETE", "users/ann/marks", expect=204)
     assert can_send(remora, key_of("other"))
 

@@ -1,5 +1,7 @@
 //! Who may decide on a held call. It is always asked of the live files.
 
+use std::iter::once;
+
 use crate::config::Desired;
 use crate::policy::{LabelSet, Rule};
 use crate::protocol::{Json, Listing, Method};
@@ -22,9 +24,20 @@ pub fn ask_of(rule: &Rule) -> Ask {
 }
 
 impl<'a> Quorum<'a> {
-    /// With the rules that would hold the same call now, or else with those that did.
+    /// With the rules that would hold the same call now, whichever of its keys made it, or else with
+    /// those that did.
     pub fn live(table: &'a Table, approval: &'a Approval) -> Self {
-        let asks = live_asks(table, approval).unwrap_or_else(|| approval.asks.clone());
+        let key = approval.call.key.as_ref();
+        let other_keys = approval.made_with.iter().map(Some).filter(|other| *other != key);
+        let mut asks = Vec::new();
+        for key in once(key).chain(other_keys) {
+            let mut of_key = live_asks(table, approval, key).unwrap_or_default();
+            of_key.retain(|ask| !asks.contains(ask));
+            asks.append(&mut of_key);
+        }
+        if asks.is_empty() {
+            asks.clone_from(&approval.asks);
+        }
         Self { desired: &table.desired, approval, asks }
     }
 
@@ -99,7 +112,7 @@ impl<'a> Quorum<'a> {
 }
 
 /// `None` if the caller or the tool is not in this table, or no `ask` matches.
-fn live_asks(table: &Table, approval: &Approval) -> Option<Vec<Ask>> {
+fn live_asks(table: &Table, approval: &Approval, key_name: Option<&String>) -> Option<Vec<Ask>> {
     let call = &approval.call;
     let credential = match (&call.user, &call.unlisted_roles) {
         (None, _) => Credential::Nothing { is_local: false },
@@ -108,7 +121,7 @@ fn live_asks(table: &Table, approval: &Approval) -> Option<Vec<Ask>> {
         }
         (Some(user), None) => {
             let mut keys = table.desired.user(user)?.keys.iter();
-            match keys.find(|key| call.key.as_ref() == Some(&key.name)) {
+            match keys.find(|key| key_name == Some(&key.name)) {
                 Some(key) => Credential::Key(key.sha256),
                 None => Credential::User(user.as_str().into()),
             }

@@ -37,6 +37,7 @@ pub fn draft(
 
     let caller = &call.caller;
     let principal = &caller.principal;
+    let name = call.route.upstream_name.as_str().unwrap_or_default();
     let held = HeldCall {
         user: caller.user().map(String::from),
         account: principal.account.number,
@@ -44,10 +45,10 @@ pub fn draft(
         unlisted_roles: caller.table.unlisted_roles(principal),
         server: call.route.group.name.to_string(),
         method: call.request.method.as_str().into(),
-        name: call.route.upstream_name.as_str().unwrap_or_default().into(),
+        name: caller.shown_name(call.route.target(&name)).into(),
         arguments: arguments.respelled(false).to_string().into(),
     };
-    let target = Json::of(&(&held.user, held.account, &held.server, &held.method, &held.name));
+    let target = Json::of(&(&held.user, held.account, &held.server, &held.method, &name));
     let created = Timestamp::now();
     let charge = call.request.peer.memory.charge(size + held.name.len()).map_err(RpcError::from)?;
     Ok(Approval {

@@ -8,7 +8,7 @@ use crate::dispatch::failure::Failure;
 use crate::dispatch::listen::sleep_until;
 use crate::protocol::{CallError, Json, Method, Object, translate};
 use crate::state::{Approval, Decider};
-use crate::util::Escaped;
+use crate::util::{Escaped, spell_out_blanks};
 
 /// The question's key in `inputRequests`.
 const QUESTION_KEY: &str = "remora_approval";
@@ -85,5 +85,9 @@ fn message(approval: &Approval) -> String {
             mark.server, mark.name, mark.label
         ));
     }
-    lines.iter().map(|line| Escaped(line).to_string()).collect::<Vec<_>>().join("\n")
+    lines
+        .iter()
+        .map(|line| Escaped(&spell_out_blanks(line)).to_string())
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -1,13 +1,12 @@
-//! A daemon's work beside its held calls: telling approvers, and removing what has expired.
+//! Telling approvers of each new approval.
 //!
-//! No call waits for any of it, so a notification that fails loses no approval.
+//! No call waits for it, so a notification that fails loses no approval.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::interval;
 
 use crate::backend::apply_mapping;
 use crate::config::Notify;
@@ -23,21 +22,15 @@ use crate::telemetry::ApprovalEvent;
 /// For each user, so that a misled model cannot make a phone useless.
 const MAX_NOTIFICATIONS: NonZeroU32 = NonZeroU32::new(10).unwrap();
 const THROTTLE_PERIOD: Duration = Duration::from_mins(5);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Gateway {
     /// Runs until the gateway closes.
-    pub async fn tend_approvals(self: Arc<Self>) {
+    pub async fn keep_announcing_approvals(self: Arc<Self>) {
         let notified = RateLimiter::default();
-        let mut sweeps = interval(SWEEP_INTERVAL);
         let mut new_approvals = self.new_approvals.subscribe();
         loop {
             let approval = tokio::select! {
                 Ok(approval) = new_approvals.recv() => approval,
-                _ = sweeps.tick() => {
-                    self.remove_expired().await;
-                    continue;
-                }
                 () = self.closing.cancelled() => return,
             };
             let desired = self.table.load().desired.clone();
@@ -93,20 +86,6 @@ impl Gateway {
             return Err("its tool answered with an error, which is in the request log".into());
         }
         Ok(())
-    }
-
-    async fn remove_expired(&self) {
-        match self.approvals.remove_expired().await {
-            Ok(undecided) => {
-                for _ in undecided {
-                    self.telemetry.count_approval(ApprovalEvent::Expired);
-                }
-            }
-            Err(error) => tracing::debug!("cannot remove an expired approval: {error}"),
-        }
-        if let Err(error) = self.marks.remove_expired().await {
-            tracing::debug!("cannot remove expired marks: {error}");
-        }
     }
 }
 

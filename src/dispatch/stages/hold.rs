@@ -3,7 +3,6 @@
 //! It holds nothing of its server meanwhile, so it delays no reload. After every wait the call is
 //! resolved and authorized again, so an approval is only ever spent under the live rules.
 
-use std::io;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,17 +12,15 @@ use crate::capacity::LARGE_WORK;
 use crate::dispatch::approvals::approvers::Quorum;
 use crate::dispatch::approvals::draft::{digest_of_round, draft, new_id};
 use crate::dispatch::approvals::elicit;
+use crate::dispatch::approvals::find::{check_somebody_can_decide, find_approval};
+use crate::dispatch::approvals::replies::{come_back, denied_after, expired, not_stored, refused};
 use crate::dispatch::call::{CONDITION_SLOWDOWN, Call, debug_call};
 use crate::dispatch::failure::Failure;
 use crate::dispatch::listen;
 use crate::dispatch::questions::request_state::ANSWER_TIMEOUT;
-use crate::policy::Rule;
-use crate::protocol::{
-    Abilities, CallError, Json, Method, Object, RpcError, code, text_result, translate,
-};
-use crate::state::{Approval, JoinError, MAX_PENDING_APPROVALS, Refusal};
+use crate::protocol::{CallError, Json, Method, Object, translate};
+use crate::state::Approval;
 use crate::table::Guard;
-use crate::telemetry::ApprovalEvent;
 
 /// What one request remembers from pass to pass.
 #[derive(Default)]
@@ -56,13 +53,19 @@ pub async fn hold(call: &mut Call<'_>, hold: &mut Hold) -> Result<Next, Failure>
     let work = if call.is_conditional() { LARGE_WORK } else { size * CONDITION_SLOWDOWN };
     call.request.peer.memory.before_work(work).await;
     let Some(wanted) = needed_approval(call)? else { return Ok(Next::Run) };
-    let is_enough = |spent: &Approval| {
-        spent.digest == wanted.digest && !quorum(call, spent, &wanted).is_undecided()
+    let desired = call.caller.table.desired.clone();
+    let is_undecided = |approval: &Approval| {
+        Quorum { desired: &desired, approval, asks: wanted.asks.clone() }.is_undecided()
     };
-    if hold.spent.as_ref().is_some_and(is_enough) {
+    if let Some(spent) = &hold.spent
+        && spent.digest == wanted.digest
+        && !is_undecided(spent)
+    {
+        keep_only_what_was_approved(call, spent)?;
         return Ok(Next::Run);
     }
-    let approval = find_approval(call, hold, &wanted).await?;
+    let approval = find_approval(call, hold.joined.as_deref(), &wanted).await?;
+    hold.joined = Some(approval.id.clone());
     if let Some(refusal) = &approval.refusal {
         call.recorder.set_decided_by(&approval.deciders());
         // Whoever hears of it first ends it, so a later call asks anew.
@@ -73,12 +76,13 @@ pub async fn hold(call: &mut Call<'_>, hold: &mut Hold) -> Result<Next, Failure>
         let message = "an identical call has just used the approval, so this one did not run";
         return Err(CallError::bad_arguments(message).into());
     }
-    if quorum(call, &approval, &wanted).is_undecided() {
+    if is_undecided(&approval) {
         return wait_for_decision(call, hold, approval, &wanted).await;
     }
     if spend(call, &approval).await? {
         debug_call!(call, approval = approval.id, "call approved");
         call.recorder.set_decided_by(&approval.deciders());
+        hold.joined = None;
         hold.spent = Some(Approval { digest: wanted.digest, ..Approval::clone(&approval) });
     }
     // The disk may have been slow.
@@ -121,109 +125,6 @@ fn needed_approval(call: &Call) -> Result<Option<Approval>, Failure> {
     }
 }
 
-/// `approval`, under the rules that hold the call now.
-fn quorum<'a>(call: &'a Call, approval: &'a Approval, wanted: &Approval) -> Quorum<'a> {
-    Quorum { desired: &call.caller.table.desired, approval, asks: wanted.asks.clone() }
-}
-
-/// The one that this request has joined, that of its round, that of the same call, or a new one.
-async fn find_approval(
-    call: &mut Call<'_>,
-    hold: &mut Hold,
-    wanted: &Approval,
-) -> Result<Arc<Approval>, Failure> {
-    let approvals = &call.gateway.approvals;
-    let state = call.request.params.text("requestState");
-    let of_round = state.map(|state| digest_of_round(&wanted.digest, &state));
-    let is_for_this =
-        |it: &Arc<Approval>| it.digest == wanted.digest || Some(&it.digest) == of_round.as_ref();
-    let joined = hold.joined.as_ref().and_then(|id| approvals.get(id)).filter(is_for_this);
-    let mut approval = match joined.or_else(|| approvals.find(of_round.as_ref()?)) {
-        Some(approval) => approval,
-        None => join(call, wanted).await?,
-    };
-    hold.joined = Some(approval.id.clone());
-    if approval.expires <= Timestamp::now() {
-        return Err(expired().into());
-    }
-    if !call.gateway.is_daemon {
-        elicit::take_answer(call, &approval).await?;
-        approval = approvals.get(&approval.id).ok_or_else(expired)?;
-    }
-    if approval.digest == wanted.digest {
-        // Nobody has approved answers that come with it, so the server asks its questions afresh.
-        call.request.params.retain(|key| key != "requestState" && key != "inputResponses");
-    }
-    while !approval.is_spent && !is_up_to_date(&approval, wanted) {
-        approvals
-            .replace(approval.clone(), updated(&approval, wanted))
-            .await
-            .map_err(not_stored)?;
-        approval = approvals
-            .get(&approval.id)
-            .filter(|it| Timestamp::now() < it.expires)
-            .ok_or_else(expired)?;
-    }
-    Ok(approval)
-}
-
-fn is_up_to_date(approval: &Approval, wanted: &Approval) -> bool {
-    wanted.made_with.is_subset(&approval.made_with)
-        && wanted.asks.iter().all(|ask| approval.asks.contains(ask))
-}
-
-/// Another key of the same user may have other rules and marks, and a reload may bring new rules.
-fn updated(approval: &Approval, wanted: &Approval) -> Approval {
-    let mut updated = approval.clone();
-    updated.made_with.extend(wanted.made_with.iter().cloned());
-    if !wanted.asks.iter().all(|ask| approval.asks.contains(ask)) {
-        let Approval { call, asks, labels, marks, .. } = wanted.clone();
-        updated = Approval { call, asks, labels, marks, ..updated };
-    }
-    updated
-}
-
-async fn join(call: &Call<'_>, wanted: &Approval) -> Result<Arc<Approval>, Failure> {
-    let gateway = call.gateway;
-    if gateway.approvals.find(&wanted.digest).is_none() {
-        check_somebody_can_decide(call, wanted)?;
-    }
-    let approval = gateway.approvals.join(wanted.clone()).await.map_err(|error| match error {
-        JoinError::NotStored(error) => not_stored(error),
-        JoinError::TooMany => CallError::gateway(format!(
-            "this call needs approval, but {MAX_PENDING_APPROVALS} of the user's are waiting \
-             already; ask them to decide those first"
-        )),
-    })?;
-    if approval.id == wanted.id {
-        gateway.telemetry.count_approval(ApprovalEvent::Asked);
-        gateway.new_approvals.send(approval.id.clone()).ok();
-    }
-    Ok(approval)
-}
-
-fn check_somebody_can_decide(call: &Call, wanted: &Approval) -> Result<(), CallError> {
-    let quorum = quorum(call, wanted, wanted);
-    let caller = elicit::caller_as_decider(wanted);
-    let why = if call.gateway.is_daemon {
-        quorum
-            .undecidable()
-            .map(|_| "no approver can sign in to the console or has an admin key of their own")
-    } else if !quorum.asks.iter().all(|ask| quorum.is_approver(ask, &caller)) {
-        Some("the caller is not its approver, and only a gateway on HTTP can ask somebody else")
-    } else if !call.request.peer.abilities.has(Abilities::FORMS) {
-        Some("this client has no elicitation to ask with, and only a gateway on HTTP has a console")
-    } else {
-        None
-    };
-    match why {
-        Some(why) => Err(CallError::gateway(format!(
-            "this call needs approval, which nobody can give: {why}"
-        ))),
-        None => Ok(()),
-    }
-}
-
 async fn wait_for_decision(
     call: &mut Call<'_>,
     hold: &mut Hold,
@@ -248,7 +149,7 @@ async fn wait_for_decision(
             _ = published.wait_for(|()| !caller.is_current(&gateway.table)) => false,
         };
         if is_told_to_repeat {
-            return come_back(call, &approval);
+            return come_back(call, &approval).map(Next::Answer);
         }
     } else if let Some(question) = elicit::ask(call, &approval).await? {
         return Ok(Next::Answer(question));
@@ -264,47 +165,22 @@ async fn spend(call: &Call<'_>, approval: &Arc<Approval>) -> Result<bool, CallEr
     Ok(replaced.map_err(not_stored)?.is_some())
 }
 
-fn come_back(call: &Call, approval: &Approval) -> Result<Next, Failure> {
-    let Approval { id, expires, .. } = approval;
-    let url = call.gateway.approval_url(id);
-    let message = format!(
-        "This call has not run: it waits for a person's approval. Give the user the link {url}, and \
-         then repeat the call with exactly the same arguments"
-    );
-    let details =
-        Object::new().with("id", &**id).with("url", &*url).with("expires", Json::of(expires));
-    if call.request.method != Method::CallTool {
-        let data = Object::new().with("approval", details);
-        return Err(RpcError::new(code::AWAITS_APPROVAL, message).with_data(data).into());
+/// Whatever else the caller sent with it could carry data that the approver has not seen: other
+/// members, `_meta`, headers, a trace's ids, even the order and spacing of the arguments.
+fn keep_only_what_was_approved(call: &mut Call, approval: &Approval) -> Result<(), CallError> {
+    let has_arguments = call.arguments.is_some();
+    if has_arguments {
+        let approved = Json::parse(approval.call.arguments.to_string().into());
+        call.arguments = Some(approved.map_err(|error| CallError::gateway(error.to_string()))?);
     }
-    let text =
-        Object::new().with("error", &*message).with("approval", details).to_json().to_string();
-    Ok(Next::Answer(text_result(&text).with("isError", Json::TRUE)))
-}
-
-fn refused(Refusal { by, note }: &Refusal) -> CallError {
-    let note = if note.is_empty() { String::new() } else { format!(". Their note: {note}") };
-    let by = by.name();
-    CallError::bad_arguments(format!(
-        "{by} refused this call, so it did not run; do not repeat it{note}"
-    ))
-}
-
-fn expired() -> CallError {
-    CallError::gateway("this call needs approval, and the approval expired before it could run")
-}
-
-/// The tool is in the caller's list, so saying why reveals nothing.
-fn denied_after(rule: &Rule) -> RpcError {
-    let labels: Vec<_> = rule.after.iter().map(|label| label.to_string()).collect();
-    RpcError::invalid_params(format!(
-        "This call is denied, because this client has been given {} data; only a person can clear \
-         that, on their page in the gateway's console",
-        labels.join(" and ")
-    ))
-}
-
-fn not_stored(error: io::Error) -> CallError {
-    tracing::warn!("cannot write an approval to the state folder: {error}");
-    CallError::gateway("this call needs approval, and the gateway cannot write to its state folder")
+    call.request.params.retain(|key| match key {
+        "arguments" => has_arguments,
+        // `find_approval` has left these only on a later round of the approved call.
+        "requestState" | "inputResponses" => true,
+        _ => key == call.asked_for.key,
+    });
+    call.request.meta = Object::new();
+    call.request.param_headers = None;
+    call.recorder.withhold_trace_context();
+    Ok(())
 }

@@ -5,7 +5,7 @@ use super::authorize::authorize;
 use super::hold::{Hold, Next, approve_next_round, hold, may_hold};
 use super::invoke::invoke;
 use super::limit::limit;
-use super::mark::mark;
+use super::mark::{mark, mark_again};
 use super::prepare::prepare;
 use super::resolve::resolve;
 use super::screen::screen;
@@ -57,12 +57,13 @@ pub async fn run(
                 Next::Answer(result) => return Ok(result),
             }
         }
-        mark(&call).await?;
+        let labels = mark(&call).await?;
         let Some(destination) = admit(&mut call).await? else {
             // There is a newer table, in which the name or the rules may differ.
             continue;
         };
         let outcome = invoke(&mut call, destination).await;
+        mark_again(&call, labels).await?;
         if let (Some(held), Ok(result)) = (held, &outcome) {
             Box::pin(approve_next_round(&call, *held, result)).await;
         }

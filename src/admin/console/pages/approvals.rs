@@ -16,6 +16,7 @@ use crate::admin::error::HttpResult;
 use crate::dispatch::{MAX_NOTE_SIZE, Quorum};
 use crate::protocol::Json;
 use crate::state::{Approval, Ask};
+use crate::util::spell_out_blanks;
 
 const APPROVALS: Pagination = Pagination { param: "page", page_size: 50, noun: "approvals" };
 /// Indenting could make a larger value, if it is deeply nested, a hundred times as long.
@@ -96,12 +97,12 @@ fn arguments(json: &str) -> Vec<Argument> {
     let argument = |(name, value): (&str, &Json)| {
         let text = value.as_str();
         let is_text = text.is_some();
-        let value = match text {
+        let value: String = match text {
             Some(text) => text.into(),
             None if json.len() > MAX_INDENTED_SIZE => value.to_string(),
             None => gjson::get(&value.to_string(), "@pretty").json().trim_end().into(),
         };
-        Argument { name: name.into(), value, is_text }
+        Argument { name: spell_out_blanks(name), value: spell_out_blanks(&value), is_text }
     };
     members.iter().map(argument).collect()
 }
