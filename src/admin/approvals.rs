@@ -104,7 +104,7 @@ impl Admin {
             }));
         }
         // Not what an earlier user of that name has read.
-        marks.retain(|mark| actor.is_admin || actor.account.owns_token(mark.time.as_second() + 1));
+        marks.retain(|mark| actor.is_admin || actor.account.owns_token(mark.time.as_second()));
         Ok(UserMarks { marks, unknown: self.gateway.marks.are_unknown(user) })
     }
 

@@ -30,7 +30,7 @@ impl Gateway {
         let marks = self.bearer(caller).map(|(user, bearer)| self.marks.of(user, bearer));
         let (labels, mut marks) = marks.unwrap_or_default();
         // They are not to learn what an earlier user of that name has read.
-        marks.retain(|mark| caller.principal.account.owns_token(mark.time.as_second() + 1));
+        marks.retain(|mark| caller.principal.account.owns_token(mark.time.as_second()));
         (labels, marks)
     }
 
@@ -66,7 +66,7 @@ impl Gateway {
             Target::Resource { group, .. } => &*group.name,
         };
         let name = caller.shown_name(target);
-        let time = Timestamp::now();
+        let time = caller.principal.account.issue_time(Timestamp::now());
         let mark = |label| Mark { label, server: server.into(), name: clip(&name).into(), time };
         let client = match &caller.credential {
             Credential::Grant { grant, .. } => Some(grant.terms.client.id.as_str()),

@@ -18,6 +18,7 @@
 //! The rest of the program talks to the loop through a [`Control`].
 
 mod accounts;
+mod admin_keys;
 mod catalog_warnings;
 mod compare;
 mod context;

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::accounts::{AccountKeeper, temporary_account_warnings};
+use super::admin_keys::admin_key_warning;
 use super::catalog_warnings::log_new_catalog_warnings;
 use super::compare::{only_adds, same_source, same_sources, same_tools};
 use super::context::{apply_settings, new_context};
@@ -326,6 +327,7 @@ impl Reconciler {
         let mut warnings = warnings.lines();
         warnings.extend(mount_warnings(&inputs));
         warnings.extend(temporary_account_warnings(&self.desired));
+        warnings.extend(admin_key_warning(&self.desired));
         warnings.extend(self.desired.given_secrets_fault.clone());
         warnings.extend(account_warnings.into_iter().flatten());
         self.reconcile();

@@ -356,7 +356,7 @@ def test_a_credential_in_a_uri_is_neither_shown_nor_stored(remora, remote_mock):
 
 
 def test_a_repeat_adds_its_own_rules_and_marks(remora, start, journal):
-    strict = key("strict", ask=[{"match": "mock/e*", "approvers": {"users": ["bob"]}}])
+    strict = key("strict", ask=[{"match": "mock/e*", "approvers": ["bob"]}])
     ann = person("ann", keys=[key("ann", ask=["mock/echo"]), strict])
     client = start(BRIEF, ann, user("bob", admin=True), labels={"private": ["mock/count"]})
     other = remora.http("/mcp/mock", key=key_of("strict"))
@@ -415,3 +415,12 @@ def test_an_approval_that_cannot_be_stored_lets_nothing_run(remora, start, journ
     (remora.state / "approvals").touch()
     assert "cannot write to its state folder" in error(client.call("echo", DOOR))
     assert journal.calls() == []
+
+
+def test_the_daemon_warns_of_a_key_that_could_approve_what_it_asks_for(remora, start):
+    keys = [key("ann"), key("both", scopes=["mcp", "admin"])]
+    start(BRIEF, person("ann", admin=True, keys=keys))
+    assert api(remora, "GET", "status")["warnings"] == []
+    remora.reload(start.config(BRIEF, person("ann", admin=True, keys=keys, ask=["mock/echo"])))
+    [warning] = api(remora, "GET", "status")["warnings"]
+    assert "above every rule" in warning and "ann/both" in warning

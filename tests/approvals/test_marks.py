@@ -117,8 +117,10 @@ def test_the_mark_is_there_before_any_progress_can_be(remora, gate):
 def test_a_result_marks_whatever_happened_while_it_was_on_its_way(remora, gate, change):
     remora.serve(config(labels=LABELS if change == "cleared" else LABELS | {"private": []}))
     call = gate.hold(remora.http(key=key_of("ann")), "mail__wait")
-    remora.reload(config())
-    admin.api(remora, "DELETE", "users/ann/marks", expect=204)
+    if change == "cleared":
+        admin.api(remora, "DELETE", "users/ann/marks", expect=204)
+    else:
+        remora.reload(config())
     gate.open()
     call.result()
     assert marks(remora) == {("private", "mail", "wait")}

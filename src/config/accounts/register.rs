@@ -151,10 +151,10 @@ impl Accounts {
         self.names.get(user).is_some_and(|name| name.erased.contains(&number))
     }
 
-    /// The same, for what an account made at `time`. Number zero passes on to a token's bearer.
+    /// The same, for what an account made at its issue `time`. Number zero passes on to a token's bearer.
     pub fn was_erased_since(&self, user: &str, number: AccountNumber, time: Timestamp) -> bool {
         let current = self.of(user);
-        let is_current = current.number == number && current.owns_token(time.as_second() + 1);
+        let is_current = current.number == number && current.owns_token(time.as_second());
         self.is_erased(user, number) && !is_current
     }
 

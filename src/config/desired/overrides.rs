@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::settings::ResultSize;
+use super::result_size::ResultSize;
 use super::tool::Annotations;
 use crate::policy::{Pattern, PatternList};
 use crate::protocol::{GjsonPath, Json};

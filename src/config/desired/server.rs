@@ -12,7 +12,7 @@ use super::per_user::Personalize;
 use super::personal::{PersonalCredentials, UserValues};
 use super::places::UnknownArguments;
 use super::resolved::Resolved;
-use super::settings::ResultSize;
+use super::result_size::ResultSize;
 use crate::config::document::DocumentFiles;
 use crate::config::entry::Entry;
 use crate::config::lock::Pin;

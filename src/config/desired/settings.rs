@@ -11,6 +11,7 @@ use url::Url;
 
 use super::approvals::ApprovalSettings;
 use super::http::HttpOptions;
+use super::result_size::ResultSize;
 use super::sign_in::{OAuthServer, Oidc, OidcClient};
 use crate::secret::Secret;
 
@@ -93,26 +94,6 @@ pub struct Limits {
     pub declared_timeout: Duration,
     pub drain_timeout: Duration,
     pub instances_per_server: usize,
-}
-
-/// The cap on the text of a tool's result.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum ResultSize {
-    #[default]
-    Unlimited,
-    Bytes(usize),
-}
-
-impl ResultSize {
-    /// Less would leave no room for a result beside the block that says that it was cut.
-    pub const MIN_BYTES: usize = 512;
-
-    pub fn max_bytes(self) -> usize {
-        match self {
-            Self::Bytes(cap) => cap,
-            Self::Unlimited => usize::MAX,
-        }
-    }
 }
 
 #[derive(Clone, Default, PartialEq)]

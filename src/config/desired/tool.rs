@@ -12,7 +12,7 @@ use super::per_user::Personalize;
 use super::personal::UserValues;
 use super::places::{ArgumentPlaces, UnknownArguments};
 use super::resolved::Resolved;
-use super::settings::ResultSize;
+use super::result_size::ResultSize;
 use crate::policy::{Expression, Place};
 use crate::protocol::GjsonPath;
 use crate::secret::Secret;

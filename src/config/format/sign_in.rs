@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::collection::List;
+use super::key_rules::requires_one_of;
 use super::read::Read;
 use super::value::{Setting, Template};
 use crate::config::context::Load;
@@ -53,7 +54,7 @@ impl JsonSchema for OAuthServerSwitch {
 
 section! {
     /// An OpenID Connect provider.
-    #[schemars(rename = "Oidc")]
+    #[schemars(rename = "Oidc", extend("allOf" = [requires_one_of(&["client_id", "audience"])]))]
     OidcEntry, "`oidc`" {
         /// The provider's URL, exactly as its tokens give it in `iss`.
         issuer: Template,

@@ -49,7 +49,7 @@ pub fn draft(
         arguments: arguments.respelled(false).to_string().into(),
     };
     let target = Json::of(&(&held.user, held.account, &held.server, &held.method, &name));
-    let created = Timestamp::now();
+    let created = principal.account.issue_time(Timestamp::now());
     let charge = call.request.peer.memory.charge(size + held.name.len()).map_err(RpcError::from)?;
     Ok(Approval {
         id: new_id(),
