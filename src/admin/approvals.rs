@@ -10,10 +10,9 @@ use super::actor::Actor;
 use super::error::{HttpResult, bad_request, forbidden, internal_error, not_found};
 use super::service::Admin;
 use crate::capacity::LARGE_WORK;
-use crate::config::ANONYMOUS;
 use crate::dispatch::{Decision, DecisionError, MAX_NOTE_SIZE};
 use crate::http::HttpError;
-use crate::policy::Label;
+use crate::policy::{ANONYMOUS, Label};
 use crate::protocol::clip;
 use crate::state::{Bearer, Decider};
 

@@ -4,8 +4,7 @@ use jiff::Timestamp;
 
 use super::caller::Caller;
 use super::gateway::Gateway;
-use crate::config::ANONYMOUS;
-use crate::policy::LabelSet;
+use crate::policy::{ANONYMOUS, LabelSet};
 use crate::protocol::{CallError, clip};
 use crate::state::{Bearer, Mark, Recipient};
 use crate::table::{Credential, Guard, Target};

@@ -66,7 +66,7 @@ pub use operation::{HttpOperation, selector, unmatched_selectors};
 pub use pattern::Pattern;
 pub use pattern_index::{PatternIndex, PatternList, PatternMap};
 pub use permissions::{Permissions, Resolver};
-pub use rights::{Guard, Rights};
+pub use rights::{ANONYMOUS, Guard, Rights};
 pub use rule::{Approvers, Effect, Place, Rule};
 pub use rule_list::{RuleList, Rules, distinct_lists};
 pub use subject::{Subject, SubjectKind};

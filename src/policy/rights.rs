@@ -8,6 +8,9 @@ use super::rule::{Effect, Rule};
 use super::rule_list::{RuleList, Rules};
 use super::subject::Subject;
 
+/// What someone who sends no key is called, where a user's name is needed.
+pub const ANONYMOUS: &str = "anonymous";
+
 #[derive(Clone)]
 pub struct Rights {
     /// `None` allows everything.

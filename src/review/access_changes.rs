@@ -11,8 +11,8 @@ use super::guard_changes::{GuardChanges, describe_guards};
 use super::pair::Pair;
 use super::subjects::PlanSubjects;
 use super::text::condition_text;
-use crate::config::{ANONYMOUS, Desired};
-use crate::policy::{Rights, Rule, Subject};
+use crate::config::Desired;
+use crate::policy::{ANONYMOUS, Rights, Rule, Subject};
 use crate::table::{Principal, Table, Target, Verdict};
 
 #[derive(Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::config::ANONYMOUS;
+use crate::policy::ANONYMOUS;
 use crate::table::{Credential, Principal, Table};
 
 /// Whom a line of a review is about.

@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use crate::backend::{ArgumentContext, InputSchema, OfflineSchemas};
 use crate::config::{
-    ANONYMOUS, AccessQuestion, Desired, Expectation, MAX_SUGGESTIONS, Offer, Server, closest,
+    AccessQuestion, Desired, Expectation, MAX_SUGGESTIONS, Offer, Server, closest,
 };
-use crate::policy::{Alias, Facts, Label, Rights, Rule, Rules, Subject, SubjectKind};
+use crate::policy::{ANONYMOUS, Alias, Facts, Label, Rights, Rule, Rules, Subject, SubjectKind};
 use crate::protocol::{CallError, Json};
 use crate::table::{
     Credential, CredentialError, Principal, Table, Unavailable, Verdict, compile_offline,

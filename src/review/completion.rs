@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::config::{ANONYMOUS, Desired};
-use crate::policy::Label;
+use crate::config::Desired;
+use crate::policy::{ANONYMOUS, Label};
 
 /// Only ever suggests: a name that was added since the schema was written stays valid.
 pub fn add_names(schema: &mut Value, desired: &Desired) {

@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::marks::Mark;
 use crate::capacity::Charge;
-use crate::config::ANONYMOUS;
-use crate::policy::{Approvers, Label};
+use crate::policy::{ANONYMOUS, Approvers, Label};
 use crate::protocol::Method;
 use crate::store::AccountNumber;
 

@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 
 use super::grant::{GrantId, GrantTerms, SignedInBy};
 use super::records::{RecordFolder, Records};
-use crate::config::Accounts;
 use crate::policy::{Label, LabelSet};
 use crate::secret::hash_key;
 use crate::store::{AccountNumber, StateFolder};
@@ -202,12 +201,15 @@ impl Marks {
     }
 
     /// Removes the marks that have ended, and those of erased accounts.
-    pub async fn remove_dead(&self, accounts: &Accounts) -> io::Result<()> {
+    pub async fn remove_dead(
+        &self,
+        was_erased_since: impl Fn(&str, AccountNumber, Timestamp) -> bool,
+    ) -> io::Result<()> {
         let now = Timestamp::now();
         let mut changed = Vec::new();
         for (user, of_user) in &mut self.known.lock().by_user {
             let is_erased = |it: &Marked| {
-                it.marks.iter().all(|mark| accounts.was_erased_since(user, it.account, mark.time))
+                it.marks.iter().all(|mark| was_erased_since(user, it.account, mark.time))
             };
             let count = of_user.bearers.len();
             of_user.bearers.retain(|marked| marked.lasts(now) && !is_erased(marked));

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::owners::OwnerId;
 use super::view::View;
 use crate::capacity::Holder;
-use crate::config::{ANONYMOUS, Accounts, Rate, Scopes, UserAccount};
-use crate::policy::{Condition, Facts, Limit, Permissions, Rights};
+use crate::config::{Accounts, Rate, Scopes, UserAccount};
+use crate::policy::{ANONYMOUS, Condition, Facts, Limit, Permissions, Rights};
 use crate::protocol::Json;
 
 /// A user, one of their keys, the operator, or an anonymous caller. Its methods take an entry's

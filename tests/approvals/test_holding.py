@@ -358,13 +358,13 @@ def test_a_credential_in_a_uri_is_neither_shown_nor_stored(remora, remote_mock):
 def test_a_repeat_adds_its_own_rules_and_marks(remora, start, journal):
     strict = key("strict", ask=[{"match": "mock/e*", "approvers": ["bob"]}])
     ann = person("ann", keys=[key("ann", ask=["mock/echo"]), strict])
-    client = start(BRIEF, ann, user("bob", admin=True), labels={"private": ["mock/count"]})
+    client = start(BRIEF, ann, person("bob"), labels={"private": ["mock/count"]})
     other = remora.http("/mcp/mock", key=key_of("strict"))
     approval = held(client.call("echo", DOOR))
     client.ask("count")
     assert held(other.call("echo", DOOR)) == held(client.call("echo", DOOR)) == approval
     [listed] = pending(remora)
-    assert listed["rule"] == "ask mock/echo; ask mock/e*"
+    assert listed["rule"] == "ask mock/echo; ask mock/e* (approvers: bob)"
     assert [mark["name"] for mark in listed["marks"]] == ["count"]
     decide(remora, approval)
     held(other.call("echo", DOOR))

@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 
-use crate::config::ANONYMOUS;
-use crate::policy::Facts;
+use crate::policy::{ANONYMOUS, Facts};
 use crate::protocol::{CallError, Json, Object};
 
 /// Who makes a call.

@@ -10,11 +10,11 @@ use super::names::{NameSet, Names, check_account_name};
 use super::rules::{RuleCompiler, Rules};
 use super::scope::Scope;
 use crate::config::context::Load;
-use crate::config::desired::{ANONYMOUS, Key, Rate, Role, User};
+use crate::config::desired::{Key, Rate, Role, User};
 use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{KeyEntry, List, RoleEntry, Template, UserEntry, value_of};
 use crate::config::yaml::Text;
-use crate::policy::Rights;
+use crate::policy::{ANONYMOUS, Rights};
 use crate::secret::Secret;
 
 /// The roles and users so far. A role must be added before its users, and a user before their keys.

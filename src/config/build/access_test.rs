@@ -3,10 +3,11 @@
 use super::access::Access;
 use super::names::Names;
 use crate::config::context::Load;
-use crate::config::desired::{ANONYMOUS, AccessQuestion, AccessTest, Expectation, Settings};
+use crate::config::desired::{AccessQuestion, AccessTest, Expectation, Settings};
 use crate::config::diagnostics::Fault;
 use crate::config::format::{TestEntry, value_of};
 use crate::config::yaml::{Text, to_json};
+use crate::policy::ANONYMOUS;
 
 pub fn build(
     load: &mut Load,

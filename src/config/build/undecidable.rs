@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::rules::PlacedRule;
 use crate::config::context::Load;
-use crate::config::desired::{ANONYMOUS, Desired, Transport, User};
+use crate::config::desired::{Desired, Transport, User};
 use crate::config::diagnostics::Fault;
-use crate::policy::{Approvers, Effect, Rights, Rule, distinct_lists};
+use crate::policy::{ANONYMOUS, Approvers, Effect, Rights, Rule, distinct_lists};
 
 const MEND: &str = "an approver needs a `password_hash`, a sign-in through `oidc`, or a key with \
                     the `admin` scope";

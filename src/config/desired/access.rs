@@ -12,9 +12,6 @@ use crate::config::entry::Entry;
 use crate::policy::{LabelSet, Place, Rights, SubjectKind};
 use crate::secret::{Secret, hash_key};
 
-/// What tests and `can-i` call someone who sends no key.
-pub const ANONYMOUS: &str = "anonymous";
-
 pub struct Role {
     pub name: String,
     pub place: Place,

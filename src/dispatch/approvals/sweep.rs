@@ -37,6 +37,8 @@ impl Gateway {
             accounts.was_erased_since(call.user_name(), call.account, *created)
         };
         self.approvals.remove(is_erased).await?;
-        self.marks.remove_dead(&accounts).await
+        self.marks
+            .remove_dead(|user, number, time| accounts.was_erased_since(user, number, time))
+            .await
     }
 }
