@@ -208,8 +208,8 @@ impl ServerStatus {
 fn count_names(table: &Table, group: &Group, listings: &[Listing]) -> usize {
     let names: HashSet<_> = group
         .entries_in_use(&table.entries)
-        .filter(|entry| listings.contains(&entry.listing))
-        .map(|entry| &entry.name)
+        .filter(|(_, entry)| listings.contains(&entry.listing))
+        .map(|(_, entry)| &entry.name)
         .collect();
     names.len()
 }

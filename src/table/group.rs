@@ -128,13 +128,16 @@ impl Group {
         entry.owner.is_some() && entry.owner == self.owners.of(user)
     }
 
-    /// Those of its entries that are in somebody's lists. `entries` are the table's.
+    /// Those of its entries that are in somebody's lists, by index in the table's `entries`.
     ///
     /// The lockfile's lists stay in a table when no user has them, for the next who shows up.
-    pub fn entries_in_use<'a>(&self, entries: &'a [Entry]) -> impl Iterator<Item = &'a Entry> {
+    pub fn entries_in_use<'a>(
+        &self,
+        entries: &'a [Entry],
+    ) -> impl Iterator<Item = (usize, &'a Entry)> {
         let owners: HashSet<_> = self.owners.in_use().collect();
-        let is_in_use = move |entry: &&Entry| entry.owner.is_none_or(|it| owners.contains(&it));
-        entries[self.entries.clone()].iter().filter(is_in_use)
+        let all = self.entries.clone().map(|index| (index, &entries[index]));
+        all.filter(move |(_, entry)| entry.owner.is_none_or(|it| owners.contains(&it)))
     }
 
     /// Who has the credential that one of its entries needs. `None` if it needs no user's own.

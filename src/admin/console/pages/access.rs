@@ -188,7 +188,8 @@ fn column_section(cx: &RequestContext) -> Section {
 fn row_entries<'a>(cx: &'a RequestContext) -> Vec<IndexedEntry<'a>> {
     let mut seen = HashSet::new();
     let mut entries = Vec::new();
-    for (index, entry) in cx.table.entries.iter().enumerate() {
+    let groups = cx.table.groups.values();
+    for (index, entry) in groups.flat_map(|group| group.entries_in_use(&cx.table.entries)) {
         let subject = entry.subject();
         let is_private = subject.kind == SubjectKind::Resource && cx.belongs_to_another_user(entry);
         if !is_private && seen.insert((subject.server, subject.kind, subject.name)) {
