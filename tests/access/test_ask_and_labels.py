@@ -270,3 +270,23 @@ def test_an_ask_outlives_its_server_and_keeps_its_approver(managed):
     api(managed, "DELETE", "servers/later", expect=204)
     assert api(managed, "GET", "users/ann")["ask"] == ask
     assert "`ask later/*` matches nothing" in str(managed.status())
+
+
+@pytest.mark.parametrize(("section", "approver"), [("users", "bob"), ("roles", "role:bob")])
+def test_a_newcomer_cannot_take_the_name_of_an_approver_who_left(remora, section, approver):
+    files = {"servers": [mock()], "users": [ROOT]}
+    remora.serve(files | {"users": [ROOT, person("bob")], "roles": [{"name": "bob"}]})
+    ask = [{"match": "mock/echo", "approvers": [approver]}]
+    api(remora, "POST", "roles", {"name": "r", "ask": ask}, 201)
+    remora.reload(files)
+    refusal = str(api(remora, "POST", section, {"name": "bob"}, 409))
+    assert f"role `r` still name an earlier `{approver}`" in refusal
+    api(remora, "DELETE", "roles/r", expect=204)
+    api(remora, "POST", section, {"name": "bob"}, 201)
+
+
+def test_a_wildcard_labels_a_server_from_the_console(remora):
+    ann = user("ann", deny=["label:private"])
+    remora.serve({"labels": {"private": ["later*/read"]}, "users": [ROOT, ann]})
+    api(remora, "POST", "servers", remote("later", "http://127.0.0.1:1"), 201)
+    assert [can(remora, "ann", call) for call in ["later/read", "later/list"]] == ["no", "yes"]

@@ -153,7 +153,8 @@ impl RuleCompiler {
         }
     }
 
-    /// A name that does not exist is left out, or whoever came by it later could decide.
+    /// A name that does not exist is left out, so that no token can bring it along. The admin API
+    /// gives it to no new user or role while a rule holds it, but a hand-written file may.
     fn approvers(&self, load: &mut Load, entry: &LongRule, effect: Effect) -> Option<Approvers> {
         let written = entry.approvers.as_ref()?;
         if effect != Effect::Ask {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::accounts::{
     account_for_new_user, account_of, goes_with_managed_user, is_of_erased_account, set_account,
 };
+use super::approvers::check_not_an_approver;
 use super::contents::Contents;
 use super::error::EditError;
 use super::sanitize::{check_literal, name_of, split_commands};
@@ -157,6 +158,7 @@ impl ManagedEditor<'_> {
             encrypt_secrets(&mut entry, Some(stored), self.state)?;
             *stored = entry;
         } else {
+            check_not_an_approver(&self.contents, section, &name)?;
             if section == Section::Users {
                 accounts.check_lasts(&name)?;
                 account = account_for_new_user(accounts, &name, &entry, new_keys.as_ref());

@@ -1,6 +1,7 @@
 //! Changing `managed.yaml`, the one file that the admin API and the console write.
 
 mod accounts;
+mod approvers;
 mod contents;
 mod edit;
 mod error;
