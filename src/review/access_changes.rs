@@ -73,6 +73,7 @@ pub fn access_changes(configurations: Pair<&Arc<Desired>>) -> AccessChanges {
     let mut unlocked = BTreeSet::new();
     for (name, account) in accounts.by_name() {
         let account = account.as_ref().map(Option::as_ref);
+        changes.extend(admin_scope_change(&name, account));
         // Such a key's line under "accounts" and its user's lines here say all that there is to say.
         if account.present().all(|account| account.follows_user) {
             continue;
@@ -124,6 +125,24 @@ pub fn access_changes(configurations: Pair<&Arc<Desired>>) -> AccessChanges {
         }
     }
     AccessChanges { changes, unlocked: unlocked.into_iter().collect() }
+}
+
+fn admin_scope_change(name: &AccountName, account: Pair<Option<&Account>>) -> Option<AccessChange> {
+    let (change, reason) = match account.map(|it| it.is_some_and(|it| it.is_above_rules)).both() {
+        [false, true] => (Direction::Gains, "which puts it above every rule"),
+        [true, false] => (Direction::Loses, "which put it above every rule"),
+        _ => return None,
+    };
+    Some(AccessChange {
+        user: name.user.clone(),
+        key: name.key.clone(),
+        change,
+        subject: "the admin API beside MCP".into(),
+        how: None,
+        conditions: Vec::new(),
+        reason: reason.into(),
+        place: None,
+    })
 }
 
 /// The entries that only one side lists, and those whose conditions, guards or labels may differ.

@@ -16,11 +16,13 @@ pub struct Account {
     pub principal: Arc<Principal>,
     /// A key that may do just what its user may.
     pub follows_user: bool,
+    /// An MCP key that also opens the admin API, where it can approve its calls and change rules.
+    pub is_above_rules: bool,
 }
 
 impl Account {
     fn new(principal: Arc<Principal>) -> Self {
-        Self { principal, follows_user: false }
+        Self { principal, follows_user: false, is_above_rules: false }
     }
 }
 
@@ -50,9 +52,11 @@ pub fn accounts(table: &Table, nobody: &Arc<Principal>) -> Vec<(AccountName, Acc
         }
         for key in &user.keys {
             let account = match table.principal(&Credential::Key(key.sha256)) {
-                Ok(principal) if principal.scopes.mcp => {
-                    Account { principal, follows_user: Arc::ptr_eq(&key.rights, &user.rights) }
-                }
+                Ok(principal) if principal.scopes.mcp => Account {
+                    principal,
+                    follows_user: Arc::ptr_eq(&key.rights, &user.rights),
+                    is_above_rules: user.admin && key.scopes.admin,
+                },
                 _ => Account::new(nobody.clone()),
             };
             add(&user.name, Some(&key.name), account);

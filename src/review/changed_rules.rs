@@ -97,7 +97,7 @@ fn covered(tables: Pair<&Table>, lists: Pair<Option<&Arc<RuleList>>>) -> FixedBi
 }
 
 /// The servers on which the rules may let somebody do more or less than before.
-pub fn servers_with_changed_rules(sides: Pair<&Desired>) -> PatternList {
+pub fn servers_with_changed_rules(sides: Pair<&Desired>, changed: &HashSet<&Rule>) -> PatternList {
     let ways_in = sides.map(|desired| {
         let settings = &desired.settings;
         let may_be_open = !desired.has_users() && !desired.has_served_users;
@@ -107,6 +107,13 @@ pub fn servers_with_changed_rules(sides: Pair<&Desired>) -> PatternList {
     if ways_in.before != ways_in.after || have_deciders_changed(sides) {
         return [Pattern::new("*")].into_iter().collect();
     }
+    let targets = changed.iter().flat_map(|rule| rule.targets());
+    let servers: HashSet<_> = targets.map(|(target, _)| &target.server).collect();
+    servers.into_iter().cloned().collect()
+}
+
+/// The rules that some label, role, user or key has on only one side.
+pub fn differing_rules(sides: Pair<&Desired>) -> HashSet<&Rule> {
     let mut seen = HashSet::new();
     let mut changed = HashSet::new();
     for lists in label_lists(sides) {
@@ -126,9 +133,7 @@ pub fn servers_with_changed_rules(sides: Pair<&Desired>) -> PatternList {
             }
         }
     }
-    let targets = changed.into_iter().flat_map(Rule::targets);
-    let servers: HashSet<_> = targets.map(|(target, _)| &target.server).collect();
-    servers.into_iter().cloned().collect()
+    changed
 }
 
 /// By kind of holder, name and key.

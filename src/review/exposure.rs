@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::accounts::{accounts, caller_name};
 use super::subjects::PlanSubjects;
-use crate::config::Desired;
+use crate::config::{Desired, Transport, User};
 use crate::policy::{Label, LabelSet, Rule, distinct_lists};
 use crate::protocol::Json;
 use crate::table::{Principal, Table, Target};
@@ -72,7 +72,8 @@ pub fn exposures(desired: &Arc<Desired>) -> Vec<Exposure> {
     let mut found = Vec::new();
     for (name, account) in accounts(&table, &table.principal_with_roles(None, &[])) {
         let who = &*account.principal;
-        if account.follows_user {
+        let user = desired.user(&name.user).filter(|_| name.key.is_none());
+        if account.follows_user || user.is_some_and(|user| has_only_narrowed_keys(desired, user)) {
             continue;
         }
         // Most users have nothing but roles, and so the same answer as others.
@@ -87,6 +88,18 @@ pub fn exposures(desired: &Arc<Desired>) -> Vec<Exposure> {
         found.push(Exposure { user, key, private, untrusted, outbound, is_new: false });
     }
     found
+}
+
+/// Whether keys with rules of their own are the user's only way in, so that nobody calls with just
+/// the user's rules.
+fn has_only_narrowed_keys(desired: &Desired, user: &User) -> bool {
+    let has_another_way = user.password_hash.is_some()
+        || user.lacks_secret()
+        || desired.settings.oidc.is_some()
+        || desired.settings.transport == Transport::Stdio;
+    !has_another_way
+        && !user.keys.is_empty()
+        && user.keys.iter().all(|key| key.is_narrowed || !key.scopes.mcp)
 }
 
 /// An entry's index, with the labels' rules that cover it.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use super::changed_rules::servers_with_changed_rules;
+use super::changed_rules::{differing_rules, servers_with_changed_rules};
 use super::pair::Pair;
 use super::server_changes::servers_by_name;
 use crate::backend::{OfflineSchemas, method_annotations};
@@ -51,8 +51,14 @@ impl fmt::Display for PlanSubject {
 
 impl PlanSubjects {
     pub fn new(sides: Pair<&Arc<Desired>>) -> Self {
-        let changed = servers_with_changed_rules(sides.map(Arc::as_ref));
-        Self::with_placeholders(sides, placeholders(sides, &changed))
+        let changed = differing_rules(sides.map(Arc::as_ref));
+        let servers = servers_with_changed_rules(sides.map(Arc::as_ref), &changed);
+        // Of the plain denies, which may be very many, only one that comes or goes is needed.
+        let denies = changed.into_iter().filter(|rule| rule.effect == Effect::Deny);
+        let in_use = sides.both().into_iter().flat_map(|desired| rules_in_use(desired));
+        let guards_and_labels =
+            in_use.filter(|rule| rule.is_guard() || matches!(rule.effect, Effect::Label(_)));
+        Self::with_placeholders(sides, &servers, guards_and_labels.chain(denies))
     }
 
     /// Enough of one configuration's to stand for all that has a label, and a table of them.
@@ -60,31 +66,33 @@ impl PlanSubjects {
         let sides = Pair { before: desired, after: desired };
         let rules: Vec<_> = desired.labels.lists().flat_map(|list| list.rules()).collect();
         let servers = rules.iter().map(|rule| rule.target.server.clone()).collect();
-        let mut placeholders = placeholders(sides, &servers);
-        placeholders.extend(overlaps_with_labels(desired, &placeholders));
-        // The files may say what a placeholder only assumes.
-        placeholders.retain(|it| {
-            let server = desired.server(&it.server).filter(|_| it.kind == SubjectKind::Tool);
-            let known = server.and_then(|server| server.overrides.read_only(&it.name));
-            known != Some(false) || !it.stands_for_read_only
-        });
-        let subjects = Self::with_placeholders(sides, placeholders);
+        let subjects = Self::with_placeholders(sides, &servers, rules.into_iter().map(Arc::as_ref));
         let listed = &subjects.listed.after;
         let table = subjects.compile_side(desired, listed, listed);
         (subjects, table)
     }
 
-    fn with_placeholders(
+    /// `limits` are the rules whose overlaps with other patterns matter.
+    fn with_placeholders<'a>(
         sides: Pair<&Arc<Desired>>,
-        mut placeholders: BTreeSet<PlanSubject>,
+        wanted: &PatternList,
+        limits: impl Iterator<Item = &'a Rule>,
     ) -> Self {
+        let limits = wildcards_by_server(limits);
+        let mut placeholders = placeholders(sides, wanted);
+        let mut uris: BTreeSet<_> =
+            sides.both().into_iter().flat_map(|desired| uris_in_rules(desired)).collect();
+        for subjects in [&mut placeholders, &mut uris] {
+            let shared = sides.map(|desired| overlaps(desired, subjects, &limits));
+            subjects.extend(shared.both().into_iter().flatten());
+        }
         let mut schemas = sides.map(|desired| OfflineSchemas::new(desired));
         let documented = documented_servers(sides, &mut schemas);
         let mut listed = Pair {
             before: listed(sides.before, &documented, &mut schemas.before),
             after: listed(sides.after, &documented, &mut schemas.after),
         };
-        for uri in sides.both().into_iter().flat_map(|desired| guarded_uris(desired)) {
+        for uri in uris {
             for (desired, listed) in
                 [(sides.before, &mut listed.before), (sides.after, &mut listed.after)]
             {
@@ -122,8 +130,11 @@ impl PlanSubjects {
         let mut offers = Vec::new();
         for subject in &self.all {
             let PlanSubject { server, kind, name, stands_for_read_only } = subject;
-            let annotated = listed_here.get(subject).or(listed_there.get(subject));
             let settings = servers.get(server.as_str());
+            let of_tool = settings.filter(|_| *kind == SubjectKind::Tool);
+            let overridden = of_tool.and_then(|server| server.overrides.read_only(name));
+            let annotated =
+                listed_here.get(subject).or(overridden.as_ref()).or(listed_there.get(subject));
             let is_offered = match settings {
                 Some(server) if server.disabled_reason().is_some() => false,
                 Some(server) if server.pin.is_none() && !self.documented.contains(&server.name) => {
@@ -245,9 +256,17 @@ fn placeholders(sides: Pair<&Arc<Desired>>, wanted: &PatternList) -> BTreeSet<Pl
             asks_for_read_only |= rule.read_only.is_some();
         }
         patterns.extend(versions.present().flat_map(|version| expose_and_hide(version)));
+        if asks_for_read_only {
+            let overridden = versions.present().flat_map(|it| read_only_overrides(it));
+            patterns.extend(overridden.map(|pattern| (SubjectKind::Tool, pattern)));
+        }
         for (kind, pattern) in patterns {
             let placeholder = PlanSubject::new(server, kind, pattern);
-            if asks_for_read_only && kind == SubjectKind::Tool {
+            let is_left_to_server = |it: &Arc<Server>| it.overrides.read_only(pattern).is_none();
+            if asks_for_read_only
+                && kind == SubjectKind::Tool
+                && versions.present().any(is_left_to_server)
+            {
                 placeholders
                     .insert(PlanSubject { stands_for_read_only: true, ..placeholder.clone() });
             }
@@ -257,42 +276,58 @@ fn placeholders(sides: Pair<&Arc<Desired>>, wanted: &PatternList) -> BTreeSet<Pl
     placeholders
 }
 
-/// An allow and a label may share tools that neither's pattern stands for, as `send_*` and `*_mail`
-/// do. This gives a placeholder for those.
-fn overlaps_with_labels(
-    desired: &Desired,
-    placeholders: &BTreeSet<PlanSubject>,
-) -> Vec<PlanSubject> {
-    let rules = desired.labels.lists().flat_map(|list| list.rules());
-    let wildcards: PatternMap<_> = rules
-        .filter_map(|rule| Some((rule.target.server.clone(), rule.target.entry.as_ref()?)))
+/// The names and patterns in `overrides` that say whether a tool is read-only.
+fn read_only_overrides(server: &Server) -> impl Iterator<Item = &str> {
+    let overrides = &server.overrides;
+    let names = overrides.by_name.keys().map(String::as_str);
+    let keys = names.chain(overrides.patterns.iter().map(Pattern::as_str));
+    keys.filter(|key| overrides.read_only(key).is_some())
+}
+
+type Wildcards<'a> = PatternMap<&'a (SubjectKind, Pattern)>;
+
+fn wildcards_by_server<'a>(rules: impl Iterator<Item = &'a Rule>) -> Wildcards<'a> {
+    let targets: HashSet<_> = rules.map(|rule| &rule.target).collect();
+    targets
+        .into_iter()
+        .filter_map(|target| Some((target.server.clone(), target.entry.as_ref()?)))
         .filter(|(_, (_, pattern))| !pattern.is_literal())
-        .collect();
+        .collect()
+}
+
+/// An allow and a limit may share tools that neither's pattern stands for, as `send_*` and `*_mail`
+/// do. This gives a subject for those, and for what a pattern in `overrides` shares likewise.
+fn overlaps(
+    desired: &Desired,
+    subjects: &BTreeSet<PlanSubject>,
+    limits: &Wildcards,
+) -> Vec<PlanSubject> {
     let mut overlaps = Vec::new();
-    for placeholder in placeholders {
-        let Some(server) = desired.server(&placeholder.server) else { continue };
-        let own = Pattern::new(&placeholder.name);
-        for (kind, label) in
-            wildcards.get(&server.name).filter(|(kind, _)| *kind == placeholder.kind)
-        {
-            let label = Pattern::new(server.likely_own_name(*kind, label.as_str()));
-            if !own.matches(label.as_str())
-                && !label.matches(own.as_str())
-                && let Some(both) = own.within_both(&label)
+    for subject in subjects {
+        let own = Pattern::new(&subject.name);
+        if own.is_literal() || assumed_operation(&subject.name).is_some() {
+            continue;
+        }
+        let Some(server) = desired.server(&subject.server) else { continue };
+        let limited = limits.get(&server.name).filter(|(kind, _)| *kind == subject.kind);
+        let limited = limited.map(|(kind, it)| server.likely_own_name(*kind, it.as_str()));
+        let overridden = read_only_overrides(server).filter(|_| subject.kind == SubjectKind::Tool);
+        for other in limited.chain(overridden).map(Pattern::new) {
+            if !own.matches(other.as_str())
+                && !other.matches(own.as_str())
+                && let Some(both) = own.within_both(&other)
             {
-                overlaps.push(PlanSubject { name: both, ..placeholder.clone() });
+                overlaps.push(PlanSubject { name: both, ..subject.clone() });
             }
         }
     }
     overlaps
 }
 
-/// The patterns that labels and guards have for the URIs of locked servers. A template stands for
-/// URIs that no list has, and a rule may be about only some of them.
-fn guarded_uris(desired: &Desired) -> Vec<PlanSubject> {
-    let rules = rules_in_use(desired)
-        .filter(|rule| rule.is_guard() || matches!(rule.effect, Effect::Label(_)));
-    let patterns: HashSet<_> = rules
+/// The patterns that rules have for the URIs of locked servers. A lock does not pin resources, so a
+/// server may serve URIs that no list has, and a rule may be about only some of them.
+fn uris_in_rules(desired: &Desired) -> Vec<PlanSubject> {
+    let patterns: HashSet<_> = rules_in_use(desired)
         .filter_map(|rule| match &rule.target.entry {
             Some((SubjectKind::Resource, uri)) => Some((&rule.target.server, uri.as_str())),
             _ => None,
@@ -301,13 +336,11 @@ fn guarded_uris(desired: &Desired) -> Vec<PlanSubject> {
     let patterns: PatternMap<_> =
         patterns.into_iter().map(|(server, uri)| (server.clone(), uri)).collect();
     let mut uris = Vec::new();
-    for server in &desired.servers {
-        if server.pin.as_ref().is_some_and(|pin| !pin.resource_templates.is_empty()) {
-            let of_server = patterns.get(&server.name);
-            uris.extend(
-                of_server.map(|uri| PlanSubject::new(&server.name, SubjectKind::Resource, uri)),
-            );
-        }
+    for server in desired.servers.iter().filter(|server| server.pin.is_some()) {
+        let of_server = patterns.get(&server.name);
+        uris.extend(
+            of_server.map(|uri| PlanSubject::new(&server.name, SubjectKind::Resource, uri)),
+        );
     }
     uris
 }

@@ -189,3 +189,96 @@ def test_uris_behind_a_locked_template_count(remora):
         remora.write({"version": 1, "servers": pins}, f"{folder}/remora.lock")
     assert exposed(remora) == ["ann"]
     assert [(it["change"], it["subject"]) for it in plan(remora)["access"]] == [("gains", inbox)]
+
+
+SAFE = key("safe", deny=[LEAK])
+WAYS_IN = {
+    "only a guarded key": (user("bob", keys=[SAFE]), {}, False),
+    "a plain key too": (user("bob", keys=[SAFE, key("plain")]), {}, True),
+    "a password": (person("bob", keys=[SAFE]), {}, True),
+    "stdio": (user("bob", keys=[SAFE]), {"transport": "stdio"}, True),
+    "a provider": (
+        user("bob", keys=[SAFE]),
+        {"oidc": {"issuer": "https://a.test", "audience": "a"}},
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", WAYS_IN)
+def test_a_user_is_exposed_only_by_a_way_in_that_they_have(remora, write, case):
+    bob, top, is_exposed = WAYS_IN[case]
+    write(deny=[LEAK], others=[bob], top={"transport": "http"} | top)
+    assert exposed(remora) == ["bob"] * is_exposed
+
+
+def write_mail(remora, folder, pin=None, labels=None, overrides=None, **rules):
+    """One server, which is locked if it has a `pin`."""
+    server = remote("mail", "http://a.test") | {"overrides": overrides or {}}
+    files = {"servers": [server], "labels": labels or {}, "users": [person("ann", **rules)]}
+    remora.write(files, f"{folder}/remora.yaml")
+    if pin:
+        remora.write({"version": 1, "servers": {"mail": pin}}, f"{folder}/remora.lock")
+
+
+def gains(remora):
+    lines = plan(remora)["access"]
+    assert all(it["change"] == "gains" for it in lines), lines
+    return [it["subject"] for it in lines]
+
+
+INBOX = "mail/resource:mail://inbox/*"
+PIN = {"tools": {"send_note": {}}}
+WITH_TEMPLATE = PIN | {"resource_templates": {"mail://{box}/{id}": {}}}
+HIDDEN_GAINS = {
+    "an ask that overlaps": (None, "mail/*_note", {"ask": ["mail/send_*"]}, "mail/send_*_note"),
+    "a deny that overlaps": (None, "mail/*_note", {"deny": ["mail/send_*"]}, "mail/send_*_note"),
+    "a label that overlaps": (
+        None,
+        "mail/*_note",
+        {"labels": {"outbound": ["mail/send_*"]}},
+        "mail/send_*_note",
+    ),
+    "an allow behind a template": (WITH_TEMPLATE, INBOX, {"ask": ["mail/*"]}, INBOX),
+    "a deny behind a template": (WITH_TEMPLATE, "mail/*", {"deny": [INBOX]}, INBOX),
+    "an ask on unlisted URIs": (PIN, "mail/*", {"ask": [INBOX]}, INBOX),
+    "URIs that overlap": (PIN, "mail/resource:mail://*/1", {"ask": [INBOX]}, f"{INBOX}/1"),
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN_GAINS)
+def test_a_limit_that_goes_is_a_gain_where_no_list_has_its_subject(remora, case):
+    pin, allow, limit, subject = HIDDEN_GAINS[case]
+    write_mail(remora, "before", pin, allow=[allow], **limit)
+    write_mail(remora, ".", pin, allow=[allow])
+    assert subject in gains(remora)
+
+
+def test_an_allow_behind_a_locked_template_can_expose(remora):
+    labels = {"private": ["mail/resource:*"], "untrusted": ["mail/resource:*"], "outbound": [SEND]}
+    write_mail(remora, ".", WITH_TEMPLATE, labels, allow=[INBOX, SEND])
+    assert exposed(remora) == ["ann"]
+
+
+@pytest.mark.parametrize(
+    ("allow", "overridden", "subject"),
+    [("*", "send", "send"), ("*", "send_*", "send_*"), ("*_note", "send_*", "send_*_note")],
+)
+def test_an_override_that_lifts_an_ask_is_a_gain(remora, allow, overridden, subject):
+    rules = {"allow": [f"mail/{allow}"], "ask": [{"match": "mail/*", "read_only": False}]}
+    write_mail(remora, "before", **rules)
+    write_mail(remora, ".", overrides={overridden: {"annotations": {"read_only": True}}}, **rules)
+    assert gains(remora) == [f"mail/{subject}"]
+
+
+def test_an_mcp_key_that_opens_the_admin_api_is_a_gain(remora, write):
+    plain = {"admin": True, "keys": [key("k")]}
+    above = {"admin": True, "keys": [key("k", scopes=["mcp", "admin"])]}
+    for before, after, line in [
+        (plain, above, "+ ann's key k gains the admin API"),
+        (above | {"admin": False}, above, "+ ann's key k gains the admin API"),
+        (above, plain, "- ann's key k loses the admin API"),
+    ]:
+        write("before", **before)
+        write(**after)
+        assert line in remora.run("plan", "--from", "before").stdout
