@@ -32,11 +32,15 @@ pub struct Exposure {
 impl Exposure {
     pub fn describe(&self) -> String {
         let Self { private, untrusted, outbound, .. } = self;
-        format!(
+        let mut text = format!(
             "{} can reach all three labels with nothing asked or denied: {private} is private, \
              {untrusted} untrusted and {outbound} outbound",
             caller_name(&self.user, self.key.as_deref())
-        )
+        );
+        if private == outbound {
+            text += &format!("; as it is both, guard {outbound} with `after: [untrusted]`");
+        }
+        text
     }
 }
 
@@ -169,6 +173,14 @@ fn steps(table: &Table, who: &Principal, labelled: &[LabelledEntry]) -> Vec<Step
 /// order, or at once, and the marks that each leaves may set off a guard of the next.
 fn find_chain(steps: &[Step]) -> Option<[usize; 3]> {
     let free = |label, marks| steps.iter().filter(move |it| it.label == label && it.is_free(marks));
+    // A call's own marks come too late for its guards, so one that reads and sends needs no other.
+    let reads_and_sends = LabelSet::from_iter([Label::Private, Label::Outbound]);
+    for untrusted in free(Label::Untrusted, LabelSet::default()) {
+        let mut next = steps.iter().filter(|it| it.is_free(untrusted.leaves));
+        if let Some(both) = next.find(|it| it.leaves.contains_all(reads_and_sends)) {
+            return Some([both.index, untrusted.index, both.index]);
+        }
+    }
     for (one, other) in [(Label::Private, Label::Untrusted), (Label::Untrusted, Label::Private)] {
         for first in free(one, LabelSet::default()) {
             let at_once = first.leaves.contains(other).then_some(first);

@@ -191,6 +191,15 @@ def test_uris_behind_a_locked_template_count(remora):
     assert [(it["change"], it["subject"]) for it in plan(remora)["access"]] == [("gains", inbox)]
 
 
+def test_a_tool_that_reads_and_sends_needs_a_guard_after_untrusted(remora, write):
+    labels = LABELS | {"private": ["mail/read", SEND]}
+    write(labels=labels, deny=[LEAK])
+    said = remora.run("validate", "--strict", expect=1).stderr
+    assert f"guard {SEND} with `after: [untrusted]`" in said
+    write(labels=labels, deny=[LEAK, after(SEND, "untrusted")])
+    assert exposed(remora) == []
+
+
 SAFE = key("safe", deny=[LEAK])
 WAYS_IN = {
     "only a guarded key": (user("bob", keys=[SAFE]), {}, False),
