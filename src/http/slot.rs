@@ -161,7 +161,11 @@ impl Slot {
 
     /// Call this when that wait is over, and the request is worked on again.
     pub fn resume(&self) {
-        self.registry().begin_request(self.id);
+        let mut registry = self.registry();
+        match &self.connection {
+            Some(connection) => connection.streams.lock().resume(&mut registry, self.id),
+            None => registry.begin_request(self.id),
+        }
     }
 
     /// Counts a response that nothing else has charged, until it is written.

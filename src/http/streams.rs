@@ -90,6 +90,17 @@ impl Streams {
         }
     }
 
+    /// That wait is over.
+    pub fn resume(&mut self, registry: &mut Registry, id: ConnectionId) {
+        registry.begin_request(id);
+        if let Some(stream) = self.find(id) {
+            stream.has_stalled = false;
+        }
+        if self.holders().next().is_none() && !self.open.iter().any(|stream| stream.has_stalled) {
+            registry.begin_request(self.connection);
+        }
+    }
+
     pub fn close(&mut self, registry: &mut Registry, id: ConnectionId, now: Instant) {
         registry.remove(id);
         let Some(index) = self.open.iter().position(|stream| stream.id == id) else { return };

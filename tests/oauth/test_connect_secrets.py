@@ -83,6 +83,10 @@ def basic(username, token):
     return {"auth": {"type": "basic", "username": username, "token": token}}
 
 
+def in_header(header, token):
+    return {"auth": {"type": "api_key", "header": header, "token": token}}
+
+
 SHARED = "shared-0123456789"
 PLACES = [
     (env(GITHUB_PAT="${user:github}", PGPASSWORD="${user:db}"), ["db", "github"]),
@@ -106,6 +110,13 @@ PLACES = [
     (basic("${user:name}", "${user:own}"), ["name", "own"]),
     (basic("${user:name}", SHARED), []),
     (basic("${user:api_key}", "unused"), ["api_key"]),
+    (env(JIRA_PROJECT_KEY="${user:project}", JIRA_TOKEN=SHARED), []),
+    (env(OWN_API_KEY="${user:own}", JIRA_TOKEN=SHARED), ["own"]),
+    (env(TENANT_ID="${user:tenant}", OPENAI_API_KEY="${user:own}"), ["own"]),
+    (env(AWS_ACCESS_KEY_ID="${user:id}", AWS_SECRET_ACCESS_KEY="${user:own}"), ["id", "own"]),
+    (in_header("X-Remote-User", "${user:login}") | {"headers": {"X-Api-Key": SHARED}}, []),
+    (in_header("X-Own", "${user:token}") | {"headers": {"X-Api-Key": SHARED}}, ["token"]),
+    (in_header("X-Own", "${user:own}"), ["own"]),
 ]
 
 
@@ -137,6 +148,13 @@ def test_it_goes_only_to_the_server_that_it_was_given_for(remora):
     remora.serve({"servers": [LOCAL, LOCAL | {"name": "other"}], "users": [user("ann")]})
     give(remora)
     assert "/connect/other" in text(remora.http(key=key_of("ann")).call("other__inspect"))
+
+
+def test_it_cannot_hide_a_uri_from_an_approver(remora):
+    give(remora.serve(config(user("ann", ask=["*"]))), "hr/salaries-2026")
+    ann = remora.http("/mcp/mock", key=key_of("ann"))
+    refusal = ann.start("resources/read", {"uri": "file:///hr/salaries-2026.csv"}).error()
+    assert "cannot be shown whole" in refusal.message
 
 
 def test_it_is_hidden_masked_and_stored_encrypted(remora):

@@ -158,6 +158,17 @@ def test_a_head_has_the_limits_that_it_has_in_http1(remora, connect):
         assert link.fetch("GET", "/healthz", headers=headers).status == status
 
 
+def test_a_long_authority_is_charged(remora, connect):
+    serve(remora)
+    link = connect()
+    link.fetch("GET", "/healthz")
+    before = remora.status()["capacity"]["memory"]["used"]
+    authority, headers = "localhost:" + "0" * 30_000, [("content-type", "application/json")]
+    for _ in range(5):
+        link.start("POST", "/mcp", key=ADA, headers=headers, authority=authority, end=False)
+    eventually(lambda: remora.status()["capacity"]["memory"]["used"] > before + 5 * 50_000)
+
+
 def test_a_reset_cancels_its_call_and_no_other(remora, connect, gate, journal):
     serve(remora, mock(journal=journal))
     link = connect()

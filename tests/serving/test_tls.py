@@ -120,6 +120,7 @@ FAULTS = [
     (lambda it: encrypt(it, "pkey"), "holds an encrypted key"),
     (lambda it: encrypt(it, "ec"), "holds an encrypted key"),
     (lambda it: openssl(it, "genrsa -out key.pem 1024"), "RSA with 2,048 to"),
+    (lambda it: (it.folder / "key.pem").write_bytes(b"0\x82\xff"), "convert DER with"),
     (reverse_chain, "is in the wrong order"),
 ]
 
@@ -131,7 +132,7 @@ def test_a_wrong_pair_is_named_and_starts_no_daemon(remora, spoil, message):
     checked = remora.run("validate", expect=1).stderr
     started = remora.run("serve", "--listen", "127.0.0.1:0", expect=1).stderr
     assert message in checked and "remora.yaml:" in checked and message in started
-    key = (remora.folder / "key.pem").read_text()
+    key = (remora.folder / "key.pem").read_text(errors="replace")
     assert not any(line in checked + started for line in lines_of(key))
 
 

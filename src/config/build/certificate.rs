@@ -78,8 +78,9 @@ fn read_pair(load: &mut Load, entry: &ListenerTlsEntry) -> Result<CertifiedKey, 
 fn read(load: &mut Load, path: &Template) -> Result<String, Unusable> {
     let mut scope = Scope::new(load);
     let text = scope.read_file(path);
+    let is_missing = !scope.has_wrong_file;
     if let Some(MissingValue { span, reason }) = scope.into_first_missing() {
-        return Err(Unusable { span, reason, is_missing: true });
+        return Err(Unusable { span, reason, is_missing });
     }
     if text.is_empty() {
         return Err(Unusable { is_missing: true, ..Unusable::file(path, "is empty") });

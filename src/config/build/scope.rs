@@ -1,6 +1,7 @@
 //! Expanding the references of one tool, server or key. A missing secret disables only that one.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use super::holders::{HeaderNeeds, Holders, Needs};
@@ -22,6 +23,8 @@ pub struct Scope<'a> {
     pub load: &'a mut Load,
     lookups: Lookups,
     has_per_user_sign_in: bool,
+    /// `read_file` has met one that is there, and is not text.
+    pub has_wrong_file: bool,
     /// The variables and headers that have a blank for a user's secret, by name.
     personal_values: Vec<(String, Secret)>,
     /// What is sent in a header and has such a blank.
@@ -34,6 +37,7 @@ impl<'a> Scope<'a> {
             load,
             lookups: Lookups::default(),
             has_per_user_sign_in: false,
+            has_wrong_file: false,
             personal_values: Vec::new(),
             personal_headers: Vec::new(),
         }
@@ -61,7 +65,7 @@ impl<'a> Scope<'a> {
         expanded
     }
 
-    /// The text of the file that `path` names. If it cannot be read, that is a missing secret, and
+    /// The text of the PEM file that `path` names. If it cannot be read, that is a missing secret, and
     /// the result is empty.
     pub fn read_file(&mut self, path: &Template) -> String {
         if self.load.require_hand_written(path.span, "a file on the host").is_none() {
@@ -81,7 +85,12 @@ impl<'a> Scope<'a> {
         match self.load.read_secret(path.span, &expanded.text) {
             Ok(text) => text.to_string(),
             Err(error) => {
-                let reason = format!("cannot read `{path}`: {error}");
+                let reason = if error.kind == ErrorKind::InvalidData {
+                    format!("`{path}` is not PEM text; convert DER with OpenSSL's `-inform der`")
+                } else {
+                    format!("cannot read `{path}`: {error}")
+                };
+                self.has_wrong_file |= error.kind == ErrorKind::InvalidData;
                 self.lookups.missing.push(MissingValue { span: path.span, reason });
                 String::new()
             }

@@ -12,7 +12,11 @@ use crate::secret::{Secret, credentials_in, words_of};
 /// The last words of names.
 const CREDENTIAL_WORDS: &str = "key pass passwd passphrase pwd pw pin pat jwt bearer auth \
                                 authorization cookie";
-const USERNAME_WORDS: &str = "user username email login id";
+const USERNAME_WORDS: &str = "user username email login";
+/// The words before a last `id` or `key` that make it a username or a credential. Others may name
+/// a tenant or a project.
+const ID_KINDS: &str = "user client key";
+const KEY_KINDS: &str = "api access secret private auth";
 /// The ends of names, which count without a separator too, as in `PGPASSWORD` and `PYTHONPATH`.
 const CREDENTIAL_ENDINGS: &str = "token secret password apikey";
 const LOCATION_ENDINGS: &str = "file path dir directory folder home url uri dsn host hostname \
@@ -25,7 +29,19 @@ pub fn secret_uses(
     named_values: &[(String, Secret)],
 ) -> BTreeMap<String, SecretUse> {
     let mut uses = Uses::default();
-    uses.add_auth(&http.auth);
+    let has_shared = has_shared_credential(http);
+    // Beside a shared credential a wrong guess would let a user act with it, so the name must be clear.
+    let is_credential_name =
+        |name: &str| is_credential_name(name) && !(has_shared && is_vague_key(name));
+    match &http.auth {
+        Auth::Header { name, token } if has_shared && !is_credential_name(name.as_str()) => {
+            uses.add_doubtful_token(token.expose(), is_credential_name);
+        }
+        Auth::Param { name, token } if has_shared && !is_credential_name(name) => {
+            uses.add_doubtful_token(token.expose(), is_credential_name);
+        }
+        auth => uses.add_auth(auth),
+    }
     let mut usernames = Vec::new();
     for (name, value) in named_values {
         let value = value.expose();
@@ -40,7 +56,7 @@ pub fn secret_uses(
                 || (is_credential_name(name) && !is_location && !rest.contains(['/', '\\', '.']))
             {
                 uses.add(secret, SecretUse::Embedded);
-            } else if is_alone && rest.is_empty() && has_last_word(name, USERNAME_WORDS) {
+            } else if is_alone && rest.is_empty() && is_username(name) {
                 usernames.push(secret);
             } else {
                 uses.add(secret, SecretUse::Setting);
@@ -48,7 +64,7 @@ pub fn secret_uses(
         }
     }
     // A server checks a username against the user's own credential, but believes it beside any other.
-    let is_checked = uses.0.values().any(|it| it.can_be_given()) && !has_shared_credential(http);
+    let is_checked = uses.0.values().any(|it| it.can_be_given()) && !has_shared;
     for secret in usernames {
         uses.add(secret, if is_checked { SecretUse::Whole } else { SecretUse::Setting });
     }
@@ -88,6 +104,12 @@ impl Uses {
                 }
             }
         }
+    }
+
+    /// For a token in a place that could as well hold a username.
+    fn add_doubtful_token(&mut self, text: &str, is_credential_name: impl Fn(&str) -> bool) {
+        let is_named = split_blanks(text).0.into_iter().all(is_credential_name);
+        self.add_field(text, if is_named { SecretUse::Whole } else { SecretUse::Setting });
     }
 
     /// `alone` is the use of a secret that is all of `text`.
@@ -131,6 +153,20 @@ fn has_blank(text: &Secret) -> bool {
 fn is_credential_name(name: &str) -> bool {
     // `PWD` is the shell's working directory.
     name != "PWD" && (has_last_word(name, CREDENTIAL_WORDS) || has_ending(name, CREDENTIAL_ENDINGS))
+}
+
+fn is_vague_key(name: &str) -> bool {
+    last_word(name) == "key" && !has_kind(name, KEY_KINDS)
+}
+
+fn is_username(name: &str) -> bool {
+    has_last_word(name, USERNAME_WORDS) || (last_word(name) == "id" && has_kind(name, ID_KINDS))
+}
+
+/// Whether the last word but one is among `kinds`.
+fn has_kind(name: &str, kinds: &str) -> bool {
+    let words = words_of(name);
+    words.iter().rev().nth(1).is_some_and(|word| kinds.split(' ').any(|kind| kind == word))
 }
 
 fn is_location_name(name: &str) -> bool {

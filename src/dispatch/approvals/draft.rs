@@ -38,6 +38,13 @@ pub fn draft(
     let caller = &call.caller;
     let principal = &caller.principal;
     let name = call.route.upstream_name.as_str().unwrap_or_default();
+    let shown_name = caller.shown_name(call.route.target(&name));
+    // A user who chooses a secret chooses what is hidden.
+    let is_partly_hidden = call.route.entry.is_none() && shown_name != name;
+    if is_partly_hidden && caller.has_given_secret(&call.route.group) {
+        let message = "this needs approval, but its URI holds a secret and cannot be shown whole";
+        return Err(CallError::bad_arguments(message).into());
+    }
     let held = HeldCall {
         user: caller.user().map(String::from),
         account: principal.account.number,
@@ -45,7 +52,7 @@ pub fn draft(
         unlisted_roles: caller.table.unlisted_roles(principal),
         server: call.route.group.name.to_string(),
         method: call.request.method.as_str().into(),
-        name: caller.shown_name(call.route.target(&name)).into(),
+        name: shown_name.into(),
         arguments: arguments.respelled(false).to_string().into(),
     };
     let target = Json::of(&(&held.user, held.account, &held.server, &held.method, &name));

@@ -13,8 +13,12 @@ const FIELD_SIZE: usize = 128;
 /// The memory that the head takes.
 pub fn size<B>(request: &Request<B>) -> usize {
     let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    // It is kept as it came, and once more as `Host`.
+    let authority = 2 * request.uri().authority().map_or(0, |authority| authority.as_str().len());
     let fields = request.headers().iter();
-    target
+    request.method().as_str().len()
+        + authority
+        + target
         + fields.map(|(name, value)| name.as_str().len() + value.len() + FIELD_SIZE).sum::<usize>()
 }
 
