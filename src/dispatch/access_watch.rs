@@ -106,5 +106,5 @@ impl AccessWatch {
 
 /// A provider's token lasts minutes and is renewed, so its expiry takes nothing away.
 fn key_expiry(credential: &Credential, expires: Option<Timestamp>) -> Option<Timestamp> {
-    if matches!(credential, Credential::Token(_)) { None } else { expires }
+    if matches!(credential, Credential::ProviderToken(_)) { None } else { expires }
 }

@@ -15,7 +15,7 @@ impl Gateway {
         let bearer = match &caller.credential {
             Credential::Key(sha256) => Bearer::Key(*sha256),
             Credential::Grant { grant, .. } => Bearer::of(&grant.terms),
-            Credential::Token(_) | Credential::Nothing { .. } => Bearer::User,
+            Credential::ProviderToken(_) | Credential::Nothing { .. } => Bearer::User,
             Credential::User(_) if !self.is_daemon => Bearer::User,
             // A person in the console, or the gateway itself.
             Credential::User(_) | Credential::Unlisted { .. } | Credential::Operator => {

@@ -53,7 +53,7 @@ impl SseConnections {
         let base = sse_base(&caller.table.desired.settings);
         let path = match (&caller.credential, server) {
             // A token may be valid at this server's endpoints alone.
-            (Credential::Token(_) | Credential::Grant { .. }, Some(server)) => {
+            (Credential::ProviderToken(_) | Credential::Grant { .. }, Some(server)) => {
                 format!("{MESSAGE_PATH}/{}", utf8_percent_encode(server, COMPONENT))
             }
             _ => MESSAGE_PATH.into(),

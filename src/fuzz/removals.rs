@@ -172,7 +172,10 @@ fn callers(desired: &Desired) -> Vec<(String, Credential)> {
                 expires: Timestamp::MAX,
                 oidc: oidc.clone(),
             };
-            callers.push((format!("token of {user} {roles:?}"), Credential::Token(token.into())));
+            callers.push((
+                format!("token of {user} {roles:?}"),
+                Credential::ProviderToken(token.into()),
+            ));
         }
     }
     callers

@@ -131,7 +131,7 @@ impl Identity {
         let verified = self.verifier(oidc).verify(jwt).await?;
         let http_path = &table.desired.settings.http_path;
         check_audience(&verified.audiences, audience, http_path, destination)?;
-        let credential = Credential::Token(verified.token);
+        let credential = Credential::ProviderToken(verified.token);
         match table.resolve(&credential) {
             Ok(principal) => Ok((credential, principal)),
             Err(_) => Err(AuthError::rejected("The token has expired")),
@@ -283,7 +283,7 @@ fn has_no_users(desired: &Desired) -> bool {
 fn identified_by(credential: &Credential, table: &Table) -> &'static str {
     match credential {
         Credential::Key(_) => "key",
-        Credential::Token(_) => "jwt",
+        Credential::ProviderToken(_) => "jwt",
         Credential::Grant { .. } => "grant",
         _ if table.is_open() => "loopback",
         _ => "anonymous",

@@ -71,7 +71,7 @@ impl Table {
     pub fn principal(&self, credential: &Credential) -> Result<Arc<Principal>, CredentialError> {
         match credential {
             Credential::Key(hash) => self.key_holder(hash).cloned().ok_or(CredentialError::Wrong),
-            Credential::Token(token) => self.bearer_of(token).ok_or(CredentialError::Wrong),
+            Credential::ProviderToken(token) => self.bearer_of(token).ok_or(CredentialError::Wrong),
             Credential::Grant { grant, .. } => {
                 self.grant_holder(grant).ok_or(CredentialError::Wrong)
             }

@@ -12,18 +12,25 @@ use crate::state::Grant;
 pub enum Credential {
     /// An API key, by its SHA-256.
     Key([u8; 32]),
-    /// An identity provider's token.
-    Token(Arc<Token>),
+    ProviderToken(Arc<Token>),
     /// An access token of Remora's own, by the grant that it was issued under.
-    Grant { grant: Arc<Grant>, token_expires: Timestamp },
+    Grant {
+        grant: Arc<Grant>,
+        token_expires: Timestamp,
+    },
     /// A user who is known by other means: `--user`, or a password.
     User(Arc<str>),
     /// Somebody whom no file lists, and who has signed in to the console through the provider.
-    Unlisted { user: Arc<str>, roles: Arc<[String]> },
+    Unlisted {
+        user: Arc<str>,
+        roles: Arc<[String]>,
+    },
     /// Whoever started the process.
     Operator,
     /// `is_local` if the request came straight to a loopback listener.
-    Nothing { is_local: bool },
+    Nothing {
+        is_local: bool,
+    },
 }
 
 impl Credential {
