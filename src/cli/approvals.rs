@@ -8,6 +8,7 @@ use serde_json::json;
 use super::daemon::{DaemonAddress, DaemonClient};
 use super::terminal::{note, print, print_json};
 use super::{Paths, block_on};
+use crate::policy::ANONYMOUS;
 use crate::protocol::{Json, Object};
 use crate::util::{COMPONENT, Escaped, spell_out_blanks};
 
@@ -81,7 +82,7 @@ fn decide(
 fn describe(approval: &Object) -> String {
     let text = |object: &Object, key| object.text(key).unwrap_or_default().into_owned();
     let call_of = |object: &Object| format!("{}/{}", text(object, "server"), text(object, "name"));
-    let user = approval.text("user").unwrap_or("anonymous".into());
+    let user = approval.text("user").unwrap_or(ANONYMOUS.into());
     let mut lines = vec![
         format!("{}  {user}  {}", text(approval, "id"), call_of(approval)),
         format!("  arguments: {}", approval.get("arguments").unwrap_or(&Json::NULL)),

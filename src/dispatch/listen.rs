@@ -53,8 +53,7 @@ impl Gateway {
             && let Some((group, uri)) = caller.readable_resource(&uri)
         {
             let target = Target::Resource { group: &group, uri: &uri };
-            self.mark(caller, target, caller.table.labels_of(&caller.principal, target, None))
-                .await?;
+            self.mark_unconditionally(caller, target).await?;
         }
         confirmed?;
         Ok(Object::new())
@@ -201,8 +200,7 @@ impl Gateway {
             return None;
         }
         for target in targets {
-            let labels = caller.table.labels_of(&caller.principal, target, None);
-            self.mark(caller, target, labels).await.ok()?;
+            self.mark_unconditionally(caller, target).await.ok()?;
         }
         Some(group.upstream(caller.user())?.hider().hide_message(update))
     }

@@ -50,6 +50,15 @@ impl Gateway {
             && !matches!(table.guard(principal, target, None, self.marks_of(caller).0), Guard::Pass)
     }
 
+    /// For what comes with no arguments to ask a label's condition about, which then counts as holding.
+    pub(super) async fn mark_unconditionally(
+        &self,
+        caller: &Caller,
+        target: Target<'_>,
+    ) -> Result<(), CallError> {
+        self.mark(caller, target, caller.table.labels_of(&caller.principal, target, None)).await
+    }
+
     /// Call it before anything of `target` reaches the caller, which on an error nothing may.
     pub(super) async fn mark(
         &self,

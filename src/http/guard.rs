@@ -9,7 +9,7 @@ use super::error::HttpError;
 use super::public_url::{came_over_https, header_text};
 use crate::config::Settings;
 use crate::protocol::clip;
-use crate::util::is_loopback;
+use crate::util::{is_loopback, strip_port};
 
 /// Browsers set these two themselves, and a page cannot override them.
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
@@ -124,11 +124,7 @@ fn is_own_origin(settings: &Settings, origin: &str, headers: &HeaderMap) -> bool
 
 /// A host without its port or an IPv6 address's brackets.
 fn host_name(authority: &str) -> &str {
-    let name = match authority.rsplit_once(':') {
-        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
-        _ => authority,
-    };
-    name.trim_start_matches('[').trim_end_matches(']')
+    strip_port(authority).trim_start_matches('[').trim_end_matches(']')
 }
 
 fn is_listed(list: &[String], value: &str) -> bool {

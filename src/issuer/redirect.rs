@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use crate::util::is_loopback;
+use crate::util::{is_loopback, strip_port};
 
 const MAX_SIZE: usize = 512;
 /// A browser runs, shows or fetches these itself. Any other scheme belongs to an app (RFC 8252).
@@ -75,8 +75,5 @@ impl RedirectUri {
 fn without_port(uri: &str) -> Option<(&str, &str)> {
     let rest = uri.strip_prefix("http://")?;
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    match authority.rsplit_once(':') {
-        Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => Some((host, path)),
-        _ => Some((authority, path)),
-    }
+    Some((strip_port(authority), path))
 }

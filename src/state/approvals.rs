@@ -40,6 +40,10 @@ impl Approvals {
         self.by_id.borrow().get(id).cloned()
     }
 
+    pub fn get_unexpired(&self, id: &str) -> Option<Arc<Approval>> {
+        self.get(id).filter(|approval| Timestamp::now() < approval.expires)
+    }
+
     /// The open ones, the oldest first.
     pub fn open(&self, is_wanted: impl Fn(&Approval) -> bool) -> Vec<Arc<Approval>> {
         let now = Timestamp::now();

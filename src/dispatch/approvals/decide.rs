@@ -3,8 +3,6 @@
 use std::io;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::approvers::Quorum;
 use crate::dispatch::gateway::Gateway;
 use crate::state::{Approval, Decider, Refusal};
@@ -47,8 +45,7 @@ impl Gateway {
     ) -> Result<bool, DecisionError> {
         // Again if somebody else has changed it in between.
         loop {
-            let seen = self.approvals.get(id).filter(|it| Timestamp::now() < it.expires);
-            let seen = seen.ok_or(DecisionError::Unknown)?;
+            let seen = self.approvals.get_unexpired(id).ok_or(DecisionError::Unknown)?;
             let (decided, is_undecided) = self.with_decision(&seen, decider, decision)?;
             let replaced = self.approvals.replace(seen, decided).await;
             let Some(approval) = replaced.map_err(DecisionError::NotStored)? else { continue };

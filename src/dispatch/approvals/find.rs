@@ -72,8 +72,7 @@ async fn bring_up_to_date(
         && let Some(merged) = approval.merged_with(wanted)
     {
         approvals.replace(approval.clone(), merged).await.map_err(not_stored)?;
-        let latest = approvals.get(&approval.id).filter(|it| Timestamp::now() < it.expires);
-        approval = latest.ok_or_else(expired)?;
+        approval = approvals.get_unexpired(&approval.id).ok_or_else(expired)?;
     }
     Ok(approval)
 }

@@ -39,8 +39,11 @@ pub fn add_tool(caller: &Caller, tools: Json) -> Json {
     let is_wanted = table.desired.settings.oauth_server.is_some()
         || (matches!(scope, Scope::Server(_))
             && table.personal_groups_in(scope).any(|group| table.awaits_secret(principal, group)));
+    if !is_wanted {
+        return tools;
+    }
     let servers = unconnected_names(caller);
-    if !is_wanted || servers.is_empty() || !has_tool(caller) {
+    if servers.is_empty() || !has_tool(caller) {
         return tools;
     }
     let tool = Json::of(&json!({

@@ -67,8 +67,7 @@ pub async fn read_result(
     let allowed = allowed_tool(caller, &kept.origin, memory).await;
     let (group, index) = allowed.ok_or_else(|| CallError::bad_arguments(NO_LONGER_ALLOWED))?;
     // The reader may be another of the user's keys than the one that made the call.
-    let target = Target::Entry(index);
-    gateway.mark(caller, target, caller.table.labels_of(&caller.principal, target, None)).await?;
+    gateway.mark_unconditionally(caller, Target::Entry(index)).await?;
     let entry = &caller.table.entries[index];
     let cap = entry.result_size.max_bytes();
 

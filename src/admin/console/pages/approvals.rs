@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use askama::Template;
-use jiff::Timestamp;
 
 use crate::admin::approvals::no_such_approval;
 use crate::admin::console::context::RequestContext;
@@ -59,7 +58,7 @@ pub async fn list(cx: &RequestContext<'_>) -> HttpResult {
 
 pub async fn show(cx: &RequestContext<'_>, id: &str) -> HttpResult {
     cx.admin.before_reading_approvals(&cx.actor).await;
-    let found = cx.admin.gateway.approvals.get(id).filter(|it| Timestamp::now() < it.expires);
+    let found = cx.admin.gateway.approvals.get_unexpired(id);
     let approval = &found.ok_or_else(|| no_such_approval(id))?;
     let quorum = Quorum::live(&cx.table, approval);
     if !may_see(cx, &quorum) {
