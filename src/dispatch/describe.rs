@@ -6,7 +6,7 @@ use super::failure::Failure;
 use super::gateway::Gateway;
 use super::request::CallerRequest;
 use super::search;
-use crate::protocol::{Feature, Json, Listing, Object, Revision, RpcError, meta};
+use crate::protocol::{Feature, Json, Listing, Object, Revision, RpcError, apps, meta};
 use crate::table::Scope;
 use crate::upstream::{AskingGateway, Gateways};
 
@@ -40,7 +40,27 @@ impl Caller {
                 capabilities.set("completions", Json::EMPTY_OBJECT);
             }
         }
+        let extensions = self.extensions();
+        if !extensions.is_empty() {
+            capabilities.set("extensions", extensions);
+        }
         capabilities
+    }
+
+    /// Those of the extensions that Remora carries which the caller's route has.
+    fn extensions(&self) -> Object {
+        let mut extensions = Object::new();
+        if self.scope != Scope::Search && self.has_server_with(apps::EXTENSION) {
+            extensions.set(apps::EXTENSION, Json::EMPTY_OBJECT);
+        }
+        extensions
+    }
+
+    /// Whether one of their servers declares this extension.
+    fn has_server_with(&self, extension: &str) -> bool {
+        let catalogs = self.reachable_groups().filter_map(|group| group.catalog(self.user()));
+        let mut declared = catalogs.filter_map(|catalog| catalog.capabilities.object("extensions"));
+        declared.any(|extensions| extensions.has(extension))
     }
 
     fn instructions(&self) -> Option<String> {

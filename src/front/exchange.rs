@@ -13,7 +13,7 @@ use super::shared::Front;
 use crate::capacity::Charge;
 use crate::dispatch::Caller;
 use crate::protocol::{
-    Abilities, CallError, Feature, Json, Message, Object, Outcome, Peer, PeerEvent, translate,
+    CallError, Feature, Json, Message, Object, Outcome, Peer, PeerEvent, translate,
 };
 
 /// Yields a call's notifications and questions, and then its answer.
@@ -113,7 +113,7 @@ impl Exchange {
 
     /// Whether the client has asked for progress or logs, or may be put a question during the call.
     pub fn expects_interim(&self) -> bool {
-        let takes_questions = !self.is_modern() && self.peer.abilities != Abilities::NONE;
+        let takes_questions = !self.is_modern() && self.peer.abilities.takes_questions();
         takes_questions || self.peer.progress_token.is_some() || self.peer.log_level.is_some()
     }
 

@@ -149,7 +149,7 @@ fn receive(
     if let SessionLookup::Found { mut session, log_level } = lookup {
         if !can_stream {
             // A server's question could not reach this client.
-            session.abilities = Abilities::NONE;
+            session.abilities = session.abilities.without(Abilities::QUESTIONS);
         }
         context.session = Some(session);
         context.log_level = log_level;

@@ -1,8 +1,9 @@
-//! The client capabilities that matter to a gateway: which questions a client can answer.
+//! The client capabilities that matter to a gateway: which questions a client can answer, and which
+//! extensions it has.
 //!
 //! A question is a server's request for elicitation, sampling or roots.
 
-use super::{Json, Method, Object, Revision};
+use super::{Json, Method, Object, Revision, apps};
 
 /// A set of client capabilities, as bit flags. The byte is stored in session ids, so no bit may
 /// change its meaning.
@@ -26,6 +27,24 @@ const DECLARATIONS: [Declaration; 6] = [
     Declaration { ability: Abilities::ROOTS, key: "roots", member: None },
 ];
 
+/// An extension that Remora carries. Any other stays undeclared, in both directions.
+struct Extension {
+    ability: Abilities,
+    /// Its key in `capabilities.extensions`.
+    id: &'static str,
+    /// Whether a client with these settings has what Remora would promise a server.
+    accepts: fn(&Object) -> bool,
+    /// What Remora declares to a server.
+    settings: &'static str,
+}
+
+const EXTENSIONS: [Extension; 1] = [Extension {
+    ability: Abilities::APPS,
+    id: apps::EXTENSION,
+    accepts: apps::shows_pages,
+    settings: apps::CLIENT_SETTINGS,
+}];
+
 impl Abilities {
     pub const NONE: Self = Self(0);
     pub const SAMPLING: Self = Self(1);
@@ -36,7 +55,10 @@ impl Abilities {
     /// Elicitation in URL mode.
     pub const URLS: Self = Self(16);
     pub const ROOTS: Self = Self(32);
-    pub const ALL: Self = Self(63);
+    /// Every kind of question.
+    pub const QUESTIONS: Self = Self(63);
+    /// The extension MCP Apps.
+    pub const APPS: Self = Self(64);
 
     /// Reads the `capabilities` of a client that speaks `revision`.
     pub fn declared(capabilities: &Object, revision: Revision) -> Self {
@@ -47,6 +69,13 @@ impl Abilities {
             let is_implied = ability == Self::FORMS && !capability.has("url");
             if is_implied || member.is_none_or(|member| capability.has(member)) {
                 found.0 |= ability.0;
+            }
+        }
+        if let Some(extensions) = capabilities.object("extensions") {
+            for Extension { ability, id, accepts, .. } in EXTENSIONS {
+                if extensions.object(id).is_some_and(|settings| accepts(&settings)) {
+                    found.0 |= ability.0;
+                }
             }
         }
         found.within(revision)
@@ -82,6 +111,15 @@ impl Abilities {
         self.0 & other.0 == other.0
     }
 
+    /// Whether it can answer any kind of question.
+    pub fn takes_questions(self) -> bool {
+        self.0 & Self::QUESTIONS.0 != 0
+    }
+
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     pub fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0)
     }
@@ -101,6 +139,15 @@ impl Abilities {
                 capability.set(member, Json::EMPTY_OBJECT);
             }
             capabilities.set(key, capability);
+        }
+        let mut extensions = Object::new();
+        for Extension { ability, id, settings, .. } in EXTENSIONS {
+            if self.has(ability) {
+                extensions.set(id, Json::literal(settings));
+            }
+        }
+        if !extensions.is_empty() {
+            capabilities.set("extensions", extensions);
         }
         capabilities.into()
     }

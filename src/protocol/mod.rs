@@ -7,6 +7,7 @@
 //! payload then stays a slice of the buffer that it arrived in ([`Json`], [`Object`]).
 
 mod abilities;
+pub mod apps;
 mod charged;
 mod error;
 mod frame;

@@ -196,7 +196,7 @@ mod tests {
     use crate::protocol::{Abilities, Revision};
 
     fn client() -> Peer {
-        Peer::new(Revision::MODERN, Abilities::ALL, None)
+        Peer::new(Revision::MODERN, Abilities::QUESTIONS, None)
     }
 
     /// A call whose server has asked for roots, and will return the answer as its result.

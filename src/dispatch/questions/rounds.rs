@@ -50,7 +50,7 @@ pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Ob
         return call_for_legacy_client(call, &permit, &outgoing).await;
     }
     let is_first_round = answers.request_state.is_none() && answers.input_responses.is_none();
-    if !is_first_round || request.peer.abilities != Abilities::NONE {
+    if !is_first_round || request.peer.abilities.takes_questions() {
         return run_round(call, permit, outgoing, answers).await;
     }
     // Most clients cannot be asked anything, so their calls are spared the cost of being suspendable.

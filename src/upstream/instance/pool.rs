@@ -30,7 +30,7 @@ impl InstancePool {
     /// Nothing runs until the primary is woken or a lease is taken.
     pub fn new(shared: ServerShared) -> Self {
         let shared = Arc::new(shared);
-        let unowned = Instance::new(shared.clone(), None, Abilities::ALL, None);
+        let unowned = Instance::new(shared.clone(), None, Abilities::QUESTIONS, None);
         let pool = Self {
             shared,
             unowned,
@@ -53,7 +53,7 @@ impl InstancePool {
     }
 
     fn add_stand_in(&self, owner: Owner, predecessor: Option<Arc<Instance>>) {
-        let instance = self.new_tenant(&owner, Abilities::ALL, None);
+        let instance = self.new_tenant(&owner, Abilities::QUESTIONS, None);
         instance.set_stands_in(true);
         self.shared.catalogs.store_for_account(owner.catalog_account_id());
         self.tenants.insert(&owner, instance.clone());
@@ -160,7 +160,7 @@ impl InstancePool {
             // Only a session's instance has a single client, whose abilities it can declare.
             let abilities = match peer {
                 Some(peer) if session.is_some() => peer.abilities,
-                _ => Abilities::ALL,
+                _ => Abilities::QUESTIONS,
             };
             let instance = self.new_tenant(&owner, abilities, neighbours.sibling);
             self.spawn_supervisor(&instance, neighbours.predecessor);

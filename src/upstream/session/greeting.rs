@@ -71,7 +71,10 @@ fn client_capabilities(channel: &Channel, revision: Revision) -> Json {
     let settings = &channel.state.settings;
     // With several users, only Streamable HTTP shows which call a server's question belongs to.
     let can_route_questions = settings.has_one_user() || channel.is_streamable();
-    let abilities = if can_route_questions { settings.abilities } else { Abilities::NONE };
+    let mut abilities = settings.abilities;
+    if !can_route_questions {
+        abilities = abilities.without(Abilities::QUESTIONS);
+    }
     let capabilities = settings.forwarded(abilities).within(revision).to_json();
     if revision != Revision::V2025_06_18 {
         return capabilities;
