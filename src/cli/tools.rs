@@ -17,7 +17,7 @@ use super::{Paths, columns};
 use crate::protocol::{Json, Listing, Object};
 use crate::reconcile::ServerStatus;
 use crate::review::count;
-use crate::table::{Entry, Group, Scope, make_way_for_reader};
+use crate::table::{ClientKind, Entry, Group, Scope, make_way_for_reader};
 use crate::telemetry::MAX_GROUP_LIMIT;
 use crate::upstream::ServerState;
 use crate::util::{Escaped, bytes_and_tokens, given_and_sent};
@@ -140,10 +140,9 @@ fn listed_tools<'a>(
         weight: Weight { server, definition_bytes: definition.as_bytes().len(), results },
     };
     let reader = make_way_for_reader(&mut entries, &Scope::All);
-    let is_modern = true;
     let tools = entries.iter().map(|&entry| {
         let results = results.get(&(entry.server.clone(), entry.upstream_name.clone()));
-        listed(&*entry.server, entry.render(&Scope::All, is_modern), results)
+        listed(&*entry.server, entry.render(&Scope::All, ClientKind::FULL), results)
     });
     tools.chain(reader.map(|reader| listed(GATEWAY, reader, None))).collect()
 }

@@ -20,6 +20,8 @@ pub struct Caller {
     pub scope: Scope,
     /// A legacy session, or a stdio client.
     pub session: Option<u64>,
+    /// Their client has MCP Apps.
+    pub has_apps: bool,
     /// Where they reach the console. Only set over HTTP, if a server needs users' own credentials.
     pub console_url: Option<Arc<str>>,
 }
@@ -32,7 +34,15 @@ impl Caller {
     ) -> Result<Self, RpcError> {
         let table = table_handle.load();
         let principal = mcp_principal(&table, &credential)?;
-        Ok(Self { table, principal, credential, scope, session: None, console_url: None })
+        Ok(Self {
+            table,
+            principal,
+            credential,
+            scope,
+            session: None,
+            has_apps: false,
+            console_url: None,
+        })
     }
 
     /// Whether nothing has happened that could have changed their rights.
@@ -69,7 +79,9 @@ impl Caller {
     /// The index of the entry with this name, whether or not the caller may use it.
     pub(super) fn find(&self, listing: Listing, name: &str) -> Option<usize> {
         let index = self.table.find(&self.principal, &self.scope, listing, name)?;
-        self.is_in_session(&self.table.entries[index]).then_some(index)
+        let entry = &self.table.entries[index];
+        let is_for_client = listing != Listing::Tools || entry.is_listed_to(self.has_apps);
+        (is_for_client && self.is_in_session(entry)).then_some(index)
     }
 
     /// False for an entry that only the instances of the user's other sessions list.

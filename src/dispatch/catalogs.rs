@@ -90,10 +90,15 @@ impl Gateway {
     ) -> Result<(), RpcError> {
         let scope = caller.scope.clone();
         let names_have_prefixes = matches!(listing, Listing::Tools | Listing::Prompts);
+        // A page calls its server's tools without their prefix.
+        let may_be_bare = caller.has_apps
+            && listing == Listing::Tools
+            && !caller.reachable_groups().any(|group| is_named_by(group, &scope, name));
         let timeout = |group: &Group, pending: PendingCatalog| {
             let is_named = is_named_by(group, &scope, name);
             let has_prefix = group.server.as_ref().is_some_and(|server| !server.prefix.is_empty());
-            if !is_named && names_have_prefixes && has_prefix {
+            if !is_named && names_have_prefixes && has_prefix && !(may_be_bare && pending.is_first)
+            {
                 // The name lacks this server's prefix, so it cannot turn up there.
                 Duration::ZERO
             } else if !pending.is_first {

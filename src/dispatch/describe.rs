@@ -50,7 +50,9 @@ impl Caller {
     /// Those of the extensions that Remora carries which the caller's route has.
     fn extensions(&self) -> Object {
         let mut extensions = Object::new();
-        if self.scope != Scope::Search && self.has_server_with(apps::EXTENSION) {
+        // A server need not declare this one.
+        let has_app = self.reachable_groups().any(|group| group.has_app_for(&self.principal));
+        if self.scope != Scope::Search && (has_app || self.has_server_with(apps::EXTENSION)) {
             extensions.set(apps::EXTENSION, Json::EMPTY_OBJECT);
         }
         extensions

@@ -5,6 +5,7 @@
 
 mod access_watch;
 mod approvals;
+mod apps;
 mod call;
 mod caller;
 mod catalogs;

@@ -11,7 +11,7 @@ use super::request::CallerRequest;
 use super::results::read::is_read;
 use super::stages;
 use crate::capacity::COPYING_SPEEDUP;
-use crate::protocol::{Method, Object, Outcome, RpcError, translate};
+use crate::protocol::{Abilities, Method, Object, Outcome, RpcError, translate};
 use crate::table::Scope;
 use crate::telemetry;
 
@@ -27,6 +27,7 @@ impl Gateway {
         mut request: CallerRequest,
         mut recorder: telemetry::CallRecorder,
     ) -> Outcome {
+        caller.has_apps = request.peer.abilities.has(Abilities::APPS);
         let method = request.method.clone();
         let revision = request.peer.revision;
         let size = request.params.size_hint();

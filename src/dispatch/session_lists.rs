@@ -6,7 +6,7 @@ use super::caller::Caller;
 use super::connect::hints;
 use super::search;
 use crate::protocol::{Feature, Json, Listing, Peer};
-use crate::table::{Entry, ListFingerprints, Scope, fingerprints_of, render_list};
+use crate::table::{ClientKind, Entry, ListFingerprints, Scope, fingerprints_of, render_list};
 
 /// Rendering an entry takes about as long as parsing this many bytes.
 const WORK_PER_ENTRY: usize = 256;
@@ -14,13 +14,13 @@ const WORK_PER_ENTRY: usize = 256;
 impl Caller {
     /// The entries of one list, as a JSON array.
     pub(super) async fn list(&self, listing: Listing, peer: &Peer) -> Json {
-        let is_modern = peer.revision.is_modern();
+        let client = ClientKind { is_modern: peer.revision.is_modern(), has_apps: self.has_apps };
         if !self.has_session_lists() {
-            return self.table.list(&self.principal, &self.scope, listing, is_modern);
+            return self.table.list(&self.principal, &self.scope, listing, client);
         }
         peer.memory.before_work(self.table.entries.len() * WORK_PER_ENTRY).await;
         let entries = self.listed_in_session().filter(|entry| entry.listing == listing);
-        render_list(entries, &self.scope, is_modern)
+        render_list(entries, &self.scope, client)
     }
 
     /// Compared between two tables, these tell whether to send `list_changed`.
@@ -35,9 +35,9 @@ impl Caller {
             return search::fingerprints(self);
         }
         if !self.has_session_lists() {
-            return self.table.list_fingerprints(&self.principal, &self.scope);
+            return self.table.list_fingerprints(&self.principal, &self.scope, self.has_apps);
         }
-        fingerprints_of(self.listed_in_session(), &self.scope)
+        fingerprints_of(self.listed_in_session(), &self.scope, self.has_apps)
     }
 
     fn has_session_lists(&self) -> bool {

@@ -13,7 +13,7 @@ use super::caller::Caller;
 use super::gateway::Gateway;
 use crate::capacity::Charge;
 use crate::policy::normalize_uri;
-use crate::protocol::{CallError, Culprit, Peer, RpcError};
+use crate::protocol::{CallError, Culprit, Peer, RpcError, apps};
 use crate::table::Target;
 use crate::upstream::{Purpose, ResourceUpdates, Subscriber, Subscription, Upstream};
 
@@ -118,6 +118,11 @@ impl Subscribing<'_> {
         }
         consume_budget().await;
         let Some((group, uri)) = self.caller.readable_resource(uri) else { return Ok(None) };
+        // Updates are routed by the server's own URI, which for a page may lead to another server.
+        let routed_to = self.caller.readable_resource(&uri);
+        if apps::is_page(&uri) && routed_to.is_none_or(|(other, _)| other.name != group.name) {
+            return Ok(None);
+        }
         if self.gateway.is_guarded(self.caller, Target::Resource { group: &group, uri: &uri }) {
             return Ok(None);
         }

@@ -13,7 +13,7 @@ use super::shared::Front;
 use crate::capacity::Charge;
 use crate::dispatch::Caller;
 use crate::protocol::{
-    CallError, Feature, Json, Message, Object, Outcome, Peer, PeerEvent, translate,
+    Abilities, CallError, Feature, Json, Message, Object, Outcome, Peer, PeerEvent, translate,
 };
 
 /// Yields a call's notifications and questions, and then its answer.
@@ -57,6 +57,7 @@ impl Exchange {
     pub fn for_notifications(front: &Arc<Front>, mut caller: Caller, session: Session) -> Self {
         tracing::debug!(session = format_id(session.id), "notification stream opened");
         caller.session = Some(session.id);
+        caller.has_apps = session.abilities.has(Abilities::APPS);
         // Its connection is charged for a stream.
         let charge = front.memory_of(&caller).empty_charge();
         let peer = Peer::new(session.revision, session.abilities, Some(session.id));

@@ -13,9 +13,10 @@ use super::shared::Front;
 use crate::capacity::{Charge, REQUEST_COST, SMALL_PIECE};
 use crate::dispatch::{Caller, CallerRequest};
 use crate::protocol::{
-    Json, MAX_BATCH_MESSAGES, Malformed, Message, Method, Object, Peer, Revision, RpcError,
-    headers, meta,
+    Abilities, Json, MAX_BATCH_MESSAGES, Malformed, Message, Method, Object, Peer, Revision,
+    RpcError, headers, meta,
 };
+use crate::table::Scope;
 use crate::telemetry::{
     CallRecorder, IncomingTraceContext, RequestArrival, RequestFailure, RequestStatus,
 };
@@ -133,7 +134,12 @@ impl Front {
                 return Err(Malformed { id: Some(id), error });
             }
         };
-        let peer = Arc::new(peer.charged_to(charge.share().clone()));
+        let mut peer = peer.charged_to(charge.share().clone());
+        // No client would show the page of a tool that is called through `call_tool`.
+        if context.caller.scope == Scope::Search {
+            peer.abilities = peer.abilities.without(Abilities::APPS);
+        }
+        let peer = Arc::new(peer);
         meta.retain(|key| !meta::HOP_BY_HOP.contains(&key));
         let param_headers = match context.headers {
             Some(header_map) if peer.revision.is_modern() => Some(param_headers(header_map)),

@@ -110,6 +110,7 @@ impl McpRouter {
             credential,
             scope,
             session: None,
+            has_apps: false,
             console_url,
         };
         let front = &self.front;

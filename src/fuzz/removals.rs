@@ -120,6 +120,7 @@ fn permissions(desired: &Arc<Desired>) -> BTreeSet<(String, usize, u8, &'static 
             (SubjectKind::Resource, "file:///a", false),
         ] {
             offers.push(Offer {
+                pages: Vec::new(),
                 server,
                 kind,
                 name: name.into(),

@@ -1,4 +1,4 @@
-//! A name that clients see for a tool or a prompt, and which patterns match it.
+//! A name that clients see for a tool, a prompt or a page, and which patterns match it.
 
 use std::sync::Arc;
 

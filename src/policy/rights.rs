@@ -101,7 +101,7 @@ impl Rights {
     /// but cannot say which rule decided.
     pub fn decide(&self, subject: Subject, facts: &Facts) -> Ruling {
         let applies = |rule: &&Arc<Rule>| rule.holds(facts);
-        if let Some(rule) = self.deny.covering(subject).find(applies) {
+        if let Some(rule) = self.deny_of(subject, facts) {
             return Ruling { allowed: false, rule: Some(rule.clone()) };
         }
         let mut first_allow = None;
@@ -112,6 +112,11 @@ impl Rights {
             first_allow.get_or_insert(rule);
         }
         Ruling { allowed: true, rule: first_allow.cloned() }
+    }
+
+    /// The first deny with no `after` that holds for this call.
+    pub fn deny_of(&self, subject: Subject, facts: &Facts) -> Option<&Arc<Rule>> {
+        self.deny.covering(subject).find(|rule| rule.holds(facts))
     }
 
     /// `subjects` are the spellings of one thing. With no `facts`, a condition counts as holding.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::alias::Alias;
 use super::pattern::Pattern;
 use super::pattern_index::PatternIndex;
 use super::subject::{Subject, SubjectKind};
@@ -59,7 +60,11 @@ impl RuleTarget {
         match &self.entry {
             None => true,
             Some((kind, _)) if *kind != subject.kind => false,
-            Some((SubjectKind::Resource, pattern)) => covers_uri(pattern, subject.name, how),
+            Some((SubjectKind::Resource, pattern)) => {
+                let covers_alias = |alias: &Alias| covers_uri(pattern, &alias.name, how);
+                covers_uri(pattern, subject.name, how)
+                    || (how == Matching::Loose && subject.aliases.iter().any(covers_alias))
+            }
             Some((_, pattern)) => match how {
                 Matching::Strict => pattern.matches(subject.name),
                 Matching::Loose => subject.is_named_by(pattern),

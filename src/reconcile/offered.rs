@@ -7,6 +7,7 @@ use crate::config::{Overrides, Server, argument_names};
 use crate::policy::{
     Alias, Pattern, PatternIndex, SubjectKind, loose_uri_pattern, normalize_uri, uri_readings,
 };
+use crate::protocol::apps::ToolUi;
 use crate::protocol::{Listing, Object};
 use crate::table::kind_of;
 use crate::upstream::Catalog;
@@ -52,14 +53,17 @@ impl OfferedNames {
                 read_only = server.overrides.read_only(&own).unwrap_or(read_only);
                 self.note_overrides(&server.overrides, &own, definition);
             }
+            for page in ToolUi::of(definition).pages {
+                self.add(server, Listing::Resources, &Object::new().with("uri", page.as_str()));
+            }
         }
         let names = self.names.entry((kind, read_only)).or_default();
+        if let Some(server) = server {
+            names.extend(server.aliases(kind, &own).iter().cloned());
+        }
         match listing {
             Listing::Tools | Listing::Prompts => {
                 names.insert(Alias::without_prefix(&own));
-                if let Some(server) = server {
-                    names.extend(server.aliases(kind, &own).iter().cloned());
-                }
             }
             Listing::Resources => {
                 let readings = uri_readings(&normalize_uri(&own));

@@ -209,6 +209,7 @@ fn count_names(table: &Table, group: &Group, listings: &[Listing]) -> usize {
     let names: HashSet<_> = group
         .entries_in_use(&table.entries)
         .filter(|(_, entry)| listings.contains(&entry.listing))
+        .filter(|(_, entry)| entry.is_listed_to(true) || entry.is_listed_to(false))
         .map(|(_, entry)| &entry.name)
         .collect();
     names.len()

@@ -207,10 +207,17 @@ impl<'a> Side<'a> {
 
     /// `None` if the entry may not be used at all.
     fn conditions(self, index: usize) -> Option<Vec<String>> {
+        if self.table.tool_behind(self.who, index).is_some() {
+            return Some(Vec::new());
+        }
         self.who.lists(index).then(|| describe_conditions(&self.who.rights, self.subject(index)))
     }
 
     fn why_allowed(self, index: usize) -> Reason {
+        if let Some(tool) = self.table.tool_behind(self.who, index) {
+            let text = format!("as the page of {}", self.subject(tool));
+            return Reason { text, ..self.why_allowed(tool) };
+        }
         // The last list is the narrowest: a key's own, if it has one.
         let narrowest = self.who.rights.allow_lists().last().into_iter();
         let covering = narrowest.flat_map(|list| list.covering(self.subject(index)));

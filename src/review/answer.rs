@@ -10,8 +10,10 @@ use crate::backend::{ArgumentContext, InputSchema, OfflineSchemas};
 use crate::config::{
     AccessQuestion, Desired, Expectation, MAX_SUGGESTIONS, Offer, Server, closest,
 };
-use crate::policy::{ANONYMOUS, Alias, Facts, Label, Rights, Rule, Rules, Subject, SubjectKind};
-use crate::protocol::{CallError, Json};
+use crate::policy::{
+    ANONYMOUS, Alias, Facts, Label, Rights, Rule, Rules, Subject, SubjectKind, normalize_uri,
+};
+use crate::protocol::{CallError, Json, apps};
 use crate::table::{
     Credential, CredentialError, Principal, Table, Unavailable, Verdict, compile_offline,
 };
@@ -76,7 +78,8 @@ pub fn answer_all(
 ) -> Vec<Result<Answer, String>> {
     let known = KnownOffers::new(desired);
     let topics: Vec<_> = questions.iter().map(|question| known.topic(question)).collect();
-    let table = TopicTable::new(desired, topics.iter().flatten());
+    let tools = topics.iter().flatten().flat_map(|topic| known.tools_with_page(topic)).collect();
+    let table = TopicTable::new(desired, topics.iter().flatten(), &tools);
     let answer = |(question, topic): (&&AccessQuestion, &Result<Topic, String>)| {
         table.answer(question, topic.as_ref().map_err(String::clone)?)
     };
@@ -96,6 +99,8 @@ struct Topic<'a> {
     read_only: bool,
     /// Nothing says whether the tool is read-only, so `read_only` is the question's assumption.
     is_read_only_assumed: bool,
+    /// It has a page's URI, and its server is not locked.
+    may_be_unknown_page: bool,
     /// Set if it is known not to exist, with the words to say so.
     absence: Option<String>,
 }
@@ -141,6 +146,14 @@ impl<'a> KnownOffers<'a> {
         Self { desired, by_server, positions, suggestions_left: Cell::new(MAX_SUGGESTIONS) }
     }
 
+    /// The tools through which the topic may be read, if it is a page.
+    fn tools_with_page(&self, topic: &Topic) -> impl Iterator<Item = Subject<'_>> {
+        let is_page = topic.kind == SubjectKind::Resource && apps::is_page(&topic.name);
+        let offers = self.by_server.get(topic.server).filter(|_| is_page).into_iter().flatten();
+        let has_it = |tool: &&Offer| tool.pages.iter().any(|uri| normalize_uri(uri) == topic.name);
+        offers.filter(has_it).map(Offer::subject)
+    }
+
     fn topic<'q>(&self, question: &'q AccessQuestion) -> Result<Topic<'q>, String> {
         let (server_name, kind, asked) =
             AccessQuestion::parse_call(&question.call).map_err(|why| {
@@ -159,10 +172,14 @@ impl<'a> KnownOffers<'a> {
             ));
         }
         let of_server = self.by_server.get(server_name).map_or(&[][..], Vec::as_slice);
-        let position = self.positions.get(&(server_name, kind, asked.as_str().into()));
+        let qualified = apps::unqualify(&asked).filter(|(name, _)| *name == server_name);
+        let own_uri = qualified.map(|(_, own)| normalize_uri(&own));
+        let position_of = |name: &str| self.positions.get(&(server_name, kind, name.into()));
+        let position = position_of(&asked).or_else(|| position_of(own_uri.as_ref()?));
         let offer = position.map(|&position| &of_server[position]);
         let name = match (offer, server) {
             (Some(offer), _) => offer.name.to_string(),
+            (None, _) if let Some(own) = own_uri => own,
             (None, Some(server)) if server.pin.is_none() => {
                 server.likely_own_name(kind, &asked).to_owned()
             }
@@ -194,6 +211,7 @@ impl<'a> KnownOffers<'a> {
             is_asked_by_alias: name != asked,
             is_own_name_assumed: kind != SubjectKind::Resource
                 && server.is_some_and(may_be_prefixed),
+            may_be_unknown_page: apps::is_page(&name) && server.is_some_and(|it| it.pin.is_none()),
             name,
             read_only: read_only.unwrap_or(question.read_only),
             is_read_only_assumed: kind == SubjectKind::Tool && read_only.is_none(),
@@ -221,8 +239,13 @@ enum Admission {
 }
 
 impl<'a> TopicTable<'a> {
-    fn new(desired: &Arc<Desired>, topics: impl Iterator<Item = &'a Topic<'a>>) -> Self {
-        let mut subjects = BTreeSet::new();
+    /// `tools_with_pages` get entries too, since they let their pages be read.
+    fn new(
+        desired: &Arc<Desired>,
+        topics: impl Iterator<Item = &'a Topic<'a>>,
+        tools_with_pages: &BTreeSet<Subject<'a>>,
+    ) -> Self {
+        let mut subjects = tools_with_pages.clone();
         for topic in topics {
             subjects.insert(topic.subject());
             subjects.insert(Subject { read_only: true, ..topic.subject() });
@@ -238,7 +261,10 @@ impl<'a> TopicTable<'a> {
                 }
                 server.hides_among(kind, name, operation.as_ref(), &|_| true)
             });
-            Offer { server, kind, name: name.into(), aliases: aliases.into(), read_only, hidden }
+            let with_pages = desired.server(server).filter(|_| tools_with_pages.contains(&subject));
+            let pages = with_pages.map(|server| server.locked_pages(name)).unwrap_or_default();
+            let (name, aliases) = (name.into(), aliases.into());
+            Offer { server, kind, name, aliases, read_only, hidden, pages }
         };
         let offers: Vec<_> = subjects.iter().map(offer).collect();
         let input = |subject: &Subject| match subject.kind {
@@ -273,6 +299,12 @@ impl<'a> TopicTable<'a> {
                     && self.ask(&who, if_read_only, question).outcome() != answer.outcome()
                 {
                     answer.reason += "; `remora lock` finds out whether it is read-only";
+                }
+                if answer.outcome() == Expectation::Deny
+                    && answer.rule.is_none()
+                    && topic.may_be_unknown_page
+                {
+                    answer.reason += "; `remora lock` finds out whether it is the page of a tool";
                 }
                 if self.assumes_fixed_arguments(&who, topic.subject()) {
                     answer.reason += "; `remora lock` finds out which arguments a pattern fixes";
@@ -376,6 +408,9 @@ impl<'a> TopicTable<'a> {
                 Answer::no(why_no_rule_allows(&who.rights, subject, &who.facts(&arguments)))
             }
         };
+        if let Some(tool) = self.table.tool_behind(who, index) {
+            answer.reason += &format!("; it is the page of `{}`", self.subjects[tool]);
+        }
         let labels = self.table.labels_of(who, self.table.target(index), Some(&arguments));
         answer.labels = labels.iter().collect();
         answer

@@ -147,7 +147,9 @@ fn steps(table: &Table, who: &Principal, labelled: &[LabelledEntry]) -> Vec<Step
         if who.is_conditional(index) || table.may_guard(who, Target::Entry(index)) {
             let subject = table.entries[index].subject();
             let can_hold = |rule: &Arc<Rule>| rule.may_hold_for(&facts);
-            if !who.rights.allow_lists().all(|list| list.covering(subject).any(can_hold)) {
+            if !who.rights.allow_lists().all(|list| list.covering(subject).any(can_hold))
+                && table.tool_behind(who, index).is_none()
+            {
                 continue;
             }
             guards.extend(who.rights.guard_list().covering(subject));

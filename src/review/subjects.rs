@@ -149,6 +149,7 @@ impl PlanSubjects {
                 aliases: settings.map(|server| server.aliases(*kind, name)).unwrap_or_default(),
                 read_only: *annotated.unwrap_or(stands_for_read_only),
                 hidden: !is_offered,
+                pages: of_tool.map(|server| server.locked_pages(name)).unwrap_or_default(),
             });
         }
         compile_offline(desired, &offers, &[])

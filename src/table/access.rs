@@ -16,7 +16,7 @@ use super::principal::Principal;
 use super::scope::Scope;
 use super::snapshot::Table;
 use crate::policy::{Effect, Guard, LabelSet, Place, Rule, Subject, normalize_uri};
-use crate::protocol::{Json, Listing, MAX_NAME_BYTES};
+use crate::protocol::{Json, Listing, MAX_NAME_BYTES, apps};
 
 /// Whether a principal may use an entry, and why.
 pub struct Decision<'a> {
@@ -109,7 +109,10 @@ impl Table {
             return self.decide_call(who, index, arguments, LabelSet::default());
         }
         let entry = &self.entries[index];
-        let (verdict, rule) = verdict_for_any_call(who, index, entry.subject());
+        let (verdict, mut rule) = verdict_for_any_call(who, index, entry.subject());
+        if verdict == Verdict::Allowed {
+            rule = rule.or_else(|| self.rule_behind_page(who, index));
+        }
         Decision { verdict, rule: rule.cloned(), unavailable: self.why_unavailable(entry, who) }
     }
 
@@ -122,8 +125,11 @@ impl Table {
         marks: LabelSet,
     ) -> Decision<'_> {
         let entry = &self.entries[index];
-        let rule = who.rights.decide(entry.subject(), &who.facts(arguments)).rule;
-        let (verdict, rule) = if who.permissions.allows(index, &who.facts(arguments)) {
+        let for_page = self.rule_behind_page(who, index);
+        let rule =
+            for_page.cloned().or(who.rights.decide(entry.subject(), &who.facts(arguments)).rule);
+        let is_allowed = for_page.is_some() || who.permissions.allows(index, &who.facts(arguments));
+        let (verdict, rule) = if is_allowed {
             match self.guard(who, self.target(index), Some(arguments), marks) {
                 Guard::Pass => (Verdict::Allowed, rule),
                 Guard::Deny(deny) => (Verdict::Denied, Some(deny)),
@@ -133,6 +139,12 @@ impl Table {
             (Verdict::Denied, rule)
         };
         Decision { verdict, rule, unavailable: self.why_unavailable(entry, who) }
+    }
+
+    /// The rule that allows the tool through which a page may be read.
+    fn rule_behind_page<'a>(&self, who: &'a Principal, index: usize) -> Option<&'a Arc<Rule>> {
+        let tool = &self.entries[self.tool_behind(who, index)?];
+        who.rights.allows_covering(tool.subject()).min_by_key(|rule| rule.is_conditional())
     }
 
     /// What a request for the entry at `index` uses. A resource is read by its URI.
@@ -162,6 +174,11 @@ impl Table {
             return None;
         }
         let normal = normalize_uri(uri);
+        if !matches!(scope, Scope::Server(_))
+            && let Some((server, own)) = apps::unqualify(uri).or_else(|| apps::unqualify(&normal))
+        {
+            return self.readable_resource(who, &Scope::Server(server.into()), &own);
+        }
         let group = self
             .group_for_uri(who, scope, uri)
             .or_else(|| self.group_for_uri(who, scope, &normal))?;
@@ -170,7 +187,11 @@ impl Table {
         }
         // The rules are asked about the server's own URI too, or hiding a part would undo a deny.
         if let Some(own) = group.catalog(who.user.as_deref()).and_then(|all| all.own_uri(uri)) {
-            let is_allowed = group.lets_read(who, &normalize_uri(own.expose()));
+            let own_normal = normalize_uri(own.expose());
+            let is_allowed = match group.tool_with_page(who, &normal) {
+                Some(_) => !group.forbids_reading(who, &own_normal),
+                None => group.lets_read(who, &own_normal),
+            };
             return is_allowed.then(|| (group.clone(), own.expose().to_owned()));
         }
         // A server may read an odd spelling in its own way, so it only gets the caller's spelling
@@ -193,9 +214,14 @@ impl Table {
 
 impl Group {
     /// A URI need not be listed to be read, so it has no bit, and the rules are asked directly.
+    /// The page of a tool that they may use needs no allow of its own.
     pub fn lets_read(&self, who: &Principal, uri: &str) -> bool {
+        if self.tool_with_page(who, uri).is_some() {
+            return !self.forbids_reading(who, uri);
+        }
+        let facts = who.facts(&Json::EMPTY_OBJECT);
         !self.hides_resource(uri)
-            && who.rights.decide(self.resource(uri), &who.facts(&Json::EMPTY_OBJECT)).allowed
+            && self.with_resource(uri, |resource| who.rights.decide(resource, &facts).allowed)
     }
 }
 
@@ -206,7 +232,7 @@ fn verdict_for_any_call<'a>(
     subject: Subject,
 ) -> (Verdict, Option<&'a Arc<Rule>>) {
     let mut denies = who.rights.denies_covering(subject);
-    if !who.permissions.listed().contains(index) {
+    if !who.permissions.listed().contains(index) && !who.lists(index) {
         return (Verdict::Denied, denies.find(|rule| !rule.is_conditional()));
     }
     // An ask before a deny, and of those the one that holds most often.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::active_users::ActiveUsers;
+use super::app::{App, qualify_clashing_pages};
 use super::definition::unportable_keyword;
 use super::entry::{Entry, kind_of};
 use super::group::Group;
@@ -73,6 +74,7 @@ pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> 
     let merged_names = merge_names(&mut entries, &mut groups);
     for group in groups.values_mut() {
         group.warnings.truncate(MAX_WARNINGS);
+        group.app = App::of(&entries, group.entries.clone());
     }
     let groups = groups.into_iter().map(|(name, group)| (name, Arc::new(group))).collect();
     let principals = Principals::new(desired, &entries, &groups, observed.has_served_users);
@@ -193,6 +195,7 @@ impl<'a> GroupBuilder<'a> {
         self.names.owned_by(owner);
         let own_names = LazyCell::new(|| tool_names(catalog));
         let mut mended_count = 0;
+        let mut pages = Vec::new();
         for listing in Listing::ALL {
             for (index, definition) in catalog.list(listing).iter().enumerate() {
                 let Ok(mut definition) = definition.object() else { continue };
@@ -225,11 +228,28 @@ impl<'a> GroupBuilder<'a> {
                     self.group.schemes.insert(scheme.into());
                 }
                 entry.owner = owner;
+                pages.extend_from_slice(&entry.ui.pages);
                 self.add(entry);
             }
         }
+        for uri in pages {
+            self.add_page_unless_listed(&uri, owner);
+        }
         if mended_count > MAX_NAMED_MENDS {
             self.warn(format!("{} more tools are mended", mended_count - MAX_NAMED_MENDS));
+        }
+    }
+
+    /// A page needs an entry, by which its URI leads to this server.
+    fn add_page_unless_listed(&mut self, uri: &str, owner: Option<OwnerId>) {
+        if self.names.owned_by(owner).get(Listing::Resources, uri).is_some() {
+            return;
+        }
+        if let Some(mut entry) = self.entry(Listing::Resources, Object::new().with("uri", uri)) {
+            entry.owner = owner;
+            // Even one that `hide` takes away, or the URI would lead to another server's page.
+            entry.is_offered = !self.group.hides_resource(uri);
+            self.add(entry.unlisted());
         }
     }
 
@@ -302,6 +322,7 @@ fn tool_names(catalog: &Catalog) -> HashSet<String> {
 fn merge_names(entries: &mut [Entry], groups: &mut BTreeMap<Arc<str>, Group>) -> NameIndex {
     let mut order: Vec<_> = (0..entries.len()).collect();
     order.sort_by_key(|&index| (entries[index].owner.is_some(), entries[index].declared.is_none()));
+    qualify_clashing_pages(entries, &order);
     let mut merged = NameIndex::default();
     let mut first_with_own = HashMap::new();
     for index in order {

@@ -49,16 +49,6 @@ fn remove_property(schema: &mut Object, name: &str) {
     }
 }
 
-/// Whether a tool is part of an MCP App: it names a page, or is there for a page to call.
-pub fn belongs_to_app(definition: &Object) -> bool {
-    let Some(meta) = definition.object("_meta") else { return false };
-    let ui = meta.object("ui").unwrap_or_default();
-    let mut visibility = ui.get("visibility").and_then(Json::items).unwrap_or_default();
-    ui.has("resourceUri")
-        || meta.has("ui/resourceUri")
-        || visibility.any(|audience| audience.as_str().as_deref() == Some("app"))
-}
-
 /// A keyword at the root of a tool's input schema, for which some clients refuse a whole chat.
 pub fn unportable_keyword(definition: &Json) -> Option<&'static str> {
     let schema = definition.object().ok()?.object("inputSchema")?;

@@ -4,15 +4,18 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use super::definition::{belongs_to_app, listed_tool};
+use super::definition::listed_tool;
 use super::owners::OwnerId;
 use super::scope::Scope;
+use super::view::ClientKind;
 use crate::backend::{ArgumentContext, DeclaredTool, InputSchema};
 use crate::config::{Offer, Override, ResultSize, Server, Tool};
 use crate::policy::{Alias, Condition, Pattern, Subject, SubjectKind, fold_case, normalize_uri};
+use crate::protocol::apps::{self, ToolUi};
 use crate::protocol::headers::ParamHeaders;
 use crate::protocol::{GjsonPath, Json, Listing, Object, translate};
 use crate::secret::HIDDEN;
+use crate::upstream::{Variant, repair};
 
 pub struct Entry {
     pub listing: Listing,
@@ -45,8 +48,18 @@ pub struct Entry {
     pub declared: Option<Arc<DeclaredTool>>,
     /// The item of the files' `tools:` that it comes from.
     pub declaration: Option<Arc<Tool>>,
-    /// Only an offline table has entries that are not on offer, to say why they are refused.
+    /// An offline table has entries that are not on offer, to say why they are refused. So has any
+    /// table for the hidden page of a tool.
     pub is_offered: bool,
+    /// A tool's place in an MCP App.
+    pub ui: ToolUi,
+    /// Those of `ui.pages` that `/mcp` lists with the server's name in their URIs.
+    pub(super) qualified_pages: Vec<String>,
+    /// Whether clients with Apps are listed it. Nobody is listed a page that its server does not list.
+    is_for_clients_with_apps: bool,
+    is_for_other_clients: bool,
+    /// What the latter get, if that is not `definition`.
+    definition_without_apps: Option<Json>,
     /// What rules call it: `upstream_name`, and normalized if that is a URI.
     name_in_rules: Arc<str>,
     /// The other names under which a deny holds.
@@ -77,6 +90,7 @@ impl Entry {
         mut definition: Object,
         result_size: ResultSize,
     ) -> Result<Self, String> {
+        let variant = Variant::take_from(&mut definition);
         let upstream_name = definition.text(listing.key()).unwrap_or_default();
         // Rules could not tell what it is called. A resource's URI is looked up for each read.
         if listing != Listing::Resources && upstream_name.contains(HIDDEN) {
@@ -87,6 +101,7 @@ impl Entry {
         let mut entry = Self::named(listing, group, &upstream_name);
         match listing {
             Listing::Tools => {
+                entry.ui = ToolUi::of(&definition);
                 let schema = definition.get("inputSchema").cloned().unwrap_or(Json::NULL);
                 entry.param_headers = ParamHeaders::of(&schema)
                     .map_err(|why| format!("tool {:?} is withheld: {why}", entry.upstream_name))?;
@@ -98,17 +113,14 @@ impl Entry {
                     entry.apply(overrides);
                 }
                 // An app's page reads these results, and could not ask for the rest of one.
-                if belongs_to_app(&definition) {
+                if entry.ui.belongs_to_app {
                     entry.result_size = ResultSize::Unlimited;
                 }
-                // A strict client refuses a result that does not fit this schema.
-                if entry.select.is_some() || entry.has_cap() {
-                    definition.remove("outputSchema");
-                }
-                definition = listed_tool(definition, overrides.as_deref());
+                definition = entry.listed_tool(definition, overrides.as_deref());
                 let annotations = definition.object("annotations").unwrap_or_default();
                 entry.read_only = annotations.is_true("readOnlyHint");
                 entry.differs_for_legacy = translate::legacy_tool(&definition).is_some();
+                entry.set_variant(variant, overrides.as_deref());
             }
             Listing::Prompts => {}
             Listing::Resources => entry.name_in_rules = normalize_uri(&entry.upstream_name).into(),
@@ -127,6 +139,45 @@ impl Entry {
         Ok(entry)
     }
 
+    fn listed_tool(&self, mut definition: Object, overrides: Option<&Override>) -> Object {
+        // A strict client refuses a result that does not fit this schema.
+        if self.select.is_some() || self.has_cap() {
+            definition.remove("outputSchema");
+        }
+        listed_tool(definition, overrides)
+    }
+
+    /// Settles which clients are listed a tool. One without Apps would show it to its model.
+    fn set_variant(&mut self, variant: Variant, overrides: Option<&Override>) {
+        self.is_for_other_clients = self.ui.is_for_models;
+        match variant {
+            Variant::Everybody => {}
+            Variant::OnlyWithApps => self.is_for_other_clients = false,
+            Variant::OnlyWithoutApps => self.is_for_clients_with_apps = false,
+            Variant::Replaced(other) => {
+                let usable = repair(&other).map_or(Some(other), |repair| repair.definition);
+                let Some(other) = usable.and_then(|other| other.object().ok()) else {
+                    self.is_for_other_clients = false;
+                    return;
+                };
+                self.is_for_other_clients = ToolUi::of(&other).is_for_models;
+                let other = self.listed_tool(other.with("name", &*self.upstream_name), overrides);
+                self.differs_for_legacy |= translate::legacy_tool(&other).is_some();
+                self.definition_without_apps = Some(other.into());
+            }
+        }
+    }
+
+    /// Makes it an entry that can be found, and is in nobody's list.
+    pub(super) fn unlisted(self) -> Self {
+        Self { is_for_clients_with_apps: false, is_for_other_clients: false, ..self }
+    }
+
+    /// Whether a client that may use it is listed it, by whether that has MCP Apps.
+    pub fn is_listed_to(&self, has_apps: bool) -> bool {
+        if has_apps { self.is_for_clients_with_apps } else { self.is_for_other_clients }
+    }
+
     /// An entry for an offline table, with only what an access decision needs.
     pub(super) fn without_definition(
         offer: &Offer,
@@ -143,6 +194,7 @@ impl Entry {
         entry.aliases = offer.aliases.clone();
         entry.read_only = offer.read_only;
         entry.is_offered = !offer.hidden;
+        entry.ui.pages.clone_from(&offer.pages);
         if listing == Listing::Tools
             && let Some(overrides) =
                 server.and_then(|server| server.overrides.of(&offer.name, input_schema))
@@ -172,6 +224,11 @@ impl Entry {
             declared: None,
             declaration: None,
             is_offered: true,
+            ui: ToolUi::default(),
+            qualified_pages: Vec::new(),
+            is_for_clients_with_apps: true,
+            is_for_other_clients: true,
+            definition_without_apps: None,
             name_in_rules: name,
             aliases: Arc::default(),
             own_schema: Json::NULL,
@@ -199,7 +256,7 @@ impl Entry {
 
     /// Whether it is one of the tools behind `/mcp/_search`.
     pub fn is_searchable(&self) -> bool {
-        self.listing == Listing::Tools && self.merged_name.is_some()
+        self.listing == Listing::Tools && self.merged_name.is_some() && self.is_for_other_clients
     }
 
     pub fn subject(&self) -> Subject<'_> {
@@ -243,12 +300,11 @@ impl Entry {
 
     /// The bytes of its definition as `/mcp` lists it.
     pub fn definition_size(&self) -> usize {
-        let is_modern = true;
-        self.render(&Scope::All, is_modern).as_bytes().len()
+        self.render(&Scope::All, ClientKind::FULL).as_bytes().len()
     }
 
     /// What a route that lists it calls it.
-    pub(super) fn name_at(&self, scope: &Scope) -> &str {
+    pub fn name_at(&self, scope: &Scope) -> &str {
         match &self.merged_name {
             Some(merged) if *scope == Scope::All => merged,
             _ => &self.name,
@@ -256,23 +312,38 @@ impl Entry {
     }
 
     /// Its definition as a route lists it.
-    pub fn render(&self, scope: &Scope, is_modern: bool) -> Json {
-        let definition = match &self.merged_name {
-            Some(merged) if *scope == Scope::All && *merged != self.name => {
-                self.merged_definition.get_or_init(|| {
-                    self.definition.object().unwrap_or_default().with("name", &**merged).into()
-                })
+    pub fn render(&self, scope: &Scope, client: ClientKind) -> Json {
+        let is_changed = *scope == Scope::All
+            && (*self.name_at(scope) != *self.name || !self.qualified_pages.is_empty());
+        let definition = match &self.definition_without_apps {
+            Some(other) if !client.has_apps && is_changed => self.merged(other),
+            Some(other) if !client.has_apps => other.clone(),
+            _ if is_changed => {
+                self.merged_definition.get_or_init(|| self.merged(&self.definition)).clone()
             }
-            _ => &self.definition,
+            _ => self.definition.clone(),
         };
         if self.differs_for_legacy
-            && !is_modern
+            && !client.is_modern
             && let Ok(modern) = definition.object()
             && let Some(legacy) = translate::legacy_tool(&modern)
         {
             return legacy.into();
         }
-        definition.clone()
+        definition
+    }
+
+    /// A definition with the name and the pages that it has at `/mcp`.
+    fn merged(&self, definition: &Json) -> Json {
+        let mut merged = definition.object().unwrap_or_default();
+        merged.set(self.listing.key(), self.name_at(&Scope::All));
+        if !self.qualified_pages.is_empty() {
+            apps::rename_in_meta(&mut merged, &|uri| {
+                let is_qualified = self.qualified_pages.iter().any(|page| page == uri);
+                apps::qualify(&self.server, uri).filter(|_| is_qualified)
+            });
+        }
+        merged.into()
     }
 
     /// If it is a template that matches `uri`, how specific it is: the length of its pattern.
@@ -282,14 +353,18 @@ impl Entry {
     }
 
     /// A hash of its definition as a route lists it.
-    pub(super) fn digest(&self, scope: &Scope) -> u64 {
-        let &(own, merged) = self.digests.get_or_init(|| {
+    pub(super) fn digest(&self, scope: &Scope, has_apps: bool) -> u64 {
+        let digests_of = |definition: &Json| {
             let mut hasher = DefaultHasher::new();
-            self.definition.hash(&mut hasher);
+            definition.hash(&mut hasher);
             let own = hasher.finish();
-            self.merged_name.hash(&mut hasher);
+            (&self.merged_name, &self.qualified_pages).hash(&mut hasher);
             (own, hasher.finish())
-        });
+        };
+        let (own, merged) = match &self.definition_without_apps {
+            Some(other) if !has_apps => digests_of(other),
+            _ => *self.digests.get_or_init(|| digests_of(&self.definition)),
+        };
         if *scope == Scope::All { merged } else { own }
     }
 }

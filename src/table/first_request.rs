@@ -111,17 +111,18 @@ impl Table {
     pub(super) fn view_of(
         &self,
         listed: &Arc<FixedBitSet>,
+        rights: &Rights,
         user: Option<&str>,
         owners: &[OwnerId],
     ) -> Arc<View> {
         let shadowed = self.merged_names.shadowed(owners);
-        self.principals.views.get(listed, shadowed, user, &self.entries, &self.groups)
+        self.principals.views.get((listed, rights), shadowed, user, &self.entries, &self.groups)
     }
 
     fn for_rights(&self, user: Option<&str>, rights: &Arc<Rights>) -> Principal {
         let permissions = self.principals.resolver.resolve(rights);
         let owners = self.principals.views.owners_of(user, &self.groups);
-        let view = self.view_of(permissions.listed(), user, &owners);
+        let view = self.view_of(permissions.listed(), rights, user, &owners);
         let principal = Principal {
             user: user.map(Arc::from),
             account: UserAccount::default(),

@@ -76,7 +76,8 @@ impl Table {
         let is_kept =
             |index: usize| by.allows_covering(self.entries[index].subject()).next().is_some();
         let permissions = self.principals.resolver.narrow(&who.permissions, is_kept);
-        who.view = self.view_of(permissions.listed(), who.user.as_deref(), &who.owners);
+        who.view =
+            self.view_of(permissions.listed(), &who.rights, who.user.as_deref(), &who.owners);
         who.permissions = Arc::new(permissions);
         who.rights = Arc::new(who.rights.narrowed(by));
     }

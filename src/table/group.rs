@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rpds::HashTrieMapSync;
 use tokio::time::Instant;
 
+use super::app::App;
 use super::entry::Entry;
 use super::name_index::NameIndex;
 use super::owners::CatalogOwners;
@@ -27,6 +28,7 @@ pub struct Group {
     /// The indices of its entries, for all users together.
     pub entries: Range<usize>,
     pub warnings: Vec<String>,
+    pub app: Option<Arc<App>>,
     /// The names at `/mcp/{server}`.
     pub(super) names: Arc<NameIndex>,
     pub(super) owners: CatalogOwners,
@@ -48,6 +50,7 @@ impl Group {
             server,
             entries: first_index..first_index,
             warnings: Vec::new(),
+            app: None,
             names: Arc::default(),
             owners: CatalogOwners::default(),
             shared_source: None,
@@ -104,10 +107,11 @@ impl Group {
         self.shared_source.as_ref().or_else(|| self.user_sources.get(user?))
     }
 
-    /// One of its resources, as rules see it.
-    pub(super) fn resource<'a>(&'a self, uri: &'a str) -> Subject<'a> {
+    /// Asks about one of its resources, as rules see it.
+    pub(super) fn with_resource<T>(&self, uri: &str, ask: impl FnOnce(Subject) -> T) -> T {
         let kind = SubjectKind::Resource;
-        Subject { server: &self.name, kind, name: uri, aliases: &[], read_only: false }
+        let aliases = self.server.as_ref().map(|it| it.aliases(kind, uri)).unwrap_or_default();
+        ask(Subject { server: &self.name, kind, name: uri, aliases: &aliases, read_only: false })
     }
 
     pub(super) fn hides_resource(&self, uri: &str) -> bool {

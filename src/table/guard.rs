@@ -66,9 +66,9 @@ impl Table {
     fn with_subjects<T>(&self, target: Target, ask: impl FnOnce(&[Subject]) -> T) -> T {
         match target {
             Target::Entry(index) => ask(&[self.entries[index].subject()]),
-            Target::Resource { group, uri } => {
-                ask(&[group.resource(&normalize_uri(uri)), group.resource(uri)])
-            }
+            Target::Resource { group, uri } => group.with_resource(&normalize_uri(uri), |normal| {
+                ask(&[normal, Subject { name: uri, ..normal }])
+            }),
         }
     }
 }

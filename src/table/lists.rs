@@ -7,7 +7,7 @@ use super::principal::Principal;
 use super::result_reader::make_way_for_reader;
 use super::scope::Scope;
 use super::snapshot::Table;
-use super::view::{ListFingerprints, ListKey};
+use super::view::{ClientKind, ListFingerprints, ListKey};
 use crate::protocol::{Feature, Json, Listing};
 
 /// A table caches at most `limits.memory` divided by this. Further lists are rendered for each
@@ -16,14 +16,22 @@ const CACHE_DIVISOR: usize = 8;
 
 impl Table {
     /// The entries of one list, as a JSON array.
-    pub fn list(&self, who: &Principal, scope: &Scope, listing: Listing, is_modern: bool) -> Json {
-        let key = ListKey { scope: scope.clone(), listing, is_modern };
+    pub fn list(
+        &self,
+        who: &Principal,
+        scope: &Scope,
+        listing: Listing,
+        mut client: ClientKind,
+    ) -> Json {
+        // So that both kinds of client share one copy, where they get the same.
+        client.has_apps &= self.groups.values().any(|group| group.app.is_some());
+        let key = ListKey { scope: scope.clone(), listing, client };
         if let Some(list) = who.view.lists.lock().get(&key) {
             return list.clone();
         }
         // With no lock, so that others who have this view do not wait.
         let entries = self.listed(who, scope).filter(|entry| entry.listing == listing);
-        let list = render_list(entries, scope, is_modern);
+        let list = render_list(entries, scope, client);
         let mut cache = who.view.lists.lock();
         if !cache.contains_key(&key) && self.make_room(list.as_bytes().len()) {
             cache.insert(key, list.clone());
@@ -45,11 +53,16 @@ impl Table {
     }
 
     /// Compared between two tables, these tell whether to send `list_changed`.
-    pub fn list_fingerprints(&self, who: &Principal, scope: &Scope) -> ListFingerprints {
+    pub fn list_fingerprints(
+        &self,
+        who: &Principal,
+        scope: &Scope,
+        has_apps: bool,
+    ) -> ListFingerprints {
         let mut cache = who.view.fingerprints.lock();
         *cache
-            .entry(scope.clone())
-            .or_insert_with(|| fingerprints_of(self.listed(who, scope), scope))
+            .entry((scope.clone(), has_apps))
+            .or_insert_with(|| fingerprints_of(self.listed(who, scope), scope, has_apps))
     }
 
     pub fn listed<'a>(
@@ -75,24 +88,25 @@ impl Table {
 pub fn render_list<'a>(
     entries: impl Iterator<Item = &'a Entry>,
     scope: &Scope,
-    is_modern: bool,
+    client: ClientKind,
 ) -> Json {
-    let mut entries: Vec<_> = entries.collect();
+    let mut entries: Vec<_> = entries.filter(|entry| entry.is_listed_to(client.has_apps)).collect();
     let reader = make_way_for_reader(&mut entries, scope);
-    Json::array(entries.iter().map(|entry| entry.render(scope, is_modern)).chain(reader))
+    Json::array(entries.iter().map(|entry| entry.render(scope, client)).chain(reader))
 }
 
 pub fn fingerprints_of<'a>(
     entries: impl Iterator<Item = &'a Entry>,
     scope: &Scope,
+    has_apps: bool,
 ) -> ListFingerprints {
     let mut sums = ListFingerprints::default();
     let mut has_reader = false;
-    for entry in entries {
+    for entry in entries.filter(|entry| entry.is_listed_to(has_apps)) {
         has_reader |= entry.has_cap();
         // A sum, so that the same entries in another order do not count as a change.
         let sum = &mut sums[entry.listing.feature() as usize];
-        *sum = sum.wrapping_add(entry.digest(scope));
+        *sum = sum.wrapping_add(entry.digest(scope, has_apps));
     }
     sums[Feature::Tools as usize] ^= u64::from(has_reader);
     sums

@@ -4,11 +4,13 @@
 //! tool, prompt and resource, a [`Group`] for each server, and makes a [`Principal`] for each caller.
 //! Every question about access is answered in `access`, for the daemon and for offline commands alike.
 //! `guard` adds the labels, the asks and what depends on a caller's marks.
+//! `app` and `pages` have what MCP Apps add to that.
 //! `recheck` asks it again for a call that is under way.
 //! When a user shows up, `next_table` mostly spares a new `compile`.
 
 mod access;
 mod active_users;
+mod app;
 mod compile;
 mod credential;
 mod definition;
@@ -24,6 +26,7 @@ mod name_index;
 mod next_table;
 mod offline;
 mod owners;
+mod pages;
 mod principal;
 mod principals;
 mod recheck;
@@ -54,4 +57,4 @@ pub use result_reader::{RESULT_READER, make_way_for_reader, result_reader};
 pub use scope::{SEARCH_ENDPOINT, Scope};
 pub use snapshot::Table;
 pub use source::{CatalogSource, UpstreamId};
-pub use view::ListFingerprints;
+pub use view::{ClientKind, ListFingerprints};

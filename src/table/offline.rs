@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::app::App;
 use super::entry::Entry;
 use super::group::{Group, Groups};
 use super::principals::{Principals, UserPrincipals};
@@ -41,6 +42,7 @@ pub fn compile_offline(
             entries.push(entry);
         }
         group.entries.end = entries.len();
+        group.app = App::of(&entries, group.entries.clone());
         groups.insert(group.name.clone(), Arc::new(group));
     }
     Table {

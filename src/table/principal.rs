@@ -33,7 +33,8 @@ pub struct Principal {
     pub awaits_upstreams: bool,
     /// What `rights` allow.
     pub(super) permissions: Arc<Permissions>,
-    /// What `permissions` list, less the entries that do not exist for this user.
+    /// What `permissions` list, less the entries that do not exist for this user, and with their
+    /// tools' pages.
     pub(super) view: Arc<View>,
     /// Those of the entries of their own catalogs.
     pub(super) owners: Vec<OwnerId>,

@@ -80,7 +80,15 @@ impl Table {
         }
         let listed = self.find(who, scope, Listing::Resources, uri);
         if let Some(index) = listed.or_else(|| self.closest_template(who, uri)) {
-            return self.groups.get(&self.entries[index].server);
+            let entry = &self.entries[index];
+            let first = self.groups.get(&entry.server)?;
+            // To somebody who has nothing to do with the first server's page, the URI means their own.
+            let has_page =
+                |it: &&Arc<Group>| it.tool_with_page(who, entry.subject().name).is_some();
+            if who.lists(index) || has_page(&first) {
+                return Some(first);
+            }
+            return self.reachable_groups(who, scope).find(has_page).or(Some(first));
         }
         // A URI that is listed with a credential hidden has other spellings, which no index holds.
         let mut groups = self.reachable_groups(who, scope);

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{CatalogSource, Credential, Observed, Scope, Table, TableHandle, UpstreamId, compile};
+use super::{
+    CatalogSource, ClientKind, Credential, Observed, Scope, Table, TableHandle, UpstreamId, compile,
+};
 use crate::config::{Desired, Loader};
 use crate::protocol::{Json, Listing, Object};
 use crate::store::StateFolder;
@@ -52,7 +54,10 @@ fn seen_by(table: &Table, user: &str, names: &[&str]) -> (Json, Vec<Option<Arc<s
         let index = table.find(&who, &Scope::All, Listing::Tools, name)?;
         Some(table.entries[index].server.clone())
     };
-    (table.list(&who, &Scope::All, Listing::Tools, true), names.iter().map(server_of).collect())
+    (
+        table.list(&who, &Scope::All, Listing::Tools, ClientKind::FULL),
+        names.iter().map(server_of).collect(),
+    )
 }
 
 #[test]

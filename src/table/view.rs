@@ -17,14 +17,29 @@ pub struct View {
     /// Those whose name at `/mcp` another of the user's own entries has.
     pub shadowed: BTreeSet<usize>,
     pub lists: Mutex<HashMap<ListKey, Json>>,
-    pub fingerprints: Mutex<HashMap<Scope, ListFingerprints>>,
+    /// By route, and by whether the client has MCP Apps.
+    pub fingerprints: Mutex<HashMap<(Scope, bool), ListFingerprints>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct ListKey {
     pub scope: Scope,
     pub listing: Listing,
+    pub client: ClientKind,
+}
+
+/// What a client's lists depend on, beside its rights and its route.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ClientKind {
     pub is_modern: bool,
+    pub has_apps: bool,
+}
+
+impl ClientKind {
+    /// A model that is shown definitions as they are, with no client to translate for.
+    pub const MODEL: Self = Self { is_modern: true, has_apps: false };
+    /// A client that needs nothing translated or left out.
+    pub const FULL: Self = Self { is_modern: true, has_apps: true };
 }
 
 /// For each [`Feature`], a number that changes when its lists do.

@@ -12,6 +12,7 @@ use super::entry::Entry;
 use super::group::Groups;
 use super::owners::OwnerId;
 use super::view::View;
+use crate::policy::Rights;
 
 /// Of one set of entries.
 pub struct Views {
@@ -23,6 +24,8 @@ pub struct Views {
     owned: HashMap<OwnerId, Vec<usize>>,
     /// The names of the servers that have such entries, in the files' order.
     servers_with_owners: Vec<Arc<str>>,
+    /// The names of the servers that have an MCP App.
+    servers_with_apps: Vec<Arc<str>>,
     by_entries: Mutex<HashMap<VisibleAndShadowed, Arc<View>>>,
 }
 
@@ -60,7 +63,16 @@ impl Views {
             groups.values().filter(|group| group.names.has_personal_names()).collect();
         with_owners.sort_by_key(|group| group.entries.start);
         let servers_with_owners = with_owners.iter().map(|group| group.name.clone()).collect();
-        Self { unowned, restricted, owned, servers_with_owners, by_entries: Mutex::default() }
+        let with_apps = groups.values().filter(|group| group.app.is_some());
+        let servers_with_apps = with_apps.map(|group| group.name.clone()).collect();
+        Self {
+            unowned,
+            restricted,
+            owned,
+            servers_with_owners,
+            servers_with_apps,
+            by_entries: Mutex::default(),
+        }
     }
 
     /// The owners of the entries of the user's own catalogs, in the files' order.
@@ -69,10 +81,11 @@ impl Views {
         servers.filter_map(|name| groups[name].owners.of(user)).collect()
     }
 
-    /// The view of the entries in `listed` that exist for `user`.
+    /// The view of the entries in `listed` that exist for `user`, and of those tools' pages that
+    /// `rights` do not deny.
     pub fn get(
         &self,
-        listed: &Arc<FixedBitSet>,
+        (listed, rights): (&Arc<FixedBitSet>, &Rights),
         shadowed: BTreeSet<usize>,
         user: Option<&str>,
         entries: &[Entry],
@@ -94,6 +107,16 @@ impl Views {
             }
         }
         visible.intersect_with(listed);
+        let is_denied = |index: usize| {
+            rights.denies_covering(entries[index].subject()).any(|rule| !rule.is_conditional())
+        };
+        let apps = self.servers_with_apps.iter().filter_map(|name| groups[name].app.as_ref());
+        for page in apps.flat_map(|app| app.pages.values()) {
+            if page.tools.iter().any(|&tool| visible.contains(tool)) {
+                let resources = page.resources.iter().copied();
+                visible.extend(resources.filter(|&index| exists(index) && !is_denied(index)));
+            }
+        }
         let visible = if visible == **listed { listed.clone() } else { Arc::new(visible) };
         let new_view = |key: &VisibleAndShadowed| {
             let (visible, shadowed) = key.clone();

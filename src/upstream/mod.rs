@@ -24,7 +24,7 @@ mod session;
 mod tests;
 mod transport;
 
-pub use catalog::{Catalog, Catalogs, PendingCatalog, SessionLists};
+pub use catalog::{Catalog, Catalogs, PendingCatalog, SessionLists, Variant, repair};
 pub use context::UpstreamContext;
 pub use health::{Health, ServerState};
 pub use instance::{Audience, Owner, Purpose, Subscription};

@@ -1,6 +1,7 @@
 //! One server, with one set of launch settings, from its start to its last call.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -11,12 +12,12 @@ use super::catalog::{Catalog, Catalogs, PendingCatalog};
 use super::context::UpstreamContext;
 use super::health::Health;
 use super::instance::{Audience, InstancePool, Owner, Purpose, ServerShared, Subscription};
-use super::session::Subscriber;
+use super::session::{Subscriber, TwinUse};
 use super::transport::{UpstreamReply, UpstreamRequest};
 use crate::config::{Accounts, Launch};
 use crate::launch::Job;
 use crate::outbound::CallSlot;
-use crate::protocol::{CallError, Peer};
+use crate::protocol::{Abilities, CallError, Peer};
 use crate::secret::Hider;
 
 pub struct Upstream {
@@ -181,7 +182,13 @@ impl CallPermit {
         loop {
             let peer = request.peer.as_deref();
             let leases = self.upstream.instances.lease(owner, peer, Purpose::Call).await?;
-            let connection = leases.serving.connection().await?;
+            let mut connection = leases.serving.connection().await?;
+            if self.upstream.shared().has_app.load(Relaxed)
+                && peer.is_some_and(|peer| !peer.abilities.has(Abilities::APPS))
+                && let Some(twin) = Box::pin(connection.twin(TwinUse::Call)).await
+            {
+                connection = twin;
+            }
             match connection.call(request).await {
                 Ok(outcome) => return Ok(connection.channel.conceal(outcome)),
                 Err(error) if may_retry && !error.sent && connection.is_closed() => {

@@ -30,6 +30,8 @@ class Mock:
     revision = "2025-11-25"
     # Names or whole definitions. A tool that mock_tools does not have behaves as `inspect`.
     tools = tuple(TOOLS)
+    # What a client that declares MCP Apps is listed instead.
+    tools_with_apps = None
     prompts = ("hello",)
     resources = ("mock://notes/a", "mock://notes/b")
     templates = ("mock://pages/{number}",)
@@ -67,6 +69,8 @@ class Mock:
     journal = hold = None
     # Whether to outlive SIGTERM and the end of stdin.
     stubborn = False
+    # A file that a process on stdio makes, and whose presence ends any other.
+    lock = None
 
     def __init__(self, **options):
         assert all(hasattr(self, name) for name in options), options
@@ -200,6 +204,10 @@ class Request:
             case "tools/list", _:
                 until_exists(server.hold_tools)
                 tools = [*server.tools, f"new{self.id}"] if server.restless else server.tools
+                if server.tools_with_apps and META + "ui" in self.capabilities.get(
+                    "extensions", {}
+                ):
+                    tools = server.tools_with_apps
                 return self.page("tools", tools, "name", inputSchema={"type": "object"})
             case "prompts/list", _:
                 return self.page("prompts", server.prompts, "name")
@@ -289,6 +297,8 @@ class Pipe:
 
 def main():
     server, pipe = Mock(**json.loads(sys.argv[1])), Pipe()
+    if server.lock:
+        os.close(os.open(server.lock, os.O_CREAT | os.O_EXCL))
     if server.stubborn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for line in sys.stdin:

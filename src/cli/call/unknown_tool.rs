@@ -18,6 +18,7 @@ struct ToolNames<'a> {
     merged: &'a str,
     /// `SERVER/TOOL`, as rules and `remora can-i` write it.
     in_rules: String,
+    needs_apps: bool,
 }
 
 /// The error's message, with a hint if it says that the tool `name` is unknown.
@@ -44,7 +45,12 @@ fn hint(table: &Table, name: &str, user: Option<&str>) -> Option<String> {
         return Some(why);
     }
     let tools = tool_names(table);
-    if let Some(ToolNames { in_rules, .. }) = tools.iter().find(|tool| tool.merged == name) {
+    if let Some(ToolNames { in_rules, needs_apps, .. }) =
+        tools.iter().find(|tool| tool.merged == name)
+    {
+        if *needs_apps {
+            return Some("only a client with MCP Apps can call it, or the console".into());
+        }
         // No rule applies to a call without a user.
         let user = shell_quote(user?);
         let in_rules = shell_quote(in_rules);
@@ -68,7 +74,7 @@ fn tool_names(table: &Table) -> Vec<ToolNames<'_>> {
             && let Some(merged) = entry.merged_name.as_deref()
         {
             let in_rules = format!("{}/{}", entry.server, entry.upstream_name);
-            tools.push(ToolNames { merged, in_rules });
+            tools.push(ToolNames { merged, in_rules, needs_apps: !entry.is_listed_to(false) });
         }
     }
     tools

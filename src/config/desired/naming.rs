@@ -1,13 +1,16 @@
-//! The names that clients see for a server's tools and prompts. A resource keeps its URI.
+//! The names that clients see for a server's tools and prompts. A resource keeps its URI,
+//! except that `/mcp` also takes that of an app's page with the server's name in it.
 //!
 //! `own` is always the name that the server itself gives.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 
 use super::server::Server;
-use crate::policy::{Alias, SubjectKind};
+use crate::policy::{Alias, SubjectKind, normalize_uri, uri_readings};
+use crate::protocol::apps;
 use crate::util::hex;
 
 /// The longest name that every well-known client takes.
@@ -36,7 +39,11 @@ impl Server {
     /// neither can take an entry out from under a rule.
     pub fn aliases(&self, kind: SubjectKind, own: &str) -> Arc<[Alias]> {
         if kind == SubjectKind::Resource {
-            return Arc::default();
+            let Some(qualified) = apps::qualify(&self.name, own) else { return Arc::default() };
+            let normal = normalize_uri(&qualified);
+            let mut readings = BTreeSet::from(uri_readings(&normal));
+            readings.insert(normal);
+            return readings.iter().map(|uri| Alias::without_prefix(uri)).collect();
         }
         let mut aliases = Vec::from(self.spellings(own));
         let listed = self.listed_name(kind, own);

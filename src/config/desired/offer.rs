@@ -1,11 +1,14 @@
 //! What the servers offer, as far as the files and the lockfile tell.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::root::Desired;
 use super::server::Server;
 use crate::policy::{Alias, Subject, SubjectKind, normalize_uri};
+use crate::protocol::Json;
+use crate::protocol::apps::ToolUi;
 
 /// A tool, prompt, resource or resource template.
 pub struct Offer<'a> {
@@ -17,6 +20,8 @@ pub struct Offer<'a> {
     pub read_only: bool,
     /// Left out by `expose` or `hide`.
     pub hidden: bool,
+    /// The URIs of a tool's pages.
+    pub pages: Vec<String>,
 }
 
 impl Offer<'_> {
@@ -41,11 +46,21 @@ impl Desired {
             aliases: Arc::default(),
             read_only: tool.annotations.read_only == Some(true),
             hidden: false,
+            pages: Vec::new(),
         });
         let locked = self.servers.iter().flat_map(|server| locked_offers(server));
         let mut offers: Vec<_> = declared.chain(locked).collect();
         offers.sort_by_key(|offer| offer.server);
         offers
+    }
+}
+
+impl Server {
+    /// The URIs of a tool's pages, as the lockfile has them.
+    pub fn locked_pages(&self, tool: &str) -> Vec<String> {
+        let meta = self.pin.as_ref().and_then(|pin| pin.tools.get(tool)?.get("_meta"));
+        let meta = meta.and_then(|meta| Json::of(meta).object().ok());
+        meta.map(|meta| ToolUi::of_meta(&meta).pages).unwrap_or_default()
     }
 }
 
@@ -58,17 +73,22 @@ fn locked_offers<'a>(server: &'a Server) -> Vec<Offer<'a>> {
         aliases: server.aliases(kind, &name),
         name,
         read_only: false,
+        pages: Vec::new(),
     };
     let mut offers = Vec::new();
+    let mut unlisted_pages = BTreeSet::new();
     for (name, definition) in &pin.tools {
         let overridden = server.overrides.read_only(name);
         let read_only = overridden.unwrap_or(definition["annotations"]["readOnlyHint"] == true);
-        offers.push(Offer { read_only, ..offer(SubjectKind::Tool, name.into()) });
+        let pages = server.locked_pages(name);
+        unlisted_pages
+            .extend(pages.iter().filter(|&uri| !pin.resources.contains_key(uri)).cloned());
+        offers.push(Offer { read_only, pages, ..offer(SubjectKind::Tool, name.into()) });
     }
     for name in pin.prompts.keys() {
         offers.push(offer(SubjectKind::Prompt, name.into()));
     }
-    for uri in pin.resources.keys().chain(pin.resource_templates.keys()) {
+    for uri in pin.resources.keys().chain(pin.resource_templates.keys()).chain(&unlisted_pages) {
         offers.push(offer(SubjectKind::Resource, normalize_uri(uri).into()));
     }
     offers

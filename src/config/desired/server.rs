@@ -20,6 +20,7 @@ use crate::policy::{
     Alias, HttpOperation, Pattern, PatternList, Place, SubjectKind, normalize_uri,
     unmatched_selectors,
 };
+use crate::protocol::apps;
 use crate::secret::Secret;
 
 /// Only a change to `kind` restarts a server.
@@ -164,7 +165,9 @@ impl Server {
             return false;
         }
         if kind == SubjectKind::Resource {
-            return self.hidden_uris.may_name(&normalize_uri(name));
+            let uri = normalize_uri(name);
+            let qualified = apps::qualify(&self.name, &uri);
+            return qualified.iter().chain([&uri]).any(|uri| self.hidden_uris.may_name(uri));
         }
         let listed = self.listed_name(kind, name);
         let own_spellings = self.spellings(name);

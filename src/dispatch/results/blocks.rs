@@ -5,10 +5,7 @@ use std::fmt;
 use serde::Deserializer;
 use serde::de::Visitor;
 
-use crate::protocol::{Json, Object, text_block};
-
-/// The scheme of an MCP App's pages, which a client shows and no model reads.
-const APP_SCHEME: &str = "ui://";
+use crate::protocol::{Json, Object, apps, text_block};
 
 pub fn blocks(result: &Object) -> impl Iterator<Item = Json> + use<> {
     result.get("content").and_then(Json::items).unwrap_or_default()
@@ -34,7 +31,8 @@ impl TextBlock {
             "resource" => {
                 let resource = members.object("resource")?;
                 let text = resource.get("text").filter(|text| !text.is_null())?.clone();
-                let is_app = resource.text("uri").is_some_and(|uri| uri.starts_with(APP_SCHEME));
+                // A client shows an app's page, and no model reads it.
+                let is_app = resource.text("uri").is_some_and(|uri| apps::is_page(&uri));
                 (!is_app).then_some(Self { text, resource: Some(resource) })
             }
             _ => None,

@@ -10,7 +10,7 @@ use crate::dispatch::gateway::Gateway;
 use crate::outbound::CallSlot;
 use crate::protocol::{CallError, Json, Object, clip, text_result};
 use crate::search::EmbeddedQuery;
-use crate::table::{SEARCH_ENDPOINT, Scope};
+use crate::table::{ClientKind, SEARCH_ENDPOINT, Scope};
 
 /// Room for what an answer has beside its definitions.
 const PAGE_FRAME_BYTES: usize = 64;
@@ -127,9 +127,7 @@ async fn page_of(
     for index in indices {
         let entry = &caller.table.entries[index];
         memory.before_work(size + entry.definition.as_bytes().len()).await;
-        // The model reads these, not the client, so they need no translation for its revision.
-        let is_modern = true;
-        let definition = entry.render(&Scope::All, is_modern);
+        let definition = entry.render(&Scope::All, ClientKind::MODEL);
         let larger_size = size + definition.as_bytes().len() + ",".len();
         if larger_size > cap && !page.is_empty() {
             break;

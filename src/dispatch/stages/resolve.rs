@@ -1,6 +1,7 @@
 //! Stage `resolve`: from the name that the caller gave to a server and an entry of the table.
 //!
-//! It only finds what the caller's lists show. Anything else fails like a name that does not exist.
+//! It only finds what the caller's lists show, also under the name by which an app's page calls it.
+//! Anything else fails like a name that does not exist.
 
 use crate::dispatch::call::{AskedFor, Call, Route, debug_call};
 use crate::dispatch::caller::Caller;
@@ -41,11 +42,16 @@ pub async fn resolve<'a>(
     if caller.principal.awaits_upstreams && asked_for.key == "uri" {
         Box::pin(gateway.wait_for_upstreams(caller)).await?;
     }
-    let route = match find_route(caller, listing, &name, recorder) {
+    let route = match find_route(caller, listing, &name, None, recorder) {
         Some(route) => route,
         None => {
             Box::pin(gateway.wait_for_name(caller, listing, &name)).await?;
-            find_route(caller, listing, &name, recorder)
+            // Only now is it known that the name is not a listed one, and which apps have it.
+            let for_page = match find_listed(caller, listing, &name) {
+                Some(_) => None,
+                None => caller.find_for_page(listing, &name)?,
+            };
+            find_route(caller, listing, &name, for_page, recorder)
                 .ok_or_else(|| explain_miss(caller, listing, &name, recorder))?
         }
     };
@@ -98,14 +104,21 @@ fn refuse_lookalike_keys(params: &Object) -> Result<(), RpcError> {
     Ok(())
 }
 
-/// `None` if there is no such name, as far as the caller may know.
+fn find_listed(caller: &Caller, listing: Listing, name: &str) -> Option<usize> {
+    caller.find(listing, name).filter(|&index| caller.principal.lists(index))
+}
+
+/// `None` if there is no such name, as far as the caller may know. `for_page` is the tool that a
+/// page would mean by it.
 fn find_route(
     caller: &Caller,
     listing: Listing,
     name: &str,
+    for_page: Option<usize>,
     recorder: &mut telemetry::CallRecorder,
 ) -> Option<Route> {
-    let index = caller.find(listing, name).filter(|&index| caller.principal.lists(index));
+    let for_page = for_page.filter(|&index| caller.principal.lists(index));
+    let index = find_listed(caller, listing, name).or(for_page);
     let entry = index.map(|index| &caller.table.entries[index]);
     // A completion may refer to a plain URI as well as to a template.
     let is_uri =
@@ -136,7 +149,8 @@ pub fn explain_miss(
         return not_connected.into();
     }
     let table = &caller.table;
-    if let Some(index) = caller.find(listing, name) {
+    let for_page = || caller.find_for_page(listing, name).ok().flatten();
+    if let Some(index) = caller.find(listing, name).or_else(for_page) {
         let entry = &table.entries[index];
         recorder.set_route(&entry.server, Some(&entry.upstream_name));
         tracing::debug!(

@@ -1,5 +1,5 @@
 //! Stage `shape`: works on what will leave for the caller. It applies a proxied tool's `select`,
-//! hides the server's credentials, and cuts a result that is over its cap, in that order.
+//! hides the server's credentials, fits an app's result to its client, and cuts a result that is over its cap, in that order.
 //!
 //! What is not a call's outcome gets the same [`Hider`] where it arrives: progress, logs and
 //! questions in the channel's inbox, and lists before they are cached.
@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 
 use crate::config::ResultSize;
+use crate::dispatch::apps::{add_text_for_model, rename_pages};
 use crate::dispatch::call::Call;
 use crate::dispatch::failure::Failure;
 use crate::dispatch::results::cut::cut_if_over;
@@ -26,11 +27,15 @@ pub async fn shape(
         memory.before_work(result.size_hint()).await;
         outcome = outcome.and_then(|result| Ok(apply_select(result, path, memory)?));
     }
-    let outcome = match (outcome, hider(call)) {
+    let mut outcome = match (outcome, hider(call)) {
         (Ok(result), Some(hider)) => Ok(hider.hide_message(result)),
         (Ok(result), None) => Ok(result),
         (Err(failure), _) => Err(shape_failure(call, failure)),
     };
+    if let Ok(result) = &mut outcome {
+        rename_pages(call, result);
+        add_text_for_model(call, result);
+    }
     let ResultSize::Bytes(cap) = result_size(call) else { return outcome };
     match outcome {
         Ok(result) if !translate::needs_input(&result) => {
@@ -74,7 +79,10 @@ fn hider<'a>(call: &'a Call) -> Option<Cow<'a, Hider>> {
 
 fn result_size(call: &Call) -> ResultSize {
     match call.entry() {
-        Some(entry) if !call.request.wants_whole_result => entry.result_size,
+        // A page could not ask for the rest either.
+        Some(entry) if !call.request.wants_whole_result && !call.is_from_page() => {
+            entry.result_size
+        }
         _ => ResultSize::Unlimited,
     }
 }

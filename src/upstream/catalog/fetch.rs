@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::lists::Catalog;
 use super::schedule::{GRACE, ListSchedule};
+use super::tools::ToolsFetcher;
 use crate::capacity::{Charge, Share};
 use crate::protocol::{CallError, Culprit, Feature, Json, Listing, Object};
 use crate::upstream::loops::Gateways;
@@ -26,6 +27,7 @@ pub struct CatalogFetcher {
     capabilities: Object,
     /// Those that the server has.
     lists: Vec<List>,
+    tools: Arc<ToolsFetcher>,
     /// Each yields its index in `lists`. The mutex is never locked: it only makes this `Sync`.
     running: Mutex<FuturesUnordered<BoxFuture<'static, (usize, FetchedList)>>>,
     round_began: Instant,
@@ -66,8 +68,8 @@ impl CatalogFetcher {
                 gateways: Gateways::default(),
             })
             .collect();
-        let running = Mutex::default();
-        Self { connection, share, capabilities, lists, running, round_began: Instant::now() }
+        let (tools, running) = Default::default();
+        Self { connection, share, capabilities, lists, tools, running, round_began: Instant::now() }
     }
 
     /// Fetches the lists that are due, or else all.
@@ -81,9 +83,13 @@ impl CatalogFetcher {
             if schedule.due().is_some_and(|due| due <= now) {
                 schedule.begin(now);
                 let (connection, share) = (self.connection.clone(), self.share.clone());
-                let listing = *listing;
+                let (listing, tools) = (*listing, self.tools.clone());
                 self.running.get_mut().push(Box::pin(async move {
-                    (index, fetch_list(connection.list_source(&share), listing).await)
+                    let fetched = match listing {
+                        Listing::Tools => tools.fetch(&connection, &share).await,
+                        _ => fetch_list(connection.list_source(&share), listing).await,
+                    };
+                    (index, fetched)
                 }));
             }
         }
@@ -169,6 +175,15 @@ impl CatalogFetcher {
         let tools = self.lists.iter().find(|list| list.listing == Listing::Tools)?;
         let LastFetch::Failed(error) = &tools.last_fetch else { return None };
         Some(failure_of(Listing::Tools, error))
+    }
+
+    pub fn has_seen_app(&self) -> bool {
+        self.tools.has_seen_app()
+    }
+
+    /// Whether the server has been told, once and for all, that its client lacks MCP Apps.
+    pub fn lacks_apps(&self) -> bool {
+        !self.connection.revision().is_modern() && !self.connection.declares_apps()
     }
 
     pub fn has_unanswered_list(&self) -> bool {

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use percent_encoding::percent_decode_str;
 
 use super::repair::{Repair, Repairs};
+use super::variants::{has_app, merge, split};
+use crate::protocol::apps::ToolUi;
 use crate::protocol::{Json, Listing, Object};
 use crate::secret::{Hider, Secret};
 use crate::upstream::loops::Gateways;
@@ -22,7 +24,7 @@ pub struct Catalog {
     pub incomplete: Vec<Listing>,
     /// One of those is still being fetched for the first time, so a later catalog will have it.
     pub has_unanswered_list: bool,
-    /// The server's own URIs of the resources that are listed with a credential hidden, by the
+    /// The server's own URIs of the resources and pages that are listed with a credential hidden, by the
     /// listed URI after percent-decoding. Clients differ in how they escape the marker.
     pub own_uris: HashMap<Vec<u8>, Secret>,
     /// Those through which the lists have come, if the server is a gateway.
@@ -43,8 +45,20 @@ impl Catalog {
     /// Takes one list over from an earlier catalog.
     pub(super) fn copy_list(&mut self, listing: Listing, earlier: &Self) {
         self.lists[listing as usize] = earlier.list(listing).to_vec();
-        if listing == Listing::Resources {
-            self.own_uris.clone_from(&earlier.own_uris);
+        if matches!(listing, Listing::Resources | Listing::Tools) {
+            for (listed_uri, own_uri) in &earlier.own_uris {
+                self.own_uris.entry(listed_uri.clone()).or_insert_with(|| own_uri.clone());
+            }
+        }
+    }
+
+    /// For a catalog that was listed to a client without MCP Apps. With the tools that `whole` has
+    /// for other clients, its definitions are the same as there, and as the lockfile's.
+    pub fn add_tools_with_apps(&mut self, whole: &Self) {
+        if has_app(whole.list(Listing::Tools)) {
+            let (with_apps, _) = split(whole.list(Listing::Tools));
+            let (_, without_apps) = split(self.list(Listing::Tools));
+            self.lists[Listing::Tools as usize] = merge(&with_apps, &without_apps);
         }
     }
 
@@ -56,11 +70,11 @@ impl Catalog {
         for listing in Listing::ALL {
             for entry in &mut self.lists[listing as usize] {
                 let own = std::mem::replace(entry, hider.hide_json(entry.clone()));
-                if listing == Listing::Resources
-                    && own != *entry
-                    && let (Some(own_uri), Some(listed_uri)) = (uri_of(&own), uri_of(entry))
-                    && own_uri != listed_uri
-                {
+                if own == *entry {
+                    continue;
+                }
+                let uris = uris_of(listing, &own).into_iter().zip(uris_of(listing, entry));
+                for (own_uri, listed_uri) in uris.filter(|(own, listed)| own != listed) {
                     let key = percent_decode_str(&listed_uri).collect();
                     // Of two that are listed alike, the table too keeps the first.
                     self.own_uris.entry(key).or_insert(Secret::new(own_uri));
@@ -115,6 +129,12 @@ impl Catalog {
     }
 }
 
-fn uri_of(resource: &Json) -> Option<String> {
-    Some(resource.object().ok()?.text("uri")?.into_owned())
+/// That of a resource, or those of a tool's pages.
+fn uris_of(listing: Listing, entry: &Json) -> Vec<String> {
+    let definition = entry.object().unwrap_or_default();
+    match listing {
+        Listing::Resources => definition.text("uri").map(String::from).into_iter().collect(),
+        Listing::Tools => ToolUi::of(&definition).pages,
+        Listing::Prompts | Listing::Templates => Vec::new(),
+    }
 }

@@ -8,9 +8,13 @@ mod lists;
 mod own;
 mod repair;
 mod schedule;
+mod tools;
+mod variants;
 
 pub use awaited::FetchEvent;
 pub use cache::{CatalogCache, Catalogs, PendingCatalog};
 pub use fetch::CatalogFetcher;
 pub use lists::Catalog;
 pub use own::{Lister, SessionLists};
+pub use repair::repair;
+pub use variants::Variant;

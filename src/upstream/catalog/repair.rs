@@ -49,7 +49,7 @@ impl PartialEq for Repairs {
 }
 
 /// `None` if the tool is valid, or too large to take apart.
-fn repair(tool: &Json) -> Option<Repair> {
+pub fn repair(tool: &Json) -> Option<Repair> {
     if tool.has_too_many_values() {
         return None;
     }

@@ -28,6 +28,7 @@ mod status;
 mod subscription;
 mod supervisor;
 mod tenants;
+mod twin;
 
 pub use audience::Audience;
 pub use handle::{Instance, Purpose};

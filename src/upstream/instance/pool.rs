@@ -16,6 +16,9 @@ use crate::capacity::offloadable;
 use crate::config::{Accounts, Isolation};
 use crate::protocol::{Abilities, CallError, Peer};
 
+/// What an instance declares to a legacy server, unless it is one session's.
+const FOR_ANY_CLIENT: Abilities = Abilities::QUESTIONS.with(Abilities::APPS);
+
 pub struct InstancePool {
     pub shared: Arc<ServerShared>,
     /// The primary, unless a tenant stands in for it.
@@ -30,7 +33,7 @@ impl InstancePool {
     /// Nothing runs until the primary is woken or a lease is taken.
     pub fn new(shared: ServerShared) -> Self {
         let shared = Arc::new(shared);
-        let unowned = Instance::new(shared.clone(), None, Abilities::QUESTIONS, None);
+        let unowned = Instance::new(shared.clone(), None, FOR_ANY_CLIENT, None);
         let pool = Self {
             shared,
             unowned,
@@ -53,7 +56,7 @@ impl InstancePool {
     }
 
     fn add_stand_in(&self, owner: Owner, predecessor: Option<Arc<Instance>>) {
-        let instance = self.new_tenant(&owner, Abilities::QUESTIONS, None);
+        let instance = self.new_tenant(&owner, FOR_ANY_CLIENT, None);
         instance.set_stands_in(true);
         self.shared.catalogs.store_for_account(owner.catalog_account_id());
         self.tenants.insert(&owner, instance.clone());
@@ -160,7 +163,7 @@ impl InstancePool {
             // Only a session's instance has a single client, whose abilities it can declare.
             let abilities = match peer {
                 Some(peer) if session.is_some() => peer.abilities,
-                _ => Abilities::QUESTIONS,
+                _ => FOR_ANY_CLIENT,
             };
             let instance = self.new_tenant(&owner, abilities, neighbours.sibling);
             self.spawn_supervisor(&instance, neighbours.predecessor);

@@ -1,6 +1,7 @@
 //! Keeping the catalog of a running instance up to date.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -171,8 +172,14 @@ impl CatalogRefresh {
         shared.before_catalog_change(0).await;
         let previous = shared.catalogs.last_listed(instance.events.lister.as_ref());
         match self.fetcher.catalog(previous).await {
-            Ok((catalog, charge)) => {
+            Ok((mut catalog, charge)) => {
                 shared.before_catalog_change(charge.amount()).await;
+                shared.has_app.fetch_or(self.fetcher.has_seen_app(), Relaxed);
+                if self.fetcher.lacks_apps()
+                    && let Some(whole) = shared.catalogs.last_listed(None)
+                {
+                    catalog.add_tools_with_apps(&whole);
+                }
                 Ok(record_catalog(instance, catalog, charge))
             }
             Err(error) if error.kind == ErrorKind::Loop => self.forget_catalog(error).await,

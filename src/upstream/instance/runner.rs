@@ -15,6 +15,7 @@ use super::launched::Launched;
 use super::lease::Lease;
 use super::lifecycle::Diagnosis;
 use super::refresh::CatalogRefresh;
+use super::twin::Twin;
 use crate::config::Runtime;
 use crate::launch::Endpoint;
 use crate::outbound::Client;
@@ -39,6 +40,7 @@ pub struct Runner {
     connection: Option<Arc<Connection>>,
     /// Passed from [`Runner::start`] to [`Runner::serve`].
     session: Option<(Session, CatalogRefresh)>,
+    twin: Option<Twin>,
 }
 
 /// What [`Runner::serve`] looks after.
@@ -52,7 +54,7 @@ struct Session {
 impl Runner {
     pub fn new(instance: Arc<Instance>) -> Self {
         let connector = Connector::default();
-        Self { instance, connector, launched: None, connection: None, session: None }
+        Self { instance, connector, launched: None, connection: None, session: None, twin: None }
     }
 
     /// Launches the server unless it is running, connects, subscribes and fetches the catalog.
@@ -66,6 +68,7 @@ impl Runner {
         drop(span);
 
         let connection = self.connection.insert(session.connection.clone());
+        self.twin = Twin::of(connection, instance);
         let preparing = async {
             session.subscriptions.start(&instance.events.subscribers, connection).await;
             CatalogRefresh::start(instance, connection).await
@@ -217,6 +220,9 @@ impl Runner {
         self.session = None;
         self.connection = None;
         self.connector.client = None;
+        if let Some(twin) = self.twin.take() {
+            twin.stop().await;
+        }
         if let Some(launched) = self.launched.take() {
             launched.stop().await;
         }

@@ -40,6 +40,8 @@ pub struct ServerShared {
     pub restarts: AtomicU64,
     /// A subscription has found no room, and is to be renewed when the tenants change.
     pub has_waiting_subscription: AtomicBool,
+    /// An instance has listed a tool that belongs to an MCP App.
+    pub has_app: AtomicBool,
     /// Why a tenant's process last failed.
     pub last_tenant_error: Mutex<Option<String>>,
     /// The last lines that were logged, oldest first.
@@ -80,6 +82,7 @@ impl ServerShared {
             hider,
             restarts: AtomicU64::new(0),
             has_waiting_subscription: AtomicBool::new(false),
+            has_app: AtomicBool::new(false),
             last_tenant_error: Mutex::default(),
             stderr: Mutex::default(),
             log_limit: Mutex::new(LogLimit::new()),

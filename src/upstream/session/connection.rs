@@ -1,10 +1,10 @@
 //! A channel together with what its server said in the handshake, and making calls on it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::greeting::{Greeting, PROBE_TIMEOUT, initialize};
@@ -12,7 +12,7 @@ use super::pagination::{ListSource, fetch_list};
 use crate::capacity::Share;
 use crate::outbound::Client;
 use crate::protocol::headers::ParamHeaders;
-use crate::protocol::{Listing, Method, Object, Revision, RpcError, clip, code};
+use crate::protocol::{Abilities, Listing, Method, Object, Revision, RpcError, clip, code};
 use crate::upstream::loops::Gateways;
 use crate::upstream::transport::{Channel, CloseReason, UpstreamReply, UpstreamRequest};
 
@@ -35,6 +35,22 @@ pub struct Connection {
     logs_enabled: OnceCell<()>,
     /// The cached result of [`Connection::legacy_offers_more`].
     legacy_offers_more: OnceCell<bool>,
+    /// Set if it can have a twin.
+    pub twin_requests: OnceLock<mpsc::Sender<TwinRequest>>,
+}
+
+/// Asks for a legacy connection's *twin*: a second one, which does not declare MCP Apps.
+pub struct TwinRequest {
+    pub purpose: TwinUse,
+    /// Dropped if there is none.
+    pub reply: oneshot::Sender<Arc<Connection>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TwinUse {
+    Call,
+    List,
+    ListIfOpen,
 }
 
 impl Drop for Connection {
@@ -55,6 +71,7 @@ impl Connection {
             warnings: Vec::new(),
             logs_enabled: OnceCell::new(),
             legacy_offers_more: OnceCell::new(),
+            twin_requests: OnceLock::new(),
         }
     }
 
@@ -96,7 +113,20 @@ impl Connection {
     }
 
     pub fn list_source<'a>(&'a self, share: &'a Share) -> ListSource<'a> {
-        ListSource { channel: &self.channel, is_gateway: !self.gateways.is_empty(), share }
+        let (is_gateway, declares_apps) = (!self.gateways.is_empty(), self.revision().is_modern());
+        ListSource { channel: &self.channel, is_gateway, declares_apps, share }
+    }
+
+    /// Whether a legacy handshake has declared MCP Apps.
+    pub fn declares_apps(&self) -> bool {
+        !self.revision().is_modern() && self.channel.state.settings.abilities.has(Abilities::APPS)
+    }
+
+    /// Its twin, which is opened if need be. `None` if it cannot have one.
+    pub async fn twin(&self, purpose: TwinUse) -> Option<Arc<Self>> {
+        let (reply, replied) = oneshot::channel();
+        self.twin_requests.get()?.send(TwinRequest { purpose, reply }).await.ok()?;
+        replied.await.ok()
     }
 
     /// Sends a caller's request. The rare steps are boxed, to keep every call's future small.

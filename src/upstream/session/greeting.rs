@@ -58,7 +58,7 @@ pub async fn initialize(channel: &Arc<Channel>, pinned: Option<Revision>) -> Ups
 }
 
 /// A request of Remora's own, to which another gateway answers with its id.
-pub async fn request_as_gateway(
+async fn request_as_gateway(
     channel: &Arc<Channel>,
     method: Method,
     params: Object,

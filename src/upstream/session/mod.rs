@@ -11,9 +11,9 @@ mod subscriptions;
 mod update_queue;
 mod update_relay;
 
-pub use connection::Connection;
+pub use connection::{Connection, TwinRequest, TwinUse};
 pub use health_check::until_unhealthy;
-pub use pagination::{BYTES_PER_ENTRY, FetchedList, fetch_list};
+pub use pagination::{BYTES_PER_ENTRY, FetchedList, ListSource, fetch_list};
 pub use subscribers::{Confirmation, Subscribers};
 pub use subscriptions::SubscriptionSync;
 pub use update_queue::{ResourceUpdates, Subscriber};

@@ -8,11 +8,10 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use tokio::time::{Instant, timeout_at};
 
-use super::greeting::request_as_gateway;
 use crate::capacity::{Charge, Holder, Share};
-use crate::protocol::{CallError, Json, Listing, Object, clip, code};
-use crate::upstream::loops::Gateways;
-use crate::upstream::transport::Channel;
+use crate::protocol::{Abilities, CallError, Json, Listing, Object, clip, code, meta};
+use crate::upstream::loops::{Gateways, asking_meta};
+use crate::upstream::transport::{Channel, UpstreamRequest};
 
 /// For all pages together.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,6 +56,8 @@ pub struct ListSource<'a> {
     pub channel: &'a Arc<Channel>,
     /// It is a gateway, which can say where its lists come from.
     pub is_gateway: bool,
+    /// Whether the requests declare MCP Apps. A legacy server has been told in the handshake.
+    pub declares_apps: bool,
     /// What the entries are charged to.
     pub share: &'a Share,
 }
@@ -143,10 +144,17 @@ async fn fetch_page(
     listing: Listing,
     params: Object,
 ) -> Result<Option<Object>, CallError> {
+    let mut request = UpstreamRequest::new(listing.method(), params);
+    if source.is_gateway {
+        request.meta = asking_meta();
+    }
+    if source.declares_apps {
+        request.meta.set(meta::CAPABILITIES, Abilities::APPS.to_json());
+    }
     let reply = if source.is_gateway {
-        request_as_gateway(source.channel, listing.method(), params).await
+        Ok(source.channel.conceal(source.channel.request(&request).await?))
     } else {
-        source.channel.own_request(listing.method(), params).await
+        source.channel.send_own(&request).await
     };
     match reply? {
         Ok(page) => Ok(Some(page)),

@@ -127,7 +127,12 @@ impl Channel {
 
     /// Sends a request of Remora's own, and waits for its reply.
     pub async fn own_request(self: &Arc<Self>, method: Method, params: Object) -> UpstreamReply {
-        let mut outcome = self.request(&UpstreamRequest::new(method, params)).await?;
+        self.send_own(&UpstreamRequest::new(method, params)).await
+    }
+
+    /// The same, for a request that has a `_meta`.
+    pub async fn send_own(self: &Arc<Self>, request: &UpstreamRequest) -> UpstreamReply {
+        let mut outcome = self.request(request).await?;
         // Masked before it is cut short for status, which could leave the start of a secret.
         if let Err(error) = &mut outcome {
             error.message = self.inbox.concealer.redact(&error.message).into_owned();

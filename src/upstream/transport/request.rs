@@ -69,7 +69,10 @@ impl UpstreamRequest {
             return params.with("_meta", meta::ONLY_REQUIRED_KEYS);
         }
         meta.set(meta::VERSION, meta::MODERN_VERSION);
-        meta.set(meta::CAPABILITIES, abilities.to_json());
+        // A request of Remora's own may have declared some.
+        if self.peer.is_some() || !meta.has(meta::CAPABILITIES) {
+            meta.set(meta::CAPABILITIES, abilities.to_json());
+        }
         meta.set(meta::CLIENT_INFO, meta::IMPLEMENTATION);
         params.with("_meta", meta)
     }

@@ -1,5 +1,6 @@
 //! The page that calls a tool from a form, with the signed-in user's own rights.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use askama::Template;
@@ -17,7 +18,7 @@ use crate::admin::console::render::render_with_alert;
 use crate::admin::error::{HttpResult, bad_request, not_found};
 use crate::dispatch::{Caller, CallerRequest};
 use crate::http::Params;
-use crate::protocol::{Json, Listing, Method, Object, Outcome, clip};
+use crate::protocol::{Abilities, Json, Listing, Method, Object, Outcome, Peer, Revision, clip};
 use crate::table::{Entry, Scope};
 
 const MAX_DESCRIPTION_BYTES: usize = 8 << 10;
@@ -135,9 +136,14 @@ impl<'a> SelectedTool<'a> {
         let gateway = &cx.admin.gateway;
         let caller = Caller::new(&gateway.table, cx.session.credential(), self.scope.clone())?;
         let params = Object::new().with("name", self.name).with("arguments", arguments);
+        let mut request = CallerRequest::new(Method::CallTool, params);
+        // The console shows no page, so it claims to only for a tool that is not there otherwise.
+        if !self.entry.is_listed_to(false) {
+            request.peer = Arc::new(Peer::new(Revision::MODERN, Abilities::APPS, None));
+        }
         // Boxed, or the future of every console request would be as large as a call's. As a trait
         // object, or its type would nest deeper than the compiler follows.
-        gateway.serve_internal(caller, CallerRequest::new(Method::CallTool, params)).boxed().await
+        gateway.serve_internal(caller, request).boxed().await
     }
 }
 

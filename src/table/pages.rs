@@ -1,0 +1,59 @@
+//! What a principal may do through an MCP App: read a tool's page, and call tools from a page.
+
+use super::group::Group;
+use super::principal::Principal;
+use super::scope::Scope;
+use super::snapshot::Table;
+use crate::protocol::{Json, Listing};
+
+impl Group {
+    /// One of the principal's tools whose page has this normalized URI.
+    pub(super) fn tool_with_page(&self, who: &Principal, uri: &str) -> Option<usize> {
+        let page = self.app.as_ref()?.pages.get(uri)?;
+        page.tools.iter().copied().find(|&tool| who.lists(tool))
+    }
+
+    /// Whether `hide` or a deny keeps the principal from a resource, whatever allows it.
+    pub(super) fn forbids_reading(&self, who: &Principal, uri: &str) -> bool {
+        let facts = who.facts(&Json::EMPTY_OBJECT);
+        self.hides_resource(uri)
+            || self.with_resource(uri, |resource| who.rights.deny_of(resource, &facts).is_some())
+    }
+
+    /// Whether the principal may use a tool that belongs to its app.
+    pub fn has_app_for(&self, who: &Principal) -> bool {
+        self.app.as_ref().is_some_and(|app| app.members.iter().any(|&tool| who.lists(tool)))
+    }
+}
+
+impl Table {
+    /// The tool through which the principal may read the entry at `index`, if that is a page which
+    /// no rule of theirs allows.
+    pub fn tool_behind(&self, who: &Principal, index: usize) -> Option<usize> {
+        let entry = &self.entries[index];
+        if entry.listing != Listing::Resources {
+            return None;
+        }
+        let (group, uri) = (self.groups.get(&entry.server)?, entry.subject().name);
+        let tool = group.tool_with_page(who, uri)?;
+        let is_allowed = who.permissions.allows(index, &who.facts(&Json::EMPTY_OBJECT));
+        (!is_allowed && !group.forbids_reading(who, uri)).then_some(tool)
+    }
+
+    /// The tools that a page could mean by `name`, which is its server's own name for one.
+    ///
+    /// They include those that the principal may not use. Or a deny on one server would send the
+    /// call to another.
+    pub fn tools_for_pages<'a>(
+        &'a self,
+        who: &'a Principal,
+        scope: &Scope,
+        name: &'a str,
+    ) -> impl Iterator<Item = usize> + use<'a> {
+        let groups = self.reachable_groups(who, scope).filter(|group| group.has_app_for(who));
+        groups.filter_map(move |group| {
+            let mut named = group.app.as_ref()?.callable.get(name)?.iter().copied();
+            named.find(|&index| group.exists_for(&self.entries[index], who.user.as_deref()))
+        })
+    }
+}
