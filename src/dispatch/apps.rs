@@ -40,6 +40,7 @@ impl Call<'_> {
     pub(super) fn is_from_page(&self) -> bool {
         let Caller { has_apps, scope, .. } = &*self.caller;
         *has_apps
+            && self.request.method == Method::CallTool
             && self.route.group.app.is_some()
             && self.entry().is_some_and(|entry| entry.name_at(scope) != self.asked_for.name())
     }

@@ -207,10 +207,10 @@ impl<'a> Side<'a> {
 
     /// `None` if the entry may not be used at all.
     fn conditions(self, index: usize) -> Option<Vec<String>> {
-        if self.table.tool_behind(self.who, index).is_some() {
-            return Some(Vec::new());
-        }
-        self.who.lists(index).then(|| describe_conditions(&self.who.rights, self.subject(index)))
+        self.who.lists(index).then(|| {
+            let needs_allow = self.table.tool_behind(self.who, index).is_none();
+            describe_conditions(&self.who.rights, self.subject(index), needs_allow)
+        })
     }
 
     fn why_allowed(self, index: usize) -> Reason {
@@ -231,9 +231,9 @@ impl<'a> Side<'a> {
 }
 
 /// All of these must hold for a call to be allowed. Each `when` comes before each `unless`.
-fn describe_conditions(rights: &Rights, subject: Subject) -> Vec<String> {
+fn describe_conditions(rights: &Rights, subject: Subject, needs_allow: bool) -> Vec<String> {
     let mut conditions = BTreeSet::new();
-    for list in rights.allow_lists() {
+    for list in rights.allow_lists().filter(|_| needs_allow) {
         let covering = list.covering(subject);
         // `None` if one of the rules allows it on no condition.
         let alternatives: Option<BTreeSet<_>> = covering.map(|rule| condition_text(rule)).collect();

@@ -408,7 +408,9 @@ impl<'a> TopicTable<'a> {
                 Answer::no(why_no_rule_allows(&who.rights, subject, &who.facts(&arguments)))
             }
         };
-        if let Some(tool) = self.table.tool_behind(who, index) {
+        if answer.outcome() != Expectation::Deny
+            && let Some(tool) = self.table.tool_behind(who, index)
+        {
             answer.reason += &format!("; it is the page of `{}`", self.subjects[tool]);
         }
         let labels = self.table.labels_of(who, self.table.target(index), Some(&arguments));

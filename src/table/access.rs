@@ -144,6 +144,9 @@ impl Table {
     /// The rule that allows the tool through which a page may be read.
     fn rule_behind_page<'a>(&self, who: &'a Principal, index: usize) -> Option<&'a Arc<Rule>> {
         let tool = &self.entries[self.tool_behind(who, index)?];
+        if self.groups[&tool.server].forbids_reading(who, self.entries[index].subject().name) {
+            return None;
+        }
         who.rights.allows_covering(tool.subject()).min_by_key(|rule| rule.is_conditional())
     }
 

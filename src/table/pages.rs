@@ -27,17 +27,16 @@ impl Group {
 }
 
 impl Table {
-    /// The tool through which the principal may read the entry at `index`, if that is a page which
-    /// no rule of theirs allows.
+    /// The tool that stands in for an allow of the entry at `index`, if that is a page which no rule
+    /// of the principal's lets through. A deny may still hold.
     pub fn tool_behind(&self, who: &Principal, index: usize) -> Option<usize> {
         let entry = &self.entries[index];
         if entry.listing != Listing::Resources {
             return None;
         }
-        let (group, uri) = (self.groups.get(&entry.server)?, entry.subject().name);
-        let tool = group.tool_with_page(who, uri)?;
+        let tool = self.groups.get(&entry.server)?.tool_with_page(who, entry.subject().name)?;
         let is_allowed = who.permissions.allows(index, &who.facts(&Json::EMPTY_OBJECT));
-        (!is_allowed && !group.forbids_reading(who, uri)).then_some(tool)
+        (!is_allowed).then_some(tool)
     }
 
     /// The tools that a page could mean by `name`, which is its server's own name for one.

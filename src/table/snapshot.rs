@@ -14,7 +14,7 @@ use super::principal::Principal;
 use super::principals::{Principals, UserPrincipals};
 use super::scope::Scope;
 use crate::config::Desired;
-use crate::protocol::Listing;
+use crate::protocol::{Listing, apps};
 
 /// Routes, keys, rights and lists as of one moment. A change makes a new table.
 ///
@@ -67,8 +67,8 @@ impl Table {
         groups.map(|(_, group)| group).filter(|group| group.is_reached_by(who))
     }
 
-    /// The server that a URI belongs to: the one that lists it, has the closest template for it,
-    /// or is alone in using its scheme.
+    /// The server that a URI belongs to: the one that it names or that lists it, has the closest
+    /// template for it, or is alone in using its scheme.
     pub fn group_for_uri<'a>(
         &'a self,
         who: &'a Principal,
@@ -77,6 +77,9 @@ impl Table {
     ) -> Option<&'a Arc<Group>> {
         if matches!(scope, Scope::Server(_)) {
             return self.reachable_groups(who, scope).next();
+        }
+        if let Some((server, _)) = apps::unqualify(uri) {
+            return self.groups.get(server).filter(|group| group.is_reached_by(who));
         }
         let listed = self.find(who, scope, Listing::Resources, uri);
         if let Some(index) = listed.or_else(|| self.closest_template(who, uri)) {

@@ -208,3 +208,14 @@ def test_a_plan_shows_the_page_that_comes_with_a_tool(remora):
     page = changes[f"app/resource:{PAGE}"]
     assert (page["change"], page["conditions"]) == ("gains", [])
     assert page["reason"] == "as the page of app/show"
+
+
+def test_a_deny_with_a_condition_holds_for_those_whom_it_is_about(remora):
+    deny = [{"match": f"app/resource:{PAGE}", "when": "user.name == 'bob'"}]
+    users = [user(name, allow=["app/show"], deny=deny) for name in ("ann", "bob")]
+    remora.write({"servers": [app()], "users": users})
+    remora.run("lock")
+    remora.serve()
+    for name, is_allowed in [("ann", True), ("bob", False)]:
+        assert can_read(connect(remora, name), PAGE) == is_allowed
+        assert (can_i(remora, name, f"app/resource:{PAGE}").returncode == 0) == is_allowed
