@@ -141,6 +141,15 @@ def test_the_second_process_comes_back_after_a_crash_and_stops_with_its_server(r
     eventually(lambda: not alive(first) and not alive(third))
 
 
+def test_a_subscriber_hears_of_what_a_call_changes_in_the_second_process(remora):
+    remora.serve({"servers": [app(tools=[SHOW, "announce"], resources=["mock://a"])]})
+    plain = remora.http("/mcp/app")
+    plain.ask("show")
+    plain.listen("mock://a")
+    plain.ask("announce", method="resources/updated", params={"uri": "mock://a"})
+    eventually(lambda: plain.notes("resources/updated"))
+
+
 def test_a_second_session_that_the_server_forgets_is_opened_again(remora, remote_mock):
     server = remote_mock(tools=[SHOW])
     plain = remora.serve({"servers": [server.entry("app")]}).http("/mcp/app")

@@ -17,7 +17,9 @@ use crate::config::{Isolation, Runtime};
 use crate::launch::Endpoint;
 use crate::outbound::Client;
 use crate::protocol::{Abilities, CallError, Revision};
-use crate::upstream::session::{Connection, TwinRequest, TwinUse, handshake, until_unhealthy};
+use crate::upstream::session::{
+    Connection, SubscriptionSync, TwinRequest, TwinUse, handshake, until_unhealthy,
+};
 use crate::upstream::transport::CloseReason;
 
 /// The server has just started once, so there is nothing left for it to download.
@@ -139,8 +141,13 @@ impl TwinKeeper {
     async fn serve(&mut self, connection: &Arc<Connection>, mut request: TwinRequest) {
         let answering = async {
             let mut has_had_call = false;
+            let mut subscriptions = SubscriptionSync::default();
             loop {
-                has_had_call |= request.purpose == TwinUse::Call;
+                if request.purpose == TwinUse::Call {
+                    has_had_call = true;
+                    // What the call changes, the first connection may never hear of.
+                    subscriptions.mirror(&self.instance.events.subscribers, connection).await;
+                }
                 request.reply.send(connection.clone()).ok();
                 request = tokio::select! {
                     Some(next) = self.requests.recv() => next,

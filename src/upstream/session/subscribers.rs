@@ -26,6 +26,8 @@ pub struct Subscribers {
 struct State {
     by_uri: BTreeMap<Arc<str>, Topic>,
     changes: Changes,
+    /// Rises whenever a URI comes or goes.
+    version: u64,
 }
 
 /// A URI that has subscribers.
@@ -52,8 +54,9 @@ impl Subscribers {
         uri: &Arc<str>,
         subscriber: Subscriber,
     ) -> (u64, watch::Receiver<Confirmation>) {
-        let State { by_uri, changes } = &mut *self.state.lock();
+        let State { by_uri, changes, version } = &mut *self.state.lock();
         let topic = by_uri.entry(uri.clone()).or_default();
+        *version += u64::from(topic.subscribers.is_empty());
         // A server that has refused is asked again for each new subscriber.
         let was_refused = matches!(*topic.confirmation.borrow(), Some(Err(_)));
         if topic.subscribers.is_empty() || was_refused {
@@ -68,7 +71,7 @@ impl Subscribers {
     }
 
     pub fn remove(&self, uri: &Arc<str>, id: u64) {
-        let State { by_uri, changes } = &mut *self.state.lock();
+        let State { by_uri, changes, version } = &mut *self.state.lock();
         let Some(topic) = by_uri.get_mut(uri) else { return };
         topic.subscribers.remove(&id);
         if !topic.subscribers.is_empty() {
@@ -80,10 +83,17 @@ impl Subscribers {
             self.changed.notify_one();
         }
         by_uri.remove(uri);
+        *version += 1;
+    }
+
+    /// All URIs with their version, unless that is still `known_version`.
+    pub(super) fn uris_since(&self, known_version: u64) -> Option<(BTreeSet<Arc<str>>, u64)> {
+        let State { by_uri, version, .. } = &*self.state.lock();
+        (*version != known_version).then(|| (by_uri.keys().cloned().collect(), *version))
     }
 
     pub(super) fn take_changes(&self) -> Changes {
-        let State { by_uri, changes } = &mut *self.state.lock();
+        let State { by_uri, changes, .. } = &mut *self.state.lock();
         for uri in &changes.added {
             if let Some(topic) = by_uri.get_mut(uri) {
                 topic.was_asked_for = true;
@@ -94,13 +104,13 @@ impl Subscribers {
 
     /// Counts as added those of `uris` that still have subscribers.
     pub(super) fn ask_again(&self, uris: impl IntoIterator<Item = Arc<str>>) {
-        let State { by_uri, changes } = &mut *self.state.lock();
+        let State { by_uri, changes, .. } = &mut *self.state.lock();
         changes.added.extend(uris.into_iter().filter(|uri| by_uri.contains_key(uri)));
     }
 
     /// Counts every URI as added, for a connection that knows of none.
     pub(super) fn start_over(&self) {
-        let State { by_uri, changes } = &mut *self.state.lock();
+        let State { by_uri, changes, .. } = &mut *self.state.lock();
         *changes = Changes { added: by_uri.keys().cloned().collect(), removed: BTreeSet::new() };
     }
 
@@ -166,7 +176,7 @@ mod tests {
                     .collect()
             };
             let by_uri = (0..60).map(|_| (uri().into(), Topic::default())).collect();
-            let state = State { by_uri, changes: Changes::default() };
+            let state = State { by_uri, ..State::default() };
             for updated in (0..20).map(|_| uri()) {
                 let expected = state.by_uri.keys().rev().filter(|uri| covers(uri, &updated));
                 assert!(state.covering(&updated).map(|(uri, _)| uri).eq(expected), "seed {seed}");

@@ -38,6 +38,8 @@ pub struct SubscriptionSync {
     listens: Listens,
     /// What the server has refused, or has not answered.
     failed: HashSet<Arc<str>>,
+    /// That of the URIs which [`SubscriptionSync::mirror`] has last seen.
+    mirrored_version: u64,
 }
 
 impl SubscriptionSync {
@@ -89,6 +91,15 @@ impl SubscriptionSync {
                 }
             }
         }
+    }
+
+    /// Subscribes a second legacy connection to the same URIs as the first, whose answers alone count.
+    pub async fn mirror(&mut self, subscribers: &Subscribers, connection: &Connection) {
+        let Some((added, version)) = subscribers.uris_since(self.mirrored_version) else { return };
+        self.mirrored_version = version;
+        self.failed.clear();
+        let removed = self.subscribed.iter().filter(|&uri| !added.contains(uri)).cloned().collect();
+        self.sync_legacy(Changes { added, removed }, &Subscribers::default(), connection).await;
     }
 
     async fn sync(&mut self, subscribers: &Subscribers, connection: &Connection) {
