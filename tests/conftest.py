@@ -10,6 +10,7 @@ from harness.namespace import Namespace
 from harness.paths import USES_SCHEMAS
 from harness.peers import Gate, Journal, RemoteMock, sdk_service
 from harness.process import ClosedPort
+from harness.tasks import Job, RemoteTaskMock
 
 
 def pytest_configure():
@@ -73,6 +74,18 @@ def remote_mock():
     """Starts mock servers on HTTP."""
     with contextlib.ExitStack() as started:
         yield lambda **options: started.enter_context(RemoteMock(**options))
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Job(tmp_path / "job")
+
+
+@pytest.fixture
+def remote_tasks():
+    """The mock with the extension Tasks, on HTTP."""
+    with RemoteTaskMock() as server:
+        yield server
 
 
 @pytest.fixture(scope="module")

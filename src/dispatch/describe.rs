@@ -6,7 +6,7 @@ use super::failure::Failure;
 use super::gateway::Gateway;
 use super::request::CallerRequest;
 use super::search;
-use crate::protocol::{Feature, Json, Listing, Object, Revision, RpcError, apps, meta};
+use crate::protocol::{Feature, Json, Listing, Object, Revision, RpcError, apps, meta, tasks};
 use crate::table::Scope;
 use crate::upstream::{AskingGateway, Gateways};
 
@@ -40,7 +40,7 @@ impl Caller {
                 capabilities.set("completions", Json::EMPTY_OBJECT);
             }
         }
-        let extensions = self.extensions();
+        let extensions = self.extensions(revision);
         if !extensions.is_empty() {
             capabilities.set("extensions", extensions);
         }
@@ -48,12 +48,15 @@ impl Caller {
     }
 
     /// Those of the extensions that Remora carries which the caller's route has.
-    fn extensions(&self) -> Object {
+    fn extensions(&self, revision: Revision) -> Object {
         let mut extensions = Object::new();
         // A server need not declare this one.
         let has_app = self.reachable_groups().any(|group| group.has_app_for(&self.principal));
         if self.scope != Scope::Search && (has_app || self.has_server_with(apps::EXTENSION)) {
             extensions.set(apps::EXTENSION, Json::EMPTY_OBJECT);
+        }
+        if revision.is_modern() && self.has_server_with(tasks::EXTENSION) {
+            extensions.set(tasks::EXTENSION, Json::EMPTY_OBJECT);
         }
         extensions
     }

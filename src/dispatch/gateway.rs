@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::questions::pending::PendingCalls;
 use super::results::store::KeptResults;
+use super::tasks::live::LiveTasks;
 use crate::capacity::{Capacity, Ledger, Resource};
 use crate::config::Settings;
 use crate::policy::RateLimiter;
@@ -46,6 +47,7 @@ pub struct Gateway {
     /// The `requestState` values that have come back, by their hash. Each is let through once.
     pub(super) used_request_states: RateLimiter<u64>,
     pub(super) pending_calls: Arc<PendingCalls>,
+    pub(super) live_tasks: LiveTasks,
     pub(super) kept_results: Arc<KeptResults>,
     /// The unread updates of resources. Servers decide how many those are, so they are not charged
     /// to the share that a subscriber's calls need.
@@ -77,6 +79,7 @@ impl Gateway {
             rate_limits: RateLimiter::default(),
             used_request_states: RateLimiter::default(),
             pending_calls: Arc::default(),
+            live_tasks: LiveTasks::default(),
             kept_results,
             queued_updates: Ledger::new(Resource::Memory, MAX_QUEUED_UPDATE_BYTES),
         })

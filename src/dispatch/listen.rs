@@ -13,6 +13,7 @@ use super::gateway::Gateway;
 use super::request::CallerRequest;
 use super::stages::explain_miss;
 use super::subscriptions::{MAX_SUBSCRIPTIONS, Subscriptions};
+use super::tasks::follow::Followers;
 use crate::policy::normalize_uri;
 use crate::protocol::{Feature, Json, Listing, Method, Object, Peer, RpcError, meta};
 use crate::table::{Credential, Scope, Target};
@@ -78,6 +79,10 @@ impl Gateway {
                 features.push(feature);
             }
         }
+        let mut tasks = Followers::default();
+        if let Some(ids) = wanted.get("taskIds").and_then(Json::items) {
+            granted.set("taskIds", Box::pin(tasks.add(self, caller, peer, ids)).await?);
+        }
         let subscriptions = Subscriptions::default();
         if let Some(uris) = wanted.get("resourceSubscriptions").and_then(Json::items) {
             self.wait_for_lists(caller).await?;
@@ -102,7 +107,11 @@ impl Gateway {
             params.with("_meta", meta.with(meta::SUBSCRIPTION, request.id.clone()))
         };
         peer.notify(Method::Acknowledged, tag(Object::new().with("notifications", granted)));
-        self.notify_of_changes(caller, peer, &features, &subscriptions, tag).await?;
+        tokio::select! {
+            biased;
+            ended = self.notify_of_changes(caller, peer, &features, &subscriptions, tag) => ended?,
+            never = tasks.notify(peer, tag) => match never {},
+        }
         Ok(tag(Object::new()))
     }
 

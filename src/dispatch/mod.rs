@@ -21,9 +21,11 @@ mod request;
 mod results;
 mod search;
 mod serve;
+mod server_errors;
 mod session_lists;
 mod stages;
 mod subscriptions;
+mod tasks;
 #[cfg(test)]
 mod tests;
 

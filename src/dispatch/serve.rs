@@ -10,6 +10,7 @@ use super::gateway::Gateway;
 use super::request::CallerRequest;
 use super::results::read::is_read;
 use super::stages;
+use super::tasks::request::serve_task_request;
 use crate::capacity::COPYING_SPEEDUP;
 use crate::protocol::{Abilities, Method, Object, Outcome, RpcError, translate};
 use crate::table::Scope;
@@ -49,6 +50,9 @@ impl Gateway {
             }
             Method::CallTool | Method::GetPrompt | Method::ReadResource | Method::Complete => {
                 stages::run(&self, &mut caller, &mut request, &mut recorder).await
+            }
+            _ if method.is_about_task() && revision.is_modern() => {
+                Box::pin(serve_task_request(&self, &mut caller, &mut request, &mut recorder)).await
             }
             _ => Box::pin(self.answer_locally(&mut caller, &request, &mut recorder)).await,
         };

@@ -3,7 +3,7 @@
 //!
 //! A question is a server's request for elicitation, sampling or roots.
 
-use super::{Json, Method, Object, Revision, apps};
+use super::{Json, Method, Object, Revision, apps, tasks};
 
 /// A set of client capabilities, as bit flags. The byte is stored in session ids, so no bit may
 /// change its meaning.
@@ -38,12 +38,20 @@ struct Extension {
     settings: &'static str,
 }
 
-const EXTENSIONS: [Extension; 1] = [Extension {
-    ability: Abilities::APPS,
-    id: apps::EXTENSION,
-    accepts: apps::shows_pages,
-    settings: apps::CLIENT_SETTINGS,
-}];
+const EXTENSIONS: [Extension; 2] = [
+    Extension {
+        ability: Abilities::APPS,
+        id: apps::EXTENSION,
+        accepts: apps::shows_pages,
+        settings: apps::CLIENT_SETTINGS,
+    },
+    Extension {
+        ability: Abilities::TASKS,
+        id: tasks::EXTENSION,
+        accepts: |_| true,
+        settings: "{}",
+    },
+];
 
 impl Abilities {
     pub const NONE: Self = Self(0);
@@ -59,6 +67,8 @@ impl Abilities {
     pub const QUESTIONS: Self = Self(63);
     /// The extension MCP Apps.
     pub const APPS: Self = Self(64);
+    /// The extension Tasks.
+    pub const TASKS: Self = Self(128);
 
     /// Reads the `capabilities` of a client that speaks `revision`.
     pub fn declared(capabilities: &Object, revision: Revision) -> Self {
@@ -83,14 +93,18 @@ impl Abilities {
 
     /// Leaves out what does not exist in `revision`.
     pub fn within(self, revision: Revision) -> Self {
+        if revision.is_modern() {
+            return self;
+        }
+        let legacy = self.without(Self::TASKS);
         let since_2025_11_25 =
             Self(Self::URLS.0 | Self::SAMPLING_TOOLS.0 | Self::SAMPLING_CONTEXT.0);
         match revision {
             Revision::V2024_11_05 | Revision::V2025_03_26 => {
-                self.without(since_2025_11_25).without(Self::FORMS)
+                legacy.without(since_2025_11_25).without(Self::FORMS)
             }
-            Revision::V2025_06_18 => self.without(since_2025_11_25),
-            Revision::V2025_11_25 | Revision::V2026_07_28 => self,
+            Revision::V2025_06_18 => legacy.without(since_2025_11_25),
+            Revision::V2025_11_25 | Revision::V2026_07_28 => legacy,
         }
     }
 

@@ -8,17 +8,12 @@ pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
 pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
 pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+pub const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 pub const PROGRESS_TOKEN: &str = "progressToken";
 /// The keys that describe one hop. A client's values are not forwarded: the gateway sends a server
 /// its own.
-pub const HOP_BY_HOP: [&str; 6] = [
-    VERSION,
-    CAPABILITIES,
-    CLIENT_INFO,
-    LOG_LEVEL,
-    PROGRESS_TOKEN,
-    "io.modelcontextprotocol/related-task",
-];
+pub const HOP_BY_HOP: [&str; 6] =
+    [VERSION, CAPABILITIES, CLIENT_INFO, LOG_LEVEL, PROGRESS_TOKEN, RELATED_TASK];
 
 /// The value of [`VERSION`] in a modern request.
 pub const MODERN_VERSION: Json = Json::literal(r#""2026-07-28""#);

@@ -143,6 +143,10 @@ methods! {
     SetLevel = "logging/setLevel",
     Subscribe = "resources/subscribe",
     Unsubscribe = "resources/unsubscribe",
+    GetTask = "tasks/get",
+    UpdateTask = "tasks/update",
+    CancelTask = "tasks/cancel",
+    TaskResult = "tasks/result",
     Elicit = "elicitation/create",
     Sample = "sampling/createMessage",
     Roots = "roots/list",
@@ -154,6 +158,7 @@ methods! {
     PromptsChanged = "notifications/prompts/list_changed",
     ResourcesChanged = "notifications/resources/list_changed",
     ResourceUpdated = "notifications/resources/updated",
+    TaskChanged = "notifications/tasks",
     Acknowledged = "notifications/subscriptions/acknowledged",
     ElicitationComplete = "notifications/elicitation/complete",
 }
@@ -164,11 +169,17 @@ impl Method {
         Listing::ALL.into_iter().find(|listing| listing.method() == *self)
     }
 
-    /// The parameter that names the tool, prompt or resource, if the method uses one.
+    /// Whether it is one of the requests of the extension Tasks.
+    pub fn is_about_task(&self) -> bool {
+        matches!(self, Self::GetTask | Self::UpdateTask | Self::CancelTask)
+    }
+
+    /// The parameter that names the tool, prompt, resource or task, if the method uses one.
     pub fn name_param(&self) -> Option<&'static str> {
         match self {
             Self::CallTool | Self::GetPrompt => Some("name"),
             Self::ReadResource => Some("uri"),
+            Self::GetTask | Self::UpdateTask | Self::CancelTask => Some("taskId"),
             _ => None,
         }
     }

@@ -1,6 +1,7 @@
 //! Translates what a server sent in its revision into the caller's revision.
 
 use super::error::{text_block, text_content};
+use super::tasks::without_related_task;
 use super::{Json, JsonError, Method, Object, Outcome, Revision, RpcError, code, meta};
 
 /// When a message is split, each part gets its other members only if they are this small.
@@ -172,7 +173,8 @@ pub fn legacy_tool(definition: &Object) -> Option<Object> {
 /// The parameters of a server's question, for a client that speaks `revision`.
 ///
 /// `id` becomes the `elicitationId` of a URL elicitation that has none, which 2025-11-25 requires.
-pub fn question(mut params: Object, method: &Method, id: u64, revision: Revision) -> Object {
+pub fn question(params: Object, method: &Method, id: u64, revision: Revision) -> Object {
+    let mut params = without_related_task(params);
     params.remove("task");
     match method {
         Method::Elicit if revision.is_modern() => {

@@ -6,7 +6,7 @@ use crate::protocol::{Json, Object};
 
 /// A tool's definition as it is listed, with its `overrides` applied.
 pub fn listed_tool(mut definition: Object, overrides: Option<&Override>) -> Object {
-    // The gateway does not support MCP tasks, so no tool may promise one.
+    // No client can ask for a task: it gets one by the extension, if the server so decides.
     definition.remove("execution");
     let mut schema = definition.object("inputSchema").unwrap_or_default();
     // A schema that needs no change keeps its bytes.

@@ -13,7 +13,7 @@ use crate::config::{Offer, Override, ResultSize, Server, Tool};
 use crate::policy::{Alias, Condition, Pattern, Subject, SubjectKind, fold_case, normalize_uri};
 use crate::protocol::apps::{self, ToolUi};
 use crate::protocol::headers::ParamHeaders;
-use crate::protocol::{GjsonPath, Json, Listing, Object, translate};
+use crate::protocol::{GjsonPath, Json, Listing, Object, tasks, translate};
 use crate::secret::HIDDEN;
 use crate::upstream::{Variant, repair};
 
@@ -34,6 +34,8 @@ pub struct Entry {
     /// As it is listed at `/mcp/{server}`.
     pub definition: Json,
     pub read_only: bool,
+    /// Its server, of 2025-11-25, runs it only as a task.
+    pub requires_task: bool,
     /// The arguments that `overrides` sets on every call.
     pub fixed_args: Object,
     /// Those that a pattern of `overrides` would set, if the tool had them.
@@ -109,6 +111,7 @@ impl Entry {
                 let overrides =
                     server.and_then(|server| server.overrides.of(&upstream_name, Some(&schema)));
                 entry.own_schema = schema;
+                entry.requires_task = tasks::is_required_by(&definition);
                 if let Some(overrides) = &overrides {
                     entry.apply(overrides);
                 }
@@ -216,6 +219,7 @@ impl Entry {
             merged_name: None,
             definition: Json::EMPTY_OBJECT,
             read_only: false,
+            requires_task: false,
             fixed_args: Object::new(),
             fixed_elsewhere: Vec::new(),
             select: None,

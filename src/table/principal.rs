@@ -76,6 +76,11 @@ impl Principal {
         self.permissions.is_conditional(index) || self.permissions.is_observed(index)
     }
 
+    /// Whether it depends on those arguments if they may make the call.
+    pub fn has_condition_on(&self, index: usize) -> bool {
+        self.permissions.is_conditional(index)
+    }
+
     /// The conditions that read them.
     pub fn conditions(&self, index: usize) -> Vec<&Condition> {
         let mut conditions = self.permissions.conditions(index);

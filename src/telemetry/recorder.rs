@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -125,6 +126,16 @@ impl CallRecorder {
 
     pub fn withhold_trace_context(&mut self) {
         self.withholds_trace_context = true;
+    }
+
+    /// For what began before its recorder was made.
+    pub fn set_age(&mut self, age: Duration) {
+        self.started = Instant::now().checked_sub(age).unwrap_or(self.started);
+    }
+
+    /// For a step of a request that has a recorder of its own.
+    pub fn leave_unrecorded(&mut self) {
+        self.is_recorded = true;
     }
 
     pub fn finish(mut self, status: RequestStatus, failure: Option<RequestFailure<'_>>) {

@@ -11,13 +11,15 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::catalog::{Catalog, Catalogs, PendingCatalog};
 use super::context::UpstreamContext;
 use super::health::Health;
-use super::instance::{Audience, InstancePool, Owner, Purpose, ServerShared, Subscription};
+use super::instance::{
+    Audience, InstancePool, Owner, Purpose, ServerShared, Subscription, UpstreamTask,
+};
 use super::session::{Subscriber, TwinUse};
-use super::transport::{UpstreamReply, UpstreamRequest};
+use super::transport::{Creator, UpstreamReply, UpstreamRequest};
 use crate::config::{Accounts, Launch};
 use crate::launch::Job;
 use crate::outbound::CallSlot;
-use crate::protocol::{Abilities, CallError, Peer};
+use crate::protocol::{Abilities, CallError, Peer, tasks};
 use crate::secret::Hider;
 
 pub struct Upstream {
@@ -161,6 +163,26 @@ impl Upstream {
             Err(error) => Err(self.shared().for_caller(error)),
         }
     }
+
+    /// The task `id`, which the owner's call of `tool` has created. `peer` is who asks about it.
+    pub async fn task(
+        &self,
+        owner: &Owner,
+        tool: &str,
+        id: &str,
+        peer: Arc<Peer>,
+        purpose: Purpose,
+    ) -> Result<UpstreamTask, CallError> {
+        // With the peer, a legacy one might get a legacy session, which has no such tasks.
+        match self.instances.lease(owner, None, purpose).await {
+            Ok(leases) => Ok(UpstreamTask::new(leases, id.into(), creator(owner, tool), peer)),
+            Err(error) => Err(self.shared().for_caller(error)),
+        }
+    }
+}
+
+fn creator(owner: &Owner, tool: &str) -> Creator {
+    Creator::new((&owner.user, owner.account, tool))
 }
 
 impl CallPermit {
@@ -179,8 +201,8 @@ impl CallPermit {
     /// A request that a closed connection has certainly not run is tried once more on the next.
     async fn send(&self, owner: &Owner, request: &UpstreamRequest) -> UpstreamReply {
         let mut may_retry = true;
+        let mut peer = request.peer.as_deref();
         loop {
-            let peer = request.peer.as_deref();
             let leases = self.upstream.instances.lease(owner, peer, Purpose::Call).await?;
             let mut connection = leases.serving.connection().await?;
             if self.upstream.shared().has_app.load(Relaxed)
@@ -190,6 +212,17 @@ impl CallPermit {
                 connection = twin;
             }
             match connection.call(request).await {
+                Ok(Ok(task)) if tasks::is_task(&task) => {
+                    let tool = request.params.text("name").unwrap_or_default();
+                    connection.channel.state.tasks.note_creation(&task, creator(owner, &tool));
+                    return Ok(Ok(connection.channel.conceal_task(task)));
+                }
+                // A legacy client's session cannot have the extension, so the call goes without it.
+                Ok(Err(error))
+                    if tasks::is_missing_extension(&error) && leases.has_modern_alternative() =>
+                {
+                    peer = None;
+                }
                 Ok(outcome) => return Ok(connection.channel.conceal(outcome)),
                 Err(error) if may_retry && !error.sent && connection.is_closed() => {
                     may_retry = false;

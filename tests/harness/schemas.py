@@ -43,7 +43,11 @@ def faults(revision, message, method=None):
         # JSON-RPC wants a null id when it could not read one, which no MCP schema can express.
         message = message | {"id": 0}
     checks = [("JSONRPCMessage", message)]
-    if "method" in message:
+    # What the extension Tasks adds is in no revision's schema.
+    is_task = message.get("result", {}).get("resultType") == "task"
+    if revision >= "2026" and (is_task or message.get("method") == "notifications/tasks"):
+        pass
+    elif "method" in message:
         checks.append(("ServerRequest" if "id" in message else "ServerNotification", message))
     elif "result" in message:
         asks = message["result"].get("resultType") == "input_required"

@@ -68,6 +68,8 @@ class HttpClient(Client):
                 if name and not name.isascii():
                     name = f"=?base64?{base64.b64encode(name.encode()).decode()}?="
                 headers["Mcp-Name"] = name
+            elif message.get("method", "").startswith("tasks/"):
+                headers["Mcp-Name"] = message["params"].get("taskId")
         return headers | self._headers
 
     def send(self, message, call=None, headers=None, body=None):

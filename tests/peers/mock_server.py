@@ -295,8 +295,8 @@ class Pipe:
         pass
 
 
-def main():
-    server, pipe = Mock(**json.loads(sys.argv[1])), Pipe()
+def main(kind=Mock):
+    server, pipe = kind(**json.loads(sys.argv[1])), Pipe()
     if server.lock:
         os.close(os.open(server.lock, os.O_CREAT | os.O_EXCL))
     if server.stubborn:

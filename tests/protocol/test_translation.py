@@ -145,12 +145,6 @@ def test_a_modern_server_is_told_a_legacy_clients_capabilities_and_log_level(gat
     assert seen["meta"][META + "logLevel"] == "error"
 
 
-def test_tasks_are_never_declared_to_a_server(gateway):
-    capabilities = {"extensions": {META + "tasks": {}}}
-    seen = inspect(gateway.http("/mcp/modern-http", capabilities=capabilities))
-    assert "tasks" not in json.dumps(seen["capabilities"])
-
-
 @pytest.mark.parametrize("upstream", ["legacy-stdio", "legacy-http"])
 def test_a_legacy_server_sees_no_modern_metadata(gateway, upstream):
     assert META + "protocolVersion" not in inspect(gateway.http(f"/mcp/{upstream}"))["meta"]

@@ -4,6 +4,7 @@
 //! call with `input_required` and expects it again, with the answers: each such attempt is a round.
 //! The gateway translates between the two ways, so that any client can answer any server.
 
+pub mod answers;
 pub mod pending;
 pub mod request_state;
 pub mod rounds;

@@ -2,18 +2,18 @@
 
 use std::mem::take;
 
-use futures_util::future::try_join_all;
 use jiff::Timestamp;
 
+use super::answers::{ask_all, checked_responses, input_requests};
 use super::pending::{RoundEnd, SuspendedCall};
 use super::request_state::{CallIdentity, CallTarget, RequestState};
 use crate::dispatch::access_watch::AccessWatch;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
+use crate::dispatch::tasks::wait::call_and_wait;
 use crate::protocol::{
-    Abilities, CallError, Json, Method, Object, Peer, RpcError, clip, code, translate,
+    Abilities, CallError, Json, Method, Object, Peer, RpcError, code, translate,
 };
-use crate::secret::{Hider, holds_marker, marker_refusal};
 use crate::table::Access;
 use crate::upstream::{CallPermit, Owner, UpstreamRequest};
 
@@ -23,8 +23,6 @@ const MAX_ROUNDS: usize = 32;
 const SIGNING_SLOWDOWN: usize = 8;
 /// An error that names more is passed on as an error.
 const MAX_PAGES_TO_VISIT: usize = 256;
-/// What a server gets in place of the client's roots, unless it has `forward_roots`.
-const NO_ROOTS: Json = Json::literal(r#"{"roots":[]}"#);
 
 /// What a modern client adds to a call when it sends it again.
 struct Answers {
@@ -34,6 +32,7 @@ struct Answers {
 
 /// Sends the call, and relays any questions. It moves the parameters out of `call.request`.
 pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Object, Failure> {
+    let requires_task = call.entry().is_some_and(|entry| entry.requires_task);
     let request = &mut *call.request;
     let answers = Answers {
         request_state: request.params.remove("requestState"),
@@ -45,6 +44,7 @@ pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Ob
         meta: take(&mut request.meta),
         headers: request.param_headers.take().unwrap_or_default(),
         peer: Some(request.peer.clone()),
+        requires_task,
     };
     if !request.peer.revision.is_modern() {
         return call_for_legacy_client(call, &permit, &outgoing).await;
@@ -54,7 +54,7 @@ pub async fn call_upstream(call: &mut Call<'_>, permit: CallPermit) -> Result<Ob
         return run_round(call, permit, outgoing, answers).await;
     }
     // Most clients cannot be asked anything, so their calls are spared the cost of being suspendable.
-    let result = permit.call(&call.caller.owner(), &outgoing).await??;
+    let result = call_and_wait(&permit, &call.caller.owner(), &outgoing).await??;
     if translate::needs_input(&result) {
         return Ok(wrap_request_state(call, result, &identity(call, &outgoing)).await);
     }
@@ -69,7 +69,7 @@ async fn call_for_legacy_client(
 ) -> Result<Object, Failure> {
     let peer = &call.request.peer;
     let owner = call.caller.owner();
-    let result = permit.call(&owner, outgoing).await??;
+    let result = call_and_wait(permit, &owner, outgoing).await??;
     if !translate::needs_input(&result) {
         return Ok(result);
     }
@@ -153,7 +153,7 @@ fn start_or_resume(
     let owner = call.caller.owner();
     Ok(SuspendedCall::new(&call.request.peer, |inbox| {
         outgoing.peer = Some(inbox);
-        Box::pin(async move { permit.call(&owner, &outgoing).await })
+        Box::pin(async move { call_and_wait(&permit, &owner, &outgoing).await })
     }))
 }
 
@@ -204,19 +204,6 @@ async fn wrap_request_state(
     result.with("requestState", state.sign(&call.gateway.signer, identity, Timestamp::now()))
 }
 
-/// A client's `inputResponses`, with its roots withheld unless the server may have them.
-fn checked_responses(responses: &Json, forwards_roots: bool) -> Result<Object, RpcError> {
-    let invalid = |error| {
-        RpcError::invalid_params(format!("`inputResponses` must be an object of objects: {error}"))
-    };
-    let mut checked = Object::new();
-    for (key, response) in responses.small_object().map_err(invalid)?.iter() {
-        let is_withheld = response.object().map_err(invalid)?.has("roots") && !forwards_roots;
-        checked.push(key, if is_withheld { NO_ROOTS } else { response.clone() });
-    }
-    Ok(checked)
-}
-
 fn has_refusal(responses: &Object) -> bool {
     responses.iter().any(|(_, response)| {
         response.object().unwrap_or_default().text("action").as_deref() != Some("accept")
@@ -248,21 +235,8 @@ async fn ask_until_done(
     peer: &Peer,
     mut result: Object,
 ) -> Result<Object, Failure> {
-    let forwards_roots = permit.upstream.launch().forward_roots;
     for _ in 0..MAX_ROUNDS {
-        let requests = result.get("inputRequests").filter(|requests| requests.is_object());
-        let requests = requests.unwrap_or(&Json::EMPTY_OBJECT).small_object();
-        let requests =
-            requests.map_err(|error| CallError::sent(format!("inputRequests: {error}")))?;
-        let questions: Vec<_> = requests
-            .iter()
-            .map(|(_, request)| ask(peer, request.clone(), forwards_roots, permit.upstream.hider()))
-            .collect();
-        let answers = try_join_all(questions).await?;
-        let mut responses = Object::new();
-        for ((key, _), answer) in requests.iter().zip(answers) {
-            responses.push(key, answer);
-        }
+        let responses = ask_all(peer, &input_requests(&result)?, &permit.upstream).await?;
         outgoing.params.retain(|key| key != "requestState" && key != "inputResponses");
         if let Some(state) = result.remove("requestState") {
             outgoing.params.set("requestState", state);
@@ -272,38 +246,10 @@ async fn ask_until_done(
             outgoing.params.set("inputResponses", responses.map_err(CallError::answer_dropped)?);
         }
         peer.next_round();
-        result = permit.call(owner, &outgoing).await??;
+        result = call_and_wait(permit, owner, &outgoing).await??;
         if !translate::needs_input(&result) {
             return Ok(result);
         }
     }
     Err(CallError::sent(format!("the server still had questions after {MAX_ROUNDS} rounds")).into())
-}
-
-async fn ask(
-    peer: &Peer,
-    request: Json,
-    forwards_roots: bool,
-    hider: &Hider,
-) -> Result<Json, CallError> {
-    let unreadable = |error| CallError::sent(format!("the server's question: {error}"));
-    let request = request.small_object().map_err(unreadable)?;
-    let params = request.get("params").filter(|params| params.is_object());
-    let params = params.unwrap_or(&Json::EMPTY_OBJECT).small_object().map_err(unreadable)?;
-    let method = Method::parse(&request.text("method").unwrap_or_default());
-    if method == Method::Roots && !forwards_roots {
-        return Ok(NO_ROOTS);
-    }
-    let unanswered =
-        |why: &str| CallError::sent(format!("the server's question was not answered: {why}"));
-    let asked = peer.ask(method, hider.hide_message(params));
-    let (_, answered) = asked.map_err(|error| unanswered(&error.message))?;
-    let answer = answered.await.map_err(|_| unanswered("the client has gone"))?;
-    let answer = answer.map_err(|error| unanswered(clip(&error.message)))?;
-    peer.memory.before_work(answer.size_hint()).await;
-    let answer = Json::from(answer);
-    if holds_marker(&answer) {
-        return Err(CallError::bad_arguments(marker_refusal("the answer")));
-    }
-    answer.held_by(&peer.memory).map_err(CallError::answer_dropped)
 }

@@ -33,6 +33,12 @@ pub struct Hold {
     spent: Option<Approval>,
 }
 
+impl Hold {
+    pub fn is_approved(&self) -> bool {
+        self.spent.is_some()
+    }
+}
+
 pub enum Next {
     Run,
     /// Something has changed, so the stages start over.

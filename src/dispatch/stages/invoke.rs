@@ -1,7 +1,6 @@
 //! Stage `invoke`: sends the call to its backend or MCP server, and waits up to its timeout.
 
 use std::pin::pin;
-use std::time::Duration;
 
 use futures_util::future::{Either, select};
 use tokio::time::timeout;
@@ -12,8 +11,11 @@ use crate::dispatch::access_watch::AccessWatch;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
 use crate::dispatch::questions::rounds::call_upstream;
+use crate::dispatch::server_errors::{
+    server_timed_out, server_timeout, timed_out, translate_error,
+};
 use crate::outbound::BodyLimit;
-use crate::protocol::{CallError, Json, Method, Object, RpcError, code};
+use crate::protocol::{CallError, Json, Object, RpcError};
 use crate::table::Access;
 use crate::telemetry::OutgoingTraceContext;
 
@@ -60,9 +62,7 @@ async fn send(call: &mut Call<'_>, destination: Destination) -> Result<Object, F
             match outcome {
                 Ok(Err(Failure::Rpc(error))) => Ok(translate_error(call, error)?),
                 Ok(result) => result,
-                Err(_) => {
-                    Err(timed_out(&format!("server `{}`", call.route.group.name), limit).into())
-                }
+                Err(_) => Err(server_timed_out(call).into()),
             }
         }
     }
@@ -86,11 +86,6 @@ async fn call_backend(call: &mut Call<'_>, tool: &DeclaredTool) -> Result<Object
     Ok(answer.result)
 }
 
-fn server_timeout(call: &Call) -> Duration {
-    let own = call.route.group.server.as_ref().and_then(|server| server.timeout);
-    own.unwrap_or(call.caller.table.desired.settings.limits.call_timeout)
-}
-
 /// Puts the upstream's own name, the prepared arguments and the trace context into the request.
 fn rewrite_for_upstream(call: &mut Call) {
     let entry = call.entry_with_arguments();
@@ -110,7 +105,7 @@ fn rewrite_for_upstream(call: &mut Call) {
             request.params.remove("arguments");
         }
     }
-    // The gateway does not support MCP tasks.
+    // The tasks of 2025-11-25 are not offered to clients: the server's id would reach them unsigned.
     request.params.remove("task");
     if let Some(OutgoingTraceContext { traceparent, tracestate }) =
         call.recorder.outgoing_trace_context()
@@ -120,38 +115,4 @@ fn rewrite_for_upstream(call: &mut Call) {
             request.meta.set("tracestate", tracestate.as_str());
         }
     }
-}
-
-fn timed_out(who: &str, limit: Duration) -> CallError {
-    let limit = humantime::format_duration(limit);
-    CallError::sent(format!(
-        "{who} timed out after {limit}; raise its `timeout` or limits.call_timeout"
-    ))
-}
-
-/// An upstream's error as the caller should get it, which for one case is a result.
-fn translate_error(call: &Call, mut error: RpcError) -> Result<Object, RpcError> {
-    let names_uri = |data: &Json| data.object().is_ok_and(|data| data.has("uri"));
-    match (error.code, &call.request.method) {
-        // The gateway announces completions for all of its servers.
-        (code::METHOD_NOT_FOUND, Method::Complete) => {
-            return Ok(Object::new().with("completion", Json::literal(r#"{"values":[]}"#)));
-        }
-        (code::METHOD_NOT_FOUND, Method::ReadResource) => error = call.asked_for.unknown(),
-        // This is how a modern server says "not found".
-        (code::INVALID_PARAMS, Method::ReadResource)
-            if error.data.as_ref().is_some_and(names_uri) =>
-        {
-            error.code = code::RESOURCE_NOT_FOUND;
-        }
-        (code::RESOURCE_NOT_FOUND, Method::ReadResource) if error.data.is_none() => {
-            error.data = Some(Object::new().with("uri", &*call.asked_for.name()).into());
-        }
-        // These are about the gateway's own request. The caller would try to mend theirs.
-        (code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION | code::UNAUTHORIZED, _) => {
-            error.code = code::INTERNAL;
-        }
-        _ => {}
-    }
-    Err(error)
 }

@@ -3,7 +3,7 @@
 //! Each is a plain function over the [`Call`](super::call::Call), in a file of its own. `pipeline`
 //! has their order.
 
-mod admit;
+pub(super) mod admit;
 mod authorize;
 mod hold;
 mod invoke;
@@ -11,10 +11,10 @@ mod limit;
 mod mark;
 mod pipeline;
 mod prepare;
-mod record;
+pub(super) mod record;
 mod resolve;
-mod screen;
-mod shape;
+pub(super) mod screen;
+pub(super) mod shape;
 
 pub use pipeline::{dry_run, run};
 pub use record::record;

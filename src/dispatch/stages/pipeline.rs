@@ -17,7 +17,8 @@ use crate::dispatch::failure::Failure;
 use crate::dispatch::gateway::Gateway;
 use crate::dispatch::request::CallerRequest;
 use crate::dispatch::results::read::{is_read, read_result};
-use crate::protocol::{Object, RpcError};
+use crate::dispatch::tasks::hand_over::hand_over;
+use crate::protocol::{Object, RpcError, tasks};
 use crate::telemetry;
 
 /// What a value takes in a tree, at worst: as the only member of an object.
@@ -64,6 +65,12 @@ pub async fn run(
         };
         let outcome = invoke(&mut call, destination).await;
         mark_again(&call, labels).await?;
+        if let Ok(task) = &outcome
+            && tasks::is_task(task)
+        {
+            let is_approved = held.is_some_and(|held| held.is_approved());
+            return Box::pin(hand_over(&call, task, is_approved)).await;
+        }
         if let (Some(held), Ok(result)) = (held, &outcome) {
             Box::pin(approve_next_round(&call, *held, result)).await;
         }

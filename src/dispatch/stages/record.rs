@@ -1,7 +1,7 @@
 //! Stage `record`: the one place where a failure becomes MCP, and any outcome a line of the log.
 
 use crate::dispatch::failure::Failure;
-use crate::protocol::{Json, Method, Object, Outcome, code};
+use crate::protocol::{Json, Method, Object, Outcome, code, tasks};
 use crate::telemetry::{self, RequestStatus};
 
 /// Runs for every request, also for one that never became a `Call`.
@@ -10,22 +10,13 @@ pub fn record(
     method: &Method,
     mut recorder: telemetry::CallRecorder,
 ) -> Outcome {
-    if let Ok(result) = &result {
-        recorder.set_sent_result(result);
-    }
     match result {
-        Ok(result) if result.is_true("isError") => {
-            let block = first_content_block(&result).unwrap_or_default();
-            record_failure(
-                recorder,
-                RequestStatus::Error,
-                None,
-                &block.text("text").unwrap_or_default(),
-            );
-            Ok(result)
-        }
         Ok(result) => {
-            recorder.finish(RequestStatus::Ok, None);
+            // A task says nothing of what its tool's results weigh.
+            if !tasks::is_task(&result) {
+                recorder.set_sent_result(&result);
+            }
+            record_result(recorder, &result);
             Ok(result)
         }
         Err(Failure::Call(error)) if *method == Method::CallTool => {
@@ -57,7 +48,17 @@ pub fn record(
     }
 }
 
-fn record_failure(
+pub fn record_result(recorder: telemetry::CallRecorder, result: &Object) {
+    if result.is_true("isError") {
+        let block = first_content_block(result).unwrap_or_default();
+        let message = block.text("text").unwrap_or_default();
+        record_failure(recorder, RequestStatus::Error, None, &message);
+    } else {
+        recorder.finish(RequestStatus::Ok, None);
+    }
+}
+
+pub fn record_failure(
     recorder: telemetry::CallRecorder,
     status: RequestStatus,
     code: Option<i64>,

@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::names::{METHOD, NAME};
 use crate::protocol::{Method, Object, RpcError, code};
 
-/// Sets `Mcp-Method` and, if the request names a tool, prompt or resource, `Mcp-Name`.
+/// Sets `Mcp-Method` and, if the request names a tool, prompt, resource or task, `Mcp-Name`.
 pub fn mirror(method: &Method, params: &Object, headers: &mut HeaderMap) {
     let method_value = match method.known() {
         // This allocates nothing.

@@ -54,6 +54,7 @@ pub struct Instance {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Call,
+    /// Also for a task that its client polls.
     Subscription,
     /// A subscription that is made again without its client asking. It evicts no instance.
     Renewal,

@@ -22,9 +22,17 @@ pub struct Lease {
 /// The leases that one call or subscription needs.
 pub struct Leases {
     /// Keeps the primary running, if `serving` is a tenant's session on an HTTP server.
-    pub(super) _primary: Option<Lease>,
+    pub(super) primary: Option<Lease>,
     /// On the instance that gets the requests.
     pub serving: Lease,
+}
+
+impl Leases {
+    /// Whether `serving` is a legacy session with a server that is modern too.
+    pub fn has_modern_alternative(&self) -> bool {
+        let connection = |lease: &Lease| lease.instance.status.borrow().open_connection();
+        self.primary.as_ref().and_then(connection).is_some_and(|own| own.revision().is_modern())
+    }
 }
 
 impl Drop for Lease {

@@ -27,6 +27,7 @@ mod staleness;
 mod status;
 mod subscription;
 mod supervisor;
+mod task;
 mod tenants;
 mod twin;
 
@@ -37,3 +38,4 @@ pub use pool::InstancePool;
 pub use shared::ServerShared;
 pub use status::Phase;
 pub use subscription::Subscription;
+pub use task::UpstreamTask;

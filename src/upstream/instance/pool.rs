@@ -119,17 +119,14 @@ impl InstancePool {
         purpose: Purpose,
     ) -> Result<Leases, CallError> {
         if self.unowned.is_catalog_only() {
-            return Ok(Leases {
-                _primary: None,
-                serving: self.lease_tenant(owner, peer, purpose)?,
-            });
+            return Ok(Leases { primary: None, serving: self.lease_tenant(owner, peer, purpose)? });
         }
         let primary = Lease::new(&self.unowned, purpose);
         if !self.shared.speaks_stdio() && self.needs_own_session(&primary, peer).await? {
             let serving = self.lease_tenant(owner, peer, purpose)?;
-            return Ok(Leases { _primary: Some(primary), serving });
+            return Ok(Leases { primary: Some(primary), serving });
         }
-        Ok(Leases { _primary: None, serving: primary })
+        Ok(Leases { primary: None, serving: primary })
     }
 
     /// Whether a caller of an HTTP server gets a legacy session of their own.

@@ -1,18 +1,20 @@
 //! A channel together with what its server said in the handshake, and making calls on it.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use tokio::sync::{OnceCell, mpsc, oneshot};
+use tokio::sync::{Mutex, OnceCell, mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::greeting::{Greeting, PROBE_TIMEOUT, initialize};
+use super::legacy_task;
 use super::pagination::{ListSource, fetch_list};
 use crate::capacity::Share;
 use crate::outbound::Client;
 use crate::protocol::headers::ParamHeaders;
-use crate::protocol::{Abilities, Listing, Method, Object, Revision, RpcError, clip, code};
+use crate::protocol::{Abilities, Listing, Method, Object, Revision, RpcError, clip, code, tasks};
 use crate::upstream::loops::Gateways;
 use crate::upstream::transport::{Channel, CloseReason, UpstreamReply, UpstreamRequest};
 
@@ -31,6 +33,8 @@ pub struct Connection {
     pub gateways: Gateways,
     /// About what has been left out of the above.
     pub warnings: Vec<String>,
+    /// Locked until a `subscriptions/listen` is acknowledged, so that none gets another's answer.
+    pub(super) opening_listen: Mutex<()>,
     /// Set once the first caller who wants logs has had them enabled.
     logs_enabled: OnceCell<()>,
     /// The cached result of [`Connection::legacy_offers_more`].
@@ -69,6 +73,7 @@ impl Connection {
             instructions: None,
             gateways: Gateways::default(),
             warnings: Vec::new(),
+            opening_listen: Mutex::default(),
             logs_enabled: OnceCell::new(),
             legacy_offers_more: OnceCell::new(),
             twin_requests: OnceLock::new(),
@@ -101,6 +106,7 @@ impl Connection {
         if let Some(capabilities) = result.get("capabilities") {
             self.capabilities = capabilities.detached().small_object().unwrap_or_default();
         }
+        self.channel.state.has_tasks.store(tasks::is_declared_in(&self.capabilities), Relaxed);
         self.instructions = result.text("instructions").map(String::from);
     }
 
@@ -134,6 +140,9 @@ impl Connection {
         if request.peer.as_ref().is_some_and(|peer| peer.log_level.is_some()) {
             self.logs_enabled.get_or_init(|| Box::pin(self.enable_all_logs())).await;
         }
+        if request.requires_task && self.has_legacy_tasks() {
+            return Box::pin(legacy_task::call_as_task(&self.channel, request)).await;
+        }
         let reply = self.channel.request(request).await;
         if let Ok(Err(error)) = &reply {
             let state = &self.channel.state;
@@ -148,6 +157,10 @@ impl Connection {
             }
         }
         reply
+    }
+
+    fn has_legacy_tasks(&self) -> bool {
+        self.revision() == Revision::V2025_11_25 && legacy_task::is_offered(&self.capabilities)
     }
 
     /// The call with the headers that its tool asks for now. `None` if a retry would not differ.

@@ -19,7 +19,7 @@ use super::subscribers::Changes;
 use crate::capacity::offloadable;
 use crate::protocol::{Feature, Json, Method, Object, RpcError, clip, code};
 
-const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(2);
+pub const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long is spent on finding out which of several URIs a server refuses.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request with up to this many URIs is replaced at every change.
@@ -171,6 +171,7 @@ impl Listen {
         }
         let params = Object::new().with("notifications", filter);
         let channel = connection.channel.clone();
+        let _opening = connection.opening_listen.lock().await;
         let honoured_filter = &connection.channel.state.honoured_filter;
         honoured_filter.lock().take();
         // Made before the request is sent, so that it cannot miss the acknowledgement.

@@ -159,7 +159,7 @@ impl Channel {
         let notifies_server = negotiated.is_some() && !cancels_by_closing;
         let mut cancel_on_drop = CancelOnDrop { channel: self, id, notifies_server };
 
-        let message = request.to_message(id, revision, &self.state.settings);
+        let message = request.to_message(id, revision, &self.state);
         // Yields the response's body if Streamable HTTP returned it in one piece.
         let sending = pin!(async move {
             match &self.transport {
@@ -201,6 +201,14 @@ impl Channel {
         // What follows looks through all of it for credentials, and copies it.
         memory.before_work(outcome_size(&outcome)).await;
         Ok(outcome)
+    }
+
+    /// Sends a request whose answer is of no interest, and returns at once.
+    pub fn request_in_background(self: &Arc<Self>, request: UpstreamRequest) {
+        let channel = self.clone();
+        self.state.spawn(self.background_sends.track_future(async move {
+            timeout(SEND_TIMEOUT, channel.request(&request)).await.ok();
+        }));
     }
 
     /// Sends a notification or a response.
@@ -255,6 +263,11 @@ impl Channel {
     /// Masks this channel's secrets in an outcome that is a failure.
     pub fn conceal(&self, outcome: Outcome) -> Outcome {
         self.inbox.concealer.conceal_outcome(outcome)
+    }
+
+    /// The same for what a task says of itself.
+    pub fn conceal_task(&self, task: Object) -> Object {
+        self.inbox.concealer.conceal_task(task)
     }
 }
 

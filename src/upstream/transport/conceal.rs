@@ -6,6 +6,11 @@ use crate::outbound::Client;
 use crate::protocol::{Json, Object, Outcome, RpcError};
 use crate::secret::{Hider, MASK, Redactor};
 
+/// An error's message is text of its own, which no charge covers.
+pub const MAX_ERROR_MESSAGE: usize = 16 << 10;
+/// Of a message that is only quoted or cut, so that a secret in the part that is kept is whole.
+pub const MAX_TEXT_TO_MASK: usize = 1 << 20;
+
 /// Knows the secrets of one channel.
 pub enum Concealer {
     /// The secrets in the server's launch settings.
@@ -25,6 +30,32 @@ impl Concealer {
                 Err(RpcError { code, message: self.redact(&message).into_owned(), data })
             }
         }
+    }
+
+    /// Masks a task's status message, its error, and its result if that is a failure.
+    pub fn conceal_task(&self, mut task: Object) -> Object {
+        if let Some(message) = task.text("statusMessage").map(|text| self.mask_and_cut(&text)) {
+            task.set("statusMessage", message.as_str());
+        }
+        if let Some(error) = task.get("error").filter(|error| !error.is_null()) {
+            let RpcError { code, message, data } = RpcError::from_json(error);
+            let data = data.map(|data| self.conceal_value(&data));
+            let error = RpcError { code, message: self.mask_and_cut(&message), data };
+            task.set("error", error.to_object());
+        }
+        if let Some(result) = task.object("result").filter(|result| result.is_true("isError")) {
+            task.set("result", self.conceal_tool_error(result));
+        }
+        task
+    }
+
+    /// Masked first, because a secret that was cut in two would no longer be recognized.
+    pub fn mask_and_cut(&self, message: &str) -> String {
+        let masked = self.redact(&message[..message.floor_char_boundary(MAX_TEXT_TO_MASK)]);
+        if message.len() <= MAX_ERROR_MESSAGE {
+            return masked.into_owned();
+        }
+        format!("{}…", &masked[..masked.floor_char_boundary(MAX_ERROR_MESSAGE)])
     }
 
     fn conceal_tool_error(&self, mut result: Object) -> Object {

@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use parking_lot::{Mutex, Once};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::conceal::Concealer;
+use super::conceal::{Concealer, MAX_ERROR_MESSAGE, MAX_TEXT_TO_MASK};
 use super::mux::parse_id;
 use super::settings::ChannelSettings;
 use super::state::ChannelState;
@@ -28,10 +28,6 @@ const MAX_OPEN_QUESTIONS: usize = 256;
 const MAX_UNSENT_ANSWERS: usize = 1024;
 /// What an open question takes besides its text: a task, and entries here and at the client's end.
 const QUESTION_OVERHEAD: usize = 2 << 10;
-/// An error's message is text of its own, which no charge covers.
-const MAX_ERROR_MESSAGE: usize = 16 << 10;
-/// Of a message that is only quoted or cut, so that a secret in the part that is kept is whole.
-const MAX_TEXT_TO_MASK: usize = 1 << 20;
 
 pub struct Inbox {
     pub state: Arc<ChannelState>,
@@ -222,11 +218,7 @@ impl Inbox {
         if let Err(error) = &mut outcome
             && error.message.len() > MAX_ERROR_MESSAGE
         {
-            // Masked first, because a secret that was cut in two would no longer be recognized.
-            let start = &error.message[..error.message.floor_char_boundary(MAX_TEXT_TO_MASK)];
-            let masked = self.concealer.redact(start);
-            error.message =
-                format!("{}…", &masked[..masked.floor_char_boundary(MAX_ERROR_MESSAGE)]);
+            error.message = self.concealer.mask_and_cut(&error.message);
         }
         let id = match parent {
             // An error about the request as a whole may carry no id, or a made-up one.
@@ -268,6 +260,9 @@ impl Inbox {
                 let filter = params.get("notifications").map(Json::small_object);
                 *self.state.honoured_filter.lock() = filter.and_then(Result::ok);
                 self.state.listen_acknowledged.notify_waiters();
+            }
+            Method::TaskChanged => {
+                self.state.tasks.announce_change(&params.text("taskId").unwrap_or_default());
             }
             Method::ResourceUpdated => events.resource_updated(params),
             _ if Feature::ALL.iter().any(|feature| feature.changed() == method) => {

@@ -9,6 +9,7 @@ mod conceal;
 mod http_body;
 mod http_status;
 mod inbox;
+mod known_tasks;
 mod legacy_sse;
 mod mux;
 mod request;
@@ -21,6 +22,7 @@ mod tests;
 
 pub use channel::Channel;
 pub use http_status::is_auth_or_transient;
+pub use known_tasks::Creator;
 pub use mux::{CloseReason, UpstreamReply};
 pub use request::UpstreamRequest;
 pub use settings::{ChannelSettings, EventSink};

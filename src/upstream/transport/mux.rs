@@ -144,8 +144,9 @@ impl Mux {
         let state = self.state.lock();
         let mut peers = state.pending.values().rev().filter_map(|pending| pending.peer.as_ref());
         let newest = peers.next()?;
-        let is_one_client =
-            peers.all(|other| other.client.is_some() && other.client == newest.client);
+        let is_one_client = peers.all(|other| {
+            Arc::ptr_eq(other, newest) || (other.client.is_some() && other.client == newest.client)
+        });
         if is_one_client { Some(newest.clone()) } else { None }
     }
 

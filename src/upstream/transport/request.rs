@@ -1,10 +1,12 @@
 //! A request to a server, and how its parameters are written in each revision.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::HeaderMap;
 
 use super::settings::ChannelSettings;
+use super::state::ChannelState;
 use crate::capacity::Share;
 use crate::outbound::Requester;
 use crate::protocol::{Abilities, Json, Message, Method, Object, Peer, Revision, meta};
@@ -21,12 +23,20 @@ pub struct UpstreamRequest {
     pub headers: HeaderMap,
     /// The caller. `None` for Remora's own requests.
     pub peer: Option<Arc<Peer>>,
+    /// It calls a tool that a server of 2025-11-25 runs only as a task.
+    pub requires_task: bool,
 }
 
 impl UpstreamRequest {
     /// A request of Remora's own.
     pub fn new(method: Method, params: Object) -> Self {
-        Self { method, params, meta: Object::new(), headers: HeaderMap::new(), peer: None }
+        let (meta, headers) = (Object::new(), HeaderMap::new());
+        Self { method, params, meta, headers, peer: None, requires_task: false }
+    }
+
+    /// A request about the task that the server knows as `id`.
+    pub fn about_task(method: Method, id: &str, peer: Option<Arc<Peer>>) -> Self {
+        Self { peer, ..Self::new(method, Object::new().with("taskId", id)) }
     }
 
     /// The share that is charged for this request and its answer.
@@ -43,10 +53,10 @@ impl UpstreamRequest {
         &self,
         id: u64,
         revision: Option<Revision>,
-        settings: &ChannelSettings,
+        state: &ChannelState,
     ) -> Message {
         let params = if revision.is_some_and(Revision::is_modern) {
-            self.modern_params(id, settings)
+            self.modern_params(id, state)
         } else {
             self.legacy_params(id)
         };
@@ -54,16 +64,21 @@ impl UpstreamRequest {
     }
 
     /// The `params` for a modern server, to which every request describes its client.
-    fn modern_params(&self, id: u64, settings: &ChannelSettings) -> Object {
+    fn modern_params(&self, id: u64, state: &ChannelState) -> Object {
         let params = self.params.clone_with_spare_capacity();
         let mut meta = self.meta_with_progress_token(id);
         let mut abilities = Abilities::NONE;
         if let Some(peer) = &self.peer {
-            abilities = settings.forwarded(peer.abilities);
+            abilities = state.settings.forwarded(peer.abilities);
             if let Some(level) = peer.log_level {
                 meta.set(meta::LOG_LEVEL, Json::of(&level));
             }
         }
+        abilities = if self.declares_tasks(abilities, state) {
+            abilities.with(Abilities::TASKS)
+        } else {
+            abilities.without(Abilities::TASKS)
+        };
         // The usual case has a constant, which saves building the object.
         if meta.is_empty() && abilities == Abilities::NONE {
             return params.with("_meta", meta::ONLY_REQUIRED_KEYS);
@@ -77,6 +92,18 @@ impl UpstreamRequest {
         params.with("_meta", meta)
     }
 
+    /// Remora polls for a caller who lacks the extension. Calling without it first would not do:
+    /// some servers start the task, and only then refuse the call.
+    fn declares_tasks(&self, callers: Abilities, state: &ChannelState) -> bool {
+        match &self.method {
+            Method::CallTool => callers.has(Abilities::TASKS) || state.has_tasks.load(Relaxed),
+            Method::Listen => {
+                self.params.object("notifications").is_some_and(|all| all.has("taskIds"))
+            }
+            method => method.is_about_task(),
+        }
+    }
+
     /// The `params` for a legacy server, without the members that only the modern revision has.
     fn legacy_params(&self, id: u64) -> Object {
         let mut params = self.params.clone_with_spare_capacity();
@@ -86,10 +113,13 @@ impl UpstreamRequest {
         if meta.is_empty() { params } else { params.with("_meta", meta) }
     }
 
-    /// Different callers pick the same progress tokens, so the server gets the request's id.
+    /// Different callers pick the same progress tokens, so the server gets the request's id. A call
+    /// whose progress outlasts its request has been given another id already.
     fn meta_with_progress_token(&self, id: u64) -> Object {
         let mut meta = self.meta.clone();
-        if self.peer.as_ref().is_some_and(|peer| peer.progress_token.is_some()) {
+        if self.peer.as_ref().is_some_and(|peer| peer.progress_token.is_some())
+            && !meta.has(meta::PROGRESS_TOKEN)
+        {
             meta.set(meta::PROGRESS_TOKEN, id);
         }
         meta

@@ -1,11 +1,13 @@
 //! The state that a channel shares with its transport and its inbox.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::known_tasks::KnownTasks;
 use super::mux::{CloseReason, Mux};
 use super::settings::ChannelSettings;
 use crate::capacity::offloadable;
@@ -24,6 +26,9 @@ pub struct ChannelState {
     pub honoured_filter: Mutex<Option<Object>>,
     /// Cancelled once all that a server on stdio has written has been handled.
     pub output_read: CancellationToken,
+    /// The server has declared the extension Tasks.
+    pub has_tasks: AtomicBool,
+    pub tasks: KnownTasks,
     revision: OnceLock<Revision>,
     closed: CancellationToken,
     ended: CancellationToken,
@@ -38,6 +43,8 @@ impl ChannelState {
             listen_acknowledged: Notify::new(),
             honoured_filter: Mutex::default(),
             output_read: CancellationToken::new(),
+            has_tasks: AtomicBool::new(false),
+            tasks: KnownTasks::default(),
             revision: OnceLock::new(),
             closed: CancellationToken::new(),
             ended: CancellationToken::new(),

@@ -240,7 +240,7 @@ impl StreamableTransport {
         let revision = self.state.revision();
         let id = self.state.mux.unused_id();
         let probe = UpstreamRequest::new(Method::ListTools, Object::new());
-        let message = probe.to_message(id, revision, &self.state.settings);
+        let message = probe.to_message(id, revision, &self.state);
         let response = timeout(PROBE_TIMEOUT, self.post_request(&message, &probe, revision)).await;
         matches!(response, Ok(Ok(response)) if response.status() == status)
     }

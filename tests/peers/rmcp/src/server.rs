@@ -14,20 +14,22 @@ use rmcp::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-type Context = RequestContext<RoleServer>;
-type Reply<T> = Result<T, ErrorData>;
+pub type Context = RequestContext<RoleServer>;
+pub type Reply<T> = Result<T, ErrorData>;
 
-struct Notes;
+#[derive(Clone)]
+pub struct Notes;
 
-pub async fn on_stdio() -> Result<()> {
-    let running = Notes.serve(rmcp::transport::stdio()).await?;
+pub async fn on_stdio(server: impl ServerHandler) -> Result<()> {
+    let running = server.serve(rmcp::transport::stdio()).await?;
     running.waiting().await?;
     Ok(())
 }
 
-pub async fn on_http() -> Result<()> {
+pub async fn on_http(server: impl ServerHandler + Clone) -> Result<()> {
     let sessions = Arc::new(LocalSessionManager::default());
-    let service = StreamableHttpService::new(|| Ok(Notes), sessions, Default::default());
+    let service =
+        StreamableHttpService::new(move || Ok(server.clone()), sessions, Default::default());
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     eprintln!("listening on http://{}", listener.local_addr()?);
     Ok(axum::serve(listener, axum::Router::new().nest_service("/mcp", service)).await?)
@@ -37,11 +39,11 @@ fn internal(error: impl ToString) -> ErrorData {
     ErrorData::internal_error(error.to_string(), None)
 }
 
-fn typed<T: DeserializeOwned>(value: Value) -> Reply<T> {
+pub fn typed<T: DeserializeOwned>(value: Value) -> Reply<T> {
     serde_json::from_value(value).map_err(internal)
 }
 
-fn said(text: impl Into<String>) -> Reply<CallToolResponse> {
+pub fn said(text: impl Into<String>) -> Reply<CallToolResponse> {
     Ok(CallToolResult::success(vec![ContentBlock::text(text)]).into())
 }
 
