@@ -10,6 +10,7 @@ mod capacity;
 mod cli;
 mod config;
 mod dispatch;
+mod egress;
 mod front;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;

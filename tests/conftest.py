@@ -122,6 +122,15 @@ def image():
     docker.remove_images(name)
 
 
+@pytest.fixture(scope="session")
+def node_image():
+    """An image with Node and npm."""
+    docker.need_engine()
+    name = docker.node_image(docker.unique("remora-test"))
+    yield name
+    docker.remove_images(name)
+
+
 @pytest.fixture
 def box(image):
     """A server name that no other test has. What is made under it is removed afterwards."""

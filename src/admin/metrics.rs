@@ -30,6 +30,7 @@ pub async fn handle(
             state: server.state.as_str(),
             restarts: server.restarts,
             tools: server.tools,
+            egress_refusals: server.egress_refusals,
         })
         .collect();
     let pending = admin.gateway.undecided_approvals().len();

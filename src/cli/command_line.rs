@@ -8,8 +8,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use super::daemon::DaemonAddress;
 use super::terminal::note;
 use super::{
-    Paths, approvals, bridge, call, can_i, client, completions, healthcheck, import, init, key,
-    lock, login, logs, password, plan, schema, secret, serve, status, test, tools, validate,
+    Paths, approvals, bridge, call, can_i, client, completions, egress_helper, healthcheck, import,
+    init, key, lock, login, logs, password, plan, schema, secret, serve, status, test, tools,
+    validate,
 };
 use crate::config::Faults;
 
@@ -76,6 +77,8 @@ enum Command {
     Import(import::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+    #[command(hide = true)]
+    EgressHelper,
 }
 
 /// Runs the `remora` program.
@@ -128,5 +131,6 @@ fn run(command: Command, paths: &Paths) -> anyhow::Result<ExitCode> {
         Command::Client(args) => client::run(args, paths),
         Command::Import(args) => import::run(args, paths),
         Command::Completions(args) => completions::run(args, Cli::command()),
+        Command::EgressHelper => egress_helper::run(),
     }
 }

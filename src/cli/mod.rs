@@ -11,6 +11,7 @@ mod call;
 mod can_i;
 mod client;
 mod completions;
+mod egress_helper;
 mod healthcheck;
 mod import;
 mod init;

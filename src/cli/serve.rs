@@ -20,6 +20,7 @@ use super::running::RunningGateway;
 use super::terminal::note;
 use crate::admin::Admin;
 use crate::config::{self, ListenerTls, Scalar, Settings};
+use crate::egress::set_own_listener;
 use crate::front::{self, McpRouter};
 use crate::http::{RequestBody, base_url, bind, public_url_or, serve_socket, serve_tcp};
 use crate::identity::Identity;
@@ -110,8 +111,10 @@ fn bind_listener(args: &Args, settings: &Settings) -> anyhow::Result<TcpListener
         bail!("cannot serve HTTPS as `tls` asks: {reason}");
     }
     let address = args.listen.unwrap_or(settings.listen);
-    bind(address)
-        .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))
+    let listener = bind(address)
+        .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))?;
+    set_own_listener(listener.local_addr()?);
+    Ok(listener)
 }
 
 /// `None` if the folder cannot be written to, in which case the daemon serves without the lock.

@@ -2,6 +2,7 @@
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::outbound::Tunnel;
 use crate::secret::Secret;
 
 /// A server's stdout or stderr.
@@ -19,6 +20,8 @@ pub enum Endpoint {
     Http {
         url: Secret,
         health_check: Option<Secret>,
+        /// The only way to a container with `egress`.
+        tunnel: Option<Tunnel>,
     },
     /// The container exited before it had an address.
     Exited,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwapOption;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::json;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 
 use super::folders::FoldersInUse;
 use crate::config::{self, Launch, Runtime};
@@ -39,6 +39,28 @@ pub struct PreparedImage {
     pub id: String,
     /// The folders in its containers for which Remora provides a volume.
     pub volume_targets: BTreeSet<PathBuf>,
+    /// Told when no upstream has the image any more, so that it can be removed.
+    pub unused: Arc<Notify>,
+}
+
+impl Drop for PreparedImage {
+    fn drop(&mut self) {
+        self.unused.notify_one();
+    }
+}
+
+/// The image of an egress helper.
+pub struct HelperImage {
+    pub name: String,
+    /// What runs Remora in it.
+    pub entrypoint: Vec<String>,
+}
+
+/// All that a job's containers are made from.
+pub struct Images {
+    pub server: Arc<PreparedImage>,
+    /// Only with `egress`.
+    pub helper: Option<HelperImage>,
 }
 
 impl Job {

@@ -8,8 +8,9 @@ use futures_util::future::BoxFuture;
 use http::Uri;
 use http::uri::Scheme;
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
-use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::proxy;
 use rustls::ClientConfig;
+use tokio_util::either::Either;
 use tower_service::Service;
 
 use super::dialer::Dialer;
@@ -18,6 +19,7 @@ use super::proxy::{Proxies, needs_tunnel};
 use super::resolver::Resolver;
 use super::room::Sockets;
 use super::stream::Stream;
+use super::tunnel::Tunnel;
 use super::uri::port_of;
 use super::version::HttpVersion;
 use crate::capacity::Capacity;
@@ -31,6 +33,8 @@ pub struct Network {
     pub proxies: Arc<Proxies>,
     pub resolver: Resolver,
     pub sockets: Arc<Sockets>,
+    /// If there is one, every connection goes through it, whatever its target.
+    pub tunnel: Option<Tunnel>,
 }
 
 impl Network {
@@ -40,6 +44,7 @@ impl Network {
             proxies: Arc::new(Proxies::from_env()),
             resolver: Resolver::new(),
             sockets: Arc::new(Sockets::new(capacity)),
+            tunnel: None,
         }
     }
 }
@@ -89,7 +94,11 @@ impl TcpConnector {
         if self.version == HttpVersion::Http2 {
             tracing::debug!("opening an HTTP/2 connection");
         }
-        let Network { proxies, resolver, sockets } = self.network;
+        let Network { proxies, resolver, sockets, tunnel } = self.network;
+        if let Some(tunnel) = tunnel {
+            let charge = sockets.charge_socket_pair(&target).await?;
+            return Ok(Stream::new(Either::Right(tunnel.connect().await?), charge));
+        }
         let mut dialer = Dialer { resolver, sockets, target: target.clone() };
         let Some(proxy) = proxies.find(&target) else { return dialer.dial(target).await };
         if proxy.uri().scheme() != Some(&Scheme::HTTP) {
@@ -108,7 +117,7 @@ impl TcpConnector {
             let stream = dialer.dial(proxy.uri().clone()).await?;
             return Ok(Stream { is_forwarded: true, ..stream });
         }
-        let mut tunnel = Tunnel::new(proxy.uri().clone(), dialer);
+        let mut tunnel = proxy::Tunnel::new(proxy.uri().clone(), dialer);
         if let Some(authorization) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(authorization.clone());
         }

@@ -11,10 +11,10 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use http::Uri;
-use hyper_util::rt::TokioIo;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
+use tokio_util::either::Either;
 use tower_service::Service;
 
 use super::failure::BoxError;
@@ -22,6 +22,7 @@ use super::resolver::Resolver;
 use super::room::{NoConnection, Sockets};
 use super::stream::Stream;
 use super::uri::port_of;
+use crate::capacity::Charge;
 
 /// How long an address is tried alone, before the next is tried beside it.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(100);
@@ -43,12 +44,13 @@ impl Dialer {
         for address in &mut addresses {
             address.set_port(port_of(&to));
         }
-        self.race(alternate_families(addresses)).await
+        let (tcp, charge) = self.race(addresses).await?;
+        Ok(Stream::new(Either::Left(tcp), charge))
     }
 
     /// Starts the next attempt whenever one fails, or none has succeeded for a moment.
-    async fn race(&self, addresses: Vec<SocketAddr>) -> Result<Stream, BoxError> {
-        let mut untried = addresses.into_iter();
+    pub async fn race(&self, addresses: Vec<SocketAddr>) -> Result<(TcpStream, Charge), BoxError> {
+        let mut untried = alternate_families(addresses).into_iter();
         let mut attempts = FuturesUnordered::new();
         let mut failure = None;
         loop {
@@ -72,13 +74,13 @@ impl Dialer {
         }
     }
 
-    async fn attempt(&self, address: SocketAddr) -> Result<Stream, BoxError> {
+    async fn attempt(&self, address: SocketAddr) -> Result<(TcpStream, Charge), BoxError> {
         let charge = self.sockets.charge_socket(&self.target).await?;
         let tcp = TcpStream::connect(address).await?;
         // These fail only on a socket that has broken already, which its first use reports.
         tcp.set_nodelay(true).ok();
         SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE)).ok();
-        Ok(Stream { io: TokioIo::new(tcp), is_forwarded: false, _charge: charge })
+        Ok((tcp, charge))
     }
 }
 

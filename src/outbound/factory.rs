@@ -1,13 +1,19 @@
 //! Makes HTTP clients that share their connections and OAuth accounts.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use tokio::net::TcpStream;
 use url::Url;
 
 use super::client::Client;
+use super::connector::Network;
+use super::dialer::Dialer;
 use super::endpoint::Endpoint;
+use super::failure::BoxError;
 use super::oauth::{Account, Accounts, ResourceKind, find_account};
 use super::pools::Pools;
+use super::tunnel::Tunnel;
 use super::version::HttpVersion;
 use crate::capacity::{Capacity, Charge, Holder};
 use crate::config::{Desired, HttpOptions, Launch, Runtime};
@@ -33,13 +39,27 @@ impl Outbound {
     pub fn within(capacity: &Capacity, state: &StateFolder) -> Self {
         let pools = Pools::new(capacity);
         let accounts = Arc::new(Accounts::new(&pools, state));
-        let direct_pools = pools.without_proxy();
+        let direct_pools = pools.without_proxy(None);
         Self { pools, direct_pools, accounts, hiders: Arc::new(Hiders::new(state)) }
     }
 
     /// For the containers that Remora starts, whose addresses no proxy can reach.
-    pub fn without_proxy(&self) -> Self {
-        Self { pools: self.direct_pools.clone(), ..self.clone() }
+    pub fn for_container(&self, tunnel: Option<Tunnel>) -> Self {
+        let pools = match tunnel {
+            Some(_) => self.pools.without_proxy(tunnel),
+            None => self.direct_pools.clone(),
+        };
+        Self { pools, ..self.clone() }
+    }
+
+    /// A bare connection to whichever address answers first, which counts against `server`'s share.
+    pub async fn dial_for(
+        &self,
+        server: &str,
+        addresses: Vec<SocketAddr>,
+    ) -> Result<(TcpStream, Charge), BoxError> {
+        let Network { resolver, sockets, .. } = self.pools.network.clone();
+        Dialer { resolver, sockets, target: server.parse()? }.race(addresses).await
     }
 
     /// They are kept here because clients tell them of each new token.

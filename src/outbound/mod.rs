@@ -33,6 +33,7 @@ mod stream;
 #[cfg(test)]
 mod testing;
 mod tls;
+mod tunnel;
 mod untrusted;
 mod uri;
 mod version;
@@ -42,7 +43,9 @@ pub use client::Client;
 pub use factory::Outbound;
 pub use redirect::RedirectedTo;
 pub use resend::NeverResend;
+pub use resolver::{Resolver, is_public};
 pub use room::CallSlot;
 pub use session_client::{Requester, SessionClient};
+pub use tunnel::{Tunnel, TunnelRequest};
 pub use untrusted::{Reach, UntrustedFetcher};
 pub use uri::{same_origin, to_uri};

@@ -10,6 +10,7 @@ use super::connector::{Connector, Network};
 use super::pool::Pool;
 use super::proxy::Proxies;
 use super::tls::client_config;
+use super::tunnel::Tunnel;
 use super::version::HttpVersion;
 use crate::capacity::Capacity;
 use crate::config::Tls;
@@ -37,8 +38,9 @@ impl Pools {
     }
 
     /// Other pools, which count against the same sockets and use no proxy.
-    pub(super) fn without_proxy(&self) -> Self {
-        let network = Network { proxies: Arc::new(Proxies::none()), ..self.network.clone() };
+    pub(super) fn without_proxy(&self, tunnel: Option<Tunnel>) -> Self {
+        let network =
+            Network { proxies: Arc::new(Proxies::none()), tunnel, ..self.network.clone() };
         Self { network, open: Arc::default() }
     }
 

@@ -92,7 +92,7 @@ impl Resolver {
 }
 
 /// Whether it is none of the special-purpose addresses of RFC 6890, nor wraps one in IPv6.
-fn is_public(address: IpAddr) -> bool {
+pub fn is_public(address: IpAddr) -> bool {
     let public_server = Url::parse("https://example.com");
     public_server.is_ok_and(|url| OAuthAddressPolicy::new(&url).allows_resolved_ip(address))
 }

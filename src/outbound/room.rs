@@ -105,6 +105,11 @@ impl Sockets {
         self.charge(origin_of(target), 1).await
     }
 
+    /// The same, if both ends are in this process.
+    pub async fn charge_socket_pair(&self, target: &Uri) -> Result<Charge, NoConnection> {
+        self.charge(origin_of(target), 2).await
+    }
+
     pub fn has_room(&self, holder: Holder, count: usize) -> bool {
         self.open.share(holder).charge(count).is_ok()
     }

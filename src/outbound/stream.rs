@@ -1,4 +1,4 @@
-//! An outbound TCP stream, with the traits that hyper needs.
+//! An outbound stream, with the traits that hyper needs.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -7,18 +7,34 @@ use std::task::{Context, Poll};
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
+use socket2::SockRef;
+use tokio::net::{TcpStream, UnixStream};
+use tokio_util::either::Either;
 
 use crate::capacity::Charge;
 use crate::util::poll_write_joined;
 
-/// Adds to a `TcpStream`: it joins small writes, knows where it leads, and is counted.
+/// Adds to a socket: it joins small writes, knows where it leads, and is counted.
 pub struct Stream {
-    pub io: TokioIo<TcpStream>,
+    /// A Unix socket is the end of a tunnel.
+    pub io: TokioIo<Either<TcpStream, UnixStream>>,
     /// It leads to a forwarding proxy, which needs the whole URL in each request line.
     pub is_forwarded: bool,
     /// Last, so that it is given back only once the socket is closed.
     pub _charge: Charge,
+}
+
+impl Stream {
+    pub fn new(socket: Either<TcpStream, UnixStream>, charge: Charge) -> Self {
+        Self { io: TokioIo::new(socket), is_forwarded: false, _charge: charge }
+    }
+
+    pub fn socket(&self) -> SockRef<'_> {
+        match self.io.inner() {
+            Either::Left(tcp) => tcp.into(),
+            Either::Right(unix) => unix.into(),
+        }
+    }
 }
 
 impl Connection for Stream {

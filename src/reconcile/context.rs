@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 use super::mode::Mode;
 use crate::capacity::Capacity;
 use crate::config::{Desired, Settings};
+use crate::egress::Egress;
 use crate::launch::Launcher;
 use crate::outbound::Outbound;
 use crate::store::StateFolder;
@@ -24,8 +25,8 @@ pub fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> Upst
         Telemetry::start(&telemetry_settings(settings, mode), request_log_folder, outbound.clone());
     UpstreamContext {
         user_processes: UserProcesses::default(),
+        launcher: Launcher::new(state, is_daemon, Egress::new(&capacity, &outbound)),
         capacity,
-        launcher: Launcher::new(state, is_daemon),
         outbound,
         telemetry,
         catalog_folder: if mode == Mode::Command { None } else { Some(state.clone()) },

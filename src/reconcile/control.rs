@@ -93,6 +93,7 @@ impl Control {
             &loop_state,
             log,
             self.context.outbound.hiders(),
+            &self.context.launcher.egress,
             self.context.capacity.status(),
             self.search.status(&table),
         )

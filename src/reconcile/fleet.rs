@@ -104,6 +104,10 @@ impl Fleet {
         changes.started.dedup();
         changes.restarted.dedup();
         changes.stopped.dedup();
+        // A command may have been given other files than those that the images were built for.
+        if self.mode != Mode::Command {
+            self.context.launcher.keep_only_images_of(desired);
+        }
         self.context.launcher.set_desired(desired, self.jobs.values());
         self.set_audiences(desired);
         changes
@@ -244,7 +248,8 @@ impl Fleet {
         } else {
             Handover::WhenReady
         };
-        UpstreamSpec { fingerprint: job.fingerprint, handover, is_exclusive }
+        let has_egress = job.launch.egress().is_some();
+        UpstreamSpec { fingerprint: job.fingerprint, handover, is_exclusive, has_egress }
     }
 
     fn carry_out(&mut self, id: UpstreamId, action: Action) {

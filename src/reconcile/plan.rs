@@ -18,6 +18,8 @@ pub struct UpstreamSpec {
     pub handover: Handover,
     /// It and its predecessor would write the same data, so they never run together.
     pub is_exclusive: bool,
+    /// It reaches only what its `egress` names.
+    pub has_egress: bool,
 }
 
 /// When a successor takes over its predecessor's calls.
@@ -84,6 +86,8 @@ pub enum DrainReason {
     Replaced,
     /// It cannot answer calls, so there is no point in keeping it until the handover.
     Unusable,
+    /// It has no `egress`, and its successor has. It must not go on serving if that one fails.
+    Unconfined,
 }
 
 impl DrainReason {
@@ -93,6 +97,7 @@ impl DrainReason {
             Self::Superseded => "the files changed again before this replacement took over",
             Self::Replaced => "its replacement can take over",
             Self::Unusable => "it cannot answer calls, and has a replacement",
+            Self::Unconfined => "it can reach anything, and now has `egress`",
         }
     }
 }
@@ -144,6 +149,8 @@ fn next_role_change(
                 Some(drain(serving, DrainReason::Replaced))
             } else if !upstreams[serving].is_usable {
                 Some(drain(serving, DrainReason::Unusable))
+            } else if wanted.has_egress && !upstreams[serving].spec.has_egress {
+                Some(drain(serving, DrainReason::Unconfined))
             } else {
                 None
             }
@@ -188,7 +195,7 @@ mod tests {
         ];
         let version = random.u8(..8);
         let (handover, is_exclusive) = kinds[usize::from(version) % kinds.len()];
-        UpstreamSpec { fingerprint: [version; 32], handover, is_exclusive }
+        UpstreamSpec { fingerprint: [version; 32], handover, is_exclusive, has_egress: false }
     }
 
     fn new_upstream(spec: UpstreamSpec, role: UpstreamRole) -> ObservedUpstream {

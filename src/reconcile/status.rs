@@ -8,6 +8,7 @@ use super::loop_state::LoopState;
 use crate::backend::OpenApiTools;
 use crate::capacity::CapacityStatus;
 use crate::config::{Difference, Faults, LOCK_FILE, Server};
+use crate::egress::{Egress, EgressStatus, RefusedHost};
 use crate::protocol::Listing;
 use crate::search::EmbeddingsStatus;
 use crate::secret::Hiders;
@@ -61,6 +62,11 @@ pub struct ServerStatus {
     pub restarts: u64,
     /// How many times a credential has been hidden in what it sent.
     pub hidden_credentials: u64,
+    /// What its `egress` has kept it from reaching. `warnings` says how to allow each.
+    pub egress_refused: Vec<RefusedHost>,
+    /// How many connections that was since the start. `None` without `egress`.
+    #[serde(skip)]
+    pub egress_refusals: Option<u64>,
     pub last_error: Option<String>,
     /// What a start is busy with, such as a pull.
     pub progress: Option<String>,
@@ -83,13 +89,18 @@ impl GatewayStatus {
         loop_state: &LoopState,
         log: LogStatus,
         hiders: &Hiders,
+        egress: &Egress,
         capacity: CapacityStatus,
         embeddings: Option<EmbeddingsStatus>,
     ) -> Self {
         let mut servers = Vec::new();
         for server in &table.desired.servers {
             if let Some(group) = table.groups.get(server.name.as_str()) {
-                servers.push(ServerStatus::new(server, group, table, loop_state, hiders));
+                let mut status = ServerStatus::new(server, group, table, loop_state, hiders);
+                if let Some(egress) = egress.status(&server.name) {
+                    status.add_refusals(egress);
+                }
+                servers.push(status);
             }
         }
         let mut warnings = loop_state.warnings.clone();
@@ -151,6 +162,8 @@ impl ServerStatus {
             resources: count_names(table, group, &[Listing::Resources, Listing::Templates]),
             restarts: group.upstreams().map(|upstream| upstream.health().restarts).sum(),
             hidden_credentials: hiders.count(&server.name),
+            egress_refused: Vec::new(),
+            egress_refusals: None,
             last_error: None,
             progress: None,
             replacing: false,
@@ -189,6 +202,12 @@ impl ServerStatus {
         self.last_error = health.last_error;
         self.progress = health.progress;
         self.stderr = upstream.stderr();
+    }
+
+    fn add_refusals(&mut self, egress: EgressStatus) {
+        self.egress_refused = egress.refused;
+        self.egress_refusals = Some(egress.total);
+        self.warnings.extend(egress.warnings);
     }
 
     fn add_successor_health(&mut self, successor: &Upstream) {

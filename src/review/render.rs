@@ -1,5 +1,7 @@
 //! A plan for people: as text, or as Markdown for a pull request.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
@@ -201,7 +203,38 @@ fn server_lines(server: &ServerChange) -> Vec<Line> {
         ServerAction::Update => ('~', "changes, with no restart"),
         ServerAction::Stop => ('-', "stops"),
     };
-    with_fields(Line::new(mark, 0, format!("{} {verb}", server.name)), &server.fields)
+    let mut lines = vec![Line::new(mark, 0, format!("{} {verb}", server.name))];
+    for change in &server.fields {
+        if change.field == "egress" {
+            lines.extend(egress_lines(change, server.action == ServerAction::Start));
+        } else {
+            lines.extend(field_lines(change, 2));
+        }
+    }
+    lines
+}
+
+/// The hosts that a server gains and loses. Without `egress`, it has them all.
+fn egress_lines(change: &FieldChange, is_new: bool) -> Vec<Line> {
+    let line = |mark, text: &str| Line::new(mark, 2, format!("egress: {text}"));
+    let hosts = |list: &Option<Value>| rows(list.as_ref().filter(|list| !list.is_null()));
+    let (old, new) = (hosts(&change.before), hosts(&change.after));
+    if change.after.is_none() {
+        return vec![line('+', "gains every host, since it has no list any more")];
+    }
+    if change.before.is_none() && new.is_empty() {
+        return vec![line('-', if is_new { "no host" } else { "loses every host" })];
+    }
+    if change.before.is_none() && !is_new {
+        return vec![line('-', &format!("loses every host but {}", new.join(", ")))];
+    }
+    let only_in = |hosts: &[String], others: &[String]| -> Vec<String> {
+        let others: HashSet<_> = others.iter().collect();
+        hosts.iter().filter(|host| !others.contains(host)).cloned().collect()
+    };
+    let gained = only_in(&new, &old).into_iter().map(|host| line('+', &format!("gains {host}")));
+    let lost = only_in(&old, &new).into_iter().map(|host| line('-', &format!("loses {host}")));
+    gained.chain(lost).collect()
 }
 
 fn difference_lines(difference: &Difference) -> Vec<Line> {

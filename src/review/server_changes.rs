@@ -83,6 +83,9 @@ fn changed_fields(server: Pair<Option<&Server>>) -> Vec<FieldChange> {
 fn lock_summary(server: Option<&Server>) -> Value {
     match server.and_then(|server| server.pin.as_deref()) {
         Some(Pin { digest: Some(digest), .. }) => json!({"locked": true, "digest": digest}),
+        Some(Pin { package: Some(_), versions, .. }) => {
+            json!({"locked": true, "versions": versions})
+        }
         Some(_) => json!({"locked": true}),
         None => json!({}),
     }

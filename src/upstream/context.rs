@@ -33,11 +33,13 @@ impl UpstreamContext {
     /// Its timeouts are a minute, and it allows two instances of a server.
     pub fn for_tests(folder: &StateFolder) -> std::sync::Arc<Self> {
         let minute = std::time::Duration::from_secs(60);
+        let (capacity, outbound) = (Capacity::new(64 << 20), Outbound::new(folder));
+        let egress = crate::egress::Egress::new(&capacity, &outbound);
         std::sync::Arc::new(Self {
-            capacity: Capacity::new(64 << 20),
+            capacity,
             user_processes: UserProcesses::default(),
-            launcher: Launcher::new(folder, false),
-            outbound: Outbound::new(folder),
+            launcher: Launcher::new(folder, false, egress),
+            outbound,
             telemetry: Telemetry::for_tests(folder),
             catalog_folder: None,
             changes: Changes::default(),

@@ -1,58 +1,35 @@
-"""Where a container's image comes from: a registry, a folder, Git, or a package."""
+"""Where a container's image comes from: a registry, a folder or Git."""
 
 import base64
 import contextlib
-import functools
-import io
 import json
 import os
 import re
 import socket
-import ssl
 import subprocess
-import tarfile
-import threading
-import zipfile
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import bcrypt
 import pytest
-import trustme
 import yaml
 from playwright.sync_api import expect
 
 from collector import Collector
-from harness import eventually, free_port, program
+from harness import Remora, eventually, free_port, program
 from harness.browser import fill, follow, person, press
 from harness.docker import (
-    LEGACY_PACKAGES,
+    SHELL_SERVER,
     Relay,
+    built_images,
     containers,
-    derive,
     docker,
     import_image,
-    node_image,
-    remove_images,
-    unique,
+    serving_files,
 )
 from harness.peers import inspect, mock
 from harness.process import Process
 
 MOCK = ["python3", "-S", "/peers/mock_server.py", "{}"]
 PASSWORD = "hunter2-of-the-registry"
-# A server that needs only a shell, so that its image is quick to push and pull.
-SHELL_SERVER = r"""
-while read -r line; do
-  id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
-  case $line in
-    *'"initialize"'*) result='{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}' ;;
-    *'"tools/list"'*) result='{"tools":[{"name":"version","inputSchema":{"type":"object"}}]}' ;;
-    *'"tools/call"'*) result='{"content":[{"type":"text","text":"'$VERSION'"}]}' ;;
-    *) result='{}' ;;
-  esac
-  [ -z "$id" ] || echo '{"jsonrpc":"2.0","id":'$id',"result":'$result'}'
-done
-"""
 
 
 @pytest.fixture
@@ -95,21 +72,6 @@ def publish(box, tmp_path):
             return name
 
         yield publish
-
-
-@contextlib.contextmanager
-def serving_files(folder, tls=None):
-    class Quiet(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-    handler = functools.partial(Quiet, directory=folder)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as files:
-        if tls:
-            files.socket = tls.wrap_socket(files.socket, server_side=True)
-        threading.Thread(target=files.serve_forever, args=[0.02], daemon=True).start()
-        yield f"http{'s' if tls else ''}://127.0.0.1:{files.server_port}"
-        files.shutdown()
 
 
 def test_an_image_is_pulled_as_the_policy_says(remora, box, publish):
@@ -234,6 +196,33 @@ def test_a_folder_is_built_once_for_each_content(remora, box, image):
     assert len(built() - first) == 1
 
 
+def test_a_built_image_is_removed_once_its_server_has_another_or_has_left(remora, box, image):
+    def built_with(version):
+        remora.write(f"FROM {image}\nENV VERSION={version}\nCOPY server.sh /", "app/Dockerfile")
+        remora.write(SHELL_SERVER, "app/server.sh")
+        settings = {"command": ["sh", "/server.sh"], "env": {"EDIT": version}}
+        return server(box, build={"context": "./app"}, **settings)
+
+    remora.serve({"servers": [built_with("1")]}).wait_for(box)
+    [first] = built_images(box)
+    second = built_with("2")
+    remora.reload({"servers": [second]})
+    [kept] = eventually(lambda: (now := built_images(box)) and first not in now and now)
+    assert not docker("inspect", "--format", "{{.Id}}", first, check=False)
+
+    # Another Remora's image is its own, and a server that is switched off keeps the one it had.
+    (remora.folder / "other").mkdir()
+    with Remora(remora.folder / "other") as other:
+        other.serve({"servers": [second | {"build": {"context": "../app"}}]}).wait_for(box)
+        remora.reload({"servers": [second | {"enabled": False}]})
+        eventually(lambda: len(containers(box)) == 1)
+        remora.restart()
+        [others] = built_images(box) - {kept}
+        assert built_images(box) == {kept, others}
+    remora.reload({"servers": []})
+    eventually(lambda: built_images(box) == {others})
+
+
 def test_a_dockerignore_that_cannot_be_read_fails_the_build(remora, box, image):
     remora.write(f"FROM {image}\nCOPY . /app", "app/Dockerfile")
     (remora.folder / "app/.dockerignore").mkdir()
@@ -280,57 +269,6 @@ def test_a_git_repository_is_built_and_followed(remora, box, image, tmp_path):
             commit(version)
             assert word() == version
     assert word() == "two"
-
-
-@pytest.fixture
-def private_tls(remora):
-    """A server's context, with a certificate from a CA that only Remora's variable names."""
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(remora.folder / "ca.pem")
-    others = ["PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"]
-    remora.env |= dict.fromkeys([*others, "NPM_CONFIG_CAFILE"], "")
-    remora.env["SSL_CERT_FILE"] = str(remora.folder / "ca.pem")
-    return tls
-
-
-def test_a_pypi_package_becomes_an_image(remora, box, image, tmp_path, private_tls):
-    info = "demo_server-1.2.dist-info"
-    program_ = "import os\ndef main(): os.execvp('sh', ['sh', '-c', %r])" % SHELL_SERVER  # noqa: UP031
-    with zipfile.ZipFile(tmp_path / "demo_server-1.2-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("demo.py", program_)
-        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: demo-server\nVersion: 1.2")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        scripts = "[console_scripts]\nanother = os:abort\ndemo-mcp = demo:main"
-        wheel.writestr(f"{info}/entry_points.txt", scripts)
-        wheel.writestr(f"{info}/RECORD", "")
-    subprocess.run(["cp", "-r", LEGACY_PACKAGES / "pip", tmp_path], check=True)
-    with serving_files(tmp_path, private_tls) as url:
-        index = f"ENV PYTHONPATH=/offline PIP_NO_INDEX=1 PIP_FIND_LINKS={url}/"
-        (tmp_path / "Dockerfile").write_text(f"FROM {image}\nCOPY pip /offline/pip\n{index}\n")
-        docker("build", "--quiet", "--tag", box, tmp_path)
-        package = server(box, package="pypi:demo-server==1.2", base_image=box, network="host")
-        remora.serve({"servers": [package | {"env": {"VERSION": "py"}}]})
-        assert remora.http().ask(f"{box}__version") == "py"
-
-
-def test_an_npm_package_becomes_an_image(remora, box, tmp_path, private_tls, request):
-    manifest = {"name": "@demo/server", "version": "1.2.0", "bin": {"demo-mcp": "run.sh"}}
-    files = {"package.json": json.dumps(manifest), "run.sh": "#!/bin/sh\n" + SHELL_SERVER}
-    with tarfile.open(tmp_path / "server.tgz", "w:gz") as archive:
-        for name, content in files.items():
-            entry = tarfile.TarInfo(f"package/{name}")
-            entry.size = len(content)
-            archive.addfile(entry, io.BytesIO(content.encode()))
-    node = node_image(unique("remora-test"))
-    request.addfinalizer(lambda: remove_images(node))
-    with serving_files(tmp_path, private_tls) as url:
-        release = manifest | {"dist": {"tarball": f"{url}/server.tgz"}}
-        remora.write(json.dumps({"versions": {"1.2.0": release}}), tmp_path / "@demo/server")
-        derive(box, node, f"ENV npm_config_registry={url} npm_config_update_notifier=false")
-        package = server(box, package="npm:@demo/server@1.2.0", base_image=box, network="host")
-        remora.serve({"servers": [package | {"env": {"VERSION": "js"}}]})
-        assert remora.http().ask(f"{box}__version") == "js"
 
 
 def test_pulls_and_builds_are_spans(remora, box, publish):

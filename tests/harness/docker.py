@@ -1,6 +1,7 @@
 """The machine's Docker engine, images made from the machine's own files, and a proxy to cut."""
 
 import contextlib
+import functools
 import json
 import re
 import socket
@@ -10,6 +11,7 @@ import sysconfig
 import tarfile
 import threading
 import uuid
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,19 @@ from .paths import BINARY, LEGACY_BIN, PEERS, program
 SOCKET = "/var/run/docker.sock"
 PYTHON = Path(sys.executable).resolve()
 [LEGACY_PACKAGES] = LEGACY_BIN.parent.glob("lib/python*/site-packages")
+# A server that needs only a shell, so that its image is quick to push and pull.
+SHELL_SERVER = r"""
+while read -r line; do
+  id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
+  case $line in
+    *'"initialize"'*) result='{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}' ;;
+    *'"tools/list"'*) result='{"tools":[{"name":"version","inputSchema":{"type":"object"}}]}' ;;
+    *'"tools/call"'*) result='{"content":[{"type":"text","text":"'$VERSION'"}]}' ;;
+    *) result='{}' ;;
+  esac
+  [ -z "$id" ] || echo '{"jsonrpc":"2.0","id":'$id',"result":'$result'}'
+done
+"""
 
 
 def docker(*arguments, check=True, **options):
@@ -46,6 +61,11 @@ def containers(server):
 def volumes(server):
     """The names of the volumes that Remora provides for the server with this name."""
     return docker("volume", "ls", "--quiet", "--filter", f"label=remora.server={server}").split()
+
+
+def built_images(server):
+    """The ids of the images that have been built for the server with this name."""
+    return set(docker("images", "--quiet", "--no-trunc", f"remora-build/{server}").split())
 
 
 def libraries_of(*programs):
@@ -115,6 +135,21 @@ def remove_images(*patterns):
     for pattern in patterns:
         for name in docker("images", "--format", "{{.Repository}}:{{.Tag}}", pattern).split():
             docker("rmi", "--force", name, check=False)
+
+
+@contextlib.contextmanager
+def serving_files(folder, tls=None):
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    handler = functools.partial(Quiet, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as files:
+        if tls:
+            files.socket = tls.wrap_socket(files.socket, server_side=True)
+        threading.Thread(target=files.serve_forever, args=[0.02], daemon=True).start()
+        yield f"http{'s' if tls else ''}://127.0.0.1:{files.server_port}"
+        files.shutdown()
 
 
 class Relay:

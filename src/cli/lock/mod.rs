@@ -46,7 +46,12 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let old_lock = loader.load().result?.lock;
     let mut old_pins = old_lock.as_ref().map(|lock| lock.servers.clone()).unwrap_or_default();
     // The gateway runs without the old pins, which would withhold whatever has changed.
-    let probes = RunningGateway::for_command(paths, loader.without_lock(), async |running| {
+    // A check keeps packages' versions, or every release of a dependency would fail it.
+    let loader = loader.without_lock(if args.check { old_pins.clone() } else { BTreeMap::new() });
+    let probes = RunningGateway::for_command(paths, loader, async |running| {
+        if !args.check {
+            running.control.context.launcher.resolve_packages_anew();
+        }
         let probes = probe_servers(&args, &running.control).await?;
         for (name, pin) in &mut old_pins {
             if let Some(hidden) = without_credentials(&running.control, name, &args.user, pin) {
@@ -134,7 +139,13 @@ fn update_pins(
     let mut report = Report::default();
     for (name, outcome) in probes {
         match outcome {
-            Ok(pin) => {
+            Ok(mut pin) => {
+                // A pin that has no versions leaves them free, so there is nothing to check.
+                let has_no_source = |old: &Arc<Pin>| old.package.is_none() && old.image.is_none();
+                if args.check && pins.get(&name).is_some_and(has_no_source) {
+                    pin.package = None;
+                    pin.versions.clear();
+                }
                 match pins.get(&name) {
                     Some(old_pin) => report.add_comparison(&name, old_pin, &pin),
                     None if args.check => report.add_new(&name, "not locked", &pin),

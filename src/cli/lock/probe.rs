@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use crate::cli::running::IMAGE_TIMEOUT;
-use crate::config::{Image, Personalize, Pin, Resolved, Runtime, SWITCHED_OFF, Server, ServerKind};
+use crate::config::{Image, Personalize, Pin, Resolved, SWITCHED_OFF, Server, ServerKind};
 use crate::reconcile::{Control, catalog_of_api, pin_of, pinned_operations};
 use crate::table::Credential;
 use crate::upstream::{Catalog, ServerState};
@@ -36,7 +36,7 @@ pub async fn probe(control: &Control, server: &Server, users: &[String]) -> Resu
     let (http, image) = match &server.kind {
         ServerKind::Mcp(resolved) => {
             let launch = settings_for(resolved, user)?;
-            (launch.http.clone(), image_name(&launch.runtime).map(String::from))
+            (launch.http.clone(), launch.container().map(|container| container.image.clone()))
         }
         ServerKind::OpenApi(resolved) => (settings_for(resolved, user)?.http.clone(), None),
     };
@@ -56,13 +56,36 @@ pub async fn probe(control: &Control, server: &Server, users: &[String]) -> Resu
     {
         pin.operations = pinned_operations(&api, redactor);
     }
-    if let Some(image) = &image {
-        let digest =
-            control.context.launcher.image_digest(image).await.map_err(NotPinned::Failed)?;
-        pin.image = Some(image.to_owned());
-        pin.digest = Some(digest);
+    if let Some(image) = image {
+        pin_image(control, &server.name, user, image, &mut pin).await.map_err(NotPinned::Failed)?;
     }
     Ok(pin)
+}
+
+/// One that is built from a Dockerfile is not pinned.
+async fn pin_image(
+    control: &Control,
+    server: &str,
+    user: Option<&str>,
+    image: Image,
+    pin: &mut Pin,
+) -> Result<(), String> {
+    let launcher = &control.context.launcher;
+    match image {
+        Image::Named(name) => {
+            pin.digest = Some(launcher.image_digest(&name).await?);
+            pin.image = Some(name);
+        }
+        Image::Package(package) => {
+            let table = control.table.load();
+            let upstream = table.groups.get(server).and_then(|group| group.upstream(user));
+            let job = upstream.ok_or("it is not running")?.job();
+            pin.versions = launcher.package_versions(job, package.registry).await?;
+            pin.package = Some(package.locked_as());
+        }
+        Image::Build { .. } => {}
+    }
+    Ok(())
 }
 
 /// The lockfile's pin of `server`, without any credential that it may hold.
@@ -99,14 +122,6 @@ fn settings_for<T: Personalize>(
         Resolved::Disabled(why) => Err(NotPinned::Failed(why.clone())),
         _ => resolved.for_user(user).ok_or(NotPinned::Skipped(Skip::NeedsUser)),
     }
-}
-
-/// `None` for anything but a container whose image the files name. One that Remora builds is not
-/// pinned.
-fn image_name(runtime: &Runtime) -> Option<&str> {
-    let Runtime::Container(container) = runtime else { return None };
-    let Image::Named(name) = &container.image else { return None };
-    Some(name)
 }
 
 /// Starts the server, and waits for its catalog or its first failure.

@@ -37,6 +37,12 @@ impl Report {
     pub fn add_comparison(&mut self, server: &str, old: &Pin, new: &Pin) {
         let mut differences = Vec::new();
         differences.extend(Difference::of("(image)".into(), Some(&image(old)), Some(&image(new))));
+        let package = |pin: &Pin| json!({"name": pin.package, "versions": pin.versions});
+        differences.extend(Difference::of(
+            "(package)".into(),
+            Some(&package(old)),
+            Some(&package(new)),
+        ));
         // The first `tag:`, `path:` or `method:` of a server makes its pin record them.
         let operations = |pin: &Pin| json!({"recorded": !pin.operations.is_empty()});
         differences.extend(Difference::of(

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use super::command::{command, variables};
-use super::image;
 use super::scope::Scope;
-use crate::config::desired::{Container, ContainerHttp, Cpus, Volume};
+use super::{egress, image};
+use crate::config::desired::{Container, ContainerHttp, Cpus, UnlessUnset, Volume};
 use crate::config::format::{ServerEntry, ServerVariant, Template, value_of};
 
 pub fn build(scope: &mut Scope, entry: &ServerEntry) -> Option<Container> {
@@ -25,6 +25,7 @@ pub fn build(scope: &mut Scope, entry: &ServerEntry) -> Option<Container> {
     // One HTTP container serves all its users, so its environment cannot be one user's.
     let expand_env = if speaks_http { Scope::expand } else { Scope::expand_personal };
     let extra_hosts = entry.extra_hosts.iter().flatten();
+    let extra_hosts: Vec<_> = extra_hosts.map(|host| extra_host(scope, host)).collect();
     let container = Container {
         pull: value_of(&entry.pull).unwrap_or_default(),
         entrypoint: command(scope, node, "entrypoint", &entry.entrypoint),
@@ -34,7 +35,8 @@ pub fn build(scope: &mut Scope, entry: &ServerEntry) -> Option<Container> {
         http,
         network,
         volumes: entry.volumes.iter().flatten().map(|mount| volume(scope, mount)).collect(),
-        extra_hosts: extra_hosts.map(|host| extra_host(scope, host)).collect(),
+        egress: UnlessUnset(egress::build(scope, entry, &extra_hosts)),
+        extra_hosts,
         user: entry.user.as_ref().map(|user| scope.expand_public(user).text),
         memory: value_of(&entry.memory).map(|memory| memory.0),
         cpus: value_of(&entry.cpus).map(Cpus),

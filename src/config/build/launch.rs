@@ -4,7 +4,7 @@ use super::command::{command, variables};
 use super::scope::Scope;
 use super::url::expand_url;
 use super::{container, http, lock};
-use crate::config::desired::{Isolation, Launch, Process, Runtime};
+use crate::config::desired::{Image, Isolation, Launch, Process, Runtime};
 use crate::config::diagnostics::Fault;
 use crate::config::format::{Choice, ServerEntry, ServerVariant, value_of};
 use crate::config::lock::Pin;
@@ -34,6 +34,12 @@ fn runtime(scope: &mut Scope, entry: &ServerEntry, pin: Option<&Pin>) -> Option<
             let mut container = container::build(scope, entry)?;
             if let Some(pin) = pin {
                 lock::pin_image(scope.load, pin, &mut container, entry.node.span_of("image"));
+            }
+            let package_pins = scope.load.package_pins.clone();
+            if let Image::Package(package) = &mut container.image
+                && let Some(pin) = pin.or(package_pins.get(entry.name.as_str()).map(AsRef::as_ref))
+            {
+                lock::pin_package(scope.load, pin, package, entry.node.span_of("package"));
             }
             Some(Runtime::Container(Box::new(container)))
         }

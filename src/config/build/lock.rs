@@ -1,9 +1,10 @@
-//! Reading the lockfile in a load, and replacing image names with the digests that it pins.
+//! Reading the lockfile in a load, and applying the digests and versions that it pins.
 
 use std::io::ErrorKind;
 
+use super::package::is_locked_version;
 use crate::config::context::Load;
-use crate::config::desired::{Container, Image, Pull};
+use crate::config::desired::{Container, Image, Package, Pull};
 use crate::config::diagnostics::{Fault, Span};
 use crate::config::lock::{LOCK_FILE, Lock, LockError, Pin};
 use crate::config::source::{ConfigFile, Origin};
@@ -50,6 +51,28 @@ pub fn pin_image(load: &mut Load, pin: &Pin, container: &mut Container, span: Sp
         let fault = Fault::warning(span, format!("{LOCK_FILE} has no digest for this image"));
         load.add(fault.help(
             "run `remora lock`; until then the image runs unpinned, with only its locked tools",
+        ));
+    }
+}
+
+/// The versions are only used while the file asks for the same packages as when it was locked.
+pub fn pin_package(load: &mut Load, pin: &Pin, package: &mut Package, span: Span) {
+    let wanted = package.locked_as();
+    if pin.package.as_ref() == Some(&wanted) {
+        let mut versions = pin.versions.iter();
+        if versions.all(|(name, version)| is_locked_version(package.registry, name, version)) {
+            package.locked_versions.0.clone_from(&pin.versions);
+        } else {
+            let message = format!("{LOCK_FILE} has a version for this package that is not valid");
+            load.add(Fault::error(span, message).help("restore it, or run `remora lock`"));
+        }
+        return;
+    }
+    let is_pin_outdated = pin.package.is_some() || pin.image.is_some();
+    if is_pin_outdated && !wanted.contains("${") {
+        let fault = Fault::warning(span, format!("{LOCK_FILE} has no versions for this package"));
+        load.add(fault.help(
+            "run `remora lock`; until then it is built unpinned, and has only its locked tools",
         ));
     }
 }

@@ -146,6 +146,7 @@ fn docker(load: &mut Load, entry: &DockerEntry) -> DockerSettings {
     let mut docker = DockerSettings {
         host: entry.host.as_ref().and_then(|value| non_empty(load, value)),
         network: entry.network.as_ref().and_then(|value| non_empty(load, value)),
+        helper_image: entry.helper_image.as_ref().and_then(|value| non_empty(load, value)),
         ..DockerSettings::default()
     };
     for (host, login) in entry.registries.iter().flatten() {

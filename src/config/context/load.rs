@@ -13,6 +13,7 @@ use super::decrypt::Decryptor;
 use crate::config::accounts::Accounts;
 use crate::config::diagnostics::{Fault, MAX_SUGGESTIONS, Report, Span, closest, did_you_mean};
 use crate::config::given::GivenSecret;
+use crate::config::lock::Pin;
 use crate::config::source::{ConfigFile, Origin, ReadError, Recorder};
 use crate::config::yaml::{AliasBudget, Node};
 use crate::policy::Place;
@@ -56,6 +57,8 @@ pub struct Load {
     pub good_managed: Option<Arc<str>>,
     /// What the listener has been serving, if this process has one.
     pub good_certificate: Option<Arc<CertifiedKey>>,
+    /// By server, for a load that uses nothing else of the lockfile.
+    pub package_pins: Arc<BTreeMap<String, Arc<Pin>>>,
     /// Whether the state folder says that a daemon has had users, or cannot say.
     pub has_served_users: bool,
     /// The names of entries that could not be read, which are not reported as unknown either.
@@ -108,6 +111,7 @@ impl Load {
             had_everything: None,
             good_managed: None,
             good_certificate: None,
+            package_pins: Arc::default(),
             has_served_users: false,
             skipped_names: HashSet::new(),
             suggestions: BTreeMap::new(),

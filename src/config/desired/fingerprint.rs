@@ -12,6 +12,18 @@ pub fn fingerprint(value: &impl Hash) -> [u8; 32] {
     std::array::from_fn(|index| digest.as_ref()[index])
 }
 
+/// A setting that hashes nothing while it has its default, and so leaves stored fingerprints valid.
+#[derive(Clone, Default)]
+pub struct UnlessUnset<T>(pub T);
+
+impl<T: Default + PartialEq + Hash> Hash for UnlessUnset<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        if self.0 != T::default() {
+            self.0.hash(state);
+        }
+    }
+}
+
 struct Sha256Hasher(Context);
 
 impl Hasher for Sha256Hasher {

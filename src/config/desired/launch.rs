@@ -12,8 +12,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::fingerprint::fingerprint;
+use super::egress::EgressList;
+use super::fingerprint::{UnlessUnset, fingerprint};
 use super::http::HttpOptions;
+use super::package::Package;
 use super::per_user::Personalize;
 use super::personal::UserValues;
 use super::volume::Volume;
@@ -40,9 +42,20 @@ impl Launch {
         }
     }
 
+    pub fn container(&self) -> Option<&Container> {
+        match &self.runtime {
+            Runtime::Container(container) => Some(container),
+            Runtime::Process(_) | Runtime::Remote { .. } => None,
+        }
+    }
+
+    pub fn egress(&self) -> Option<&EgressList> {
+        self.container()?.egress.0.as_ref()
+    }
+
     /// Covers every field, secrets included. Catalogs and container labels store it, so it must
     /// stay the same for the same settings, in every run and every release. A field that is added
-    /// later must therefore hash nothing while it is unset.
+    /// later must therefore be an [`UnlessUnset`].
     pub fn fingerprint(&self) -> [u8; 32] {
         fingerprint(self)
     }
@@ -119,6 +132,8 @@ pub struct Container {
     pub cpus: Option<Cpus>,
     pub read_only: bool,
     pub cap_add: Vec<String>,
+    /// With `None`, it reaches whatever its network does.
+    pub egress: UnlessUnset<Option<EgressList>>,
 }
 
 impl Container {
@@ -147,30 +162,14 @@ pub struct ContainerHttp {
 #[derive(Clone, Hash)]
 pub enum Image {
     Named(String),
-    Build {
-        context: BuildContext,
-        dockerfile: Option<String>,
-        args: BTreeMap<String, Secret>,
-    },
-    Package {
-        registry: Registry,
-        name: String,
-        version: Option<String>,
-        /// The `base_image` setting.
-        base: Option<String>,
-    },
+    Build { context: BuildContext, dockerfile: Option<String>, args: BTreeMap<String, Secret> },
+    Package(Package),
 }
 
 #[derive(Clone, Hash)]
 pub enum BuildContext {
     Folder(PathBuf),
     Git(Secret),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub enum Registry {
-    Npm,
-    PyPi,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]

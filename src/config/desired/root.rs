@@ -79,6 +79,17 @@ impl Desired {
         Some(&self.servers[*index.get(name)?])
     }
 
+    /// `None` while they are not known for certain. An entry of `managed.yaml` that has a fault is
+    /// left out of `servers`, but has not been deleted.
+    pub fn declared_server_names(&self) -> Option<HashSet<String>> {
+        if self.managed_faults.iter().any(|fault| fault.kind == "file") {
+            return None;
+        }
+        let faulty = self.managed_faults.iter().filter(|fault| fault.kind == "server");
+        let names = self.servers.iter().map(|server| server.name.clone());
+        Some(names.chain(faulty.map(|fault| fault.name.clone())).collect())
+    }
+
     /// A declared tool.
     pub fn tool(&self, name: &str) -> Option<&Arc<Tool>> {
         let index = self.indexes.tools.get_or_init(|| positions(&self.tools, |it| &it.name));

@@ -100,6 +100,7 @@ pub struct Limits {
 pub struct DockerSettings {
     pub host: Option<String>,
     pub network: Option<String>,
+    pub helper_image: Option<String>,
     /// Credentials by registry host.
     pub registries: BTreeMap<String, RegistryLogin>,
 }

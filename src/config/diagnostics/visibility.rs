@@ -11,12 +11,12 @@ use crate::secret::{MASK, is_sensitive_name, may_hold_secret};
 const SAFE_KEYS: &str = "\
     address admin after allowed_hosts allowed_origins anonymous array_format audience \
     base_image body_format bool_format ca_file call cap_add cert_file cpus description display_name \
-    dockerfile enabled expect expires expose extra_hosts forward_roots grant header hide \
+    dockerfile egress enabled expect expires expose extra_hosts forward_roots grant header helper_image hide \
     http_method http_path idle_timeout image include insecure instructions isolation key_file \
     listen memory method model name network output package param per_user port prefix proto \
     protocol protocol_version pull query rate_limit read_only result_size roles sample_ratio \
     scopes select server service sse_port timeout transport trusted_proxies type \
-    unknown_arguments user volumes wait working_dir";
+    unknown_arguments user volumes wait with working_dir";
 /// Keys under which nothing is a secret, however deep.
 const SAFE_SUBTREES: &str = "allow annotations ask deny input labels limits log oauth_server";
 /// Keys under which users choose the keys, so that a key says nothing about its value.

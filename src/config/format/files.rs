@@ -151,6 +151,9 @@ section! {
         host: Option<Template>,
         /// The network that containers join.
         network: Option<Template>,
+        /// An image of Remora that the engine has, for the helpers of containers with `egress`.
+        /// Default: one that is made from the running program.
+        helper_image: Option<Template>,
         /// Credentials for pulling images, by registry host.
         registries: Option<Dict<RegistryEntry>>,
     }

@@ -122,12 +122,17 @@ server_keys! {
         package: Option<Template>,
         /// For `package`: the image to install it on.
         base_image: Option<Template>,
+        /// For `package`: further packages or constraints to install beside it, such as `mcp<2`.
+        with: Option<List<Template>>,
         /// When to pull the image. Default `missing`.
         pull: Option<Setting<Pull>>,
         /// Replaces the image's entrypoint.
         entrypoint: Option<List<Template>>,
         /// The Docker network to join, instead of `docker.network`.
         network: Option<Template>,
+        /// All that it may reach: `HOST`, `*.DOMAIN` or an IP address, with `:PORT` or else on 80 and
+        /// 443. `"*"` is any public host on any port, and `[]` is nothing.
+        egress: Option<List<Template>>,
         /// Mounts, as `SOURCE:TARGET[:MODE]`. A source that starts with `.` is relative to this file.
         volumes: Option<List<Template>>,
         /// Names to resolve inside the container, as `HOST:ADDRESS`.

@@ -1,6 +1,6 @@
 //! [`Loader`]: the options of a load, and its steps in order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -18,6 +18,7 @@ use crate::config::desired::Desired;
 use crate::config::diagnostics::{Faults, Rendered, render};
 use crate::config::format::{MANAGED_COPY, MANAGED_FILE, empty_managed_text};
 use crate::config::given::GivenSecrets;
+use crate::config::lock::Pin;
 use crate::config::source::{Bundle, Disk, FileTree, Inputs, ReadError, Recorder, Snapshot};
 use crate::secret::PublicKey;
 use crate::store::StateFolder;
@@ -39,6 +40,7 @@ pub struct Loader {
     is_offline: bool,
     sees_environment: bool,
     uses_lock: bool,
+    package_pins: Arc<BTreeMap<String, Arc<Pin>>>,
     /// Who had everything in a `managed.yaml` of version 1, by the first load fit to serve.
     /// It is kept so that deleting a role grants nothing, even while the file cannot be rewritten.
     had_everything: Arc<OnceLock<BTreeSet<String>>>,
@@ -71,6 +73,7 @@ impl Loader {
             is_offline: true,
             sees_environment: true,
             uses_lock: true,
+            package_pins: Arc::default(),
             had_everything: Arc::default(),
         }
     }
@@ -80,9 +83,10 @@ impl Loader {
         Self { state: Some(state.clone()), given_secrets, ..self }
     }
 
-    /// Ignores the lockfile, to find out what the servers are like without it.
-    pub fn without_lock(self) -> Self {
-        Self { uses_lock: false, ..self }
+    /// Ignores the lockfile, to find out what the servers are like without it. Of
+    /// `package_pins`, only the versions of packages apply.
+    pub fn without_lock(self, package_pins: BTreeMap<String, Arc<Pin>>) -> Self {
+        Self { uses_lock: false, package_pins: Arc::new(package_pins), ..self }
     }
 
     /// For files that come from elsewhere, which must not read this process's variables.
@@ -239,6 +243,7 @@ impl Loader {
             (load.given_secrets, load.given_secrets_fault) = given.read(&load.recorder);
         }
         let desired = read_files(&mut load, &self.top_file, top_text).map(|files| {
+            load.package_pins = self.package_pins.clone();
             let lock = if self.uses_lock { build::read_lock(&mut load) } else { None };
             build::desired(&mut load, &files.top, &files.declarations, lock, managed_text)
         });

@@ -12,8 +12,8 @@ use crate::config::source::MAX_FILE_SIZE;
 use crate::config::yaml::check_limits;
 
 pub const LOCK_FILE: &str = "remora.lock";
-/// The newest that can be read. Version 2 added `operations`.
-const VERSION: u32 = 2;
+/// The newest that can be read. Version 2 added `operations`, and 3 `package` and `versions`.
+const VERSION: u32 = 3;
 const HEADING: &str =
     "# Written by `remora lock`. Commit it, and review its changes as you would code.\n";
 
@@ -53,8 +53,14 @@ impl From<serde_yaml::Error> for LockError {
 impl Lock {
     /// It has the lowest version that holds `servers`, so an upgrade alone changes no lockfile.
     pub fn new(servers: BTreeMap<String, Arc<Pin>>) -> Self {
-        let has_operations = servers.values().any(|pin| !pin.operations.is_empty());
-        Self { version: if has_operations { VERSION } else { 1 }, servers }
+        let version = if servers.values().any(|pin| pin.package.is_some()) {
+            3
+        } else if servers.values().any(|pin| !pin.operations.is_empty()) {
+            2
+        } else {
+            1
+        };
+        Self { version, servers }
     }
 
     pub fn path_for(top_file: &Path) -> PathBuf {

@@ -20,6 +20,8 @@ impl Pin {
         Self {
             image: self.image.clone(),
             digest: self.digest.clone(),
+            package: self.package.clone(),
+            versions: self.versions.clone(),
             capabilities: self.capabilities.clone(),
             instructions: self.instructions.as_deref().map(change),
             tools: map(&self.tools),
@@ -54,6 +56,8 @@ impl Pin {
         Self {
             image: self.image.clone(),
             digest: self.digest.clone(),
+            package: self.package.clone(),
+            versions: self.versions.clone(),
             capabilities: self.capabilities.clone(),
             instructions: if is_same_text { other } else { self }.instructions.clone(),
             tools: respell(&self.tools, &other.tools),

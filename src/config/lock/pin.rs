@@ -22,6 +22,12 @@ pub struct Pin {
     /// `NAME@sha256:…`, or the bare id of an image that no registry has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// The package and its `with`, as the files asked for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub package: Option<String>,
+    /// What those resolved to, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub versions: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub capabilities: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -32,6 +32,8 @@ pub fn archive_folder(folder: &Path, dockerfile: &str) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     archive.mode(tar::HeaderMode::Deterministic);
     archive.follow_symlinks(false);
+    // The engine refuses the entry of a sparse file.
+    archive.sparse(false);
 
     // These paths are relative to `folder`.
     let mut unvisited = vec![PathBuf::new()];

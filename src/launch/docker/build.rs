@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use bollard::Docker;
@@ -10,9 +11,12 @@ use http::Uri;
 use serde_json::json;
 
 use super::archive::{DEFAULT_DOCKERFILE, archive_folder};
+use super::built_images::BUILD_REPOSITORY;
 use super::engine::{Engine, find_image};
+use super::owner::random_name;
 use super::package::PackageRecipe;
 use super::progress::{Progress, ReportProgress, next_update};
+use super::tracker::ContainerTracker;
 use crate::config::{self, BuildContext, Image, Pull};
 use crate::launch::job::Job;
 use crate::protocol::clip;
@@ -42,6 +46,7 @@ struct BuildInputs {
 pub async fn build_image(
     engine: &Engine,
     docker: &Docker,
+    tracker: &ContainerTracker,
     job: &Job,
     container: &config::Container,
     report: ReportProgress<'_>,
@@ -50,9 +55,8 @@ pub async fn build_image(
     let inputs = match &container.image {
         // There is nothing to build.
         Image::Named(name) => return Ok(name.clone()),
-        Image::Package { registry, name, version, base } => {
-            let package = PackageRecipe::new(*registry, name, version.as_deref(), base.as_deref());
-            BuildInputs::from_recipe(recipe.insert(package))
+        Image::Package(package) => {
+            BuildInputs::from_recipe(recipe.insert(PackageRecipe::new(package)))
         }
         Image::Build { context, dockerfile, args } => {
             BuildInputs::from_context(context, dockerfile.as_deref(), args).await
@@ -60,7 +64,14 @@ pub async fn build_image(
     };
     let unreadable = |error| format!("cannot read the build context: {error}");
     let mut inputs = inputs.map_err(unreadable)?;
-    let tag = inputs.tag(&job.server);
+    let process = tracker.owner();
+    // What is resolved anew is only looked at, and must not take the place of an image in use.
+    let resolves_anew = recipe.is_some() && engine.resolves_packages_anew.load(Relaxed);
+    let builder = if resolves_anew { random_name() } else { process.lasting_name().into() };
+    let tag = inputs.tag(&builder, &job.server);
+    if resolves_anew {
+        tracker.images.add_temporary(&tag);
+    }
     // A branch moves, so only the engine's own cache can tell whether its contents have changed.
     let follows_branch = inputs.git_url.as_deref().is_some_and(|url| !names_a_commit(url));
     let always_pulls = container.pull == Pull::Always;
@@ -86,6 +97,8 @@ pub async fn build_image(
         buildargs: Some(inputs.args.into_iter().collect()),
         pull: always_pulls.then(|| "true".into()),
         networkmode: network,
+        labels: Some(process.image_labels(&job.server)),
+        nocache: resolves_anew,
         rm: true,
         forcerm: true,
         ..Default::default()
@@ -155,13 +168,15 @@ impl BuildInputs {
         Ok(inputs)
     }
 
-    fn tag(&self, server: &str) -> String {
+    /// Each instance has tags of its own, so that it can remove them without asking the others.
+    fn tag(&self, builder: &str, server: &str) -> String {
+        let settings = json!([builder, self.dockerfile, self.git_url, self.args]);
         let mut digest = Context::new(&SHA256);
-        digest.update(json!([self.dockerfile, self.git_url, self.args]).to_string().as_bytes());
+        digest.update(settings.to_string().as_bytes());
         digest.update(&self.archive);
         let digest = hex(&digest.finish().as_ref()[..TAG_DIGEST_BYTES]);
         // A repository's name cannot end in a hyphen.
-        format!("remora-build/{}:{digest}", server.trim_end_matches('-'))
+        format!("{BUILD_REPOSITORY}{}:{digest}", server.trim_end_matches('-'))
     }
 }
 

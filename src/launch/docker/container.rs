@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::engine::{describe_error, is_not_found, remove_container};
+use super::helper::Helper;
 use super::inspect::inspect_container;
 use super::tracker::ContainerClaim;
 
@@ -33,6 +34,8 @@ pub struct RunningContainer {
     server: Arc<str>,
     docker: Docker,
     claim: ContainerClaim,
+    /// Only with `egress`.
+    helper: Option<Helper>,
     /// Shared, so that it can be awaited any number of times, and survives a cancelled wait.
     end: Shared<BoxFuture<'static, ContainerEnd>>,
     is_stdio: bool,
@@ -53,15 +56,25 @@ impl RunningContainer {
         server: Arc<str>,
         docker: Docker,
         claim: ContainerClaim,
+        helper: Option<Helper>,
         is_stdio: bool,
         output_task: AbortOnDropHandle<()>,
     ) -> Self {
         let end = wait_for_end(docker.clone(), claim.name.clone()).boxed().shared();
-        Self { server, docker, claim, end, is_stdio, output_task }
+        Self { server, docker, claim, helper, end, is_stdio, output_task }
     }
 
-    /// Waits until the container has ended or the engine is lost, and returns the cause.
+    /// Waits until the container or its helper has ended or the engine is lost, and returns the cause.
     pub async fn exited(&self) -> String {
+        let Some(helper) = &self.helper else { return self.server_exited().await };
+        tokio::select! {
+            biased;
+            cause = self.server_exited() => cause,
+            () = helper.relay.ended() => "its egress helper was lost, which cut it off".into(),
+        }
+    }
+
+    async fn server_exited(&self) -> String {
         match self.end.clone().await {
             ContainerEnd::Exited(cause) | ContainerEnd::EngineLost(cause) => cause,
         }
@@ -87,11 +100,16 @@ impl RunningContainer {
             // A server on stdio exits when its stdin closes. Stdin and the output share one
             // connection to the engine, which only closes once its reader is dropped too.
             self.output_task.abort();
-            timeout(EXIT_TIMEOUT, self.exited()).await.ok();
+            timeout(EXIT_TIMEOUT, self.server_exited()).await.ok();
         }
         let options = StopContainerOptions { t: Some(SIGTERM_GRACE_SECONDS), signal: None };
         self.docker.stop_container(&self.claim.name, Some(options)).await.ok();
-        remove_container(&self.docker, &self.claim.name).await
+        let removed = remove_container(&self.docker, &self.claim.name).await;
+        // Last, so that the server has its network for as long as it runs.
+        if let Some(helper) = &self.helper {
+            remove_container(&self.docker, &helper.claim.name).await?;
+        }
+        removed
     }
 }
 

@@ -1,13 +1,14 @@
 //! The Docker engine: its settings, connecting to it, and requests that several steps make.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::ImageInspect;
-use bollard::query_parameters::RemoveContainerOptions;
+use bollard::query_parameters::{RemoveContainerOptions, RemoveImageOptions};
 use tokio::time::timeout;
 use url::Url;
 
@@ -22,6 +23,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Engine {
     settings: ArcSwap<config::DockerSettings>,
+    /// No earlier build of a package is used, nor the engine's cache.
+    pub resolves_packages_anew: AtomicBool,
 }
 
 impl Engine {
@@ -49,6 +52,10 @@ impl Engine {
     /// The container's own `network`, or else `docker.network`.
     pub fn network_for(&self, container: &config::Container) -> Option<String> {
         container.network.clone().or_else(|| self.settings.load().network.clone())
+    }
+
+    pub fn helper_image(&self) -> Option<String> {
+        self.settings.load().helper_image.clone()
     }
 
     pub fn logins(&self) -> Logins {
@@ -88,6 +95,11 @@ pub async fn find_image(docker: &Docker, image: &str) -> Result<Option<ImageInsp
 pub async fn remove_container(docker: &Docker, name: &str) -> Result<(), Error> {
     let options = RemoveContainerOptions { v: true, force: true, link: false };
     docker.remove_container(name, Some(options)).await
+}
+
+/// Removes a name, and with an image's last name the image, unless a container uses it.
+pub async fn remove_image(docker: &Docker, name: &str) -> Result<(), Error> {
+    docker.remove_image(name, None::<RemoveImageOptions>, None).await.map(drop)
 }
 
 /// The engine's own message, or else the innermost cause.

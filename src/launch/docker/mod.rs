@@ -3,14 +3,19 @@
 //! `image` pulls or builds what a job needs, `start` creates or adopts its container, and
 //! `container` watches and stops that. `tracker` removes the containers that a crash or an
 //! interrupted start leaves behind, which it finds by the labels in `owner`. `volumes` keeps a
-//! container's data for the next one.
+//! container's data for the next one, and `built_images` removes what no server needs. A server with
+//! `egress` also gets a `helper`.
 
 mod archive;
 mod build;
+mod built_images;
 mod container;
+mod create;
 mod digest;
 mod dockerignore;
 mod engine;
+mod helper;
+mod helper_image;
 mod host_path;
 mod image;
 mod inspect;
@@ -19,6 +24,7 @@ mod network;
 mod own_container;
 mod owner;
 mod package;
+mod package_versions;
 mod progress;
 mod pull;
 mod spec;
@@ -29,7 +35,8 @@ mod volumes;
 pub use container::{RunningContainer, capability_hint};
 pub use digest::image_digest;
 pub use engine::Engine;
-pub use image::prepare_image;
+pub use image::prepare_images;
+pub use package_versions::package_versions;
 pub use progress::ReportProgress;
 pub use start::start;
 pub use tracker::ContainerTracker;

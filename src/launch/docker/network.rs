@@ -34,7 +34,7 @@ impl PortAccess {
         }
         if engine.is_remote() {
             return Err("a port on a remote engine's loopback cannot be reached; \
-                        run the server over stdio, or start it there and give its `url`"
+                        give the server `egress`, run it over stdio, or start it there and give its `url`"
                 .into());
         }
         Ok(if network.as_deref() == Some("host") { Self::HostNetwork } else { Self::Published })

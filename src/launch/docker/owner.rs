@@ -16,6 +16,12 @@ pub const COPY_LABEL: &str = "remora.copy";
 pub const SERVER_LABEL: &str = "remora.server";
 /// The job's fingerprint, in hexadecimal.
 pub const HASH_LABEL: &str = "remora.hash";
+/// Only on an egress helper.
+const ROLE_LABEL: &str = "remora.role";
+/// Images have labels of their own, because a container inherits its image's, whoever starts it.
+const IMAGE_INSTANCE_LABEL: &str = "remora.build.instance";
+pub const IMAGE_COPY_LABEL: &str = "remora.build.copy";
+pub const IMAGE_SERVER_LABEL: &str = "remora.build.server";
 /// In the state folder. It holds the instance's random name, so that the name outlives a crash.
 const INSTANCE_FILE: &str = "instance";
 
@@ -71,6 +77,26 @@ impl Owner {
         labels
     }
 
+    pub fn helper_labels(&self, job: &Job) -> HashMap<String, String> {
+        let mut labels = self.container_labels(job);
+        labels.insert(ROLE_LABEL.into(), "egress".into());
+        labels
+    }
+
+    pub fn image_labels(&self, server: &str) -> HashMap<String, String> {
+        HashMap::from([
+            (IMAGE_INSTANCE_LABEL.into(), self.lasting_name.clone()),
+            (IMAGE_SERVER_LABEL.into(), server.into()),
+            (IMAGE_COPY_LABEL.into(), self.copy_name().unwrap_or_default().into()),
+        ])
+    }
+
+    /// The engine's filter for the images that this instance has built.
+    pub fn image_filter(&self) -> HashMap<String, Vec<String>> {
+        let label = format!("{IMAGE_INSTANCE_LABEL}={}", self.lasting_name);
+        HashMap::from([("label".into(), vec![label])])
+    }
+
     /// The engine's filter for the containers or volumes of this instance, other copies' included.
     pub fn instance_filter(&self) -> HashMap<String, Vec<String>> {
         HashMap::from([("label".into(), vec![format!("{INSTANCE_LABEL}={}", self.instance)])])
@@ -99,11 +125,19 @@ pub fn has_used_docker(state: &StateFolder) -> bool {
 
 /// Whether a copy's lock file is still there, but no longer locked.
 pub fn is_dead_copy(state: &StateFolder, name: &str) -> bool {
+    open_lock_file(state, name).is_some_and(|file| file.try_lock().is_ok())
+}
+
+pub fn is_running_copy(state: &StateFolder, name: &str) -> bool {
+    open_lock_file(state, name).is_some_and(|file| file.try_lock().is_err())
+}
+
+fn open_lock_file(state: &StateFolder, copy: &str) -> Option<File> {
     // The name comes from a label and goes into a path, so it must look like one of ours.
-    if !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return false;
+    if copy.is_empty() || !copy.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return None;
     }
-    File::open(state.path(&lock_file_name(name))).is_ok_and(|file| file.try_lock().is_ok())
+    File::open(state.path(&lock_file_name(copy))).ok()
 }
 
 pub fn random_name() -> String {

@@ -1,11 +1,14 @@
-//! The request that creates a container. Its defaults are the safe ones.
+//! The requests that create containers. Their defaults are the safe ones.
 
 use std::collections::HashMap;
 
-use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, PortBinding};
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, PortBinding,
+};
 
 use super::network::PortAccess;
 use crate::config::{Container, Volume};
+use crate::launch::job::HelperImage;
 use crate::secret::Secret;
 
 /// Threads count too, and a browser has hundreds.
@@ -18,35 +21,45 @@ pub struct Storage {
     pub provided: Vec<Mount>,
 }
 
-/// `network` is the configured one, and `access` is `None` for a server that speaks stdio.
+/// Which network a server's container is on.
+pub enum Networking<'a> {
+    /// The configured one, if any. `access` is `None` for a server that speaks stdio.
+    Own { network: Option<String>, access: Option<&'a PortAccess> },
+    /// That of the egress helper with this name.
+    Helper(&'a str),
+}
+
 pub fn create_body(
     container: &Container,
     image_id: &str,
     storage: Storage,
     labels: HashMap<String, String>,
-    network: Option<String>,
-    access: Option<&PortAccess>,
+    networking: Networking,
 ) -> ContainerCreateBody {
     let is_stdio = container.http.is_none();
     let binds = storage.volumes.iter().filter(|volume| volume.source.is_some());
     let env = container.env.iter().map(|(name, value)| format!("{name}={}", value.expose()));
-    let published_port = match (&container.http, access) {
-        (Some(http), Some(PortAccess::Published)) => Some(format!("{}/tcp", http.port)),
+    let published_port = match (&container.http, &networking) {
+        (Some(http), Networking::Own { access: Some(PortAccess::Published), .. }) => {
+            Some(format!("{}/tcp", http.port))
+        }
         _ => None,
     };
-    let network_mode = match access {
-        Some(PortAccess::SharedNetwork(shared)) => Some(shared.clone()),
-        _ => network,
+    // With a helper, it is Remora that looks names up.
+    let has_own_network = matches!(networking, Networking::Own { .. });
+    let network_mode = match networking {
+        Networking::Own { access: Some(PortAccess::SharedNetwork(shared)), .. } => {
+            Some(shared.clone())
+        }
+        Networking::Own { network, .. } => network,
+        Networking::Helper(name) => Some(format!("container:{name}")),
     };
     let host_config = HostConfig {
-        cap_drop: Some(vec!["ALL".into()]),
         cap_add: Some(container.cap_add.clone()),
-        security_opt: Some(vec!["no-new-privileges".into()]),
         init: Some(true),
-        pids_limit: Some(MAX_PIDS),
         binds: Some(binds.map(Volume::to_string).collect()),
         mounts: Some(storage.provided),
-        extra_hosts: Some(container.extra_hosts.clone()),
+        extra_hosts: has_own_network.then(|| container.extra_hosts.clone()),
         memory: container.memory.map(u64::cast_signed),
         nano_cpus: container.cpus.map(|cpus| (cpus.0 * 1e9) as i64),
         readonly_rootfs: Some(container.read_only),
@@ -54,7 +67,7 @@ pub fn create_body(
         port_bindings: published_port.clone().map(bind_to_loopback),
         // Over stdio, stdout holds every caller's results, which must not go into the engine's log.
         log_config: is_stdio.then(no_logging),
-        ..Default::default()
+        ..locked_down()
     };
     ContainerCreateBody {
         image: Some(image_id.into()),
@@ -71,6 +84,75 @@ pub fn create_body(
         attach_stdin: Some(is_stdio),
         host_config: Some(host_config),
         ..Default::default()
+    }
+}
+
+/// The server's container gets its name server and its host name from this one.
+pub fn helper_body(
+    image: &HelperImage,
+    labels: HashMap<String, String>,
+    kernel_has_ipv6: bool,
+) -> ContainerCreateBody {
+    // Engines before 26 switch it off, even for loopback.
+    let with_ipv6 = [("net.ipv6.conf.all.disable_ipv6".into(), "0".into())];
+    let host_config = HostConfig {
+        // To redirect connections, and to listen for them and for DNS.
+        cap_add: Some(vec!["NET_ADMIN".into(), "NET_BIND_SERVICE".into()]),
+        dns: Some(vec!["127.0.0.1".into()]),
+        dns_search: Some(vec![".".into()]),
+        sysctls: kernel_has_ipv6.then(|| with_ipv6.into()),
+        ..cut_off()
+    };
+    let no_health_check = HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() };
+    ContainerCreateBody {
+        image: Some(image.name.clone()),
+        labels: Some(labels),
+        entrypoint: Some(image.entrypoint.clone()),
+        cmd: Some(vec!["egress-helper".into()]),
+        // Only root is given the added capabilities.
+        user: Some("0".into()),
+        // Any other name would be looked up, and so lead out of the container.
+        hostname: Some("localhost".into()),
+        healthcheck: Some(no_health_check),
+        open_stdin: Some(true),
+        stdin_once: Some(true),
+        attach_stdin: Some(true),
+        host_config: Some(host_config),
+        ..Default::default()
+    }
+}
+
+/// Runs one command in an image, with none of a server's secrets or volumes.
+pub fn one_off_body(
+    image_id: &str,
+    command: Vec<String>,
+    labels: HashMap<String, String>,
+) -> ContainerCreateBody {
+    ContainerCreateBody {
+        image: Some(image_id.into()),
+        labels: Some(labels),
+        entrypoint: Some(command),
+        host_config: Some(cut_off()),
+        ..Default::default()
+    }
+}
+
+fn locked_down() -> HostConfig {
+    HostConfig {
+        cap_drop: Some(vec!["ALL".into()]),
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        pids_limit: Some(MAX_PIDS),
+        ..Default::default()
+    }
+}
+
+/// With no network, nowhere to write, and no log.
+fn cut_off() -> HostConfig {
+    HostConfig {
+        network_mode: Some("none".into()),
+        readonly_rootfs: Some(true),
+        log_config: Some(no_logging()),
+        ..locked_down()
     }
 }
 

@@ -16,6 +16,7 @@ use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+use super::built_images::BuiltImages;
 use super::engine::{Engine, describe_error, remove_container};
 use super::inspect::list_containers;
 use super::owner::{COPY_LABEL, HASH_LABEL, Owner, has_used_docker, is_dead_copy, random_name};
@@ -43,10 +44,11 @@ pub struct ContainerTracker {
     sweep_lock: tokio::sync::Mutex<()>,
     sweeper_started: Once,
     /// Asks the background sweeper not to wait for its interval.
-    sweep_requested: Notify,
+    pub sweep_requested: Arc<Notify>,
     /// The starts that are under way, which a shutdown waits for.
     pub starts: TaskTracker,
     pub volumes: Volumes,
+    pub images: BuiltImages,
 }
 
 /// Keeps sweeps from removing a container, until it is dropped.
@@ -77,9 +79,10 @@ impl ContainerTracker {
             adoptable_hashes: Mutex::default(),
             sweep_lock: tokio::sync::Mutex::default(),
             sweeper_started: Once::new(),
-            sweep_requested: Notify::new(),
+            sweep_requested: Arc::default(),
             starts: TaskTracker::new(),
             volumes: Volumes::default(),
+            images: BuiltImages::default(),
         }
     }
 
@@ -91,8 +94,8 @@ impl ContainerTracker {
         for job in jobs {
             let Runtime::Container(container) = &job.launch.runtime else { continue };
             has_containers = true;
-            // A server on stdio loses its stdin with the process that started it.
-            if container.http.is_some() {
+            // A server on stdio loses its stdin with the process that started it, as a helper does.
+            if container.http.is_some() && job.launch.egress().is_none() {
                 adoptable_hashes.insert(hex(&job.fingerprint));
             }
         }
@@ -115,8 +118,15 @@ impl ContainerTracker {
         let adopted = self.find_adoptable(docker, job, image_id).await?;
         let is_adopted = adopted.is_some();
         let name = adopted.unwrap_or_else(|| format!("remora-{}-{}", job.server, random_name()));
+        let mut claim = self.claim_name(name);
+        claim.is_adopted = is_adopted;
+        Ok(claim)
+    }
+
+    /// For a container that is yet to be created.
+    pub fn claim_name(self: &Arc<Self>, name: String) -> ContainerClaim {
         self.claimed.lock().insert(name.clone());
-        Ok(ContainerClaim { tracker: self.clone(), name, is_adopted, volume_lock: None })
+        ContainerClaim { tracker: self.clone(), name, is_adopted: false, volume_lock: None }
     }
 
     /// Sweeps, and returns the name of the job's container if one was kept. One that runs another
@@ -138,6 +148,12 @@ impl ContainerTracker {
         Ok(Some(name_of(container).into()))
     }
 
+    async fn remove_unneeded_images(&self, docker: &Docker) {
+        if let Err(error) = self.images.remove_unneeded(docker, self.owner(), &self.state).await {
+            tracing::debug!("cannot list images: {}", describe_error(&error));
+        }
+    }
+
     /// Leaves no container behind, not even one whose start was cut short.
     pub async fn shut_down(&self) {
         let Some(owner) = self.owner.get() else { return };
@@ -145,7 +161,11 @@ impl ContainerTracker {
         self.starts.close();
         let last_sweep = async {
             self.starts.wait().await;
-            self.sweep(&self.engine.connect().await?).await
+            let docker = self.engine.connect().await?;
+            let swept = self.sweep(&docker).await;
+            self.images.remove_temporary(&docker).await;
+            self.remove_unneeded_images(&docker).await;
+            swept
         };
         if let Ok(Ok(_)) = timeout(SHUTDOWN_TIMEOUT, last_sweep).await {
             owner.unregister(&self.state);
@@ -164,6 +184,7 @@ impl ContainerTracker {
                 if let Err(error) = self.volumes.remove_abandoned(&docker, self.owner()).await {
                     tracing::debug!("cannot list volumes: {}", describe_error(&error));
                 }
+                self.remove_unneeded_images(&docker).await;
             }
             timeout(SWEEP_INTERVAL, self.sweep_requested.notified()).await.ok();
         }

@@ -48,12 +48,7 @@ pub struct Volumes {
 
 impl Volumes {
     pub fn set_desired(&self, desired: &Desired) {
-        // An entry of `managed.yaml` that has a fault is left out, but has not been deleted.
-        let has_left_any_out = desired.managed_faults.iter().any(|fault| fault.kind == "file");
-        let faulty = desired.managed_faults.iter().filter(|fault| fault.kind == "server");
-        let names = desired.servers.iter().map(|server| server.name.clone());
-        let names = names.chain(faulty.map(|fault| fault.name.clone()));
-        *self.declared_servers.lock() = (!has_left_any_out).then(|| names.collect());
+        *self.declared_servers.lock() = desired.declared_server_names();
         let erased = desired.accounts.erased();
         self.erased_accounts.lock().extend(erased.into_iter().map(|account| account.id));
     }

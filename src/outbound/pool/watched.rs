@@ -9,7 +9,6 @@ use std::task::{Context, Poll, ready};
 
 use hyper_rustls::MaybeHttpsStream;
 use hyper_util::rt::TokioIo;
-use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::outbound::stream::Stream;
@@ -43,7 +42,7 @@ impl Watched {
             MaybeHttpsStream::Http(stream) => stream,
             MaybeHttpsStream::Https(tls) => tls.inner().get_ref().0.inner(),
         };
-        let peeked = SockRef::from(stream.io.inner()).peek(&mut [MaybeUninit::uninit()]);
+        let peeked = stream.socket().peek(&mut [MaybeUninit::uninit()]);
         peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 

@@ -20,6 +20,8 @@ pub struct ServerGauge<'a> {
     pub restarts: u64,
     /// How many tools it offers.
     pub tools: usize,
+    /// `None` without `egress`.
+    pub egress_refusals: Option<u64>,
 }
 
 pub fn render(
@@ -128,15 +130,18 @@ impl Scrape {
         let mut states = Vec::new();
         let mut restarts = Vec::new();
         let mut tools = Vec::new();
+        let mut refused = Vec::new();
         for server in servers {
             let name = ("server", server.name);
             states.push(Sample::number(&[name, ("state", server.state)], 1));
             restarts.push(Sample::number(&[name], server.restarts));
             tools.push(Sample::number(&[name], server.tools as u64));
+            refused.extend(server.egress_refusals.map(|count| Sample::number(&[name], count)));
         }
         self.add("server_state", Gauge, "The state that each server is in", states);
         self.add("server_restarts", Counter, "How often each server was restarted", restarts);
         self.add("server_tools", Gauge, "How many tools each server offers", tools);
+        self.add("egress_refused", Counter, "Connections that `egress` did not allow", refused);
     }
 
     fn add_reloads(&mut self, metrics: &Metrics, generation: u64) {

@@ -11,7 +11,6 @@ use super::handle::Instance;
 use crate::launch::{Endpoint, ServerInput, ServerOutput};
 use crate::outbound::Client;
 use crate::protocol::{CallError, Revision};
-use crate::secret::Secret;
 use crate::upstream::session::{Connection, handshake};
 
 /// Long enough for `uvx` or `npx` to fetch a package.
@@ -56,17 +55,17 @@ impl Connector {
     ) -> Result<Connection, CallError> {
         let client = match target {
             Target::Client(client) => client,
-            Target::Endpoint(Endpoint::Http { url, health_check }) => {
-                if let Some(health_check) = health_check {
-                    wait_for_health_check(instance, &health_check).await?;
-                }
+            Target::Endpoint(Endpoint::Http { url, health_check, tunnel }) => {
                 let shared = &instance.shared;
-                let (outbound, http) = (&shared.context.outbound, &shared.job.launch.http);
-                if shared.is_remote() {
-                    outbound.mcp_client(&url, http)?
-                } else {
-                    outbound.without_proxy().mcp_client(&url, http)?
+                let (mut outbound, http) =
+                    (shared.context.outbound.clone(), &shared.job.launch.http);
+                if !shared.is_remote() {
+                    outbound = outbound.for_container(tunnel);
                 }
+                if let Some(health_check) = health_check {
+                    wait_for_health_check(instance, &outbound.client(&health_check, http)?).await;
+                }
+                outbound.mcp_client(&url, http)?
             }
             Target::Endpoint(Endpoint::Pipes { stdin, stdout }) => {
                 return self.over_stdio(instance, stdin, stdout, pinned).await;
@@ -125,14 +124,12 @@ async fn over_http(
     }
 }
 
-async fn wait_for_health_check(instance: &Instance, url: &Secret) -> Result<(), CallError> {
-    let shared = &instance.shared;
-    let client = shared.context.outbound.without_proxy().client(url, &shared.job.launch.http)?;
+async fn wait_for_health_check(instance: &Instance, client: &Client) {
     loop {
         let mut request = http::Request::default();
         *request.uri_mut() = client.uri().clone();
         let problem = match timeout(HEALTH_CHECK_TIMEOUT, client.send(request)).await {
-            Ok(Ok(response)) if response.status().is_success() => return Ok(()),
+            Ok(Ok(response)) if response.status().is_success() => return,
             Ok(Ok(response)) => format!("HTTP {}", response.status()),
             Ok(Err(error)) => error.message,
             Err(_) => "no answer".into(),

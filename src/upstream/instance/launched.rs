@@ -44,16 +44,16 @@ impl Launched {
         let shared = &instance.shared;
         let launcher = &shared.context.launcher;
         let report = |progress| instance.report_progress(progress);
-        let prepared = launcher.prepare_image(&shared.job, &report).await;
+        let prepared = launcher.prepare_images(&shared.job, &report).await;
         instance.update_status(|status| {
             status.is_prepared = prepared.is_ok();
             status.progress = None;
         });
-        let image = prepared.map_err(CallError::unsent)?;
+        let images = prepared.map_err(CallError::unsent)?;
 
         shared.released.cancelled().await;
         let descriptors = charge_descriptors(instance).await?;
-        let starting = launcher.start(&shared.job, image, instance.volume_owner());
+        let starting = launcher.start(&shared.job, images, instance.volume_owner());
         let running = starting.await.map_err(CallError::unsent)?;
         let stderr_reader = tokio::spawn(read_stderr(shared.clone(), running.stderr));
         Ok((

@@ -114,7 +114,7 @@ impl Runner {
             return Ok(endpoint);
         }
         if let Runtime::Remote { url } = &self.instance.shared.job.launch.runtime {
-            return Ok(Endpoint::Http { url: url.clone(), health_check: None });
+            return Ok(Endpoint::Http { url: url.clone(), health_check: None, tunnel: None });
         }
         let (launched, endpoint) = Launched::start(&self.instance).await?;
         self.launched = Some(launched);
