@@ -8,6 +8,7 @@ mod backend;
 mod bridge;
 mod capacity;
 mod cli;
+mod clients;
 mod config;
 mod dispatch;
 mod egress;

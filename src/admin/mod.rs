@@ -27,6 +27,5 @@ mod routes;
 mod rules;
 mod service;
 
-pub use clients::{ClientAuth, ClientTransport, McpClient};
 pub use console::handle_callback_without_daemon;
 pub use service::Admin;

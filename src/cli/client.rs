@@ -10,7 +10,7 @@ use url::Url;
 use super::Paths;
 use super::daemon::parse_http_url;
 use super::terminal::{note, print, print_json};
-use crate::admin::{ClientAuth, ClientTransport, McpClient};
+use crate::clients::{ClientAuth, ClientTransport, McpClient};
 use crate::config::{Desired, Loader, Transport, closest};
 use crate::http::base_url;
 use crate::table::SEARCH_ENDPOINT;

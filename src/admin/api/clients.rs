@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::response::ok;
 use crate::admin::Admin;
-use crate::admin::clients::McpClient;
 use crate::admin::describe::DeclaredEntry;
 use crate::admin::error::{HttpResult, not_found};
+use crate::clients::McpClient;
 use crate::config::Section;
 use crate::protocol::clip;
 use crate::table::SEARCH_ENDPOINT;

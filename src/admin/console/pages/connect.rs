@@ -3,12 +3,12 @@
 use askama::Template;
 use clap::ValueEnum;
 
-use crate::admin::clients::{ClientAuth, ClientSetup, ClientTransport, McpClient};
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::RichText;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::render::render;
 use crate::admin::error::HttpResult;
+use crate::clients::{ClientAuth, ClientSetup, ClientTransport, McpClient};
 use crate::http::Params;
 use crate::table::SEARCH_ENDPOINT;
 
