@@ -44,13 +44,8 @@ pub async fn serve_task_request(
     recorder.set_arguments(&request.params);
     loop {
         let (id, route) = find_task(gateway, caller, &text, &request.peer, recorder).await?;
-        // `shape` tells a page's call by the name that it has used.
-        let name = match route.entry {
-            Some(index) if !id.is_from_page => {
-                caller.table.entries[index].name_at(&caller.scope).into()
-            }
-            _ => route.upstream_name.clone(),
-        };
+        request.wants_whole_result |= id.is_from_page;
+        let name = route.upstream_name.clone();
         let asked_for = AskedFor { listing: Listing::Tools, name, key: "name", reference: None };
         let arguments = id.arguments.clone();
         let mut call = Call { gateway, caller, request, recorder, asked_for, route, arguments };
