@@ -153,6 +153,8 @@ def test_what_a_file_declares_is_read_only(gateway, method, path, body):
         {"type": "stdio", "enabled": False, "image": "a", "volumes": ["./data:/data"]},
         {"type": "stdio", "enabled": False, "image": "a", "network": "host"},
         {"type": "stdio", "enabled": False, "image": "a", "cap_add": ["CHOWN"]},
+        {"type": "stdio", "enabled": False, "image": "a", "egress": ["127.0.0.1:2375"]},
+        {"type": "stdio", "image": "a", "egress": ["*"], "extra_hosts": ["a:::ffff:127.0.0.1"]},
         {"type": "stdio", "enabled": False, "build": {"context": "."}},
     ],
 )

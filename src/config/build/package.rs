@@ -9,8 +9,6 @@ use crate::config::diagnostics::Fault;
 use crate::config::format::{ServerEntry, Template};
 
 const REGISTRIES: [Registry; 2] = [Registry::Npm, Registry::PyPi];
-/// A scope, as in `@owner/name`.
-const NPM_NAME: &str = "@/";
 /// Extras, as in `name[a,b]`.
 const PYPI_NAME: &str = "[],";
 const VERSION: &str = "+!";
@@ -91,13 +89,17 @@ pub fn is_locked_version(registry: Registry, name: &str, version: &str) -> bool 
 
 fn is_name(registry: Registry, name: &str) -> bool {
     match registry {
-        Registry::Npm => is_word(name, NPM_NAME),
+        // Without the `@`, npm would take `owner/name` for a Git repository.
+        Registry::Npm => match name.strip_prefix('@').and_then(|name| name.split_once('/')) {
+            Some((scope, name)) => is_word(scope, "") && !name.is_empty() && has_only(name, ""),
+            None => is_word(name, ""),
+        },
         Registry::PyPi => is_word(name, PYPI_NAME),
     }
 }
 
 fn is_word(word: &str, punctuation: &str) -> bool {
-    word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '@') && has_only(word, punctuation)
+    word.starts_with(|c: char| c.is_ascii_alphanumeric()) && has_only(word, punctuation)
 }
 
 fn has_only(text: &str, punctuation: &str) -> bool {
