@@ -9,6 +9,7 @@ const HEAD_LENGTH: usize = 6;
 const RECORD_TYPES: std::ops::RangeInclusive<u8> = 20..=23;
 const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
+const MAX_MAJOR_VERSION: u8 = 15;
 const MAX_HELLO_BYTES: usize = 64 << 10;
 
 /// Holds back a connection's first bytes until it is clear what they are.
@@ -62,11 +63,11 @@ impl HelloReader {
 /// `None` if it is too early to tell. Some servers skip records before a hello, and some take a
 /// hello whatever its record's version.
 fn looks_like_tls(start: &[u8]) -> Option<bool> {
-    if !RECORD_TYPES.contains(start.first()?) {
+    if !RECORD_TYPES.contains(start.first()?) || *start.get(1)? > MAX_MAJOR_VERSION {
         return Some(false);
     }
     let [kind, major, minor, _, _, first] = *start.first_chunk::<HEAD_LENGTH>()?;
-    Some((major == 3 && minor <= 4) || (kind == HANDSHAKE && major < 16 && first == CLIENT_HELLO))
+    Some((major == 3 && minor <= 4) || (kind == HANDSHAKE && first == CLIENT_HELLO))
 }
 
 #[cfg(test)]
@@ -119,7 +120,7 @@ mod tests {
     #[test]
     fn other_protocols_and_hellos_for_an_address_have_no_name() {
         let mongodb = [22, 1, 0, 0, 1, 0, 0, 0];
-        for bytes in [b"G".as_slice(), &mongodb, &hello_for("10.0.0.1")] {
+        for bytes in [b"G".as_slice(), b"\x16hi", &mongodb, &hello_for("10.0.0.1")] {
             assert_eq!(opening(bytes, 100), Opening::Nameless);
         }
     }

@@ -19,6 +19,7 @@ mod refusals;
 mod relay;
 mod route;
 mod servers;
+mod stream;
 mod wire;
 
 pub use own_listener::set_own_listener;

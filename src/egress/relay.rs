@@ -19,9 +19,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::route::Route;
+use super::stream::Stream;
 use super::wire::{
     CHUNK_SIZE, COMMANDS_PATH, CONNECTED_PATH, CONNECTION_WINDOW, Command, SMALL_CHUNK_BUDGET,
-    STREAM_WINDOW, Stream,
+    STREAM_WINDOW,
 };
 use crate::config::{EgressList, Host};
 use crate::outbound::{Tunnel, TunnelRequest};

@@ -206,7 +206,7 @@ fn server_lines(server: &ServerChange) -> Vec<Line> {
     let mut lines = vec![Line::new(mark, 0, format!("{} {verb}", server.name))];
     for change in &server.fields {
         if change.field == "egress" {
-            lines.extend(egress_lines(change, server.action == ServerAction::Start));
+            lines.extend(egress_lines(change, server));
         } else {
             lines.extend(field_lines(change, 2));
         }
@@ -214,19 +214,28 @@ fn server_lines(server: &ServerChange) -> Vec<Line> {
     lines
 }
 
-/// The hosts that a server gains and loses. Without `egress`, it has them all.
-fn egress_lines(change: &FieldChange, is_new: bool) -> Vec<Line> {
+/// The hosts that a server gains and loses.
+fn egress_lines(change: &FieldChange, server: &ServerChange) -> Vec<Line> {
     let line = |mark, text: &str| Line::new(mark, 2, format!("egress: {text}"));
-    let hosts = |list: &Option<Value>| rows(list.as_ref().filter(|list| !list.is_null()));
-    let (old, new) = (hosts(&change.before), hosts(&change.after));
-    if change.after.is_none() {
-        return vec![line('+', "gains every host, since it has no list any more")];
-    }
-    if change.before.is_none() && new.is_empty() {
-        return vec![line('-', if is_new { "no host" } else { "loses every host" })];
-    }
-    if change.before.is_none() && !is_new {
-        return vec![line('-', &format!("loses every host but {}", new.join(", ")))];
+    // With no list, it has every host unless it has no network.
+    let hosts = |list: &Option<Value>, network: Option<&Value>| match list {
+        Some(list) => Some(rows(Some(list).filter(|list| !list.is_null()))),
+        None => network.is_some_and(|network| network == "none").then(Vec::new),
+    };
+    let network = server.fields.iter().find(|change| change.field == "network");
+    let old = hosts(&change.before, network.and_then(|network| network.before.as_ref()));
+    let new = hosts(&change.after, network.and_then(|network| network.after.as_ref()));
+    let (old, new) = match (old, new) {
+        (_, None) => return vec![line('+', "gains every host, since it has no list any more")],
+        (Some(old), Some(new)) => (old, new),
+        (None, Some(new)) if server.action == ServerAction::Start => (Vec::new(), new),
+        (None, Some(new)) if new.is_empty() => return vec![line('-', "loses every host")],
+        (None, Some(new)) => {
+            return vec![line('-', &format!("loses every host but {}", new.join(", ")))];
+        }
+    };
+    if old.is_empty() && new.is_empty() {
+        return vec![line('~', "no host")];
     }
     let only_in = |hosts: &[String], others: &[String]| -> Vec<String> {
         let others: HashSet<_> = others.iter().collect();

@@ -17,6 +17,8 @@ def config(**settings):
         ({"egress": ["api.*.com"]}, "`*.DOMAIN`"),
         ({"with": ["--index-url=http://127.0.0.1"]}, "such as `mcp<2`"),
         ({"with": ["mcp @ http://127.0.0.1/mcp.whl"]}, "such as `mcp<2`"),
+        ({"with": ["mcp-1-py3-none-any.whl"]}, "such as `mcp<2`"),
+        ({"package": "npm:mail@1", "with": ["zod@zod.tgz"]}, "`NAME@RANGE`"),
         ({"with": ["npm:zod"]}, "such as `mcp<2`"),
         ({"package": "npm:mail@1", "with": ["zod<4"]}, "`NAME@RANGE`"),
         ({"package": "npm:mail@1", "with": ["owner/repository"]}, "`NAME@RANGE`"),
@@ -57,6 +59,8 @@ def test_a_lockfile_cannot_pass_options_to_the_installer(remora):
         ),
         ({}, {"egress": ["a.example.com"]}, ["restarts", "loses every host but a.example.com"]),
         ({}, {"egress": None}, ["restarts", "loses every host"]),
+        ({"network": "none"}, {"egress": ["a.example.com"]}, ["+ egress: gains a.example.com"]),
+        ({"egress": ["a.example.com"]}, {"network": "none"}, ["- egress: loses a.example.com"]),
         ({"egress": []}, {}, ["restarts", "+ egress: gains every host"]),
     ],
 )

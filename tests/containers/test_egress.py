@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 import subprocess
+import threading
 
 import pytest
 
@@ -120,6 +121,31 @@ threading.Thread(target=stalled.sendall, args=[bytes(64 << 20)], daemon=True).st
 print(all(ThreadPoolExecutor(300).map(exchange, [4 << 20, *range(1000, 1600)])))
 """
     assert python_in(box, script, echo.port) == "True"
+
+
+def test_what_a_host_sent_before_a_reset_arrives_and_then_the_reset(remora, config, box):
+    def refuse_uploads():
+        for _ in range(20):
+            with listener.accept()[0] as connection:
+                connection.recv(1)
+                connection.sendall(b"too large")
+
+    script = """
+import socket, sys
+for _ in range(20):
+    with socket.create_connection(("api.test", sys.argv[1]), 30) as connection:
+        connection.sendall(b"upload")
+        print(connection.recv(100).decode(), end=" ")
+        try:
+            print(connection.recv(100))
+        except ConnectionResetError:
+            print("and reset")
+"""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        remora.serve(config(f"api.test:{port}")).wait_for(box)
+        threading.Thread(target=refuse_uploads, daemon=True).start()
+        assert python_in(box, script, port).splitlines() == ["too large and reset"] * 20
 
 
 def test_tls_is_end_to_end_and_only_for_the_name_that_was_dialled(remora, config, box, tls):

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use super::package::is_locked_version;
+use super::package::are_valid_versions;
 use crate::config::context::Load;
 use crate::config::desired::{Container, Image, Package, Pull};
 use crate::config::diagnostics::{Fault, Span};
@@ -59,12 +59,13 @@ pub fn pin_image(load: &mut Load, pin: &Pin, container: &mut Container, span: Sp
 pub fn pin_package(load: &mut Load, pin: &Pin, package: &mut Package, span: Span) {
     let wanted = package.locked_as();
     if pin.package.as_ref() == Some(&wanted) {
-        let mut versions = pin.versions.iter();
-        if versions.all(|(name, version)| is_locked_version(package.registry, name, version)) {
+        if are_valid_versions(package, &pin.versions) {
             package.locked_versions.0.clone_from(&pin.versions);
         } else {
-            let message = format!("{LOCK_FILE} has a version for this package that is not valid");
-            load.add(Fault::error(span, message).help("restore it, or run `remora lock`"));
+            let message = format!("{LOCK_FILE} has versions for this package that are not valid");
+            load.add(
+                Fault::error(span, message).help("restore it, or delete it and run `remora lock`"),
+            );
         }
         return;
     }

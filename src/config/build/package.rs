@@ -4,7 +4,9 @@
 //! no URL and no path.
 
 use super::scope::Scope;
-use crate::config::desired::{Package, Registry, UnlessUnset, split_npm_requirement};
+use crate::config::desired::{
+    Package, PackageVersions, Registry, UnlessUnset, split_npm_requirement,
+};
 use crate::config::diagnostics::Fault;
 use crate::config::format::{ServerEntry, Template};
 
@@ -72,17 +74,30 @@ fn requirement(scope: &mut Scope, registry: Registry, written: &Template) -> Str
             "for PyPI, write a name with any constraint on its version, such as `mcp<2`",
         ),
     };
-    if !is_name(registry, name) || !has_only(range, RANGE) || range.starts_with('.') {
+    if !is_name(registry, name) || !has_only(range, RANGE) || [name, range].into_iter().any(is_file)
+    {
         scope.invalid(&expanded, written.span, message);
     }
     text.into()
 }
 
-/// Whether a lockfile's entry could be one of this registry's.
-pub fn is_locked_version(registry: Registry, name: &str, version: &str) -> bool {
+/// Whether an installer would take it for a folder or an archive.
+fn is_file(word: &str) -> bool {
+    word.starts_with('.')
+        || [".tgz", ".tar", ".gz", ".whl", ".zip"].iter().any(|it| word.ends_with(it))
+}
+
+/// Whether `remora lock` could have written them for this package.
+pub fn are_valid_versions(package: &Package, versions: &PackageVersions) -> bool {
+    let has_version = |wanted: &String| versions.contains_key(split_npm_requirement(wanted).0);
+    versions.iter().all(|(name, version)| is_locked_version(package.registry, name, version))
+        && (package.registry == Registry::PyPi || package.requirements().iter().all(has_version))
+}
+
+fn is_locked_version(registry: Registry, name: &str, version: &str) -> bool {
     match registry {
         // They go into JSON, as text. A version may also be an alias or a URL.
-        Registry::Npm => name.split("/node_modules/").all(|name| is_name(registry, name)),
+        Registry::Npm => name.split("/node_modules/").all(|name| !name.is_empty()),
         Registry::PyPi => is_word(name, "") && is_word(version, VERSION),
     }
 }

@@ -22,9 +22,10 @@ use tokio_util::io::StreamReader;
 
 use super::dns::Names;
 use super::redirect::{self, LISTENER_PORT};
+use crate::egress::stream::{Stream, reset_on_close};
 use crate::egress::wire::{
     CHUNK_SIZE, COMMANDS_PATH, CONNECTED_PATH, CONNECTION_WINDOW, Command, SMALL_CHUNK_BUDGET,
-    STREAM_WINDOW, Stream, UNREACHABLE_PATH, reset_on_close,
+    STREAM_WINDOW, UNREACHABLE_PATH,
 };
 
 /// Further ones wait in the listener's queue.

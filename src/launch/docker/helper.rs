@@ -55,6 +55,7 @@ impl CreatedHelper {
 
     pub async fn start(
         self,
+        engine: &Engine,
         docker: &Docker,
         job: &Job,
         settings: &Container,
@@ -72,7 +73,7 @@ impl CreatedHelper {
         let in_lower_case = |secret: &Secret| Secret::new(secret.expose().to_ascii_lowercase());
         let route = Route {
             egress,
-            extra_hosts: extra_hosts(docker, settings).await?,
+            extra_hosts: extra_hosts(engine, docker, settings).await?,
             published_addresses,
             redactor: job.launch.http.redactor.map(in_lower_case),
         };
@@ -110,11 +111,21 @@ fn describe_failure(error: &anyhow::Error, stderr: &str) -> String {
     )
 }
 
-async fn extra_hosts(docker: &Docker, settings: &Container) -> Result<Vec<(Host, IpAddr)>, String> {
+async fn extra_hosts(
+    engine: &Engine,
+    docker: &Docker,
+    settings: &Container,
+) -> Result<Vec<(Host, IpAddr)>, String> {
     let mut hosts = Vec::new();
     for (name, address) in settings.extra_hosts.iter().filter_map(|pair| pair.split_once(':')) {
         let address = match Host::new(address) {
             Host::Address(address) => address,
+            Host::Name(_) if engine.is_remote() => {
+                return Err(format!(
+                    "with `egress` it is Remora that connects, and a remote engine's \
+                     {HOST_GATEWAY} is out of its reach; write that machine's address"
+                ));
+            }
             Host::Name(_) => bridge_address(docker).await?,
         };
         hosts.push((Host::new(name), address));

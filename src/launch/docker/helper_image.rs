@@ -22,6 +22,8 @@ use crate::launch::job::HelperImage;
 use crate::util::hex;
 
 const REPOSITORY: &str = "remora-helper";
+/// It tells the images that were made here from an operator's own of the same name.
+const LABEL: &str = "remora.build.helper=true";
 /// It leads to the running program even after an upgrade has replaced the file.
 const PROGRAM: &str = "/proc/self/exe";
 const PROGRAM_IN_IMAGE: &str = "remora";
@@ -68,7 +70,7 @@ async fn own_image(docker: &Docker, report: ReportProgress<'_>) -> Result<String
         from_src: Some("-".into()),
         repo: Some(REPOSITORY.into()),
         tag: Some(tag),
-        changes: vec![format!("ENV LD_LIBRARY_PATH={library_path:?}")],
+        changes: vec![format!("ENV LD_LIBRARY_PATH={library_path:?}"), format!("LABEL {LABEL}")],
         ..Default::default()
     };
     let updates =
@@ -80,7 +82,7 @@ async fn own_image(docker: &Docker, report: ReportProgress<'_>) -> Result<String
 
 /// The engine keeps one that another Remora's helper runs on.
 async fn remove_images_of_other_builds(docker: &Docker, own: &str) {
-    let filters = HashMap::from([("reference".into(), vec![REPOSITORY.into()])]);
+    let filters = HashMap::from([("label".into(), vec![LABEL.into()])]);
     let options = ListImagesOptions { filters: Some(filters), ..Default::default() };
     let images = docker.list_images(Some(options)).await.unwrap_or_default();
     for name in images.into_iter().flat_map(|image| image.repo_tags) {

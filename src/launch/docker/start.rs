@@ -91,7 +91,7 @@ impl Start {
         } else if let Some((image, egress)) = &self.egress {
             let created = CreatedHelper::create(image, engine, &docker, tracker, job, name).await?;
             let body = self.body(settings, volumes, Networking::Helper(&created.claim.name));
-            let starting = created.start(&docker, job, settings, egress.clone());
+            let starting = created.start(engine, &docker, job, settings, egress.clone());
             let (started, server_created) = tokio::join!(starting, create(&docker, name, body));
             helper = Some(server_created.and(started)?);
         } else {
