@@ -40,6 +40,7 @@ impl RequiredScope {
 #[derive(Clone, Copy, PartialEq)]
 pub enum LoginStep {
     StartOrPoll,
+    /// It replaces or ends a sign-in.
     Finish,
 }
 

@@ -2,7 +2,7 @@
 //!
 //! `routes` hands each request to `api` or to `console`, which only read requests and write
 //! responses. The operations that both offer are methods of [`Admin`], and check who is asking:
-//! see `entries`, `keys`, `grants`, `approvals`, `accounts`, `passwords`, `rules`, `oauth` and `request_log`.
+//! see `entries`, `servers`, `keys`, `grants`, `approvals`, `accounts`, `passwords`, `rules`, `oauth` and `request_log`.
 
 mod accounts;
 mod actor;
@@ -25,6 +25,7 @@ mod passwords;
 mod request_log;
 mod routes;
 mod rules;
+mod servers;
 mod service;
 
 pub use console::handle_callback_without_daemon;

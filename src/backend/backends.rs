@@ -46,6 +46,11 @@ impl Backends {
         self
     }
 
+    /// Has the next [`Self::observe`] read the document of `server` anew, if it has one.
+    pub fn forget_document(&mut self, server: &str) {
+        self.apis.forget(server);
+    }
+
     /// The tools of `desired`, as far as they are known. It never waits for the network, but may
     /// compute for a while.
     pub fn observe(&mut self, desired: &Desired) -> DeclaredTools {

@@ -9,8 +9,8 @@ use super::daemon::DaemonAddress;
 use super::terminal::note;
 use super::{
     Paths, approvals, bridge, call, can_i, client, completions, egress_helper, healthcheck, import,
-    init, key, lock, login, logs, password, plan, schema, secret, serve, status, test, tools,
-    validate,
+    init, key, lock, login, logout, logs, password, plan, restart, schema, secret, serve, status,
+    test, tools, validate,
 };
 use crate::config::Faults;
 
@@ -55,6 +55,10 @@ enum Command {
     Refuse(approvals::RefuseArgs),
     /// Sign in to a server that wants OAuth
     Login(login::Args),
+    /// Forget the sign-in to a server
+    Logout(logout::Args),
+    /// Have the running daemon start a server anew
+    Restart(restart::Args),
     /// Succeed if the daemon answers
     Healthcheck(DaemonAddress),
     /// Show what the configuration would change, access included
@@ -120,6 +124,8 @@ fn run(command: Command, paths: &Paths) -> anyhow::Result<ExitCode> {
         Command::Approve(args) => approvals::approve(args, paths),
         Command::Refuse(args) => approvals::refuse(args, paths),
         Command::Login(args) => login::run(args, paths),
+        Command::Logout(args) => logout::run(args, paths),
+        Command::Restart(args) => restart::run(args, paths),
         Command::Healthcheck(address) => healthcheck::run(address, paths),
         Command::Plan(args) => plan::run(args, paths),
         Command::Lock(args) => lock::run(args, paths),

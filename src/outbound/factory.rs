@@ -118,6 +118,16 @@ impl Outbound {
         find_account(&self.accounts, desired, server, user)
     }
 
+    /// Forgets the tokens that [`Self::find_account`] leads to. Returns whether there were any.
+    pub async fn sign_out(
+        &self,
+        desired: &Desired,
+        server: &str,
+        user: Option<&str>,
+    ) -> anyhow::Result<bool> {
+        super::oauth::sign_out(&self.accounts, desired, server, user).await
+    }
+
     pub fn has_descriptors(&self, holder: Holder, count: usize) -> bool {
         self.pools.network.sockets.has_room(holder, count)
     }

@@ -25,6 +25,16 @@ pub struct Control {
     /// loading the table sees both from the same pass.
     pub(super) loop_state: Mutex<LoopState>,
     pub(super) reload_requests: mpsc::Sender<ReloadRequest>,
+    pub(super) restart_requests: mpsc::Sender<RestartRequest>,
+}
+
+/// Asks the loop to replace a server's upstreams, as if its settings had changed.
+pub struct RestartRequest {
+    pub server: String,
+    /// Only the upstream that runs with this user's own credential.
+    pub user: Option<String>,
+    /// Completed once the replacements exist. They may still be starting.
+    pub done: oneshot::Sender<()>,
 }
 
 /// Asks the loop to read the files now.
@@ -60,6 +70,15 @@ impl Control {
         self.reload_requests.send(ReloadRequest { account_change, done }).await.ok();
         let stopped = || AccountError::Unavailable("the gateway is stopping".into());
         wait_until_done.await.unwrap_or_else(|_| Err(stopped()))
+    }
+
+    /// Starts a server anew, or reads an OpenAPI server's document again. Calls in flight finish.
+    pub async fn restart(&self, server: &str, user: Option<&str>) {
+        let (done, wait_until_done) = oneshot::channel();
+        let request = RestartRequest { server: server.into(), user: user.map(Into::into), done };
+        // Either fails only if the loop has stopped, and every server with it.
+        self.restart_requests.send(request).await.ok();
+        wait_until_done.await.ok();
     }
 
     /// What an OpenAPI server's document has yielded so far.

@@ -39,7 +39,7 @@ pub struct Fleet {
 struct Member {
     upstream: Arc<Upstream>,
     role: UpstreamRole,
-    has_lost_folder: bool,
+    must_restart: bool,
     /// Cancelled once it has drained and stopped. The next pass then forgets it.
     stopped: CancellationToken,
 }
@@ -168,14 +168,25 @@ impl Fleet {
         for ((server, _), members) in &mut self.members {
             for member in members.iter_mut().filter(|member| member.role != UpstreamRole::Draining)
             {
-                if !member.has_lost_folder && member.upstream.job().has_lost_folder() {
+                if !member.must_restart && member.upstream.job().has_lost_folder() {
                     tracing::info!("restarting {server}, because its folder has been replaced");
-                    member.has_lost_folder = true;
+                    member.must_restart = true;
                     has_found = true;
                 }
             }
         }
         has_found
+    }
+
+    /// Marks for replacement the upstreams of `server`: that of `user`, or else all.
+    pub fn mark_for_restart(&mut self, server: &str, user: Option<&str>) {
+        for ((name, owner), members) in &mut self.members {
+            if **name == *server && (user.is_none() || user == owner.as_deref()) {
+                for member in members {
+                    member.must_restart = true;
+                }
+            }
+        }
     }
 
     /// Carries out every action that is possible now for `ids`. None of them waits.
@@ -221,7 +232,7 @@ impl Fleet {
             // Worked out anew, because only its image tells whether a container keeps data.
             spec: self.spec(id, member.upstream.job()),
             role: member.role,
-            has_lost_folder: member.has_lost_folder,
+            must_restart: member.must_restart,
             is_released: member.upstream.is_released(),
             is_prepared: health.is_prepared,
             is_ready: is_handshake_done
@@ -282,7 +293,7 @@ impl Fleet {
             upstream.wake();
         }
         let member =
-            Member { upstream, role, has_lost_folder: false, stopped: CancellationToken::new() };
+            Member { upstream, role, must_restart: false, stopped: CancellationToken::new() };
         self.members_mut(id).push(member);
     }
 

@@ -49,8 +49,8 @@ pub struct ObservedUpstream {
     /// The settings that it was made with.
     pub spec: UpstreamSpec,
     pub role: UpstreamRole,
-    /// It runs in a folder that has been replaced, which outdates it as new settings would.
-    pub has_lost_folder: bool,
+    /// A restart was asked for, or its folder has been replaced. That outdates it as new settings do.
+    pub must_restart: bool,
     /// It has been allowed to run; see [`Action::Release`].
     pub is_released: bool,
     /// It has its image, if it needs one.
@@ -134,7 +134,7 @@ fn next_role_change(
         return successor.or(serving).map(|index| drain(index, DrainReason::Removed));
     };
     let is_outdated = |index: usize| {
-        upstreams[index].spec.fingerprint != wanted.fingerprint || upstreams[index].has_lost_folder
+        upstreams[index].spec.fingerprint != wanted.fingerprint || upstreams[index].must_restart
     };
     match (serving, successor) {
         (None, None) => Some(Action::Start),
@@ -202,7 +202,7 @@ mod tests {
         ObservedUpstream {
             spec,
             role,
-            has_lost_folder: false,
+            must_restart: false,
             is_released: false,
             is_prepared: false,
             is_ready: false,

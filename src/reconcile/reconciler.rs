@@ -19,7 +19,7 @@ use super::admin_keys::admin_key_warning;
 use super::catalog_warnings::log_new_catalog_warnings;
 use super::compare::{only_adds, same_source, same_sources, same_tools};
 use super::context::{apply_settings, new_context};
-use super::control::{Control, ReloadRequest};
+use super::control::{Control, ReloadRequest, RestartRequest};
 use super::copies::{CopyKeeper, first_config};
 use super::files::{ConfigFiles, LoadedConfig, ReadOutcome, Reader};
 use super::fleet::Fleet;
@@ -37,7 +37,7 @@ use crate::store::StateFolder;
 use crate::table::{CatalogSource, Observed, Table, TableHandle, UpstreamId, compile};
 use crate::telemetry;
 
-const MAX_QUEUED_RELOADS: usize = 64;
+const MAX_QUEUED_REQUESTS: usize = 64;
 /// The most time between two whole passes, which make up for any event that was missed.
 const WHOLE_PASS_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -45,6 +45,7 @@ const WHOLE_PASS_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Reconciler {
     control: Arc<Control>,
     reload_requests: mpsc::Receiver<ReloadRequest>,
+    restart_requests: mpsc::Receiver<RestartRequest>,
     mode: Mode,
     history: History,
     files: ConfigFiles,
@@ -103,7 +104,8 @@ impl Reconciler {
             }
         }
         let history = History::new(state, loader.clone());
-        let (request_sender, request_receiver) = mpsc::channel(MAX_QUEUED_RELOADS);
+        let (request_sender, request_receiver) = mpsc::channel(MAX_QUEUED_REQUESTS);
+        let (restart_sender, restart_receiver) = mpsc::channel(MAX_QUEUED_REQUESTS);
         let control = Control {
             // Generation 0 has no upstreams. It is replaced below, before anybody can see it.
             table: Arc::new(TableHandle::new(compile(&config.desired, &observed, 0))),
@@ -112,11 +114,13 @@ impl Reconciler {
             search: Arc::default(),
             loop_state: Mutex::new(LoopState::new(config.inputs.clone())),
             reload_requests: request_sender,
+            restart_requests: restart_sender,
         };
         let backend_changed = Arc::new(Notify::new());
         let mut reconciler = Self {
             control: Arc::new(control),
             reload_requests: request_receiver,
+            restart_requests: restart_receiver,
             mode,
             files: ConfigFiles::default(),
             accounts,
@@ -196,6 +200,7 @@ impl Reconciler {
                 Some(request) = self.reload_requests.recv() => {
                     self.answer(request, watcher.as_mut()).await;
                 }
+                Some(request) = self.restart_requests.recv() => self.restart(request),
             }
             // The watcher's poll brings the loop here every few seconds.
             if let Some(keeper) = &mut self.accounts
@@ -216,6 +221,13 @@ impl Reconciler {
             self.apply_again();
         }
         request.done.send(changed.unwrap_or(Ok(()))).ok();
+    }
+
+    fn restart(&mut self, RestartRequest { server, user, done }: RestartRequest) {
+        self.fleet.mark_for_restart(&server, user.as_deref());
+        self.backends.forget_document(&server);
+        self.reconcile();
+        done.send(()).ok();
     }
 
     /// Applies the last good files once more, for a change to the accounts alone.

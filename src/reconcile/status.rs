@@ -72,6 +72,8 @@ pub struct ServerStatus {
     pub progress: Option<String>,
     /// Its settings have changed, and the old ones serve until the new ones work.
     pub replacing: bool,
+    /// While it is `replacing`, `last_error` is that of the new ones.
+    pub replacement_failed: bool,
     /// The lockfile has a pin for it.
     pub locked: bool,
     /// How what it offers differs from that pin.
@@ -167,6 +169,7 @@ impl ServerStatus {
             last_error: None,
             progress: None,
             replacing: false,
+            replacement_failed: false,
             locked: server.pin.is_some(),
             drift: drift.differences,
             withheld: drift.withheld,
@@ -215,6 +218,7 @@ impl ServerStatus {
         self.replacing = true;
         self.progress = health.progress;
         if let Some(error) = health.last_error {
+            self.replacement_failed = true;
             self.last_error = Some(format!(
                 "the old settings are still in use, because with the new ones {error}"
             ));

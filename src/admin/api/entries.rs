@@ -63,6 +63,11 @@ pub async fn stop_server(admin: &Admin, actor: &Actor, name: &str) -> HttpResult
     show(admin, Section::Servers, name)
 }
 
+pub async fn restart_server(admin: &Admin, actor: &Actor, name: &str) -> HttpResult {
+    admin.restart_server(actor, name).await?;
+    show(admin, Section::Servers, name)
+}
+
 fn describe(admin: &Admin, section: Section, name: &str) -> HttpResult<Value> {
     let description = admin.describe_entries(section, Some(name)).pop();
     description.ok_or_else(|| not_found(section.label(clip(name))))

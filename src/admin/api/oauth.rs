@@ -1,6 +1,7 @@
-//! The handlers for `/api/servers/{name}/login`, which sign the gateway in to an OAuth server.
+//! The handlers for `/api/servers/{name}/login` and `…/logout`: the sign-in to an OAuth server.
 
 use serde::Deserialize;
+use serde_json::json;
 
 use super::response::ok;
 use crate::admin::Admin;
@@ -46,4 +47,15 @@ pub async fn paste_redirect(
     let Paste { redirect } = body.read_json().await?;
     admin.paste_oauth_redirect(actor, server, id, &redirect).await?;
     progress(admin, actor, server, id)
+}
+
+pub async fn log_out(
+    admin: &Admin,
+    actor: &Actor,
+    server: &str,
+    body: &mut RequestBody,
+) -> HttpResult {
+    let Start { user } = body.read_json().await?;
+    let was_signed_in = admin.log_out_of_server(actor, server, user.as_deref()).await?;
+    ok(&json!({"was_signed_in": was_signed_in}))
 }

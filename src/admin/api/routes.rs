@@ -22,9 +22,9 @@ pub async fn handle(
     client: Option<SocketAddr>,
     path: &[&str],
 ) -> HttpResult {
-    if let ["servers", server, "login"] | ["servers", server, "login", _] = path {
+    if let ["servers", server, "login" | "logout"] | ["servers", server, "login", _] = path {
         let step = match (head.method.as_str(), path) {
-            ("POST", [_, _, "login", _]) => LoginStep::Finish,
+            ("POST", [_, _, "login", _] | [_, _, "logout"]) => LoginStep::Finish,
             _ => LoginStep::StartOrPoll,
         };
         let actor = admin.require_admin_or_user_of(&head.headers, client, server, step).await?;
@@ -51,6 +51,8 @@ async fn route_login(
         ("POST", ["servers", server, "login", id]) => {
             oauth::paste_redirect(admin, actor, server, id, body).await
         }
+        ("POST", ["servers", server, "logout"]) => oauth::log_out(admin, actor, server, body).await,
+        (_, ["servers", _, "logout"]) => method_not_allowed("POST"),
         _ => Err(no_such_route()),
     }
 }
@@ -77,6 +79,7 @@ async fn route_admin(
         ("GET", ["servers", name, "stderr"]) => ok(&admin.stderr(actor, name, query).await?),
         ("POST", ["servers", name, "start"]) => entries::start_server(admin, actor, name).await,
         ("POST", ["servers", name, "stop"]) => entries::stop_server(admin, actor, name).await,
+        ("POST", ["servers", name, "restart"]) => entries::restart_server(admin, actor, name).await,
 
         ("GET", ["users", user, "keys"]) => keys::list(admin, actor, user),
         ("POST", ["users", user, "keys"]) => keys::issue(admin, actor, user, body).await,
@@ -116,7 +119,7 @@ async fn route_admin(
         // The paths above, with any other method.
         (_, ["status" | "logs" | "stats"] | ["client", _]) => method_not_allowed("GET"),
         (_, ["servers", _, "client", _] | ["servers", _, "stderr"]) => method_not_allowed("GET"),
-        (_, ["plan"] | ["servers", _, "start" | "stop"]) => method_not_allowed("POST"),
+        (_, ["plan"] | ["servers", _, "start" | "stop" | "restart"]) => method_not_allowed("POST"),
         (_, ["users", _, "keys"]) => method_not_allowed("GET, POST"),
         (_, ["users", _, "keys" | "grants" | "accounts", _]) => method_not_allowed("DELETE"),
         (_, ["accounts" | "approvals"] | ["users", _, "grants"]) => method_not_allowed("GET"),

@@ -76,6 +76,10 @@ impl OpenApiServers {
         self.saved = Some(DocumentFolder::new(state));
     }
 
+    pub fn forget(&mut self, server: &str) {
+        self.servers.remove(server);
+    }
+
     /// The servers that are not disabled, by name.
     pub fn observe(&mut self, desired: &Desired) -> BTreeMap<String, OpenApiTools> {
         self.remove_unused_documents(desired);

@@ -123,6 +123,16 @@ impl Account {
         *self.new_token_rejected_at.lock() = Some(Instant::now());
     }
 
+    /// Forgets the tokens, and keeps the client's registration. Returns whether there were any.
+    pub async fn sign_out(&self) -> Result<bool> {
+        let _lock = self.vault.lock().await?;
+        let Some(sign_in) = self.vault.read()?.filter(|sign_in| sign_in.tokens.is_some()) else {
+            return Ok(false);
+        };
+        self.vault.save(SignIn { tokens: None, ended_because: None, ..(*sign_in).clone() }).await?;
+        Ok(true)
+    }
+
     /// The stored tokens, if they can be renewed or are still good as they are.
     fn usable_tokens(&self) -> Result<Option<Tokens>> {
         let Some(sign_in) = self.vault.load()? else { return Ok(None) };

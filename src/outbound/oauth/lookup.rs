@@ -1,4 +1,4 @@
-//! Finds the account that `remora login SERVER [--user USER]` means.
+//! Finds the account that `remora login SERVER [--user USER]`, or `logout`, means.
 
 use std::sync::Arc;
 
@@ -21,6 +21,36 @@ pub fn find_account(
     server: &str,
     user: Option<&str>,
 ) -> Result<Arc<Account>> {
+    let Some(best) = candidates(accounts, desired, server, user).into_iter().min_by_key(rank)
+    else {
+        bail!("there is no server `{server}`");
+    };
+    best?.with_context(|| format!("{server} does not have `auth: {{type: oauth}}`"))
+}
+
+/// Ends the sign-in to `server`, or each one of a group of declared tools. Returns whether there
+/// was any.
+pub async fn sign_out(
+    accounts: &Accounts,
+    desired: &Desired,
+    server: &str,
+    user: Option<&str>,
+) -> Result<bool> {
+    // For its errors, which say why there is nothing to sign out of.
+    find_account(accounts, desired, server, user)?;
+    let mut was_signed_in = false;
+    for account in candidates(accounts, desired, server, user).into_iter().flatten().flatten() {
+        was_signed_in |= account.sign_out().await?;
+    }
+    Ok(was_signed_in)
+}
+
+fn candidates(
+    accounts: &Accounts,
+    desired: &Desired,
+    server: &str,
+    user: Option<&str>,
+) -> Vec<Candidate> {
     let lookup = Lookup { accounts, server, user };
     let configured = desired.server(server);
     let of_servers = configured.iter().map(|configured| lookup.server_account(&configured.kind));
@@ -30,10 +60,7 @@ pub fn find_account(
         let backend = lookup.settings_for_user(&tool.backend)?;
         lookup.account(Some(&backend.url), &backend.http, ResourceKind::Backend)
     });
-    let Some(best) = of_servers.chain(of_tools).min_by_key(rank) else {
-        bail!("there is no server `{server}`");
-    };
-    best?.with_context(|| format!("{server} does not have `auth: {{type: oauth}}`"))
+    of_servers.chain(of_tools).collect()
 }
 
 /// The lowest is the most useful to whoever wants to sign in.

@@ -40,7 +40,7 @@ pub use accounts::Accounts;
 pub use callback::{local_redirect_uri, redirect_uri};
 pub use issuer::jwks_uri;
 pub use login::{LoginProgress, Logins, StartedLogin, WaitingLogin};
-pub use lookup::find_account;
+pub use lookup::{find_account, sign_out};
 pub use personal::personal_sign_ins;
 pub use profile::ResourceKind;
 pub use rejection::rejection_error;
