@@ -5,12 +5,14 @@ import pytest
 from harness import REVISIONS, Remora, docker, schemas
 from harness.apis import Certificates, api
 from harness.browser import Tabs, chromium
+from harness.fleet import Fleet
 from harness.gitea import Gitea
 from harness.namespace import Namespace
 from harness.paths import USES_SCHEMAS
 from harness.peers import Gate, Journal, RemoteMock, sdk_service
 from harness.process import ClosedPort
 from harness.tasks import Job, RemoteTaskMock
+from harness.valkey import Valkey
 
 
 def pytest_configure():
@@ -163,3 +165,16 @@ def browser():
 def tab(browser):
     with Tabs(browser) as tabs:
         yield tabs
+
+
+@pytest.fixture
+def valkey(tmp_path_factory):
+    with Valkey(tmp_path_factory.mktemp("valkey")) as server:
+        yield server
+
+
+@pytest.fixture
+def fleet(tmp_path_factory, valkey):
+    """Replicas on `valkey`, not yet started."""
+    with Fleet(tmp_path_factory, valkey) as fleet:
+        yield fleet

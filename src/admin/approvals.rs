@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::actor::Actor;
-use super::error::{HttpResult, bad_request, forbidden, internal_error, not_found};
+use super::error::{HttpResult, bad_request, forbidden, not_found, state_error};
 use super::service::Admin;
 use crate::capacity::LARGE_WORK;
 use crate::dispatch::{Decision, DecisionError, MAX_NOTE_SIZE};
@@ -30,7 +30,7 @@ pub struct MarkDescription {
 #[derive(Serialize)]
 pub struct UserMarks {
     pub marks: Vec<MarkDescription>,
-    /// Their record cannot be read, so all of theirs count as marked with every label.
+    /// Their record cannot be read or was lost, so all of theirs count as marked with every label.
     pub unknown: bool,
 }
 
@@ -79,9 +79,7 @@ impl Admin {
             Err(DecisionError::OwnCall) => {
                 Err(forbidden("This key has made the call, so it cannot decide on it"))
             }
-            Err(DecisionError::NotStored(error)) => {
-                Err(internal_error(format!("The decision cannot be stored: {error}")))
-            }
+            Err(DecisionError::NotStored(error)) => Err(state_error("a decision", &error)),
         }
     }
 
@@ -110,7 +108,7 @@ impl Admin {
     pub(super) async fn clear_marks(&self, actor: &Actor, user: &str) -> HttpResult<()> {
         self.check_marks_of(actor, user)?;
         let cleared = self.gateway.marks.clear(user).await;
-        cleared.map_err(|error| internal_error(format!("The marks cannot be removed: {error}")))?;
+        cleared.map_err(|error| state_error("the clearing of marks", &error))?;
         tracing::info!("{actor} cleared the marks of user `{user}`");
         Ok(())
     }

@@ -7,6 +7,7 @@ use http::StatusCode;
 use crate::config::{AccountError, EditError};
 use crate::http::HttpError;
 pub use crate::http::HttpResult;
+use crate::state::{explain_failure, is_unavailable};
 
 pub fn bad_request(reason: impl Display) -> HttpError {
     HttpError::new(StatusCode::BAD_REQUEST, format!("{reason:#}"))
@@ -35,6 +36,16 @@ pub fn no_such_route() -> HttpError {
 
 pub fn internal_error(reason: impl Display) -> HttpError {
     HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{reason:#}"))
+}
+
+/// For a record that could not be stored or looked up.
+pub fn state_error(what: &str, error: &std::io::Error) -> HttpError {
+    let status = if is_unavailable(error) {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else {
+        StatusCode::INTERNAL_SERVER_ERROR
+    };
+    HttpError::new(status, format!("The gateway {}", explain_failure(what, error)))
 }
 
 impl From<EditError> for HttpError {

@@ -68,8 +68,8 @@ impl Admin {
         let ended = self.issuer.end_grant(&grant.terms, &format!("{actor} asked for it")).await;
         ended.map_err(|error| {
             internal_error(format!(
-                "The grant has ended, but would return with a restart, because it cannot be removed \
-                 from the state folder: {error}"
+                "The grant has ended here, but would return with a restart, because it cannot be \
+                 removed: {error}"
             ))
         })
     }

@@ -34,7 +34,8 @@ pub async fn handle(
         })
         .collect();
     let pending = admin.gateway.undecided_approvals().len();
-    let text = admin.gateway.telemetry.render_metrics(&gauges, status.generation, pending);
+    let shared = status.shared_state.as_ref();
+    let text = admin.gateway.telemetry.render_metrics(&gauges, status.generation, pending, shared);
     let mut response = Response::new(text.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(METRICS_CONTENT_TYPE));
     Ok(response)

@@ -17,6 +17,7 @@ use crate::config::{Loader, Settings};
 use crate::dispatch::{Caller, Gateway};
 use crate::launch::set_top_file;
 use crate::reconcile::{Control, Mode, Reconciler};
+use crate::state::State;
 use crate::table::{Credential, Scope};
 
 /// How long a command waits for a server's image to be pulled or built. A person at a terminal
@@ -58,13 +59,17 @@ impl RunningGateway {
         let reconciler = Reconciler::start(loader, state.clone(), choose_mode)?;
         let control = reconciler.control();
         let context = &control.context;
+        let is_daemon = reconciler.mode() == Mode::Daemon;
+        // Any other process shares only its sign-ins.
+        let records = if is_daemon { control.state.clone() } else { State::in_memory() };
         let gateway = Gateway::new(
             control.table.clone(),
             context.telemetry.clone(),
             context.capacity.clone(),
             control.search.clone(),
             &state,
-            reconciler.mode() == Mode::Daemon,
+            records,
+            is_daemon,
         );
         let stop_reconciler = CancellationToken::new();
         let vital_tasks = VitalTasks::new(gateway.closing.clone());

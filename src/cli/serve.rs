@@ -155,11 +155,16 @@ async fn serve_http(
     let address = listener.local_addr()?;
     let listens_on_loopback = address.ip().is_loopback();
     let outbound = &control.context.outbound;
-    let issuer = Issuer::new(&state, gateway.table.clone(), gateway.marks.clone(), outbound);
+    let issuer = Issuer::new(
+        &state,
+        gateway.table.clone(),
+        gateway.grants.clone(),
+        gateway.marks.clone(),
+        outbound,
+    );
     gateway.console_url.set(Box::new(move |settings| base_url(settings, address))).ok();
     tokio::spawn(gateway.clone().keep_announcing_approvals());
-    tokio::spawn(gateway.clone().keep_sweeping_approvals());
-    tokio::spawn(issuer.clone().keep_removing_dead_grants());
+    tokio::spawn(gateway.clone().keep_sweeping());
     let identity =
         Arc::new(Identity::new(listens_on_loopback, outbound).accepting(issuer.tokens.clone()));
     let admin = Admin::new(
@@ -183,6 +188,7 @@ async fn serve_http(
     }
     log_how_to_connect(&gateway.table.load(), address);
     admin.offer_sign_in_link();
+    tokio::spawn(admin.clone().keep_sharing_sign_outs());
 
     let embedding = tokio::spawn(keep_embeddings_current(
         control.search.clone(),

@@ -50,6 +50,7 @@ fn render(status: &Value) -> String {
     }
 
     let mut notes = gateway_notes(status);
+    notes.extend(shared_state_notes(&status["shared_state"]));
     notes.extend(embeddings_note(&status["embeddings"]));
     notes.extend(servers.iter().flat_map(server_notes));
     notes.extend(servers.iter().chain(as_list(&status["tool_groups"])).filter_map(hiding_note));
@@ -77,7 +78,10 @@ fn gateway_notes(status: &Value) -> Vec<String> {
         notes.extend(faults.lines().map(|fault| format!("  {fault}")));
     }
     if status["restart_needed"] == true {
-        notes.push("warning: a restart is needed for the new transport or listen address".into());
+        notes.push(
+            "warning: a restart is needed for the new transport, listen address or shared state"
+                .into(),
+        );
     }
     for warning in as_list(&status["warnings"]) {
         notes.push(format!("warning: {}", as_text(warning)));
@@ -92,6 +96,18 @@ fn gateway_notes(status: &Value) -> Vec<String> {
     }
     if let Some(dropped @ 1..) = status["log"]["dropped_arguments"].as_u64() {
         notes.push(format!("warning: {dropped} requests were logged without arguments: {cause}"));
+    }
+    notes
+}
+
+fn shared_state_notes(shared: &Value) -> Vec<String> {
+    let Some(address) = shared["address"].as_str() else { return Vec::new() };
+    let mut notes = vec![match shared["error"].as_str() {
+        Some(error) => format!("warning: the shared state at {address} is down: {error}"),
+        None => format!("the shared state at {address} is up"),
+    }];
+    if let Some(time) = shared["lost_at"].as_str() {
+        notes.push(format!("the shared state lost data, which was found at {time}"));
     }
     notes
 }

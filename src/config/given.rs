@@ -1,10 +1,11 @@
 //! The secrets that users have given for themselves, at `/connect/{server}`.
 //!
 //! They are one file in the state folder, which each load reads. Only the values are encrypted, so
-//! an offline load knows who has which, and an account can be erased without the key.
+//! an offline load knows who has which, and an account can be erased without the key. On a replica
+//! the file is a copy of the shared state's.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::source::{Disk, FileTree, ReadError, Recorder};
 use crate::secret::{MasterKey, Secret};
+use crate::state::{GivenSecret, Record, State};
 use crate::store::{AccountNumber, StateFolder};
 
 const FILE: &str = "given-secrets.json";
@@ -26,18 +28,8 @@ pub struct GivenSecrets {
     last_good: Mutex<Arc<[GivenSecret]>>,
     /// Held from a change's read to its write. Only the daemon writes.
     writing: Mutex<()>,
-}
-
-/// The field names are the file's format.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct GivenSecret {
-    pub user: String,
-    pub account: AccountNumber,
-    /// The only server, or group of tools, that receives it.
-    pub server: String,
-    pub name: String,
-    /// age ciphertext, in base64.
-    pub value: String,
+    /// Set in a replica.
+    pub(in crate::config) shared: OnceLock<State>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,7 +45,12 @@ struct Version {
 
 impl GivenSecrets {
     pub(in crate::config) fn new(state: &StateFolder) -> Self {
-        Self { state: state.clone(), last_good: Mutex::default(), writing: Mutex::default() }
+        Self {
+            state: state.clone(),
+            last_good: Mutex::default(),
+            writing: Mutex::default(),
+            shared: OnceLock::new(),
+        }
     }
 
     pub(in crate::config) fn path(&self) -> PathBuf {
@@ -85,48 +82,90 @@ impl GivenSecrets {
         values: &[(String, Option<Secret>)],
     ) -> Result<()> {
         let key = MasterKey::open(&self.state)?;
+        let mut changes = Vec::new();
+        for (name, value) in values {
+            let encrypted =
+                value.as_ref().map(|it| key.encrypt(it.expose().as_bytes())).transpose()?;
+            changes.push(GivenSecret {
+                user: user.into(),
+                account,
+                server: server.into(),
+                name: name.clone(),
+                // Empty for one that is removed.
+                value: BASE64_STANDARD.encode(encrypted.unwrap_or_default()),
+            });
+        }
+        if let Some(shared) = self.shared.get() {
+            return self.set_shared(shared, changes);
+        }
         self.change(|secrets| {
-            for (name, value) in values {
-                secrets.retain(|old| {
-                    (&*old.user, old.account, &*old.server, &old.name)
-                        != (user, account, server, name)
-                });
-                if let Some(value) = value {
-                    secrets.push(GivenSecret {
-                        user: user.into(),
-                        account,
-                        server: server.into(),
-                        name: name.clone(),
-                        value: BASE64_STANDARD.encode(key.encrypt(value.expose().as_bytes())?),
-                    });
+            for new in changes {
+                secrets.retain(|old| old.id() != new.id());
+                secrets.extend(Some(new).filter(|new| !new.value.is_empty()));
+            }
+        })
+    }
+
+    fn set_shared(&self, shared: &State, changes: Vec<GivenSecret>) -> Result<()> {
+        let records = shared.records::<GivenSecret>();
+        // Before Valkey has them, or no replica could write its copy any more.
+        let added = Vec::from_iter(changes.iter().filter(|new| !new.value.is_empty()).cloned());
+        if !added.is_empty() {
+            self.encode([all_of(shared), added].concat())?;
+        }
+        shared.wait_for(async {
+            shared.catch_up().await?;
+            for new in changes {
+                if new.value.is_empty() {
+                    records.remove(&new.id()).await?;
+                } else {
+                    records.put(new).await?;
                 }
             }
             Ok(())
-        })
+        })?;
+        self.copy_from(shared).map(drop)
+    }
+
+    /// Makes the file agree with the shared state. Returns whether it has changed. It blocks.
+    pub fn copy_from(&self, shared: &State) -> Result<bool> {
+        let _writing = self.writing.lock();
+        let secrets = all_of(shared);
+        if self.stored().is_ok_and(|stored| stored == secrets) {
+            return Ok(false);
+        }
+        self.write(secrets).map(|()| true)
+    }
+
+    /// What the file holds.
+    pub fn stored(&self) -> Result<Vec<GivenSecret>> {
+        self.parse(Disk.read_text(&self.path()))
     }
 
     /// Removes all that the accounts which `is_erased` picks have given. It blocks.
     pub fn erase(&self, is_erased: impl Fn(&str, AccountNumber) -> bool) -> Result<()> {
-        self.change(|secrets| {
-            secrets.retain(|secret| !is_erased(&secret.user, secret.account));
-            Ok(())
-        })
+        self.change(|secrets| secrets.retain(|secret| !is_erased(&secret.user, secret.account)))
     }
 
     /// A file that cannot be used is left as it is.
-    fn change(&self, edit: impl FnOnce(&mut Vec<GivenSecret>) -> Result<()>) -> Result<()> {
+    fn change(&self, edit: impl FnOnce(&mut Vec<GivenSecret>)) -> Result<()> {
         let _writing = self.writing.lock();
-        let before = self.parse(Disk.read_text(&self.path()))?;
+        let before = self.stored()?;
         let mut secrets = before.clone();
-        edit(&mut secrets)?;
-        if secrets == before {
-            return Ok(());
-        }
+        edit(&mut secrets);
+        if secrets == before { Ok(()) } else { self.write(secrets) }
+    }
+
+    fn write(&self, secrets: Vec<GivenSecret>) -> Result<()> {
+        let written = self.state.write(FILE, &self.encode(secrets)?);
+        written.with_context(|| format!("cannot write {}", self.path().display()))
+    }
+
+    fn encode(&self, secrets: Vec<GivenSecret>) -> Result<Vec<u8>> {
         let text = serde_json::to_vec_pretty(&Contents { version: FORMAT_VERSION, secrets })?;
-        let path = self.path();
-        let limit = MAX_FILE_BYTES >> 20;
+        let (path, limit) = (self.path(), MAX_FILE_BYTES >> 20);
         ensure!(text.len() <= MAX_FILE_BYTES, "{} would be over {limit} MiB", path.display());
-        self.state.write(FILE, &text).with_context(|| format!("cannot write {}", path.display()))
+        Ok(text)
     }
 
     fn parse(&self, text: Result<Arc<str>, ReadError>) -> Result<Vec<GivenSecret>> {
@@ -142,4 +181,10 @@ impl GivenSecrets {
         ensure!(version <= FORMAT_VERSION, "a newer Remora wrote {path}; upgrade, or remove it");
         Ok(serde_json::from_str::<Contents>(&text).ok().with_context(damaged)?.secrets)
     }
+}
+
+fn all_of(shared: &State) -> Vec<GivenSecret> {
+    let mut all = shared.records::<GivenSecret>().matching(|_| true);
+    all.sort_by_cached_key(|secret| secret.id());
+    all.iter().map(|secret| GivenSecret::clone(secret)).collect()
 }

@@ -10,11 +10,10 @@ use super::results::store::KeptResults;
 use super::tasks::live::LiveTasks;
 use crate::capacity::{Capacity, Ledger, Resource};
 use crate::config::Settings;
-use crate::policy::RateLimiter;
 use crate::protocol::RpcError;
 use crate::search::Search;
 use crate::secret::Signer;
-use crate::state::{Approvals, Marks};
+use crate::state::{Approvals, EndedSessions, Grants, Marks, RateCounters, State};
 use crate::store::StateFolder;
 use crate::table::{Principal, TableHandle};
 use crate::telemetry::Telemetry;
@@ -34,18 +33,21 @@ pub struct Gateway {
     pub search: Arc<Search>,
     /// The process is shutting down: streams end, and calls finish.
     pub closing: CancellationToken,
+    pub state: State,
     pub approvals: Approvals,
+    pub grants: Grants,
+    pub ended_sessions: EndedSessions,
     pub marks: Marks,
     /// The id of each new approval, for whoever tells the approvers.
     pub(super) new_approvals: broadcast::Sender<String>,
     /// Gives the base of an approval's link. A daemon sets it once it listens.
     pub console_url: OnceLock<ConsoleUrl>,
-    /// Only a daemon has a console, and keeps approvals and marks in the state folder.
+    /// Only a daemon has a console.
     pub(super) is_daemon: bool,
     /// By account. `None` is all anonymous callers together.
-    pub(super) rate_limits: RateLimiter<Option<Arc<str>>>,
+    pub(super) rate_limits: RateCounters,
     /// The `requestState` values that have come back, by their hash. Each is let through once.
-    pub(super) used_request_states: RateLimiter<u64>,
+    pub(super) used_request_states: RateCounters,
     pub(super) pending_calls: Arc<PendingCalls>,
     pub(super) live_tasks: LiveTasks,
     pub(super) kept_results: Arc<KeptResults>,
@@ -60,24 +62,29 @@ impl Gateway {
         telemetry: Telemetry,
         capacity: Capacity,
         search: Arc<Search>,
-        state: &StateFolder,
+        folder: &StateFolder,
+        state: State,
         is_daemon: bool,
     ) -> Arc<Self> {
         let kept_results = KeptResults::new(&capacity.memory);
+        let watchers = table.clone();
         Arc::new(Self {
             table,
             telemetry,
             capacity,
             search,
-            signer: Signer::new(state),
+            signer: Signer::new(folder),
             closing: CancellationToken::new(),
-            approvals: Approvals::load(is_daemon.then(|| state.clone())),
-            marks: Marks::load(is_daemon.then(|| state.clone())),
+            approvals: Approvals::load(&state),
+            grants: Grants::load(&state, move || watchers.publish(None)),
+            ended_sessions: EndedSessions::load(&state),
+            marks: Marks::load(&state),
             new_approvals: broadcast::Sender::new(MAX_UNANNOUNCED_APPROVALS),
             console_url: OnceLock::new(),
             is_daemon,
-            rate_limits: RateLimiter::default(),
-            used_request_states: RateLimiter::default(),
+            rate_limits: RateCounters::new(&state, "rate"),
+            used_request_states: RateCounters::new(&state, "answered"),
+            state,
             pending_calls: Arc::default(),
             live_tasks: LiveTasks::default(),
             kept_results,
@@ -92,10 +99,10 @@ impl Gateway {
     }
 
     /// Fails if the caller is over their rate limit.
-    pub(super) fn count_call(&self, principal: &Principal) -> Result<(), RpcError> {
+    pub(super) async fn count_call(&self, principal: &Principal) -> Result<(), RpcError> {
         let Some(rate) = principal.rate_limit else { return Ok(()) };
         let taken = self.rate_limits.take(principal.account_id.clone(), rate.calls, rate.per);
-        taken.map_err(RpcError::rate_limited)
+        taken.await.map_err(RpcError::rate_limited)
     }
 
     /// Stops the instances that servers with `isolation: session` run for the owner's session.

@@ -204,7 +204,8 @@ impl Gateway {
         let targets =
             [subscribed_uri, &updated_uri].map(|uri| Target::Resource { group: &group, uri });
         if !group.lets_read(&caller.principal, &updated_uri)
-            || targets.iter().any(|&target| self.is_guarded(caller, target))
+            || self.is_guarded(caller, targets[0]).await
+            || self.is_guarded(caller, targets[1]).await
         {
             return None;
         }

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use super::caller::Caller;
 use super::gateway::Gateway;
 use crate::policy::{ANONYMOUS, LabelSet};
-use crate::protocol::{CallError, clip};
-use crate::state::{Bearer, Mark, Recipient};
+use crate::protocol::{CallError, Json, clip};
+use crate::state::{Bearer, Mark, Recipient, explain_failure};
 use crate::table::{Credential, Guard, Target};
 
 impl Gateway {
@@ -25,6 +25,7 @@ impl Gateway {
         Some((caller.user().unwrap_or(ANONYMOUS), bearer))
     }
 
+    /// Call [`Self::catch_up_for_guards`] first.
     pub(super) fn marks_of(&self, caller: &Caller) -> (LabelSet, Vec<Mark>) {
         let marks = self.bearer(caller).map(|(user, bearer)| self.marks.of(user, bearer));
         let (labels, mut marks) = marks.unwrap_or_default();
@@ -42,12 +43,37 @@ impl Gateway {
         }
     }
 
-    /// Whether an `ask`, or a deny with `after`, stands against what cannot be held: a completion or
-    /// a subscription.
-    pub(super) fn is_guarded(&self, caller: &Caller, target: Target) -> bool {
+    /// Call it before asking the guards, since another replica may only just have marked the caller
+    /// or decided on their call. What no mark could bring under a guard makes no round trip.
+    pub(super) async fn catch_up_for_guards(
+        &self,
+        caller: &Caller,
+        target: Target<'_>,
+        arguments: Option<&Json>,
+    ) -> Result<(), CallError> {
         let Caller { table, principal, .. } = caller;
-        table.may_guard(principal, target)
-            && !matches!(table.guard(principal, target, None, self.marks_of(caller).0), Guard::Pass)
+        if !self.state.is_shared()
+            || matches!(table.guard(principal, target, arguments, LabelSet::ALL), Guard::Pass)
+        {
+            return Ok(());
+        }
+        self.state.catch_up().await.map_err(|error| {
+            let why = explain_failure("a guard", &error);
+            CallError::gateway(format!(
+                "this depends on marks or an approval, and the gateway {why}"
+            ))
+        })
+    }
+
+    /// Whether an `ask`, or a deny with `after`, stands against what cannot be held: a completion or
+    /// a subscription. Also true if that cannot be found out.
+    pub(super) async fn is_guarded(&self, caller: &Caller, target: Target<'_>) -> bool {
+        let Caller { table, principal, .. } = caller;
+        if !table.may_guard(principal, target) {
+            return false;
+        }
+        self.catch_up_for_guards(caller, target, None).await.is_err()
+            || !matches!(table.guard(principal, target, None, self.marks_of(caller).0), Guard::Pass)
     }
 
     /// For what comes with no arguments to ask a label's condition about, which then counts as holding.
@@ -83,8 +109,8 @@ impl Gateway {
         let (account, key) = (caller.principal.account.number, caller.principal.key.as_deref());
         let recipient = Recipient { user, account, bearer, key, client };
         self.marks.add(&recipient, labels.iter().map(mark).collect()).await.map_err(|error| {
-            tracing::warn!("cannot write a mark to the state folder: {error}");
-            CallError::gateway("this has a label, and the gateway cannot write to its state folder")
+            let why = explain_failure("a mark", &error);
+            CallError::gateway(format!("this has a label, and the gateway {why}"))
         })
     }
 }

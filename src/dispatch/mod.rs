@@ -25,6 +25,7 @@ mod server_errors;
 mod session_lists;
 mod stages;
 mod subscriptions;
+mod sweep;
 mod tasks;
 #[cfg(test)]
 mod tests;

@@ -123,7 +123,8 @@ impl Subscribing<'_> {
         if apps::is_page(&uri) && routed_to.is_none_or(|(other, _)| other.name != group.name) {
             return Ok(None);
         }
-        if self.gateway.is_guarded(self.caller, Target::Resource { group: &group, uri: &uri }) {
+        if self.gateway.is_guarded(self.caller, Target::Resource { group: &group, uri: &uri }).await
+        {
             return Ok(None);
         }
         let uri: Arc<str> = uri.into();

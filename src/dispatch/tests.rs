@@ -17,6 +17,7 @@ use crate::config::{Desired, Loader};
 use crate::launch::Job;
 use crate::outbound::Outbound;
 use crate::protocol::{Json, Method, Object, Outcome, Peer, code};
+use crate::state::State;
 use crate::store::StateFolder;
 use crate::table::{CatalogSource, Credential, Observed, Scope, TableHandle, compile};
 use crate::telemetry::Telemetry;
@@ -100,6 +101,7 @@ impl Fixture {
             Capacity::new(64 << 20),
             Arc::default(),
             &state,
+            State::embedded(&state),
             true,
         );
         Self { gateway, folder, state }

@@ -27,10 +27,10 @@ pub struct McpRouter {
 }
 
 impl McpRouter {
-    /// Also spawns the task that expires idle sessions.
+    /// Also spawns the task that looks after sessions.
     pub fn start(gateway: Arc<Gateway>, identity: Arc<Identity>) -> Self {
         let front = Front::new(gateway);
-        tokio::spawn(front.clone().expire_idle_sessions());
+        tokio::spawn(front.clone().keep_sessions());
         let sse = SseConnections::new(front.clone());
         Self { front, identity, sse }
     }
@@ -118,7 +118,7 @@ impl McpRouter {
             Route::Streamable => match head.method {
                 Method::POST => streamable::post(front, caller, &head.headers, body, client).await,
                 Method::GET => streamable::get(front, caller, &head.headers),
-                Method::DELETE => streamable::delete(front, &caller, &head.headers),
+                Method::DELETE => Box::pin(streamable::delete(front, &caller, &head.headers)).await,
                 _ => Ok(reply::method_not_allowed("GET, POST, DELETE")),
             },
             Route::SseStream => match head.method {

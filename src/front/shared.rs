@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
 use super::in_flight::InFlight;
@@ -17,6 +18,7 @@ use crate::telemetry::{RequestArrival, RequestFailure, RequestStatus};
 use crate::upstream::Owner;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_QUEUED_ENDS: usize = 4096;
 
 pub struct Front {
     pub gateway: Arc<Gateway>,
@@ -40,11 +42,34 @@ impl Front {
         self.gateway.capacity.memory.share(caller.principal.holder())
     }
 
-    /// Runs until the gateway closes.
-    pub async fn expire_idle_sessions(self: Arc<Self>) {
+    /// Expires idle sessions, and ends those that have ended on another replica. Runs until the
+    /// gateway closes.
+    pub async fn keep_sessions(self: Arc<Self>) {
+        let (sender, mut ended) = mpsc::channel(MAX_QUEUED_ENDS);
+        self.gateway.ended_sessions.observe(move |user, id| {
+            // One that is missed is refused all the same, and only keeps its stream.
+            sender.try_send((user.map(Arc::<str>::from), id)).ok();
+        });
         let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
-        while self.gateway.closing.run_until_cancelled(sweeps.tick()).await.is_some() {
-            self.sessions.expire_idle();
+        loop {
+            tokio::select! {
+                () = self.gateway.closing.cancelled() => return,
+                _ = sweeps.tick() => self.sessions.expire_idle(),
+                Some((user, id)) = ended.recv() => self.follow_end(user, id),
+            }
+        }
+    }
+
+    fn follow_end(&self, user: Option<Arc<str>>, id: u64) {
+        // An error means that it has ended here.
+        if self.sessions.touch(id).is_ok() {
+            let desired = self.gateway.table.load().desired.clone();
+            let account = user.as_ref().map(|user| desired.accounts.of(user)).unwrap_or_default();
+            self.end_session(
+                Owner { user, account, session: None },
+                id,
+                "it ended on another replica",
+            );
         }
     }
 

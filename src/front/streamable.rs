@@ -22,10 +22,11 @@ use super::session::Session;
 use super::shared::Front;
 use crate::capacity::{Charge, REQUEST_COST};
 use crate::dispatch::Caller;
-use crate::http::ResponseBody;
+use crate::http::{HttpError, ResponseBody};
 use crate::protocol::{
     Abilities, Json, LogLevel, Malformed, Message, Method, Revision, RpcError, headers, split_batch,
 };
+use crate::state::{explain_failure, is_unavailable};
 
 /// What a request's `Mcp-Session-Id` stands for.
 #[derive(Clone, Copy)]
@@ -111,7 +112,7 @@ pub fn get(
 }
 
 /// Ends the session.
-pub fn delete(
+pub async fn delete(
     front: &Front,
     caller: &Caller,
     header_map: &HeaderMap,
@@ -121,6 +122,15 @@ pub fn delete(
         SessionLookup::NotFound => Err(session_not_found(None)),
         SessionLookup::Found { session, .. } => {
             front.end_session(caller.owner(), session.id, "its client sent DELETE");
+            let user = caller.principal.user.as_deref();
+            if let Err(error) = front.gateway.ended_sessions.add(user, session.id).await {
+                let why = explain_failure("a session's end", &error);
+                // A full disk only matters after a restart, but other replicas would serve it now.
+                if is_unavailable(&error) {
+                    let message = format!("The gateway {why}");
+                    return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message).into());
+                }
+            }
             Ok(reply::empty(StatusCode::OK))
         }
     }
@@ -207,6 +217,7 @@ fn look_up_session(front: &Front, caller: &Caller, header_map: &HeaderMap) -> Se
     if let Some(session) =
         Session::from_token(token.as_bytes(), &front.gateway.signer, &caller.principal)
         && let Ok(log_level) = front.sessions.touch(session.id)
+        && !front.gateway.ended_sessions.contains(caller.principal.user.as_deref(), session.id)
     {
         return SessionLookup::Found { session, log_level };
     }

@@ -21,6 +21,7 @@ use crate::http::{HttpRequest, ResponseBody, Slots};
 use crate::identity::Identity;
 use crate::outbound::Outbound;
 use crate::protocol::{KEEP_ALIVE, headers};
+use crate::state::State;
 use crate::store::StateFolder;
 use crate::table::{Observed, TableHandle, compile};
 use crate::telemetry::Telemetry;
@@ -50,6 +51,7 @@ impl Fixture {
             Capacity::new(64 << 20),
             Arc::default(),
             &state,
+            State::embedded(&state),
             true,
         );
         let identity = Arc::new(Identity::new(true, &Outbound::new(&state)));

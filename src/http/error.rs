@@ -42,7 +42,9 @@ impl From<AuthError> for HttpError {
                 retry_after: Some(retry_after),
                 ..Self::new(StatusCode::TOO_MANY_REQUESTS, message)
             },
-            AuthError::Busy => Self::new(StatusCode::SERVICE_UNAVAILABLE, message),
+            AuthError::Busy | AuthError::Unavailable(_) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+            }
         }
     }
 }

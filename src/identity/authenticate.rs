@@ -84,7 +84,7 @@ impl Identity {
             // These cannot be guessed, and so are never throttled: a hosted client's users share
             // addresses, and their tokens expire all the time.
             (Some(token), Some(own_tokens)) if is_own_token(token) => {
-                check_own_token(own_tokens, table, token, destination)?
+                check_own_token(own_tokens, table, token, destination).await?
             }
             _ => {
                 let credential = self.key_or_nothing(bearer, headers);
@@ -231,14 +231,14 @@ impl Identity {
     }
 }
 
-fn check_own_token(
+async fn check_own_token(
     own_tokens: &OwnTokens,
     table: &Table,
     token: &str,
-    destination: Destination,
+    destination: Destination<'_>,
 ) -> Result<(Credential, Arc<Principal>), AuthError> {
     let now = Timestamp::now();
-    let (grant, token_expires) = own_tokens.verify_access_token(token, now)?;
+    let (grant, token_expires) = own_tokens.verify_access_token(token, now).await?;
     if let Some(endpoint) = &grant.terms.endpoint
         && destination.server != Some(endpoint)
     {

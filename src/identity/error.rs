@@ -19,6 +19,9 @@ pub enum AuthError {
     /// Too many passwords are waiting to be checked.
     #[error("Too many people are signing in; try again shortly")]
     Busy,
+    /// A token cannot be checked now. Unlike a rejection, that makes no client throw it away.
+    #[error("The gateway {0}")]
+    Unavailable(&'static str),
 }
 
 impl AuthError {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::error::AuthError;
 use crate::secret::Signer;
-use crate::state::{Grant, GrantId, Grants};
+use crate::state::{Grant, GrantId, Grants, explain_failure};
 use crate::util::random_bytes;
 
 /// They let people and secret scanners tell what a leaked token is, and are signed along with it.
@@ -34,7 +34,7 @@ impl OwnTokens {
     }
 
     /// The grant and the expiry of an access token that has not expired.
-    pub(super) fn verify_access_token(
+    pub(super) async fn verify_access_token(
         &self,
         token: &str,
         now: Timestamp,
@@ -43,16 +43,23 @@ impl OwnTokens {
             return Err(AuthError::rejected("This is no access token of this gateway"));
         };
         let expires = Timestamp::from_second(i64::from_be_bytes(expires)).unwrap_or_default();
+        let mut found = self.grants.get(grant);
+        // Another replica may only just have made it, or have ended it while this one heard nothing.
+        if !self.grants.state.is_recent() || (found.is_none() && now < expires) {
+            let latest = Box::pin(self.grants.get_latest(grant)).await;
+            found = latest
+                .map_err(|error| AuthError::Unavailable(explain_failure("a token", &error)))?;
+        }
         if expires <= now {
             return Err(AuthError::rejected("The token has expired"));
         }
-        Ok((self.grants.get(grant).ok_or_else(sign_in_ended)?, expires))
+        Ok((found.ok_or_else(sign_in_ended)?, expires))
     }
 
-    /// Its grant and its number. `None` also if the grant has ended.
-    pub fn verify_refresh_token(&self, token: &str) -> Option<(Arc<Grant>, u64)> {
+    /// Its grant's id and its number.
+    pub fn verify_refresh_token(&self, token: &str) -> Option<(GrantId, u64)> {
         let (grant, number) = self.verify(REFRESH_PREFIX, token)?;
-        Some((self.grants.get(grant)?, u64::from_be_bytes(number)))
+        Some((grant, u64::from_be_bytes(number)))
     }
 
     /// For a token of either kind, however old.

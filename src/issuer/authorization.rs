@@ -12,12 +12,11 @@ use super::redirect::RedirectUri;
 use super::registration::registered_client;
 use super::resource::endpoint_of;
 use super::service::Issuer;
-use crate::config::{OAuthServer, Settings};
+use crate::config::{OAuthServer, Settings, UserAccount};
 use crate::http::Params;
 use crate::identity::is_code_challenge;
 use crate::protocol::clip;
 use crate::state::{GrantId, GrantTerms, GrantedClient, Narrowing, SignedInBy};
-use crate::store::AccountNumber;
 
 /// It has been checked, and waits for a person's decision.
 pub struct AuthorizationRequest {
@@ -104,17 +103,17 @@ impl Issuer {
     }
 
     /// The URL that brings the client its code.
-    pub fn allow(
+    pub async fn allow(
         &self,
         request: AuthorizationRequest,
-        (user, account): (&str, AccountNumber),
+        (user, account): (&str, UserAccount),
         signed_in_by: SignedInBy,
         narrowing: Narrowing,
-    ) -> String {
+    ) -> std::io::Result<String> {
         let AuthorizationRequest { client, endpoint, client_id, challenge, lifetime, reply_to } =
             request;
         self.documents.note_sign_in(&client_id);
-        let created = Timestamp::now();
+        let created = account.issue_time(Timestamp::now());
         let mut expires = created.checked_add(lifetime).unwrap_or(Timestamp::MAX);
         if let Some(unlisted) = signed_in_by.unlisted() {
             expires = expires.min(unlisted.expires());
@@ -123,7 +122,7 @@ impl Issuer {
         let terms = GrantTerms {
             id: GrantId::random(),
             user: user.into(),
-            account,
+            account: account.number,
             signed_in_by,
             client: GrantedClient { id: client_id, name: client.name, redirect_uri },
             endpoint,
@@ -131,7 +130,7 @@ impl Issuer {
             created,
             expires,
         };
-        reply_to.url(&[("code", &self.codes.issue(terms, challenge))])
+        Ok(reply_to.url(&[("code", &self.codes.issue(terms, challenge).await?)]))
     }
 
     async fn find_client(

@@ -1,12 +1,11 @@
 //! An error in OAuth's own form (RFC 6749, section 5.2).
 
-use std::fmt::Display;
-
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use serde_json::json;
 
 use crate::http::{HttpError, add_retry_headers, json_response};
+use crate::state::explain_failure;
 
 pub struct OAuthError {
     pub status: StatusCode,
@@ -33,9 +32,8 @@ impl OAuthError {
         Self { status: StatusCode::SERVICE_UNAVAILABLE, ..error }
     }
 
-    pub fn not_stored(cause: impl Display) -> Self {
-        tracing::warn!("cannot write a grant to the state folder: {cause}");
-        Self::unavailable("The gateway cannot write to its state folder")
+    pub fn not_stored(error: std::io::Error) -> Self {
+        Self::unavailable(format!("The gateway {}", explain_failure("a grant", &error)))
     }
 
     /// The message, in the few characters that `error_description` may hold.

@@ -21,7 +21,6 @@ mod registration;
 mod resource;
 mod routes;
 mod service;
-mod sweep;
 mod token;
 
 pub use authorization::{AuthorizationError, AuthorizationRequest};

@@ -19,18 +19,16 @@ pub struct Issuer {
 }
 
 impl Issuer {
-    /// Reads the stored grants, also while `oauth_server` is off, since a reload may turn it on.
     pub fn new(
         state: &StateFolder,
         tables: Arc<TableHandle>,
+        grants: Grants,
         marks: Marks,
         outbound: &Outbound,
     ) -> Arc<Self> {
-        let watchers = tables.clone();
-        let grants = Grants::load(state, move || watchers.publish(None));
         Arc::new(Self {
+            codes: Codes::new(&grants.state),
             tokens: Arc::new(OwnTokens { signer: Signer::new(state), grants }),
-            codes: Codes::default(),
             marks,
             documents: ClientDocuments::new(outbound),
             tables,

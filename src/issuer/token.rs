@@ -55,7 +55,7 @@ impl Issuer {
     pub(super) async fn revoke(&self, request: &TokenRequest<'_>) -> Result<(), OAuthError> {
         self.check_form(request)?;
         let Some(id) = self.tokens.grant_of(request.field("token")?) else { return Ok(()) };
-        let ended = match self.grants().get(id) {
+        let ended = match self.grants().get_latest(id).await.map_err(OAuthError::not_stored)? {
             Some(grant) => {
                 request.check_client(&grant.terms)?;
                 self.end_grant(&grant.terms, "its client signed out").await
@@ -95,7 +95,8 @@ impl Issuer {
         }
         let verifier = request.field("code_verifier")?;
         let code = request.field("code")?;
-        let Some(PendingCode { terms, challenge }) = self.codes.get(code) else {
+        self.grants().state.catch_up().await.map_err(OAuthError::not_stored)?;
+        let Some(PendingCode { terms, challenge, .. }) = self.codes.get(code) else {
             return Err(OAuthError::invalid_grant("The code is unknown or has expired"));
         };
         request.check_client(&terms)?;
@@ -110,13 +111,13 @@ impl Issuer {
         let grant_ends = request.end_of(&terms)?;
 
         // Only a request that is right in all else counts, or whoever has seen a code could spoil it.
-        let is_first_use = self.codes.count_use(code) == 1;
+        let is_first_use = self.codes.count_use(code).await.map_err(OAuthError::not_stored)? == 1;
         if is_first_use && let Err(error) = self.create_grant(request.table, &terms).await {
-            self.codes.take_use_back(code);
+            self.codes.take_use_back(code).await;
             return Err(OAuthError::not_stored(error));
         }
         // The second use may have come while the grant was being made.
-        if self.codes.uses(code) > 1 {
+        if self.codes.get(code).is_some_and(|code| code.uses > 1) {
             let ended = self.end_grant(&terms, "its code was used twice").await;
             ended.map_err(OAuthError::not_stored)?;
         }
@@ -143,11 +144,13 @@ impl Issuer {
 
     async fn refresh(&self, request: &TokenRequest<'_>) -> Result<Value, OAuthError> {
         let token = request.field("refresh_token")?;
-        let (grant, number) = self.tokens.verify_refresh_token(token).ok_or_else(sign_in_ended)?;
+        let (id, number) = self.tokens.verify_refresh_token(token).ok_or_else(sign_in_ended)?;
+        let grant = self.grants().get_latest(id).await.map_err(OAuthError::not_stored)?;
+        let grant = grant.ok_or_else(sign_in_ended)?;
         request.check_client(&grant.terms)?;
         request.check_resource(&grant.terms)?;
         let grant_ends = request.end_of(&grant.terms)?;
-        match self.grants().refresh(grant.clone(), number).await {
+        match self.grants().refresh(id, number).await {
             Ok(newest) => Ok(self.token_response(&grant.terms, newest, grant_ends)),
             Err(RefreshError::Ended) => Err(sign_in_ended()),
             Err(RefreshError::Reused) => {

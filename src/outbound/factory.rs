@@ -19,6 +19,7 @@ use crate::capacity::{Capacity, Charge, Holder};
 use crate::config::{Desired, HttpOptions, Launch, Runtime};
 use crate::protocol::CallError;
 use crate::secret::{Hider, Hiders, Secret};
+use crate::state::State;
 use crate::store::StateFolder;
 
 /// Makes [`Client`]s. Clones share the same pools, accounts and hiders.
@@ -33,12 +34,13 @@ pub struct Outbound {
 impl Outbound {
     /// For a command that runs no gateway, and so shares its connections with nobody.
     pub fn new(state: &StateFolder) -> Self {
-        Self::within(&Capacity::new(0), state)
+        Self::within(&Capacity::new(0), state, &State::in_memory())
     }
 
-    pub fn within(capacity: &Capacity, state: &StateFolder) -> Self {
+    /// Sign-ins are kept in the folder, unless `records` is a shared state.
+    pub fn within(capacity: &Capacity, state: &StateFolder, records: &State) -> Self {
         let pools = Pools::new(capacity);
-        let accounts = Arc::new(Accounts::new(&pools, state));
+        let accounts = Arc::new(Accounts::new(&pools, state, records));
         let direct_pools = pools.without_proxy(None);
         Self { pools, direct_pools, accounts, hiders: Arc::new(Hiders::new(state)) }
     }

@@ -36,6 +36,7 @@ mod tls;
 mod tunnel;
 mod untrusted;
 mod uri;
+mod valkey;
 mod version;
 
 pub use body::{BodyLimit, DecodedBody, NOT_UTF8, is_text_type};
@@ -49,3 +50,4 @@ pub use session_client::{Requester, SessionClient};
 pub use tunnel::{Tunnel, TunnelRequest};
 pub use untrusted::{Reach, UntrustedFetcher};
 pub use uri::{same_origin, to_uri};
+pub use valkey::{shared_state, valkey_endpoint};

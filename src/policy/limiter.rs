@@ -43,6 +43,21 @@ impl<K: Hash + Eq> RateLimiter<K> {
         Ok(())
     }
 
+    /// How long it is until the key's whole allowance is available again.
+    pub fn time_to_refill(&self, key: &K) -> Duration {
+        let refilled_at = self.refilled_at.lock().get(key).copied();
+        refilled_at.map(|at| at.saturating_duration_since(Instant::now())).unwrap_or_default()
+    }
+
+    /// Takes over a count that was made elsewhere.
+    pub fn set_time_to_refill(&self, key: K, time: Duration) {
+        let mut keys = self.refilled_at.lock();
+        if keys.len() >= MAX_KEYS {
+            forget_least_used_half(&mut keys);
+        }
+        keys.insert(key, Instant::now() + time);
+    }
+
     /// Undoes one `take`.
     pub fn give_back(&self, key: &K, calls: NonZeroU32, period: Duration) {
         if let Some(refilled_at) = self.refilled_at.lock().get_mut(key)

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use percent_encoding::utf8_percent_encode;
 
 use super::name_list::name_list;
+use super::replica::Replica;
 use crate::config::{
     AccountChange, AccountError, Accounts, Desired, Inputs, Loader, MANAGED_FILE, ManagedEditor,
 };
@@ -67,10 +68,16 @@ impl AccountKeeper {
     }
 
     /// Takes effect with the next load.
-    pub fn change(&self, user: &str, change: &AccountChange) -> Result<(), AccountError> {
+    pub fn change(
+        &self,
+        user: &str,
+        change: &AccountChange,
+        replica: Option<&Replica>,
+    ) -> Result<(), AccountError> {
         let mut accounts = self.loader.accounts();
         accounts.change(user, change, Timestamp::now())?;
-        let saved = accounts.save(&self.state);
+        let published = replica.map_or(Ok(()), |replica| replica.publish_name(user, &accounts));
+        let saved = published.and_then(|()| accounts.save(&self.state));
         saved.map_err(|error| AccountError::Unavailable(format!("{error:#}")))?;
         self.loader.set_live_accounts(accounts);
         Ok(())

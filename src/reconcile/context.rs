@@ -10,17 +10,37 @@ use crate::capacity::Capacity;
 use crate::config::{Desired, Settings};
 use crate::egress::Egress;
 use crate::launch::Launcher;
-use crate::outbound::Outbound;
+use crate::outbound::{Outbound, shared_state};
+use crate::state::State;
 use crate::store::StateFolder;
 use crate::telemetry::{Telemetry, TelemetrySettings};
 use crate::upstream::{UpstreamContext, UserProcesses};
 
+/// A shared state has yet to connect.
+pub fn open_state(settings: &Settings, mode: Mode, folder: &StateFolder) -> anyhow::Result<State> {
+    let is_daemon = mode == Mode::Daemon;
+    // `remora lock` must work where Valkey's URL is not set, and the load has warned of that.
+    if !is_daemon && matches!(settings.shared_state, Some(Err(_))) {
+        return Ok(State::in_memory());
+    }
+    Ok(match shared_state(settings, folder)? {
+        Some(shared) => shared,
+        None if is_daemon => State::embedded(folder),
+        None => State::in_memory(),
+    })
+}
+
 /// Starts telemetry, and makes what all of this process's upstreams share.
-pub fn new_context(settings: &Settings, mode: Mode, state: &StateFolder) -> UpstreamContext {
+pub fn new_context(
+    settings: &Settings,
+    mode: Mode,
+    state: &StateFolder,
+    records: &State,
+) -> UpstreamContext {
     let is_daemon = mode == Mode::Daemon;
     let request_log_folder = is_daemon.then_some(state);
     let capacity = Capacity::new(settings.limits.memory);
-    let outbound = Outbound::within(&capacity, state);
+    let outbound = Outbound::within(&capacity, state, records);
     let telemetry =
         Telemetry::start(&telemetry_settings(settings, mode), request_log_folder, outbound.clone());
     UpstreamContext {

@@ -11,6 +11,7 @@ use crate::backend::OpenApiTools;
 use crate::config::{AccountChange, AccountError, Bundle, Inputs, Loader};
 use crate::review::Plan;
 use crate::search::Search;
+use crate::state::State;
 use crate::table::TableHandle;
 use crate::upstream::UpstreamContext;
 
@@ -20,6 +21,7 @@ pub struct Control {
     pub table: Arc<TableHandle>,
     pub context: Arc<UpstreamContext>,
     pub loader: Loader,
+    pub state: State,
     pub search: Arc<Search>,
     /// The loop holds this lock while it swaps the table, so a reader that takes the lock before
     /// loading the table sees both from the same pass.
@@ -115,6 +117,7 @@ impl Control {
             &self.context.launcher.egress,
             self.context.capacity.status(),
             self.search.status(&table),
+            self.state.status(),
         )
     }
 }

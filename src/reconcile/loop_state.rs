@@ -21,7 +21,7 @@ pub struct LoopState {
     pub warnings: Vec<String>,
     /// Warnings that come and go while it is live, such as of a file that is being waited for.
     pub passing_warnings: Vec<String>,
-    /// The files name another transport or listen address than they did at the start.
+    /// The files name another transport, listen address or shared state than at the start.
     pub restart_needed: bool,
     /// By server name: the replacement that is starting while the old upstream still serves.
     pub successors: BTreeMap<Arc<str>, Arc<Upstream>>,

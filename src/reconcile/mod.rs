@@ -13,7 +13,8 @@
 //! pass follows if that is not enough, after each reload, and once a minute.
 //!
 //! In a daemon, `accounts` first records which users have come and gone, `history` notes what a
-//! later start must know, and `copies` keeps what that start falls back on.
+//! later start must know, and `copies` keeps what that start falls back on. With `shared_state`,
+//! `replica` comes before them all.
 //!
 //! The rest of the program talks to the loop through a [`Control`].
 
@@ -28,6 +29,7 @@ mod drift;
 mod files;
 mod fleet;
 mod history;
+mod latest_files;
 mod loop_state;
 mod mode;
 mod mounts;
@@ -38,6 +40,7 @@ mod pins;
 mod plan;
 mod reconciler;
 mod replaced;
+mod replica;
 mod status;
 mod summary;
 mod unmatched;

@@ -18,7 +18,7 @@ use super::accounts::{AccountKeeper, temporary_account_warnings};
 use super::admin_keys::admin_key_warning;
 use super::catalog_warnings::log_new_catalog_warnings;
 use super::compare::{only_adds, same_source, same_sources, same_tools};
-use super::context::{apply_settings, new_context};
+use super::context::{apply_settings, new_context, open_state};
 use super::control::{Control, ReloadRequest, RestartRequest};
 use super::copies::{CopyKeeper, first_config};
 use super::files::{ConfigFiles, LoadedConfig, ReadOutcome, Reader};
@@ -28,11 +28,14 @@ use super::loop_state::LoopState;
 use super::mode::Mode;
 use super::mounts::mount_warnings;
 use super::pins::PinEnforcer;
+use super::replica::Replica;
 use super::summary::summarize;
 use super::unmatched::UnmatchedChecker;
 use super::watch::{Trigger, Watcher};
 use crate::backend::Backends;
 use crate::config::{Desired, Faults, Inputs, Loader, Settings, Transport};
+use crate::outbound::valkey_endpoint;
+use crate::state::Membership;
 use crate::store::StateFolder;
 use crate::table::{CatalogSource, Observed, Table, TableHandle, UpstreamId, compile};
 use crate::telemetry;
@@ -53,13 +56,14 @@ pub struct Reconciler {
     accounts: Option<AccountKeeper>,
     /// Only in a daemon.
     copies: Option<CopyKeeper>,
+    /// Only in a daemon with `shared_state`.
+    replica: Option<Replica>,
     /// The live configuration.
     desired: Arc<Desired>,
     /// How many configurations have been applied since the start.
     generation: u64,
-    /// What the files said at the start. A change to either needs a restart.
-    initial_transport: Transport,
-    initial_listen: SocketAddr,
+    /// What the files said at the start. A change needs a restart.
+    fixed_at_start: (Transport, SocketAddr, Option<String>),
     fleet: Fleet,
     backends: Backends,
     backend_changed: Arc<Notify>,
@@ -90,7 +94,20 @@ impl Reconciler {
         {
             return Err(rejected.faults.into());
         }
-        let context = Arc::new(new_context(settings, mode, &state));
+        let records = open_state(settings, mode, &state)?;
+        let context = Arc::new(new_context(settings, mode, &state, &records));
+        let membership =
+            if mode == Mode::Daemon { Membership::new(&records, &state) } else { None };
+        let replica = membership.map(|membership| Replica::new(membership, &loader));
+        records.connect();
+        if replica.as_ref().is_some_and(|it| !it.latest_files.is_latest(&config.desired.hash))
+            && let Some(rejected) = rejected
+        {
+            tracing::error!(
+                "the last files that were applied here are not known to be the fleet's latest"
+            );
+            return Err(rejected.faults.into());
+        }
         let observed =
             Observed { has_served_users: config.desired.has_served_users, ..Observed::default() };
         let mut accounts = None;
@@ -111,6 +128,7 @@ impl Reconciler {
             table: Arc::new(TableHandle::new(compile(&config.desired, &observed, 0))),
             context: context.clone(),
             loader,
+            state: records,
             search: Arc::default(),
             loop_state: Mutex::new(LoopState::new(config.inputs.clone())),
             reload_requests: request_sender,
@@ -125,11 +143,11 @@ impl Reconciler {
             files: ConfigFiles::default(),
             accounts,
             copies,
+            replica,
             history,
             desired: config.desired.clone(),
             generation: 0,
-            initial_transport: settings.transport,
-            initial_listen: settings.listen,
+            fixed_at_start: settings.fixed_at_start(),
             backends: Backends::new(context.outbound.clone(), backend_changed.clone())
                 .saving_documents_in(context.catalog_folder.as_ref()),
             backend_changed,
@@ -167,6 +185,9 @@ impl Reconciler {
             let ran = catch_unwind(AssertUnwindSafe(|| runtime.block_on(self.run(stop))));
             tracing::debug!("stopping every server, because the gateway is stopping");
             runtime.block_on(self.fleet.stop());
+            if let Some(replica) = &self.replica {
+                replica.membership.save();
+            }
             if let Err(panic) = ran {
                 resume_unwind(panic);
             }
@@ -193,6 +214,7 @@ impl Reconciler {
                     self.reconcile();
                 }
                 () = sleep_until(self.whole_pass_due) => self.reconcile(),
+                () = until_due(self.replica.as_mut()) => self.apply_again(),
                 trigger = next_trigger(watcher.as_mut()) => {
                     self.reload(trigger, watcher.as_mut()).await;
                     self.retry_copies();
@@ -214,10 +236,12 @@ impl Reconciler {
 
     async fn answer(&mut self, request: ReloadRequest, watcher: Option<&mut Watcher>) {
         let change = self.accounts.as_ref().zip(request.account_change);
-        let changed = change.map(|(keeper, (user, change))| keeper.change(&user, &change));
+        let changed = change
+            .map(|(keeper, (user, change))| keeper.change(&user, &change, self.replica.as_ref()));
         let generation = self.generation;
         self.reload(Trigger::Request, watcher).await;
-        if matches!(changed, Some(Ok(()))) && self.generation == generation {
+        let is_unapplied = matches!(changed, Some(Ok(()))) && self.generation == generation;
+        if is_unapplied || self.replica.as_mut().is_some_and(Replica::is_due) {
             self.apply_again();
         }
         request.done.send(changed.unwrap_or(Ok(()))).ok();
@@ -230,7 +254,7 @@ impl Reconciler {
         done.send(()).ok();
     }
 
-    /// Applies the last good files once more, for a change to the accounts alone.
+    /// Applies the last good files once more, for a change to the accounts or to users' secrets.
     fn apply_again(&mut self) {
         match LoadedConfig::new(self.control.loader.reload_managed(&self.control.last_good())) {
             Ok(config) => self.apply(config),
@@ -275,6 +299,7 @@ impl Reconciler {
         if let Some(copies) = &self.copies {
             warnings.extend_from_slice(copies.warnings());
         }
+        warnings.extend(self.replica.as_ref().and_then(|replica| replica.warning.clone()));
         let mut loop_state = self.control.loop_state.lock();
         for warning in &warnings {
             if !loop_state.passing_warnings.contains(warning) {
@@ -317,7 +342,12 @@ impl Reconciler {
     }
 
     /// Makes a configuration live, as the next generation.
-    fn apply(&mut self, LoadedConfig { desired, inputs, warnings }: LoadedConfig) {
+    fn apply(&mut self, config: LoadedConfig) {
+        self.follow_valkey(&config.desired.settings);
+        let LoadedConfig { desired, inputs, warnings } = match &mut self.replica {
+            Some(replica) => replica.agree(config),
+            None => config,
+        };
         // Before anything below edits `managed.yaml`.
         self.control.loader.remember_managed(&desired, &inputs);
         self.control.loader.remember_certificate(&desired);
@@ -343,6 +373,9 @@ impl Reconciler {
         warnings.extend(self.desired.given_secrets_fault.clone());
         warnings.extend(account_warnings.into_iter().flatten());
         self.reconcile();
+        if let Some(replica) = &self.replica {
+            replica.on_applied();
+        }
         self.control.context.outbound.hiders().forget_unused();
         self.record_applied(inputs.clone(), warnings);
         self.update_passing_warnings();
@@ -355,11 +388,22 @@ impl Reconciler {
         tracing::info!("generation {} is live: {summary}", self.generation);
     }
 
+    /// A new address, password or certificate needs no restart.
+    fn follow_valkey(&self, settings: &Settings) {
+        if settings.shared_state != self.desired.settings.shared_state
+            && let Some(Ok(shared)) = &settings.shared_state
+            && self.fixed_at_start.2.as_ref() == Some(&shared.prefix)
+        {
+            match valkey_endpoint(shared) {
+                Ok(endpoint) => self.control.state.move_to(endpoint),
+                Err(error) => tracing::warn!("the new `shared_state` cannot be used: {error:#}"),
+            }
+        }
+    }
+
     /// Records what the live configuration was loaded from, and logs the warnings that are new.
     fn record_applied(&self, inputs: Arc<Inputs>, warnings: Vec<String>) {
-        let settings = &self.desired.settings;
-        let restart_needed =
-            settings.transport != self.initial_transport || settings.listen != self.initial_listen;
+        let restart_needed = self.desired.settings.fixed_at_start() != self.fixed_at_start;
 
         let mut loop_state = self.control.loop_state.lock();
         let known: HashSet<_> = loop_state.warnings.iter().collect();
@@ -369,7 +413,9 @@ impl Reconciler {
             }
         }
         if restart_needed && !loop_state.restart_needed {
-            tracing::warn!("a new transport or listen address takes effect at the next restart");
+            tracing::warn!(
+                "a new transport, listen address or shared state takes effect at the next restart"
+            );
         }
         loop_state.last_good = inputs;
         loop_state.warnings = warnings;
@@ -507,6 +553,14 @@ impl Reconciler {
 async fn next_trigger(watcher: Option<&mut Watcher>) -> Trigger {
     match watcher {
         Some(watcher) => watcher.next_trigger().await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Never returns in a process that is no replica.
+async fn until_due(replica: Option<&mut Replica>) {
+    match replica {
+        Some(replica) => replica.until_due().await,
         None => std::future::pending().await,
     }
 }

@@ -12,6 +12,7 @@ use crate::egress::{Egress, EgressStatus, RefusedHost};
 use crate::protocol::Listing;
 use crate::search::EmbeddingsStatus;
 use crate::secret::Hiders;
+use crate::state::SharedStatus;
 use crate::table::{Group, Table};
 use crate::telemetry::LogStatus;
 use crate::upstream::{ServerState, Upstream};
@@ -30,7 +31,7 @@ pub struct GatewayStatus {
     #[serde(skip)]
     pub faults: Option<Faults>,
     pub warnings: Vec<String>,
-    /// The files name another transport or listen address than they did at the start.
+    /// The files name another transport, listen address or shared state than at the start.
     pub restart_needed: bool,
     pub log: LogStatus,
     pub servers: Vec<ServerStatus>,
@@ -38,6 +39,8 @@ pub struct GatewayStatus {
     pub capacity: CapacityStatus,
     /// `None` without `search.embeddings`.
     pub embeddings: Option<EmbeddingsStatus>,
+    /// `None` without `shared_state`.
+    pub shared_state: Option<SharedStatus>,
 }
 
 /// How one group of declared tools is doing.
@@ -94,6 +97,7 @@ impl GatewayStatus {
         egress: &Egress,
         capacity: CapacityStatus,
         embeddings: Option<EmbeddingsStatus>,
+        shared_state: Option<SharedStatus>,
     ) -> Self {
         let mut servers = Vec::new();
         for server in &table.desired.servers {
@@ -131,6 +135,7 @@ impl GatewayStatus {
             tool_groups,
             capacity,
             embeddings,
+            shared_state,
         }
     }
 }

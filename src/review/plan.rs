@@ -44,7 +44,7 @@ impl Plan {
         let AccessChanges { changes, unlocked } = access_changes(configurations.as_ref());
         let sides = configurations.as_ref().map(Arc::as_ref);
         let settings = sides.before.written.settings.changes(&sides.after.written.settings);
-        let address = sides.map(|desired| (desired.settings.transport, desired.settings.listen));
+        let fixed = sides.map(|desired| desired.settings.fixed_at_start());
         Ok(Self {
             version: FORMAT,
             access: changes,
@@ -53,7 +53,7 @@ impl Plan {
             tools: tool_changes(sides),
             accounts: account_changes(sides),
             settings,
-            restart_needed: address.before != address.after,
+            restart_needed: fixed.before != fixed.after,
             unlocked,
         })
     }

@@ -92,7 +92,7 @@ impl Plan {
         }
         if self.restart_needed {
             notes.push(
-                "Remora itself must be restarted for `transport` and the listen address.".into(),
+                "Remora itself must be restarted for `transport`, the listen address and `shared_state`.".into(),
             );
         }
         notes

@@ -145,10 +145,12 @@ impl MasterKey {
 
     /// Derives a separate key for each purpose. Replicas that share this key derive the same ones.
     pub fn derive(&self, purpose: &str) -> [u8; 32] {
-        let key =
-            hmac::Key::new(hmac::HMAC_SHA256, self.current.to_string().expose_secret().as_bytes());
-        let tag = hmac::sign(&key, format!("remora/v1/{purpose}").as_bytes());
-        std::array::from_fn(|index| tag.as_ref()[index])
+        derive(&self.current, purpose)
+    }
+
+    /// The same from the current key, and then from each older one.
+    pub(super) fn derive_from_each(&self, purpose: &str) -> impl Iterator<Item = [u8; 32]> {
+        std::iter::once(&self.current).chain(&self.older).map(move |key| derive(key, purpose))
     }
 
     pub fn encrypt(&self, plaintext: &[u8]) -> anyhow::Result<Vec<u8>> {
@@ -166,6 +168,12 @@ impl MasterKey {
         }
         Err(anyhow!("it was encrypted for another key than {}", self.public_key()))
     }
+}
+
+fn derive(identity: &Identity, purpose: &str) -> [u8; 32] {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, identity.to_string().expose_secret().as_bytes());
+    let tag = hmac::sign(&key, format!("remora/v1/{purpose}").as_bytes());
+    std::array::from_fn(|index| tag.as_ref()[index])
 }
 
 fn non_empty_variable(name: &str) -> Option<String> {

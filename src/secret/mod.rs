@@ -6,6 +6,7 @@ mod master_key;
 mod patterns;
 mod proxy;
 mod redactor;
+mod sealer;
 mod sensitive;
 mod signer;
 mod value;
@@ -18,6 +19,7 @@ pub use hiding::{
 pub use master_key::{KeySource, MasterKey, PublicKey};
 pub use proxy::{proxy_credentials, proxy_variables};
 pub use redactor::Redactor;
+pub use sealer::Sealer;
 pub use sensitive::{is_sensitive_name, may_hold_secret, secret_arguments};
 pub use signer::Signer;
 pub use value::{HIDDEN, MASK, Secret};

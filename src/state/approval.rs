@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::marks::Mark;
+use super::record::{Files, Owner, Record};
 use crate::capacity::Charge;
 use crate::policy::{ANONYMOUS, Approvers, Label};
 use crate::protocol::Method;
@@ -32,8 +33,8 @@ pub struct Approval {
     pub expires: Timestamp,
     pub approved_by: Vec<Decider>,
     pub refusal: Option<Refusal>,
-    /// A call has run on it, or has been told of the refusal. It is then no longer stored.
-    #[serde(skip)]
+    /// A call has run on it, or has been told of the refusal. It then has no file and no arguments.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_spent: bool,
     /// For its arguments.
     #[serde(skip)]
@@ -82,6 +83,31 @@ pub struct Decider {
 pub struct Refusal {
     pub by: Decider,
     pub note: String,
+}
+
+impl Record for Approval {
+    const KIND: &str = "approvals";
+    const FILES: Files = Files::Encrypted;
+
+    fn id(&self) -> String {
+        self.id.clone()
+    }
+
+    fn expires(&self) -> Option<Timestamp> {
+        Some(self.expires)
+    }
+
+    fn owner(&self) -> Option<Owner<'_>> {
+        Some(Owner { user: self.call.user_name(), account: self.call.account, since: self.created })
+    }
+
+    fn take_over(&mut self, earlier: &Self) {
+        self.charge = earlier.charge.clone().filter(|_| !self.is_spent);
+    }
+
+    fn needs_file(&self) -> bool {
+        !self.is_spent
+    }
 }
 
 impl Approval {

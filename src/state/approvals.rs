@@ -1,25 +1,20 @@
-//! All approvals: in memory, and encrypted in the state folder, since they hold arguments.
+//! All approvals. They are stored encrypted, since they hold arguments.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tokio::sync::watch;
 
 use super::approval::Approval;
-use super::records::{RecordFolder, Records};
-use crate::store::StateFolder;
+use super::handle::State;
+use super::records::{Change, IsErased, Records};
 
 /// For each user.
 pub const MAX_PENDING_APPROVALS: usize = 50;
 
-/// Clones share them. Each is immutable, and a change replaces it.
+/// Clones share them.
 #[derive(Clone)]
-pub struct Approvals {
-    by_id: watch::Sender<HashMap<String, Arc<Approval>>>,
-    records: Records,
-}
+pub struct Approvals(Records<Approval>);
 
 pub enum JoinError {
     TooMany,
@@ -27,17 +22,14 @@ pub enum JoinError {
 }
 
 impl Approvals {
-    /// Blocks. With no `state`, they end with the process.
-    pub fn load(state: Option<StateFolder>) -> Self {
-        let folder = RecordFolder { state, name: "approvals", version: 1, is_encrypted: true };
-        let (records, stored) = Records::open::<Approval>(folder);
-        let by_id = stored.records.into_iter().map(|it| (it.id.clone(), Arc::new(it))).collect();
-        Self { by_id: watch::Sender::new(by_id), records }
+    /// Blocks.
+    pub fn load(state: &State) -> Self {
+        Self(state.records())
     }
 
     /// Also one that is spent, for a while.
     pub fn get(&self, id: &str) -> Option<Arc<Approval>> {
-        self.by_id.borrow().get(id).cloned()
+        self.0.get(id)
     }
 
     pub fn get_unexpired(&self, id: &str) -> Option<Arc<Approval>> {
@@ -47,9 +39,7 @@ impl Approvals {
     /// The open ones, the oldest first.
     pub fn open(&self, is_wanted: impl Fn(&Approval) -> bool) -> Vec<Arc<Approval>> {
         let now = Timestamp::now();
-        let by_id = self.by_id.borrow();
-        let mut found: Vec<_> =
-            by_id.values().filter(|it| it.is_open(now) && is_wanted(it)).cloned().collect();
+        let mut found = self.0.matching(|it| it.is_open(now) && is_wanted(it));
         found.sort_by_key(|approval| approval.created);
         found
     }
@@ -60,20 +50,21 @@ impl Approvals {
 
     /// Returns once `seen` is no longer the latest state of its approval.
     pub async fn until_changed(&self, seen: &Arc<Approval>) {
-        let mut all = self.by_id.subscribe();
-        all.wait_for(|all| all.get(&seen.id).is_none_or(|now| !Arc::ptr_eq(now, seen))).await.ok();
+        let has_changed = |_: &()| self.get(&seen.id).is_none_or(|now| !Arc::ptr_eq(&now, seen));
+        self.0.subscribe().wait_for(has_changed).await.ok();
     }
 
     /// The open approval for the same call, or else `new`, which is added.
     pub async fn join(&self, new: Approval) -> Result<Arc<Approval>, JoinError> {
-        // Looked at first, so that a flood of calls does not queue for the disk.
+        // Looked at first, so that a flood of calls does not queue for the store.
         if let Some(joined) = self.find_room_for(&new)? {
             return Ok(joined);
         }
-        let all = self.clone();
-        let joined = self.records.change(move |folder| match all.find_room_for(&new)? {
-            Some(joined) => Ok(joined),
-            None => all.put(folder, new).map_err(JoinError::NotStored),
+        let (all, id, new) = (self.clone(), new.id.clone(), Arc::new(new));
+        let joined = self.0.update_among_all(&id, move |_| match all.find_room_for(&new) {
+            Ok(None) => (Change::Put(new.clone()), Ok(new.clone())),
+            Ok(Some(joined)) => (Change::Keep, Ok(joined)),
+            Err(error) => (Change::Keep, Err(error)),
         });
         joined.await.map_err(JoinError::NotStored)?
     }
@@ -83,44 +74,27 @@ impl Approvals {
     pub async fn replace(
         &self,
         seen: Arc<Approval>,
-        new: Approval,
+        mut new: Approval,
     ) -> io::Result<Option<Arc<Approval>>> {
-        let all = self.clone();
-        let replaced = self.records.change(move |folder| {
-            let is_latest = all.get(&seen.id).is_some_and(|latest| Arc::ptr_eq(&latest, &seen));
-            if !is_latest || !seen.is_open(Timestamp::now()) {
-                return Ok(None);
-            }
-            all.put(folder, new).map(Some)
-        });
-        replaced.await?
-    }
-
-    /// Returns those that nobody had acted on.
-    pub async fn remove_expired(&self) -> io::Result<Vec<Arc<Approval>>> {
-        let mut expired = self.remove(|approval| approval.expires <= Timestamp::now()).await?;
-        expired.retain(|approval| !approval.is_spent && approval.deciders().is_empty());
-        Ok(expired)
-    }
-
-    /// Returns those that it has removed.
-    pub async fn remove(
-        &self,
-        is_dead: impl Fn(&Approval) -> bool,
-    ) -> io::Result<Vec<Arc<Approval>>> {
-        let dead: Vec<_> = self.by_id.borrow().values().filter(|it| is_dead(it)).cloned().collect();
-        if dead.is_empty() {
-            return Ok(dead);
+        if !seen.is_open(Timestamp::now()) {
+            return Ok(None);
         }
-        let all = self.clone();
-        let removed = self.records.change(move |folder| {
-            for approval in &dead {
-                folder.remove(&approval.id)?;
-                all.by_id.send_modify(|all| drop(all.remove(&approval.id)));
-            }
-            Ok(dead)
-        });
-        removed.await?
+        if new.is_spent {
+            new.call.arguments = "{}".into();
+            new.charge = None;
+        }
+        let new = Arc::new(new);
+        let is_replaced = self.0.replace(&new.id, Some(seen), Some(new.clone())).await?;
+        Ok(is_replaced.then_some(new))
+    }
+
+    /// Returns how many have expired that nobody had acted on.
+    pub async fn sweep(&self, is_erased: IsErased<'_>) -> io::Result<usize> {
+        let removed = self.0.sweep(is_erased).await?;
+        let now = Timestamp::now();
+        let is_missed =
+            |it: &Approval| it.expires <= now && !it.is_spent && it.deciders().is_empty();
+        Ok(removed.iter().filter(|approval| is_missed(approval)).count())
     }
 
     /// The approval to join. `None` if there is none, and room for `new`.
@@ -131,19 +105,5 @@ impl Approvals {
             return Err(JoinError::TooMany);
         }
         Ok(same.cloned())
-    }
-
-    /// The file comes first, so that nothing acts on what a crash would undo.
-    fn put(&self, folder: &RecordFolder, mut approval: Approval) -> io::Result<Arc<Approval>> {
-        if approval.is_spent {
-            folder.remove(&approval.id)?;
-            approval.call.arguments = "{}".into();
-            approval.charge = None;
-        } else {
-            folder.write(&approval.id, &approval)?;
-        }
-        let approval = Arc::new(approval);
-        self.by_id.send_modify(|all| drop(all.insert(approval.id.clone(), approval.clone())));
-        Ok(approval)
     }
 }

@@ -1,118 +1,132 @@
-//! Authorization codes, from a person's consent until the client redeems them. A restart voids them.
+//! Authorization codes, from a person's consent until the client redeems them. They have no file.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::io;
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::grant::GrantTerms;
+use super::handle::State;
+use super::record::Record;
+use super::records::{Change, Records};
 use crate::secret::hash_key;
 use crate::util::{hex, random_bytes};
 
 /// Long enough to copy a code by hand from a browser on another machine.
-const LIFETIME: Duration = Duration::from_mins(5);
+const LIFETIME: SignedDuration = SignedDuration::from_mins(5);
 /// For each user. One more voids their oldest.
 const MAX_CODES: usize = 100;
 
-#[derive(Default)]
-pub struct Codes {
-    /// By the code's SHA-256.
-    issued: Mutex<HashMap<String, Issued>>,
-}
+pub struct Codes(Records<PendingCode>);
 
-struct Issued {
-    pending: PendingCode,
-    at: Instant,
-    /// A code stays known until it expires, so that a second use is noticed.
-    uses: u32,
-}
-
-#[derive(Clone)]
+/// The field names are the stored format.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PendingCode {
+    /// The code's SHA-256.
+    digest: String,
     pub terms: GrantTerms,
     /// PKCE's `code_challenge`.
     pub challenge: String,
+    /// A code stays known until it expires, so that a second use is noticed.
+    pub uses: u32,
+}
+
+impl Record for PendingCode {
+    const KIND: &str = "codes";
+
+    fn id(&self) -> String {
+        self.digest.clone()
+    }
+
+    fn expires(&self) -> Option<Timestamp> {
+        self.terms.created.checked_add(LIFETIME).ok()
+    }
+}
+
+impl PendingCode {
+    fn is_valid(&self) -> bool {
+        self.expires().is_some_and(|expiry| Timestamp::now() < expiry)
+    }
 }
 
 impl Codes {
-    pub fn issue(&self, terms: GrantTerms, challenge: String) -> String {
-        let mut issued = self.issued.lock();
-        issued.retain(|_, code| code.at.elapsed() < LIFETIME);
-        let of_user = issued.iter().filter(|(_, code)| code.pending.terms.user == terms.user);
-        if of_user.clone().count() >= MAX_CODES
-            && let Some((oldest, _)) = of_user.min_by_key(|(_, code)| code.at)
-        {
-            let oldest = oldest.clone();
-            issued.remove(&oldest);
+    pub fn new(state: &State) -> Self {
+        Self(state.records())
+    }
+
+    pub async fn issue(&self, terms: GrantTerms, challenge: String) -> io::Result<String> {
+        self.0.sweep(&|_| false).await?;
+        let mut of_user = self.0.matching(|code| code.terms.user == terms.user);
+        of_user.sort_by_key(|code| code.terms.created);
+        for oldest in of_user.iter().rev().skip(MAX_CODES - 1) {
+            self.0.remove(&oldest.digest).await?;
         }
         let code = hex(&random_bytes::<32>());
-        let pending = PendingCode { terms, challenge };
-        issued.insert(hash_key(&code), Issued { pending, at: Instant::now(), uses: 0 });
-        code
+        self.0.put(PendingCode { digest: hash_key(&code), terms, challenge, uses: 0 }).await?;
+        Ok(code)
     }
 
     pub fn get(&self, code: &str) -> Option<PendingCode> {
-        self.with(code, |issued| issued.pending.clone())
+        self.0.get(&hash_key(code)).as_deref().filter(|code| code.is_valid()).cloned()
     }
 
     /// Returns how often it has been used, this time included. 0 if it has expired.
-    pub fn count_use(&self, code: &str) -> u32 {
-        let count = |issued: &mut Issued| {
-            issued.uses = issued.uses.saturating_add(1);
-            issued.uses
-        };
-        self.with(code, count).unwrap_or(0)
+    pub async fn count_use(&self, code: &str) -> io::Result<u32> {
+        self.add_uses(code, 1).await
     }
 
-    pub fn take_use_back(&self, code: &str) {
-        self.with(code, |issued| issued.uses = issued.uses.saturating_sub(1));
+    pub async fn take_use_back(&self, code: &str) {
+        // If it fails, the person signs in again.
+        self.add_uses(code, -1).await.ok();
     }
 
-    pub fn uses(&self, code: &str) -> u32 {
-        self.with(code, |issued| issued.uses).unwrap_or(0)
-    }
-
-    fn with<T>(&self, code: &str, act: impl FnOnce(&mut Issued) -> T) -> Option<T> {
-        let mut issued = self.issued.lock();
-        issued.get_mut(&hash_key(code)).filter(|code| code.at.elapsed() < LIFETIME).map(act)
+    async fn add_uses(&self, code: &str, more: i32) -> io::Result<u32> {
+        let digest = hash_key(code);
+        let counted = self.0.update(&digest, move |known| match known {
+            Some(known) if known.is_valid() => {
+                let uses = known.uses.saturating_add_signed(more);
+                (Change::put(PendingCode { uses, ..PendingCode::clone(&known) }), uses)
+            }
+            _ => (Change::Keep, 0),
+        });
+        counted.await
     }
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use tokio::time::advance;
 
     use super::*;
 
-    fn terms(user: &str) -> GrantTerms {
+    async fn issue(codes: &Codes, user: &str, seconds_ago: i64) -> String {
+        let created = Timestamp::now() - SignedDuration::from_secs(seconds_ago);
         let terms = json!({
             "id": vec![0; 16], "user": user, "account": 0, "signed_in_by": {"password": ""},
             "client": {"id": "", "name": "", "redirect_uri": ""}, "endpoint": null,
             "narrowing": {"servers": [], "read_only": false},
-            "created": "2026-01-01T00:00:00Z", "expires": "2026-01-02T00:00:00Z",
+            "created": created, "expires": created,
         });
-        serde_json::from_value(terms).unwrap()
+        codes.issue(serde_json::from_value(terms).unwrap(), String::new()).await.unwrap()
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn a_code_is_new_once_and_known_for_five_minutes() {
-        let codes = Codes::default();
-        let code = codes.issue(terms("ann"), String::new());
-        advance(Duration::from_secs(299)).await;
-        assert_eq!([codes.count_use(&code), codes.count_use(&code)], [1, 2]);
-        advance(Duration::from_secs(1)).await;
-        assert!(codes.get(&code).is_none());
+        let codes = Codes::new(&State::in_memory());
+        let code = issue(&codes, "ann", 240).await;
+        assert_eq!(codes.count_use(&code).await.unwrap(), 1);
+        assert_eq!(codes.count_use(&code).await.unwrap(), 2);
+        let old = issue(&codes, "ann", 300).await;
+        assert!(codes.get(&old).is_none());
+        assert_eq!(codes.count_use(&old).await.unwrap(), 0);
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn a_user_with_too_many_codes_loses_only_their_own() {
-        let codes = Codes::default();
-        let [of_bob, first] = ["bob", "ann"].map(|user| codes.issue(terms(user), String::new()));
-        advance(Duration::from_secs(1)).await;
+        let codes = Codes::new(&State::in_memory());
+        let (of_bob, first) = (issue(&codes, "bob", 2).await, issue(&codes, "ann", 1).await);
         for _ in 0..MAX_CODES {
-            codes.issue(terms("ann"), String::new());
+            issue(&codes, "ann", 0).await;
         }
         assert!(codes.get(&first).is_none());
         assert!(codes.get(&of_bob).is_some());

@@ -1,16 +1,17 @@
 //! A grant: one client's sign-in for one user.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use jiff::{SignedDuration, Timestamp};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::record::{Files, Owner, Record};
 use super::rotation::Rotation;
 use crate::store::AccountNumber;
-use crate::util::{hex, random_bytes};
+use crate::util::random_bytes;
 
 /// It is no secret: tokens are signed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,7 +29,7 @@ impl GrantId {
 
 impl fmt::Display for GrantId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex(&self.0))
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
     }
 }
 
@@ -108,37 +109,74 @@ pub struct Narrowing {
 
 pub struct Grant {
     pub terms: GrantTerms,
-    pub(super) rotation: Mutex<Rotation>,
     /// In Unix seconds.
     last_used: AtomicI64,
     /// For those who still hold it, such as an open stream.
     has_ended: AtomicBool,
 }
 
-/// A grant as it is stored. No token is in it, nor anything to make one from.
-#[derive(Serialize, Deserialize)]
+/// A grant, which stays the same value through its refreshes, and the state of those.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "StoredGrant", into = "StoredGrant")]
 pub(super) struct GrantRecord {
+    pub grant: Arc<Grant>,
+    pub rotation: Rotation,
+}
+
+/// No token is in it, nor anything to make one from.
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredGrant {
     pub terms: GrantTerms,
     pub rotation: Rotation,
     pub last_used: Timestamp,
 }
 
-impl Grant {
-    pub(super) fn new(GrantRecord { terms, rotation, last_used }: GrantRecord) -> Self {
-        Self {
-            terms,
-            rotation: Mutex::new(rotation),
-            last_used: AtomicI64::new(last_used.as_second()),
-            has_ended: AtomicBool::new(false),
-        }
+impl From<StoredGrant> for GrantRecord {
+    fn from(StoredGrant { terms, rotation, last_used }: StoredGrant) -> Self {
+        let last_used = AtomicI64::new(last_used.as_second());
+        Self { grant: Arc::new(Grant { terms, last_used, has_ended: false.into() }), rotation }
+    }
+}
+
+impl From<GrantRecord> for StoredGrant {
+    fn from(GrantRecord { grant, rotation }: GrantRecord) -> Self {
+        Self { terms: grant.terms.clone(), rotation, last_used: grant.last_used() }
+    }
+}
+
+impl Record for GrantRecord {
+    const KIND: &str = "grants";
+    const FILES: Files = Files::Plain;
+
+    fn id(&self) -> String {
+        self.grant.terms.id.to_string()
     }
 
+    /// It is kept until then even while the files do not bear it out: a dropped include and its
+    /// revert must cost nobody their sign-ins.
+    fn expires(&self) -> Option<Timestamp> {
+        Some(self.grant.terms.expires)
+    }
+
+    fn owner(&self) -> Option<Owner<'_>> {
+        let terms = &self.grant.terms;
+        Some(Owner { user: &terms.user, account: terms.account, since: terms.created })
+    }
+
+    fn take_over(&mut self, earlier: &Self) {
+        earlier.grant.last_used.fetch_max(self.grant.last_used.load(Relaxed), Relaxed);
+        self.grant = earlier.grant.clone();
+    }
+}
+
+impl Grant {
     pub fn has_ended(&self) -> bool {
         self.has_ended.load(SeqCst)
     }
 
-    pub(super) fn mark_ended(&self) {
-        self.has_ended.store(true, SeqCst);
+    /// Returns whether that is new.
+    pub(super) fn mark_ended(&self) -> bool {
+        !self.has_ended.swap(true, SeqCst)
     }
 
     /// It is stored with each refresh, so a restart sets it back by an hour at most.

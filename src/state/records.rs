@@ -1,135 +1,336 @@
-//! A folder of small JSON records, a file each, so that damage to one costs no other.
+//! All records of one kind, in either form: read from memory, and changed one at a time.
 
+use std::collections::{HashMap, HashSet};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, ensure};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use jiff::Timestamp;
+use parking_lot::RwLock;
+use tokio::sync::{Mutex, watch};
 
-use crate::secret::MasterKey;
+use super::folder;
+use super::record::{Files, NewerVersion, Owner, Record, decode, encode};
+use super::valkey::{Mirror, Scope, Turn, Write, unavailable};
 use crate::store::StateFolder;
-use crate::util::is_missing;
 
-/// Clones take turns at changing them.
+/// Each failed attempt means that another replica's change was taken.
+const MAX_ATTEMPTS: usize = 100;
+
+/// Where records are stored.
 #[derive(Clone)]
-pub struct Records(Arc<Mutex<RecordFolder>>);
-
-/// Every method blocks.
-pub struct RecordFolder {
-    /// `None` for a process whose records end with it.
-    pub state: Option<StateFolder>,
-    pub name: &'static str,
-    /// Of the records' format.
-    pub version: u32,
-    /// With the gateway's key.
-    pub is_encrypted: bool,
+pub enum Form {
+    /// Nowhere, so they end with the process.
+    Memory,
+    Folder(StateFolder),
+    Valkey(Arc<Mirror>),
 }
 
-/// What a folder holds.
-pub struct Stored<T> {
-    pub records: Vec<T>,
-    /// The ids of those that cannot be used, which are left as they are.
-    pub damaged: Vec<String>,
-    /// The folder itself cannot be read, so it may hold any record.
-    pub is_unreadable: bool,
+pub enum Change<T> {
+    Keep,
+    Put(Arc<T>),
+    Remove,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    #[serde(flatten)]
-    record: T,
+/// Says whether an account has been erased.
+pub type IsErased<'a> = &'a (dyn Fn(Owner) -> bool + Sync);
+type Observer<T> = Box<dyn Fn(Option<&T>, Option<&T>) + Send + Sync>;
+
+/// Clones share them. Each record is immutable, and a change replaces it.
+pub struct Records<T>(Arc<Inner<T>>);
+
+struct Inner<T> {
+    form: Form,
+    known: RwLock<Known<T>>,
+    changed: watch::Sender<()>,
+    observer: OnceLock<Observer<T>>,
+    /// Held through a change, so that a flood of one kind takes one place in the queue for Valkey.
+    turn: Arc<Mutex<()>>,
 }
 
-impl Records {
+struct Known<T> {
+    by_id: HashMap<String, Arc<T>>,
+    /// By file name, the records that cannot be read, and whether a newer replica has written them.
+    damaged: HashMap<String, bool>,
+    /// If the folder could not be read, the ids that have been written or removed since.
+    readable: Option<HashSet<String>>,
+}
+
+impl<T> Clone for Records<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Change<T> {
+    pub fn put(record: T) -> Self {
+        Self::Put(Arc::new(record))
+    }
+}
+
+impl<T: Record> Records<T> {
     /// Blocks.
-    pub fn open<T: DeserializeOwned>(folder: RecordFolder) -> (Self, Stored<T>) {
-        let stored = folder.read_all();
-        (Self(Arc::new(Mutex::new(folder))), stored)
-    }
-
-    /// Runs on a thread of its own, one change at a time, and to its end even if the request is
-    /// dropped. So a change can keep the files and memory in agreement.
-    pub async fn change<T: Send + 'static>(
-        &self,
-        change: impl FnOnce(&RecordFolder) -> T + Send + 'static,
-    ) -> io::Result<T> {
-        let folder = self.0.clone();
-        let task = tokio::spawn(async move {
-            let folder = folder.lock_owned().await;
-            tokio::task::spawn_blocking(move || change(&folder)).await
-        });
-        Ok(task.await??)
-    }
-}
-
-impl RecordFolder {
-    pub fn write(&self, id: &str, record: &impl Serialize) -> io::Result<()> {
-        let Some(state) = &self.state else { return Ok(()) };
-        let mut bytes = serde_json::to_vec(&Versioned { version: self.version, record })?;
-        if self.is_encrypted {
-            let encrypted = MasterKey::open(state).and_then(|key| key.encrypt(&bytes));
-            bytes = encrypted.map_err(io::Error::other)?;
+    pub(super) fn open(form: &Form) -> Self {
+        let mut known = Known { by_id: HashMap::new(), damaged: HashMap::new(), readable: None };
+        let form = match form {
+            Form::Folder(_) if T::FILES == Files::None => Form::Memory,
+            form => form.clone(),
+        };
+        if let Form::Folder(state) = &form {
+            let stored = folder::read_all::<T>(state);
+            known.by_id = stored.records.into_iter().map(|it| (it.id(), Arc::new(it))).collect();
+            known.damaged = stored.damaged.into_iter().map(|name| (name, false)).collect();
+            known.readable = stored.is_unreadable.then(HashSet::new);
         }
-        state.write(&self.file(id), &bytes)
+        let records = Self(Arc::new(Inner {
+            form,
+            known: RwLock::new(known),
+            changed: watch::Sender::new(()),
+            observer: OnceLock::new(),
+            turn: Arc::default(),
+        }));
+        if let Form::Valkey(mirror) = &records.0.form {
+            let listening = records.clone();
+            mirror.listen(T::KIND, Box::new(move |id, contents| listening.receive(id, contents)));
+        }
+        records
     }
 
-    pub fn remove(&self, id: &str) -> io::Result<()> {
-        self.state.as_ref().map_or(Ok(()), |state| state.discard(&self.file(id)))
+    pub fn get(&self, id: &str) -> Option<Arc<T>> {
+        self.0.known.read().by_id.get(id).cloned()
     }
 
-    fn extension(&self) -> &'static str {
-        if self.is_encrypted { ".age" } else { ".json" }
+    pub fn matching(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
+        self.0.known.read().by_id.values().filter(|record| is_wanted(record)).cloned().collect()
     }
 
-    fn file(&self, id: &str) -> String {
-        format!("{}/{id}{}", self.name, self.extension())
+    /// Whether there may be a record with this id that cannot be read.
+    pub fn is_damaged(&self, id: &str) -> bool {
+        let Known { damaged, readable, .. } = &*self.0.known.read();
+        readable.as_ref().is_some_and(|readable| !readable.contains(id))
+            || (!damaged.is_empty() && damaged.contains_key(&T::file_name(id)))
     }
 
-    fn read_all<T: DeserializeOwned>(&self) -> Stored<T> {
-        let mut stored = Stored { records: Vec::new(), damaged: Vec::new(), is_unreadable: false };
-        let Some(state) = &self.state else { return stored };
-        let ids = self.ids(state).unwrap_or_else(|error| {
-            tracing::warn!("cannot read {}: {error}", state.path(self.name).display());
-            stored.is_unreadable = true;
-            Vec::new()
-        });
-        for id in ids {
-            match self.read(state, &id) {
-                Ok(record) => stored.records.push(record),
-                Err(error) => {
-                    let path = state.path(&self.file(&id));
-                    tracing::warn!("{} cannot be used: {error:#}", path.display());
-                    stored.damaged.push(id);
+    /// Fails if the record is for a newer replica to deal with.
+    pub fn check_version(&self, id: &str) -> io::Result<()> {
+        match self.0.known.read().damaged.get(&T::file_name(id)) {
+            Some(true) => {
+                Err(unavailable("a newer Remora wrote this record; upgrade this replica"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// It changes whenever a record does.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.0.changed.subscribe()
+    }
+
+    /// `observer` is given each record's state before and after a change, by whichever replica. It
+    /// must not block. There is only one.
+    pub fn observe(&self, observer: impl Fn(Option<&T>, Option<&T>) + Send + Sync + 'static) {
+        self.0.observer.set(Box::new(observer)).ok();
+    }
+
+    /// Changes a record as `decide` says, which is asked again if another replica came first.
+    ///
+    /// It is stored before anything can act on it, and once begun it runs to its end even if the request
+    /// is dropped. After an error from Valkey it may have been stored all the same.
+    pub async fn update<R: Send + 'static>(
+        &self,
+        id: &str,
+        decide: impl FnMut(Option<Arc<T>>) -> (Change<T>, R) + Send + 'static,
+    ) -> io::Result<R> {
+        self.spawn_update(id, Scope::Record, decide).await
+    }
+
+    /// The same, for a `decide` that looks at other records of the kind too.
+    pub async fn update_among_all<R: Send + 'static>(
+        &self,
+        id: &str,
+        decide: impl FnMut(Option<Arc<T>>) -> (Change<T>, R) + Send + 'static,
+    ) -> io::Result<R> {
+        self.spawn_update(id, Scope::Kind, decide).await
+    }
+
+    pub async fn put(&self, record: T) -> io::Result<()> {
+        let record = Arc::new(record);
+        self.update(&record.id(), move |_| (Change::Put(record.clone()), ())).await
+    }
+
+    /// Leaves a record with the same id as it is.
+    pub async fn put_if_absent(&self, record: T) -> io::Result<()> {
+        let record = Arc::new(record);
+        let id = record.id();
+        let decide = move |known: Option<_>| match known {
+            Some(_) => (Change::Keep, ()),
+            None => (Change::Put(record.clone()), ()),
+        };
+        self.update(&id, decide).await
+    }
+
+    pub async fn remove(&self, id: &str) -> io::Result<()> {
+        self.update(id, |_| (Change::Remove, ())).await
+    }
+
+    /// Makes the change only if `seen` is still the record's latest state, so that of all who have
+    /// seen one state, only one can act on it. Returns whether it did.
+    pub async fn replace(
+        &self,
+        id: &str,
+        seen: Option<Arc<T>>,
+        new: Option<Arc<T>>,
+    ) -> io::Result<bool> {
+        let decide = move |latest: Option<Arc<T>>| {
+            if latest.as_ref().map(Arc::as_ptr) != seen.as_ref().map(Arc::as_ptr) {
+                return (Change::Keep, false);
+            }
+            (new.clone().map_or(Change::Remove, Change::Put), true)
+        };
+        self.update(id, decide).await
+    }
+
+    /// Returns those that this call has removed, and no other replica's.
+    pub async fn remove_matching(&self, is_dead: impl Fn(&T) -> bool) -> io::Result<Vec<Arc<T>>> {
+        let mut removed = Vec::new();
+        for record in self.matching(is_dead) {
+            if self.replace(&record.id(), Some(record.clone()), None).await? {
+                removed.push(record);
+            }
+        }
+        Ok(removed)
+    }
+
+    /// Removes those that have expired, and those of erased accounts.
+    pub async fn sweep(&self, is_erased: IsErased<'_>) -> io::Result<Vec<Arc<T>>> {
+        let now = Timestamp::now();
+        self.remove_matching(|record| {
+            record.expires().is_some_and(|expiry| expiry <= now)
+                || record.owner().is_some_and(is_erased)
+        })
+        .await
+    }
+
+    /// Changes a record in memory alone, until its next change. `edit` gives `None` to leave it.
+    pub(super) fn assume(&self, id: &str, edit: impl FnOnce(Option<&T>) -> Option<T>) -> bool {
+        let by_id = &mut self.0.known.write().by_id;
+        let Some(edited) = edit(by_id.get(id).map(Arc::as_ref)) else { return false };
+        by_id.insert(id.into(), Arc::new(edited));
+        true
+    }
+
+    async fn spawn_update<R: Send + 'static>(
+        &self,
+        id: &str,
+        scope: Scope,
+        mut decide: impl FnMut(Option<Arc<T>>) -> (Change<T>, R) + Send + 'static,
+    ) -> io::Result<R> {
+        let (records, id) = (self.clone(), id.to_owned());
+        let own_turn = self.0.turn.clone().lock_owned();
+        let Form::Valkey(mirror) = self.0.form.clone() else {
+            let own_turn = own_turn.await;
+            let task = tokio::spawn(async move {
+                let _own_turn = own_turn;
+                let (change, outcome) = decide(records.get(&id));
+                records.write_file(&id, &change).await?;
+                records.apply(&id, change);
+                Ok(outcome)
+            });
+            return task.await?;
+        };
+        let task = mirror.runtime.clone().spawn(async move {
+            let (_own_turn, mut turn) = mirror.turn_after(own_turn).await?;
+            for _ in 0..MAX_ATTEMPTS {
+                let (change, outcome) = decide(records.get(&id));
+                if records.commit(&mut turn, &id, scope, &change).await? {
+                    records.apply(&id, change);
+                    return Ok(outcome);
                 }
             }
-        }
-        stored
+            Err(unavailable("other replicas keep changing this record"))
+        });
+        task.await?
     }
 
-    fn ids(&self, state: &StateFolder) -> io::Result<Vec<String>> {
-        let entries = match std::fs::read_dir(state.path(self.name)) {
-            Err(error) if is_missing(error.kind()) => return Ok(Vec::new()),
-            entries => entries?,
+    async fn commit(
+        &self,
+        turn: &mut Turn<'_>,
+        id: &str,
+        scope: Scope,
+        change: &Change<T>,
+    ) -> io::Result<bool> {
+        let write = match change {
+            Change::Keep => Write::Nothing,
+            Change::Put(record) => {
+                self.check_version(id)?;
+                Write::Put { contents: encode(&**record)?, expires: record.expires() }
+            }
+            Change::Remove => Write::Remove,
         };
-        let mut ids = Vec::new();
-        for entry in entries {
-            if let Some(id) = entry?.file_name().to_string_lossy().strip_suffix(self.extension()) {
-                ids.push(id.into());
+        turn.commit(&format!("{}:{id}", T::KIND), scope, write).await
+    }
+
+    async fn write_file(&self, id: &str, change: &Change<T>) -> io::Result<()> {
+        let Form::Folder(state) = self.0.form.clone() else { return Ok(()) };
+        let record = match change {
+            Change::Keep => return Ok(()),
+            Change::Put(record) => Some(record.clone()),
+            Change::Remove => None,
+        };
+        let id = id.to_owned();
+        let written = tokio::task::spawn_blocking(move || match record {
+            Some(record) => folder::write(&state, &id, &*record),
+            None => folder::remove::<T>(&state, &id),
+        });
+        written.await?
+    }
+
+    /// Takes another replica's change.
+    fn receive(&self, id: &str, contents: Option<&[u8]>) {
+        match contents.map(decode::<T>) {
+            None => self.apply(id, Change::Remove),
+            Some(Ok(mut record)) => {
+                if let Some(earlier) = self.get(id) {
+                    record.take_over(&earlier);
+                }
+                self.apply(id, Change::put(record));
+            }
+            Some(Err(error)) => {
+                let is_newer = error.is::<NewerVersion>();
+                // The parser's own error could quote a secret.
+                let why =
+                    if is_newer { "is a newer Remora's" } else { "cannot be read with this key" };
+                tracing::warn!("one of the shared {} {why}", T::KIND);
+                self.set(id, None, Some(is_newer));
             }
         }
-        Ok(ids)
     }
 
-    fn read<T: DeserializeOwned>(&self, state: &StateFolder, id: &str) -> anyhow::Result<T> {
-        let mut bytes = state.read(&self.file(id))?.context("it is gone")?;
-        if self.is_encrypted {
-            bytes = MasterKey::open(state)?.decrypt(&bytes)?;
+    fn apply(&self, id: &str, change: Change<T>) {
+        match change {
+            Change::Keep => {}
+            Change::Put(record) => self.set(id, Some(record), None),
+            Change::Remove => self.set(id, None, None),
         }
-        let Versioned { version, record: () } = serde_json::from_slice(&bytes)?;
-        ensure!(version == self.version, "a newer Remora wrote it");
-        Ok(serde_json::from_slice(&bytes)?)
+    }
+
+    fn set(&self, id: &str, record: Option<Arc<T>>, damage: Option<bool>) {
+        let earlier = {
+            let mut known = self.0.known.write();
+            match damage {
+                Some(is_newer) => known.damaged.insert(T::file_name(id), is_newer),
+                None => known.damaged.remove(&T::file_name(id)),
+            };
+            if let Some(readable) = &mut known.readable {
+                readable.insert(id.into());
+            }
+            match &record {
+                Some(record) => known.by_id.insert(id.into(), record.clone()),
+                None => known.by_id.remove(id),
+            }
+        };
+        if let Some(observer) = self.0.observer.get() {
+            observer(earlier.as_deref(), record.as_deref());
+        }
+        self.0.changed.send_replace(());
     }
 }

@@ -16,5 +16,6 @@ pub use documents::{DocumentFile, DocumentFolder, DocumentFormat};
 pub use folder::StateFolder;
 pub use origin::MovedConfig;
 pub use sign_ins::{
-    has_sign_ins, is_signed_in, remove_server_sign_ins, remove_sign_ins, sign_in_file,
+    has_sign_ins, is_sign_in_to, is_signed_in, remove_server_sign_ins, remove_sign_ins,
+    sign_in_file, sign_in_ids,
 };

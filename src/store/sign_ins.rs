@@ -33,21 +33,32 @@ pub fn remove_sign_ins(state: &StateFolder, ids: &HashSet<&str>) -> io::Result<(
 
 /// Removes the shared sign-in and every user's.
 pub fn remove_server_sign_ins(state: &StateFolder, server: &str) -> io::Result<()> {
-    let files = match fs::read_dir(state.path(FOLDER)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        files => files?,
-    };
-    for file in files {
-        let name = file?.file_name();
-        if let Some(id) = name.to_str()
-            && let Some((owner, hash)) = id.rsplit_once('-')
-            && owner == server
-            && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
-        {
-            remove_sign_in(state, id)?;
-        }
+    for id in sign_in_ids(state)?.iter().filter(|id| is_sign_in_to(id, server)) {
+        remove_sign_in(state, id)?;
     }
     Ok(())
+}
+
+pub fn sign_in_ids(state: &StateFolder) -> io::Result<Vec<String>> {
+    let files = match fs::read_dir(state.path(FOLDER)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        files => files?,
+    };
+    let mut ids = Vec::new();
+    for file in files {
+        ids.extend(file?.file_name().into_string().ok().filter(|id| server_of(id).is_some()));
+    }
+    Ok(ids)
+}
+
+pub fn is_sign_in_to(id: &str, server: &str) -> bool {
+    server_of(id) == Some(server)
+}
+
+/// `None` if it is no sign-in's id.
+fn server_of(id: &str) -> Option<&str> {
+    let (server, hash) = id.rsplit_once('-')?;
+    hash.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(server)
 }
 
 /// It blocks while the sign-in is being renewed or saved, which would write its file again.

@@ -18,6 +18,7 @@ use super::settings::TelemetrySettings;
 use super::sinks::Sinks;
 use super::traces::{Traces, warn_of_unsupported_variables};
 use crate::outbound::Outbound;
+use crate::state::SharedStatus;
 use crate::store::StateFolder;
 
 /// Cheap to clone.
@@ -117,6 +118,7 @@ impl Telemetry {
         servers: &[ServerGauge<'_>],
         generation: u64,
         pending_approvals: usize,
+        shared_state: Option<&SharedStatus>,
     ) -> String {
         metrics::render(
             &self.sinks.metrics,
@@ -124,6 +126,7 @@ impl Telemetry {
             generation,
             pending_approvals,
             &self.log_status(),
+            shared_state,
         )
     }
 

@@ -20,6 +20,10 @@ class Console:
         assert response.status == 200, response.text
         return response.text
 
+    def status_at(self, remora):
+        """That of the dashboard, for this session's cookie."""
+        return fetch(f"{remora.url}/", headers=self._headers).read().status
+
     def submit(self, path, **form):
         csrf = re.search(r'name="csrf" value="([^"]+)"', self.page("/"))[1]
         return self._post(path, form | {"csrf": csrf})

@@ -184,7 +184,10 @@ class Relay:
                     near.close()
                     continue
                 far = socket.socket(socket.AF_UNIX if self.target == SOCKET else socket.AF_INET)
-                far.connect(self.target)
+                if far.connect_ex(self.target) != 0:
+                    near.close()
+                    far.close()
+                    continue
                 self.links += [near, far]
                 for ends in ((near, far), (far, near)):
                     threading.Thread(target=self._copy, args=ends, daemon=True).start()

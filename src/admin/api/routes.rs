@@ -29,10 +29,14 @@ pub async fn handle(
         };
         let actor = admin.require_admin_or_user_of(&head.headers, client, server, step).await?;
         body.charge_to(actor.holder(), &admin.gateway.capacity.memory);
+        admin.catch_up().await?;
         route_login(admin, &actor, head, body, path).await
     } else {
         let actor = admin.require_scope(&head.headers, client, RequiredScope::Admin).await?;
         body.charge_to(actor.holder(), &admin.gateway.capacity.memory);
+        if let ["approvals", ..] | ["users", _, "grants" | "marks", ..] = path {
+            admin.catch_up().await?;
+        }
         route_admin(admin, &actor, head, body, path).await
     }
 }

@@ -33,6 +33,11 @@ pub async fn handle(
     if head.method == Method::POST && is_cross_origin(&head.headers) {
         return Ok(error::show(&layout, &csrf_error()));
     }
+    // A session may have been ended on another replica.
+    let has_state = menu_item.is_some() || matches!(path, ["login"] | ["oauth", ..]);
+    if has_state && let Err(failure) = admin.catch_up().await {
+        return Ok(error::show(&layout, &failure));
+    }
     let as_page = |result: HttpResult| result.or_else(|failure| Ok(error::show(&layout, &failure)));
     match (head.method.as_str(), path) {
         ("GET" | "HEAD", ["assets", name]) => assets::serve(name),

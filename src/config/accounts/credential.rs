@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::secret::hash_key;
 
 /// One key or password hash. Nobody can sign in with what this holds.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Credential {
     /// A digest of the text in the file, which may be a reference.
     written: String,

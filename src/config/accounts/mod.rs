@@ -11,6 +11,7 @@ mod file;
 mod name;
 mod record;
 mod register;
+mod replicas;
 mod roster;
 #[cfg(test)]
 mod tests;

@@ -79,7 +79,7 @@ impl Name {
         UserAccount { number, since: self.since }
     }
 
-    fn find(&self, user: &ListedUser) -> Option<&Record> {
+    pub fn find(&self, user: &ListedUser) -> Option<&Record> {
         let active = self.active();
         // The name has been in the files all along, so new credentials are a rotation.
         let uninterrupted =
@@ -160,7 +160,7 @@ impl Name {
     }
 
     /// Voids the tokens of the account that had the name, if that is another.
-    fn pass_to(&mut self, holder: Option<AccountNumber>, now: Timestamp) {
+    pub fn pass_to(&mut self, holder: Option<AccountNumber>, now: Timestamp) {
         if self.holder.is_some() && self.holder != holder {
             // After any issue time so far, even if the name has changed hands within this second.
             let next_second = now.max(self.since).as_second() + 1;

@@ -17,11 +17,14 @@ use crate::store::AccountNumber;
 pub struct Accounts {
     /// The number of a new name's account. `None` until a daemon has seen all users, who until then
     /// own whatever is stored under their bare names.
-    first_number: Option<AccountNumber>,
+    pub(super) first_number: Option<AccountNumber>,
     pub(super) names: BTreeMap<String, Name>,
     /// Why the file cannot be used. Every user then has a temporary account.
     #[serde(skip)]
     pub(super) fault: Option<String>,
+    /// A replica cannot ask the others for a number, so whoever needs one has a temporary account.
+    #[serde(skip)]
+    pub(super) is_frozen: bool,
     #[serde(skip)]
     last_load: LastLoad,
 }
@@ -101,8 +104,12 @@ impl Accounts {
         }
         let first = self.first_number.unwrap_or_default();
         for user in roster.users {
-            let account =
-                self.names.entry(user.name.clone()).or_default().assign(&user, first, now);
+            let name = self.names.entry(user.name.clone()).or_default();
+            let account = if self.is_frozen && name.find(&user).is_none() {
+                UserAccount::temporary(&user)
+            } else {
+                name.assign(&user, first, now)
+            };
             self.last_load.assigned.insert(user.name, account);
         }
         self.suspend_the_rest(now);
@@ -203,6 +210,12 @@ impl Accounts {
     /// Fails if the user's account is temporary, so that what is stored for it would be lost.
     pub fn check_lasts(&self, user: &str) -> Result<(), AccountError> {
         self.check_usable()?;
+        if self.of(user).is_temporary() && self.is_frozen {
+            return Err(AccountError::Unavailable(format!(
+                "user `{user}` has no console keys or sign-ins until the shared state is available, \
+                 from which they get their account"
+            )));
+        }
         if self.of(user).is_temporary() {
             return Err(AccountError::Unavailable(format!(
                 "user `{user}` has no console keys or sign-ins until the secret of their key or \

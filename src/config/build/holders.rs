@@ -12,8 +12,8 @@ use crate::config::desired::{
     CredentialHolders, HttpOptions, NamedSecrets, PersonalCredentials, SecretUse, UserValues,
     split_blanks,
 };
-use crate::config::given::GivenSecret;
 use crate::secret::Secret;
+use crate::state::GivenSecret;
 
 /// Each user's `secrets`, by the user's name and the secret's. `None` if it is missing or empty.
 pub type SecretsByUser = BTreeMap<String, BTreeMap<String, Option<Secret>>>;

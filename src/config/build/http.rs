@@ -77,7 +77,7 @@ fn header(scope: &mut Scope, name: &Text, written: &Template) -> (String, Secret
     (name.to_string(), value.into_secret())
 }
 
-fn tls(scope: &mut Scope, entry: &TlsEntry) -> Tls {
+pub fn tls(scope: &mut Scope, entry: &TlsEntry) -> Tls {
     let ca = entry.ca_file.as_ref().map(|path| read_pem(scope, path, "CERTIFICATE"));
     let cert_and_key = match (&entry.cert_file, &entry.key_file) {
         (Some(cert_file), Some(key_file)) => {

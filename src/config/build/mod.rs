@@ -43,6 +43,7 @@ mod secret_uses;
 mod selection;
 mod server;
 mod settings;
+mod shared_state;
 mod sharing;
 mod sign_in;
 mod spec;

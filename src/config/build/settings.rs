@@ -8,7 +8,7 @@ use url::Url;
 
 use super::scope::Scope;
 use super::url::parse_http_url;
-use super::{approvals, certificate, search, sign_in};
+use super::{approvals, certificate, search, shared_state, sign_in};
 use crate::config::context::{Load, expand_setting};
 use crate::config::desired::{
     DockerSettings, Limits, LogSettings, RegistryLogin, Settings, Telemetry, Transport,
@@ -54,6 +54,7 @@ pub fn build(load: &mut Load, top: &TopFile) -> Settings {
         oidc: top.oidc.as_ref().and_then(|entry| sign_in::oidc(load, entry)),
         oidc_client: top.oidc.as_ref().and_then(|entry| sign_in::oidc_client(load, entry)),
         approvals: approvals::settings(load, top.approvals.as_ref()),
+        shared_state: top.shared_state.as_ref().and_then(|entry| shared_state::build(load, entry)),
         admin_read_only: value_in!(top.admin.as_ref(), read_only).unwrap_or(false),
         docker: top.docker.as_ref().map(|entry| docker(load, entry)).unwrap_or_default(),
         telemetry: top.telemetry.as_ref().map(|entry| telemetry(load, entry)).unwrap_or_default(),

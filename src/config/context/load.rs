@@ -12,12 +12,12 @@ use rustls::sign::CertifiedKey;
 use super::decrypt::Decryptor;
 use crate::config::accounts::Accounts;
 use crate::config::diagnostics::{Fault, MAX_SUGGESTIONS, Report, Span, closest, did_you_mean};
-use crate::config::given::GivenSecret;
 use crate::config::lock::Pin;
 use crate::config::source::{ConfigFile, Origin, ReadError, Recorder};
 use crate::config::yaml::{AliasBudget, Node};
 use crate::policy::Place;
 use crate::secret::Secret;
+use crate::state::GivenSecret;
 use crate::util::hex;
 
 /// What the steps of one load share.

@@ -10,7 +10,7 @@ use rustls::sign::CertifiedKey;
 use url::Url;
 
 use super::approvals::ApprovalSettings;
-use super::http::HttpOptions;
+use super::http::{HttpOptions, Tls};
 use super::result_size::ResultSize;
 use super::sign_in::{OAuthServer, Oidc, OidcClient};
 use crate::secret::Secret;
@@ -35,6 +35,8 @@ pub struct Settings {
     /// Set if people sign in through the provider. An error says which secret is missing.
     pub oidc_client: Option<Result<OidcClient, String>>,
     pub approvals: ApprovalSettings,
+    /// An error says which value is missing.
+    pub shared_state: Option<Result<SharedStateSettings, String>>,
     pub admin_read_only: bool,
     pub docker: DockerSettings,
     pub telemetry: Telemetry,
@@ -65,10 +67,25 @@ impl Settings {
         self.oidc.as_ref().filter(|_| self.oidc_client.is_some())
     }
 
+    /// What only a restart changes.
+    pub fn fixed_at_start(&self) -> (Transport, SocketAddr, Option<String>) {
+        let shared = self.shared_state.as_ref();
+        let prefix = shared.map(|it| it.as_ref().map(|it| it.prefix.clone()).unwrap_or_default());
+        (self.transport, self.listen, prefix)
+    }
+
     /// Whether a token can give roles to somebody whom no file lists.
     pub fn has_roles_claim(&self) -> bool {
         self.oidc.as_ref().is_some_and(|oidc| oidc.roles_claim.is_some())
     }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct SharedStateSettings {
+    pub url: Secret,
+    /// It does not end with a colon.
+    pub prefix: String,
+    pub tls: Tls,
 }
 
 pub struct ListenerTls {

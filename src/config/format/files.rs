@@ -16,6 +16,7 @@ use super::scalar::Choice;
 use super::search::SearchEntry;
 use super::section::Section;
 use super::server::ServerEntry;
+use super::shared_state::SharedStateEntry;
 use super::sign_in::{OAuthServerSwitch, OidcEntry};
 use super::tool::{Defaults, ToolEntry};
 use super::value::{Fixed, Setting, Template};
@@ -105,6 +106,8 @@ section! {
         oidc: Option<OidcEntry>,
         /// How calls that match an `ask` rule wait for a person.
         approvals: Option<ApprovalsEntry>,
+        /// The Valkey or Redis through which replicas act as one gateway.
+        shared_state: Option<SharedStateEntry>,
         /// The age public keys that `remora secret encrypt` encrypts for.
         recipients: Option<List<Fixed<PublicKey>>>,
         /// The admin API and the web console.

@@ -21,6 +21,7 @@ use crate::config::given::GivenSecrets;
 use crate::config::lock::Pin;
 use crate::config::source::{Bundle, Disk, FileTree, Inputs, ReadError, Recorder, Snapshot};
 use crate::secret::PublicKey;
+use crate::state::State;
 use crate::store::StateFolder;
 
 #[derive(Clone)]
@@ -211,6 +212,17 @@ impl Loader {
     /// An error if this loader leaves the state folder out.
     pub fn given_secrets(&self) -> anyhow::Result<&GivenSecrets> {
         self.given_secrets.as_deref().context("there is no state folder")
+    }
+
+    /// In a replica, changes to users' secrets and to sign-ins go there.
+    pub fn share_through(&self, shared: &State) {
+        if let Some(given) = &self.given_secrets {
+            given.shared.set(shared.clone()).ok();
+        }
+    }
+
+    pub(in crate::config) fn shared_state(&self) -> Option<&State> {
+        self.given_secrets.as_ref()?.shared.get()
     }
 
     pub(in crate::config) fn state(&self) -> Option<&StateFolder> {

@@ -23,6 +23,7 @@ use crate::config::loader::Loader;
 use crate::config::source::{Inputs, MAX_FILE_SIZE};
 use crate::policy::Place;
 use crate::secret::{check_new_key, hash_key};
+use crate::state::remove_shared_sign_ins;
 use crate::store::{AccountNumber, StateFolder, remove_server_sign_ins};
 
 /// The file, open for one edit. Entries are JSON in the shape of a hand-written file's.
@@ -84,8 +85,11 @@ impl ManagedEditor<'_> {
         }
         // Before the write, so that no load ever finds the new server beside the old tokens.
         for server in &managed.signed_out {
-            remove_server_sign_ins(state, server)
-                .context("cannot remove the server's OAuth sign-ins")?;
+            let removed = match loader.shared_state() {
+                Some(shared) => remove_shared_sign_ins(shared, server),
+                None => remove_server_sign_ins(state, server),
+            };
+            removed.context("cannot remove the server's OAuth sign-ins")?;
         }
         state
             .write(MANAGED_FILE, text.as_bytes())

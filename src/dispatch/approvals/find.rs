@@ -81,7 +81,7 @@ async fn join(call: &Call<'_>, wanted: &Approval) -> Result<Arc<Approval>, Failu
     let gateway = call.gateway;
     if !gateway.is_daemon {
         // A daemon does this on a timer.
-        gateway.approvals.remove_expired().await.map_err(not_stored)?;
+        gateway.approvals.sweep(&|_| false).await.map_err(not_stored)?;
     }
     if gateway.approvals.find(&wanted.digest).is_none() {
         check_somebody_can_decide(call, wanted)?;

@@ -11,4 +11,3 @@ pub mod elicit;
 pub mod find;
 pub mod notify;
 pub mod replies;
-mod sweep;

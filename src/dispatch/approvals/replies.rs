@@ -6,7 +6,7 @@ use crate::dispatch::call::Call;
 use crate::dispatch::failure::Failure;
 use crate::policy::Rule;
 use crate::protocol::{CallError, Json, Method, Object, RpcError, code, text_result};
-use crate::state::{Approval, Refusal};
+use crate::state::{Approval, Refusal, explain_failure};
 
 pub fn come_back(call: &Call, approval: &Approval) -> Result<Object, Failure> {
     let Approval { id, expires, .. } = approval;
@@ -49,8 +49,8 @@ pub fn denied_after(rule: &Rule) -> RpcError {
 }
 
 pub fn not_stored(error: io::Error) -> CallError {
-    tracing::warn!("cannot write an approval to the state folder: {error}");
-    CallError::gateway("this call needs approval, and the gateway cannot write to its state folder")
+    let why = explain_failure("an approval", &error);
+    CallError::gateway(format!("this call needs approval, and the gateway {why}"))
 }
 
 pub fn answers_not_approved() -> CallError {

@@ -12,7 +12,7 @@ pub struct Body {
     /// The text of the blocks, with a line break between each two.
     pub text: String,
     /// Where in `text` the blocks are that are JSON.
-    json_blocks: Vec<Range<usize>>,
+    pub json_blocks: Vec<Range<usize>>,
     /// The result's `structuredContent`.
     pub structured: Option<Json>,
 }

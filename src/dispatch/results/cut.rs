@@ -1,5 +1,7 @@
 //! Cutting a result that is over its cap, and keeping all of it for `read`.
 
+use std::sync::Arc;
+
 use super::blocks::{TextBlock, blocks};
 use super::body::Body;
 use super::page::{MAX_NOTICE_BYTES, Page};
@@ -11,9 +13,27 @@ use crate::util::{hex, random_bytes};
 /// A backend's headers leave at least this much room for the body, or else they are cut with it.
 const MIN_PAGE_BYTES: usize = 64;
 
-/// The beginning of `result` and a notice, or `None` if it is within the cap. Its credentials must
-/// be hidden already.
-pub fn cut_if_over(call: &Call, result: &Object, cap: usize) -> Option<Object> {
+/// The beginning of a result, and a notice.
+pub struct Cut {
+    answer: Object,
+    /// All of it, by its handle, if there was room.
+    kept: Option<(String, Arc<KeptResult>)>,
+}
+
+impl Cut {
+    /// Returns once the handle works on any replica.
+    pub async fn into_answer(self, call: &Call<'_>) -> Object {
+        if let Some((handle, kept)) = &self.kept {
+            let (account, memory) = (&call.caller.principal.account_id, &call.request.peer.memory);
+            // Boxed, so that it does not enlarge the future of every call.
+            Box::pin(call.gateway.share_result(account, handle, kept, memory)).await;
+        }
+        self.answer
+    }
+}
+
+/// `None` if `result` is within the cap. Its credentials must be hidden already.
+pub fn cut_if_over(call: &Call, result: &Object, cap: usize) -> Option<Cut> {
     let entry = call.entry()?;
     // What counts is what the client gets, and an older one gets some blocks as text.
     let revision = call.request.peer.revision;
@@ -57,7 +77,8 @@ pub fn cut_if_over(call: &Call, result: &Object, cap: usize) -> Option<Object> {
     let has_text = body_blocks().any(|block| TextBlock::of(&block).is_some());
     let new_block = (!has_text).then(|| text_block(page.text));
     let content = new_block.into_iter().chain(with_only_text(body_blocks(), page.text));
-    Some(cut.with("content", Json::array(content.chain(after_body))))
+    let answer = cut.with("content", Json::array(content.chain(after_body)));
+    Some(Cut { answer, kept: is_kept.then(|| (handle.clone(), kept.clone())) })
 }
 
 /// The first block that has text gets `text`, and later ones are left out. Other blocks stay.

@@ -11,4 +11,5 @@ mod page;
 mod query;
 pub mod read;
 pub mod select;
+mod sharing;
 pub mod store;

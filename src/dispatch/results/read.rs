@@ -57,13 +57,18 @@ pub async fn read_result(
     caller.refresh(&gateway.table)?;
     recorder.set_asked_for(RESULT_READER);
     recorder.set_arguments(&request.params);
-    gateway.count_call(&caller.principal)?;
+    gateway.count_call(&caller.principal).await?;
     let ReadArguments { mut handle, offset, query } = ReadArguments::of(&request.params)?;
-    let (store, account) = (&gateway.kept_results, &caller.principal.account_id);
+    let (store, account) = (&gateway.kept_results, &caller.principal.account_id.clone());
     let memory = &request.peer.memory;
 
-    let mut kept = store.get(account, &handle).ok_or_else(|| CallError::bad_arguments(GONE))?;
+    let found = gateway.find_result(account, &handle, memory).await?;
+    let mut kept = found.ok_or_else(|| CallError::bad_arguments(GONE))?;
     recorder.set_route(&kept.origin.server, Some(&RESULT_READER.into()));
+    if find_tool(caller, &kept.origin).is_none() {
+        // Another replica may have made the call, and this one have yet to list the server's tools.
+        gateway.wait_for_server(caller, &kept.origin.server).await?;
+    }
     let allowed = allowed_tool(caller, &kept.origin, memory).await;
     let (group, index) = allowed.ok_or_else(|| CallError::bad_arguments(NO_LONGER_ALLOWED))?;
     // The reader may be another of the user's keys than the one that made the call.
@@ -83,6 +88,7 @@ pub async fn read_result(
                 let new = Arc::new(KeptResult { origin: kept.origin.clone(), query, body });
                 if new.body.text.len() > cap {
                     store.keep(account, &handle, &new).map_err(CallError::from)?;
+                    gateway.share_result(account, &handle, &new, memory).await;
                 }
                 new
             }
@@ -99,15 +105,19 @@ async fn allowed_tool<'a>(
     memory: &Share,
 ) -> Option<(&'a Group, usize)> {
     let Caller { table, principal, .. } = caller;
-    let group = table.groups.get(&origin.server)?;
-    let index = table.find_again(principal, group, Listing::Tools, &origin.tool)?;
+    let (group, index) = find_tool(caller, origin)?;
     let is_allowed = if principal.is_conditional(index) {
         memory.before_work(LARGE_WORK).await;
         table.allows_again(principal, index, &origin.arguments)
     } else {
         principal.lists(index)
     };
-    is_allowed.then_some((&**group, index))
+    is_allowed.then_some((group, index))
+}
+
+fn find_tool<'a>(caller: &'a Caller, origin: &Origin) -> Option<(&'a Group, usize)> {
+    let group = caller.table.groups.get(&origin.server)?;
+    Some((group, caller.table.find_again(&caller.principal, group, Listing::Tools, &origin.tool)?))
 }
 
 /// The same for the same question, so that an answer is worked out once for all its pages.

@@ -17,7 +17,7 @@ use crate::protocol::Json;
 
 /// A handle is this many bytes that nobody can guess, in hexadecimal.
 pub const HANDLE_BYTES: usize = 16;
-const LIFETIME: Duration = Duration::from_hours(1);
+pub const LIFETIME: Duration = Duration::from_hours(1);
 /// All results together take at most `limits.memory` divided by this, apart from the newest.
 const CEILING_DIVISOR: usize = 4;
 /// While they take less than `limits.memory` divided by this, they only make room for their own
@@ -27,7 +27,7 @@ const FLOOR_DIVISOR: usize = 16;
 const OVERHEAD: usize = 1024;
 
 /// An account's id. `None` is all callers without one together.
-type Account = Option<Arc<str>>;
+pub type Account = Option<Arc<str>>;
 
 /// Plain data, which holds on to no table, server or request.
 pub struct KeptResult {
@@ -81,7 +81,7 @@ struct Slot {
 }
 
 impl KeptResult {
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         let query: usize = self.query.select.iter().chain(&self.query.find).map(String::len).sum();
         OVERHEAD + self.body.size() + self.origin.arguments.as_bytes().len() + query
     }

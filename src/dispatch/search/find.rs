@@ -22,7 +22,7 @@ impl Gateway {
         arguments: &Object,
         memory: &Share,
     ) -> Result<Object, Failure> {
-        self.count_call(&caller.principal)?;
+        self.count_call(&caller.principal).await?;
         let asked = SearchArguments::read(arguments)?;
         self.wait_for_lists(caller).await?;
         let found = if asked.query.is_empty() {

@@ -58,7 +58,7 @@ pub async fn hold(call: &mut Call<'_>, hold: &mut Hold) -> Result<Next, Failure>
     let size = call.request.params.size_hint();
     let work = if call.is_conditional() { LARGE_WORK } else { size * CONDITION_SLOWDOWN };
     call.request.peer.memory.before_work(work).await;
-    let Some(wanted) = needed_approval(call)? else { return Ok(Next::Run) };
+    let Some(wanted) = needed_approval(call, hold).await? else { return Ok(Next::Run) };
     let desired = call.caller.table.desired.clone();
     let is_undecided = |approval: &Approval| {
         Quorum { desired: &desired, approval, asks: wanted.asks.clone() }.is_undecided()
@@ -91,7 +91,7 @@ pub async fn hold(call: &mut Call<'_>, hold: &mut Hold) -> Result<Next, Failure>
         hold.joined = None;
         hold.spent = Some(Approval { digest: wanted.digest, ..Approval::clone(&approval) });
     }
-    // The disk may have been slow.
+    // The store may have been slow.
     call.caller.refresh(&call.gateway.table)?;
     Ok(Next::Again)
 }
@@ -111,15 +111,19 @@ pub async fn approve_next_round(call: &Call<'_>, hold: Hold, result: &Object) {
 }
 
 /// `None` if the call may go on without one.
-fn needed_approval(call: &Call) -> Result<Option<Approval>, Failure> {
+async fn needed_approval(call: &Call<'_>, hold: &Hold) -> Result<Option<Approval>, Failure> {
     let (gateway, caller) = (call.gateway, &*call.caller);
     let name = call.route.upstream_name.as_str().unwrap_or_default();
     let target = call.route.target(&name);
     if call.request.method == Method::Complete {
-        let is_refused = gateway.is_guarded(caller, target);
+        let is_refused = gateway.is_guarded(caller, target).await;
         return if is_refused { Err(Failure::Denied(call.asked_for.unknown())) } else { Ok(None) };
     }
     let arguments = call.arguments_or_empty();
+    // Spending has just done the same, and an outage now would waste the approval.
+    if hold.spent.is_none() {
+        gateway.catch_up_for_guards(caller, target, Some(arguments)).await?;
+    }
     let marks = gateway.marks_of(caller);
     match caller.table.guard(&caller.principal, target, Some(arguments), marks.0) {
         Guard::Pass => Ok(None),

@@ -41,7 +41,7 @@ pub async fn run(
     loop {
         let mut call = resolve(gateway, caller, request, recorder).await?;
         if !is_counted {
-            limit(&call)?;
+            limit(&call).await?;
             is_counted = true;
         }
         call.request.peer.memory.before_work(call.work_on_arguments()).await;

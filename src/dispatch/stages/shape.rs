@@ -37,16 +37,17 @@ pub async fn shape(
         add_text_for_model(call, result);
     }
     let ResultSize::Bytes(cap) = result_size(call) else { return outcome };
-    match outcome {
-        Ok(result) if !translate::needs_input(&result) => {
+    let cut = match &outcome {
+        Ok(result) if !translate::needs_input(result) => {
             memory.before_work(result.size_hint()).await;
-            Ok(cut_if_over(call, &result, cap).unwrap_or(result))
+            cut_if_over(call, result, cap)
         }
-        Err(Failure::Call(error)) => {
-            cut_if_over(call, &error.to_tool_result(), cap).ok_or(error.into())
-        }
-        other => other,
-    }
+        Err(Failure::Call(error)) => cut_if_over(call, &error.to_tool_result(), cap),
+        _ => None,
+    };
+    let Some(cut) = cut else { return outcome };
+    drop(outcome);
+    Ok(cut.into_answer(call).await)
 }
 
 /// Also for arguments that do not fit, since that error quotes a schema that the server wrote.

@@ -51,7 +51,7 @@ pub async fn serve_task_request(
         let mut call = Call { gateway, caller, request, recorder, asked_for, route, arguments };
         screen(&call)?;
         if call.request.method == Method::UpdateTask {
-            check_guards(&call, &id)?;
+            check_guards(&call, &id).await?;
         }
         if let Some(Destination::Upstream(permit)) = admit(&mut call).await? {
             let answer = exchange(&mut call, &permit, &id, text).await;
@@ -101,10 +101,12 @@ fn find_route(caller: &Caller, id: &TaskId) -> Option<(Route, usize)> {
 }
 
 /// An answer carries new data to the server, as a later round of a call does.
-fn check_guards(call: &Call, id: &TaskId) -> Result<(), Failure> {
+async fn check_guards(call: &Call<'_>, id: &TaskId) -> Result<(), Failure> {
     let Caller { table, principal, .. } = &*call.caller;
+    let (target, arguments) = (call.route.target(&id.tool), id.prepared_arguments());
+    call.gateway.catch_up_for_guards(call.caller, target, arguments).await?;
     let (marks, _) = call.gateway.marks_of(call.caller);
-    match table.guard(principal, call.route.target(&id.tool), id.prepared_arguments(), marks) {
+    match table.guard(principal, target, arguments, marks) {
         Guard::Deny(rule) => Err(Failure::Denied(denied_after(&rule))),
         Guard::Ask(_) if !id.is_approved => Err(Failure::Denied(RpcError::invalid_params(
             "This call has come to need approval since its task began; cancel it, and call again",

@@ -78,7 +78,12 @@ impl Account {
 
     /// The access token for a request, renewed first if it is due.
     pub async fn token(self: &Arc<Self>) -> Result<Secret, CallError> {
-        let Some(tokens) = self.usable_tokens().map_err(|error| self.token_error(&error))? else {
+        let mut tokens = self.usable_tokens();
+        if matches!(tokens, Ok(None)) {
+            // Somebody may only just have signed in on another replica.
+            tokens = Box::pin(self.vault.catch_up()).await.and_then(|()| self.usable_tokens());
+        }
+        let Some(tokens) = tokens.map_err(|error| self.token_error(&error))? else {
             if self.profile.settings.client_credentials {
                 return self.renew(None).await;
             }

@@ -13,9 +13,11 @@ use url::Url;
 use super::account::Account;
 use super::profile::{Profile, ResourceKind};
 use super::vault::Vault;
+use super::vault_storage::Storage;
 use crate::config::{Auth, HttpOptions, Tls};
 use crate::outbound::pools::Pools;
 use crate::secret::Secret;
+use crate::state::State;
 use crate::store::StateFolder;
 
 /// How long an exit waits for renewals to end, and then for sign-ins to be written.
@@ -25,6 +27,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Accounts {
     pools: Pools,
     state: StateFolder,
+    records: State,
     open: WeakMap<AccountKey, Account>,
     /// By profile id. Accounts with one file share its vault, which may hold newer tokens.
     vaults: WeakMap<String, Vault>,
@@ -41,10 +44,11 @@ struct AccountKey {
 }
 
 impl Accounts {
-    pub fn new(pools: &Pools, state: &StateFolder) -> Self {
+    pub fn new(pools: &Pools, state: &StateFolder, records: &State) -> Self {
         Self {
             pools: pools.clone(),
             state: state.clone(),
+            records: records.clone(),
             open: WeakMap::new(),
             vaults: WeakMap::new(),
         }
@@ -71,7 +75,9 @@ impl Accounts {
                 Arc::new(Vault::in_memory())
             } else {
                 let id = profile.id();
-                self.vaults.get_or_create(id.clone(), || Vault::on_disk(&self.state, &id))
+                let owner = settings.user.clone().map(|user| (user, settings.account));
+                let storage = || Storage::new(&self.state, &self.records, &id, owner);
+                self.vaults.get_or_create(id.clone(), || Vault::in_storage(storage()))
             };
             Account::new(self.pools.clone(), profile, vault)
         }))

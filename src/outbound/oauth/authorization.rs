@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use rmcp::transport::auth::{AuthorizationManager, OAuthClientConfig};
+use rmcp::transport::auth::{
+    AuthorizationManager, OAuthClientConfig, StateStore, StoredAuthorizationState,
+};
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::account::Account;
@@ -12,14 +15,17 @@ use super::discovery::{Discovered, discover};
 use super::form::field;
 use super::refusal::Refusal;
 use super::sign_in::{SignIn, Tokens};
-use super::token_client::TokenClient;
 use crate::config::OAuth;
 
-/// A flow that waits for a person to open `url`.
+/// A flow that waits for a person to open `url`. It is plain data, so any replica can complete it.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Authorization {
-    pub url: Url,
-    /// Holds the PKCE verifier for the challenge in `url`.
-    client: TokenClient,
+    pub url: String,
+    redirect_uri: String,
+    /// It has no tokens yet.
+    sign_in: SignIn,
+    /// OAuth's `state`, and the PKCE verifier for the challenge in `url`.
+    pub pkce: StoredAuthorizationState,
 }
 
 impl Authorization {
@@ -48,7 +54,10 @@ impl Authorization {
             sign_in.client_secret = registered.client_secret;
         }
         let client = account.token_client(&sign_in, Some(redirect_uri)).await?;
-        Ok(Self { url: client.authorization_url(&account.profile).await?, client })
+        let url = client.authorization_url(&account.profile).await?;
+        let state = field(url.query().unwrap_or_default(), "state").unwrap_or_default();
+        let pkce = client.states.load(&state).await?.context("the URL has no state")?;
+        Ok(Self { url: url.into(), redirect_uri: redirect_uri.into(), sign_in, pkce })
     }
 
     /// Exchanges the code in the redirect's `query` for tokens, and saves them. Returns a warning
@@ -59,7 +68,7 @@ impl Authorization {
         state: &str,
         query: &str,
     ) -> Result<Option<String>> {
-        let sign_in = match self.exchange(state, query).await {
+        let sign_in = match self.exchange(account, state, query).await {
             Err(error) if self.may_have_asked_too_much(&account.profile.settings, &error) => {
                 return Err(error.context(
                     "if offline_access is not allowed, set auth.params to {access_type: online}",
@@ -75,19 +84,22 @@ impl Authorization {
         Ok(warning)
     }
 
-    async fn exchange(&self, state: &str, query: &str) -> Result<SignIn> {
+    async fn exchange(&self, account: &Account, state: &str, query: &str) -> Result<SignIn> {
         if let Some(code) = field(query, "error") {
             let description = field(query, "error_description").unwrap_or_default();
             bail!(Refusal { status: None, code, description, is_bare: false });
         }
         let code = field(query, "code").context("the provider sent no code")?;
         let issuer = field(query, "iss");
-        self.client.exchange_code(&code, state, issuer.as_deref()).await
+        let client = account.token_client(&self.sign_in, Some(&self.redirect_uri)).await?;
+        client.states.save(state, self.pkce.clone()).await?;
+        client.exchange_code(&code, state, issuer.as_deref()).await
     }
 
     /// Whether the provider may have refused an `offline_access` that the file does not name.
     fn may_have_asked_too_much(&self, settings: &OAuth, error: &anyhow::Error) -> bool {
-        let asked = field(self.url.query().unwrap_or_default(), "scope").unwrap_or_default();
+        let asked = Url::parse(&self.url).ok().and_then(|url| field(url.query()?, "scope"));
+        let asked = asked.unwrap_or_default();
         asked.split(' ').any(|scope| scope == OFFLINE_ACCESS)
             && !settings.scopes.iter().any(|scope| scope == OFFLINE_ACCESS)
             && error.downcast_ref().is_some_and(Refusal::may_be_about_offline_access)

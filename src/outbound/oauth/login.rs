@@ -1,18 +1,19 @@
 //! Keeps track of the logins that wait for a person, from the URL that they open to the redirect.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use parking_lot::Mutex;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 use url::Url;
 
 use super::account::Account;
 use super::authorization::Authorization;
 use super::form::field;
+use crate::secret::hash_key;
+use crate::state::{Change, Record, Records, State};
+use crate::store::AccountNumber;
 
 /// How long a person has to finish a login, and how long its progress can be read.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -53,27 +54,64 @@ pub struct WaitingLogin {
     pub owner: Option<String>,
 }
 
-/// The recent logins, by id. Clones share them.
-#[derive(Clone, Default)]
-pub struct Logins(Arc<Mutex<HashMap<String, Login>>>);
+/// Finds the account of a server, or a user's own.
+type FindAccount = dyn Fn(&str, Option<&str>) -> Result<Arc<Account>> + Send + Sync;
 
+/// The recent logins. Clones share them, and so do replicas.
+#[derive(Clone)]
+pub struct Logins {
+    records: Records<Login>,
+    /// For a login that another replica has started.
+    find_account: Arc<FindAccount>,
+}
+
+/// The field names are the stored format.
+#[derive(Clone, Serialize, Deserialize)]
 struct Login {
-    account: Arc<Account>,
+    /// The SHA-256 of its id.
+    digest: String,
+    server: String,
+    /// Whose sign-in it becomes. `None` if everybody shares it.
+    user: Option<(String, AccountNumber)>,
+    profile_id: String,
     /// The id of a user's account. `None` for the operator.
     started_by: Option<String>,
-    started_at: Instant,
+    expires: Timestamp,
     /// The first redirect takes it, so that no second one counts.
     authorization: Option<Authorization>,
     progress: LoginProgress,
+    /// In the process that has started it.
+    #[serde(skip)]
+    account: Option<Arc<Account>>,
 }
 
-impl Login {
-    fn is_expired(&self) -> bool {
-        self.started_at.elapsed() >= LOGIN_TIMEOUT
+impl Record for Login {
+    const KIND: &str = "logins";
+
+    fn id(&self) -> String {
+        self.digest.clone()
+    }
+
+    fn expires(&self) -> Option<Timestamp> {
+        Some(self.expires)
+    }
+}
+
+impl Default for Logins {
+    /// For a process that is alone with its logins.
+    fn default() -> Self {
+        Self::new(&State::in_memory(), |_, _| Err(anyhow!(NOT_WAITING)))
     }
 }
 
 impl Logins {
+    pub fn new(
+        state: &State,
+        find_account: impl Fn(&str, Option<&str>) -> Result<Arc<Account>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { records: state.records(), find_account: Arc::new(find_account) }
+    }
+
     /// `started_by` is the id of a user's account, or `None` for the operator.
     pub async fn start(
         &self,
@@ -84,49 +122,58 @@ impl Logins {
         let authorization = Authorization::begin(&account, &redirect_uri)
             .await
             .map_err(|error| anyhow!(account.sanitize_error(&error)))?;
-        let url = authorization.url.clone();
-        let id = field(url.query().unwrap_or_default(), "state").context("the URL has no state")?;
-
-        let mut logins = self.0.lock();
-        make_room(&mut logins, &account);
+        let (id, url) = (authorization.pkce.csrf_token.clone(), authorization.url.clone());
+        let (settings, profile_id) = (&account.profile.settings, account.id());
+        self.make_room(&profile_id).await?;
         let login = Login {
-            account,
+            digest: hash_key(&id),
+            server: settings.server.clone(),
+            user: settings.user.clone().map(|user| (user, settings.account)),
+            profile_id,
             started_by: started_by.map(String::from),
-            started_at: Instant::now(),
+            expires: Timestamp::now() + LOGIN_TIMEOUT,
             authorization: Some(authorization),
             progress: LoginProgress::Waiting,
+            account: Some(account),
         };
-        logins.insert(id.clone(), login);
-        Ok(StartedLogin { id, url: url.into(), redirect_uri })
+        self.records.put(login).await?;
+        Ok(StartedLogin { id, url, redirect_uri })
+    }
+
+    /// Removes the expired logins, and the oldest of a profile that is at its limit.
+    async fn make_room(&self, profile_id: &str) -> Result<()> {
+        self.records.sweep(&|_| false).await?;
+        let mut logins = self.records.matching(|login| login.profile_id == profile_id);
+        logins.sort_by_key(|login| login.expires);
+        for oldest in logins.iter().rev().skip(MAX_LOGINS_PER_ACCOUNT - 1) {
+            self.records.remove(&oldest.digest).await?;
+        }
+        Ok(())
+    }
+
+    fn get(&self, id: &str) -> Option<Arc<Login>> {
+        self.records.get(&hash_key(id)).filter(|login| Timestamp::now() < login.expires)
     }
 
     /// Whether `id` is a login to `server` that was started with this `started_by`.
     pub fn was_started_by(&self, id: &str, server: &str, started_by: Option<&str>) -> bool {
-        self.0.lock().get(id).is_some_and(|login| {
-            login.account.profile.settings.server == server
-                && login.started_by.as_deref() == started_by
-        })
+        self.get(id).is_some_and(|it| it.server == server && it.started_by.as_deref() == started_by)
     }
 
     /// The login that a redirect with this query string would finish.
     pub fn find_waiting(&self, query: &str) -> Result<WaitingLogin> {
-        let id = field(query, "state").unwrap_or_default();
-        let logins = self.0.lock();
-        let is_waiting = |login: &&Login| !login.is_expired() && login.authorization.is_some();
-        let login = logins.get(&id).filter(is_waiting).context(NOT_WAITING)?;
-        let settings = &login.account.profile.settings;
-        let owner = match &settings.user {
-            Some(user) => Some(settings.account.id(user)),
+        let login = self.get(&field(query, "state").unwrap_or_default());
+        let login = login.filter(|login| login.authorization.is_some()).context(NOT_WAITING)?;
+        let owner = match &login.user {
+            Some((user, number)) => Some(number.id(user)),
             None => login.started_by.clone(),
         };
-        Ok(WaitingLogin { server: settings.server.clone(), owner })
+        Ok(WaitingLogin { server: login.server.clone(), owner })
     }
 
     /// `None` if the login is unknown or has expired.
     pub fn progress(&self, id: &str) -> Option<LoginProgress> {
-        let logins = self.0.lock();
-        let login = logins.get(id).filter(|login| !login.is_expired())?;
-        Some(login.progress.clone())
+        Some(self.get(id)?.progress.clone())
     }
 
     /// Finishes the login `id` with the address that a person copied from their browser.
@@ -153,7 +200,7 @@ impl Logins {
     /// whoever started the login.
     pub async fn finish(&self, query: &str) -> Result<String> {
         let id = field(query, "state").unwrap_or_default();
-        let (account, authorization) = self.take_waiting(&id).context(NOT_WAITING)?;
+        let (account, authorization) = self.take_waiting(&id).await?;
         let logins = self.clone();
         let query = query.to_owned();
         // In a task of its own, so that it is completed even if the browser disconnects.
@@ -165,12 +212,12 @@ impl Logins {
                         tracing::warn!(server = account.profile.settings.server, "{warning}");
                         message = format!("{message} {warning}");
                     }
-                    logins.set_progress(&id, LoginProgress::Done { warning });
+                    logins.set_progress(&id, LoginProgress::Done { warning }).await;
                     Ok(message)
                 }
                 Err(error) => {
                     let error = account.sanitize_error(&error);
-                    logins.set_progress(&id, LoginProgress::Failed { error: error.clone() });
+                    logins.set_progress(&id, LoginProgress::Failed { error: error.clone() }).await;
                     Err(anyhow!(error))
                 }
             }
@@ -178,31 +225,36 @@ impl Logins {
         task.await?
     }
 
-    fn take_waiting(&self, id: &str) -> Option<(Arc<Account>, Authorization)> {
-        let mut logins = self.0.lock();
-        let login = logins.get_mut(id).filter(|login| !login.is_expired())?;
-        Some((login.account.clone(), login.authorization.take()?))
+    async fn take_waiting(&self, id: &str) -> Result<(Arc<Account>, Authorization)> {
+        let seen = self.get(id).context(NOT_WAITING)?;
+        let mut login = Login::clone(&seen);
+        let authorization = login.authorization.take().context(NOT_WAITING)?;
+        let account = match login.account.take() {
+            Some(account) => account,
+            None => {
+                (self.find_account)(&login.server, login.user.as_ref().map(|(user, _)| &**user))?
+            }
+        };
+        ensure!(
+            account.id() == login.profile_id,
+            "the server's settings have changed; start again"
+        );
+        ensure!(
+            self.records.replace(&hash_key(id), Some(seen), Some(login.into())).await?,
+            NOT_WAITING
+        );
+        Ok((account, authorization))
     }
 
-    fn set_progress(&self, id: &str, progress: LoginProgress) {
-        if let Some(login) = self.0.lock().get_mut(id) {
-            login.progress = progress;
-        }
-    }
-}
-
-/// Removes the expired logins, and the oldest of `account` if it is at its limit.
-fn make_room(logins: &mut HashMap<String, Login>, account: &Arc<Account>) {
-    logins.retain(|_, login| !login.is_expired());
-    let mut oldest_first: Vec<_> = logins
-        .iter()
-        .filter(|(_, login)| Arc::ptr_eq(&login.account, account))
-        .map(|(id, login)| (login.started_at, id.clone()))
-        .collect();
-    oldest_first.sort_unstable();
-    let excess = (oldest_first.len() + 1).saturating_sub(MAX_LOGINS_PER_ACCOUNT);
-    for (_, id) in &oldest_first[..excess] {
-        logins.remove(id);
+    async fn set_progress(&self, id: &str, progress: LoginProgress) {
+        let set = move |login: Option<Arc<Login>>| match login {
+            Some(login) => {
+                (Change::put(Login { progress: progress.clone(), ..Login::clone(&login) }), ())
+            }
+            None => (Change::Keep, ()),
+        };
+        // Whoever has finished it is told the outcome either way.
+        self.records.update(&hash_key(id), set).await.ok();
     }
 }
 

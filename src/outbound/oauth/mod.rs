@@ -34,6 +34,7 @@ mod token_transport;
 mod transport;
 mod vault;
 mod vault_file;
+mod vault_storage;
 
 pub use account::Account;
 pub use accounts::Accounts;

@@ -23,6 +23,7 @@ use crate::outbound::Outbound;
 use crate::outbound::pools::Pools;
 use crate::outbound::testing::{MockServer, hold_clock, silent_listener};
 use crate::secret::Secret;
+use crate::state::State;
 use crate::store::StateFolder;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -58,7 +59,8 @@ impl Fixture {
 
     /// Each of these shares only the state folder with the others, as another process would.
     fn account(&self) -> Arc<Account> {
-        let accounts = Accounts::new(&Pools::new(&Capacity::new(0)), &self.state);
+        let accounts =
+            Accounts::new(&Pools::new(&Capacity::new(0)), &self.state, &State::in_memory());
         let url = self.provider_url.parse().unwrap();
         accounts.get_or_create(&url, &self.options, ResourceKind::Backend).unwrap()
     }
@@ -223,7 +225,8 @@ async fn an_exit_waits_for_a_refresh_whose_caller_has_left() {
     grant(&provider, "new");
     let fixture = Fixture::new(provider.url());
     let other_process = fixture.signed_in(0).await;
-    let accounts = Accounts::new(&Pools::new(&Capacity::new(0)), &fixture.state);
+    let accounts =
+        Accounts::new(&Pools::new(&Capacity::new(0)), &fixture.state, &State::in_memory());
     let url = provider.url().parse().unwrap();
     let account = accounts.get_or_create(&url, &fixture.options, ResourceKind::Backend).unwrap();
     assert!(account.token().now_or_never().is_none());

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use rmcp::transport::auth::{
     AuthError, AuthorizationManager, ClientCredentialsConfig, CredentialStore,
-    InMemoryCredentialStore, OAuthClientConfig, OAuthTokenResponse, StoredCredentials,
+    InMemoryCredentialStore, InMemoryStateStore, OAuthClientConfig, OAuthTokenResponse,
+    StoredCredentials,
 };
 use serde_json::json;
 use url::Url;
@@ -27,6 +28,8 @@ use crate::secret::Secret;
 /// rmcp, set up for one client at one provider. Each grant returns the sign-in with new tokens.
 pub struct TokenClient {
     manager: AuthorizationManager,
+    /// Where rmcp keeps the PKCE verifier from the authorization URL to the code.
+    pub states: InMemoryStateStore,
     transport: Arc<TokenTransport>,
     sign_in: SignIn,
 }
@@ -62,7 +65,9 @@ impl TokenClient {
         .await?;
         manager.set_metadata(sign_in.provider.metadata.clone());
         manager.configure_client(client)?;
-        Ok(Self { manager, transport, sign_in: sign_in.clone() })
+        let states = InMemoryStateStore::new();
+        manager.set_state_store(states.clone());
+        Ok(Self { manager, states, transport, sign_in: sign_in.clone() })
     }
 
     /// Where a person gives their consent, with a new `state` and PKCE challenge.

@@ -1,6 +1,5 @@
-//! Holds one sign-in, and keeps it in step with its file.
+//! Holds one sign-in, and keeps it in step with its file, which for replicas is in Valkey.
 
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,8 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::sign_in::SignIn;
-use super::vault_file::{Stamp, VaultFile};
-use crate::store::StateFolder;
+use super::vault_storage::{Lock, Stamp, Storage};
 use crate::util::Backoff;
 
 /// The backoff for saving a sign-in that could not be written.
@@ -22,7 +20,7 @@ const MAX_SAVE_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Vault {
     /// `None` if the sign-in is only kept in memory.
-    file: Option<VaultFile>,
+    storage: Option<Storage>,
     cache: Mutex<Cache>,
     /// Whether a task is running [`Vault::keep_trying_to_save`].
     has_saving_task: AtomicBool,
@@ -42,13 +40,13 @@ struct Cache {
 }
 
 impl Vault {
-    pub fn on_disk(state: &StateFolder, profile_id: &str) -> Self {
-        Self { file: Some(VaultFile::new(state, profile_id)), ..Self::in_memory() }
+    pub fn in_storage(storage: Storage) -> Self {
+        Self { storage: Some(storage), ..Self::in_memory() }
     }
 
     pub fn in_memory() -> Self {
         Self {
-            file: None,
+            storage: None,
             cache: Mutex::default(),
             has_saving_task: false.into(),
             saved: Notify::new(),
@@ -58,7 +56,7 @@ impl Vault {
     /// The sign-in to use. Another process's change is seen at once, but the file is read only
     /// when its stamp has changed. While it cannot be read, the last sign-in stays in use.
     pub fn load(&self) -> Result<Option<Arc<SignIn>>> {
-        let stamp = self.file.as_ref().and_then(|file| file.stamp().ok());
+        let stamp = self.storage.as_ref().and_then(|storage| storage.stamp().ok());
         {
             let cache = self.cache.lock();
             if stamp.is_some() && stamp == cache.stamp {
@@ -77,13 +75,15 @@ impl Vault {
     /// is overwritten unseen.
     pub fn read(&self) -> Result<Option<Arc<SignIn>>> {
         let mut cache = self.cache.lock();
-        if let Some(file) = &self.file {
-            let stamp = file.stamp().ok();
-            let file_bytes = file.read().with_context(|| file.cannot("read"))?;
+        if let Some(storage) = &self.storage {
+            let stamp = storage.stamp().ok();
+            let file_bytes = storage.read().with_context(|| storage.cannot("read"))?;
             // Somebody has replaced or ended the sign-in, which also ends one that is unsaved.
             if file_bytes != cache.file_bytes {
                 let sign_in = match &file_bytes {
-                    Some(bytes) => file.decode(bytes).with_context(|| file.cannot("read"))?,
+                    Some(bytes) => {
+                        storage.file.decode(bytes).with_context(|| storage.cannot("read"))?
+                    }
                     None => None,
                 };
                 *cache = Cache { stamp: None, file_bytes, sign_in, is_unsaved: false };
@@ -93,10 +93,18 @@ impl Vault {
         Ok(cache.sign_in.clone())
     }
 
+    /// Returns once [`Self::load`] would find what another replica has only just saved.
+    pub async fn catch_up(&self) -> Result<()> {
+        match &self.storage {
+            Some(storage) => Ok(storage.catch_up().await?),
+            None => Ok(()),
+        }
+    }
+
     /// Keeps everybody else from changing the sign-in, until the result is dropped.
-    pub async fn lock(&self) -> Result<Option<File>> {
-        match &self.file {
-            Some(file) => Ok(Some(file.lock().await?)),
+    pub async fn lock(&self) -> Result<Option<Lock>> {
+        match &self.storage {
+            Some(storage) => Ok(Some(storage.lock().await?)),
             None => Ok(None),
         }
     }
@@ -115,13 +123,12 @@ impl Vault {
     }
 
     async fn write(&self, sign_in: Arc<SignIn>) -> Result<()> {
-        let Some(file) = self.file.clone() else {
+        let Some(storage) = &self.storage else {
             self.cache.lock().sign_in = Some(sign_in);
             return Ok(());
         };
-        let to_write = sign_in.clone();
-        let write = move || file.write(&to_write).with_context(|| file.cannot("write"));
-        let written = tokio::task::spawn_blocking(write).await?;
+        let seen = self.cache.lock().file_bytes.clone();
+        let written = storage.write(seen, &sign_in).await.with_context(|| storage.cannot("write"));
         let mut cache = self.cache.lock();
         cache.sign_in = Some(sign_in);
         // With no file, nothing would show that the sign-in has been removed in the meantime.

@@ -17,7 +17,7 @@ use crate::store::{StateFolder, sign_in_file};
 const HEADER: &[u8] = b"remora-oauth 1\n";
 const HEADER_OF_ANY_VERSION: &[u8] = b"remora-oauth ";
 /// Longer than another process can take over a renewal.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub struct VaultFile {
 
 /// Changes when the file does. Unlike a read, getting it needs no descriptor.
 #[derive(PartialEq)]
-pub enum Stamp {
+pub enum FileStamp {
     Missing,
     Present { inode: u64, size: u64, modified: SystemTime },
 }
@@ -44,14 +44,14 @@ impl VaultFile {
         format!("cannot {verb} {}", self.state.path(&self.name).display())
     }
 
-    pub fn stamp(&self) -> io::Result<Stamp> {
+    pub fn stamp(&self) -> io::Result<FileStamp> {
         match self.state.path(&self.name).metadata() {
-            Ok(file) => Ok(Stamp::Present {
+            Ok(file) => Ok(FileStamp::Present {
                 inode: file.ino(),
                 size: file.len(),
                 modified: file.modified()?,
             }),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Stamp::Missing),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(FileStamp::Missing),
             Err(error) => Err(error),
         }
     }
@@ -61,12 +61,15 @@ impl VaultFile {
         self.state.read(&self.name)
     }
 
-    /// Blocks until the disk has it. Returns the file's new bytes.
-    pub fn write(&self, sign_in: &SignIn) -> Result<Vec<u8>> {
+    pub fn encode(&self, sign_in: &SignIn) -> Result<Vec<u8>> {
         let ciphertext = MasterKey::open(&self.state)?.encrypt(&serde_json::to_vec(sign_in)?)?;
-        let bytes = [HEADER, &ciphertext].concat();
-        self.state.write(&self.name, &bytes)?;
-        Ok(bytes)
+        Ok([HEADER, &ciphertext].concat())
+    }
+
+    /// Returns once the disk has it.
+    pub async fn write(&self, bytes: Vec<u8>) -> io::Result<()> {
+        let Self { state, name } = self.clone();
+        tokio::task::spawn_blocking(move || state.write(&name, &bytes)).await?
     }
 
     /// Keeps everybody else from changing the file, until the result is dropped.

@@ -9,6 +9,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
 use super::counters::{ApprovalEvent, BUCKET_BOUNDS, Durations, Metrics, Series};
+use crate::state::SharedStatus;
 use crate::telemetry::request_log::LogStatus;
 
 pub const METRICS_CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
@@ -30,6 +31,7 @@ pub fn render(
     generation: u64,
     pending_approvals: usize,
     log: &LogStatus,
+    shared_state: Option<&SharedStatus>,
 ) -> String {
     let mut scrape = Scrape::default();
     scrape.add_requests(metrics);
@@ -37,6 +39,9 @@ pub fn render(
     scrape.add_reloads(metrics, generation);
     scrape.add_approvals(metrics, pending_approvals);
     scrape.add_request_log(log);
+    if let Some(status) = shared_state {
+        scrape.add_shared_state(status);
+    }
     let build = [Sample::number(&[("version", env!("CARGO_PKG_VERSION"))], 1)];
     scrape.add("build_info", Gauge, "The version of Remora", build);
 
@@ -172,6 +177,22 @@ impl Scrape {
             sample("result", "skipped", ApprovalEvent::NotificationSkipped),
         ];
         self.add("approval_notifications", Counter, "Calls of `notify`, by result", notifications);
+    }
+
+    fn add_shared_state(&mut self, status: &SharedStatus) {
+        let up = [Sample::number(&[], status.error.is_none().into())];
+        self.add("shared_state_up", Gauge, "Whether this replica is in step with Valkey", up);
+        let failures = [Sample::number(&[], status.failures)];
+        let help = "Requests and connections to Valkey that failed";
+        self.add("shared_state_failures", Counter, help, failures);
+        let lost_at = status.lost_at.unwrap_or_default().as_second().unsigned_abs();
+        let help = "When Valkey was last found to have lost data, or 0";
+        self.add(
+            "shared_state_last_loss_timestamp_seconds",
+            Gauge,
+            help,
+            [Sample::number(&[], lost_at)],
+        );
     }
 
     fn add_request_log(&mut self, log: &LogStatus) {

@@ -17,7 +17,9 @@ use crate::admin::console::alert::Alert;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::render::render_leading_away;
 use crate::admin::console::session::KeyProof;
-use crate::admin::error::{HttpResult, bad_request, csrf_error, forbidden, no_such_route};
+use crate::admin::error::{
+    HttpResult, bad_request, csrf_error, forbidden, no_such_route, state_error,
+};
 use crate::http::{HttpError, Params, RequestBody, query_string, request_base_url, see_other};
 use crate::issuer::{AuthorizationError, AuthorizationRequest};
 use crate::protocol::clip;
@@ -118,7 +120,7 @@ impl Consent<'_> {
             };
         }
         if self.form.get_non_empty("username").is_none() {
-            return self.decide();
+            return self.decide().await;
         }
         match check_password(&self.admin.passwords, self.table, self.client.ip(), &self.form).await
         {
@@ -131,20 +133,17 @@ impl Consent<'_> {
         }
     }
 
-    fn decide(self) -> HttpResult {
+    async fn decide(self) -> HttpResult {
         let person = self.person_who_posted()?;
         if self.form.get_all("decision") != ["allow"] {
             return Ok(see_other(&self.request.deny()));
         }
         self.table.desired.accounts.check_lasts(&person.user)?;
         let narrowing = self.narrowing(&person)?;
-        let account = (&*person.user, person.principal.account.number);
-        Ok(see_other(&self.admin.issuer.allow(
-            self.request,
-            account,
-            person.signed_in_by,
-            narrowing,
-        )))
+        let account = (&*person.user, person.principal.account);
+        let allowed =
+            self.admin.issuer.allow(self.request, account, person.signed_in_by, narrowing);
+        Ok(see_other(&allowed.await.map_err(|error| state_error("a code", &error))?))
     }
 
     fn narrowing(&self, person: &Person) -> HttpResult<Narrowing> {

@@ -35,7 +35,7 @@ impl Admin {
         response: &mut Response<Bytes>,
     ) {
         let account = user.map(|user| self.desired().accounts.of(&user.name)).unwrap_or_default();
-        let issued = account.issue_time(Timestamp::now());
+        let issued = account.issue_time(self.signed_out.issue_time(Timestamp::now()));
         self.give_session(&Session::new(user, issued), request_headers, response);
     }
 
@@ -47,7 +47,11 @@ impl Admin {
         request_headers: &HeaderMap,
         response: &mut Response<Bytes>,
     ) {
-        let issued = self.desired().accounts.of(user).issue_time(Timestamp::now());
+        let issued = self
+            .desired()
+            .accounts
+            .of(user)
+            .issue_time(self.signed_out.issue_time(Timestamp::now()));
         let session = Session::through_provider(oidc, user, unlisted_roles, issued);
         self.give_session(&session, request_headers, response);
     }
@@ -71,6 +75,7 @@ impl Admin {
     ) {
         let _write_guard = self.write_lock.lock().await;
         self.signed_out.add(session, Timestamp::now()).await;
+        self.signed_out.share().await;
         self.set_session_cookie("", Duration::ZERO, request_headers, response);
     }
 

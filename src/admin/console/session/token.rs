@@ -86,10 +86,14 @@ impl Session {
             let can_sign_in = |user: &User| has_provider || user.password_hash.is_some();
             return !desired.users.iter().any(|user| user.admin && can_sign_in(user));
         };
-        let issued = self.expires.saturating_sub(SESSION_LIFETIME.as_secs().cast_signed());
-        desired.accounts.of(name).owns_token(issued)
+        desired.accounts.of(name).owns_token(self.issued())
             && desired.bears_out(name, &signed_in_by)
             && signed_in_by.unlisted().is_none_or(|unlisted| now < unlisted.expires())
+    }
+
+    /// In Unix seconds.
+    pub(super) fn issued(&self) -> i64 {
+        self.expires.saturating_sub(SESSION_LIFETIME.as_secs().cast_signed())
     }
 
     /// How the user showed who they are. `None` for the operator.
