@@ -24,7 +24,7 @@ services:
       - {type: tmpfs, target: /tmp}
       # On a manager, whoever can use this socket controls the whole swarm.
       - /var/run/docker.sock:/var/run/docker.sock
-    secrets: [remora_age_key]
+    secrets: [remora_age_key, remora_valkey_password]
     read_only: true
     cap_drop: [ALL]
     deploy:
@@ -34,6 +34,29 @@ services:
       update_config: {parallelism: 1, order: stop-first, failure_action: rollback}
       # Remora exits until the node's first checkout is there.
       restart_policy: {condition: any, delay: 5s}
+
+  valkey:
+    image: valkey/valkey:9.1.0-alpine
+    user: valkey
+    # Servers' containers are on this network too, hence the password.
+    command:
+      - sh
+      - -c
+      - >-
+        exec valkey-server --requirepass "$$(cat /run/secrets/remora_valkey_password)"
+        --appendonly yes --appendfsync always --save ""
+        --maxmemory 1gb --maxmemory-policy noeviction
+    networks: [servers]
+    volumes:
+      - valkey:/data
+    secrets: [remora_valkey_password]
+    read_only: true
+    cap_drop: [ALL]
+    deploy:
+      # Its volume is on one node, and on another it would start empty.
+      placement:
+        constraints: [node.labels.remora.valkey == true]
+      update_config: {order: stop-first}
 
   git-sync:
     image: registry.k8s.io/git-sync/git-sync:v4.7.1
@@ -61,7 +84,9 @@ networks:
 volumes:
   checkout:
   state:
+  valkey:
 
 secrets:
   remora_age_key: {external: true}
   remora_git_token: {external: true}
+  remora_valkey_password: {external: true}

@@ -269,6 +269,28 @@ def guards(rig, options):
         table(["CPU a call, × that with a key", *KINDS], rows)
 
 
+def shared(rig, options):
+    """What Valkey costs a call. It runs on the core of the upstream and of wrk."""
+    with rig.http_upstream() as upstream, rig.valkey() as valkey:
+        plain = rig.config(upstream)
+        # No run reaches it, and every call is counted.
+        limited = plain | {"roles": [plain["roles"][0] | {"rate_limit": "1000000/s"}]}
+        for name, config in [("rate-limited", limited), ("plain", plain)]:
+            state = {"url": f"redis://127.0.0.1:{valkey.port}", "prefix": name}
+            with (
+                rig.remora(f"{name}-embedded", config) as embedded,
+                rig.remora(f"{name}-shared", config | {"shared_state": state}) as replica,
+            ):
+                forms = {f"A {name} call, embedded": embedded, "The same on Valkey": replica}
+                for remora in forms.values():
+                    wait_for_servers(remora)
+                cases = {form: (it, "http__echo", MODERN) for form, it in forms.items()}
+                rates(cases, options, "embedded")
+                assert replica.status()["shared_state"]["failures"] == 0, (
+                    "calls were counted locally"
+                )
+
+
 def compare(rig, other, options):
     with rig.http_upstream() as upstream:
         ours, theirs = (
@@ -291,7 +313,9 @@ def build_in(name):
 
 
 def main():
-    parts = {part.__name__: part for part in (calls, guards, footprint, scale, search, reload)}
+    parts = {
+        part.__name__: part for part in (calls, guards, shared, footprint, scale, search, reload)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--built", type=Path, required=True, help="the folder of remora")

@@ -193,6 +193,13 @@ class Rig:
         program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
         return Server([*MEASURED, program, "-p", here, "-c", here / "nginx.conf"], port)
 
+    def valkey(self):
+        """With the settings that deploy/ has."""
+        port = free_port()
+        options = ["--bind", "127.0.0.1", "--port", port, "--save", ""]
+        durable = ["--appendonly", "yes", "--appendfsync", "always"]
+        return Server([*OTHER, "valkey-server", *options, *durable], port)
+
     def bare_proxy(self, upstream):
         port = free_port()
         return Server([*MEASURED, self.peers / "bench-bare", port, upstream.port], port)

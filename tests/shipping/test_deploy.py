@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from urllib.parse import urlencode
@@ -103,7 +104,9 @@ def test_a_missing_step_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "overlays", [[], ["monitoring"], ["git-sync"], ["monitoring", "git-sync"]], ids="+".join
+    "overlays",
+    [[], ["monitoring"], ["git-sync"], ["monitoring", "git-sync", "valkey"]],
+    ids="+".join,
 )
 def test_compose_accepts_the_files_and_finds_what_they_mount(homelab, overlays):
     project = yaml.safe_load(homelab.compose(*overlays, GIT_REPOSITORY=REPOSITORY).stdout)
@@ -230,14 +233,42 @@ def test_docker_accepts_the_stack(closed_port):
         "REMORA_IMAGE": "remora:local",
     }
     command = [program("docker"), "stack", "config", "--compose-file", DEPLOY / "swarm/stack.yaml"]
-    service = yaml.safe_load(run(*command, env=env).stdout)["services"]["remora"]
+    services = yaml.safe_load(run(*command, env=env).stdout)["services"]
+    service = services["remora"]
     assert (service["deploy"]["replicas"], service["user"]) == (2, "10001:999")
-    [key] = service["secrets"]
+    key, password = service["secrets"]
     assert service["environment"]["REMORA_AGE_KEY_FILE"] == f"/run/secrets/{key['source']}"
+    assert services["valkey"]["secrets"] == [password]
+
+
+@pytest.mark.parametrize("deployment", ["compose", "swarm"])
+def test_remora_reaches_valkey_with_the_shipped_settings(homelab, remora, tmp_path, deployment):
+    port, env = free_port(), {}
+    if deployment == "compose":
+        services = homelab.services("valkey")
+        command = shlex.join(services["valkey"]["command"])
+        env = services["remora"]["environment"]
+        env["REMORA_VALKEY_URL"] = env["REMORA_VALKEY_URL"].replace("@valkey", f"@127.0.0.1:{port}")
+        files = homelab.with_secrets(homelab.folder / "config/remora.yaml")
+    else:
+        (homelab.folder / "secrets/remora_valkey_password").write_text("0123456789abcdef\n")
+        stack = yaml.safe_load(homelab.with_secrets(DEPLOY / "swarm/stack.yaml"))
+        command = stack["services"]["valkey"]["command"][-1].replace("$$", "$")
+        files = homelab.with_secrets(DEPLOY / "swarm/remora.yaml")
+        files = files.replace("@valkey", f"@127.0.0.1:{port}")
+    command = command.removeprefix("exec ").replace("valkey-server", program("valkey-server"))
+    with Process(["sh", "-c", f"exec {command} --bind 127.0.0.1 --port {port}"], cwd=tmp_path):
+        remora.serve(files, env=env)
+        eventually(lambda: remora.status()["shared_state"]["state"] == "up")
+        assert "NOAUTH" in run(program("valkey-cli"), "-p", str(port), "ping").stdout
+        assert list(tmp_path.glob("appendonlydir/*.aof"))
 
 
 def test_the_replicas_file_is_valid(remora):
-    remora.config = DEPLOY / "swarm/remora.yaml"
+    password = remora.write("0123456789abcdef", "remora_valkey_password")
+    remora.write(
+        (DEPLOY / "swarm/remora.yaml").read_text().replace("/run/secrets", str(password.parent))
+    )
     remora.run("validate", "--strict")
 
 
