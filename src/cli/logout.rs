@@ -41,5 +41,6 @@ async fn log_out(args: &Args, paths: &Paths) -> anyhow::Result<bool> {
         return Ok(answer["was_signed_in"] == true);
     }
     let desired = paths.loader()?.load().result?;
-    Outbound::new(&paths.state()?).sign_out(&desired, server, user.as_deref()).await
+    let outbound = Outbound::for_sign_ins(&desired.settings, &paths.state()?)?;
+    outbound.sign_out(&desired, server, user.as_deref()).await
 }

@@ -14,9 +14,10 @@ use super::failure::BoxError;
 use super::oauth::{Account, Accounts, ResourceKind, find_account};
 use super::pools::Pools;
 use super::tunnel::Tunnel;
+use super::valkey::shared_state;
 use super::version::HttpVersion;
 use crate::capacity::{Capacity, Charge, Holder};
-use crate::config::{Desired, HttpOptions, Launch, Runtime};
+use crate::config::{Desired, HttpOptions, Launch, Runtime, Settings};
 use crate::protocol::CallError;
 use crate::secret::{Hider, Hiders, Secret};
 use crate::state::State;
@@ -35,6 +36,13 @@ impl Outbound {
     /// For a command that runs no gateway, and so shares its connections with nobody.
     pub fn new(state: &StateFolder) -> Self {
         Self::within(&Capacity::new(0), state, &State::in_memory())
+    }
+
+    /// The same, for a command that changes sign-ins, which replicas may share.
+    pub fn for_sign_ins(settings: &Settings, state: &StateFolder) -> anyhow::Result<Self> {
+        let records = shared_state(settings, state)?.unwrap_or_else(State::in_memory);
+        records.connect();
+        Ok(Self::within(&Capacity::new(0), state, &records))
     }
 
     /// Sign-ins are kept in the folder, unless `records` is a shared state.

@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from harness import admin_api as admin
-from harness import eventually
+from harness import eventually, text
 from harness.approvals import decide, held, pending
 from harness.connect import ConnectPage
 from harness.console import Console
@@ -192,13 +192,15 @@ def test_going_back_to_the_folder_is_a_loss(fleet):
     assert can_send(a, KEY)
 
 
-def test_remora_login_with_no_daemon_signs_the_fleet_in(fleet, provider):
+def test_login_and_logout_with_no_daemon_reach_the_fleet(fleet, provider):
     files = config(user("ann"), servers=[provider.entry()], labels={})
     [a] = fleet.serve(files, count=1)
     laptop = fleet.new_replica()
     laptop.write(fleet.shared({"servers": [provider.entry()]}))
     sign_in(laptop)
     assert a.wait_for("notes") and a.http(key=KEY).ask("notes__whoami") == "ada"
+    assert "Signed out" in laptop.run("logout", "notes").stdout
+    eventually(lambda: "needs a sign-in" in text(a.http(key=KEY).call("notes__whoami")))
 
 
 @pytest.mark.parametrize("starts_in_outage", [False, True])

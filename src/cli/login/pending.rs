@@ -7,14 +7,12 @@ use percent_encoding::utf8_percent_encode;
 use serde_json::{from_value, json};
 
 use super::callback_server::{CallbackServer, CallbackState, bind_for_redirect};
-use crate::capacity::Capacity;
 use crate::cli::Paths;
 use crate::cli::daemon::DaemonClient;
 use crate::config::Loader;
 use crate::identity::Identity;
+use crate::outbound::Outbound;
 use crate::outbound::oauth::{LoginProgress, Logins, StartedLogin};
-use crate::outbound::{Outbound, shared_state};
-use crate::state::State;
 use crate::table::compile_offline;
 use crate::util::COMPONENT;
 
@@ -44,9 +42,7 @@ impl<'a> PendingLogin<'a> {
     ) -> Result<(Self, StartedLogin)> {
         let state = paths.state()?;
         let mut desired = Loader::new(&paths.config, &state).load().result?;
-        let records = shared_state(&desired.settings, &state)?.unwrap_or_else(State::in_memory);
-        records.connect();
-        let outbound = Outbound::within(&Capacity::new(0), &state, &records);
+        let outbound = Outbound::for_sign_ins(&desired.settings, &state)?;
         let account = outbound.find_account(&desired, server, user)?;
         if let Some(user) = user {
             desired.accounts.save_account_of(user, &state)?;
