@@ -9,11 +9,11 @@ limits: {result_size: 64KiB}
 servers:
   - name: time
     type: stdio
-    command: [uvx, mcp-server-time]
+    command: [uvx, mcp-server-time==2026.10.19]
 
   - name: fetch
     type: stdio
-    package: pypi:mcp-server-fetch==2025.4.7
+    package: pypi:mcp-server-fetch==2026.10.24
     idle_timeout: 10m
 
   - name: github

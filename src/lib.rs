@@ -23,6 +23,7 @@ mod outbound;
 mod policy;
 mod protocol;
 mod reconcile;
+mod registry;
 mod review;
 mod search;
 mod secret;

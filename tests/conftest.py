@@ -11,6 +11,7 @@ from harness.namespace import Namespace
 from harness.paths import USES_SCHEMAS
 from harness.peers import Gate, Journal, RemoteMock, sdk_service
 from harness.process import ClosedPort
+from harness.registries import Registries
 from harness.tasks import Job, RemoteTaskMock
 from harness.valkey import Valkey
 
@@ -76,6 +77,14 @@ def remote_mock():
     """Starts mock servers on HTTP."""
     with contextlib.ExitStack() as started:
         yield lambda **options: started.enter_context(RemoteMock(**options))
+
+
+@pytest.fixture
+def registries(remora, tmp_path_factory):
+    """The MCP registry, PyPI and npm on loopback, for a `remora` that has uv and no engine."""
+    with Registries() as registries:
+        remora.env |= registries.env(tmp_path_factory.mktemp("home"))
+        yield registries
 
 
 @pytest.fixture

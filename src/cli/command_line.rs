@@ -8,9 +8,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use super::daemon::DaemonAddress;
 use super::terminal::note;
 use super::{
-    Paths, approvals, bridge, call, can_i, client, completions, egress_helper, healthcheck, import,
-    init, key, lock, login, logout, logs, password, plan, restart, schema, secret, serve, status,
-    test, tools, validate,
+    Paths, add, approvals, bridge, call, can_i, client, completions, egress_helper, healthcheck,
+    import, init, key, lock, login, logout, logs, password, plan, restart, schema, search, secret,
+    serve, status, test, tools, user, validate,
 };
 use crate::config::Faults;
 
@@ -33,6 +33,12 @@ enum Command {
     Serve(serve::Args),
     /// Write a starter configuration and its schema
     Init(init::Args),
+    /// Add a server to the configuration, and show its tools
+    Add(add::Args),
+    /// Look for servers in the MCP registry
+    Search(search::Args),
+    /// Add a user with a key to the configuration
+    User(user::Args),
     /// Check the configuration and report every fault
     Validate(validate::Args),
     /// Print the configuration's JSON Schema
@@ -75,7 +81,7 @@ enum Command {
     Password(password::Args),
     /// Make an encryption key, or encrypt a value for the configuration
     Secret(secret::Args),
-    /// Print the set-up that connects a client
+    /// Print the set-up that connects a client, or write it into the client's file
     Client(client::Args),
     /// Turn a client's list of servers into YAML
     Import(import::Args),
@@ -113,6 +119,9 @@ fn run(command: Command, paths: &Paths) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(args) => serve::run(args, paths),
         Command::Init(args) => init::run(args, paths),
+        Command::Add(args) => add::run(args, paths),
+        Command::Search(args) => search::run(args, paths),
+        Command::User(args) => user::run(args, paths),
         Command::Validate(args) => validate::run(args, paths),
         Command::Schema(args) => schema::run(args, paths),
         Command::Tools(args) => tools::run(args, paths),

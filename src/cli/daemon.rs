@@ -136,7 +136,7 @@ pub fn http_client(paths: &Paths, url: &str) -> anyhow::Result<Client> {
         None => Auth::None,
     };
     let options = Arc::new(HttpOptions { auth, ..HttpOptions::default() });
-    Ok(Outbound::new(&paths.unchecked_state()?).client(&Secret::new(url), &options)?)
+    Ok(Outbound::new(&paths.unchecked_state()?).command_client(&Secret::new(url), &options)?)
 }
 
 fn api_key() -> Option<String> {

@@ -13,6 +13,12 @@ use crate::config::{included_schema, top_schema};
 use crate::store::MovedConfig;
 
 const STARTER: &str = include_str!("starter.yaml");
+const NEXT_STEPS: &str = "
+Next:
+  remora add pypi:mcp-server-time     adds a server; `remora search WORD` finds others
+  remora client claude-code --write   connects a client; `remora client --help` names the others
+  remora                              serves them, and prints a link to the console
+";
 
 #[derive(clap::Args)]
 pub struct Args {}
@@ -31,7 +37,7 @@ pub fn run(_: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     if paths.state().is_err_and(|error| error.is::<MovedConfig>()) {
         paths.unchecked_state()?.record_origin(&std::path::absolute(config)?, STARTER)?;
     }
-    print("\nCheck it with `remora validate`, and serve it with `remora`.\n")?;
+    print(NEXT_STEPS)?;
     Ok(ExitCode::SUCCESS)
 }
 

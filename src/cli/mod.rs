@@ -5,6 +5,7 @@
 mod command_line;
 
 // The commands.
+mod add;
 mod approvals;
 mod bridge;
 mod call;
@@ -24,16 +25,19 @@ mod password;
 mod plan;
 mod restart;
 mod schema;
+mod search;
 mod secret;
 mod serve;
 mod status;
 mod test;
 mod tools;
+mod user;
 mod validate;
 
 // What the commands are built from.
 mod columns;
 mod daemon;
+mod edit;
 mod paths;
 mod private_file;
 mod routes;

@@ -22,7 +22,7 @@ use crate::admin::Admin;
 use crate::config::{self, ListenerTls, Scalar, Settings};
 use crate::egress::set_own_listener;
 use crate::front::{self, McpRouter};
-use crate::http::{RequestBody, base_url, bind, public_url_or, serve_socket, serve_tcp};
+use crate::http::{RequestBody, base_url, bind, serve_socket, serve_tcp};
 use crate::identity::Identity;
 use crate::issuer::Issuer;
 use crate::launch::check_not_nested;
@@ -241,11 +241,11 @@ fn spawn_command_socket(running: &RunningGateway, socket: UnixListener, admin: A
 fn log_how_to_connect(table: &Table, address: SocketAddr) {
     let settings = &table.desired.settings;
     tracing::info!("listening on {}://{address}", settings.scheme());
-    let url = public_url_or(settings, address) + &settings.http_path;
+    let url = base_url(settings, address) + &settings.http_path;
     let url = shell_quote(&url);
     let needs_no_key =
         settings.anonymous.is_some() || (table.is_open() && address.ip().is_loopback());
-    let header = if needs_no_key || settings.oauth_server.is_some() {
+    let header = if needs_no_key || settings.takes_tokens() {
         ""
     } else {
         " --header \"Authorization: Bearer KEY\""
@@ -253,7 +253,7 @@ fn log_how_to_connect(table: &Table, address: SocketAddr) {
     tracing::info!("to connect a client: claude mcp add --transport http remora {url}{header}");
     if !needs_no_key && table.desired.users.is_empty() && settings.oidc.is_none() {
         tracing::warn!(
-            "nobody can connect: add a user with a key (`remora key new`), or set `anonymous`"
+            "nobody can connect: add a user with a key (`remora user add NAME`), or set `anonymous`"
         );
     }
 }

@@ -16,15 +16,15 @@ tools:
       type: rest
       url: http://127.0.0.1:8090/healthz
 
-# A server is an MCP server to proxy: a process, a container or a URL.
+# A server is an MCP server to proxy: a process, a container or a URL. `remora add` writes one.
 # servers:
 #   - name: time
 #     type: stdio
 #     command: [uvx, mcp-server-time]
 
-# With no users the gateway is open, to this machine alone. `remora key new` makes a key, and
-# prints its `sha256` to write here in place of `key`. A user may use only what a rule allows, in
-# a role or in their own `allow`; `allow: ["*"]` is everything.
+# With no users the gateway is open, to this machine alone. `remora user add` writes a user with
+# a key. A user may use only what a rule allows, in a role or in their own `allow`; `allow: ["*"]`
+# is everything.
 # roles:
 #   - name: reader
 #     allow: [{match: "*", read_only: true}]

@@ -182,7 +182,7 @@ fn print_totals(tools: &[ListedTool]) {
     }
 }
 
-fn shorten(description: &str) -> String {
+pub fn shorten(description: &str) -> String {
     let first_line = description.trim().lines().next().unwrap_or_default();
     let mut short: String = first_line.chars().take(MAX_DESCRIPTION_CHARS).collect();
     if short.len() < first_line.len() {

@@ -39,7 +39,7 @@ mod tests;
 mod yaml;
 
 pub use accounts::{AccountChange, AccountError, Accounts, SuspendedAccount, UserAccount};
-pub use build::{DEFAULT_PORT, add_well_known_types, editions_refusal};
+pub use build::{DEFAULT_PORT, add_well_known_types, editions_refusal, parse_package};
 pub use desired::*;
 pub use diagnostics::{Faults, MAX_SUGGESTIONS, closest};
 pub use document::{
@@ -48,11 +48,11 @@ pub use document::{
 };
 pub use entry::{
     Action, Difference, Entry, ExtractedSecret, ExtractedSecrets, FieldChange, NETWORK_VARIABLES,
-    encrypted_value, field_changes, is_gateway_variable, variable_name,
+    encrypted_value, field_changes, is_gateway_variable, url_has_credential, variable_name,
 };
 pub use format::{MANAGED_COPY, MANAGED_FILE, Scalar, included_schema, top_schema};
 pub use loader::{Loaded, Loader};
 pub use lock::{Definitions, LOCK_FILE, Lock, Pin};
 pub use managed::{EditError, ManagedEditor, Section};
 pub use source::{Bundle, Inputs, Snapshot};
-pub use yaml::{entry_from_json, entry_from_yaml};
+pub use yaml::{append_entry, entry_as_yaml, entry_from_json, entry_from_yaml};

@@ -19,6 +19,9 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 const SINGLE_SERVER_TIMEOUT: Duration = Duration::from_secs(8);
 /// For a call that needs to know whether the server has its name.
 const NAME_TIMEOUT: Duration = Duration::from_secs(60);
+/// For the handshake, so that it has the instructions of a server that is quick. Codex gives the
+/// handshake and the list one second together.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(400);
 /// Where an older catalog can stand in.
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(1500);
 
@@ -63,15 +66,26 @@ impl Gateway {
         }
     }
 
+    /// Waits only a moment, and only for a server of which nothing is known yet.
+    pub(super) async fn wait_for_handshake(&self, caller: &mut Caller) -> Result<(), RpcError> {
+        let timeout = |group: &Group, pending: PendingCatalog| {
+            let is_unknown = pending.is_first && !has_lists_from_lock(group);
+            if is_unknown { HANDSHAKE_TIMEOUT } else { Duration::ZERO }
+        };
+        self.wait_for_catalogs(caller, timeout).await
+    }
+
     /// Waits as long as a client will wait for a list.
     pub async fn wait_for_lists(&self, caller: &mut Caller) -> Result<(), RpcError> {
         let first_timeout = match caller.scope {
             Scope::Server(_) => SINGLE_SERVER_TIMEOUT,
             Scope::All | Scope::Search => LIST_TIMEOUT,
         };
+        let user = caller.user().map(String::from);
         let timeout = |group: &Group, pending: PendingCatalog| {
             if !pending.is_first {
-                REFRESH_TIMEOUT
+                let is_remembered = group.starts_with_remembered_lists(user.as_deref());
+                if is_remembered { Duration::ZERO } else { REFRESH_TIMEOUT }
             } else if has_lists_from_lock(group) {
                 Duration::ZERO
             } else {

@@ -95,9 +95,12 @@ impl Gateway {
         request: &CallerRequest,
     ) -> Result<Object, Failure> {
         let asker = AskingGateway::of(&request.meta);
-        // The gateway would wait for its own handshake.
-        if asker != Some(AskingGateway::This) {
-            self.wait_for_lists(caller).await?;
+        match asker {
+            None => self.wait_for_handshake(caller).await?,
+            // The gateway would wait for its own handshake.
+            Some(AskingGateway::This) => {}
+            // Another gateway keeps the answer for all of its clients.
+            Some(_) => self.wait_for_lists(caller).await?,
         }
         let revision = request.peer.revision;
         let mut result = Object::new();

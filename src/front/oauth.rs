@@ -16,7 +16,7 @@ const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 ///
 /// It answers for any server's name, so that it does not reveal which servers exist.
 pub fn resource_metadata(settings: &Settings, head: &Parts) -> Option<Response<Bytes>> {
-    if !takes_tokens(settings) {
+    if !settings.takes_tokens() {
         return None;
     }
     // The prefix of `public_url` may come before the well-known part or after it.
@@ -44,7 +44,7 @@ pub fn resource_metadata(settings: &Settings, head: &Parts) -> Option<Response<B
 
 /// The `WWW-Authenticate` value that points a client to the metadata, if there is any.
 pub fn challenge(settings: &Settings, head: &Parts, endpoint: Endpoint) -> Option<HeaderValue> {
-    if !takes_tokens(settings) {
+    if !settings.takes_tokens() {
         return None;
     }
     let base_url = request_base_url(settings, &head.headers);
@@ -57,10 +57,6 @@ pub fn challenge(settings: &Settings, head: &Parts, endpoint: Endpoint) -> Optio
         challenge += r#", error="invalid_token""#;
     }
     challenge.try_into().ok()
-}
-
-fn takes_tokens(settings: &Settings) -> bool {
-    settings.oauth_server.is_some() || settings.token_provider().is_some()
 }
 
 /// What clients must ask the provider for. Remora's own server has no scopes.

@@ -38,9 +38,7 @@ pub use error::{HttpError, HttpResult};
 pub use health::health_response;
 pub use listener::{bind, serve_socket, serve_tcp};
 pub use params::{Params, WordFilter};
-pub use public_url::{
-    base_url, public_prefix, public_url_or, request_base_url, sse_base, sse_prefix,
-};
+pub use public_url::{base_url, public_prefix, request_base_url, sse_base, sse_prefix};
 pub use request_body::RequestBody;
 pub use response::{add_retry_headers, json_response, see_other};
 pub use router::{HttpRequest, Router};

@@ -14,11 +14,6 @@ pub fn base_url(settings: &Settings, mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    public_url_or(settings, address)
-}
-
-/// Like [`base_url`], but an address such as `0.0.0.0` is left as it is.
-pub fn public_url_or(settings: &Settings, address: SocketAddr) -> String {
     match configured_url(settings) {
         Some(url) => url.into(),
         None => format!("{}://{address}", settings.scheme()),

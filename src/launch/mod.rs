@@ -15,7 +15,7 @@ mod nesting;
 mod privacy;
 mod process;
 
-pub use docker::VolumeOwner;
+pub use docker::{VolumeOwner, check_engine, get_base_image};
 pub use endpoint::{Endpoint, ServerInput, ServerOutput};
 pub use handle::ServerHandle;
 pub use job::Job;

@@ -9,6 +9,7 @@ use futures_util::future::Either;
 use http::{Request, StatusCode, Uri};
 
 use super::endpoint::Endpoint;
+use super::failure::advise_command;
 use super::oauth::{Account, rejection_error};
 use super::pool::HttpResult;
 use crate::config::Auth;
@@ -24,11 +25,17 @@ struct Inner {
     /// `None` unless the settings ask for OAuth.
     account: Option<Arc<Account>>,
     hider: Hider,
+    /// Its URL was given to a command, and not in the files.
+    is_for_command: bool,
 }
 
 impl Client {
     pub(super) fn new(endpoint: Endpoint, account: Option<Arc<Account>>, hider: Hider) -> Self {
-        Self(Arc::new(Inner { endpoint, account, hider }))
+        Self(Arc::new(Inner { endpoint, account, hider, is_for_command: false }))
+    }
+
+    pub(super) fn for_command(endpoint: Endpoint, hider: Hider) -> Self {
+        Self(Arc::new(Inner { endpoint, account: None, hider, is_for_command: true }))
     }
 
     /// The configured URL, without its user name, password and fragment.
@@ -62,14 +69,19 @@ impl Client {
     ) -> HttpResult {
         let endpoint = &self.0.endpoint;
         let result = endpoint.send_with_redirects(make_request, send_hop).await;
-        result.map_err(|error| endpoint.redact_error(error, &self.redactor()))
+        result.map_err(|error| self.explain(error))
     }
 
     /// Like [`Client::send`], but a redirect is returned as the response.
     pub async fn send_without_redirects(&self, request: Request<Bytes>) -> HttpResult {
         let endpoint = &self.0.endpoint;
         let result = async { self.send_hop(endpoint.check_origin(request)?)?.await }.await;
-        result.map_err(|error| endpoint.redact_error(error, &self.redactor()))
+        result.map_err(|error| self.explain(error))
+    }
+
+    fn explain(&self, error: CallError) -> CallError {
+        let error = self.0.endpoint.redact_error(error, &self.redactor());
+        if self.0.is_for_command { advise_command(error) } else { error }
     }
 
     /// Sends a request whose origin has been checked, with a token if there is an account.

@@ -96,6 +96,16 @@ impl Outbound {
         self.new_client(url, http, HttpVersion::Http1, ResourceKind::Backend)
     }
 
+    /// A client for a URL that was given to a command. It does not sign in.
+    pub fn command_client(
+        &self,
+        url: &Secret,
+        http: &Arc<HttpOptions>,
+    ) -> Result<Client, CallError> {
+        let endpoint = Endpoint::new(&self.pools, url, http, HttpVersion::Http1)?;
+        Ok(Client::for_command(endpoint, self.hiders.get(&http.credentials)))
+    }
+
     /// A client for the MCP endpoint `url`, which follows MCP's rules for OAuth.
     pub fn mcp_client(&self, url: &Secret, http: &Arc<HttpOptions>) -> Result<Client, CallError> {
         self.new_client(url, http, HttpVersion::Http1, ResourceKind::Mcp)

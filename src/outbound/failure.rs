@@ -10,6 +10,10 @@ use hyper_util::client::legacy;
 use super::room::NoConnection;
 use crate::protocol::{CallError, ErrorKind};
 
+const SET_CA_FILE: &str = "; to trust a private CA or a self-signed certificate, set tls.ca_file";
+const SET_CLIENT_CERTIFICATE: &str =
+    "; it wants a client certificate, so set tls.cert_file and tls.key_file";
+
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +64,16 @@ pub fn undecodable(message: String) -> CallError {
     CallError::sent(message).with_kind(ErrorKind::BadBody)
 }
 
+/// Rewords the advice for a URL on the command line, which has no `tls` settings.
+pub fn advise_command(mut error: CallError) -> CallError {
+    let trust =
+        "; to trust a private CA or a self-signed certificate, set SSL_CERT_FILE to its file";
+    let no_certificate = "; it wants a client certificate, which this command cannot send";
+    error.message =
+        error.message.replace(SET_CA_FILE, trust).replace(SET_CLIENT_CERTIFICATE, no_certificate);
+    error
+}
+
 fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     while let Some(source) = error.source() {
         error = source;
@@ -73,12 +87,9 @@ fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'sta
 /// hyper keeps the kinds of its parse errors private. Only the wording depends on it.
 fn hint_for(cause: &str) -> Option<&'static str> {
     if cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
-        Some(
-            "; to trust a private CA or a self-signed certificate, set tls.ca_file \
-              (or SSL_CERT_FILE, for a command's URL)",
-        )
+        Some(SET_CA_FILE)
     } else if cause.contains("CertificateRequired") {
-        Some("; it wants a client certificate, so set tls.cert_file and tls.key_file")
+        Some(SET_CLIENT_CERTIFICATE)
     } else if cause.contains("InvalidContentType") {
         Some("; it does not seem to speak TLS, so try http://")
     } else if cause.contains("frame with invalid size") {

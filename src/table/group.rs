@@ -103,6 +103,13 @@ impl Group {
         Some(pending)
     }
 
+    /// Whether its server is starting, and has listed under the same settings before.
+    pub fn starts_with_remembered_lists(&self, user: Option<&str>) -> bool {
+        let is_inherited = self.source(user).is_some_and(|it| it.catalogs.is_inherited);
+        let state = self.upstream(user).map(|upstream| upstream.health().state);
+        !is_inherited && state == Some(crate::upstream::ServerState::Starting)
+    }
+
     pub fn source(&self, user: Option<&str>) -> Option<&CatalogSource> {
         self.shared_source.as_ref().or_else(|| self.user_sources.get(user?))
     }

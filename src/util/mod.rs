@@ -31,6 +31,14 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// What lines that are added to `text` should end with: the same as its first.
+pub fn line_ending(text: &str) -> &'static str {
+    match text.split_once('\n') {
+        Some((first, _)) if first.ends_with('\r') => "\r\n",
+        _ => "\n",
+    }
+}
+
 /// Random bytes that are fit for keys and tokens.
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

@@ -327,6 +327,7 @@ def test_lists_instructions_completions_and_what_is_printed_or_stored(remora, re
         instructions=f"Sign in with {TOKEN}.",
     )
     serve(remora, upstream.entry() | {"auth": BEARER}, log={"arguments": True, "level": "trace"})
+    remora.wait_for("mock")
     client = remora.http("/mcp/mock")
     assert client.describe()["instructions"] == f"Sign in with {HIDDEN}."
     assert client.list()[1]["description"] == f"Sends {HIDDEN}."

@@ -95,6 +95,8 @@ def test_a_client_on_stdio_has_apps_too(remora, way, revision):
 def test_only_what_remora_carries_is_declared(remora):
     theirs = {"tools": {}, "extensions": {"com.example/other": {}}}
     remora.serve({"servers": [mock(revision=MODERN, capabilities=theirs), app()]})
+    # A list waits for every server, which a handshake does not.
+    remora.http().list()
     pages = {"mimeTypes": ["text/uri-list", "text/html;profile=mcp-app"], "other": 1}
     client = remora.http(capabilities={"extensions": {UI: pages, "com.example/other": {}}})
     seen = inspect(client, "mock__inspect")["capabilities"]["extensions"]

@@ -15,6 +15,7 @@ USES_SCHEMAS = "REMORA_MCP_SCHEMAS" in os.environ or SCHEMAS.is_dir()
 CACHE = Path(os.environ.get("REMORA_TEST_CACHE", ROOT / "tests")).resolve()
 LEGACY_BIN = CACHE / ".venv-legacy/bin"
 CLIENTS_BIN = CACHE / ".venv-clients/bin"
+WHEELS = CACHE / ".venv-wheels"
 # The first release, which `tests/setup` builds from the repository's history.
 FIRST_RELEASE = CACHE / "releases/19e4354/remora"
 

@@ -15,6 +15,7 @@ import httpx
 
 from scripted_model import ScriptedModel
 
+from .agents import CODEX, CODEX_SETTINGS, packaged
 from .oauth import browse, fields
 from .paths import CLIENTS_BIN, LEGACY_BIN, PEERS
 from .peers import RMCP
@@ -136,26 +137,15 @@ class Rmcp(Library):
 
 
 # With `required`, Codex waits for the server however slow the machine is, and fails without it.
-CODEX_CONFIG = """
-model = "scripted"
-model_provider = "scripted"
-mcp_oauth_credentials_store = "file"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-features.plugins = false
-
-[model_providers.scripted]
-name = "Scripted"
-base_url = "{model}"
-wire_api = "responses"
-env_key = "MODEL_KEY"
-
+CODEX_CONFIG = (
+    CODEX_SETTINGS
+    + """
 [mcp_servers.remora]
 url = "{url}"
 required = true
 default_tools_approval_mode = "approve"
 """
+)
 
 
 class Codex(SigningClient):
@@ -166,7 +156,7 @@ class Codex(SigningClient):
 
     def ask(self, tool, arguments):
         """A run of the agent never signs in, so one that is refused is followed by a login."""
-        [codex] = CLIENTS_BIN.parent.glob("lib/*/site-packages/codex_cli_bin/bin/codex")
+        codex = packaged(CODEX)
         agent = [codex, "exec", "--skip-git-repo-check", "Go."]
         with ScriptedModel(tool, arguments) as model:
             config = self.home / ".codex/config.toml"

@@ -63,6 +63,7 @@ def test_a_call_gives_the_link_and_works_once_the_secret_is_given(
 
 
 def test_whom_the_rules_keep_out_learns_nothing(remora, kinds):
+    remora.wait_for("plain")
     out = remora.http(key=key_of("out"), capabilities=URLS)
     assert "/connect/" not in out.describe()["instructions"]
     for tool in [*kinds.values(), "remora_connect"]:
@@ -216,9 +217,10 @@ def test_a_wrong_secret_can_be_replaced(remora, remote_mock):
 @pytest.mark.parametrize("revision", ERAS)
 def test_a_sign_in_is_made_from_the_link(remora, provider, revision):
     config = {"servers": [provider.entry(per_user=True)], "users": [user("ann"), user("bob")]}
-    ann = remora.serve(config).http("/mcp/notes", revision, key=ANN)
+    assert remora.serve(config).http("/mcp/notes", key=ANN).names() == []
+    ann = remora.http("/mcp/notes", revision, key=ANN)
     ann.listen()
-    assert ann.names() == [] and "/connect/notes" in ann.describe()["instructions"]
+    assert "/connect/notes" in ann.describe()["instructions"]
     assert "/connect/notes " in text(ann.call("remora_connect"))
     told = text(ann.call("whoami"))
     assert f"{remora.url}/connect/notes " in told and "remora login notes --user ann" in told

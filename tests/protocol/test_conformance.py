@@ -49,7 +49,8 @@ STATELESS = {"name": "ask", "arguments": {"rounds": [{"who": FORM}], "stateless"
 def served(module_remora):
     offer = {"tools": TOOLS, "resources": RESOURCES}
     with RemoteMock(**offer) as twin, RemoteMock(legacy_twin=twin, **HABITS, **offer) as upstream:
-        yield module_remora.serve({"servers": [upstream.entry()]})
+        module_remora.serve({"servers": [upstream.entry()]}).wait_for("mock")
+        yield module_remora
 
 
 @pytest.fixture

@@ -190,3 +190,22 @@ def test_an_override_changes_the_definition_and_fixes_arguments(client):
         assert seen["name"] == "issue_write"
         assert seen["arguments"] == {"title": "Dishes", "owner": "home"}
         assert "someone else" not in seen["raw"]
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_neither_the_handshake_nor_a_remembered_list_waits_for_a_slow_server(
+    remora, gate, revision
+):
+    config = {"servers": [mock("slow", hold=gate, tools=["echo"])], "log": {"level": "debug"}}
+    remora.serve(config)
+    assert "tools" in remora.http("/mcp", revision).describe()["capabilities"]
+    # A first list waits only in the server's first seconds, which the handshake must not use up.
+    listing = remora.http("/mcp", revision).start("tools/list")
+    gate.open()
+    assert [tool["name"] for tool in listing.result()["tools"]] == ["slow__echo"]
+
+    gate.path.unlink()
+    remora.restart()
+    assert remora.http("/mcp", revision).names() == ["slow__echo"]
+    remora.daemon.stop()
+    assert "waiting for a catalog" not in remora.log

@@ -28,14 +28,15 @@ TOOLS = ["echo", "count", "wait", "café", {"name": "locate", "inputSchema": REG
 
 @pytest.fixture(scope="module")
 def served(module_remora):
-    return module_remora.serve(
+    module_remora.serve(
         {
             "allowed_hosts": ["gateway"],
             "allowed_origins": ["https://chat.example.com"],
             "limits": {"request_size": "1MiB"},
             "servers": [mock(tools=TOOLS)],
         }
-    )
+    ).wait_for("mock")
+    return module_remora
 
 
 @pytest.fixture

@@ -307,6 +307,21 @@ def test_commands_reach_the_daemon(remora):
     assert "SSL_CERT_FILE" in remora.run("healthcheck", "--url", remora.url, expect=1).stderr
 
 
+def test_the_bridge_gives_advice_on_a_certificate_that_it_can_follow(remora):
+    remora.serve({"tls": tls_for(remora), "servers": [mock()]})
+    advice = remora.stdio("bridge", remora.url).start("tools/list").error().message
+    assert "SSL_CERT_FILE" in advice and "ca_file" not in advice
+    trust = {"SSL_CERT_FILE": str(remora.folder / "ca.pem")}
+    assert "mock__echo" in remora.stdio("bridge", remora.url, env=trust).names()
+
+
+def test_the_starters_tool_goes_on_working(remora):
+    remora.run("init")
+    starter = remora.config.read_text().replace("8090", str(free_port()))
+    remora.serve(f"{starter}\ntls: {json.dumps(tls_for(remora))}\n", listen=None)
+    assert json.loads(remora.http().ask("gateway_health")) == {"status": "ok"}
+
+
 @pytest.mark.parametrize(
     ("situation", "scheme"), [("daemon", "https"), ("no daemon", "https"), ("no key", "http")]
 )

@@ -23,7 +23,10 @@ METHODS = ["tasks/get", "tasks/update", "tasks/cancel"]
 def served(module_remora):
     with Service([RMCP, "jobs-http"]) as server:
         servers = [JOBS, remote("far", f"{server.url}/mcp"), mock("plain")]
-        yield module_remora.serve({"servers": servers})
+        module_remora.serve({"servers": servers})
+        for entry in servers:
+            module_remora.wait_for(entry["name"])
+        yield module_remora
 
 
 @pytest.fixture(params=["jobs", "far"])

@@ -1,6 +1,7 @@
 //! Building the API call behind a declared tool.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
@@ -13,7 +14,7 @@ use super::proto::ProtoCache;
 use super::scope::Scope;
 use super::url::{check_url, parse_http_url};
 use crate::config::context::{Expanded, Load};
-use crate::config::desired::{Backend, BackendCall, BodyFormat, Rest, Rpc, RpcProtocol};
+use crate::config::desired::{Auth, Backend, BackendCall, BodyFormat, Rest, Rpc, RpcProtocol};
 use crate::config::diagnostics::{Fault, Span};
 use crate::config::format::{
     ArrayFormat, BackendDefaults, BackendEntry, BackendType, BoolFormat, CEL_KEY, HeaderEntry,
@@ -21,6 +22,12 @@ use crate::config::format::{
 };
 use crate::config::yaml::Text;
 use crate::secret::Secret;
+
+/// The HTTPS form of `url`, if that is the health check of a listener which speaks only HTTPS.
+fn own_health_check(load: &Load, url: &str) -> Option<String> {
+    let rest = format!("://127.0.0.1:{}/healthz", load.own_https_port?);
+    (url.strip_prefix("http")? == rest).then(|| format!("https{rest}"))
+}
 
 /// A tool's `backend` together with its file's defaults.
 pub struct BackendBuilder<'a> {
@@ -69,7 +76,7 @@ impl<'a> BackendBuilder<'a> {
     }
 
     pub fn build(&self, scope: &mut Scope, protos: &mut ProtoCache) -> Option<Backend> {
-        let (url, call) = match self.kind {
+        let (mut url, call) = match self.kind {
             BackendType::Rest => (self.url(scope), Some(self.rest(scope))),
             BackendType::Graphql => (self.url(scope), self.graphql(scope)),
             BackendType::Grpc => (self.address(scope), self.rpc(scope, protos)),
@@ -92,7 +99,17 @@ impl<'a> BackendBuilder<'a> {
             headers: fixed_headers.iter().collect(),
             tls: own_or_default!(self, tls),
         };
-        let http = options(scope, keys);
+        let mut http = options(scope, keys);
+        // The starter's tool must go on working once `tls` is set. The certificate is for the
+        // gateway's public name, and the other end is this process.
+        if let Some(own) = url.as_deref().and_then(|url| own_health_check(scope.load, url))
+            && let Some(options) = http.as_mut().and_then(Arc::get_mut)
+            && options.auth == Auth::None
+            && options.headers.is_empty()
+        {
+            options.tls.insecure = true;
+            url = Some(own);
+        }
         Some(Backend { url: Secret::new(url?), http: http?, mapped_headers, call: call? })
     }
 

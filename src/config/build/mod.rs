@@ -53,6 +53,7 @@ mod url;
 mod wide_names;
 
 pub use lock::read_lock;
+pub use package::parse_package;
 pub use proto::{add_well_known_types, editions_refusal};
 pub use root::desired;
 pub use settings::DEFAULT_PORT;

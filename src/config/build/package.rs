@@ -19,7 +19,7 @@ const RANGE: &str = "+!<>=~^*|, ";
 pub fn build(scope: &mut Scope, entry: &ServerEntry, base: Option<String>) -> Option<Package> {
     let written = entry.package.as_ref()?;
     let expanded = scope.expand_public(written);
-    let parsed = parse(&expanded.text);
+    let parsed = parse_package(&expanded.text);
     match parsed {
         Some((_, _, Some(_))) => {}
         Some((_, _, None)) => {
@@ -48,7 +48,7 @@ pub fn build(scope: &mut Scope, entry: &ServerEntry, base: Option<String>) -> Op
 }
 
 /// The registry, the name and the version.
-fn parse(text: &str) -> Option<(Registry, &str, Option<&str>)> {
+pub fn parse_package(text: &str) -> Option<(Registry, &str, Option<&str>)> {
     let (registry, rest) =
         REGISTRIES.into_iter().find_map(|it| Some((it, text.strip_prefix(it.prefix())?)))?;
     let (name, version) = match (registry, rest.split_once("==")) {

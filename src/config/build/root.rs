@@ -27,6 +27,7 @@ pub fn desired(
     // Before `managed.yaml` is added, which differs from machine to machine.
     let hash = load.hash_files();
     let settings = settings::build(load, top);
+    load.own_https_port = settings.tls.as_ref().map(|_| settings.listen.port());
     let mut names = Names::with_servers(load, files);
     let mut access = hand_written_access(load, top, files, &mut names);
     let tests = files
@@ -75,6 +76,7 @@ pub fn desired(
         has_served_users: load.has_served_users,
         lock,
         written: AsWritten::default(),
+        variables: load.variables.clone(),
         hash,
         indexes: Indexes::default(),
     };

@@ -166,6 +166,7 @@ impl Expander<'_> {
             );
             return;
         }
+        self.load.variables.insert(name.into());
         let value = if self.load.sees_environment { std::env::var(name).ok() } else { None };
         match (value.as_deref(), default) {
             (None | Some(""), Some(default)) => {

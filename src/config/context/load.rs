@@ -61,6 +61,10 @@ pub struct Load {
     pub package_pins: Arc<BTreeMap<String, Arc<Pin>>>,
     /// Whether the state folder says that a daemon has had users, or cannot say.
     pub has_served_users: bool,
+    /// The environment variables that references have named.
+    pub variables: BTreeSet<String>,
+    /// The listener's port, if it speaks only HTTPS.
+    pub own_https_port: Option<u16>,
     /// The names of entries that could not be read, which are not reported as unknown either.
     skipped_names: HashSet<String>,
     /// By the place of each unknown name that a mend was looked for.
@@ -108,6 +112,8 @@ impl Load {
             dangling_names: Vec::new(),
             withheld_tools: Vec::new(),
             skipped_a_file: false,
+            variables: BTreeSet::new(),
+            own_https_port: None,
             had_everything: None,
             good_managed: None,
             good_certificate: None,

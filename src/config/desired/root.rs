@@ -41,6 +41,8 @@ pub struct Desired {
     pub lock: Option<Lock>,
     /// Empty unless the load was offline.
     pub written: AsWritten,
+    /// The environment variables that the files refer to.
+    pub variables: BTreeSet<String>,
     /// Hex digest of the hand-written files and the lockfile, the same on every machine.
     pub hash: String,
     pub indexes: Indexes,

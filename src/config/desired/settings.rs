@@ -62,6 +62,11 @@ impl Settings {
         Some((oidc, oidc.audience.as_deref()?))
     }
 
+    /// Whether a client can sign in, here or at the provider, and so needs no key.
+    pub fn takes_tokens(&self) -> bool {
+        self.oauth_server.is_some() || self.token_provider().is_some()
+    }
+
     /// The provider, if people sign in through it.
     pub fn sign_in_provider(&self) -> Option<&Oidc> {
         self.oidc.as_ref().filter(|_| self.oidc_client.is_some())

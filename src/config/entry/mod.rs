@@ -13,6 +13,7 @@ mod written;
 pub use diff::{Action, Difference, FieldChange, field_changes};
 pub use extract::{ExtractedSecret, ExtractedSecrets, variable_name};
 pub use gateway_variables::{NETWORK_VARIABLES, is_gateway_variable};
+pub use guess::url_has_credential;
 pub use mask::{
     ENCRYPTED_PREFIX, decrypted_text, encrypted_value, masked, secret_pointers, text_of,
 };

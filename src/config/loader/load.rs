@@ -27,6 +27,8 @@ use crate::store::StateFolder;
 #[derive(Clone)]
 pub struct Loader {
     top_file: PathBuf,
+    /// Stands for the top file's text.
+    top_draft: Option<Arc<str>>,
     tree: Arc<dyn FileTree>,
     /// Where `managed.yaml` and the key are. `None` leaves `managed.yaml` out.
     state: Option<StateFolder>,
@@ -65,6 +67,7 @@ impl Loader {
     pub fn offline(top_file: &Path) -> Self {
         Self {
             top_file: std::path::absolute(top_file).unwrap_or_else(|_| top_file.into()),
+            top_draft: None,
             tree: Arc::new(Disk),
             state: None,
             given_secrets: None,
@@ -88,6 +91,11 @@ impl Loader {
     /// `package_pins`, only the versions of packages apply.
     pub fn without_lock(self, package_pins: BTreeMap<String, Arc<Pin>>) -> Self {
         Self { uses_lock: false, package_pins: Arc::new(package_pins), ..self }
+    }
+
+    /// Loads as if the top file had this text, to try an edit before it is saved.
+    pub fn with_top_draft(self, text: &str) -> Self {
+        Self { top_draft: Some(text.trim_start_matches('\u{feff}').into()), ..self }
     }
 
     /// For files that come from elsewhere, which must not read this process's variables.
@@ -235,7 +243,7 @@ impl Loader {
             None => self.read_managed(&recorder),
         };
         let top_text = match recorder.read(&self.top_file) {
-            Ok(text) => text,
+            Ok(text) => self.top_draft.clone().unwrap_or(text),
             Err(error) => {
                 let result = Err(self.unreadable_top_file(&error));
                 return Loaded { result, warnings: Faults::default(), inputs: recorder.inputs() };

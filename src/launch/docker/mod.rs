@@ -7,6 +7,7 @@
 //! `egress` also gets a `helper`.
 
 mod archive;
+mod availability;
 mod build;
 mod built_images;
 mod container;
@@ -32,6 +33,7 @@ mod start;
 mod tracker;
 mod volumes;
 
+pub use availability::{check_engine, get_base_image};
 pub use container::{RunningContainer, capability_hint};
 pub use digest::image_digest;
 pub use engine::Engine;

@@ -51,7 +51,6 @@ console.log(JSON.stringify(versions))";
 /// What differs between the registries. The commands are JSON lists, Docker's exec form, so that a
 /// name or a version is never read by a shell.
 struct InstallSteps {
-    default_base: &'static str,
     env: &'static str,
     /// By name, what the installer finds in `/opt/server`.
     files: Vec<(&'static str, String)>,
@@ -72,7 +71,7 @@ impl<'a> PackageRecipe<'a> {
             Registry::PyPi => pypi_steps(package),
             Registry::Npm => npm_steps(package),
         };
-        Self { base: package.base.as_deref().unwrap_or(steps.default_base), steps }
+        Self { base: package.base.as_deref().unwrap_or(default_base(package.registry)), steps }
     }
 
     pub fn archive(&self) -> io::Result<Vec<u8>> {
@@ -121,6 +120,13 @@ impl<'a> PackageRecipe<'a> {
     }
 }
 
+pub fn default_base(registry: Registry) -> &'static str {
+    match registry {
+        Registry::PyPi => "python:3.13-slim",
+        Registry::Npm => "node:24-slim",
+    }
+}
+
 /// A command that prints an image's [`PackageVersions`] as JSON.
 pub fn list_versions_command(registry: Registry) -> Vec<String> {
     let words = match registry {
@@ -144,7 +150,6 @@ fn pypi_steps(package: &Package) -> InstallSteps {
     install.extend(requirements.iter().map(String::as_str));
     let without_extras = package.name.split('[').next();
     InstallSteps {
-        default_base: "python:3.13-slim",
         env: "PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1",
         files,
         install_command: json!(install),
@@ -170,7 +175,6 @@ fn npm_steps(package: &Package) -> InstallSteps {
         files.push(("package-lock.json", npm_lockfile(versions).to_string()));
     }
     InstallSteps {
-        default_base: "node:24-slim",
         env: "NODE_ENV=production PATH=/opt/server/node_modules/.bin:$PATH",
         files,
         install_command: json!(install),
