@@ -125,14 +125,14 @@ async fn a_session_still_works_after_a_day_of_silence() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_ended_session_is_remembered_until_it_has_been_idle_for_an_hour() {
+async fn an_ended_session_stays_ended_after_its_entry_has_expired() {
     let fixture = Fixture::new();
     let token = fixture.open_session().await;
     fixture.in_session(Method::DELETE, &token).await;
     sleep_minutes(59).await;
     assert_eq!(fixture.ping(&token).await, StatusCode::NOT_FOUND);
     sleep_minutes(62).await;
-    assert_eq!(fixture.ping(&token).await, StatusCode::OK);
+    assert_eq!(fixture.ping(&token).await, StatusCode::NOT_FOUND);
 }
 
 #[tokio::test(start_paused = true)]

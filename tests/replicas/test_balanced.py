@@ -83,6 +83,8 @@ class Containers(contextlib.ExitStack):
         for port in (free_port() for _ in range(3)):
             name = self._create(
                 *("--network", self._front, "--publish", f"127.0.0.1:{port}:8090"),
+                # Or one that is cut off would ask the host's resolver for Valkey's name.
+                *("--dns", "127.0.0.1"),
                 *("--volume", f"{BINARY}:/remora:ro", "--volume", f"{folder}:{folder}"),
                 *("--env", f"REMORA_AGE_KEY={age_key}", image, "/remora", "--config", top),
                 *("--state-dir", "/tmp/state", "serve", "--listen", "0.0.0.0:8090"),

@@ -246,6 +246,15 @@ impl Logins {
         Ok((account, authorization))
     }
 
+    /// Their times are on the wall clock, which a test cannot move.
+    #[cfg(test)]
+    pub(super) async fn make_older(&self, by: Duration) {
+        for login in self.records.matching(|_| true) {
+            let older = Login { expires: login.expires - by, ..Login::clone(&login) };
+            self.records.put(older).await.unwrap();
+        }
+    }
+
     async fn set_progress(&self, id: &str, progress: LoginProgress) {
         let set = move |login: Option<Arc<Login>>| match login {
             Some(login) => {

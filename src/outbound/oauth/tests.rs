@@ -247,13 +247,13 @@ async fn a_login_can_be_finished_for_15_minutes() {
     let in_time = start_login(&logins, &account).await;
     let late = start_login(&logins, &account).await;
 
-    advance(Duration::from_secs(15 * 60) - MILLISECOND).await;
+    logins.make_older(Duration::from_mins(14)).await;
     logins.finish(&format!("state={in_time}&code=1")).await.unwrap();
     assert_eq!(token(&account).await, "new");
     assert!(matches!(logins.progress(&in_time), Some(LoginProgress::Done { .. })));
     assert!(matches!(logins.progress(&late), Some(LoginProgress::Waiting)));
 
-    advance(MILLISECOND).await;
+    logins.make_older(Duration::from_mins(1)).await;
     let error = logins.finish(&format!("state={late}&code=2")).await.unwrap_err();
     assert_eq!(error.to_string(), "this sign-in is over or unknown; start again");
     assert!(logins.progress(&late).is_none());
@@ -264,11 +264,13 @@ async fn a_fifth_login_evicts_the_oldest_of_the_same_account_only() {
     let provider = MockServer::start().await;
     let fixture = Fixture::new(provider.url());
     let logins = Logins::default();
-    let of_other_account = start_login(&logins, &fixture.account()).await;
+    let other_provider = MockServer::start().await;
+    let other = Fixture::new(other_provider.url());
+    let of_other_account = start_login(&logins, &other.account()).await;
     let account = fixture.account();
     let mut ids = Vec::new();
     for _ in 0..5 {
-        advance(Duration::from_secs(1)).await;
+        logins.make_older(Duration::from_secs(1)).await;
         ids.push(start_login(&logins, &account).await);
     }
 
