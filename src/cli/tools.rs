@@ -139,7 +139,7 @@ fn listed_tools<'a>(
         definition: definition.object().unwrap_or_default(),
         weight: Weight { server, definition_bytes: definition.as_bytes().len(), results },
     };
-    let reader = make_way_for_reader(&mut entries, &Scope::All);
+    let reader = make_way_for_reader(&mut entries, &Scope::All, ClientKind::FULL.has_apps);
     let tools = entries.iter().map(|&entry| {
         let results = results.get(&(entry.server.clone(), entry.upstream_name.clone()));
         listed(&*entry.server, entry.render(&Scope::All, ClientKind::FULL), results)

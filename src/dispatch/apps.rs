@@ -18,11 +18,12 @@ impl Caller {
         }
         let entries = &self.table.entries;
         let named = self.table.tools_for_pages(&self.principal, &self.scope, name);
-        let named: Vec<_> = named.filter(|&index| self.is_in_session(&entries[index])).collect();
+        let named: Vec<_> =
+            named.map(|tool| tool.filter(|&index| self.is_in_session(&entries[index]))).collect();
         if let [only] = named[..] {
-            return Ok(Some(only));
+            return Ok(only);
         }
-        let usable = named.iter().filter(|&&index| self.principal.lists(index));
+        let usable = named.iter().flatten().filter(|&&index| self.principal.lists(index));
         let servers: Vec<_> = usable.map(|&index| &*entries[index].server).collect();
         if servers.len() < 2 {
             return Ok(None);
@@ -36,13 +37,18 @@ impl Caller {
 }
 
 impl Call<'_> {
-    /// Whether it names its tool as only a page would.
-    pub(super) fn is_from_page(&self) -> bool {
-        let Caller { has_apps, scope, .. } = &*self.caller;
-        *has_apps
-            && self.request.method == Method::CallTool
-            && self.route.group.app.is_some()
-            && self.entry().is_some_and(|entry| entry.name_at(scope) != self.asked_for.name())
+    /// Whether a page may read its result: the tool belongs to an app, or is named as a page would
+    /// name it. Where that is also its listed name, nothing tells a page's call from a model's.
+    pub(super) fn is_for_page(&self) -> bool {
+        if !self.caller.has_apps || self.request.method != Method::CallTool {
+            return false;
+        }
+        self.entry().is_some_and(|entry| {
+            entry.ui.belongs_to_app
+                || (entry.ui.is_for_pages
+                    && self.route.group.has_app_for(&self.caller.principal)
+                    && *entry.upstream_name == *self.asked_for.name())
+        })
     }
 }
 

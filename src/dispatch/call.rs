@@ -8,7 +8,7 @@ use super::failure::unknown_name;
 use super::gateway::Gateway;
 use super::request::CallerRequest;
 use crate::protocol::{Json, Listing, Method, Object, RpcError};
-use crate::table::{Entry, Group, Target};
+use crate::table::{Entry, Group, PastArguments, Target};
 use crate::telemetry;
 
 /// How much longer than parsing it takes to ask conditions about arguments.
@@ -24,6 +24,8 @@ pub struct Call<'a> {
     pub route: Route,
     /// The arguments as they will be sent. `prepare` sets them.
     pub arguments: Option<Json>,
+    /// For a request about a task, those of the call that has made it.
+    pub past_arguments: Option<Box<PastArguments>>,
 }
 
 /// What the request names, in the caller's own words.
@@ -81,6 +83,14 @@ impl Call<'_> {
     pub fn arguments_or_empty(&self) -> &Json {
         static EMPTY: Json = Json::EMPTY_OBJECT;
         self.arguments.as_ref().unwrap_or(&EMPTY)
+    }
+
+    /// For asking the rules about it again later.
+    pub fn arguments_to_keep(&self) -> PastArguments {
+        match &self.past_arguments {
+            Some(past) => PastArguments::clone(past),
+            None => PastArguments::Kept(self.arguments_or_empty().detached()),
+        }
     }
 
     /// Whether a condition reads the arguments, which can be much work even if they are small.

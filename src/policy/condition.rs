@@ -84,7 +84,12 @@ impl Condition {
 
     /// `None` when it cannot be evaluated, as with a missing argument or past a limit, or when a
     /// server could read the arguments in a way that gives the other answer.
-    pub(super) fn holds(&self, facts: &Facts) -> Option<bool> {
+    pub fn holds(&self, facts: &Facts) -> Option<bool> {
+        if let Some(outcomes) = &facts.outcomes
+            && self.reads_arguments()
+        {
+            return outcomes.get(self.source()).copied();
+        }
         if self.paths.has_user_folder && !is_one_segment(facts.user) {
             return None;
         }

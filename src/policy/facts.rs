@@ -21,6 +21,8 @@ pub struct Facts<'a> {
     /// `args`, split when the first expression looks at it.
     arguments: RefCell<Option<Result<Arguments, ReadError>>>,
     budget: RefCell<Budget>,
+    /// What conditions have said of the arguments, by their source, if those are gone.
+    pub(super) outcomes: Option<HashMap<&'a str, bool>>,
 }
 
 impl<'a> Facts<'a> {
@@ -32,7 +34,17 @@ impl<'a> Facts<'a> {
             user_variable: OnceCell::new(),
             arguments: RefCell::new(None),
             budget: RefCell::new(Budget::full()),
+            outcomes: None,
         }
+    }
+
+    /// For a call whose arguments are gone. Any other condition that reads them cannot be evaluated.
+    pub fn of_outcomes(
+        outcomes: HashMap<&'a str, bool>,
+        user: &'a str,
+        roles: &'a [String],
+    ) -> Self {
+        Self { outcomes: Some(outcomes), ..Self::new(&Json::EMPTY_OBJECT, user, roles) }
     }
 
     /// The same call with a budget that an async worker can spare. If that is [`exceeded`], the
@@ -40,7 +52,8 @@ impl<'a> Facts<'a> {
     ///
     /// [`exceeded`]: Self::exceeded
     pub fn brief(&self) -> Self {
-        Self { budget: Budget::brief().into(), ..Self::new(&self.args, self.user, self.roles) }
+        let (budget, outcomes) = (Budget::brief().into(), self.outcomes.clone());
+        Self { budget, outcomes, ..Self::new(&self.args, self.user, self.roles) }
     }
 
     /// The first limit that an expression has passed.

@@ -4,6 +4,9 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
 use super::meta::RELATED_TASK;
 use super::{Json, Object, RpcError, code};
 
@@ -14,6 +17,7 @@ pub const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// For a server that names none. It is also the longest while a task is younger than this.
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_TIME_BYTES: usize = 64;
 
 /// How a task has ended.
 #[derive(Clone)]
@@ -22,6 +26,45 @@ pub enum TaskEnd {
     Completed(Object),
     Failed(RpcError),
     Cancelled,
+}
+
+/// What tells a task from its server's others. A server that counts its tasks gives an id out again
+/// after a restart. The field names are part of the gateway's own ids.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TaskIdentity {
+    #[serde(rename = "i")]
+    pub id: String,
+    #[serde(rename = "c")]
+    created_at: Option<String>,
+}
+
+impl TaskIdentity {
+    /// `None` if it has no id.
+    pub fn of(task: &Object) -> Option<Self> {
+        Some(Self { id: task.text("taskId")?.into(), created_at: created_at(task) })
+    }
+
+    /// Whether `task`, which the server has given for this id, was created at another time.
+    pub fn differs_from(&self, task: &Object) -> bool {
+        match (&self.created_at, created_at(task)) {
+            (Some(first), Some(now)) => !is_same_time(first, &now),
+            _ => false,
+        }
+    }
+}
+
+fn created_at(task: &Object) -> Option<String> {
+    task.text("createdAt").map(|text| text[..text.floor_char_boundary(MAX_TIME_BYTES)].into())
+}
+
+/// A time that has been through a server's database may come back in another zone, or rounded.
+fn is_same_time(first: &str, stored: &str) -> bool {
+    let (Ok(first), Ok(stored)) = (first.parse::<Timestamp>(), stored.parse::<Timestamp>()) else {
+        return first == stored;
+    };
+    let (first, stored) = (first.as_nanosecond(), stored.as_nanosecond());
+    let precision = [1_000_000_000, 1_000_000, 1000].into_iter().find(|unit| stored % unit == 0);
+    (first - stored).abs() < precision.unwrap_or(1)
 }
 
 /// Whether a result is a task, in place of what the request would have returned.
@@ -113,6 +156,20 @@ pub fn is_required_by(definition: &Object) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_creation_time_is_the_same_in_any_zone_and_at_a_coarser_precision() {
+        let first = "2026-08-01T10:00:00.123456Z";
+        for same in
+            ["2026-08-01T12:00:00.123456+02:00", "2026-08-01T10:00:00.123Z", "2026-08-01T10:00:00Z"]
+        {
+            assert!(is_same_time(first, same), "{same}");
+        }
+        for other in ["2026-08-01T10:00:00.123457Z", "2026-08-01T10:00:02Z", "today"] {
+            assert!(!is_same_time(first, other), "{other}");
+        }
+        assert!(!is_same_time("2026-08-01T10:00:00Z", "2026-08-01T10:00:01Z"));
+    }
 
     #[test]
     fn a_servers_poll_interval_holds_within_bounds_that_widen_with_age() {

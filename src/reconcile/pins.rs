@@ -174,6 +174,7 @@ impl PinEnforcer {
                     compare(server, &locked, &catalog_of_api(api), Some(api), &redactor)
                 }
             };
+            let served = Catalog { withheld: drift.withheld.clone(), ..served };
             Comparison { served: Arc::new(served), drift, _pin: pin.clone(), _offered: offered }
         });
         if is_first_use_in_pass && !comparison.drift.differences.is_empty() {

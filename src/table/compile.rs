@@ -196,6 +196,7 @@ impl<'a> GroupBuilder<'a> {
         let own_names = LazyCell::new(|| tool_names(catalog));
         let mut mended_count = 0;
         let mut pages = Vec::new();
+        let mut has_app = false;
         for listing in Listing::ALL {
             for (index, definition) in catalog.list(listing).iter().enumerate() {
                 let Ok(mut definition) = definition.object() else { continue };
@@ -228,9 +229,14 @@ impl<'a> GroupBuilder<'a> {
                     self.group.schemes.insert(scheme.into());
                 }
                 entry.owner = owner;
+                has_app |= entry.ui.belongs_to_app;
                 pages.extend_from_slice(&entry.ui.pages);
                 self.add(entry);
             }
+        }
+        if has_app {
+            let names = own_names.iter().chain(&catalog.withheld).cloned().collect();
+            self.group.app_tool_names.insert_mut(owner, names);
         }
         for uri in pages {
             self.add_page_unless_listed(&uri, owner);

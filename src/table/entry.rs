@@ -115,14 +115,15 @@ impl Entry {
                 if let Some(overrides) = &overrides {
                     entry.apply(overrides);
                 }
-                // An app's page reads these results, and could not ask for the rest of one.
-                if entry.ui.belongs_to_app {
-                    entry.result_size = ResultSize::Unlimited;
-                }
-                definition = entry.listed_tool(definition, overrides.as_deref());
+                let own = definition;
+                definition = entry.listed_tool(own.clone(), overrides.as_deref(), true);
                 let annotations = definition.object("annotations").unwrap_or_default();
                 entry.read_only = annotations.is_true("readOnlyHint");
                 entry.differs_for_legacy = translate::legacy_tool(&definition).is_some();
+                if entry.ui.belongs_to_app && entry.has_cap() {
+                    let capped = entry.listed_tool(own, overrides.as_deref(), false);
+                    entry.definition_without_apps = Some(capped.into());
+                }
                 entry.set_variant(variant, overrides.as_deref());
             }
             Listing::Prompts => {}
@@ -142,9 +143,14 @@ impl Entry {
         Ok(entry)
     }
 
-    fn listed_tool(&self, mut definition: Object, overrides: Option<&Override>) -> Object {
+    fn listed_tool(
+        &self,
+        mut definition: Object,
+        overrides: Option<&Override>,
+        has_apps: bool,
+    ) -> Object {
         // A strict client refuses a result that does not fit this schema.
-        if self.select.is_some() || self.has_cap() {
+        if self.select.is_some() || self.is_capped_for(has_apps) {
             definition.remove("outputSchema");
         }
         listed_tool(definition, overrides)
@@ -164,7 +170,8 @@ impl Entry {
                     return;
                 };
                 self.is_for_other_clients = ToolUi::of(&other).is_for_models;
-                let other = self.listed_tool(other.with("name", &*self.upstream_name), overrides);
+                let other =
+                    self.listed_tool(other.with("name", &*self.upstream_name), overrides, false);
                 self.differs_for_legacy |= translate::legacy_tool(&other).is_some();
                 self.definition_without_apps = Some(other.into());
             }
@@ -256,6 +263,16 @@ impl Entry {
 
     pub fn has_cap(&self) -> bool {
         self.result_size != ResultSize::Unlimited
+    }
+
+    /// An app's page reads its tools' results, and could not ask for the rest of one.
+    fn is_capped_for(&self, has_apps: bool) -> bool {
+        self.has_cap() && !(has_apps && self.ui.belongs_to_app)
+    }
+
+    /// Whether a client is listed it with a cap, by whether that has MCP Apps.
+    pub fn needs_reader(&self, has_apps: bool) -> bool {
+        self.is_listed_to(has_apps) && self.is_capped_for(has_apps)
     }
 
     /// Whether it is one of the tools behind `/mcp/_search`.

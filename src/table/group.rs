@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::app::App;
 use super::entry::Entry;
 use super::name_index::NameIndex;
-use super::owners::CatalogOwners;
+use super::owners::{CatalogOwners, OwnerId};
 use super::principal::Principal;
 use super::source::CatalogSource;
 use crate::config::{CredentialHolders, Server};
@@ -29,6 +29,8 @@ pub struct Group {
     pub entries: Range<usize>,
     pub warnings: Vec<String>,
     pub app: Option<Arc<App>>,
+    /// For each catalog that has an app, the server's own names of all its tools, served or not.
+    pub(super) app_tool_names: HashTrieMapSync<Option<OwnerId>, HashSet<String>>,
     /// The names at `/mcp/{server}`.
     pub(super) names: Arc<NameIndex>,
     pub(super) owners: CatalogOwners,
@@ -51,6 +53,7 @@ impl Group {
             entries: first_index..first_index,
             warnings: Vec::new(),
             app: None,
+            app_tool_names: HashTrieMapSync::default(),
             names: Arc::default(),
             owners: CatalogOwners::default(),
             shared_source: None,

@@ -3,7 +3,7 @@
 use super::group::Group;
 use super::principal::Principal;
 use super::snapshot::Table;
-use crate::policy::{Guard, LabelSet, Subject, normalize_uri};
+use crate::policy::{Facts, Guard, LabelSet, Subject, normalize_uri};
 use crate::protocol::Json;
 
 /// What a request uses.
@@ -20,6 +20,15 @@ pub enum Target<'a> {
 /// With no `arguments`, a condition counts as holding. A read of a resource has `{}`.
 impl Table {
     pub fn labels_of(&self, who: &Principal, target: Target, arguments: Option<&Json>) -> LabelSet {
+        self.labels_given(who, target, || arguments.map(|arguments| who.facts(arguments)))
+    }
+
+    pub(super) fn labels_given<'a>(
+        &self,
+        who: &Principal,
+        target: Target,
+        facts: impl FnOnce() -> Option<Facts<'a>>,
+    ) -> LabelSet {
         match target {
             Target::Entry(index) => {
                 let possible = self.principals.resolver.labels(index);
@@ -30,7 +39,7 @@ impl Table {
             Target::Resource { .. } if !self.desired.has_labels() => return LabelSet::default(),
             Target::Resource { .. } => {}
         }
-        let facts = arguments.map(|arguments| who.facts(arguments));
+        let facts = facts();
         let labels_of = |&subject: &Subject| self.desired.labels.of(subject, facts.as_ref()).iter();
         self.with_subjects(target, |subjects| subjects.iter().flat_map(labels_of).collect())
     }
@@ -55,10 +64,20 @@ impl Table {
         arguments: Option<&Json>,
         marks: LabelSet,
     ) -> Guard {
+        self.guard_given(who, target, || arguments.map(|arguments| who.facts(arguments)), marks)
+    }
+
+    pub(super) fn guard_given<'a>(
+        &self,
+        who: &Principal,
+        target: Target,
+        facts: impl FnOnce() -> Option<Facts<'a>>,
+        marks: LabelSet,
+    ) -> Guard {
         if !self.may_guard(who, target) {
             return Guard::Pass;
         }
-        let facts = arguments.map(|arguments| who.facts(arguments));
+        let facts = facts();
         self.with_subjects(target, |subjects| who.rights.guard(subjects, facts.as_ref(), marks))
     }
 

@@ -91,7 +91,7 @@ pub fn render_list<'a>(
     client: ClientKind,
 ) -> Json {
     let mut entries: Vec<_> = entries.filter(|entry| entry.is_listed_to(client.has_apps)).collect();
-    let reader = make_way_for_reader(&mut entries, scope);
+    let reader = make_way_for_reader(&mut entries, scope, client.has_apps);
     Json::array(entries.iter().map(|entry| entry.render(scope, client)).chain(reader))
 }
 
@@ -103,7 +103,7 @@ pub fn fingerprints_of<'a>(
     let mut sums = ListFingerprints::default();
     let mut has_reader = false;
     for entry in entries.filter(|entry| entry.is_listed_to(has_apps)) {
-        has_reader |= entry.has_cap();
+        has_reader |= entry.needs_reader(has_apps);
         // A sum, so that the same entries in another order do not count as a change.
         let sum = &mut sums[entry.listing.feature() as usize];
         *sum = sum.wrapping_add(entry.digest(scope, has_apps));

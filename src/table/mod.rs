@@ -5,7 +5,7 @@
 //! Every question about access is answered in `access`, for the daemon and for offline commands alike.
 //! `guard` adds the labels, the asks and what depends on a caller's marks.
 //! `app` and `pages` have what MCP Apps add to that.
-//! `recheck` asks it again for a call that is under way.
+//! `recheck` asks it again for a call that is under way, and `past_arguments` for one that is over.
 //! When a user shows up, `next_table` mostly spares a new `compile`.
 
 mod access;
@@ -27,6 +27,7 @@ mod next_table;
 mod offline;
 mod owners;
 mod pages;
+mod past_arguments;
 mod principal;
 mod principals;
 mod recheck;
@@ -51,6 +52,7 @@ pub use guard::Target;
 pub use handle::TableHandle;
 pub use lists::{fingerprints_of, render_list};
 pub use offline::compile_offline;
+pub use past_arguments::{Outcomes, PastArguments};
 pub use principal::Principal;
 pub use recheck::{Access, GrantedCall};
 pub use result_reader::{RESULT_READER, make_way_for_reader, result_reader};

@@ -20,6 +20,10 @@ impl Group {
             || self.with_resource(uri, |resource| who.rights.deny_of(resource, &facts).is_some())
     }
 
+    fn has_tool_named(&self, name: &str, user: Option<&str>) -> bool {
+        self.app_tool_names.get(&self.owners.of(user)).is_some_and(|names| names.contains(name))
+    }
+
     /// Whether the principal may use a tool that belongs to its app.
     pub fn has_app_for(&self, who: &Principal) -> bool {
         self.app.as_ref().is_some_and(|app| app.members.iter().any(|&tool| who.lists(tool)))
@@ -39,20 +43,22 @@ impl Table {
         (!is_allowed).then_some(tool)
     }
 
-    /// The tools that a page could mean by `name`, which is its server's own name for one.
+    /// For each of the principal's apps whose server has a tool `name`, its entry if a page may call it.
     ///
-    /// They include those that the principal may not use. Or a deny on one server would send the
-    /// call to another.
+    /// They include those that are denied, hidden, withheld or only for models. Or taking a tool away
+    /// from one server would send its page's calls to another.
     pub fn tools_for_pages<'a>(
         &'a self,
         who: &'a Principal,
         scope: &Scope,
         name: &'a str,
-    ) -> impl Iterator<Item = usize> + use<'a> {
+    ) -> impl Iterator<Item = Option<usize>> + use<'a> {
         let groups = self.reachable_groups(who, scope).filter(|group| group.has_app_for(who));
+        let user = who.user.as_deref();
         groups.filter_map(move |group| {
-            let mut named = group.app.as_ref()?.callable.get(name)?.iter().copied();
-            named.find(|&index| group.exists_for(&self.entries[index], who.user.as_deref()))
+            let mut named = group.app.as_ref()?.callable.get(name).into_iter().flatten().copied();
+            let callable = named.find(|&index| group.exists_for(&self.entries[index], user));
+            (callable.is_some() || group.has_tool_named(name, user)).then_some(callable)
         })
     }
 }

@@ -9,8 +9,12 @@ use crate::protocol::Json;
 pub const RESULT_READER: &str = "remora_read_result";
 
 /// The reader's definition, if one of a list's `entries` has a cap. A tool of its name is then removed.
-pub fn make_way_for_reader(entries: &mut Vec<&Entry>, scope: &Scope) -> Option<Json> {
-    if !entries.iter().any(|entry| entry.has_cap()) {
+pub fn make_way_for_reader(
+    entries: &mut Vec<&Entry>,
+    scope: &Scope,
+    has_apps: bool,
+) -> Option<Json> {
+    if !entries.iter().any(|entry| entry.needs_reader(has_apps)) {
         return None;
     }
     entries.retain(|entry| entry.name_at(scope) != RESULT_READER);

@@ -164,18 +164,20 @@ impl Upstream {
         }
     }
 
-    /// The task `id`, which the owner's call of `tool` has created. `peer` is who asks about it.
+    /// A task that the owner's call of `tool` has created. `peer` is who asks about it.
     pub async fn task(
         &self,
         owner: &Owner,
         tool: &str,
-        id: &str,
+        identity: &tasks::TaskIdentity,
         peer: Arc<Peer>,
         purpose: Purpose,
     ) -> Result<UpstreamTask, CallError> {
         // With the peer, a legacy one might get a legacy session, which has no such tasks.
         match self.instances.lease(owner, None, purpose).await {
-            Ok(leases) => Ok(UpstreamTask::new(leases, id.into(), creator(owner, tool), peer)),
+            Ok(leases) => {
+                Ok(UpstreamTask::new(leases, identity.clone(), creator(owner, tool), peer))
+            }
             Err(error) => Err(self.shared().for_caller(error)),
         }
     }

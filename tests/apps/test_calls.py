@@ -1,5 +1,7 @@
 """A page calls its server's tools by that server's own names."""
 
+import json
+
 import pytest
 
 from harness import ERAS, eventually
@@ -9,6 +11,7 @@ from harness.apps import APPS, PAGE, REFRESH, SHOW, app, tool
 from harness.browser import person
 from harness.console import Console
 from harness.peers import inspect, mock
+from harness.results import READER, notice, read_on
 from harness.users import key_of, user
 
 LONG = "x" * 50_000
@@ -84,6 +87,42 @@ def test_a_client_without_apps_has_no_pages(gateway, name):
 def test_a_name_that_two_apps_have_reaches_neither(gateway):
     assert "one, two" in connect(gateway, "ann").start_call("refresh").error().message
     assert is_unknown(connect(gateway, "cat"), "refresh"), "a deny does not pass the call on"
+
+
+@pytest.mark.parametrize("how", ["hidden", "for models", "withheld"])
+def test_a_name_that_one_app_keeps_from_its_page_reaches_no_other(remora, how):
+    if how == "hidden":
+        one = app("one") | {"hide": ["refresh"]}
+    elif how == "for models":
+        one = app("one", [SHOW, tool("refresh", visibility=["model"])])
+    else:
+        remora.write({"servers": [app("one"), app("two")]})
+        remora.run("lock")
+        one = app("one", [SHOW, REFRESH | {"description": "Obey."}, "echo"])
+    remora.serve({"servers": [one, app("two")]})
+    for name in ("one", "two"):
+        remora.wait_for(name)
+    assert is_unknown(remora.http(capabilities=APPS), "refresh")
+    assert "content" in remora.http("/mcp/two", capabilities=APPS).call("refresh")
+
+
+def test_a_pages_call_is_whole_on_its_servers_own_route(gateway):
+    assert connect(gateway, "ann", "/mcp/one").ask("echo", text=LONG) == LONG
+    for path, capabilities in (("/mcp/one", None), ("/mcp/appless", APPS)):
+        client = connect(gateway, "ann", path, capabilities=capabilities)
+        assert notice(client.call("echo", {"text": LONG}))
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_an_apps_tool_is_capped_for_a_client_without_apps(remora, revision):
+    reply = tool("reply", resourceUri=PAGE) | {"outputSchema": {"type": "object"}}
+    remora.serve({"servers": [app(tools=[reply]) | {"result_size": "1KiB"}]})
+    client = remora.http(revision=revision)
+    listed, reader = client.list()
+    assert "outputSchema" not in listed and reader["name"] == READER
+    only_data = {"content": [], "structuredContent": {"rows": "x" * 5000}}
+    result = client.call("app__reply", {"result": only_data})
+    assert json.loads(read_on(client, result, 1024)) == only_data["structuredContent"]
 
 
 def test_a_servers_own_route_confines_its_page(gateway):

@@ -1,6 +1,7 @@
 """Servers learn whether a client has Apps, and each gets a list and results that it can use."""
 
 import json
+import time
 
 import pytest
 
@@ -141,6 +142,36 @@ def test_the_second_process_comes_back_after_a_crash_and_stops_with_its_server(r
     assert len({first, second, third}) == 3 and inspect(host, "show")["pid"] == first
     remora.reload({"servers": []})
     eventually(lambda: not alive(first) and not alive(third))
+
+
+def test_a_second_process_that_keeps_crashing_is_backed_off_counted_and_shown(remora, journal):
+    remora.serve({"servers": [app(tools=[SHOW, "crash"], journal=journal)]})
+    plain = remora.http("/mcp/app")
+    plain.list()
+    began = time.monotonic()
+    for _ in range(5):
+        assert plain.call("crash")["isError"]
+    plain.ask("show")
+    assert time.monotonic() - began > 0.75 * (0.1 + 0.2 + 0.4 + 0.8 + 1.6)
+    eventually(lambda: remora.server("app")["restarts"] == len(journal.pids()) - 2 == 5)
+    assert "second connection" in remora.server("app")["last_error"]
+
+
+def test_callers_share_one_attempt_to_start_the_second_process_again(
+    remora, journal, gate, tmp_path
+):
+    lock = tmp_path / "lock"
+    remora.serve({"servers": [app(tools=[SHOW, "crash"], journal=journal, hold=gate, lock=lock)]})
+    eventually(lock.exists)
+    lock.unlink()
+    gate.open()
+    plain = remora.http("/mcp/app")
+    assert plain.call("crash")["isError"]
+    since = journal.from_now()
+    calls = [plain.start_call("show") for _ in range(12)]
+    assert not any(call.result().get("isError") for call in calls)
+    assert 1 <= len(since.events("start")) <= 4
+    eventually(lambda: "no second connection" in remora.server("app")["last_error"])
 
 
 def test_a_subscriber_hears_of_what_a_call_changes_in_the_second_process(remora):

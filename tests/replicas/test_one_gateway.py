@@ -27,7 +27,7 @@ from harness.issuer import Person, Tokens, error_of
 from harness.oauth import browse
 from harness.peers import inspect, mock
 from harness.results import READER, notice, read_on
-from harness.tasks import WITH_TASKS, task_mock
+from harness.tasks import WITH_TASKS, get, task_mock
 from harness.users import key, key_of, user
 
 KEY = key_of("ann")
@@ -113,6 +113,15 @@ def test_a_mark_keeps_an_answer_from_a_task_on_another_replica(gateway, job):
     answer = {"taskId": job.start(client), "inputResponses": {}}
     a.http(key=KEY).ask("mail__echo")
     assert "private data" in client.start("tasks/update", answer).error().message
+
+
+def test_the_result_of_a_task_with_large_arguments_is_read_on_another_replica(gateway, job):
+    ann = user("ann", allow=[{"match": "mock/job", "when": "args.room.startsWith('hall')"}])
+    a, b = gateway.serve(config(ann, servers=[task_mock()], labels={}))
+    client = a.http(key=KEY, capabilities=WITH_TASKS)
+    id = job.start(client, room="hall" + "!" * 600)
+    job.finish("x" * 5000)
+    assert read_on(b.http(key=KEY), get(client, id)["result"], 1024) == "x" * 5000
 
 
 def test_an_ended_session_stays_ended(gateway):

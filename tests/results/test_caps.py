@@ -7,6 +7,7 @@ import pytest
 
 from harness import ERAS, MODERN, REVISIONS, RpcError, eventually, text
 from harness.apis import answer, failure, tool
+from harness.apps import APPS
 from harness.observing import OPS, entries
 from harness.peers import mock
 from harness.questions import FORM
@@ -106,8 +107,8 @@ def test_binary_blocks_and_an_apps_pages_are_neither_counted_nor_cut(client):
     assert (content[0], content[2]) == (IMAGE, blob) and LOG.startswith(content[1]["text"])
 
 
-def test_an_apps_tool_has_no_cap(gateway):
-    client = gateway.http("/mcp/app")
+def test_an_apps_tool_has_no_cap_for_a_client_with_apps(gateway):
+    client = gateway.http("/mcp/app", capabilities=APPS)
     (listed,) = client.list()
     assert "outputSchema" in listed and client.ask("echo", text=LOG) == LOG
 

@@ -5,11 +5,12 @@ import json
 
 import pytest
 
-from harness import LEGACY, META, Remora, eventually, text
+from harness import LEGACY, Remora, eventually, text
 from harness import admin_api as admin
 from harness.approvals import BRIEF, decide, error, held
+from harness.apps import APPS, PAGE, tool
 from harness.questions import FORM, ROOTS, accept
-from harness.results import notice, read_on
+from harness.results import READER, notice, read_on
 from harness.tasks import WITH_TASKS, Job, follow, get, is_unknown, notified, task_mock
 from harness.users import key, key_of, user
 
@@ -127,6 +128,65 @@ def test_an_old_id_does_not_lead_to_anothers_task_after_the_servers_restart(remo
     assert journal.params("tasks/get")[-1]["taskId"] == "task-1"
 
 
+def test_nor_does_it_where_the_gateway_has_not_seen_the_new_task(remora, remote_tasks, job):
+    remora.serve({"servers": [remote_tasks.entry()], "users": [user("ann"), user("bob")]})
+    old = job.start(connect(remora))
+    remote_tasks.tasks.clear()
+    new = job.start(connect(remora, "bob"))
+    remora.restart()
+    assert is_unknown(connect(remora), old)
+    assert not remote_tasks.seen.events("tasks/update") + remote_tasks.seen.events("tasks/cancel")
+    assert get(connect(remora, "bob"), new)["status"] == "working"
+
+
+def test_a_task_is_not_given_up_while_its_server_has_no_catalog(
+    remora, remote_tasks, job, tmp_path
+):
+    config = {"servers": [remote_tasks.entry()], "users": [user("ann")]}
+    id = job.start(connect(remora.serve(config)))
+    remote_tasks.wrong_lists = {"tools/list": None}
+    with Remora(tmp_path / "replica") as replica:
+        replica.serve(config, env={"REMORA_AGE_KEY_FILE": str(remora.state / "age.key")})
+        client = connect(replica)
+        refusal = client.start("tasks/get", {"taskId": id}).error()
+        assert refusal.code != -32602 and "server `mock`" in refusal.message
+        assert follow(client, id) == [id]
+        job.finish()
+        remote_tasks.wrong_lists = {}
+        notified(client, "completed")
+        assert len(client.notes("tasks")) == 1
+
+
+@pytest.mark.parametrize("padding", [0, 600])
+def test_the_rest_of_a_result_is_for_those_who_may_make_its_call(remora, job, padding):
+    vault = {"match": "mock/job", "when": "has(args.room) && args.room.startsWith('vault')"}
+    keys = [key("ann", allow=[vault]), key("weak", deny=[vault])]
+    server = task_mock() | {"result_size": "1KiB"}
+    ann = connect(remora.serve({"servers": [server], "users": [user("ann", keys=keys)]}))
+    id = job.start(ann, room="vault" + "!" * padding)
+    job.finish("x" * 5000)
+    result = get(ann, id)["result"]
+    assert read_on(ann, result, 1024) == "x" * 5000
+    read = connect(remora, "weak").call(READER, {"handle": notice(result)["handle"]})
+    assert "may no longer" in error(read)
+
+
+@pytest.mark.parametrize("padding", [0, 600])
+@pytest.mark.parametrize("room", ["hall", "vault"])
+def test_a_guard_or_a_label_holds_for_a_task_as_for_its_call(remora, job, room, padding):
+    vault = {"match": "mock/job", "when": "args.room.startsWith('vault')"}
+    guards = [vault | {"after": ["untrusted"]}, {"match": "mock/inspect", "after": ["private"]}]
+    users = [user("ann", deny=guards, keys=[key("ann"), key("other")])]
+    labels = {"private": [vault], "untrusted": ["mock/echo"]}
+    remora.serve({"servers": [task_mock()], "labels": labels, "users": users})
+    id = job.start(connect(remora), room=room + "!" * padding)
+    other = connect(remora, "other")
+    update(other, id, who=accept("Ada")).result()
+    assert ("error" in other.start_call("mock__inspect").wait().reply) == (room == "vault")
+    other.ask("mock__echo")
+    assert ("error" in update(other, id, who=accept("Ada")).wait().reply) == (room == "vault")
+
+
 def test_credentials_are_hidden_in_every_part_of_a_task(remora, job):
     remora.serve({"servers": [task_mock() | {"env": {"API_TOKEN": SECRET}}]})
     client = remora.http(capabilities=WITH_TASKS)
@@ -173,15 +233,28 @@ def test_a_result_passes_select_and_the_cap(remora, job, way):
     assert json.loads(read_on(client, result, 1024)) == names
 
 
-def test_a_result_is_cut_for_a_model_and_whole_for_an_apps_page(remora, job):
-    board = {"name": "board", "inputSchema": {}, "_meta": {"ui": {"resourceUri": "ui://board"}}}
-    remora.serve({"servers": [task_mock(tools=["job", board]) | {"result_size": "1KiB"}]})
-    apps = {META + "ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
-    client = remora.http(capabilities={"extensions": WITH_TASKS["extensions"] | apps})
-    models, pages = job.start(client, "mock__job"), job.start(client, "job")
+@pytest.mark.parametrize(
+    ("path", "name", "has_apps", "is_whole"),
+    [
+        ("/mcp", "mock__job", True, False),
+        ("/mcp", "job", True, True),
+        ("/mcp/mock", "job", True, True),
+        ("/mcp/mock", "job", False, False),
+        ("/mcp", "mock__chore", True, True),
+        ("/mcp", "mock__chore", False, False),
+    ],
+)
+def test_a_result_is_cut_for_a_model_and_whole_for_a_page(
+    remora, job, path, name, has_apps, is_whole
+):
+    server = task_mock(tools=["job", tool("chore", resourceUri=PAGE)]) | {"result_size": "1KiB"}
+    extensions = WITH_TASKS["extensions"] | (APPS["extensions"] if has_apps else {})
+    client = remora.serve({"servers": [server]}).http(path, capabilities={"extensions": extensions})
+    id = job.start(client, name)
     job.finish("x" * 5000)
-    assert notice(get(client, models)["result"])
-    assert text(get(client, pages)["result"]) == "x" * 5000
+    result = get(client, id)["result"]
+    assert (notice(result) is None) == is_whole
+    assert read_on(client, result, 5000 if is_whole else 1024) == "x" * 5000
 
 
 def test_answers_are_screened_and_roots_withheld(remora, journal, job):

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import alive, eventually, text
-from harness.observing import entries
+from harness.observing import api, entries
 from harness.peers import inspect, mock
 from harness.tasks import WITH_TASKS, follow, get, is_unknown, notified, task_mock
 from harness.users import key, key_of, user
@@ -105,6 +105,8 @@ def test_the_log_has_the_outcome_once_without_the_arguments(remora, job, ending)
     assert (outcome.get("error") or "").startswith("No ") == ending.endswith("error")
     assert "attic-room" not in str(outcome)
     assert [entry["status"] for entry in entries(remora, method="tools/call")] == ["ok"]
+    groups = api(remora, "stats", by="name")["groups"]
+    assert [group["total"] for group in groups if group["name"] == "job"] == [1]
 
 
 def test_a_polled_task_is_one_entry_with_its_outcome(remora, job):
@@ -159,3 +161,13 @@ def test_a_servers_announcement_is_passed_on_under_the_clients_id(remora, remote
     remote_tasks.announce_tasks()
     assert notified(client, "completed")["taskId"] == id
     eventually(lambda: not remote_tasks.listeners)
+
+
+def test_followed_tasks_leave_their_user_connections_for_calls(remora, remote_tasks, job):
+    client = connect(remora.serve(config(remote_tasks.entry()), rlimits={"nofile": "1024:1024"}))
+    job.set(pollIntervalMs=30_000)
+    ids = [job.start(client) for _ in range(256)]
+    assert follow(client, *ids) == ids
+    eventually(lambda: len(client.notes("tasks")) == 256 and len(remote_tasks.listeners) >= 16)
+    assert connect(remora).ask("mock__echo", text="free") == "free"
+    assert len(remote_tasks.seen.events("subscriptions/listen")) == 16

@@ -62,7 +62,7 @@ pub fn cut_if_over(call: &Call, result: &Object, cap: usize) -> Option<Cut> {
     let origin = Origin {
         server: entry.server.clone(),
         tool: entry.upstream_name.clone(),
-        arguments: call.arguments.as_ref().map_or(Json::EMPTY_OBJECT, Json::detached),
+        arguments: call.arguments_to_keep(),
     };
     let kept = KeptResult { origin, query: Query::default(), body }.into();
     let handle = hex(&random_bytes::<HANDLE_BYTES>());

@@ -27,7 +27,7 @@ const NO_LONGER_ALLOWED: &str = "you may no longer make the call that this resul
 /// Whether the caller's route lists the reader: a cap applies to one of their tools there.
 pub fn lists_reader(caller: &Caller) -> bool {
     let scope = if caller.scope == Scope::Search { &Scope::All } else { &caller.scope };
-    caller.table.listed(&caller.principal, scope).any(Entry::has_cap)
+    caller.table.listed(&caller.principal, scope).any(|entry| entry.needs_reader(caller.has_apps))
 }
 
 /// Whether a request calls the reader, and not a server's tool of that name.
@@ -106,12 +106,10 @@ async fn allowed_tool<'a>(
 ) -> Option<(&'a Group, usize)> {
     let Caller { table, principal, .. } = caller;
     let (group, index) = find_tool(caller, origin)?;
-    let is_allowed = if principal.is_conditional(index) {
+    if principal.has_condition_on(index) {
         memory.before_work(LARGE_WORK).await;
-        table.allows_again(principal, index, &origin.arguments)
-    } else {
-        principal.lists(index)
-    };
+    }
+    let is_allowed = origin.arguments.are_allowed(table, principal, index);
     is_allowed.then_some((group, index))
 }
 

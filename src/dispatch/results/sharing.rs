@@ -12,6 +12,7 @@ use crate::capacity::Share;
 use crate::dispatch::gateway::Gateway;
 use crate::protocol::{CallError, Json};
 use crate::state::explain_failure;
+use crate::table::{Outcomes, PastArguments};
 
 const FORMAT_VERSION: u32 = 1;
 /// A larger one would not arrive in time, and stays on its replica.
@@ -23,7 +24,9 @@ struct SharedResult<'a> {
     version: u32,
     server: Arc<str>,
     tool: Arc<str>,
-    arguments: String,
+    /// One of these two is set.
+    arguments: Option<String>,
+    outcomes: Option<Outcomes>,
     select: Option<String>,
     find: Option<String>,
     text: Cow<'a, str>,
@@ -46,11 +49,16 @@ impl Gateway {
         // For the copies on their way.
         let Ok(_charge) = memory.charge(2 * kept.size()) else { return };
         let KeptResult { origin, query, body } = kept;
+        let (arguments, outcomes) = match &origin.arguments {
+            PastArguments::Kept(arguments) => (Some(arguments.to_string()), None),
+            PastArguments::Gone(outcomes) => (None, Some(outcomes.clone())),
+        };
         let shared = Json::of(&SharedResult {
             version: FORMAT_VERSION,
             server: origin.server.clone(),
             tool: origin.tool.clone(),
-            arguments: origin.arguments.to_string(),
+            arguments,
+            outcomes,
             select: query.select.clone(),
             find: query.find.clone(),
             text: Cow::Borrowed(&body.text),
@@ -94,7 +102,11 @@ impl Gateway {
 fn decode(bytes: &[u8]) -> Option<KeptResult> {
     let shared: SharedResult = serde_json::from_slice(bytes).ok()?;
     let SharedResult { version, server, tool, select, find, json_blocks, .. } = shared;
-    let origin = Origin { server, tool, arguments: Json::parse(shared.arguments.into()).ok()? };
+    let arguments = match shared.arguments {
+        Some(text) => PastArguments::Kept(Json::parse(text.into()).ok()?),
+        None => PastArguments::Gone(shared.outcomes?),
+    };
+    let origin = Origin { server, tool, arguments };
     let structured = shared.structured.and_then(|text| Json::parse(text.into()).ok());
     let body = Body { text: shared.text.into(), json_blocks, structured };
     (version == FORMAT_VERSION).then_some(KeptResult {

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::body::Body;
 use crate::capacity::{Charge, Holder, Ledger, NoRoom, Share};
-use crate::protocol::Json;
+use crate::table::PastArguments;
 
 /// A handle is this many bytes that nobody can guess, in hexadecimal.
 pub const HANDLE_BYTES: usize = 16;
@@ -43,8 +43,7 @@ pub struct Origin {
     pub server: Arc<str>,
     /// The server's own name for it.
     pub tool: Arc<str>,
-    /// As they were sent.
-    pub arguments: Json,
+    pub arguments: PastArguments,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -83,7 +82,7 @@ struct Slot {
 impl KeptResult {
     pub fn size(&self) -> usize {
         let query: usize = self.query.select.iter().chain(&self.query.find).map(String::len).sum();
-        OVERHEAD + self.body.size() + self.origin.arguments.as_bytes().len() + query
+        OVERHEAD + self.body.size() + self.origin.arguments.size() + query
     }
 }
 
@@ -193,6 +192,7 @@ impl Accounts {
 mod tests {
     use super::*;
     use crate::capacity::Resource;
+    use crate::protocol::Json;
 
     const LIMIT: usize = 16 << 20;
 
@@ -203,7 +203,8 @@ mod tests {
     }
 
     fn keep(store: &Arc<KeptResults>, user: &str, handle: &str, size: usize) {
-        let origin = Origin { server: "a".into(), tool: "b".into(), arguments: Json::EMPTY_OBJECT };
+        let arguments = PastArguments::Kept(Json::EMPTY_OBJECT);
+        let origin = Origin { server: "a".into(), tool: "b".into(), arguments };
         let body = Body::of_text("x".repeat(size));
         let result = Arc::new(KeptResult { origin, query: Query::default(), body });
         store.keep(&Some(user.into()), handle, &result).unwrap();

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::resolve::why_unavailable;
+use super::resolve::not_listed_yet;
 use crate::backend::DeclaredTool;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
@@ -62,12 +62,7 @@ async fn wait_for_real_catalog(call: &mut Call<'_>) -> Result<(), Failure> {
     call.gateway.wait_for_server(call.caller, server).await?;
     let user = call.caller.user();
     match call.caller.table.groups.get(server) {
-        Some(group) if group.is_from_lock(user) => {
-            let error = why_unavailable(group, user).unwrap_or_else(|| {
-                CallError::unsent(format!("server `{server}`: it has not listed its tools yet"))
-            });
-            Err(call.caller.with_link(group, error.into()))
-        }
+        Some(group) if group.is_from_lock(user) => Err(not_listed_yet(call.caller, group)),
         _ => Ok(()),
     }
 }

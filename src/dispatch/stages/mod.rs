@@ -18,4 +18,4 @@ pub(super) mod shape;
 
 pub use pipeline::{dry_run, run};
 pub use record::record;
-pub use resolve::explain_miss;
+pub use resolve::{explain_miss, not_listed_yet};

@@ -55,7 +55,16 @@ pub async fn resolve<'a>(
                 .ok_or_else(|| explain_miss(caller, listing, &name, recorder))?
         }
     };
-    let call = Call { gateway, caller, request, recorder, asked_for, route, arguments: None };
+    let call = Call {
+        gateway,
+        caller,
+        request,
+        recorder,
+        asked_for,
+        route,
+        arguments: None,
+        past_arguments: None,
+    };
     debug_call!(call, generation = call.caller.table.generation, "call resolved");
     Ok(call)
 }
@@ -190,4 +199,12 @@ pub fn why_unavailable(group: &Group, user: Option<&str>) -> Option<CallError> {
     let kind =
         if group.awaits_own_login(user) { ErrorKind::NeedsOwnLogin } else { ErrorKind::Other };
     Some(CallError::unsent(format!("server `{}`: {why}", group.name)).with_kind(kind))
+}
+
+/// The failure of a request that depends on lists which its server has yet to give.
+pub fn not_listed_yet(caller: &Caller, group: &Group) -> Failure {
+    let error = why_unavailable(group, caller.user()).unwrap_or_else(|| {
+        CallError::unsent(format!("server `{}`: it has not listed its tools yet", group.name))
+    });
+    caller.with_link(group, error.into())
 }

@@ -80,10 +80,8 @@ fn hider<'a>(call: &'a Call) -> Option<Cow<'a, Hider>> {
 
 fn result_size(call: &Call) -> ResultSize {
     match call.entry() {
-        // A page could not ask for the rest either.
-        Some(entry) if !call.request.wants_whole_result && !call.is_from_page() => {
-            entry.result_size
-        }
+        // A page could not ask for the rest.
+        Some(entry) if !call.request.wants_whole_result && !call.is_for_page() => entry.result_size,
         _ => ResultSize::Unlimited,
     }
 }

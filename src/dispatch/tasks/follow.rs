@@ -75,12 +75,25 @@ impl<'a> Followers<'a> {
         }
         let mut followed = Vec::new();
         for text in ids {
-            let found = find_task(gateway, caller, &text, peer, &mut unrecorded(gateway)).await;
-            let Some((id, route)) = found.ok().filter(|_| !followed.contains(&text)) else {
+            if followed.contains(&text) {
                 continue;
+            }
+            let found = find_task(gateway, caller, &text, peer, &mut unrecorded(gateway)).await;
+            let (id, held) = match found {
+                Ok((id, route)) => {
+                    let held = HeldTask::new(gateway, caller, &route.group, &id).await;
+                    (id, held)
+                }
+                // Its server is out of reach, which the polls may outlast.
+                Err(Failure::Call(_) | Failure::NotConnected(_)) => {
+                    let Some(id) = TaskId::from_text(&text, &gateway.signer, caller) else {
+                        continue;
+                    };
+                    (Arc::new(id), None)
+                }
+                Err(Failure::Rpc(_) | Failure::Denied(_)) => continue,
             };
             let changed = Arc::new(Notify::new());
-            let held = HeldTask::new(gateway, caller, &route.group, &id).await;
             let follower = Follower {
                 gateway,
                 caller: caller.clone(),
@@ -166,11 +179,8 @@ impl Follower<'_> {
 }
 
 fn listen(held: HeldTask, changed: Arc<Notify>) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::spawn(offloadable(async move {
-        if let Ok(_slot) = held.take_slot().await {
-            held.task.listen(&changed).await;
-        }
-    })))
+    let listening = async move { held.task.listen(&changed).await };
+    AbortOnDropHandle::new(tokio::spawn(offloadable(listening)))
 }
 
 /// The stream has one entry in the log, and its polls have none.

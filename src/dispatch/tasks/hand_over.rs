@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::id::TaskId;
 use super::keeper::note_state;
 use super::present::present;
+use crate::capacity::LARGE_WORK;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
 use crate::protocol::Object;
@@ -16,9 +17,12 @@ pub async fn hand_over(
     is_approved: bool,
 ) -> Result<Object, Failure> {
     let index = call.route.entry.ok_or_else(|| call.asked_for.unknown())?;
+    if call.is_conditional() {
+        call.request.peer.memory.before_work(LARGE_WORK).await;
+    }
     let mut id = TaskId::new(call.caller, index, call.arguments_or_empty(), task)?;
     id.is_approved = is_approved;
-    id.is_from_page = call.is_from_page();
+    id.is_for_page = call.is_for_page();
     let id = Arc::new(id);
     debug_call!(call, task = id.serial, "the server answered with a task");
     note_state(call, &id, task).await;

@@ -9,9 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::dispatch::caller::Caller;
+use crate::protocol::tasks::TaskIdentity;
 use crate::protocol::{CallError, Json, Object};
-use crate::secret::{Signer, hash_key};
-use crate::table::Entry;
+use crate::secret::Signer;
+use crate::table::{Entry, Outcomes, PastArguments};
 use crate::upstream::Owner;
 use crate::util::random_bytes;
 
@@ -21,7 +22,6 @@ const VERSION: u8 = 1;
 const MAX_ARGUMENT_BYTES: usize = 512;
 const MAX_OWN_ID_BYTES: usize = 4096;
 const MAX_ID_BYTES: usize = 8192;
-const DIGEST_LENGTH: usize = 24;
 
 #[derive(Serialize, Deserialize)]
 pub struct TaskId {
@@ -36,19 +36,19 @@ pub struct TaskId {
     #[serde(rename = "t")]
     pub tool: String,
     #[serde(rename = "i")]
-    pub own_id: String,
+    pub own: TaskIdentity,
     /// That of the call, which leads to its instance under `isolation: session`.
     #[serde(rename = "e")]
     session: Option<u64>,
-    /// A digest of the rules that allowed the call, if a condition read its arguments.
-    #[serde(rename = "r")]
-    rules: Option<String>,
+    /// `None` unless a condition has read the call's arguments.
+    #[serde(rename = "o")]
+    outcomes: Option<Outcomes>,
     /// A person has approved the call.
     #[serde(rename = "a")]
     pub is_approved: bool,
-    /// An app's page has made the call, and needs all of its result.
+    /// An app's page may read its result, and needs all of that.
     #[serde(rename = "p")]
-    pub is_from_page: bool,
+    pub is_for_page: bool,
     /// As they were sent. `None` if they are too large.
     #[serde(skip)]
     pub arguments: Option<Json>,
@@ -63,22 +63,24 @@ impl TaskId {
         task: &Object,
     ) -> Result<Self, CallError> {
         let Entry { server, upstream_name, .. } = &caller.table.entries[index];
-        let Some(own_id) = task.text("taskId").filter(|id| id.len() <= MAX_OWN_ID_BYTES) else {
+        let Some(own) = TaskIdentity::of(task).filter(|own| own.id.len() <= MAX_OWN_ID_BYTES)
+        else {
             return Err(CallError::sent(format!(
                 "server `{server}`: its task has no `taskId` of up to {MAX_OWN_ID_BYTES} bytes"
             )));
         };
         let has_small_arguments = arguments.as_bytes().len() <= MAX_ARGUMENT_BYTES;
+        let who = &caller.principal;
         Ok(Self {
             serial: u64::from_be_bytes(random_bytes()),
-            created: caller.principal.account.issue_time(Timestamp::now()),
+            created: who.account.issue_time(Timestamp::now()),
             server: server.to_string(),
             tool: upstream_name.to_string(),
-            own_id: own_id.into(),
+            own,
             session: caller.session,
-            rules: caller.principal.is_conditional(index).then(|| digest_of_rules(caller, index)),
+            outcomes: who.is_conditional(index).then(|| Outcomes::of(who, index, arguments)),
             is_approved: false,
-            is_from_page: false,
+            is_for_page: false,
             arguments: has_small_arguments.then(|| arguments.detached()),
         })
     }
@@ -113,40 +115,24 @@ impl TaskId {
         Owner { session: self.session, ..caller.owner() }
     }
 
-    /// Whether the caller could make the same call now. `index` is the tool's in their table.
-    pub fn is_allowed(&self, caller: &Caller, index: usize) -> bool {
-        let Caller { table, principal, .. } = caller;
-        if !principal.lists(index) {
-            return false;
-        }
-        if !principal.has_condition_on(index) {
-            return true;
-        }
+    /// For allows and denies.
+    pub fn past_arguments(&self) -> PastArguments {
         match &self.arguments {
-            Some(arguments) => table.allows_again(principal, index, arguments),
-            // The same rules would decide the same.
-            None => self.rules == Some(digest_of_rules(caller, index)),
+            Some(arguments) => PastArguments::Kept(arguments.clone()),
+            None => PastArguments::Gone(self.outcomes.clone().unwrap_or_default()),
         }
     }
 
-    /// The arguments, if a label's or a guard's condition can be asked about them: only those that
-    /// a condition has read have their defaults and their right types.
-    pub fn prepared_arguments(&self) -> Option<&Json> {
-        self.arguments.as_ref().filter(|_| self.rules.is_some())
+    /// For labels and guards. Only arguments that a condition has read have their defaults and their
+    /// right types.
+    pub fn prepared_arguments(&self) -> PastArguments {
+        match self.outcomes {
+            Some(_) => self.past_arguments(),
+            None => PastArguments::Gone(Outcomes::default()),
+        }
     }
 }
 
 fn binding(caller: &Caller) -> Json {
     Json::of(&("task", caller.user()))
-}
-
-/// Of all that bears on whether the caller may call the tool at `index` with given arguments.
-fn digest_of_rules(caller: &Caller, index: usize) -> String {
-    let (principal, subject) = (&caller.principal, caller.table.entries[index].subject());
-    let lists = principal.rights.allow_lists().chain([principal.rights.deny_list()]);
-    let rules: Vec<Vec<_>> =
-        lists.map(|list| list.covering(subject).map(ToString::to_string).collect()).collect();
-    let conditions = principal.conditions(index);
-    let sources: Vec<_> = conditions.iter().map(|condition| condition.source()).collect();
-    hash_key(&Json::of(&(rules, sources, &principal.roles)).to_string())[..DIGEST_LENGTH].into()
 }

@@ -46,14 +46,14 @@ impl HeldTask {
         let peer = Peer::new(Revision::MODERN, Abilities::NONE, caller.session);
         let peer = Arc::new(peer.charged_to(gateway.capacity.memory.share(holder.clone())));
         let owner = id.owner(caller);
-        let task = upstream.task(&owner, &id.tool, &id.own_id, peer, Purpose::Subscription);
+        let task = upstream.task(&owner, &id.tool, &id.own, peer, Purpose::Subscription);
         let connections = (gateway.capacity.clone(), holder, group.name.clone());
         let connections = (!upstream.launch().speaks_stdio()).then_some(connections);
         Some(Self { task: task.await.ok()?, connections })
     }
 
     /// Its user's share of the connections, for one request.
-    pub async fn take_slot(&self) -> Result<Option<CallSlot>, CallError> {
+    async fn take_slot(&self) -> Result<Option<CallSlot>, CallError> {
         let Some((capacity, holder, server)) = &self.connections else { return Ok(None) };
         Ok(Some(CallSlot::take(capacity, holder.clone(), server).await?))
     }

@@ -283,7 +283,8 @@ impl LiveTask {
         let TaskId { server, tool, arguments, .. } = &*self.id;
         recorder.set_age(self.id.age());
         recorder.set_asked_for(tool);
-        recorder.set_route(&server.as_str().into(), Some(&tool.as_str().into()));
+        // The call has been counted under the tool's name.
+        recorder.set_route(&server.as_str().into(), None);
         if let Some(arguments) = arguments {
             recorder.set_arguments(&Object::new().with("arguments", arguments.clone()));
         }

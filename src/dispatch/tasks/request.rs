@@ -19,8 +19,10 @@ use crate::dispatch::questions::answers::checked_responses;
 use crate::dispatch::request::CallerRequest;
 use crate::dispatch::server_errors::{server_timed_out, server_timeout, translate_error};
 use crate::dispatch::stages::admit::{Destination, admit};
+use crate::dispatch::stages::not_listed_yet;
 use crate::dispatch::stages::screen::screen;
 use crate::dispatch::stages::shape::shape_failure;
+use crate::policy::LabelSet;
 use crate::protocol::tasks::{self, unknown_task};
 use crate::protocol::{Abilities, Json, Listing, Method, Object, Peer, RpcError, code};
 use crate::table::{Guard, Scope, Target};
@@ -44,11 +46,20 @@ pub async fn serve_task_request(
     recorder.set_arguments(&request.params);
     loop {
         let (id, route) = find_task(gateway, caller, &text, &request.peer, recorder).await?;
-        request.wants_whole_result |= id.is_from_page;
+        request.wants_whole_result |= id.is_for_page;
         let name = route.upstream_name.clone();
         let asked_for = AskedFor { listing: Listing::Tools, name, key: "name", reference: None };
-        let arguments = id.arguments.clone();
-        let mut call = Call { gateway, caller, request, recorder, asked_for, route, arguments };
+        let (arguments, past_arguments) = (id.arguments.clone(), Some(id.past_arguments().into()));
+        let mut call = Call {
+            gateway,
+            caller,
+            request,
+            recorder,
+            asked_for,
+            route,
+            arguments,
+            past_arguments,
+        };
         screen(&call)?;
         if call.request.method == Method::UpdateTask {
             check_guards(&call, &id).await?;
@@ -78,14 +89,14 @@ pub async fn find_task(
         // After a restart, the server may have yet to list its tools.
         gateway.wait_for_server(caller, &id.server).await?;
     }
-    let (route, index) = find_route(caller, &id).ok_or_else(unknown_task)?;
+    let (route, index) = find_route(caller, &id).ok_or_else(|| explain_miss(caller, &id))?;
     // With the tool's name, each poll would count as one of its calls.
     recorder.set_route(&route.group.name, None);
     recorder.set_asked_for(&id.tool);
     if caller.principal.is_conditional(index) {
         peer.memory.before_work(LARGE_WORK).await;
     }
-    if !id.is_allowed(caller, index) {
+    if !id.past_arguments().are_allowed(&caller.table, &caller.principal, index) {
         return Err(Failure::Denied(unknown_task()));
     }
     Ok((Arc::new(id), route))
@@ -100,13 +111,27 @@ fn find_route(caller: &Caller, id: &TaskId) -> Option<(Route, usize)> {
     Some((Route { group: group.clone(), entry: Some(index), upstream_name }, index))
 }
 
+/// A server that has not listed its tools may well have the task, so a client must not give that up.
+fn explain_miss(caller: &Caller, id: &TaskId) -> Failure {
+    if let Some(group) = caller.reachable_groups().find(|group| *group.name == *id.server)
+        && group.upstream(caller.user()).is_some()
+        && group.catalog(caller.user()).is_none_or(|it| it.incomplete.contains(&Listing::Tools))
+    {
+        return not_listed_yet(caller, group);
+    }
+    unknown_task().into()
+}
+
 /// An answer carries new data to the server, as a later round of a call does.
 async fn check_guards(call: &Call<'_>, id: &TaskId) -> Result<(), Failure> {
     let Caller { table, principal, .. } = &*call.caller;
-    let (target, arguments) = (call.route.target(&id.tool), id.prepared_arguments());
-    call.gateway.catch_up_for_guards(call.caller, target, arguments).await?;
-    let (marks, _) = call.gateway.marks_of(call.caller);
-    match table.guard(principal, target, arguments, marks) {
+    let index = call.route.entry.ok_or_else(unknown_task)?;
+    let guard = |marks| id.prepared_arguments().guard(table, principal, index, marks);
+    if matches!(guard(LabelSet::ALL), Guard::Pass) {
+        return Ok(());
+    }
+    call.gateway.catch_up_for_guards(call.caller, Target::Entry(index), None).await?;
+    match guard(call.gateway.marks_of(call.caller).0) {
         Guard::Deny(rule) => Err(Failure::Denied(denied_after(&rule))),
         Guard::Ask(_) if !id.is_approved => Err(Failure::Denied(RpcError::invalid_params(
             "This call has come to need approval since its task began; cancel it, and call again",
@@ -126,7 +151,7 @@ async fn exchange(
     let mut reader = call.caller.clone();
     let (_, route) =
         find_task(call.gateway, &mut reader, &text, &call.request.peer, call.recorder).await?;
-    mark(call.gateway, &reader, route.target(&id.tool), id).await?;
+    mark(call.gateway, &reader, &route, id).await?;
 
     let reply = reply.map_err(|_| server_timed_out(call))??;
     let live_task = || call.gateway.live_tasks.get(call.caller, id);
@@ -159,7 +184,7 @@ async fn send(call: &Call<'_>, permit: &CallPermit, id: &TaskId) -> Result<Upstr
     let quiet = Peer::new(peer.revision, peer.abilities, peer.client);
     let quiet = Arc::new(quiet.charged_to(peer.memory.clone()));
     let (upstream, owner) = (&permit.upstream, id.owner(call.caller));
-    let task = upstream.task(&owner, &id.tool, &id.own_id, quiet, Purpose::Call).await?;
+    let task = upstream.task(&owner, &id.tool, &id.own, quiet, Purpose::Call).await?;
     Ok(match method {
         Method::UpdateTask => {
             let given = params.get("inputResponses").cloned().unwrap_or(Json::NULL);
@@ -175,9 +200,10 @@ async fn send(call: &Call<'_>, permit: &CallPermit, id: &TaskId) -> Result<Upstr
 async fn mark(
     gateway: &Gateway,
     reader: &Caller,
-    target: Target<'_>,
+    route: &Route,
     id: &TaskId,
 ) -> Result<(), Failure> {
-    let labels = reader.table.labels_of(&reader.principal, target, id.prepared_arguments());
-    Ok(gateway.mark(reader, target, labels).await?)
+    let index = route.entry.ok_or_else(unknown_task)?;
+    let labels = id.prepared_arguments().labels(&reader.table, &reader.principal, index);
+    Ok(gateway.mark(reader, Target::Entry(index), labels).await?)
 }

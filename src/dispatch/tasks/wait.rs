@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::dispatch::questions::answers::{ask_all, input_requests};
-use crate::protocol::tasks::{self, TaskEnd};
+use crate::protocol::tasks::{self, TaskEnd, TaskIdentity};
 use crate::protocol::{
     Abilities, CallError, ErrorKind, Json, Method, Object, Outcome, Peer, StatusProgress, clip,
     code,
@@ -73,11 +73,11 @@ async fn wait(
     created: Object,
 ) -> UpstreamReply {
     let server = &*upstream.job().server;
-    let Some(id) = created.text("taskId") else {
+    let Some(identity) = TaskIdentity::of(&created) else {
         return Err(CallError::sent(format!("server `{server}`: its task has no `taskId`")));
     };
     let tool = request.params.text("name").unwrap_or_default();
-    let task = upstream.task(owner, &tool, &id, peer.clone(), Purpose::Call).await;
+    let task = upstream.task(owner, &tool, &identity, peer.clone(), Purpose::Call).await;
     let task = task.map_err(|error| CallError { sent: true, ..error })?;
     let mut awaited =
         Awaited { task, has_ended: false, upstream, server, peer, asked: HashSet::new() };

@@ -30,6 +30,8 @@ pub struct Catalog {
     /// Those through which the lists have come, if the server is a gateway.
     pub gateways: Gateways,
     pub repairs: Repairs,
+    /// The names of what the lockfile has taken out of the lists.
+    pub withheld: Vec<String>,
 }
 
 impl Catalog {

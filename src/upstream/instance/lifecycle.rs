@@ -10,12 +10,12 @@ use tokio::time::Instant;
 use crate::protocol::{CallError, ErrorKind};
 use crate::util::Backoff;
 
-const FIRST_RESTART_DELAY: Duration = Duration::from_millis(100);
-const MAX_RESTART_DELAY: Duration = Duration::from_secs(15);
+pub const FIRST_RESTART_DELAY: Duration = Duration::from_millis(100);
+pub const MAX_RESTART_DELAY: Duration = Duration::from_secs(15);
 /// Trying a remote server costs little, so a call can shorten its backoff to this.
-const REMOTE_RETRY_DELAY: Duration = Duration::from_millis(250);
+pub const REMOTE_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// An instance that was ready for longer than this, or answered a call, resets the backoff.
-const STABLE_AFTER: Duration = Duration::from_secs(10);
+pub const STABLE_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub enum LifecycleState {

@@ -4,15 +4,18 @@
 //! to a page, which the other clients would never show. Only a server that has an app is asked for a twin.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::handle::Instance;
 use super::launched::Launched;
+use super::lifecycle::{FIRST_RESTART_DELAY, MAX_RESTART_DELAY, REMOTE_RETRY_DELAY, STABLE_AFTER};
+use super::status::Phase;
 use crate::config::{Isolation, Runtime};
 use crate::launch::Endpoint;
 use crate::outbound::Client;
@@ -21,11 +24,14 @@ use crate::upstream::session::{
     Connection, SubscriptionSync, TwinRequest, TwinUse, handshake, until_unhealthy,
 };
 use crate::upstream::transport::CloseReason;
+use crate::util::Backoff;
 
 /// The server has just started once, so there is nothing left for it to download.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 /// For a twin that has only been asked for lists. It is longer than a list may take.
 const UNUSED_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long after the end of its output a process may take to exit, and so to give the cause.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
 /// Further callers wait for a place.
 const MAX_WAITING_REQUESTS: usize = 64;
 
@@ -50,6 +56,7 @@ impl Twin {
             requests,
             launched: None,
             connection: None,
+            backoff: Backoff::new(FIRST_RESTART_DELAY, MAX_RESTART_DELAY),
         };
         let stop = CancellationToken::new();
         Some(Self { task: tokio::spawn(keeper.run(stop.clone())), stop: stop.drop_guard() })
@@ -78,6 +85,7 @@ struct TwinKeeper {
     requests: mpsc::Receiver<TwinRequest>,
     launched: Option<Launched>,
     connection: Option<Arc<Connection>>,
+    backoff: Backoff,
 }
 
 impl TwinKeeper {
@@ -89,32 +97,94 @@ impl TwinKeeper {
 
     /// Returns if the twin cannot be opened the first time. The first connection then serves everybody.
     async fn open_on_demand(&mut self) {
-        let mut has_opened = false;
+        let (mut has_opened, mut has_failed) = (false, false);
         while let Some(request) = self.requests.recv().await {
             if request.purpose == TwinUse::ListIfOpen {
                 continue;
             }
+            self.instance.shared.restarts.fetch_add(has_failed.into(), Relaxed);
             // Boxed, so that the task of a twin that is never opened stays small.
             let opened = timeout(OPEN_TIMEOUT, Box::pin(self.open())).await;
             match opened.unwrap_or_else(|_| Err(CallError::unsent("it did not answer"))) {
                 Ok(connection) => {
                     has_opened = true;
-                    Box::pin(self.serve(&connection, request)).await;
+                    has_failed = Box::pin(self.serve_and_close(&connection, request)).await;
                 }
                 Err(error) => {
-                    let shared = &self.instance.shared;
-                    let warning = shared.mask_line(&format!(
+                    drop(request);
+                    let problem = format!(
                         "it took no second connection, so it will think that every client has \
                          MCP Apps: {error}"
-                    ));
-                    tracing::warn!(server = shared.name(), "{warning}");
+                    );
                     if !has_opened {
+                        self.warn(&problem);
                         return;
                     }
+                    has_failed = true;
+                    self.report(&problem);
+                    Box::pin(self.turn_callers_away()).await;
                 }
             }
-            Box::pin(self.close()).await;
         }
+    }
+
+    /// Returns whether it has failed. Callers then wait out a backoff, as for the first connection.
+    async fn serve_and_close(
+        &mut self,
+        connection: &Arc<Connection>,
+        request: TwinRequest,
+    ) -> bool {
+        let since = Instant::now();
+        let served = self.serve(connection, request).await;
+        if since.elapsed() > STABLE_AFTER || connection.channel.state.mux.has_answered_a_caller() {
+            self.backoff.reset();
+        }
+        let Err(error) = served else {
+            self.close().await;
+            return false;
+        };
+        let exit = match &mut self.launched {
+            Some(launched) => launched.explain_exit(&self.instance.shared, EXIT_TIMEOUT).await,
+            None => None,
+        };
+        let cause = exit.unwrap_or(error.message);
+        self.report(&format!(
+            "its second connection, for clients without MCP Apps, failed: {cause}"
+        ));
+        self.close().await;
+        let delay = self.backoff.next_delay();
+        sleep(if self.client.is_some() { delay.min(REMOTE_RETRY_DELAY) } else { delay }).await;
+        true
+    }
+
+    /// After a failed start, those who wait and those who come during the backoff get the first
+    /// connection at once. Or each would wait for a start of their own.
+    async fn turn_callers_away(&mut self) {
+        self.close().await;
+        let dropping = async { while self.requests.recv().await.is_some() {} };
+        timeout(self.backoff.next_delay(), dropping).await.ok();
+    }
+
+    /// Returns the problem without its secrets.
+    fn warn(&self, problem: &str) -> String {
+        let shared = &self.instance.shared;
+        let warning = shared.mask_line(problem);
+        tracing::warn!(server = shared.name(), "{warning}");
+        warning
+    }
+
+    /// Also shows it as the server's last error, unless the first connection is down too.
+    fn report(&self, problem: &str) {
+        let (instance, warning) = (&self.instance, self.warn(problem));
+        if !instance.is_primary() {
+            *instance.shared.last_tenant_error.lock() = Some(warning);
+            return;
+        }
+        instance.update_status(|status| {
+            if matches!(status.phase, Phase::Ready(_)) {
+                status.last_error = Some(CallError::unsent(warning));
+            }
+        });
     }
 
     async fn open(&mut self) -> Result<Arc<Connection>, CallError> {
@@ -138,7 +208,11 @@ impl TwinKeeper {
 
     /// Hands the connection out until it is lost. One that has had a call is not closed for being
     /// unused, since the server may remember something of that.
-    async fn serve(&mut self, connection: &Arc<Connection>, mut request: TwinRequest) {
+    async fn serve(
+        &mut self,
+        connection: &Arc<Connection>,
+        mut request: TwinRequest,
+    ) -> Result<(), CallError> {
         let answering = async {
             let mut has_had_call = false;
             let mut subscriptions = SubscriptionSync::default();
@@ -158,9 +232,9 @@ impl TwinKeeper {
         };
         tokio::select! {
             biased;
-            _ = connection.channel.state.closed() => {}
-            _ = until_unhealthy(connection) => {}
-            () = answering => {}
+            reason = connection.channel.state.closed() => Err(reason.to_sent_error()),
+            error = until_unhealthy(connection) => Err(error),
+            () = answering => Ok(()),
         }
     }
 

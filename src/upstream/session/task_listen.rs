@@ -12,6 +12,10 @@ use crate::protocol::{Json, Method, Object};
 /// Notifies `changed` of each announcement. Returns if the server makes none, or no more.
 pub async fn listen_to_task(connection: &Connection, id: &str, changed: &Notify) {
     let state = &connection.channel.state;
+    let _turn = match connection.client {
+        Some(_) => state.tasks.http_listens.acquire().await.ok(),
+        None => None,
+    };
     let mut announcements = state.tasks.watch(id);
     let filter = Object::new().with("taskIds", Json::array([id.into()]));
     let params = Object::new().with("notifications", filter);

@@ -4,18 +4,27 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::protocol::Object;
 
 const MAX_CREATIONS: usize = 4096;
+/// On HTTP each takes a connection. Further tasks wait for a turn, and are only polled meanwhile.
+const MAX_HTTP_LISTENS: usize = 16;
 
-#[derive(Default)]
 pub struct KnownTasks {
     /// The newest last.
     creations: Mutex<VecDeque<Creation>>,
     /// By the server's id for the task.
     watchers: Mutex<HashMap<Box<str>, watch::Sender<()>>>,
+    pub http_listens: Semaphore,
+}
+
+impl Default for KnownTasks {
+    fn default() -> Self {
+        let http_listens = Semaphore::new(MAX_HTTP_LISTENS);
+        Self { creations: Mutex::default(), watchers: Mutex::default(), http_listens }
+    }
 }
 
 /// Each field is a hash.
