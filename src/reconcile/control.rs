@@ -108,14 +108,10 @@ impl Control {
     pub fn status(&self) -> GatewayStatus {
         let loop_state = self.loop_state.lock();
         let table = self.table.load();
-        let log = self.context.telemetry.log_status();
         GatewayStatus::new(
             &table,
             &loop_state,
-            log,
-            self.context.outbound.hiders(),
-            &self.context.launcher.egress,
-            self.context.capacity.status(),
+            &self.context,
             self.search.status(&table),
             self.state.status(),
         )

@@ -8,14 +8,14 @@ use super::loop_state::LoopState;
 use crate::backend::OpenApiTools;
 use crate::capacity::CapacityStatus;
 use crate::config::{Difference, Faults, LOCK_FILE, Server};
-use crate::egress::{Egress, EgressStatus, RefusedHost};
+use crate::egress::{EgressStatus, RefusedHost};
 use crate::protocol::Listing;
 use crate::search::EmbeddingsStatus;
 use crate::secret::Hiders;
 use crate::state::SharedStatus;
 use crate::table::{Group, Table};
 use crate::telemetry::LogStatus;
-use crate::upstream::{ServerState, Upstream};
+use crate::upstream::{ServerState, Upstream, UpstreamContext};
 
 /// How the whole gateway is doing.
 #[derive(Serialize)]
@@ -92,13 +92,11 @@ impl GatewayStatus {
     pub(super) fn new(
         table: &Table,
         loop_state: &LoopState,
-        log: LogStatus,
-        hiders: &Hiders,
-        egress: &Egress,
-        capacity: CapacityStatus,
+        context: &UpstreamContext,
         embeddings: Option<EmbeddingsStatus>,
         shared_state: Option<SharedStatus>,
     ) -> Self {
+        let (hiders, egress) = (context.outbound.hiders(), &context.launcher.egress);
         let mut servers = Vec::new();
         for server in &table.desired.servers {
             if let Some(group) = table.groups.get(server.name.as_str()) {
@@ -130,10 +128,10 @@ impl GatewayStatus {
             faults: loop_state.faults.clone(),
             warnings,
             restart_needed: loop_state.restart_needed,
-            log,
+            log: context.telemetry.log_status(),
             servers,
             tool_groups,
-            capacity,
+            capacity: context.capacity.status(),
             embeddings,
             shared_state,
         }
