@@ -18,7 +18,13 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 pub fn load_for_edit(paths: &Paths) -> anyhow::Result<Desired> {
     let config = &paths.config;
     ensure!(config.exists(), "there is no {}; `remora init` makes one", config.display());
-    Ok(offline_loader(paths)?.load().result?)
+    let mut loader = offline_loader(paths)?;
+    // A file with nothing in it yet does not load, but can be added to.
+    let is_blank = |line: &str| line.trim().is_empty() || line.trim().starts_with('#');
+    if loader.top_text().is_some_and(|text| text.lines().all(is_blank)) {
+        loader = loader.with_top_draft("tools: []");
+    }
+    Ok(loader.load().result?)
 }
 
 fn offline_loader(paths: &Paths) -> anyhow::Result<Loader> {

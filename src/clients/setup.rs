@@ -39,8 +39,9 @@ impl McpClient {
         notes.extend(self.transport_note(transport));
         if self == Self::Cursor && server != Some(SEARCH_ENDPOINT) {
             notes.push(format!(
-                "Cursor hides a tool whose name has more than {} characters. Shorten such a name \
-                 with the server's `prefix` or `overrides`, or connect `_search`.",
+                "Cursor allows {CURSOR_MAX_NAMES} characters for the entry's name and a tool's together, \
+                 so it hides a tool of more than {} characters. Shorten such a name with the \
+                 server's `prefix` or `overrides`, or connect `_search`.",
                 CURSOR_MAX_NAMES.saturating_sub(name.len())
             ));
         }

@@ -159,6 +159,12 @@ def test_without_a_file_it_says_how_to_make_one(remora):
         assert "remora init" in remora.run(*command, expect=1).stderr
 
 
+def test_a_file_with_nothing_in_it_yet_can_be_added_to(remora):
+    remora.write("# To do.\n")
+    remora.run("user", "add", "ann")
+    assert remora.config.read_text().startswith("# To do.\nusers:\n  - name: ann\n")
+
+
 def test_the_registrys_inputs_become_references_that_are_named(remora, registries):
     variables = [
         {"name": "WIKI_KEY", "isSecret": True, "isRequired": True, "description": "From the wiki"},

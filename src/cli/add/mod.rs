@@ -306,10 +306,16 @@ impl Addition<'_> {
 }
 
 fn fill_in(value: &mut Value, reference: &str, secret: &str) {
-    match value {
-        Value::String(text) => *text = text.replace(reference, secret),
-        Value::Array(items) => items.iter_mut().for_each(|it| fill_in(it, reference, secret)),
-        Value::Object(fields) => fields.values_mut().for_each(|it| fill_in(it, reference, secret)),
-        _ => {}
+    let inner: Vec<&mut Value> = match value {
+        Value::String(text) => {
+            *text = text.replace(reference, secret);
+            return;
+        }
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(fields) => fields.values_mut().collect(),
+        _ => return,
+    };
+    for value in inner {
+        fill_in(value, reference, secret);
     }
 }

@@ -167,12 +167,12 @@ fn transport_from_files(
 ///
 /// Its paths are absolute, because a client has its own working folder and often a short `PATH`.
 fn stdio_transport(paths: &Paths, desired: &Desired) -> anyhow::Result<ClientTransport> {
-    let mut arguments = vec!["serve".into(), "--config".into(), absolute(&paths.config)?];
+    // The file may come to say `http`, and this client must not then start a daemon.
+    let mut arguments = ["serve", "--transport", "stdio", "--config"].map(String::from).to_vec();
+    arguments.push(absolute(&paths.config)?);
     if let Some(state_dir) = &paths.state_dir {
         arguments.extend(["--state-dir".into(), absolute(state_dir)?]);
     }
-    // The file may come to say `http`, and this client must not then start a daemon.
-    arguments.extend(["--transport".into(), "stdio".into()]);
     let program = absolute(&std::env::current_exe()?)?;
     Ok(ClientTransport::Stdio { program, arguments, variables: needed_variables(desired) })
 }
