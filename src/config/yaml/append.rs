@@ -75,7 +75,9 @@ fn outline(text: &str) -> Option<(Option<Written>, usize)> {
         let range = offset(span.start)..offset(span.end);
         let node = match event {
             Event::MappingStart(..) | Event::SequenceStart(..) => {
-                let is_flow = text[range.start..].starts_with(['[', '{']);
+                // A block list may be noticed only at its first item, which can be a `{…}`.
+                let bracket = if matches!(event, Event::MappingStart(..)) { '{' } else { '[' };
+                let is_flow = text[range.start..].starts_with(bracket);
                 let kind = if is_flow { Kind::Flow } else { Kind::Block };
                 open.push(Written { kind, range, children: Vec::new() });
                 continue;
