@@ -16,7 +16,7 @@ pub struct RuleOwner<'a> {
     pub section: Section,
     pub name: &'a str,
     pub entry: &'a Entry,
-    rights: &'a Rights,
+    pub rights: &'a Rights,
 }
 
 impl<'a> RuleOwner<'a> {

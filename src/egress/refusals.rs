@@ -26,8 +26,6 @@ struct Refusal {
 #[derive(Default)]
 pub struct EgressStatus {
     pub refused: Vec<RefusedHost>,
-    /// One for each of those, with the line to add.
-    pub warnings: Vec<String>,
     /// Since the start.
     pub total: u64,
 }
@@ -35,9 +33,18 @@ pub struct EgressStatus {
 /// A part of `/api/status`.
 #[derive(Serialize)]
 pub struct RefusedHost {
-    host: String,
-    port: u16,
-    count: u64,
+    pub host: String,
+    pub port: u16,
+    pub count: u64,
+    /// Why, unless it is simply not listed.
+    #[serde(skip)]
+    pub reason: Option<String>,
+    /// The line for `egress` that allows it, if any does.
+    #[serde(skip)]
+    pub line: Option<String>,
+    /// All of that in a sentence.
+    #[serde(skip)]
+    pub warning: String,
 }
 
 impl Refusals {
@@ -70,37 +77,49 @@ impl Refusals {
     pub fn status(&self) -> EgressStatus {
         let mut refusals = Vec::from_iter(&self.recent);
         refusals.sort_by_cached_key(|it| (it.destination.host.to_string(), it.destination.port));
-        let refused = refusals.iter().map(|Refusal { destination, count, .. }| RefusedHost {
-            host: destination.host.to_string(),
-            port: destination.port,
-            count: *count,
+        let refused = refusals.iter().map(|refusal| RefusedHost {
+            host: refusal.destination.host.to_string(),
+            port: refusal.destination.port,
+            count: refusal.count,
+            reason: refusal.reason(),
+            line: refusal.line(),
+            warning: refusal.describe(),
         });
-        let warnings = refusals.iter().map(|refusal| refusal.describe()).collect();
-        EgressStatus { refused: refused.collect(), warnings, total: self.total }
+        EgressStatus { refused: refused.collect(), total: self.total }
     }
 }
 
 impl Refusal {
+    fn reason(&self) -> Option<String> {
+        Some(match &self.cause {
+            Cause::NotListed => return None,
+            Cause::Private(address) => format!("a wildcard does not cover the private {address}"),
+            Cause::Local(address) => format!("{address} is a loopback or link-local address"),
+            Cause::OwnListener => "that is Remora itself".into(),
+            Cause::HelloOnOtherHost => "it sent a TLS hello for that name to another host".into(),
+            Cause::UnreadableHello => "its TLS hello could not be read".into(),
+        })
+    }
+
+    fn line(&self) -> Option<String> {
+        let host = match &self.cause {
+            Cause::NotListed | Cause::Private(_) => &self.destination.host,
+            Cause::Local(address) => &Host::Address(*address),
+            Cause::OwnListener | Cause::HelloOnOtherHost | Cause::UnreadableHello => return None,
+        };
+        Some(format!("- \"{host}:{}\"", self.destination.port))
+    }
+
     fn describe(&self) -> String {
         let Destination { host, port } = &self.destination;
-        let mend =
-            |host: &Host| format!("to allow that, add `- \"{host}:{port}\"` to its `egress`");
-        let why = match &self.cause {
-            Cause::NotListed => format!("; {}", mend(host)),
-            Cause::Private(address) => {
-                format!(", because a wildcard does not cover the private {address}; {}", mend(host))
-            }
-            Cause::Local(address) => format!(
-                ", because {address} is a loopback or link-local address; {}",
-                mend(&Host::Address(*address))
-            ),
-            Cause::OwnListener => ", because that is Remora itself".into(),
-            Cause::HelloOnOtherHost => {
-                ", because it sent a TLS hello for that name to another host".into()
-            }
-            Cause::UnreadableHello => ", because its TLS hello could not be read".into(),
-        };
         let times = if self.count == 1 { "once".into() } else { format!("{} times", self.count) };
-        format!("it was refused {host}:{port} {times}{why}")
+        let mut text = format!("it was refused {host}:{port} {times}");
+        if let Some(reason) = self.reason() {
+            text += &format!(", because {reason}");
+        }
+        if let Some(line) = self.line() {
+            text += &format!("; to allow that, add `{line}` to its `egress`");
+        }
+        text
     }
 }

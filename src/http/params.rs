@@ -13,10 +13,6 @@ impl Params {
         Self(form_urlencoded::parse(encoded.as_ref()).into_owned().collect())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// The first value, or an empty one if the parameter is absent.
     pub fn get(&self, name: &str) -> &str {
         self.0.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)

@@ -211,9 +211,9 @@ impl ServerStatus {
     }
 
     fn add_refusals(&mut self, egress: EgressStatus) {
+        self.warnings.extend(egress.refused.iter().map(|refused| refused.warning.clone()));
         self.egress_refused = egress.refused;
         self.egress_refusals = Some(egress.total);
-        self.warnings.extend(egress.warnings);
     }
 
     fn add_successor_health(&mut self, successor: &Upstream) {

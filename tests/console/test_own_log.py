@@ -72,6 +72,15 @@ def test_the_pages_of_both_read_the_same(gateway, path):
     assert "access rules" not in ann
 
 
+def test_a_servers_page_does_not_count_what_was_denied(gateway):
+    def requests(name):
+        page = Console(gateway, name).page("/servers/m")
+        return re.search(r"<dt>Requests</dt><dd>(?:<a[^>]*>)?(\d+)", page)[1]
+
+    assert requests("ann") == requests("bob") == "0"
+    assert api(gateway, "stats?user=ann&server=m&name=secret")["errors"] == 3
+
+
 def test_an_admin_sees_the_difference(gateway):
     assert api(gateway, "logs?user=bob&status=denied")["entries"] == []
     assert "denied" in rows(Console(gateway, "root").page("/log?user=ann"))

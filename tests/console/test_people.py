@@ -20,6 +20,7 @@ CONFIG = {
     "users": [person("ada", admin=True, allow=["*"]), person("bob", roles=["staff"])],
 }
 PAGES = ["/", "/servers/mock", "/catalog", "/users", "/users/ada", "/access", "/log", "/analytics"]
+TOOL_PAGE = "/servers/mock/tool?name=echo"
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def add_user(page, name, *roles, **fields):
     for role in roles:
         page.get_by_label(role).check()
     press(page, "Save")
-    expect(page.get_by_role("heading", name=name)).to_be_visible()
+    expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
 
 
 def generate_key(page, name="laptop"):
@@ -89,11 +90,10 @@ def test_a_user_makes_and_revokes_a_key_and_changes_their_password(gateway, tab)
     admin = tab(gateway, "ada")
     add_user(admin, name, "staff", password="first password")
     page = tab(gateway, name, password="first password")
-    follow(page, "My keys")
     secret = generate_key(page)
     assert gateway.http(key=secret).ask("mock__echo", text="hi") == "hi"
     gateway.close_clients()
-    follow(page, "My keys")
+    follow(page, "My page")
     assert secret not in page.content()
     expect(page.get_by_role("row", name="laptop").locator("time")).to_be_visible()
     press(page, "Revoke laptop")
@@ -141,7 +141,7 @@ def test_others_see_only_their_own(gateway, tab):
     gateway.http(key=key_of("ada")).ask("vault__echo")
     gateway.http(key=key_of("bob")).ask("mock__echo")
     page = tab(gateway, "bob")
-    for path in ["/", "/catalog", "/log", "/analytics", "/connect", "/servers/mock"]:
+    for path in ["/", "/catalog", "/log", "/analytics", "/connect", "/servers/mock", TOOL_PAGE]:
         page.goto(path)
         expect(page.locator("main")).to_contain_text("mock")
         assert not re.search(
@@ -149,7 +149,12 @@ def test_others_see_only_their_own(gateway, tab):
         )
     for path in ["/users", "/users/ada", "/access", "/new/servers", "/servers/mock/edit"]:
         assert page.goto(path).status == 403, path
-    assert page.goto("/servers/vault").status == 404
+    for path in [
+        "/servers/vault",
+        "/servers/vault/tool?name=echo",
+        "/servers/mock/tool?name=inspect",
+    ]:
+        assert page.goto(path).status == 404, path
     assert page.goto("/log?user=ada").status == 400
 
 
@@ -193,6 +198,31 @@ def test_the_grid_offers_yaml_for_a_hand_written_role(gateway, tab):
     assert role == {**CONFIG["roles"][0], "allow": ["mock/*", "vault/echo"]}
 
 
+def test_a_large_grid_is_one_page_of_servers_that_open(remora, tab):
+    tools = [f"tool_{number}" for number in range(60)]
+    nothing_else = {"prompts": [], "resources": [], "templates": []}
+    servers = [mock(name, tools=tools, **nothing_else) for name in ("mock", "vault")]
+    users = [{"name": f"user{number:02}", "allow": ["vault/tool_1*"]} for number in range(40)]
+    remora.serve(CONFIG | {"servers": servers, "users": CONFIG["users"] + users})
+    for server in servers:
+        remora.wait_for(server["name"])
+    page = tab(remora, "ada", "/access?of=users")
+    expect(page.locator(".tally")).to_have_count(2 * 42)
+    expect(page.locator(".cell, .pager")).to_have_count(0)
+    page.get_by_role("link", name="user07: vault").hover()
+    expect(page.locator("#tip")).to_contain_text("11 allowed, 49 denied")
+
+    follow(page, "vault")
+    expect(page.locator(".cell")).to_have_count(60 * 42)
+    for key in ["ArrowDown"] * 2 + ["ArrowRight"] * 3:
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="user00: vault/tool_1", exact=True)).to_be_focused()
+    expect(page.locator("#tip")).to_contain_text("allow vault/tool_1*")
+    expect(page.locator(".grid [tabindex='0']")).to_have_count(1)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("vault/tool_1")
+
+
 def test_the_log_and_the_analytics(remora, tab):
     remora.serve(CONFIG)
     ada, bob = (remora.http(key=key_of(name)) for name in ["ada", "bob"])
@@ -212,10 +242,9 @@ def test_the_log_and_the_analytics(remora, tab):
     follow(page, "Analytics")
     follow(page, "By name")
     expect(rows.first.get_by_role("cell").nth(2)).to_have_text("55")
-    expect(page.get_by_role("img", name="Latency").locator(".p95")).to_have_attribute(
-        "d", re.compile("M")
-    )
-    follow(page, "vault/echo")
+    line = page.get_by_role("group", name="Latency").locator(".p95").first
+    expect(line).to_have_attribute("d", re.compile("M"))
+    rows.first.get_by_role("link", name="55", exact=True).click()
     expect(rows).to_have_count(50)
 
 
@@ -237,9 +266,11 @@ def test_connect_shows_each_client(gateway, tab):
 
 def test_a_phone_in_the_dark(gateway, tab):
     page = tab(gateway, "ada", viewport={"width": 375, "height": 700}, color_scheme="dark")
-    for path in [*PAGES, "/connect", "/new/servers"]:
+    for path in [*PAGES, TOOL_PAGE, "/connect", "/new/servers", "/"]:
         page.goto(path)
         assert page.locator("html").evaluate("it => it.scrollWidth") <= 375, path
+    servers, tiles = (page.locator(part).bounding_box() for part in ("#servers", ".tiles"))
+    assert servers["y"] < tiles["y"]
     expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 23)")
     press(page, "Theme")
     page.reload()

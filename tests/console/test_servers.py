@@ -62,6 +62,18 @@ def test_the_dashboard_follows_the_gateway(remora, tab):
     expect(page.get_by_text("The gateway does not answer")).to_be_visible()
 
 
+def test_stop_asks_first_and_restart_replaces_the_process(remora, tab):
+    page = tab(remora.serve(CONFIG), "ada", "/servers/mock")
+    client = remora.http("/mcp/mock", key=key_of("ada"))
+    before = inspect(client, "form", title="a")["pid"]
+    page.evaluate("void (window.confirm = (question) => { window.asked = question; return false })")
+    press(page, "Stop mock")
+    assert "Stop mock?" in page.evaluate("window.asked")
+    assert inspect(client, "form", title="a")["pid"] == before
+    press(page, "Restart mock")
+    eventually(lambda: inspect(client, "form", title="a")["pid"] != before)
+
+
 def test_drift_from_the_lockfile_is_shown(remora, tab, remote_mock):
     upstream = remote_mock(tools=[{**FORM, "description": "Files a report."}])
     remora.write({"servers": [upstream.entry()], "users": [ADA]})
@@ -205,6 +217,8 @@ def test_signing_in_to_an_oauth_server(remora, tab, provider):
     expect(page.get_by_role("status")).to_contain_text("Signed in.")
     follow(page, "Back to notes")
     expect(page.locator(".head .state")).to_have_text("ready")
+    press(page, "Sign out of notes")
+    expect(page.locator(".head .state")).to_have_text("needs sign-in")
 
 
 def test_a_sign_in_that_cannot_be_renewed_says_so(remora, tab, provider):
@@ -230,3 +244,6 @@ def test_a_user_signs_in_for_themselves_by_pasting(remora, tab, provider):
     client = remora.http("/mcp/notes", key=key_of("bob"))
     eventually(lambda: client.names())
     assert client.ask("whoami") == provider.person
+    follow(page, "My page")
+    press(page, "Sign out of notes")
+    expect(page.get_by_role("row", name="notes")).to_contain_text("Needs you to sign in")

@@ -88,6 +88,7 @@ def test_a_form_must_come_from_the_sessions_own_page(gateway):
     ("path", "form"),
     [
         ("/servers/mock/stop", {}),
+        ("/servers/mock/restart", {}),
         ("/servers/mock/delete", {}),
         ("/new/users", {"name": "eve", "admin": "on"}),
         ("/users/bob/edit", {"admin": "on"}),

@@ -58,6 +58,7 @@ def test_invisible_characters_are_spelled_out_on_every_page(gateway, tab):
         "/catalog",
         "/servers/mock",
         "/servers/mock/try?tool=form",
+        "/servers/mock/tool?name=form",
         f"/servers/{quote(TEXT)}",
         "/servers/mock/edit",
         "/log",

@@ -284,7 +284,9 @@ def test_refusals_are_shown_with_the_line_that_ends_them(remora, config, box, ec
     ]
     line = f'- "{target}"'
     assert line in remora.run("status").stdout
-    assert line in tab(remora, "ada", f"/servers/{box}").inner_text("main")
+    page = tab(remora, "ada")
+    page.get_by_role("link", name="3 hosts refused").click()
+    assert line in page.inner_text("#refused tbody tr")
     eventually(lambda: target in remora.log)
     assert secret.lower() not in remora.log.lower()
     assert metrics(remora)[f'remora_egress_refused_total{{server="{box}"}}'] == 4

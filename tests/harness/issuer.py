@@ -38,7 +38,7 @@ class Page(HTMLParser):
         attributes = dict(attributes)
         if tag == "form":
             self.forms.append(Form(urljoin(str(self.response.url), attributes.get("action", ""))))
-        elif tag == "a":
+        elif tag == "a" and "href" in attributes:
             self.links.append(urljoin(str(self.response.url), attributes["href"]))
         elif attributes.get("type") == "hidden":
             self.forms[-1].hidden[attributes["name"]] = attributes["value"]

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness import RpcError
-from harness.browser import fill, person, press
+from harness.browser import fill, follow, person
 from harness.console import Console
 from harness.observing import OPS, api, entries
 from harness.peers import mock
@@ -104,16 +104,17 @@ def test_the_console_puts_the_heaviest_first(gateway, tab):
     page = tab(gateway, "ann", "/catalog")
     first = page.locator("tbody tr").first
     expect(page.get_by_text("Definitions of 4 tools")).to_be_visible()
-    for order, name, weight in [("definition", "wordy", "KiB"), ("result", "say", "19.6 KiB")]:
-        fill(page, sort=order)
-        press(page, "Filter")
+    for column, name, weight in [
+        ("Definition", "wordy", "KiB"),
+        ("Average result", "say", "19.6 KiB"),
+    ]:
+        follow(page, column)
         expect(first).to_contain_text(name)
         expect(first).to_contain_text(weight)
     page.goto("/servers/other")
     expect(page.get_by_text("Definitions of 1 tool:")).to_be_visible()
     page.goto("/analytics?by=name")
-    fill(page, sort="sent")
-    press(page, "Filter")
+    fill(page, show="sizes")
     expect(page.get_by_role("columnheader")).to_contain_text(["Requests", "Sent in all"])
     expect(page.get_by_role("columnheader", name="p95")).to_have_count(0)
     expect(first).to_contain_text(re.compile(r"mock/echo.*19.6 KiB\s*29.3 KiB\s*39.\d KiB", re.S))

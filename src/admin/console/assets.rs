@@ -1,4 +1,4 @@
-//! The style sheets, the script and the icon, which are compiled into the binary.
+//! The style sheets, the scripts and the icon, which are compiled into the binary.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
@@ -16,7 +16,7 @@ struct Asset {
     text: &'static str,
 }
 
-const ASSETS: [Asset; 4] = [
+const ASSETS: [Asset; 6] = [
     Asset {
         name: "base.css",
         content_type: "text/css; charset=utf-8",
@@ -26,6 +26,16 @@ const ASSETS: [Asset; 4] = [
         name: "parts.css",
         content_type: "text/css; charset=utf-8",
         text: include_str!("assets/parts.css"),
+    },
+    Asset {
+        name: "grid.css",
+        content_type: "text/css; charset=utf-8",
+        text: include_str!("assets/grid.css"),
+    },
+    Asset {
+        name: "explore.js",
+        content_type: "text/javascript; charset=utf-8",
+        text: include_str!("assets/explore.js"),
     },
     Asset {
         name: "console.js",

@@ -2,11 +2,14 @@
 
 use askama::Template;
 
+use super::figures::Figures;
 use super::format::{Time, format_count, format_millis};
 use super::stats::{Aggregate, Stats};
 
 /// A chart is this many SVG units high, and one unit wide for each step of the timeline.
 const HEIGHT: f64 = 100.0;
+/// One request among thousands still shows.
+const MIN_BAR_HEIGHT: f64 = 1.5;
 
 #[derive(Template)]
 #[template(path = "parts/chart.html")]
@@ -19,9 +22,9 @@ pub struct Chart {
     x_labels: Vec<Time>,
     /// In the order in which they are drawn.
     series: Vec<Series>,
-    /// One for each step.
-    tooltips: Vec<Tooltip>,
-    is_empty: bool,
+    steps: Vec<Step>,
+    /// What is written over the axes while there is nothing to draw.
+    empty_text: Option<&'static str>,
 }
 
 struct Series {
@@ -30,9 +33,12 @@ struct Series {
     path: String,
 }
 
-struct Tooltip {
+struct Step {
     time: String,
+    /// Its values, which the pointer or the focus shows.
     text: String,
+    /// To its requests, if it has any.
+    link: Option<String>,
 }
 
 impl Stats {
@@ -40,7 +46,7 @@ impl Stats {
     pub fn traffic_chart(&self) -> Chart {
         let timeline = &self.timeline;
         let busiest = timeline.iter().map(|step| step.total).max().unwrap_or(0);
-        let y_axis = YAxis::up_to((busiest as f64).max(2.0));
+        let y_axis = YAxis::up_to(if busiest == 0 { 10.0 } else { (busiest as f64).max(2.0) });
         let served = bars_path(timeline, &y_axis, |step| step.errors, |step| step.total);
         let errors = bars_path(timeline, &y_axis, |_| 0, |step| step.errors);
         let unit = match self.step_seconds {
@@ -57,33 +63,47 @@ impl Stats {
                 Series { class: "served", path: served },
                 Series { class: "errors", path: errors },
             ],
-            tooltips: tooltips(timeline, |step| {
-                format!("{} requests, {} errors", step.request_count(), step.error_count())
+            steps: self.steps(|step| {
+                format!("Requests: {}\nErrors: {}", step.requests().text, step.errors().text)
             }),
-            is_empty: self.overall.total == 0,
+            empty_text: (busiest == 0).then_some("No requests in this period"),
         }
     }
 
     /// A line for each percentile.
     pub fn latency_chart(&self) -> Chart {
         let timeline = &self.timeline;
-        let slowest = timeline.iter().filter_map(|step| step.p99_ms).fold(1.0, f64::max);
-        let y_axis = YAxis::up_to(slowest);
+        let slowest = timeline.iter().filter_map(|step| step.p99_ms).reduce(f64::max);
+        let y_axis = YAxis::up_to(slowest.unwrap_or(100.0).max(1.0));
+        let mut series = Vec::new();
+        let mut draw = |class, dot_class, value: fn(&Aggregate) -> Option<f64>| {
+            series.push(Series { class, path: line_path(timeline, &y_axis, value) });
+            series.push(Series { class: dot_class, path: dots_path(timeline, &y_axis, value) });
+        };
+        draw("p99", "p99 dots", |step| step.p99_ms);
+        draw("p95", "p95 dots", |step| step.p95_ms);
+        draw("p50", "p50 dots", |step| step.p50_ms);
         Chart {
             title: "Latency".into(),
             legend: &[("p50", "p50"), ("p95", "p95"), ("p99", "p99")],
             y_labels: y_axis.ticks().map(format_millis),
             x_labels: x_labels(timeline),
-            series: vec![
-                Series { class: "p99", path: line_path(timeline, &y_axis, |step| step.p99_ms) },
-                Series { class: "p95", path: line_path(timeline, &y_axis, |step| step.p95_ms) },
-                Series { class: "p50", path: line_path(timeline, &y_axis, |step| step.p50_ms) },
-            ],
-            tooltips: tooltips(timeline, |step| {
-                format!("p50 {}, p95 {}, p99 {}", step.p50(), step.p95(), step.p99())
+            series,
+            steps: self.steps(|step| {
+                let [p50, p95, p99] = [step.p50(), step.p95(), step.p99()].map(|it| it.text);
+                format!("p50: {p50}\np95: {p95}\np99: {p99}")
             }),
-            is_empty: self.overall.total == 0,
+            empty_text: slowest.is_none().then_some("Nothing has been timed in this period"),
         }
+    }
+
+    fn steps(&self, text: fn(&Figures) -> String) -> Vec<Step> {
+        let step = |counts: &Aggregate| {
+            let figures = self.figures_at(counts);
+            let time = counts.time?.0.to_string();
+            Some(Step { time, text: text(&figures), link: figures.requests().link })
+        };
+        self.timeline.iter().filter_map(step).collect()
     }
 }
 
@@ -124,7 +144,7 @@ fn bars_path(
     for (x, step) in timeline.iter().enumerate() {
         if high(step) > low(step) {
             let bottom = y_axis.position(low(step) as f64);
-            let top = y_axis.position(high(step) as f64);
+            let top = y_axis.position(high(step) as f64).min(bottom - MIN_BAR_HEIGHT);
             path += &format!("M{x}.14 {bottom:.1}V{top:.1}h.72V{bottom:.1}z");
         }
     }
@@ -142,11 +162,27 @@ fn line_path(
     let mut command = 'M';
     for (x, step) in timeline.iter().enumerate() {
         if let Some(value) = value(step) {
-            // `h0` is a line of no length, which makes a point without neighbours visible.
-            path += &format!("{command}{x}.5 {:.1}h0", y_axis.position(value));
+            path += &format!("{command}{x}.5 {:.1}", y_axis.position(value));
             command = 'L';
         } else {
             command = 'M';
+        }
+    }
+    path
+}
+
+/// A dot for each step that has a value and no neighbour, and so no line.
+fn dots_path(
+    timeline: &[Aggregate],
+    y_axis: &YAxis,
+    value: fn(&Aggregate) -> Option<f64>,
+) -> String {
+    let mut path = String::new();
+    for (x, step) in timeline.iter().enumerate() {
+        let neighbours = [x.wrapping_sub(1), x + 1].map(|at| timeline.get(at).and_then(value));
+        if let (Some(value), [None, None]) = (value(step), neighbours) {
+            // A line of no length, whose round caps make the dot.
+            path += &format!("M{x}.5 {:.1}h0", y_axis.position(value));
         }
     }
     path
@@ -156,11 +192,4 @@ fn line_path(
 fn x_labels(timeline: &[Aggregate]) -> Vec<Time> {
     let last = timeline.len().saturating_sub(1);
     [0, last / 2, last].into_iter().filter_map(|index| timeline.get(index)?.time).collect()
-}
-
-fn tooltips(timeline: &[Aggregate], text: fn(&Aggregate) -> String) -> Vec<Tooltip> {
-    timeline
-        .iter()
-        .filter_map(|step| Some(Tooltip { time: step.time?.0.to_string(), text: text(step) }))
-        .collect()
 }

@@ -4,9 +4,8 @@ use bytes::Bytes;
 use http::Response;
 
 use super::assets::ASSETS_VERSION;
-use super::paths::entry_path;
 use crate::admin::actor::Actor;
-use crate::config::{Section, Settings};
+use crate::config::Settings;
 use crate::http::{public_prefix, see_other};
 
 pub struct Layout {
@@ -56,7 +55,12 @@ impl Layout {
 
     pub fn signed_in(self, actor: &Actor, csrf_token: String) -> Self {
         let user = actor.user.as_deref().map(String::from);
-        Self { user, is_admin: actor.is_admin, csrf_token, ..self }
+        // The only page of a user that they can open is their own.
+        let current_item = match self.current_item {
+            Some(MenuItem::Users) if !actor.is_admin => Some(MenuItem::Dashboard),
+            item => item,
+        };
+        Self { user, is_admin: actor.is_admin, csrf_token, current_item, ..self }
     }
 
     pub fn is_signed_in(&self) -> bool {
@@ -73,15 +77,12 @@ impl Layout {
             label,
             is_current: self.current_item == Some(item),
         };
+        let home = if self.is_admin { "Dashboard" } else { "My page" };
         let mut menu = vec![
-            link(MenuItem::Dashboard, "/", "Dashboard"),
+            link(MenuItem::Dashboard, "/", home),
             link(MenuItem::Catalog, "/catalog", "Catalog"),
         ];
-        if let Some(user) = &self.user
-            && !self.is_admin
-        {
-            menu.push(link(MenuItem::Users, &entry_path(Section::Users, user), "My keys"));
-        } else {
+        if self.is_admin {
             menu.push(link(MenuItem::Users, "/users", "Users"));
             menu.push(link(MenuItem::Access, "/access", "Access"));
         }

@@ -4,11 +4,13 @@
 //! `RequestContext`. The handler fills in a struct, which askama renders from `templates/`.
 //! A template's text passes through `escape`; what a form sends back is marked `|escape("form")`.
 
+mod addresses;
 mod alert;
 mod assets;
 mod chart;
 mod context;
 mod escape;
+mod figures;
 mod form;
 mod format;
 mod layout;
@@ -18,7 +20,9 @@ mod paths;
 mod render;
 mod routes;
 mod session;
+mod sorter;
 mod stats;
+mod tally;
 mod visibility;
 mod yaml;
 

@@ -20,6 +20,7 @@ pub struct Pagination {
 pub struct Pager {
     /// Such as "51–100 of 10,000".
     range: String,
+    param: &'static str,
     noun: &'static str,
     previous: Option<String>,
     next: Option<String>,
@@ -40,6 +41,7 @@ impl Pagination {
         let count = |count: usize| format_count(count as u64);
         Pager {
             range: format!("{}–{} of {}", count(start + 1), count(end), count(total)),
+            param: self.param,
             noun: self.noun,
             previous: if page > 1 { Some(link_to(page - 1)) } else { None },
             next: if page < last_page { Some(link_to(page + 1)) } else { None },

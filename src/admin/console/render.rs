@@ -6,6 +6,7 @@ use http::{Response, StatusCode};
 
 use super::alert::Alert;
 use crate::admin::error::{HttpResult, internal_error};
+use crate::http::{HttpError, add_retry_headers};
 
 const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self' data:; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -21,6 +22,19 @@ pub fn render_with_alert(page: &impl Template, alert: Option<&Alert>) -> HttpRes
 
 pub fn render_with_status(page: &impl Template, status: StatusCode) -> HttpResult {
     render_under_policy(page, status, &format!("{SECURITY_POLICY}; form-action 'self'"))
+}
+
+/// A page that asks who somebody is. After a wrong answer, it has that error's status.
+pub fn render_asking(
+    page: &impl Template,
+    first_status: StatusCode,
+    error: Option<HttpError>,
+) -> HttpResult {
+    let status = error.as_ref().map_or(first_status, |error| error.status);
+    let mut response = render_with_status(page, status)?;
+    let wait = error.and_then(|error| error.retry_after);
+    add_retry_headers(&mut response, wait.map(|wait| wait.as_secs() + 1));
+    Ok(response)
 }
 
 /// For a page whose form is answered with a redirect to another site. Chromium applies `form-action`

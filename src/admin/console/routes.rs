@@ -11,7 +11,7 @@ use super::context::RequestContext;
 use super::layout::{Layout, MenuItem};
 use super::pages::{
     access, analytics, approvals, callback, catalog, connect, consent, dashboard, editor, error,
-    log, oauth, own_credentials, provider, server, sign_in, try_tool, user, users,
+    log, oauth, own_credentials, provider, server, sign_in, tool, try_tool, user, users,
 };
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
@@ -85,14 +85,18 @@ fn menu_item(path: &[&str]) -> Option<MenuItem> {
 
 async fn route_get(cx: &RequestContext<'_>, path: &[&str]) -> HttpResult {
     match *path {
-        [] | ["servers"] => dashboard::show(cx).await,
+        [] | ["servers"] => match cx.actor.restricted_to() {
+            Some(own_name) => user::show(cx, own_name).await,
+            None => dashboard::show(cx).await,
+        },
+        ["servers", name, "tool"] => tool::show(cx, name).await,
         ["servers", name] => server::show(cx, name).await,
         ["servers", name, "try"] => try_tool::show(cx, name),
         ["servers", name, "login", id] => oauth::show(cx, name, id),
         ["catalog"] => catalog::show(cx).await,
-        ["users" | "roles"] => users::show(cx),
+        ["users" | "roles"] => users::show(cx).await,
         // The address bar shows the longer paths after one of the page's forms was posted.
-        ["users", name] | ["users", name, "keys" | "password"] => user::show(cx, name),
+        ["users", name] | ["users", name, "keys" | "password"] => user::show(cx, name).await,
         ["access"] => access::show(cx),
         ["approvals"] => approvals::list(cx).await,
         ["approvals", id] => approvals::show(cx, id).await,
@@ -110,6 +114,8 @@ async fn route_post(cx: &RequestContext<'_>, path: &[&str]) -> HttpResult {
         ["logout"] => sign_in::sign_out(cx).await,
         ["servers", name, "start"] => server::start(cx, name).await,
         ["servers", name, "stop"] => server::stop(cx, name).await,
+        ["servers", name, "restart"] => server::restart(cx, name).await,
+        ["servers", name, "logout"] => oauth::sign_out(cx, name).await,
         ["servers", name, "try"] => try_tool::submit(cx, name).await,
         ["servers", name, "login"] => oauth::start(cx, name).await,
         ["servers", name, "login", id] => oauth::paste_redirect(cx, name, id).await,
@@ -175,7 +181,10 @@ async fn handle_with_session(
         form,
     };
     let result = if is_post { route_post(&cx, path).await } else { route_get(&cx, path).await };
-    Ok(result.unwrap_or_else(|failure| error::show(&cx.layout, &failure)))
+    Ok(result.unwrap_or_else(|mut failure| {
+        failure.message = cx.shown_error(&failure.message);
+        error::show(&cx.layout, &failure)
+    }))
 }
 
 /// The browser sets `Sec-Fetch-Site` itself, and a page cannot override it.

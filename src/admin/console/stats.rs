@@ -1,22 +1,52 @@
 //! The statistics of the request log, as `/api/stats` returns them.
 
-use bytesize::ByteSize;
 use serde::Deserialize;
 
 use super::context::RequestContext;
-use super::format::{Time, format_count, format_millis};
+use super::format::Time;
+use super::sorter::SortKey;
 use crate::admin::error::{HttpResult, internal_error};
-use crate::util::given_and_sent;
+use crate::http::Params;
+use crate::telemetry::MAX_GROUP_LIMIT;
+
+/// The choices for `since`, each with its label.
+pub const PERIODS: [(&str, &str); 5] =
+    [("15m", "15 minutes"), ("1h", "Hour"), ("24h", "Day"), ("7d", "Week"), ("30d", "30 days")];
+
+const MIN_STEPS: usize = 15;
+
+/// Which requests to count, and how to group them. What is empty does not narrow.
+#[derive(Clone, Copy, Default)]
+pub struct StatsQuery<'a> {
+    pub since: &'a str,
+    pub by: &'a str,
+    pub server: &'a str,
+    pub name: &'a str,
+    pub user: &'a str,
+}
 
 #[derive(Default, Deserialize)]
 pub struct Stats {
     #[serde(flatten)]
     pub overall: Aggregate,
+    /// The start of the first step.
+    pub since: Option<Time>,
     /// The length of one step of the timeline.
-    pub step_seconds: u64,
+    pub step_seconds: u32,
     /// The busiest comes first.
     pub groups: Vec<Aggregate>,
     pub timeline: Vec<Aggregate>,
+    /// What was asked for, as a duration.
+    #[serde(skip)]
+    pub period: String,
+    #[serde(skip)]
+    pub grouped_by: String,
+    /// The query string that picks the same requests from the log, at any time.
+    #[serde(skip)]
+    pub filters: String,
+    /// That of the console's links.
+    #[serde(skip)]
+    pub prefix: String,
 }
 
 /// The counts, latencies and sizes of some requests: all, a group, or a step of the timeline.
@@ -39,70 +69,67 @@ pub struct Aggregate {
 }
 
 impl Stats {
-    pub async fn fetch(cx: &RequestContext<'_>, query: &str) -> HttpResult<Self> {
-        serde_json::from_value(cx.admin.stats(&cx.actor, query).await?).map_err(internal_error)
+    pub async fn fetch(cx: &RequestContext<'_>, query: StatsQuery<'_>) -> HttpResult<Self> {
+        let mut params = Params::default();
+        params.add("server", query.server);
+        params.add("name", query.name);
+        params.add("user", query.user);
+        let filters = params.encode_with("", "");
+        params.add("since", query.since);
+        params.add("by", query.by);
+        let encoded = params.encode_with("limit", &MAX_GROUP_LIMIT.to_string());
+        let answer = cx.admin.stats(&cx.actor, &encoded).await?;
+        Ok(Self {
+            period: query.since.into(),
+            grouped_by: query.by.into(),
+            filters,
+            prefix: cx.layout.prefix.clone(),
+            ..serde_json::from_value(answer).map_err(internal_error)?
+        })
+    }
+
+    /// Of the period that the reader has chosen. By default that is the day, or the hour if it has
+    /// all of the day's requests: on a new gateway, a day's chart would be one bar.
+    pub async fn fetch_chosen_period(
+        cx: &RequestContext<'_>,
+        query: StatsQuery<'_>,
+    ) -> HttpResult<Self> {
+        if let Some(since) = cx.query.get_non_empty("since") {
+            return Self::fetch(cx, StatsQuery { since, ..query }).await;
+        }
+        let day = Self::fetch(cx, StatsQuery { since: "24h", ..query }).await?;
+        // The last 60 minutes lie in the last two steps.
+        if day.timeline.iter().rev().skip(2).any(|step| step.total > 0) {
+            return Ok(day.without_quiet_start());
+        }
+        let hour = Self::fetch(cx, StatsQuery { since: "1h", ..query }).await?;
+        let stats = if hour.overall.total >= day.overall.total { hour } else { day };
+        Ok(stats.without_quiet_start())
+    }
+
+    /// Drops the steps before the first request, so that the first few are not lost at a chart's edge.
+    pub fn without_quiet_start(mut self) -> Self {
+        let quiet = self.timeline.iter().position(|step| step.total > 0).unwrap_or(0);
+        self.timeline.drain(..quiet.min(self.timeline.len().saturating_sub(MIN_STEPS)));
+        self
     }
 }
 
 impl Aggregate {
-    pub fn request_count(&self) -> String {
-        format_count(self.total)
+    pub fn sort_key(&self, column: &str) -> SortKey {
+        let micros = |millis: Option<f64>| millis.map(|millis| (millis * 1000.0) as u64);
+        let number = match column {
+            "requests" => Some(self.total),
+            "errors" => Some(self.errors),
+            "rate" => self.errors.saturating_mul(1_000_000).checked_div(self.total),
+            "p50" => micros(self.p50_ms),
+            "p95" => micros(self.p95_ms),
+            "p99" => micros(self.p99_ms),
+            "result" => self.result_bytes.checked_div(self.results),
+            "largest" => Some(self.max_result_bytes),
+            "sent" => Some(self.sent_bytes),
+            _ => None,
+        };
+        number.map_or(SortKey::Nothing, SortKey::Number)
     }
-
-    pub fn error_count(&self) -> String {
-        format_count(self.errors)
-    }
-
-    pub fn error_rate(&self) -> String {
-        match (self.total, self.errors) {
-            (0, _) => "–".into(),
-            (_, 0) => "0%".into(),
-            (total, errors) => format!("{:.1}%", 100.0 * errors as f64 / total as f64),
-        }
-    }
-
-    /// Whether more than a tenth failed.
-    pub fn has_high_error_rate(&self) -> bool {
-        self.errors * 10 > self.total
-    }
-
-    pub fn p50(&self) -> String {
-        format_latency(self.p50_ms)
-    }
-
-    pub fn p95(&self) -> String {
-        format_latency(self.p95_ms)
-    }
-
-    pub fn p99(&self) -> String {
-        format_latency(self.p99_ms)
-    }
-
-    /// As the server gave it.
-    pub fn average_result_bytes(&self) -> Option<u64> {
-        self.result_bytes.checked_div(self.results)
-    }
-
-    pub fn average_result(&self) -> String {
-        match self.average_result_bytes() {
-            Some(given) => given_and_sent(given, self.sent_bytes / self.results),
-            None => "–".into(),
-        }
-    }
-
-    pub fn largest_result(&self) -> String {
-        self.format_bytes(self.max_result_bytes)
-    }
-
-    pub fn all_sent(&self) -> String {
-        self.format_bytes(self.sent_bytes)
-    }
-
-    fn format_bytes(&self, bytes: u64) -> String {
-        if self.results == 0 { "–".into() } else { ByteSize(bytes).to_string() }
-    }
-}
-
-fn format_latency(milliseconds: Option<f64>) -> String {
-    milliseconds.map_or_else(|| "–".into(), format_millis)
 }

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use super::context::RequestContext;
 use crate::admin::error::{HttpResult, not_found};
 use crate::config::Section;
+use crate::policy::SubjectKind;
 use crate::protocol::clip;
 use crate::table::{Entry, Group};
 
 /// An entry of the table, with the index by which the table answers questions about it.
+#[derive(Clone, Copy)]
 pub struct IndexedEntry<'a> {
     pub index: usize,
     pub entry: &'a Entry,
@@ -58,7 +60,31 @@ impl RequestContext<'_> {
         visible
     }
 
-    pub fn belongs_to_another_user(&self, entry: &Entry) -> bool {
+    /// By its server's name for it, which the log has, or else by the one that clients see.
+    pub fn visible_tool(&self, group: &Group, name: &str) -> Option<IndexedEntry<'_>> {
+        let mut tools = self.visible_entries(group.entries.clone());
+        tools.retain(|it| it.entry.subject().kind == SubjectKind::Tool);
+        let by_own_name = tools.iter().find(|it| *it.entry.upstream_name == *name);
+        by_own_name.or_else(|| tools.iter().find(|it| *it.entry.name == *name)).copied()
+    }
+
+    /// For an admin, one entry for each subject of rules in a group. That includes tools and prompts
+    /// that only some users are offered. A URI found with another user's credential stays private.
+    pub fn subjects_of(&self, group: &Group) -> Vec<IndexedEntry<'_>> {
+        let mut seen = HashSet::new();
+        let mut entries = Vec::new();
+        for (index, entry) in group.entries_in_use(&self.table.entries) {
+            let subject = entry.subject();
+            let is_private =
+                subject.kind == SubjectKind::Resource && self.belongs_to_another_user(entry);
+            if !is_private && seen.insert((subject.kind, subject.name)) {
+                entries.push(IndexedEntry { index, entry });
+            }
+        }
+        entries
+    }
+
+    fn belongs_to_another_user(&self, entry: &Entry) -> bool {
         let user = self.actor.user.as_deref();
         let is_own = |group: &Arc<Group>| user.is_some() && group.is_own(entry, user);
         entry.owner.is_some() && !self.table.groups.get(&entry.server).is_some_and(is_own)

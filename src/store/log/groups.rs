@@ -60,6 +60,33 @@ impl StatsView<'_> {
     }
 }
 
+/// Picks one server's groups, or one of its names, from a view that is by server.
+#[derive(Clone, Copy)]
+pub struct GroupFilter<'a> {
+    pub server: &'a str,
+    pub name: Option<&'a str>,
+}
+
+impl GroupFilter<'_> {
+    fn matches(self, group_key: &str) -> bool {
+        let (server, name) = group_key.split_once('/').unwrap_or_default();
+        server == self.server && self.name.is_none_or(|wanted| wanted == name)
+    }
+
+    /// Adds the matching groups of a value that [`GroupedHistograms::encode`] wrote to `sum`.
+    pub(super) fn add_encoded(self, bytes: &[u8], sum: &mut Histogram) -> Result<()> {
+        let mut reader = ValueReader::new(bytes);
+        // A histogram has no stored length, so it is skipped by reading it.
+        let mut skipped = Histogram::default();
+        skipped.add_encoded(&mut reader)?;
+        while !reader.is_empty() {
+            let target = if self.matches(reader.text()?) { &mut *sum } else { &mut skipped };
+            target.add_encoded(&mut reader)?;
+        }
+        Ok(())
+    }
+}
+
 /// The groups of one view. `H` is either kind of histogram.
 pub struct GroupedHistograms<H = Histogram> {
     /// By `SERVER/NAME`. Either half may be empty. In [`StatsView::Users`] the name is a user's.
@@ -105,8 +132,13 @@ impl<H: Default> GroupedHistograms<H> {
         change(self.by_group.entry(group_key.into()).or_default())
     }
 
-    pub(super) fn histograms(&self) -> impl Iterator<Item = &H> {
-        self.by_group.values()
+    pub(super) fn histograms(&self, filter: Option<GroupFilter>) -> impl Iterator<Item = &H> {
+        let is_wanted = move |group_key: &str| filter.is_none_or(|it| it.matches(group_key));
+        self.by_group.iter().filter(move |(key, _)| is_wanted(key)).map(|(_, histogram)| histogram)
+    }
+
+    pub(super) fn retain(&mut self, filter: GroupFilter) {
+        self.by_group.retain(|group_key, _| filter.matches(group_key));
     }
 }
 
@@ -137,7 +169,7 @@ impl GroupedHistograms {
     /// a timeline reads nothing else.
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut sum = Histogram::default();
-        for histogram in self.histograms() {
+        for histogram in self.histograms(None) {
             sum.add(histogram);
         }
         let mut out = Vec::new();

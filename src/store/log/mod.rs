@@ -28,7 +28,7 @@ mod summary;
 mod tests;
 mod units;
 
-pub use groups::StatsView;
+pub use groups::{GroupFilter, StatsView};
 pub use histogram::Histogram;
 pub use key_uses::KeyUses;
 pub use page::{LogPage, Paging};

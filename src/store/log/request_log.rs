@@ -18,7 +18,7 @@ use redb::{
 
 use super::blocks::{BlockWriter, read_lines, read_requests};
 use super::file;
-use super::groups::StatsView;
+use super::groups::{GroupFilter, StatsView};
 use super::key_uses::KeyUses;
 use super::page::{LogPage, Paging};
 use super::partitions::{PartitionReader, PartitionWriter, StoredValue, ValueKey};
@@ -202,9 +202,16 @@ impl RequestLog {
     }
 
     /// The statistics of the last `window` milliseconds before `now`.
-    pub fn summary(&self, view: StatsView, window: u64, now: u64) -> Result<StatsSummary> {
+    pub fn summary(
+        &self,
+        view: StatsView,
+        filter: Option<GroupFilter>,
+        window: u64,
+        now: u64,
+    ) -> Result<StatsSummary> {
         let transaction = self.database.begin_read()?;
-        summarize(&PartitionReader::open(&transaction)?, &self.pending_minute, view, window, now)
+        let partitions = PartitionReader::open(&transaction)?;
+        summarize(&partitions, &self.pending_minute, view, filter, window, now)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::codec::ValueReader;
-use super::groups::{GroupedHistograms, StatsView};
+use super::groups::{GroupFilter, GroupedHistograms, StatsView};
 use super::histogram::Histogram;
 use super::partitions::PartitionReader;
 use super::rollup::{DAYS, PendingMinute, RESOLUTIONS, Resolution};
@@ -43,6 +43,7 @@ pub fn summarize(
     partitions: &PartitionReader,
     pending: &PendingMinute,
     view: StatsView,
+    filter: Option<GroupFilter>,
     window: u64,
     now: u64,
 ) -> Result<StatsSummary> {
@@ -57,20 +58,25 @@ pub fn summarize(
     let groups_subkey = view.subkey();
     let timeline_subkey = match view {
         StatsView::NamesOfUser(_) | StatsView::ConcealedOfUser(_) => view.subkey(),
+        _ if filter.is_some_and(|filter| filter.name.is_some()) => view.subkey(),
         // Every view of all requests has the same sum, and the one by server is the smallest.
         _ => StatsView::Servers.subkey(),
     };
     let mut groups = read_groups(partitions, &groups_subkey, since, now)?;
-    let mut timeline = read_timeline(partitions, &timeline_subkey, resolution, since, now)?;
+    let mut timeline = read_timeline(partitions, &timeline_subkey, filter, resolution, since, now)?;
 
     // The pending minute counts only if it lies in the window, where the timeline has its step.
     if let Some(pending_groups) = pending.view(&groups_subkey)
         && let Some(step_sum) = timeline.get_mut(&round_down(pending.newest_time(), step))
     {
         groups.add_sparse(pending_groups);
-        for histogram in pending.view(&timeline_subkey).unwrap_or(pending_groups).histograms() {
+        for histogram in pending.view(&timeline_subkey).unwrap_or(pending_groups).histograms(filter)
+        {
             step_sum.add_sparse(histogram);
         }
+    }
+    if let Some(filter) = filter {
+        groups.retain(filter);
     }
     Ok(StatsSummary { since, step, groups, timeline })
 }
@@ -118,6 +124,7 @@ fn read_groups(
 fn read_timeline(
     partitions: &PartitionReader,
     subkey: &str,
+    filter: Option<GroupFilter>,
     resolution: &Resolution,
     since: u64,
     now: u64,
@@ -127,9 +134,12 @@ fn read_timeline(
     let mut timeline: BTreeMap<_, _> =
         periods.clone().map(|period| (period * step, Histogram::default())).collect();
     partitions.visit_subkey(resolution.partition, periods, subkey, |period| {
-        // The first histogram in a stored view is the sum of its groups.
         let step_sum = timeline.entry(period.position * step).or_default();
-        step_sum.add_encoded(&mut ValueReader::new(period.bytes))
+        match filter {
+            Some(filter) => filter.add_encoded(period.bytes, step_sum),
+            // The first histogram in a stored view is the sum of its groups.
+            None => step_sum.add_encoded(&mut ValueReader::new(period.bytes)),
+        }
     })?;
     Ok(timeline)
 }

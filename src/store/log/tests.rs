@@ -33,7 +33,7 @@ impl Fixture {
     }
 
     fn total(&self, view: StatsView, window: u64, now: u64) -> u64 {
-        let summary = self.log.summary(view, window, now).unwrap();
+        let summary = self.log.summary(view, None, window, now).unwrap();
         summary.groups.iter().map(|group| group.histogram.total).sum()
     }
 }
@@ -75,7 +75,7 @@ fn statistics_agree_with_the_requests_in_any_window_and_across_restarts() {
         assert_eq!(fixture.key_uses.last_used("ann", "k"), Some(now));
         for window in [MINUTE, HOUR, 3 * HOUR, DAY, 7 * DAY, 8 * DAY, u64::MAX] {
             let StatsSummary { since, step, timeline, .. } =
-                fixture.log.summary(StatsView::Servers, window, now).unwrap();
+                fixture.log.summary(StatsView::Servers, None, window, now).unwrap();
             for (start, histogram) in &timeline {
                 let within = times.iter().filter(|time| (*start..start + step).contains(time));
                 assert_eq!(histogram.total, within.count() as u64);
@@ -103,7 +103,7 @@ fn names_beyond_the_limit_are_counted_under_their_server() {
     }
     let now = START + 10 * MINUTE;
     fixture.log.write(&batch, ROOMY, now).unwrap();
-    let summary = fixture.log.summary(StatsView::NamesOfUser("ann"), DAY, now).unwrap();
+    let summary = fixture.log.summary(StatsView::NamesOfUser("ann"), None, DAY, now).unwrap();
     assert!(summary.groups.iter().count() < 200);
     assert!(summary.groups.iter().all(|group| group.server == "s"));
     assert_eq!(fixture.total(StatsView::NamesOfUser("ann"), DAY, now), 500);
@@ -226,7 +226,7 @@ fn sizes_keep_their_stored_form_and_join_a_period_of_format_1() {
     }
     fixture.log.write(&batch, ROOMY, now).unwrap();
     let fixture = fixture.reopen();
-    let summary = fixture.log.summary(StatsView::Servers, DAY, now).unwrap();
+    let summary = fixture.log.summary(StatsView::Servers, None, DAY, now).unwrap();
     let Histogram { total, results, .. } = summary.groups.iter().next().unwrap().histogram;
     assert_eq!(*total, 4);
     assert_eq!([results.count, results.given, results.sent, results.largest], [2, 400, 18, 300]);
@@ -238,4 +238,28 @@ fn sizes_keep_their_stored_form_and_join_a_period_of_format_1() {
     assert!(rows.contains("0141000000ac0209\n"), "{rows}");
     // The group `s/`: one error, one bucket with the flag, the totals, and three requests in it.
     assert!(rows.contains("02732f01810801ac0209ac020103\n"), "{rows}");
+}
+
+#[test]
+fn a_filter_narrows_the_timeline_as_it_does_the_groups() {
+    let mut fixture = Fixture::new();
+    let mut batch = LogBatch::default();
+    // The first two minutes are rolled up, and the third is still pending.
+    for (minute, name) in [(0, "a"), (0, "b"), (1, "b"), (2, "a"), (2, "a"), (2, "b")] {
+        push(&mut batch, "ann", name, START + minute * MINUTE, 500);
+    }
+    let now = START + 2 * MINUTE;
+    fixture.log.write(&batch, ROOMY, now).unwrap();
+    for view in [StatsView::Names, StatsView::NamesOfUser("ann")] {
+        for (server, name, expected) in
+            [("s", Some("a"), [1, 0, 2]), ("s", None, [2, 1, 3]), ("other", None, [0, 0, 0])]
+        {
+            let filter = Some(GroupFilter { server, name });
+            let summary = fixture.log.summary(view, filter, 2 * MINUTE, now).unwrap();
+            let steps: Vec<_> = summary.timeline.values().map(|step| step.total).collect();
+            assert_eq!(steps, expected);
+            let in_groups: u64 = summary.groups.iter().map(|group| group.histogram.total).sum();
+            assert_eq!(in_groups, steps.iter().sum::<u64>());
+        }
+    }
 }

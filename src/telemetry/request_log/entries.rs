@@ -11,8 +11,21 @@ use crate::store::log::{LogPage, RequestLabels, RequestOutcome, RequestStatus, S
 use crate::store::{AccountNumber, split_account_id};
 
 const REQUEST_PARAMETERS: &[&str] = &[
-    "limit", "cursor", "after", "since", "user", "key", "server", "method", "name", "status",
+    "limit",
+    "cursor",
+    "after",
+    "since",
+    "user",
+    "key",
+    "server",
+    "method",
+    "name",
+    "status",
     "trace_id",
+    "until",
+    "min_ms",
+    "min_bytes",
+    "without",
 ];
 const STDERR_PARAMETERS: &[&str] = &["limit", "cursor", "after", "since"];
 
@@ -72,6 +85,39 @@ struct RequestFilter {
     trace_id: Option<[u8; 16]>,
     /// Matches any one of them.
     statuses: Vec<RequestStatus>,
+    /// It ended before this time.
+    until: Option<u64>,
+    min_millis: Option<f64>,
+    /// Of its result, as the server gave it.
+    min_bytes: Option<u64>,
+    /// A label that it lacks. Statistics have a group for such requests too.
+    without: Option<Label>,
+}
+
+#[derive(Clone, Copy)]
+enum Label {
+    Server,
+    Name,
+    User,
+}
+
+impl Label {
+    fn parse(name: &str) -> Result<Self, QueryError> {
+        match name {
+            "server" => Ok(Self::Server),
+            "name" => Ok(Self::Name),
+            "user" => Ok(Self::User),
+            _ => Err(QueryError::BadParameter("`without` must be server, name or user".into())),
+        }
+    }
+
+    fn of<'a>(self, labels: &RequestLabels<'a>) -> &'a str {
+        match self {
+            Self::Server => labels.server,
+            Self::Name => labels.name,
+            Self::User => labels.user,
+        }
+    }
 }
 
 impl RequestFilter {
@@ -93,6 +139,10 @@ impl RequestFilter {
                 Some(names) => names.split(',').map(parse_status).collect::<Result<_, _>>()?,
                 None => RequestStatus::ALL.into(),
             },
+            until: parameters.take_until()?,
+            min_millis: parameters.take_min_millis()?,
+            min_bytes: parameters.take_number("min_bytes", 0..=u64::MAX)?,
+            without: parameters.take("without").as_deref().map(Label::parse).transpose()?,
         })
     }
 
@@ -111,6 +161,12 @@ impl RequestFilter {
             && (accepts(&self.name, labels.name) || accepts(&self.name, labels.asked_for))
             && self.trace_id.is_none_or(|wanted| wanted == outcome.trace_id)
             && self.statuses.contains(&outcome.status)
+            && self.until.is_none_or(|until| outcome.time < until)
+            && self.min_millis.is_none_or(|min| micros_to_millis(outcome.duration_micros) >= min)
+            && self
+                .min_bytes
+                .is_none_or(|min| outcome.result_weight.is_some_and(|it| it.given >= min))
+            && self.without.is_none_or(|label| label.of(labels).is_empty())
     }
 }
 

@@ -79,6 +79,26 @@ impl QueryParameters {
         ))
     }
 
+    /// The time in `until`, in Unix milliseconds.
+    pub fn take_until(&mut self) -> Result<Option<u64>, QueryError> {
+        let Some(text) = self.take("until") else { return Ok(None) };
+        match text.parse::<Timestamp>() {
+            Ok(time) => Ok(Some(time.as_millisecond().max(0).cast_unsigned())),
+            Err(_) => Err(QueryError::BadParameter(
+                "`until` must be a time such as 2026-01-31T12:00:00Z".into(),
+            )),
+        }
+    }
+
+    /// The duration in `min_ms`, which may have a fraction.
+    pub fn take_min_millis(&mut self) -> Result<Option<f64>, QueryError> {
+        let Some(text) = self.take("min_ms") else { return Ok(None) };
+        match text.parse() {
+            Ok(millis) if millis >= 0.0 => Ok(Some(millis)),
+            _ => Err(QueryError::BadParameter("`min_ms` must be a number, such as 2.5".into())),
+        }
+    }
+
     /// Takes `since`, `after`, `cursor` and `limit`. No page reaches back further than `retention`,
     /// which hides the records that have expired but are not removed yet.
     pub fn take_paging(&mut self, retention: u64) -> Result<Paging, QueryError> {

@@ -11,11 +11,11 @@ use super::error::QueryError;
 use super::json::{micros_to_millis, non_empty};
 use super::parameters::{QueryParameters, Whose};
 use super::queue::LogQueue;
-use crate::store::log::{DAY, Histogram, StatsSummary, StatsView};
+use crate::store::log::{DAY, GroupFilter, Histogram, StatsSummary, StatsView};
 use crate::store::split_account_id;
 use crate::telemetry::clock::{now_millis, to_timestamp};
 
-const PARAMETERS: &[&str] = &["since", "by", "user", "limit"];
+const PARAMETERS: &[&str] = &["since", "by", "user", "server", "name", "limit"];
 const DEFAULT_WINDOW: u64 = DAY;
 const DEFAULT_GROUP_LIMIT: u64 = 1000;
 /// The most groups that a query may ask for.
@@ -62,16 +62,31 @@ pub fn query_stats(
         None => Vec::new(),
     };
 
+    let (server, name) = (parameters.take("server"), parameters.take("name"));
+    if name.is_some() && server.is_none() {
+        return Err(QueryError::BadParameter("`name` needs a `server`".into()));
+    }
+    if server.is_some() && user.is_none() && matches!(group_by, GroupBy::User) {
+        let reason = "one server's requests are not counted by user; name a `user` as well";
+        return Err(QueryError::BadParameter(reason.into()));
+    }
+
     let is_restricted = only_account.is_some();
     let summary = queue.run_query(move |log| {
         let now = now_millis();
         let first_id = ids.first().map(String::as_str);
-        let mut summary = log.summary(stored_view(group_by, first_id), window, now)?;
+        let filter = server.as_deref().map(|server| GroupFilter { server, name: name.as_deref() });
+        let summary_of = |view| log.summary(view, filter, window, now);
+        let stored_by = if name.is_some() { GroupBy::Name } else { group_by };
+        let mut summary = summary_of(stored_view(stored_by, first_id))?;
         for id in ids.iter().skip(1) {
-            summary.add(&log.summary(StatsView::NamesOfUser(id), window, now)?, false);
+            summary.add(&summary_of(StatsView::NamesOfUser(id))?, false);
         }
-        for id in &ids {
-            summary.add(&log.summary(StatsView::ConcealedOfUser(id), window, now)?, is_restricted);
+        // To their own user these reached no server, so a filter by server must not find them.
+        if !is_restricted || filter.is_none() {
+            for id in &ids {
+                summary.add(&summary_of(StatsView::ConcealedOfUser(id))?, is_restricted);
+            }
         }
         Ok(summary)
     })?;

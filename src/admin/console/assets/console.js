@@ -28,12 +28,17 @@ function localTime(text, isCoarse) {
   return time.toLocaleString([], options);
 }
 
-function localize(within) {
+// Readies what the gateway has sent.
+function prepare(within) {
   for (const time of all("time", within)) {
     time.textContent = localTime(time.dateTime, time.closest(".chart"));
     time.title = time.dateTime;
   }
-  for (const tip of all("[data-time]", within)) tip.prepend(`${localTime(tip.dataset.time, true)}: `);
+  for (const title of all("title[data-time]", within)) {
+    title.parentElement.ariaLabel = `${localTime(title.dataset.time, true)}\n${title.textContent}`;
+    title.remove();
+  }
+  makeSingleStops(within);
 }
 
 // `data-when="kind=a|b source=c"` shows a field only with those choices.
@@ -65,8 +70,10 @@ function swap(regions, page) {
     const fresh = page.getElementById(region.id);
     if (!fresh || served.get(region.id) === fresh.innerHTML) continue;
     served.set(region.id, fresh.innerHTML);
-    localize(fresh);
+    prepare(fresh);
+    const { scrollLeft, scrollTop } = region.querySelector(".scroll") ?? {};
     region.replaceChildren(...fresh.childNodes);
+    region.querySelector(".scroll")?.scrollTo(scrollLeft, scrollTop);
   }
   if (document.activeElement === document.body) {
     document.getElementById(focused)?.focus({ preventScroll: true });
@@ -129,7 +136,23 @@ async function submitInPlace(form, submitter) {
   const page = await load(form.action, { method: "POST", body });
   form.ariaBusy = null;
   edition += 1;
-  if (!page) return;
+  if (page) show(page);
+}
+
+// Sorting or paging a table, or choosing a tab, keeps the place on the page.
+async function followInPlace(link) {
+  const pagedCard = link.closest(".pager")?.closest(".card");
+  const began = (edition += 1);
+  const page = await load(link.href);
+  if (!page || began !== edition) return;
+  edition += 1;
+  history.replaceState(null, "", link.href);
+  show(page);
+  pagedCard?.querySelector(".scroll")?.scrollTo({ top: 0 });
+  if (pagedCard?.getBoundingClientRect().top < 0) pagedCard.scrollIntoView();
+}
+
+function show(page) {
   const regions = all("[data-live], [data-swap]");
   if (regions.some((region) => page.getElementById(region.id))) swap(regions, page);
   else document.querySelector("main").replaceWith(page.querySelector("main"));
@@ -138,7 +161,7 @@ async function submitInPlace(form, submitter) {
 }
 
 function copy(button) {
-  const text = button.parentElement.querySelector("pre");
+  const text = button.parentElement.querySelector("pre, code");
   getSelection().selectAllChildren(text);
   // Over plain HTTP there is no `navigator.clipboard`, and this works anywhere.
   button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
@@ -155,7 +178,13 @@ document.addEventListener("submit", (event) => {
   submitInPlace(form, event.submitter);
 });
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", (event) => {
+  const { target } = event;
+  const link = target.closest(":is([data-live], [data-swap]) a[data-in-place]");
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {
+    event.preventDefault();
+    followInPlace(link);
+  }
   if (target.matches("[data-copy]")) copy(target);
   if (target.matches("[data-theme-switch]")) switchTheme();
 });
@@ -173,7 +202,7 @@ document.addEventListener("change", ({ target }) => {
 
 document.addEventListener("DOMContentLoaded", () => {
   for (const region of all("[data-live], [data-swap]")) served.set(region.id, region.innerHTML);
-  localize(document);
+  prepare(document);
   showFields();
   schedule();
 });

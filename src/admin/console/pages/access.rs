@@ -1,28 +1,33 @@
-//! The access grid: a row for each tool, prompt and resource, and a column for each role or user.
+//! The access grid: a column for each role or user, and a row for each server, which opens into a row
+//! for each of its tools, prompts and resources.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use askama::Template;
 use serde_json::json;
 
-use super::catalog::{display_name, filter_entries, kind_name};
+use super::catalog::{display_name, filter_entries, is_tool, kind_name};
 use crate::admin::console::alert::Alert;
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::escape::visible_json;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
-use crate::admin::console::paths::entry_path;
+use crate::admin::console::paths::{entry_path, tool_path};
 use crate::admin::console::render::render_with_alert;
+use crate::admin::console::tally::Tally;
 use crate::admin::console::visibility::IndexedEntry;
 use crate::admin::error::{HttpResult, bad_request, not_found};
 use crate::admin::rules::RuleOwner;
 use crate::config::Section;
 use crate::http::{HttpError, Params};
-use crate::policy::{Subject, SubjectKind};
-use crate::table::{Decision, Entry, Table, Verdict};
+use crate::policy::Subject;
+use crate::table::{Decision, Entry, Principal, Verdict};
 
-const ROWS: Pagination = Pagination { param: "page", page_size: 40, noun: "entries" };
-const COLUMNS_PER_PAGE: usize = 6;
+const SERVERS: Pagination = Pagination { param: "servers", page_size: 50, noun: "servers" };
+const ROWS: Pagination = Pagination { param: "page", page_size: 100, noun: "entries" };
+const COLUMNS_PER_PAGE: usize = 50;
+/// Up to this many, a cell has room for the text of its rule.
+const MAX_ROOMY_COLUMNS: usize = 5;
 
 #[derive(Template)]
 #[template(path = "access.html")]
@@ -34,12 +39,37 @@ struct AccessPage<'a> {
     servers: Vec<&'a str>,
     columns: Vec<RuleOwner<'a>>,
     column_pager: Pager,
-    rows: Vec<Row<'a>>,
-    row_pager: Pager,
+    is_compact: bool,
+    blocks: Vec<ServerBlock<'a>>,
+    server_pager: Pager,
     alert: Option<Alert>,
 }
 
+struct ServerBlock<'a> {
+    name: &'a str,
+    entry_count: usize,
+    tallies: Vec<TallyCell>,
+    /// The link that opens or closes it. `None` if all are open.
+    toggle: Option<String>,
+    /// Empty while it is closed.
+    rows: Vec<Row<'a>>,
+    row_pager: Option<Pager>,
+}
+
+/// What one column may use of a whole server.
+struct TallyCell {
+    class: &'static str,
+    usable: usize,
+    /// As in "3 allowed, 1 denied".
+    summary: String,
+    label: String,
+    /// To that server and column alone.
+    link: String,
+}
+
 struct Row<'a> {
+    /// Of the entry, which makes ids that outlast a click.
+    index: usize,
     entry: &'a Entry,
     name: String,
     cells: Vec<Cell>,
@@ -54,6 +84,7 @@ struct Cell {
     rule: String,
     /// Whose rule it is, unless it is the column's own.
     inherited_from: Option<String>,
+    /// Whose rule it is and where, on a line of its own.
     rule_origin: String,
     /// What a click submits, as a JSON array: the column, the subject, and whether to allow it.
     form_value: String,
@@ -80,9 +111,30 @@ impl Cell {
                 .filter(|rule| !column.owns(rule))
                 .map(|rule| rule.owner.to_string()),
             rule_origin: rule
-                .map(|rule| format!("{}, {}", rule.owner, rule.place))
+                .map(|rule| format!("\n{}, {}", rule.owner, rule.place))
                 .unwrap_or_default(),
             form_value: visible_json(&json!([column.name, subject.to_string(), click_allows])),
+        }
+    }
+}
+
+impl TallyCell {
+    fn new(column: &RuleOwner, server: &str, tally: &Tally) -> Self {
+        let class = match (tally.usable(), tally.denied) {
+            (0, _) => "none",
+            (_, 0) => "all",
+            _ => "some",
+        };
+        let words: Vec<_> = tally.parts().into_iter().map(|(_, words)| words).collect();
+        let mut query = Params::default();
+        query.add("of", column.section.key());
+        query.add("who", column.name);
+        Self {
+            class,
+            usable: tally.usable(),
+            summary: words.join(", "),
+            label: format!("{}: {server}", column.name),
+            link: query.link_with("server", server),
         }
     }
 }
@@ -156,17 +208,25 @@ fn render_grid(cx: &RequestContext, alert: Option<Alert>) -> HttpResult {
         Pagination { param: "columns", page_size: COLUMNS_PER_PAGE, noun: section.key() };
     let column_pager = pagination.apply(&cx.query, &mut columns);
 
+    let principals: Vec<_> =
+        columns.iter().filter_map(|column| Some((column, column.principal(&cx.table)?))).collect();
+
     let mut entries = row_entries(cx);
     filter_entries(&cx.query, &mut entries);
-    let row_pager = ROWS.apply(&cx.query, &mut entries);
+    let mut servers: Vec<_> = entries.chunk_by(|a, b| a.entry.server == b.entry.server).collect();
+    let are_all_open = servers.len() == 1 || entries.len() <= ROWS.page_size;
+    let server_pager = SERVERS.apply(&cx.query, &mut servers);
+    let blocks = servers.iter().filter_map(|it| server_block(cx, it, &principals, are_all_open));
+    let blocks = blocks.collect();
 
     let page = AccessPage {
         layout: &cx.layout,
         query: &cx.query,
         section,
         servers: cx.visible_server_names(),
-        rows: rows(&cx.table, &entries, &columns),
-        row_pager,
+        is_compact: columns.len() > MAX_ROOMY_COLUMNS,
+        blocks,
+        server_pager,
         columns,
         column_pager,
         alert,
@@ -183,31 +243,39 @@ fn column_section(cx: &RequestContext) -> Section {
     }
 }
 
-/// One entry for each subject. That includes tools and prompts that only some users are offered,
-/// since rules must be able to name them. A URI found with another user's credential stays private.
+/// Each server's are together.
 fn row_entries<'a>(cx: &'a RequestContext) -> Vec<IndexedEntry<'a>> {
-    let mut seen = HashSet::new();
-    let mut entries = Vec::new();
-    let groups = cx.table.groups.values();
-    for (index, entry) in groups.flat_map(|group| group.entries_in_use(&cx.table.entries)) {
-        let subject = entry.subject();
-        let is_private = subject.kind == SubjectKind::Resource && cx.belongs_to_another_user(entry);
-        if !is_private && seen.insert((subject.server, subject.kind, subject.name)) {
-            entries.push(IndexedEntry { index, entry });
-        }
-    }
-    entries
+    cx.table.groups.values().flat_map(|group| cx.subjects_of(group)).collect()
 }
 
-fn rows<'a>(table: &Table, entries: &[IndexedEntry<'a>], columns: &[RuleOwner]) -> Vec<Row<'a>> {
-    let principals: Vec<_> =
-        columns.iter().filter_map(|column| Some((column, column.principal(table)?))).collect();
-    let mut rows = Vec::new();
-    for &IndexedEntry { index, entry } in entries {
-        let cells = principals.iter().map(|(column, principal)| {
-            Cell::new(column, entry.subject(), &table.decide(principal, index, None))
+/// `None` if there are no entries.
+fn server_block<'a>(
+    cx: &RequestContext,
+    entries: &[IndexedEntry<'a>],
+    columns: &[(&RuleOwner, Arc<Principal>)],
+    are_all_open: bool,
+) -> Option<ServerBlock<'a>> {
+    let name = &*entries.first()?.entry.server;
+    let is_open = are_all_open || cx.query.get("open") == name;
+    let tallies = columns.iter().map(|(column, principal)| {
+        TallyCell::new(column, name, &Tally::new(&cx.table, principal, entries))
+    });
+    let mut shown = if is_open { entries.to_vec() } else { Vec::new() };
+    let row_pager = ROWS.apply(&cx.query, &mut shown);
+    let rows = shown.into_iter().map(|IndexedEntry { index, entry }| {
+        let cells = columns.iter().map(|(column, principal)| {
+            Cell::new(column, entry.subject(), &cx.table.decide(principal, index, None))
         });
-        rows.push(Row { entry, name: display_name(&entry.upstream_name), cells: cells.collect() });
-    }
-    rows
+        Row { index, entry, name: display_name(&entry.upstream_name), cells: cells.collect() }
+    });
+    let on_first_page = Params::parse(cx.query.encode_with(ROWS.param, ""));
+    let toggle = on_first_page.link_with("open", if is_open { "" } else { name });
+    Some(ServerBlock {
+        name,
+        entry_count: entries.len(),
+        tallies: tallies.collect(),
+        toggle: (!are_all_open).then_some(toggle),
+        rows: rows.collect(),
+        row_pager: (is_open && entries.len() > ROWS.page_size).then_some(row_pager),
+    })
 }

@@ -11,13 +11,14 @@ use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
 use crate::admin::console::paths::encode_segment;
 use crate::admin::console::render::render;
+use crate::admin::console::sorter::{SortKey, Sorter};
 use crate::admin::error::HttpResult;
 use crate::dispatch::{MAX_NOTE_SIZE, Quorum};
 use crate::protocol::Json;
 use crate::state::{Approval, Ask};
 use crate::util::spell_out_blanks;
 
-const APPROVALS: Pagination = Pagination { param: "page", page_size: 50, noun: "approvals" };
+const APPROVALS: Pagination = Pagination { param: "approvals", page_size: 50, noun: "approvals" };
 /// Indenting could make a larger value, if it is deeply nested, a hundred times as long.
 const MAX_INDENTED_SIZE: usize = 32 << 10;
 
@@ -25,7 +26,16 @@ const MAX_INDENTED_SIZE: usize = 32 << 10;
 #[template(path = "approvals.html")]
 struct ListPage<'a> {
     layout: &'a Layout,
+    approvals: ApprovalTable<'a>,
+}
+
+/// The undecided calls that the signed-in user has made, or may decide.
+#[derive(Template)]
+#[template(path = "parts/approvals.html")]
+pub struct ApprovalTable<'a> {
+    layout: &'a Layout,
     approvals: Vec<Arc<Approval>>,
+    sorter: Sorter<'a>,
     pager: Pager,
 }
 
@@ -48,12 +58,29 @@ struct Argument {
     is_text: bool,
 }
 
+impl<'a> ApprovalTable<'a> {
+    pub async fn new(cx: &'a RequestContext<'_>) -> Self {
+        cx.admin.before_reading_approvals(&cx.actor).await;
+        let mut approvals = cx.admin.gateway.undecided_approvals();
+        approvals.retain(|approval| may_see(cx, &Quorum::live(&cx.table, approval)));
+        let sorter = Sorter::new(&cx.query, "approvals_by", APPROVALS.param);
+        sorter.sort(&mut approvals, |approval, column| match column {
+            "call" => SortKey::text(&approval.call.summary()),
+            "key" => SortKey::text(approval.call.key.as_deref().unwrap_or_default()),
+            "expires" => SortKey::Time(approval.expires),
+            _ => SortKey::Time(approval.created),
+        });
+        let pager = APPROVALS.apply(&cx.query, &mut approvals);
+        Self { layout: &cx.layout, approvals, sorter, pager }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.approvals.is_empty()
+    }
+}
+
 pub async fn list(cx: &RequestContext<'_>) -> HttpResult {
-    cx.admin.before_reading_approvals(&cx.actor).await;
-    let mut approvals = cx.admin.gateway.undecided_approvals();
-    approvals.retain(|approval| may_see(cx, &Quorum::live(&cx.table, approval)));
-    let pager = APPROVALS.apply(&cx.query, &mut approvals);
-    render(&ListPage { layout: &cx.layout, approvals, pager })
+    render(&ListPage { layout: &cx.layout, approvals: ApprovalTable::new(cx).await })
 }
 
 pub async fn show(cx: &RequestContext<'_>, id: &str) -> HttpResult {

@@ -7,7 +7,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use askama::Template;
 use bytes::Bytes;
 use http::header::{
@@ -18,6 +18,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
 use super::sign_in::MAX_FORM_SIZE;
 use crate::admin::Admin;
+use crate::admin::console::addresses::hide_addresses;
 use crate::admin::console::alert::Alert;
 use crate::admin::console::assets;
 use crate::admin::console::layout::Layout;
@@ -130,7 +131,10 @@ impl Callback<'_> {
                 Err(error) => return self.ask_for_owner(&server, owner, Some(Alert::new(&error))),
             }
         }
-        let outcome = self.logins.finish(query).await;
+        let mut outcome = self.logins.finish(query).await;
+        if owner.is_some_and(|name| !self.table.desired.user(name).is_some_and(|user| user.admin)) {
+            outcome = outcome.map_err(|error| anyhow!(hide_addresses(&format!("{error:#}"), &[])));
+        }
         if let (Ok(_), Some(admin), Some(owner)) = (&outcome, self.admin, owner) {
             admin.wait_until_sign_in_is_live(&server, owner).await;
         }

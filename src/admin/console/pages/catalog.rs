@@ -1,37 +1,36 @@
 //! The catalog: a filtered list of tools, prompts and resources. A server's page has one too.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use askama::Template;
 use bytesize::ByteSize;
 
 use crate::admin::console::context::RequestContext;
+use crate::admin::console::figures::Figures;
 use crate::admin::console::format::truncate;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
+use crate::admin::console::paths::tool_path;
 use crate::admin::console::render::render;
-use crate::admin::console::stats::{Aggregate, Stats};
+use crate::admin::console::sorter::{SortKey, Sorter};
+use crate::admin::console::stats::{Aggregate, Stats, StatsQuery};
 use crate::admin::console::visibility::IndexedEntry;
 use crate::admin::error::HttpResult;
 use crate::http::Params;
 use crate::policy::SubjectKind;
 use crate::review::{count, escape_invisible};
 use crate::table::{Entry, Group};
-use crate::telemetry::MAX_GROUP_LIMIT;
 use crate::util::bytes_and_tokens;
 
 const ENTRIES: Pagination = Pagination { param: "page", page_size: 50, noun: "entries" };
+/// On a server's page, more follows the catalog.
+const ENTRIES_OF_SERVER: Pagination = Pagination { page_size: 25, ..ENTRIES };
 const MAX_NAME_BYTES: usize = 200;
 const MAX_DESCRIPTION_BYTES: usize = 300;
 
 /// The value and the label of each choice in the filter by kind.
 pub const KIND_CHOICES: [(&str, &str); 3] =
     [("tool", "Tools"), ("prompt", "Prompts"), ("resource", "Resources")];
-
-/// The same for the order, which is otherwise that of the lists.
-const ORDER_CHOICES: [(&str, &str); 2] =
-    [("definition", "Largest definitions first"), ("result", "Largest results first")];
 
 #[derive(Template)]
 #[template(path = "catalog.html")]
@@ -48,6 +47,7 @@ pub struct Catalog<'a> {
     /// The choices of the filter by server. Empty on one server's page.
     servers: Vec<&'a str>,
     items: Vec<CatalogItem<'a>>,
+    sorter: Sorter<'a>,
     pager: Pager,
     /// What the tools that match the filter weigh together, on all pages. `None` if none does.
     total: Option<String>,
@@ -58,7 +58,9 @@ struct CatalogItem<'a> {
     name: String,
     description: String,
     definition_size: ByteSize,
-    average_result: String,
+    /// Of its own page, which only a tool has.
+    path: Option<String>,
+    calls: Figures,
     can_try: bool,
 }
 
@@ -69,9 +71,10 @@ pub async fn show(cx: &RequestContext<'_>) -> HttpResult {
 impl<'a> Catalog<'a> {
     /// Of one server, or of all.
     pub async fn new(cx: &'a RequestContext<'_>, group: Option<&Group>) -> Self {
+        let server = group.map_or("", |group| &group.name);
+        let last_day = StatsQuery { since: "24h", by: "name", server, ..Default::default() };
         // The catalog is shown even if the request log cannot be read.
-        let stats =
-            Stats::fetch(cx, &format!("by=name&limit={MAX_GROUP_LIMIT}")).await.unwrap_or_default();
+        let stats = Stats::fetch(cx, last_day).await.unwrap_or_default();
         let by_name: HashMap<_, _> = stats
             .groups
             .iter()
@@ -80,7 +83,7 @@ impl<'a> Catalog<'a> {
         let no_calls = Aggregate::default();
         let calls_of = |entry: &Entry| {
             let key = (Some(&*entry.server), Some(&*entry.upstream_name));
-            by_name.get(&key).copied().filter(|_| is_tool(entry)).unwrap_or(&no_calls).clone()
+            by_name.get(&key).copied().filter(|_| is_tool(entry)).unwrap_or(&no_calls)
         };
         let (range, servers) = match group {
             Some(group) => (group.entries.clone(), Vec::new()),
@@ -89,27 +92,37 @@ impl<'a> Catalog<'a> {
         let mut entries = cx.visible_entries(range);
         filter_entries(&cx.query, &mut entries);
         let total = total_weight(&entries);
-        match cx.query.get("sort") {
-            "definition" => entries.sort_by_key(|it| Reverse(it.entry.definition_size())),
-            "result" => {
-                entries.sort_by_cached_key(|it| Reverse(calls_of(it.entry).average_result_bytes()))
-            }
-            _ => {}
-        }
-        let pager = ENTRIES.apply(&cx.query, &mut entries);
+        let sorter = Sorter::new(&cx.query, "sort", ENTRIES.param);
+        sorter.sort(&mut entries, |IndexedEntry { entry, .. }, column| match column {
+            "name" => SortKey::text(&entry.name),
+            "server" => SortKey::text(&entry.server),
+            "definition" => SortKey::count(entry.definition_size()),
+            _ => calls_of(entry).sort_key(column),
+        });
+        let pagination = if group.is_some() { ENTRIES_OF_SERVER } else { ENTRIES };
+        let pager = pagination.apply(&cx.query, &mut entries);
         let items = entries.into_iter().map(|IndexedEntry { index, entry }| CatalogItem {
             entry,
             name: display_name(&entry.name),
             description: display_description(entry, MAX_DESCRIPTION_BYTES),
             definition_size: ByteSize(entry.definition_size() as u64),
-            average_result: calls_of(entry).average_result(),
+            path: is_tool(entry).then(|| tool_path(&entry.server, &entry.upstream_name)),
+            calls: stats.figures_of(calls_of(entry)),
             can_try: is_tool(entry) && cx.principal.lists(index),
         });
-        Self { layout: &cx.layout, query: &cx.query, servers, items: items.collect(), pager, total }
+        Self {
+            layout: &cx.layout,
+            query: &cx.query,
+            servers,
+            items: items.collect(),
+            sorter,
+            pager,
+            total,
+        }
     }
 }
 
-fn is_tool(entry: &Entry) -> bool {
+pub fn is_tool(entry: &Entry) -> bool {
     entry.subject().kind == SubjectKind::Tool
 }
 

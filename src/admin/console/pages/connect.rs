@@ -18,11 +18,19 @@ struct ConnectPage<'a> {
     layout: &'a Layout,
     query: &'a Params,
     servers: Vec<&'a str>,
+    clients: ClientSetups<'a>,
+}
+
+/// A tab for each client, and the set-up of the one that is selected.
+#[derive(Template)]
+#[template(path = "parts/client_setups.html")]
+pub struct ClientSetups<'a> {
+    query: &'a Params,
     tabs: Vec<ClientTab>,
     setup: ClientSetup,
     notes: Vec<RichText>,
     /// For clients that have no tab.
-    http_url: Option<&'a str>,
+    http_url: Option<String>,
     auth: ClientAuth,
 }
 
@@ -39,23 +47,32 @@ pub fn show(cx: &RequestContext) -> HttpResult {
     {
         cx.visible_group(name)?;
     }
-    let client =
-        McpClient::from_str(cx.query.get("client"), false).unwrap_or(McpClient::ClaudeCode);
-    let transport = cx.admin.client_transport(cx.headers, server);
-    let setup = client.setup(server, &transport);
     render(&ConnectPage {
         layout: &cx.layout,
         query: &cx.query,
         servers: cx.visible_server_names(),
-        tabs: client_tabs(client),
-        notes: setup.notes.iter().map(|note| RichText::sentence(note)).collect(),
-        setup,
-        http_url: match &transport {
-            ClientTransport::Http { url, .. } => Some(url),
-            ClientTransport::Stdio { .. } => None,
-        },
-        auth: transport.auth(),
+        clients: ClientSetups::new(cx, server),
     })
+}
+
+impl<'a> ClientSetups<'a> {
+    pub fn new(cx: &'a RequestContext, server: Option<&str>) -> Self {
+        let client =
+            McpClient::from_str(cx.query.get("client"), false).unwrap_or(McpClient::ClaudeCode);
+        let transport = cx.admin.client_transport(cx.headers, server);
+        let setup = client.setup(server, &transport);
+        Self {
+            query: &cx.query,
+            tabs: client_tabs(client),
+            notes: setup.notes.iter().map(|note| RichText::sentence(note)).collect(),
+            setup,
+            http_url: match &transport {
+                ClientTransport::Http { url, .. } => Some(url.clone()),
+                ClientTransport::Stdio { .. } => None,
+            },
+            auth: transport.auth(),
+        }
+    }
 }
 
 fn client_tabs(selected: McpClient) -> Vec<ClientTab> {

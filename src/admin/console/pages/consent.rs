@@ -11,11 +11,11 @@ use askama::Template;
 use http::request::Parts;
 use http::{Method, StatusCode};
 
-use super::sign_in::{SignInMethods, check_password, render_asking};
+use super::sign_in::{SignInMethods, check_password};
 use crate::admin::Admin;
 use crate::admin::console::alert::Alert;
 use crate::admin::console::layout::Layout;
-use crate::admin::console::render::render_leading_away;
+use crate::admin::console::render::{render_asking, render_leading_away};
 use crate::admin::console::session::KeyProof;
 use crate::admin::error::{
     HttpResult, bad_request, csrf_error, forbidden, no_such_route, state_error,
@@ -227,7 +227,7 @@ impl Consent<'_> {
             methods: SignInMethods::new(&self.table.desired, &self.path),
             alert: error.as_ref().map(Alert::new),
         };
-        render_asking(&page, error)
+        render_asking(&page, StatusCode::OK, error)
     }
 
     fn ask_for_decision(&self, person: &Person) -> HttpResult {

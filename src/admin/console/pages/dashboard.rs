@@ -1,18 +1,20 @@
-//! The dashboard: warnings, the last hour's traffic, every server's state, and recent failures.
+//! An admin's dashboard: warnings, the last hour's traffic, every server's state, and recent failures.
 
 use std::collections::HashMap;
 
 use askama::Template;
 
-use super::log::LoggedRequests;
 use super::server::ServerSummary;
+use super::traffic::RecentFailures;
 use crate::admin::console::context::RequestContext;
+use crate::admin::console::figures::Figures;
 use crate::admin::console::format::RichText;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
 use crate::admin::console::paths::{encode_segment, entry_path};
 use crate::admin::console::render::render;
-use crate::admin::console::stats::{Aggregate, Stats};
+use crate::admin::console::sorter::{SortKey, Sorter};
+use crate::admin::console::stats::{Stats, StatsQuery};
 use crate::admin::error::HttpResult;
 use crate::config::{Desired, ManagedFault, Section};
 use crate::http::Params;
@@ -21,8 +23,6 @@ use crate::table::Scope;
 
 const SERVERS: Pagination = Pagination { param: "page", page_size: 50, noun: "servers" };
 const MAX_WARNINGS: usize = 50;
-const RECENT_FAILURES_QUERY: &str =
-    "since=1h&limit=5&status=error,denied,rate_limited,unauthorized";
 
 #[derive(Template)]
 #[template(path = "dashboard.html")]
@@ -35,9 +35,11 @@ struct DashboardPage<'a> {
     /// The servers for which they have yet to give a secret.
     awaiting_secret: Vec<&'a str>,
     stats: Stats,
-    failures: LoggedRequests,
+    failures: RecentFailures<'a>,
+    undecided_approvals: usize,
     totals: Totals,
     rows: Vec<ServerRow<'a>>,
+    sorter: Sorter<'a>,
     pager: Pager,
 }
 
@@ -50,7 +52,7 @@ struct Totals {
 
 struct ServerRow<'a> {
     server: ServerSummary<'a>,
-    traffic: Aggregate,
+    traffic: Figures,
 }
 
 /// An entry of `managed.yaml` that is left out because it has a fault.
@@ -59,10 +61,11 @@ struct IgnoredEntry {
     delete_path: Option<String>,
 }
 
-pub async fn show(cx: &RequestContext<'_>) -> HttpResult {
+pub async fn show<'a>(cx: &'a RequestContext<'_>) -> HttpResult {
     // The page must work without the request log. `status` says what is wrong with the log.
-    let stats = Stats::fetch(cx, "since=1h").await.unwrap_or_default();
-    let failures = LoggedRequests::fetch(cx, RECENT_FAILURES_QUERY).await.unwrap_or_default();
+    let last_hour = StatsQuery { since: "1h", ..Default::default() };
+    let stats = Stats::fetch(cx, last_hour).await.unwrap_or_default().without_quiet_start();
+    let failures = RecentFailures::fetch(cx, &stats).await;
 
     let mut status = cx.admin.control.status();
     let statuses = status.servers.drain(..).map(|server| (server.name.clone(), server));
@@ -82,7 +85,14 @@ pub async fn show(cx: &RequestContext<'_>) -> HttpResult {
     });
     // Those that need attention come first.
     servers.sort_by_key(|server| !server.needs_attention());
-    let pager = SERVERS.apply(&cx.query, &mut servers);
+    let row = |server: ServerSummary<'a>| ServerRow {
+        traffic: stats.figures_of_server(server.name),
+        server,
+    };
+    let mut rows: Vec<_> = servers.into_iter().map(row).collect();
+    let sorter = Sorter::new(&cx.query, "sort", SERVERS.param);
+    sorter.sort(&mut rows, ServerRow::sort_key);
+    let pager = SERVERS.apply(&cx.query, &mut rows);
 
     render(&DashboardPage {
         layout: &cx.layout,
@@ -90,7 +100,9 @@ pub async fn show(cx: &RequestContext<'_>) -> HttpResult {
         warnings: status.warnings.iter().take(MAX_WARNINGS).cloned().map(RichText).collect(),
         ignored_entries: ignored_entries(&cx.table.desired),
         awaiting_secret: awaiting_secret(cx),
-        rows: servers.into_iter().map(|server| ServerRow::new(server, &stats)).collect(),
+        undecided_approvals: cx.admin.gateway.undecided_approvals().len(),
+        rows,
+        sorter,
         status,
         stats,
         failures,
@@ -99,10 +111,12 @@ pub async fn show(cx: &RequestContext<'_>) -> HttpResult {
     })
 }
 
-impl<'a> ServerRow<'a> {
-    fn new(server: ServerSummary<'a>, stats: &Stats) -> Self {
-        let group = stats.groups.iter().find(|group| group.server.as_deref() == Some(server.name));
-        Self { server, traffic: group.cloned().unwrap_or_default() }
+impl ServerRow<'_> {
+    fn sort_key(&self, column: &str) -> SortKey {
+        match column {
+            "requests" | "rate" | "p95" => self.traffic.counts.sort_key(column),
+            _ => self.server.sort_key(column),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The page that signs the gateway in to an upstream OAuth server.
+//! The page that signs the gateway in to an upstream OAuth server, and signing it out.
 
 use askama::Template;
 
@@ -9,6 +9,7 @@ use crate::admin::console::layout::Layout;
 use crate::admin::console::paths::encode_segment;
 use crate::admin::console::render::render_with_alert;
 use crate::admin::error::{HttpResult, forbidden};
+use crate::http::HttpError;
 use crate::outbound::oauth::LoginProgress;
 
 #[derive(Template)]
@@ -47,15 +48,23 @@ impl<'a> OAuthAccount<'a> {
         }
         if cx.actor.is_admin { account_of(None) } else { None }
     }
+
+    fn require(cx: &'a RequestContext, server: &str) -> HttpResult<Self> {
+        cx.visible_group(server)?;
+        Self::find(cx, server).ok_or_else(|| forbidden("This server has no sign-in for you"))
+    }
 }
 
 pub async fn start(cx: &RequestContext<'_>, server: &str) -> HttpResult {
-    cx.visible_group(server)?;
-    let Some(account) = OAuthAccount::find(cx, server) else {
-        return Err(forbidden("This server has no sign-in for you"));
-    };
+    let account = OAuthAccount::require(cx, server)?;
     let started = cx.admin.start_oauth_login(&cx.actor, server, account.user).await?;
     render_progress(cx, server, &started.id, Some(&started.url), None)
+}
+
+pub async fn sign_out(cx: &RequestContext<'_>, server: &str) -> HttpResult {
+    let account = OAuthAccount::require(cx, server)?;
+    cx.admin.log_out_of_server(&cx.actor, server, account.user).await?;
+    Ok(cx.redirect_back("/"))
 }
 
 pub fn show(cx: &RequestContext, server: &str, login_id: &str) -> HttpResult {
@@ -67,7 +76,9 @@ pub async fn paste_redirect(cx: &RequestContext<'_>, server: &str, login_id: &st
     cx.visible_group(server)?;
     let result =
         cx.admin.paste_oauth_redirect(&cx.actor, server, login_id, cx.form.get("redirect")).await;
-    let alert = result.err().map(|error| Alert::new(&error));
+    let alert = result
+        .err()
+        .map(|error| Alert::new(&HttpError::new(error.status, cx.shown_error(&error.message))));
     render_progress(cx, server, login_id, None, alert)
 }
 
@@ -79,6 +90,7 @@ fn render_progress(
     alert: Option<Alert>,
 ) -> HttpResult {
     let progress = cx.admin.oauth_login_progress(&cx.actor, server, login_id);
+    let shown = |error: &str| RichText::sentence(&cx.shown_error(error));
     let page = OAuthPage {
         layout: &cx.layout,
         server,
@@ -86,12 +98,12 @@ fn render_progress(
         authorization_url,
         is_done: matches!(progress, Ok(LoginProgress::Done { .. })),
         warning: match &progress {
-            Ok(LoginProgress::Done { warning }) => warning.as_deref().map(RichText::sentence),
+            Ok(LoginProgress::Done { warning }) => warning.as_deref().map(shown),
             _ => None,
         },
         failure: match progress {
             Ok(LoginProgress::Waiting | LoginProgress::Done { .. }) => None,
-            Ok(LoginProgress::Failed { error }) => Some(RichText::sentence(&error)),
+            Ok(LoginProgress::Failed { error }) => Some(shown(&error)),
             Err(expired) => Some(RichText::sentence(&expired.message)),
         },
         alert,

@@ -17,7 +17,7 @@ use crate::admin::actor::Actor;
 use crate::admin::console::alert::Alert;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::paths::encode_segment;
-use crate::admin::console::render::{render_leading_away, render_with_status};
+use crate::admin::console::render::{render_asking, render_leading_away, render_with_status};
 use crate::admin::console::session::{ConnectKey, Session};
 use crate::admin::error::{
     HttpResult, bad_request, forbidden, internal_error, not_found, unauthorized,
@@ -25,7 +25,7 @@ use crate::admin::error::{
 use crate::admin::given_secrets::NeededSecret;
 use crate::admin::oauth::require_full_key;
 use crate::config::{Auth, Section};
-use crate::http::{HttpError, Params, RequestBody, add_retry_headers, query_string};
+use crate::http::{HttpError, Params, RequestBody, query_string};
 use crate::outbound::oauth::LoginProgress;
 use crate::protocol::clip;
 use crate::table::{Credential, Group, Principal, Table};
@@ -184,11 +184,7 @@ fn ask_for_key(layout: &Layout, server: &str, failure: Option<HttpError>) -> Htt
         sign_in_query: Params::default().link_with("next", &page_path(server)),
         alert: failure.as_ref().map(Alert::new),
     };
-    let status = failure.as_ref().map_or(StatusCode::UNAUTHORIZED, |failure| failure.status);
-    let mut response = render_with_status(&page, status)?;
-    let wait = failure.and_then(|failure| failure.retry_after);
-    add_retry_headers(&mut response, wait.map(|wait| wait.as_secs() + 1));
-    Ok(response)
+    render_asking(&page, StatusCode::UNAUTHORIZED, failure)
 }
 
 fn page_path(server: &str) -> String {
@@ -210,6 +206,10 @@ impl Visit<'_> {
             [] => self.save(form).await?,
             ["remove"] => self.remove(form.get("secret")).await?,
             ["login"] => return self.start_sign_in().await,
+            ["logout"] => {
+                self.admin.log_out_of_server(&self.actor(), &self.group.name, None).await?;
+                return Ok(self.layout.redirect(&path));
+            }
             ["paste"] => self.paste_redirect(form.get("redirect")).await?,
             ["leave"] => {
                 let mut response = self.layout.redirect(&path);

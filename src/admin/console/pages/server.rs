@@ -1,18 +1,23 @@
-//! One server's page: its state, its catalog, its stderr and its configuration.
+//! One server's page: its state, its traffic, its catalog, its users, its stderr and its configuration.
 
 use askama::Template;
+use bytesize::ByteSize;
 use serde::Deserialize;
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, is_tool};
 use super::oauth::OAuthAccount;
+use super::traffic::Traffic;
+use super::who_may::WhoMay;
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::format::{RichText, Time, entry_yaml};
 use crate::admin::console::layout::Layout;
 use crate::admin::console::render::render;
+use crate::admin::console::sorter::{SortKey, Sorter};
+use crate::admin::console::stats::StatsQuery;
 use crate::admin::console::visibility::IndexedEntry;
 use crate::admin::error::HttpResult;
 use crate::config::{Runtime, Section, Server, ServerKind};
-use crate::policy::SubjectKind;
+use crate::policy::{Place, SubjectKind};
 use crate::reconcile::ServerStatus;
 use crate::review::differences_as_text;
 use crate::table::Group;
@@ -29,7 +34,15 @@ struct ServerPage<'a> {
     needs_own_credentials: bool,
     /// Oldest first.
     stderr: Vec<StderrLine>,
+    /// Only for an admin. That of a group of declared tools is its first tool's.
+    place: Option<&'a Place>,
+    /// Of all its tools.
+    definitions_size: ByteSize,
+    refusal_sorter: Sorter<'a>,
+    traffic: Traffic<'a>,
     catalog: Catalog<'a>,
+    /// Only for an admin.
+    who_may: Option<WhoMay<'a>>,
 }
 
 #[derive(Deserialize)]
@@ -47,6 +60,7 @@ pub struct ServerSummary<'a> {
     pub prompts: usize,
     pub resources: usize,
     pub shows_sign_in: bool,
+    pub shows_sign_out: bool,
     /// Only for an admin, since it counts the calls of all users.
     pub hidden_credentials: Option<u64>,
     /// Only for an admin, and never for a group of declared tools.
@@ -65,7 +79,21 @@ pub async fn show(cx: &RequestContext<'_>, name: &str) -> HttpResult {
     let status = cx.admin.control.status().servers.into_iter().find(|status| status.name == name);
     let mut server = ServerSummary::new(cx, group, status);
     // Unlike the dashboard, this page also offers to replace a sign-in that works.
-    server.shows_sign_in = OAuthAccount::find(cx, name).is_some();
+    let account = OAuthAccount::find(cx, name);
+    server.shows_sign_in = account.is_some();
+    server.shows_sign_out = account.is_some_and(|account| !account.needs_login);
+    let refusal_sorter = Sorter::new(&cx.query, "refused", "").or("-count");
+    if let Some(details) = &mut server.details {
+        refusal_sorter.sort(&mut details.status.egress_refused, |refused, column| match column {
+            "host" => SortKey::text(&refused.host),
+            _ => SortKey::Number(refused.count),
+        });
+    }
+    let entries = cx.visible_entries(group.entries.clone());
+    let tools = entries.iter().filter(|it| is_tool(it.entry));
+    let definitions_size = ByteSize(tools.map(|it| it.entry.definition_size() as u64).sum());
+    let first_declared = entries.iter().find_map(|it| Some(&it.entry.declaration.as_ref()?.place));
+    let place = group.server.as_ref().map(|server| &server.place).or(first_declared);
     let stderr = match (logged_stderr, &server.details) {
         (Some(lines), _) => lines,
         (None, Some(details)) => details.stderr_in_memory(),
@@ -77,7 +105,12 @@ pub async fn show(cx: &RequestContext<'_>, name: &str) -> HttpResult {
         is_just_saved: !cx.query.get("saved").is_empty(),
         needs_own_credentials: !cx.table.own_credentials(&cx.principal, group).is_empty(),
         stderr,
+        place: place.filter(|_| cx.actor.is_admin),
+        definitions_size,
+        refusal_sorter,
+        traffic: Traffic::fetch(cx, StatsQuery { server: name, ..Default::default() }).await,
         catalog: Catalog::new(cx, Some(group)).await,
+        who_may: WhoMay::use_server(cx, group),
     })
 }
 
@@ -88,6 +121,11 @@ pub async fn start(cx: &RequestContext<'_>, name: &str) -> HttpResult {
 
 pub async fn stop(cx: &RequestContext<'_>, name: &str) -> HttpResult {
     cx.admin.stop_server(&cx.actor, name).await?;
+    Ok(cx.redirect_back("/"))
+}
+
+pub async fn restart(cx: &RequestContext<'_>, name: &str) -> HttpResult {
+    cx.admin.restart_server(&cx.actor, name).await?;
     Ok(cx.redirect_back("/"))
 }
 
@@ -124,6 +162,7 @@ impl<'a> ServerSummary<'a> {
             prompts: count(SubjectKind::Prompt),
             resources: count(SubjectKind::Resource),
             shows_sign_in,
+            shows_sign_out: false,
             hidden_credentials: cx
                 .actor
                 .is_admin
@@ -136,8 +175,30 @@ impl<'a> ServerSummary<'a> {
         if self.state == ServerState::NeedsLogin { "needs sign-in" } else { self.state.as_str() }
     }
 
+    pub fn kind_label(&self) -> &'static str {
+        self.details.as_ref().map_or("Declared", ServerDetails::kind_label)
+    }
+
+    pub fn sort_key(&self, column: &str) -> SortKey {
+        match column {
+            "state" => SortKey::text(self.state_label()),
+            "kind" => SortKey::text(self.kind_label()),
+            "tools" => SortKey::count(self.tools),
+            "prompts" => SortKey::count(self.prompts),
+            "resources" => SortKey::count(self.resources),
+            _ => SortKey::text(self.title),
+        }
+    }
+
     pub fn needs_attention(&self) -> bool {
         matches!(self.state, ServerState::Failed | ServerState::NeedsLogin)
+            || self.details.as_ref().is_some_and(|it| !it.status.egress_refused.is_empty())
+    }
+
+    /// Whether something runs, or is meant to, that a restart would replace.
+    pub fn can_restart(&self) -> bool {
+        self.details.is_some()
+            && !matches!(self.state, ServerState::Disabled | ServerState::Stopped)
     }
 
     /// Whether it is starting or being replaced. The script refreshes the page faster meanwhile.
@@ -193,7 +254,10 @@ fn state_for_actor(
 }
 
 impl<'a> ServerDetails<'a> {
-    fn new(config: &'a Server, status: ServerStatus) -> Self {
+    fn new(config: &'a Server, mut status: ServerStatus) -> Self {
+        // Refusals have a table of their own.
+        let refused = &status.egress_refused;
+        status.warnings.retain(|warning| !refused.iter().any(|it| it.warning == *warning));
         let warnings = status.warnings.iter().take(MAX_WARNINGS);
         let warnings = warnings.map(|warning| RichText::sentence(warning)).collect();
         Self { config, status, warnings }

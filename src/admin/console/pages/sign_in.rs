@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 
 use askama::Template;
 use bytes::Bytes;
-use http::header::RETRY_AFTER;
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use url::Url;
@@ -13,7 +12,7 @@ use crate::admin::Admin;
 use crate::admin::console::alert::Alert;
 use crate::admin::console::context::RequestContext;
 use crate::admin::console::layout::Layout;
-use crate::admin::console::render::render_with_status;
+use crate::admin::console::render::render_asking;
 use crate::admin::error::{HttpResult, unauthorized};
 use crate::config::{Desired, User};
 use crate::http::{HttpError, Params, RequestBody, base_url, query_string};
@@ -159,17 +158,7 @@ fn render_form(
         methods: SignInMethods::new(desired, params.get("next")),
         alert: error.as_ref().map(Alert::new),
     };
-    render_asking(&page, error)
-}
-
-/// A page that asks who somebody is. After a wrong answer, it has that error's status.
-pub fn render_asking(page: &impl Template, error: Option<HttpError>) -> HttpResult {
-    let status = error.as_ref().map_or(StatusCode::OK, |error| error.status);
-    let mut response = render_with_status(page, status)?;
-    if let Some(wait) = error.and_then(|error| error.retry_after) {
-        response.headers_mut().insert(RETRY_AFTER, (wait.as_secs() + 1).into());
-    }
-    Ok(response)
+    render_asking(&page, StatusCode::OK, error)
 }
 
 #[cfg(test)]
@@ -177,6 +166,8 @@ mod tests {
     use std::net::Ipv4Addr;
     use std::sync::Arc;
     use std::time::Duration;
+
+    use http::header::RETRY_AFTER;
 
     use super::*;
     use crate::config::Loader;

@@ -78,7 +78,16 @@ pub async fn submit(cx: &RequestContext<'_>, server: &str) -> HttpResult {
     };
     let started_at = Instant::now();
     let outcome = tool.call(cx, arguments).await;
-    render_page(cx, &tool, Some(CallResult::new(outcome, started_at.elapsed())), None)
+    let mut result = CallResult::new(outcome, started_at.elapsed());
+    if result.is_error {
+        result.json = cx.shown_error(&result.json);
+        for block in &mut result.blocks {
+            if let ContentBlock::Text(text) = block {
+                *text = cx.shown_error(text);
+            }
+        }
+    }
+    render_page(cx, &tool, Some(result), None)
 }
 
 fn render_page(
@@ -196,7 +205,7 @@ impl ContentBlock {
 }
 
 /// Indents a JSON object or array, keeping the spelling of its numbers. Long text is truncated.
-fn pretty_if_json(text: &str) -> String {
+pub fn pretty_if_json(text: &str) -> String {
     let is_json = text.len() <= MAX_TEXT_BYTES
         && text.starts_with(['{', '['])
         && Json::parse(text.to_owned().into()).is_ok();

@@ -1,10 +1,16 @@
 //! One user's page: the clients that they have signed in with, their API keys and their password.
+//!
+//! Above those, an admin is shown the user's traffic and access. Anybody else can only open their
+//! own page, on which they land, and gets `own_page` there.
 
 use askama::Template;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::own_page::OwnSections;
+use super::traffic::Traffic;
+use super::user_access::UserAccess;
 use crate::admin::approvals::UserMarks;
 use crate::admin::console::alert::Alert;
 use crate::admin::console::context::RequestContext;
@@ -12,7 +18,9 @@ use crate::admin::console::format::Time;
 use crate::admin::console::layout::Layout;
 use crate::admin::console::pager::{Pager, Pagination};
 use crate::admin::console::paths::entry_path;
-use crate::admin::console::render::{render, render_with_alert};
+use crate::admin::console::render::render_with_alert;
+use crate::admin::console::sorter::{SortKey, Sorter};
+use crate::admin::console::stats::StatsQuery;
 use crate::admin::describe::find_user;
 use crate::admin::error::{HttpResult, bad_request, internal_error};
 use crate::admin::grants::GrantDescription;
@@ -27,24 +35,20 @@ const KEYS: Pagination = Pagination { param: "page", page_size: 50, noun: "keys"
 #[template(path = "user.html")]
 struct UserPage<'a> {
     layout: &'a Layout,
-    user: &'a User,
+    name: &'a str,
+    /// `None` for somebody who signs in through `oidc`, and whom no file lists.
+    user: Option<&'a User>,
     path: String,
     is_own_page: bool,
+    own_sections: Option<OwnSections<'a>>,
+    traffic: Option<Traffic<'a>>,
+    access: Option<UserAccess<'a>>,
     grants: GrantsSection<'a>,
     marks: MarksSection<'a>,
     keys: Vec<KeyRow>,
+    sorter: Sorter<'a>,
     pager: Pager,
     flash: Flash,
-}
-
-/// For somebody who signs in through `oidc`, and whom no file lists.
-#[derive(Template)]
-#[template(path = "unlisted_user.html")]
-struct UnlistedUserPage<'a> {
-    layout: &'a Layout,
-    name: &'a str,
-    grants: GrantsSection<'a>,
-    marks: MarksSection<'a>,
 }
 
 #[derive(Template)]
@@ -56,6 +60,7 @@ struct GrantsSection<'a> {
     /// Whether `oauth_server` is.
     is_on: bool,
     grants: Vec<GrantDescription>,
+    sorter: Sorter<'a>,
 }
 
 #[derive(Template)]
@@ -92,14 +97,22 @@ struct KeyRow {
 }
 
 impl KeyRow {
+    fn sort_key(&self, column: &str) -> SortKey {
+        match column {
+            "used" => SortKey::time(self.last_used.map(|Time(time)| time)),
+            "expires" => SortKey::Time(self.expires.map_or(Timestamp::MAX, |Time(time)| time)),
+            _ => SortKey::text(&self.name),
+        }
+    }
+
     fn has_expired(&self) -> bool {
         self.expires.is_some_and(|Time(expiry)| expiry <= Timestamp::now())
     }
 }
 
-pub fn show(cx: &RequestContext, name: &str) -> HttpResult {
+pub async fn show(cx: &RequestContext<'_>, name: &str) -> HttpResult {
     let has_new_password = cx.query.get("set") == "password";
-    render_page(cx, name, Flash { has_new_password, ..Flash::default() })
+    render_page(cx, name, Flash { has_new_password, ..Flash::default() }).await
 }
 
 pub async fn issue_key(cx: &RequestContext<'_>, user: &str) -> HttpResult {
@@ -112,8 +125,8 @@ pub async fn issue_key(cx: &RequestContext<'_>, user: &str) -> HttpResult {
         settings.insert("scopes".into(), scopes.split(' ').collect());
     }
     match cx.admin.issue_key(&cx.actor, user, settings).await {
-        Ok(new_key) => render_page(cx, user, Flash { new_key, ..Flash::default() }),
-        Err(error) => render_alert(cx, user, Alert::new(&error)),
+        Ok(new_key) => render_page(cx, user, Flash { new_key, ..Flash::default() }).await,
+        Err(error) => render_alert(cx, user, Alert::new(&error)).await,
     }
 }
 
@@ -137,15 +150,15 @@ pub async fn set_password(cx: &RequestContext<'_>, user: &str) -> HttpResult {
     if cx.actor.is_user(user)
         && let Err(error) = check_current_password(cx, user).await
     {
-        return render_alert(cx, user, Alert::new(&error));
+        return render_alert(cx, user, Alert::new(&error)).await;
     }
     let hash = match hash_password(cx.form.get("password").into()).await {
         Ok(hash) => hash,
-        Err(error) => return render_alert(cx, user, Alert::new(&error)),
+        Err(error) => return render_alert(cx, user, Alert::new(&error)).await,
     };
     if let Err(error) = cx.admin.set_password_hash(&cx.actor, user, &hash).await {
         let entry = json!({"name": user, "password_hash": hash});
-        return render_alert(cx, user, Alert::new(&error).with_yaml(Section::Users, entry));
+        return render_alert(cx, user, Alert::new(&error).with_yaml(Section::Users, entry)).await;
     }
     let path = format!("{}?set=password", entry_path(Section::Users, user));
     Ok(cx.redirect_after_password_change(user, &path))
@@ -160,45 +173,76 @@ async fn check_current_password(cx: &RequestContext<'_>, user: &str) -> HttpResu
     }
 }
 
-fn render_alert(cx: &RequestContext, name: &str, alert: Alert) -> HttpResult {
-    render_page(cx, name, Flash { alert: Some(alert), ..Flash::default() })
+async fn render_alert(cx: &RequestContext<'_>, name: &str, alert: Alert) -> HttpResult {
+    render_page(cx, name, Flash { alert: Some(alert), ..Flash::default() }).await
 }
 
-fn render_page(cx: &RequestContext, name: &str, flash: Flash) -> HttpResult {
+async fn render_page(cx: &RequestContext<'_>, name: &str, flash: Flash) -> HttpResult {
     cx.actor.require_admin_or_user(name)?;
     // Not `cx.table`, which lacks a key that this request has just issued.
     let desired = cx.admin.desired();
-    let grants = GrantsSection {
-        layout: &cx.layout,
-        path: entry_path(Section::Users, name),
-        is_on: desired.settings.oauth_server.is_some(),
-        grants: cx.admin.list_grants(&cx.actor, name)?,
-    };
+    let path = entry_path(Section::Users, name);
+    let grants = GrantsSection::new(cx, name)?;
     let of_user = cx.admin.list_marks(&cx.actor, name)?;
-    let marks =
-        MarksSection { layout: &cx.layout, path: entry_path(Section::Users, name), of_user };
     let has_signed_in = cx.actor.is_user(name) || !grants.grants.is_empty();
-    if desired.user(name).is_none() && has_signed_in && flash.alert.is_none() {
-        return render(&UnlistedUserPage { layout: &cx.layout, name, grants, marks });
-    }
-    let user = find_user(&desired, name)?;
+    let user = if has_signed_in { desired.user(name) } else { Some(find_user(&desired, name)?) };
+
     let mut keys = Vec::new();
-    for key in &user.keys {
-        let description = cx.admin.describe_key(user, key);
-        let row = serde_json::from_value(description).map_err(internal_error)?;
-        keys.push(KeyRow { name: key.name.clone(), ..row });
+    if let Some(user) = user {
+        for key in &user.keys {
+            let description = cx.admin.describe_key(user, key);
+            let row = serde_json::from_value(description).map_err(internal_error)?;
+            keys.push(KeyRow { name: key.name.clone(), ..row });
+        }
     }
+    let sorter = Sorter::new(&cx.query, "sort", KEYS.param);
+    sorter.sort(&mut keys, KeyRow::sort_key);
     let pager = KEYS.apply(&cx.query, &mut keys);
+
+    let (mut own_sections, mut traffic, mut access) = (None, None, None);
+    if cx.actor.is_admin {
+        let theirs = Traffic::fetch(cx, StatsQuery { user: name, ..Default::default() }).await;
+        access = user.and_then(|user| UserAccess::new(cx, user, &theirs.stats));
+        traffic = Some(theirs);
+    } else {
+        own_sections = Some(OwnSections::new(cx).await);
+    }
     let page = UserPage {
         layout: &cx.layout,
+        name,
         user,
-        path: entry_path(Section::Users, name),
         is_own_page: cx.actor.is_user(name),
+        own_sections,
+        traffic,
+        access,
         grants,
-        marks,
+        marks: MarksSection { layout: &cx.layout, path: path.clone(), of_user },
+        path,
         keys,
+        sorter,
         pager,
         flash,
     };
     render_with_alert(&page, page.flash.alert.as_ref())
+}
+
+impl<'a> GrantsSection<'a> {
+    fn new(cx: &'a RequestContext, user: &str) -> HttpResult<Self> {
+        let mut grants = cx.admin.list_grants(&cx.actor, user)?;
+        let sorter = Sorter::new(&cx.query, "grants_by", "").or("-created");
+        sorter.sort(&mut grants, |grant, column| match column {
+            "client" => SortKey::text(&grant.client),
+            "host" => SortKey::text(&grant.host),
+            "used" => SortKey::Time(grant.last_used),
+            "expires" => SortKey::Time(grant.expires),
+            _ => SortKey::Time(grant.created),
+        });
+        Ok(Self {
+            layout: &cx.layout,
+            path: entry_path(Section::Users, user),
+            is_on: cx.table.desired.settings.oauth_server.is_some(),
+            grants,
+            sorter,
+        })
+    }
 }
