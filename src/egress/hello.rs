@@ -80,7 +80,13 @@ mod tests {
 
     fn hello_for(name: &'static str) -> Vec<u8> {
         let roots = RootCertStore::empty();
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider);
+        let config = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         let mut client = ClientConnection::new(Arc::new(config), name.try_into().unwrap()).unwrap();
         let mut hello = Vec::new();
         client.write_tls(&mut hello).unwrap();

@@ -14,7 +14,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[1] / folder) for folder in (".", "peers")]
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "peers"))
 from harness import Remora, eventually
 from harness.docker import SHELL_SERVER, containers, python_image, remove_images, unique
 from harness.egress import helpers, python_in
