@@ -41,6 +41,12 @@ async fn log_out(args: &Args, paths: &Paths) -> anyhow::Result<bool> {
         return Ok(answer["was_signed_in"] == true);
     }
     let desired = paths.loader()?.load().result?;
-    let outbound = Outbound::for_sign_ins(&desired.settings, &paths.state()?)?;
-    outbound.sign_out(&desired, server, user.as_deref()).await
+    let (state, user) = (paths.state()?, user.as_deref());
+    // With `shared_state` too, since a sign-in that is still in the folder would be carried over.
+    let mut was_signed_in = Outbound::new(&state).sign_out(&desired, server, user).await?;
+    if desired.settings.shared_state.is_some() {
+        let fleet = Outbound::for_sign_ins(&desired.settings, &state)?;
+        was_signed_in |= fleet.sign_out(&desired, server, user).await?;
+    }
+    Ok(was_signed_in)
 }

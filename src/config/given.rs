@@ -93,6 +93,7 @@ impl GivenSecrets {
                 name: name.clone(),
                 // Empty for one that is removed.
                 value: BASE64_STANDARD.encode(encrypted.unwrap_or_default()),
+                is_shared: self.shared.get().is_some(),
             });
         }
         if let Some(shared) = self.shared.get() {

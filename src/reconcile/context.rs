@@ -7,11 +7,11 @@ use arc_swap::ArcSwap;
 
 use super::mode::Mode;
 use crate::capacity::Capacity;
-use crate::config::{Desired, Settings};
+use crate::config::{Desired, Loader, Settings};
 use crate::egress::Egress;
 use crate::launch::Launcher;
 use crate::outbound::{Outbound, shared_state};
-use crate::state::State;
+use crate::state::{State, carry_common_sign_ins};
 use crate::store::StateFolder;
 use crate::telemetry::{Telemetry, TelemetrySettings};
 use crate::upstream::{UpstreamContext, UserProcesses};
@@ -28,6 +28,15 @@ pub fn open_state(settings: &Settings, mode: Mode, folder: &StateFolder) -> anyh
         None if is_daemon => State::embedded(folder),
         None => State::in_memory(),
     })
+}
+
+/// For a gateway on stdio, whose folder may never have a daemon that would do it.
+pub fn carry_sign_ins(shared: &State, folder: &StateFolder, loader: &Loader) {
+    let accounts = loader.accounts();
+    let has_owner = |id: &str| accounts.owner_of_sign_in(id).is_some();
+    if let Err(error) = carry_common_sign_ins(shared, folder, has_owner) {
+        tracing::warn!("the state folder's sign-ins are not in use until the next start: {error}");
+    }
 }
 
 /// Starts telemetry, and makes what all of this process's upstreams share.

@@ -18,7 +18,7 @@ use super::accounts::{AccountKeeper, temporary_account_warnings};
 use super::admin_keys::admin_key_warning;
 use super::catalog_warnings::log_new_catalog_warnings;
 use super::compare::{only_adds, same_source, same_sources, same_tools};
-use super::context::{apply_settings, new_context, open_state};
+use super::context::{apply_settings, carry_sign_ins, new_context, open_state};
 use super::control::{Control, ReloadRequest, RestartRequest};
 use super::copies::{CopyKeeper, first_config};
 use super::files::{ConfigFiles, LoadedConfig, ReadOutcome, Reader};
@@ -100,6 +100,9 @@ impl Reconciler {
             if mode == Mode::Daemon { Membership::new(&records, &state) } else { None };
         let replica = membership.map(|membership| Replica::new(membership, &loader));
         records.connect();
+        if mode == Mode::Stdio && records.is_shared() {
+            carry_sign_ins(&records, &state, &loader);
+        }
         if replica.as_ref().is_some_and(|it| !it.latest_files.is_latest(&config.desired.hash))
             && let Some(rejected) = rejected
         {

@@ -17,6 +17,9 @@ pub struct GivenSecret {
     pub name: String,
     /// age ciphertext, in base64.
     pub value: String,
+    /// It is, or has been, in the shared state.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
 }
 
 impl Record for GivenSecret {

@@ -60,13 +60,18 @@ impl State {
     /// For a daemon that keeps its records in its folder.
     pub fn embedded(folder: &StateFolder) -> Self {
         let mut witness = Witness::read(folder);
-        if witness.is_carried_over {
+        if witness.is_member() {
             // The marks and the sign-outs have stayed in Valkey.
             witness.is_carried_over = false;
             witness.left = Some(Timestamp::now());
             witness.write(folder).ok();
         }
         Self::new(Form::Folder(folder.clone()), witness.left)
+    }
+
+    /// For reading what a replica's folder still holds.
+    pub(super) fn in_folder(folder: &StateFolder) -> Self {
+        Self::new(Form::Folder(folder.clone()), None)
     }
 
     /// Nothing is sent before [`Self::connect`].

@@ -1,10 +1,9 @@
 //! A daemon's part in the shared state: moving its folder's records there, once, and noting what it
 //! has seen.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::approval::Approval;
 use super::ended_sessions::EndedSessions;
@@ -14,7 +13,7 @@ use super::grant::{GrantRecord, StoredGrant};
 use super::handle::State;
 use super::marks::{Marks, UserMarks};
 use super::record::Record;
-use super::sign_ins::SignInRecord;
+use super::sign_ins::{SignInRecord, carry_sign_in};
 use super::valkey::Mirror;
 use crate::store::{AccountNumber, StateFolder, sign_in_file, sign_in_ids};
 
@@ -78,14 +77,21 @@ impl Membership {
         secrets: Vec<GivenSecret>,
         accounts: &dyn AccountMap,
     ) -> io::Result<()> {
+        if self.mirror.witness.borrow().left.is_some() {
+            self.state.wait_for(self.come_back(&secrets))?;
+            self.mirror.witness.send_modify(|witness| witness.left = None);
+            self.save();
+        }
         self.state.wait_for(async {
             self.carry_marks(accounts).await?;
             self.carry_grants_and_approvals(accounts).await?;
             self.carry_sign_ins(accounts).await?;
-            EndedSessions::load(&self.state).carry_over(&State::embedded(&self.folder)).await?;
-            for secret in secrets {
+            EndedSessions::load(&self.state).carry_over(&State::in_folder(&self.folder)).await?;
+            // A copy that the fleet lacks has been removed there.
+            for secret in secrets.into_iter().filter(|secret| !secret.is_shared) {
                 if let Some(account) = accounts.renumber(&secret.user, secret.account) {
-                    self.state.records().put_if_absent(GivenSecret { account, ..secret }).await?;
+                    let shared = GivenSecret { account, is_shared: true, ..secret };
+                    self.state.records().put_if_absent(shared).await?;
                 }
             }
             Ok(())
@@ -93,6 +99,16 @@ impl Membership {
         self.mirror.witness.send_modify(|witness| witness.is_carried_over = true);
         self.save();
         Ok(())
+    }
+
+    /// Voids whatever may have been revoked or removed here while the gateway used its folder.
+    async fn come_back(&self, secrets: &[GivenSecret]) -> io::Result<()> {
+        self.mirror.begin_epoch().await?;
+        self.state.records::<SignInRecord>().remove_matching(|_| true).await?;
+        // Each encryption gives another value.
+        let kept: HashSet<_> = secrets.iter().map(|secret| &secret.value).collect();
+        let is_gone = |secret: &GivenSecret| !kept.contains(&secret.value);
+        self.state.records().remove_matching(is_gone).await.map(drop)
     }
 
     async fn carry_marks(&self, accounts: &dyn AccountMap) -> io::Result<()> {
@@ -138,17 +154,15 @@ impl Membership {
 
     async fn carry_sign_ins(&self, accounts: &dyn AccountMap) -> io::Result<()> {
         for id in sign_in_ids(&self.folder)? {
-            let (name, owner) = (sign_in_file(&id), accounts.owner_of_sign_in(&id));
+            let owner = accounts.owner_of_sign_in(&id);
             // Its id is a digest of the number, among other things.
             let keeps_number =
                 |(user, number): &(String, _)| accounts.renumber(user, *number) == Some(*number);
-            if owner.as_ref().is_none_or(keeps_number)
-                && let Some(file) = self.folder.read(&name)?
-            {
-                let record = SignInRecord { id, owner, file: BASE64_STANDARD.encode(file) };
-                self.state.records().put_if_absent(record).await?;
+            if owner.as_ref().is_none_or(keeps_number) {
+                carry_sign_in(&self.state, &self.folder, id, owner).await?;
+            } else {
+                self.folder.discard(&sign_in_file(&id))?;
             }
-            self.folder.discard(&name)?;
         }
         Ok(())
     }

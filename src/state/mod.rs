@@ -37,5 +37,5 @@ pub use membership::{AccountMap, Membership};
 pub use rates::RateCounters;
 pub use record::{Owner, Record};
 pub use records::{Change, Records};
-pub use sign_ins::{SharedSignIn, SignInRecord, remove_shared_sign_ins};
+pub use sign_ins::{SharedSignIn, SignInRecord, carry_common_sign_ins, remove_shared_sign_ins};
 pub use valkey::{Endpoint, is_unavailable, parse_url as parse_valkey_url};

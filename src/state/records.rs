@@ -237,8 +237,9 @@ impl<T: Record> Records<T> {
             });
             return task.await?;
         };
-        let task = mirror.runtime.clone().spawn(async move {
-            let (_own_turn, mut turn) = mirror.turn_after(own_turn).await?;
+        let writer = mirror.clone();
+        let task = mirror.runtime.spawn(async move {
+            let (_own_turn, mut turn) = writer.turn_after(own_turn).await?;
             for _ in 0..MAX_ATTEMPTS {
                 let (change, outcome) = decide(records.get(&id));
                 if records.commit(&mut turn, &id, scope, &change).await? {
@@ -248,7 +249,7 @@ impl<T: Record> Records<T> {
             }
             Err(unavailable("other replicas keep changing this record"))
         });
-        task.await?
+        mirror.link.wait_for(task).await??
     }
 
     async fn commit(

@@ -13,16 +13,16 @@ use super::handle::State;
 use super::record::{Owner, Record};
 use super::records::{Change, Records};
 use super::valkey::{Lease, Mirror, unavailable};
-use crate::store::{AccountNumber, is_sign_in_to};
+use crate::store::{AccountNumber, StateFolder, is_sign_in_to, sign_in_file, sign_in_ids};
 
 /// The field names are the stored format.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SignInRecord {
-    pub(super) id: String,
+    id: String,
     /// `None` if everybody shares it.
-    pub(super) owner: Option<(String, AccountNumber)>,
+    owner: Option<(String, AccountNumber)>,
     /// What its file would hold, in base64.
-    pub(super) file: String,
+    file: String,
 }
 
 impl Record for SignInRecord {
@@ -97,7 +97,10 @@ impl SharedSignIn {
                 (Change::Keep, Err(io::Error::other("it was changed or removed meanwhile")))
             }
         });
-        replaced.await?
+        let replaced = replaced.await;
+        // The stored refresh token may be spent, so nobody else must use it.
+        self.lease.set_unsaved_work(replaced.is_err());
+        replaced?
     }
 }
 
@@ -111,4 +114,31 @@ pub fn remove_shared_sign_ins(state: &State, server: &str) -> io::Result<()> {
         }
         Ok(())
     })
+}
+
+/// Moves a sign-in from its file to the fleet, unless that has its own.
+pub(super) async fn carry_sign_in(
+    state: &State,
+    folder: &StateFolder,
+    id: String,
+    owner: Option<(String, AccountNumber)>,
+) -> io::Result<()> {
+    let name = sign_in_file(&id);
+    if let Some(file) = folder.read(&name)? {
+        let record = SignInRecord { id, owner, file: BASE64_STANDARD.encode(file) };
+        state.records().put_if_absent(record).await?;
+    }
+    folder.discard(&name)
+}
+
+/// For a gateway on stdio. Users' own are left to a daemon, which knows the fleet's accounts. Blocks.
+pub fn carry_common_sign_ins(
+    state: &State,
+    folder: &StateFolder,
+    has_owner: impl Fn(&str) -> bool,
+) -> io::Result<()> {
+    for id in sign_in_ids(folder)?.into_iter().filter(|id| !has_owner(id)) {
+        state.wait_for(carry_sign_in(state, folder, id, None))?;
+    }
+    Ok(())
 }

@@ -15,7 +15,7 @@ from .issuer import App
 from .oauth import browse
 from .observing import OPS
 from .paths import BINARY
-from .peers import mock
+from .peers import inspect, mock
 from .remora import Remora
 from .users import key, key_of
 from .waiting import eventually
@@ -25,6 +25,7 @@ from .web import fetch
 PUBLIC_URL = "http://127.0.0.1:1"
 ASKS = ["door/*", {"match": "label:outbound", "after": ["private"]}]
 ANN = person("ann", ask=ASKS, keys=[key("ann"), key("other")])
+OWN = mock("own") | {"env": {"TOKEN": "${user:token}"}, "result_size": "unlimited"}
 
 
 def config(*users, journal=None, **more):
@@ -112,6 +113,12 @@ def status_of(replica, secret):
 def can_send(replica, secret):
     result = replica.http(key=secret).call("out__echo")
     return not (result.get("isError") and held(result))
+
+
+def token_at(replica, name):
+    """The secret that `OWN` gets for this key's user, or False."""
+    client = replica.http(key=key_of(name))
+    return "own__inspect" in client.names() and inspect(client, "own__inspect")["env"]["TOKEN"]
 
 
 def outcome(call):

@@ -1,6 +1,7 @@
 """A Valkey that is down, slow, full, emptied or set back, and a replica that is cut off."""
 
 import signal
+import time
 from collections import Counter
 
 import pytest
@@ -11,6 +12,7 @@ from harness.approvals import decide, error, held, pending
 from harness.connect import ConnectPage
 from harness.console import Console
 from harness.fleet import (
+    OWN,
     app_at,
     can_send,
     config,
@@ -19,10 +21,10 @@ from harness.fleet import (
     shared_state,
     sign_in_to_server,
     status_of,
+    token_at,
 )
 from harness.issuer import Person, Tokens, error_of
 from harness.observing import metrics
-from harness.peers import mock
 from harness.results import READER, notice
 from harness.users import key_of, user
 
@@ -192,22 +194,125 @@ def test_a_mark_that_was_evicted_counts_as_a_loss(fleet, valkey):
     assert not can_send(in_step(a), KEY)
 
 
-def test_older_data_keeps_sign_ins_and_brings_back_no_secret(fleet, valkey, provider):
-    own = mock() | {"env": {"TOKEN": "${user:token}"}}
-    a, b = fleet.serve(config(user("ann"), servers=[provider.entry(), own], labels={}))
+@pytest.mark.parametrize("action", ["revoke", "refresh"])
+def test_a_grant_that_was_evicted_is_neither_left_in_use_nor_written_back(fleet, valkey, action):
+    a, b = fleet.serve()
+    app = app_at(a)
+    tokens = app.sign_in(Person("ann"))
+    assert status_of(b, tokens.access) == 200
+    assert valkey("DEL", *valkey.names("*record:grants*")) == "1"
+    if action == "revoke":
+        assert app.post("revoke", token=tokens.access).status_code == 200
+    assert error_of(app_at(b, app).refresh(tokens.refresh)) == "invalid_grant"
+    eventually(lambda: status_of(a, tokens.access) == status_of(b, tokens.access) == 401)
+    assert has_noticed_loss(a, b)
+
+
+def with_credentials(fleet, provider):
+    """Two replicas, where ann has given a secret and the gateway has signed in to `notes`."""
+    a, b = fleet.serve(config(user("ann"), servers=[provider.entry(), OWN], labels={}))
     sign_in_to_server(a, b)
-    ConnectPage(a, "mock", "ann").give(token="removed")
+    ConnectPage(a, "own", "ann").give(token="given")
+    eventually(lambda: token_at(b, "ann") and whoami(a) == whoami(b) == "ada")
+    return a, b
+
+
+def whoami(replica):
+    return text(replica.http(key=KEY).call("notes__whoami"))
+
+
+def test_older_data_keeps_secrets_and_sign_ins_if_none_has_changed(fleet, valkey, provider):
+    a, b = with_credentials(fleet, provider)
+    ended = a.http(revision="2025-06-18", key=KEY)
+    ended.end_session()
     valkey.back_up()
-    ConnectPage(a, "mock", "ann").submit("/remove", secret="token")
-    provider.access.clear()
-    assert a.wait_for("notes") and a.http(key=KEY).ask("notes__whoami") == "ada"
-    b.relay.cut()
+    app_at(a).sign_in(Person(key=KEY))
     valkey.restore()
-    eventually(lambda: has_noticed_loss(a) and not valkey.names("*record:secrets*"))
+    eventually(lambda: has_noticed_loss(a, b))
+    fleet.restart()
+    assert token_at(in_step(b), "ann") == "given" and whoami(b) == "ada"
+    assert ended.start("ping").status == 404
+
+
+@pytest.mark.parametrize("first", ["the remover", "the remover, restarted", "one that saw less"])
+def test_older_data_brings_back_no_secret_or_sign_in(fleet, valkey, provider, first):
+    a, b = with_credentials(fleet, provider)
+    valkey.back_up()
+    app_at(b).sign_in(Person(key=KEY))
+    b.relay.cut()
+    ConnectPage(a, "own", "ann").submit("/remove", secret="token")
+    a.run("logout", "notes")
+    a.relay.cut()
+    if first == "the remover, restarted":
+        a.restart()
+    valkey.restore()
+    for replica in [b, a] if first == "one that saw less" else [a, b]:
+        replica.relay.is_cut = False
+        eventually(lambda it=replica: has_noticed_loss(it))
+    for replica in (a, b):
+        eventually(lambda it=replica: not token_at(it, "ann") and "needs a sign-in" in whoami(it))
+
+    # The same backup again, now that the replicas have seen nothing but its removals.
+    valkey.restore()
+    fleet.restart()
+    assert not token_at(in_step(a), "ann") and "needs a sign-in" in whoami(a)
+
+
+def test_a_replica_that_was_cut_off_writes_no_stale_secret_back(fleet, valkey, provider):
+    a, b = with_credentials(fleet, provider)
+    valkey.back_up()
+    b.relay.cut()
+    app_at(a).sign_in(Person(key=KEY))
+    a.relay.cut()
+    valkey.restore()
     b.relay.is_cut = False
+    ConnectPage(in_step(b), "own", "ann").submit("/remove", secret="token")
+    a.relay.is_cut = False
+    eventually(lambda: has_noticed_loss(a, b) and not token_at(a, "ann"))
+    assert not token_at(b, "ann") and valkey.names("*record:secrets*") == []
+
+
+def test_a_full_valkey_lets_no_replica_spend_a_refresh_token(fleet, valkey, provider):
+    a, b = with_credentials(fleet, provider)
+    valkey("CONFIG", "SET", "maxmemory", 1)
     provider.access.clear()
-    client = in_step(b).http(key=KEY)
-    eventually(lambda: client.ask("notes__whoami") == "ada" and "mock__echo" not in client.names())
+    assert "out of memory" in whoami(a) and "out of memory" in whoami(b)
+    assert provider.refreshed() == []
+    valkey("CONFIG", "SET", "maxmemory", 0)
+    eventually(lambda: whoami(a) == whoami(b) == "ada")
+
+
+def test_a_refresh_that_is_not_saved_keeps_the_others_from_refreshing(fleet, valkey, provider):
+    a, b = with_credentials(fleet, provider)
+    exchange = provider.exchange_refresh_token
+
+    async def fill_and_exchange(*arguments):
+        valkey("CONFIG", "SET", "maxmemory", 1)
+        return await exchange(*arguments)
+
+    provider.exchange_refresh_token = fill_and_exchange
+    provider.access.clear()
+    assert whoami(a) == "ada" and valkey.names("*lock:*")
+    valkey("CONFIG", "SET", "maxmemory", 0)
+    assert whoami(b) == "ada" and len(provider.refreshed()) == 1
+    eventually(lambda: valkey.names("*lock:*") == [])
+
+
+def test_a_valkey_that_answers_each_request_late_counts_as_down(fleet):
+    [a] = fleet.serve(count=1)
+
+    class Delay:
+        def __iter__(self):
+            time.sleep(0.25)
+            return iter(())
+
+    a.relay.replacements = Delay()
+    client = in_step(a, "down").http(key=KEY)
+    assert shared_state(a)["error"] == "it is too slow"
+    assert WHY in error(client.call("mail__echo")) and WHY in error(client.call("door__echo"))
+    assert count(a, 2) == {"ran": 2}
+    a.relay.replacements = ()
+    assert outcome(in_step(a).http(key=KEY).start_call("mail__echo")) == "ran"
 
 
 def test_a_sign_in_serves_through_an_outage_and_is_not_refreshed_alone(fleet, valkey, provider):

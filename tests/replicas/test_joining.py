@@ -16,6 +16,7 @@ from harness.connect import ConnectPage
 from harness.console import Console
 from harness.fleet import (
     ANN,
+    OWN,
     app_at,
     can_send,
     config,
@@ -25,27 +26,21 @@ from harness.fleet import (
     shared_state,
     sign_in_to_server,
     status_of,
+    token_at,
 )
 from harness.issuer import Person, Tokens
 from harness.oauth import sign_in
-from harness.peers import inspect, mock
 from harness.tls import authority, issue
 from harness.users import key, key_of, user
 from harness.valkey import Valkey
 
 KEY = key_of("ann")
-OWN = mock("own") | {"env": {"TOKEN": "${user:token}"}, "result_size": "unlimited"}
 OLD_ANN, NEW_ANN = user("ann"), user("ann", keys=[key("new")])
 
 
 def with_own(*users, servers=()):
     files = config(*users)
     return files | {"servers": [*files["servers"], OWN, *servers]}
-
-
-def token_at(replica, name):
-    client = replica.http(key=key_of(name))
-    return "own__inspect" in client.names() and inspect(client, "own__inspect")["env"]["TOKEN"]
 
 
 def test_tls_a_client_certificate_and_a_password_that_changes_with_no_restart(remora, tmp_path):
@@ -102,19 +97,26 @@ def test_another_key_is_refused_and_another_prefix_is_another_gateway(fleet):
     a.http(key=KEY).ask("mail__echo")
     other = fleet.new_replica()
     other.serve(fleet.shared(config()), env={"REMORA_AGE_KEY": new_age_key()})
-    assert "same age key" in shared_state(other)["error"]
+    assert shared_state(other)["error"].startswith("it is encrypted with another key")
     other.reload(config(shared_state={"url": "${VALKEY_URL}", "prefix": "other"}))
     assert other.status()["restart_needed"]
     other.restart()
     assert can_send(in_step(other), KEY) and not can_send(a, KEY)
 
 
-def test_records_stay_readable_through_a_rotation_of_the_key(fleet):
-    [a] = fleet.serve(count=1)
+def test_the_key_is_rotated_in_two_rounds_with_every_other_replica_up(fleet):
+    a, b = fleet.serve(with_own())
     a.http(key=KEY).ask("mail__echo")
-    a.env["REMORA_AGE_KEY"] = f"{new_age_key()}\n{fleet.age_key}"
-    a.restart()
-    assert not can_send(in_step(a), KEY) and can_send(a, key_of("other"))
+    old, new = fleet.age_key, new_age_key()
+    secrets = iter(["one", "two", "three", "four"])
+    for keys in (f"{old}\n{new}", f"{new}\n{old}"):
+        for restarted, other in [(a, b), (b, a)]:
+            restarted.env["REMORA_AGE_KEY"] = keys
+            restarted.restart()
+            secret = next(secrets)
+            ConnectPage(in_step(restarted), "own", "ann").give(token=secret)
+            eventually(lambda it=other, secret=secret: token_at(it, "ann") == secret)
+            assert not can_send(other, KEY) and can_send(other, key_of("other"))
 
 
 def test_a_record_of_a_newer_release_is_left_alone_and_allows_nothing(fleet, valkey):
@@ -190,6 +192,55 @@ def test_going_back_to_the_folder_is_a_loss(fleet):
         assert not can_send(a, KEY)
     admin.api(a, "DELETE", "users/ann/marks", expect=204)
     assert can_send(a, KEY)
+
+
+def test_sharing_again_brings_back_nothing_that_either_side_has_removed(fleet, provider):
+    names = ["kept", "changed", "removed-here", "removed-there"]
+    files = with_own(user("ann"), *map(user, names), servers=[provider.entry()])
+    a, b = fleet.serve(files)
+    tokens = app_at(a).sign_in(Person(key=KEY))
+    sign_in_to_server(a, a)
+    for name in names:
+        ConnectPage(a, "own", name).give(token="before")
+
+    a.write(files)
+    a.restart()
+    assert status_of(a, tokens.access) == 401
+    ConnectPage(a, "own", "changed").give(token="meanwhile")
+    ConnectPage(a, "own", "removed-here").submit("/remove", secret="token")
+    ConnectPage(b, "own", "removed-there").submit("/remove", secret="token")
+
+    a.write(fleet.shared(files))
+    a.restart()
+    wanted = ["before", "meanwhile", False, False]
+    for replica in (in_step(a), b):
+        eventually(lambda it=replica: [token_at(it, name) for name in names] == wanted)
+        assert status_of(replica, tokens.access) == 401
+        assert "needs a sign-in" in text(replica.http(key=KEY).call("notes__whoami"))
+
+    tokens = app_at(a).sign_in(Person(key=KEY))
+    a.restart()
+    assert status_of(in_step(a), tokens.access) == 200
+
+
+def test_logout_ends_a_sign_in_that_has_yet_to_be_carried_over(fleet, provider):
+    files = config(user("ann"), servers=[provider.entry()], labels={})
+    a = fleet.new_replica()
+    a.write({"servers": [provider.entry()]})
+    sign_in(a)
+    a.write(fleet.shared(files))
+    assert "Signed out" in a.run("logout", "notes").stdout
+    assert "needs a sign-in" in text(in_step(a.serve()).http(key=KEY).call("notes__whoami"))
+
+
+def test_a_gateway_on_stdio_carries_its_sign_ins_over_once(fleet, valkey, provider):
+    files, laptop = {"servers": [provider.entry()]}, fleet.new_replica()
+    laptop.write(files)
+    sign_in(laptop)
+    laptop.write(fleet.shared(files))
+    assert laptop.stdio().ask("notes__whoami") == "ada" and valkey.names("*record:sign-ins*")
+    valkey("FLUSHALL")
+    assert "needs a sign-in" in text(laptop.stdio().call("notes__whoami"))
 
 
 def test_login_and_logout_with_no_daemon_reach_the_fleet(fleet, provider):

@@ -1,6 +1,7 @@
 //! A lock that one process of the fleet holds at a time, and that ends by itself if that dies.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -13,11 +14,14 @@ use super::mirror::Mirror;
 use crate::util::{hex, random_bytes};
 
 /// Takes or prolongs the lock, or with a lifetime of 0 gives it up. Returns whether it could.
+///
+/// A Valkey that is full refuses the `SET`, as it would the holder's work.
 static HOLD: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        "if (redis.call('GET', KEYS[1]) or ARGV[1]) ~= ARGV[1] then return 0 end
-        redis.call('DEL', KEYS[1])
-        if ARGV[2] ~= '0' then redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2]) end
+        "local holder = redis.call('GET', KEYS[1])
+        if holder == ARGV[1] then return redis.call('EXPIRE', KEYS[1], ARGV[2]) end
+        if holder or ARGV[2] == '0' then return 0 end
+        redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
         return 1",
     )
 });
@@ -35,6 +39,7 @@ pub struct Lease {
     holder: String,
     /// Held from taking the lock until it has been given up.
     local: Arc<Mutex<()>>,
+    has_unsaved_work: Arc<AtomicBool>,
 }
 
 impl Lease {
@@ -44,6 +49,7 @@ impl Lease {
             key: mirror.link.key(&format!("lock:{name}")),
             holder: hex(&random_bytes::<16>()),
             local: Arc::default(),
+            has_unsaved_work: Arc::default(),
         }
     }
 
@@ -58,11 +64,19 @@ impl Lease {
         Ok(dropped.drop_guard())
     }
 
+    /// While there is some, the lock is not given up. It lasts as long as the holder keeps taking it
+    /// again, to try to save.
+    pub fn set_unsaved_work(&self, has_some: bool) {
+        self.has_unsaved_work.store(has_some, SeqCst);
+    }
+
     async fn keep_until(self, dropped: CancellationToken, _local: OwnedMutexGuard<()>) {
         while timeout(RENEWAL_INTERVAL, dropped.cancelled()).await.is_err() {
             self.hold_for(LIFETIME).await.ok();
         }
-        self.hold_for(Duration::ZERO).await.ok();
+        if !self.has_unsaved_work.load(SeqCst) {
+            self.hold_for(Duration::ZERO).await.ok();
+        }
     }
 
     async fn hold_for(&self, lifetime: Duration) -> io::Result<bool> {

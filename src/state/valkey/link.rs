@@ -10,14 +10,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
 use redis::{FromRedisValue, ScriptInvocation};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::endpoint::{Connection, Endpoint};
 use crate::util::{hex, random_bytes};
 
 /// So that whatever needs Valkey fails within a second.
 pub const TIMEOUT: Duration = Duration::from_millis(800);
+/// One call may need several round trips, so a run of longer ones shares one `TIMEOUT`.
+const SLOW: Duration = Duration::from_millis(200);
+const TOO_SLOW: &str = "it is too slow";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Link {
@@ -28,6 +32,8 @@ pub struct Link {
     /// The last failure, until the mirror is in step again.
     error: ArcSwapOption<String>,
     failures: AtomicU64,
+    /// The time that round trips have taken since the last one that was not `SLOW`.
+    slow_time: Mutex<Duration>,
 }
 
 pub struct Connections {
@@ -59,6 +65,7 @@ impl Link {
             connections: ArcSwapOption::empty(),
             error: ArcSwapOption::empty(),
             failures: AtomicU64::new(0),
+            slow_time: Mutex::default(),
         }
     }
 
@@ -71,11 +78,26 @@ impl Link {
     }
 
     pub fn error(&self) -> Option<String> {
-        self.error.load().as_deref().cloned()
+        self.error.load().as_deref().cloned().or_else(|| self.is_slow().then(|| TOO_SLOW.into()))
     }
 
     pub fn is_well(&self) -> bool {
-        self.error.load().is_none()
+        self.error.load().is_none() && !self.is_slow()
+    }
+
+    fn is_slow(&self) -> bool {
+        *self.slow_time.lock() >= TIMEOUT
+    }
+
+    /// Bounds a request's wait for what needs Valkey, by what is left of `TIMEOUT`.
+    pub async fn wait_for<T>(&self, work: impl Future<Output = T>) -> io::Result<T> {
+        let left = TIMEOUT.saturating_sub(*self.slow_time.lock());
+        timeout(left.max(SLOW), work).await.map_err(|_| unavailable(TOO_SLOW))
+    }
+
+    fn note_round_trip(&self, time: Duration) {
+        let mut slow_time = self.slow_time.lock();
+        *slow_time = if time < SLOW { Duration::ZERO } else { *slow_time + time };
     }
 
     pub fn failures(&self) -> u64 {
@@ -114,8 +136,16 @@ impl Link {
         connections: &Connections,
         script: &ScriptInvocation<'_>,
     ) -> io::Result<T> {
+        let sent_at = Instant::now();
         match timeout(TIMEOUT, script.invoke_async(&mut connections.main.commands.clone())).await {
-            Ok(Ok(answer)) => Ok(answer),
+            Ok(Ok(answer)) => {
+                self.note_round_trip(sent_at.elapsed());
+                Ok(answer)
+            }
+            // The script's own refusal.
+            Ok(Err(error)) if error.code() == Some("REMORA") => {
+                Err(self.fail(error.detail().unwrap_or_default()))
+            }
             // It still reads and deletes, so revocations go on.
             Ok(Err(error)) if error.code() == Some("OOM") => {
                 self.failures.fetch_add(1, Relaxed);

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::mem::{replace, take};
+use std::mem::replace;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -13,10 +13,10 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use redis::Script;
 use tokio::sync::{MutexGuard, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
-use super::link::{Link, TIMEOUT, unavailable};
+use super::link::{Link, unavailable};
 use super::runtime::Runtime;
 use super::witness::Witness;
 use crate::secret::Sealer;
@@ -25,9 +25,6 @@ static SYNC: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("sync.
 
 /// A record outlives its expiry by this, so that a replica sees it expire, whatever its clock says.
 const EXPIRY_GRACE: Duration = Duration::from_mins(1);
-/// A new epoch voids all other kinds. These allow nothing by themselves, and people would have to
-/// make them again.
-const LASTING_KINDS: &str = " accounts secrets sign-ins ";
 
 /// Is told a record's id, and its contents unless it has been removed. Those that cannot be
 /// decrypted are empty.
@@ -64,10 +61,6 @@ struct Position {
     pages: Option<Records>,
     /// The id of the connections that the script has been told of.
     connections: String,
-    /// This replica has found that Valkey went back in time, and has yet to read it anew.
-    is_rolled_back: bool,
-    /// The lasting records that differed then, as this replica knew them.
-    to_restore: Vec<(String, Option<Vec<u8>>)>,
 }
 
 /// What must be unchanged for a write to be taken.
@@ -98,10 +91,10 @@ struct Request<'a> {
     lifetime: String,
 }
 
-/// The store's head, four flags, the new cursor, and the changes.
+/// The store's head, three flags, the new cursor, and the changes.
 type Reply = (
-    (u64, String, u64, Option<i64>),
-    (bool, bool, bool, bool),
+    (u64, String, u64, String, Option<i64>),
+    (bool, bool, bool),
     u64,
     Vec<(String, Option<Vec<u8>>)>,
 );
@@ -119,13 +112,8 @@ impl Mirror {
         sealer: Sealer,
         witness: Witness,
     ) -> io::Result<Arc<Self>> {
-        let position = Position {
-            cursor: 0,
-            pages: Some(Records::new()),
-            connections: String::new(),
-            is_rolled_back: false,
-            to_restore: Vec::new(),
-        };
+        let position =
+            Position { cursor: 0, pages: Some(Records::new()), connections: String::new() };
         Ok(Arc::new(Self {
             link: Link::new(endpoint, prefix),
             runtime: Runtime::start()?,
@@ -142,8 +130,7 @@ impl Mirror {
     pub(super) async fn poll(&self) -> io::Result<()> {
         self.link.connect_if_needed().await?;
         let mut turn = Turn { mirror: self, position: self.position.lock().await };
-        turn.exchange(&Request::default()).await?;
-        turn.restore().await
+        turn.exchange(&Request::default()).await.map(drop)
     }
 
     pub fn epoch(&self) -> u64 {
@@ -181,7 +168,7 @@ impl Mirror {
             }
             Ok(())
         });
-        caught_up.await?
+        self.link.wait_for(caught_up).await??
     }
 
     async fn turn(&self) -> io::Result<Turn<'_>> {
@@ -192,7 +179,7 @@ impl Mirror {
     pub async fn turn_after<T>(&self, first: impl Future<Output = T>) -> io::Result<(T, Turn<'_>)> {
         let both =
             async { (first.await, Turn { mirror: self, position: self.position.lock().await }) };
-        timeout(TIMEOUT, both).await.map_err(|_| unavailable("it is too slow"))
+        self.link.wait_for(both).await
     }
 
     /// Has the whole fleet act as after a loss, but voids no record.
@@ -200,6 +187,12 @@ impl Mirror {
         let request = Request { action: "note loss", ..Request::default() };
         let is_done = self.turn().await?.exchange(&request).await?;
         if is_done { Ok(()) } else { Err(unavailable("it is busy")) }
+    }
+
+    /// Has the whole fleet act as after a loss, which voids its grants and approvals.
+    pub async fn begin_epoch(&self) -> io::Result<()> {
+        let request = Request { action: "begin epoch", ..Request::default() };
+        self.turn().await?.exchange(&request).await.map(drop)
     }
 
     fn set_lost_at(&self, time: Option<Timestamp>) {
@@ -269,10 +262,9 @@ impl Turn<'_> {
         loop {
             let asked_at = Instant::now();
             let (head, flags, cursor, changes) = self.send(request).await?;
-            let (epoch, term, sequence, lost_at) = head;
-            let (starts_over, is_rolled_back, is_complete, is_done) = flags;
+            let (epoch, term, sequence, stamps, lost_at) = head;
+            let (starts_over, is_complete, is_done) = flags;
             self.position.cursor = cursor;
-            self.position.is_rolled_back |= is_rolled_back;
             if starts_over {
                 self.position.pages = Some(Records::new());
             }
@@ -280,7 +272,7 @@ impl Turn<'_> {
             mirror.set_lost_at(lost_at.and_then(|time| Timestamp::from_millisecond(time).ok()));
             self.take_changes(changes, is_complete);
             mirror.witness.send_if_modified(|seen| {
-                let now = Witness { epoch, term, sequence, ..*seen };
+                let now = Witness { epoch, term, sequence, stamps, ..*seen };
                 replace(seen, now) != *seen
             });
             if is_complete {
@@ -303,8 +295,8 @@ impl Turn<'_> {
         }
         script
             .arg((link.key("record:"), sealer.key_ids.join(" "), Timestamp::now().as_millisecond()))
-            .arg((if is_new { connections.id.as_str() } else { "" }, LASTING_KINDS))
-            .arg((seen.epoch, seen.term, seen.sequence))
+            .arg(if is_new { connections.id.as_str() } else { "" })
+            .arg((seen.epoch, seen.term, seen.sequence, seen.stamps))
             .arg((self.position.cursor, self.position.pages.is_some()))
             .arg((request.action, request.name, request.scope, request.value, &request.lifetime));
         let reply = link.run(&connections, &script).await?;
@@ -325,39 +317,15 @@ impl Turn<'_> {
         }
         if let Some(mut all) = position.pages.take_if(|_| is_complete) {
             let names: HashSet<_> = all.keys().chain(copy.records.keys()).cloned().collect();
-            let knows_better = take(&mut position.is_rolled_back) && mirror.heard_at().is_some();
             for name in names {
-                let (known, stored) = (copy.records.get(&name), all.remove(&name));
-                if knows_better && is_lasting(&name) && known != stored.as_ref() {
-                    position.to_restore.push((name, known.cloned()));
-                } else {
-                    changes.push((name, stored));
-                }
+                let stored = all.remove(&name);
+                changes.push((name, stored));
             }
         }
         for (name, sealed) in changes {
             mirror.apply(&mut copy, name, sealed);
         }
     }
-
-    /// Writes the lasting records back that Valkey has in an older state, so that no secret which
-    /// was removed returns. One that another replica has written since is left as it is.
-    async fn restore(&mut self) -> io::Result<()> {
-        while let Some((name, sealed)) = self.position.to_restore.last().cloned() {
-            let action = if sealed.is_some() { "put" } else { "remove" };
-            let value = sealed.as_deref().unwrap_or_default();
-            if self.mirror.copy.lock().records.get(&name) == sealed.as_ref() {
-                self.exchange(&Request { action, name: &name, value, ..Request::default() })
-                    .await?;
-            }
-            self.position.to_restore.pop();
-        }
-        Ok(())
-    }
-}
-
-fn is_lasting(name: &str) -> bool {
-    LASTING_KINDS.split_whitespace().any(|kind| name.split(':').next() == Some(kind))
 }
 
 fn milliseconds_to_keep(expires: Timestamp) -> String {

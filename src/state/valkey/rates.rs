@@ -65,7 +65,7 @@ impl SharedRates {
         }
         let (verdict, decided) = oneshot::channel();
         self.queue.try_send((Limit { key, calls, period }, verdict)).ok()?;
-        decided.await.ok()
+        self.mirror.link.wait_for(decided).await.ok()?.ok()
     }
 }
 

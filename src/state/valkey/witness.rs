@@ -10,15 +10,17 @@ use crate::store::StateFolder;
 const FILE: &str = "shared-state.json";
 const FORMAT_VERSION: u32 = 1;
 
-/// The field names are the file's format. `sync.lua` explains the first three.
+/// The field names are the file's format. `sync.lua` explains the first four.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Witness {
     pub(super) epoch: u64,
     pub(super) term: String,
     pub(super) sequence: u64,
+    pub(super) stamps: String,
     /// The folder's own records have been moved to Valkey.
     pub is_carried_over: bool,
-    /// When the gateway last went back to its folder, and so lost what Valkey holds.
+    /// When the gateway went back to its folder, and so lost what Valkey holds. It is cleared once the
+    /// fleet has been told.
     pub left: Option<Timestamp>,
 }
 
@@ -40,6 +42,11 @@ impl Witness {
             Ok(Contents { version: FORMAT_VERSION, witness }) => witness,
             _ => Self { epoch: 1, is_carried_over: true, ..Self::default() },
         }
+    }
+
+    /// Whether the gateway used Valkey when it last ran.
+    pub fn is_member(&self) -> bool {
+        self.epoch > 0 && self.left.is_none()
     }
 
     /// Blocks.
