@@ -22,6 +22,13 @@ pub async fn handle(
         body.charge_to(actor.holder(), &admin.gateway.capacity.memory);
     }
     let status = admin.control.status();
+    let groups = status.tool_groups.iter().map(|group| ServerGauge {
+        name: &group.name,
+        state: group.state.as_str(),
+        restarts: 0,
+        tools: group.tools,
+        egress_refusals: None,
+    });
     let gauges: Vec<_> = status
         .servers
         .iter()
@@ -32,6 +39,7 @@ pub async fn handle(
             tools: server.tools,
             egress_refusals: server.egress_refusals,
         })
+        .chain(groups)
         .collect();
     let pending = admin.gateway.undecided_approvals().len();
     let shared = status.shared_state.as_ref();

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
+use url::Url;
 
 use super::arguments::InputSchema;
 use super::clients::{ClientFactory, ClientKind, ToolClients};
@@ -14,6 +15,7 @@ use super::graphql::GraphQlBackend;
 use super::grpc::{Descriptors, GrpcBackend, ReflectedDescriptors, ReflectionCache};
 use super::latest::is_same_value;
 use super::output::OutputFormat;
+use super::reachability::Reachability;
 use super::rest::RestBackend;
 use super::route::{BackendProtocol, BackendRoute};
 use super::style::ValueStyle;
@@ -24,9 +26,11 @@ use crate::outbound::Outbound;
 /// Builds the files' tools, and keeps each for as long as its inputs stay the same.
 pub struct ConfiguredTools {
     outbound: Outbound,
-    /// By tool name.
+    /// By the name at `/mcp`.
     built: HashMap<String, BuiltTool>,
     reflections: ReflectionCache,
+    /// By group and origin.
+    apis: HashMap<(String, String), Arc<Reachability>>,
 }
 
 /// A tool, and the inputs that it was built from.
@@ -46,7 +50,7 @@ pub struct ObservedTools {
 impl ConfiguredTools {
     pub fn new(outbound: Outbound, wake: Arc<Notify>) -> Self {
         let reflections = ReflectionCache::new(outbound.clone(), wake);
-        Self { outbound, built: HashMap::new(), reflections }
+        Self { outbound, built: HashMap::new(), reflections, apis: HashMap::new() }
     }
 
     pub fn observe(&mut self, desired: &Desired) -> ObservedTools {
@@ -75,7 +79,7 @@ impl ConfiguredTools {
                     self.reflections.keep(backend, service);
                 }
             }
-            let tool = match previous.get(&config.name) {
+            let tool = match previous.get(&config.merged_name()) {
                 Some(old) if old.is_built_from(config, &reflected) => old.tool.clone(),
                 old => {
                     let replaced = old.map(|old| &old.tool.clients);
@@ -86,9 +90,10 @@ impl ConfiguredTools {
             };
             tools.push(tool.clone());
             let built = BuiltTool { config: config.clone(), reflected, tool };
-            self.built.insert(config.name.clone(), built);
+            self.built.insert(config.merged_name(), built);
         }
         self.reflections.evict_unused();
+        self.apis.retain(|_, api| Arc::strong_count(api) > 1);
         ObservedTools { tools, pending }
     }
 
@@ -108,7 +113,10 @@ impl ConfiguredTools {
             input.to_json(),
             &[implied_annotations(backend), config.annotations],
         );
+        let origin = Url::parse(backend.url.expose()).map(|url| url.origin().ascii_serialization());
+        let api = (config.server.clone(), origin.unwrap_or_default());
         DeclaredTool {
+            reachability: self.apis.entry(api).or_default().clone(),
             name: config.name.as_str().into(),
             server: config.server.as_str().into(),
             definition: self

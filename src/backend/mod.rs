@@ -29,6 +29,7 @@ mod offline;
 mod openapi;
 mod output;
 mod passed_headers;
+mod reachability;
 mod request;
 mod response;
 mod rest;

@@ -30,7 +30,7 @@ impl<'a> OfflineSchemas<'a> {
     pub fn of_tool(&mut self, server: &str, tool: &str) -> Option<InputSchema> {
         let desired = self.desired;
         let Some(server) = desired.server(server) else {
-            let declared = desired.tool(tool)?;
+            let declared = desired.tool_in(server, tool)?;
             return Some(offline_input_schema(declared));
         };
         let locked = || Some(Json::of(locked_schema(server, tool)?));

@@ -8,6 +8,7 @@ use super::arguments::{CallerIdentity, InputSchema, PreparedArguments};
 use super::clients::ToolClients;
 use super::computed::with_time_to_compute;
 use super::output::OutputFormat;
+use super::reachability::Reachability;
 use super::response::BackendResponse;
 use super::route::{BackendRoute, CallContext};
 use crate::capacity::Share;
@@ -31,6 +32,7 @@ pub struct DeclaredTool {
     pub(super) route: Arc<BackendRoute>,
     pub(super) clients: ToolClients,
     pub(super) output: OutputFormat,
+    pub(super) reachability: Arc<Reachability>,
 }
 
 /// What a call that succeeded gives.
@@ -80,6 +82,11 @@ impl DeclaredTool {
         self.clients.for_user(None).is_ok_and(|client| client.needs_login())
     }
 
+    /// Why the last call to its API did not get through, if it did not.
+    pub fn outage(&self) -> Option<String> {
+        self.reachability.error()
+    }
+
     /// Whether it needs this user's own sign-in, and that is missing.
     pub fn needs_own_login(&self, user: Option<&str>) -> bool {
         matches!(self.clients, ToolClients::PerUser(_))
@@ -117,7 +124,9 @@ impl DeclaredTool {
             let size_before_select = self.output.select.is_some().then_some(response.body.len());
             Ok(ToolAnswer { result: self.tool_result(response, &memory)?, size_before_select })
         });
-        answer.map_err(|error| redact_error(client, error))
+        let answer = answer.map_err(|error| redact_error(client, error));
+        self.reachability.record(answer.as_ref().err());
+        answer
     }
 
     /// A block for the body, and perhaps one for the headers.

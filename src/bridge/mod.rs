@@ -4,9 +4,11 @@
 //! `connection` makes the HTTP requests, with the headers that `session` remembers.
 
 mod connection;
+mod one_request;
 mod relay;
 mod replies;
 mod session;
 mod stdio;
 
+pub use one_request::GatewayClient;
 pub use stdio::run;

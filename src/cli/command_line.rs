@@ -43,9 +43,9 @@ enum Command {
     Validate(validate::Args),
     /// Print the configuration's JSON Schema
     Schema(schema::Args),
-    /// List the tools, straight from the configuration
+    /// List the tools, straight from the configuration or from a running gateway
     Tools(tools::Args),
-    /// Call a tool, straight from the configuration
+    /// Call a tool, straight from the configuration or through a running gateway
     Call(call::Args),
     /// Connect a client that only starts commands to a running gateway
     Bridge(bridge::Args),

@@ -36,11 +36,16 @@ pub struct DaemonClient<'a> {
     /// Without a URL, requests go to the socket in the state folder, which needs no key.
     url: Option<&'a Url>,
     paths: &'a Paths,
+    timeout: Duration,
 }
 
 impl<'a> DaemonClient<'a> {
     pub fn new(address: &'a DaemonAddress, paths: &'a Paths) -> Self {
-        Self { url: address.url.as_ref(), paths }
+        Self { url: address.url.as_ref(), paths, timeout: REQUEST_TIMEOUT }
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     pub async fn get(&self, path: &str) -> anyhow::Result<Value> {
@@ -59,7 +64,7 @@ impl<'a> DaemonClient<'a> {
 
     /// Returns the JSON of a successful response. Any other status is an error.
     async fn request(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
-        let (status, bytes) = timeout(REQUEST_TIMEOUT, self.send(method, path, body))
+        let (status, bytes) = timeout(self.timeout, self.send(method, path, body))
             .await
             .context("the daemon did not answer")??;
         let Ok(answer) = Json::parse(bytes.clone()) else {
@@ -139,6 +144,6 @@ pub fn http_client(paths: &Paths, url: &str) -> anyhow::Result<Client> {
     Ok(Outbound::new(&paths.unchecked_state()?).command_client(&Secret::new(url), &options)?)
 }
 
-fn api_key() -> Option<String> {
+pub fn api_key() -> Option<String> {
     std::env::var("REMORA_KEY").ok().filter(|key| !key.is_empty())
 }

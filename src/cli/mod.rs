@@ -40,6 +40,7 @@ mod daemon;
 mod edit;
 mod paths;
 mod private_file;
+mod remote_tools;
 mod routes;
 mod running;
 mod runtime;

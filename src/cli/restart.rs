@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::daemon::{DaemonAddress, DaemonClient};
-use super::running::IMAGE_TIMEOUT;
 use super::terminal::{note, print};
 use super::{Paths, block_on};
+use crate::reconcile::IMAGE_TIMEOUT;
 use crate::util::{COMPONENT, Escaped};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

@@ -2,7 +2,6 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures_util::FutureExt;
@@ -19,10 +18,6 @@ use crate::launch::set_top_file;
 use crate::reconcile::{Control, Mode, Reconciler};
 use crate::state::State;
 use crate::table::{Credential, Scope};
-
-/// How long a command waits for a server's image to be pulled or built. A person at a terminal
-/// would rather wait than get half a list.
-pub const IMAGE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A gateway and its control loop. It listens on nothing by itself.
 pub struct RunningGateway {

@@ -43,17 +43,21 @@ fn render(status: &Value) -> String {
     let hash = as_text(&status["config_hash"]);
     let mut output = format!("generation {}, configuration {hash:.12}\n", status["generation"]);
 
-    let servers = as_list(&status["servers"]);
-    if !servers.is_empty() {
+    let (servers, groups) = (as_list(&status["servers"]), as_list(&status["tool_groups"]));
+    if !servers.is_empty() || !groups.is_empty() {
         output += "\n";
-        output += &server_table(servers);
+        output += &server_table(servers.iter().chain(groups));
     }
 
     let mut notes = gateway_notes(status);
     notes.extend(shared_state_notes(&status["shared_state"]));
     notes.extend(embeddings_note(&status["embeddings"]));
     notes.extend(servers.iter().flat_map(server_notes));
-    notes.extend(servers.iter().chain(as_list(&status["tool_groups"])).filter_map(hiding_note));
+    for group in groups {
+        let name = as_text(&group["name"]);
+        notes.extend(group["last_error"].as_str().map(|error| format!("{name}: {error}")));
+    }
+    notes.extend(servers.iter().chain(groups).filter_map(hiding_note));
     if !notes.is_empty() {
         output += "\n";
     }
@@ -63,7 +67,7 @@ fn render(status: &Value) -> String {
     output
 }
 
-fn server_table(servers: &[Value]) -> String {
+fn server_table<'a>(servers: impl Iterator<Item = &'a Value>) -> String {
     let mut rows = vec![HEADINGS.map(String::from).to_vec()];
     for server in servers {
         rows.push(COLUMNS.map(|field| as_text(&server[field])).to_vec());

@@ -1,4 +1,4 @@
-//! `remora tools`: starts the servers in this process, and lists their tools with what they weigh.
+//! `remora tools`: lists the tools with what they weigh, from servers that it starts or from `--url`.
 
 use std::collections::HashMap;
 use std::process::ExitCode;
@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::daemon::{DaemonAddress, DaemonClient};
-use super::running::{IMAGE_TIMEOUT, RunningGateway};
+use super::remote_tools::RemoteTools;
+use super::running::RunningGateway;
 use super::terminal::{note, print, print_json};
-use super::{Paths, columns};
+use super::{Paths, block_on, columns};
 use crate::protocol::{Json, Listing, Object};
-use crate::reconcile::ServerStatus;
+use crate::reconcile::{IMAGE_TIMEOUT, ServerStatus};
 use crate::review::count;
 use crate::table::{ClientKind, Entry, Group, Scope, make_way_for_reader};
 use crate::telemetry::MAX_GROUP_LIMIT;
@@ -32,11 +33,13 @@ const GATEWAY: &str = "(gateway)";
 #[derive(clap::Args)]
 pub struct Args {
     /// List only what this user may use
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "url")]
     user: Option<String>,
     /// Print the full definitions as JSON, each with its `weight`
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    daemon: DaemonAddress,
 }
 
 /// A tool as `/mcp` lists it.
@@ -45,9 +48,18 @@ struct ListedTool<'a> {
     weight: Weight<'a>,
 }
 
+impl<'a> ListedTool<'a> {
+    fn new(server: Option<&'a str>, definition: Json, results: Option<&'a Results>) -> Self {
+        let weight = Weight { server, definition_bytes: definition.as_bytes().len(), results };
+        Self { definition: definition.object().unwrap_or_default(), weight }
+    }
+}
+
 #[derive(Serialize)]
 struct Weight<'a> {
-    server: &'a str,
+    /// `None` with `--url`: a list does not say which server has a tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    server: Option<&'a str>,
     definition_bytes: usize,
     #[serde(flatten)]
     results: Option<&'a Results>,
@@ -73,6 +85,11 @@ impl Results {
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+    if let Some(url) = &args.daemon.url {
+        let definitions = block_on(RemoteTools::list(url, paths))?.definitions.into_iter();
+        let tools: Vec<_> = definitions.map(|tool| ListedTool::new(None, tool, None)).collect();
+        return print_tools(&tools, args.json);
+    }
     RunningGateway::for_command(paths, paths.loader()?, async |running| {
         let mut caller = running.caller(args.user)?;
         let waited =
@@ -85,15 +102,18 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         let listed = caller.table.listed(&caller.principal, &caller.scope);
         let entries = listed.filter(|entry| entry.listing == Listing::Tools).collect();
         let results = recent_results(paths).await;
-        let tools = listed_tools(entries, &results);
-        if args.json {
-            print_json(&Json::array(tools.iter().map(with_weight)).to_string())?;
-        } else {
-            print(&render(&tools))?;
-            print_totals(&tools);
-        }
-        Ok(ExitCode::SUCCESS)
+        print_tools(&listed_tools(entries, &results), args.json)
     })
+}
+
+fn print_tools(tools: &[ListedTool], json: bool) -> anyhow::Result<ExitCode> {
+    if json {
+        print_json(&Json::array(tools.iter().map(with_weight)).to_string())?;
+    } else {
+        print(&render(tools))?;
+        print_totals(tools);
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn catalog_timeout(group: &Group) -> Duration {
@@ -135,16 +155,12 @@ fn listed_tools<'a>(
     mut entries: Vec<&'a Entry>,
     results: &'a ResultsByTool,
 ) -> Vec<ListedTool<'a>> {
-    let listed = |server, definition: Json, results| ListedTool {
-        definition: definition.object().unwrap_or_default(),
-        weight: Weight { server, definition_bytes: definition.as_bytes().len(), results },
-    };
     let reader = make_way_for_reader(&mut entries, &Scope::All, ClientKind::FULL.has_apps);
     let tools = entries.iter().map(|&entry| {
         let results = results.get(&(entry.server.clone(), entry.upstream_name.clone()));
-        listed(&*entry.server, entry.render(&Scope::All, ClientKind::FULL), results)
+        ListedTool::new(Some(&entry.server), entry.render(&Scope::All, ClientKind::FULL), results)
     });
-    tools.chain(reader.map(|reader| listed(GATEWAY, reader, None))).collect()
+    tools.chain(reader.map(|reader| ListedTool::new(Some(GATEWAY), reader, None))).collect()
 }
 
 fn with_weight(tool: &ListedTool) -> Json {
@@ -175,7 +191,7 @@ fn print_totals(tools: &[ListedTool]) {
     };
     let by_server: Vec<_> = tools.chunk_by(|a, b| a.weight.server == b.weight.server).collect();
     for of_server in &by_server {
-        print_total(of_server[0].weight.server, of_server);
+        print_total(of_server[0].weight.server.unwrap_or("in all"), of_server);
     }
     if by_server.len() > 1 {
         print_total("in all", tools);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Paths;
 use super::terminal::{note, print};
 use crate::backend::document_faults;
-use crate::config::{Desired, Loader};
+use crate::config::{Desired, Entry, Loader, Warning};
 use crate::review::{EXPOSURE_MEND, count, exposures};
 use crate::util::Escaped;
 
@@ -53,7 +53,11 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 fn print_document_faults(desired: &Desired) -> usize {
     let mut total = 0;
     for server in &desired.servers {
-        let faults = document_faults(server);
+        let mut faults = document_faults(server);
+        let ignores = |entry: &Entry| entry.ignores(Warning::OpenapiDocument);
+        if ignores(&desired.written.settings) || ignores(&server.entry) {
+            faults.warnings.clear();
+        }
         let (place, name) = (&server.place, &server.name);
         for (severity, messages) in [("warning", &faults.warnings), ("note", &faults.notes)] {
             for message in messages {
@@ -62,17 +66,22 @@ fn print_document_faults(desired: &Desired) -> usize {
         }
         total += faults.warnings.len();
     }
+    if total > 0 {
+        note!("  note: {}", Warning::OpenapiDocument.how_to_accept());
+    }
     total
 }
 
 /// Returns how many there are.
 fn print_exposures(desired: &Arc<Desired>) -> usize {
-    let exposures = exposures(desired);
+    let mut exposures = exposures(desired);
+    exposures.retain(|exposure| !exposure.is_accepted_in(desired));
     for exposure in &exposures {
         note!("warning: {}", Escaped(&exposure.describe()));
     }
     if !exposures.is_empty() {
         note!("  help: {EXPOSURE_MEND}");
+        note!("  note: {}", Warning::ExposedCaller.how_to_accept());
     }
     exposures.len()
 }

@@ -41,7 +41,7 @@ mod yaml;
 pub use accounts::{AccountChange, AccountError, Accounts, SuspendedAccount, UserAccount};
 pub use build::{DEFAULT_PORT, add_well_known_types, editions_refusal, parse_package};
 pub use desired::*;
-pub use diagnostics::{Faults, MAX_SUGGESTIONS, closest};
+pub use diagnostics::{Faults, MAX_SUGGESTIONS, Warning, closest};
 pub use document::{
     DocumentFiles, DocumentParts, FileCollector, WantedFile, check_document_size, parse_document,
     split_reference,

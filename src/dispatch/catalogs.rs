@@ -43,15 +43,26 @@ impl Gateway {
         caller: &mut Caller,
         timeout: impl Fn(&Group, PendingCatalog) -> Duration,
     ) -> Result<(), RpcError> {
+        self.wait_for_catalogs_of(caller, |_| true, timeout).await
+    }
+
+    /// The same for some servers. The others are not woken.
+    async fn wait_for_catalogs_of(
+        &self,
+        caller: &mut Caller,
+        is_wanted: impl Fn(&Group) -> bool,
+        timeout: impl Fn(&Group, PendingCatalog) -> Duration,
+    ) -> Result<(), RpcError> {
         self.wait_for_upstreams(caller).await?;
         let mut published = self.table.subscribe();
         let began = Instant::now();
         loop {
             caller.refresh(&self.table)?;
-            let deadlines = caller.reachable_groups().filter_map(|group| {
-                let pending = group.pending_catalog(caller.user(), began)?;
-                Some((pending.since.min(began) + timeout(group, pending), &group.name))
-            });
+            let deadlines =
+                caller.reachable_groups().filter(|group| is_wanted(group)).filter_map(|group| {
+                    let pending = group.pending_catalog(caller.user(), began)?;
+                    Some((pending.since.min(began) + timeout(group, pending), &group.name))
+                });
             match deadlines.max() {
                 Some((deadline, server)) if deadline > Instant::now() => {
                     tracing::debug!(
@@ -123,7 +134,16 @@ impl Gateway {
                 LIST_TIMEOUT
             }
         };
-        self.wait_for_catalogs(caller, timeout).await
+        let is_named = |group: &Group| is_named_by(group, &scope, name);
+        self.wait_for_catalogs_of(caller, is_named, &timeout).await?;
+        if names_have_prefixes && caller.find(listing, name).is_some() {
+            return Ok(());
+        }
+        let may_have_it = |group: &Group| {
+            let has_prefix = group.server.as_ref().is_some_and(|server| !server.prefix.is_empty());
+            !is_named(group) && (!names_have_prefixes || !has_prefix || may_be_bare)
+        };
+        self.wait_for_catalogs_of(caller, may_have_it, &timeout).await
     }
 
     /// Waits for one server's catalog, as a call to it must.
@@ -132,10 +152,7 @@ impl Gateway {
         caller: &mut Caller,
         server: &str,
     ) -> Result<(), RpcError> {
-        let timeout = |group: &Group, _| {
-            if *group.name == *server { NAME_TIMEOUT } else { Duration::ZERO }
-        };
-        self.wait_for_catalogs(caller, timeout).await
+        self.wait_for_catalogs_of(caller, |group| *group.name == *server, |_, _| NAME_TIMEOUT).await
     }
 }
 

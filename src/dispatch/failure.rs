@@ -9,6 +9,9 @@ pub enum Failure {
     Rpc(RpcError),
     /// The error is the one that an unknown name gets. Only an admin's log tells the two apart.
     Denied(RpcError),
+    /// A condition denies this call of something that the caller is listed. They are told so, as
+    /// for `Call`.
+    ArgumentsDenied,
     /// For a tool call, becomes a result with `isError`, which a model can read.
     Call(CallError),
     /// Becomes a URL elicitation, or else is like `Call`.

@@ -9,7 +9,7 @@ use super::gateway::Gateway;
 use super::request::CallerRequest;
 use super::stages;
 use crate::protocol::{CallError, Json, Outcome, RpcError};
-use crate::telemetry::{self, RequestArrival};
+use crate::telemetry::{self, ARGUMENTS_DENIED, RequestArrival};
 
 impl Gateway {
     /// Serves and records a request that came through no transport.
@@ -35,6 +35,7 @@ impl Gateway {
         match stages::dry_run(self, &mut caller, &mut request, &mut recorder).await {
             Ok(call) => describe(call).map_err(|error| error.to_rpc_error()),
             Err(Failure::Rpc(error) | Failure::Denied(error)) => Err(error),
+            Err(Failure::ArgumentsDenied) => Err(RpcError::invalid_params(ARGUMENTS_DENIED)),
             Err(Failure::Call(error)) => Err(error.to_rpc_error()),
             Err(Failure::NotConnected(failure)) => Err(failure.error.to_rpc_error()),
         }

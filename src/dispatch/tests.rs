@@ -155,10 +155,15 @@ async fn seconds_taken<T>(future: impl Future<Output = T>) -> (u64, T) {
     (start.elapsed().as_secs(), output)
 }
 
+/// Whether a call that was answered was denied for its arguments.
+fn is_denied(outcome: crate::protocol::Outcome) -> bool {
+    outcome.unwrap().to_json().to_string().contains(crate::telemetry::ARGUMENTS_DENIED)
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_denied_call_fails_like_an_unknown_one() {
     let fixture = Fixture::new(FILES);
-    for (name, arguments) in [("absent", "{}"), ("wipe", "{}"), ("scale", r#"{"replicas":3}"#)] {
+    for (name, arguments) in [("absent", "{}"), ("wipe", "{}")] {
         let error = fixture.call(fixture.ann(), name, arguments).await.unwrap_err();
         assert_eq!(error.message, format!("Unknown tool: {name}"));
     }
@@ -168,8 +173,9 @@ async fn a_denied_call_fails_like_an_unknown_one() {
 async fn rules_see_the_arguments_as_they_will_be_sent() {
     let fixture = Fixture::new(FILES);
     // As text, neither could be compared with 3, and both would be denied.
-    assert!(fixture.call(fixture.ann(), "scale", r#"{"replicas":"2"}"#).await.is_ok());
-    assert!(fixture.call(fixture.ann(), "scale", r#"{"replicas":"3"}"#).await.is_err());
+    let scale = async |arguments| fixture.call(fixture.ann(), "scale", arguments).await;
+    assert!(!is_denied(scale(r#"{"replicas":"2"}"#).await));
+    assert!(is_denied(scale(r#"{"replicas":"3"}"#).await));
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,7 +183,7 @@ async fn the_rate_limit_comes_before_the_arguments_are_read_and_the_allowance_re
     let fixture = Fixture::new(FILES);
     let allowed = async || fixture.call(fixture.ann(), "scale", r#"{"replicas":1}"#).await;
     let denied = async || fixture.call(fixture.ann(), "scale", r#"{"replicas":3}"#).await;
-    assert_eq!(denied().await.unwrap_err().code, code::INVALID_PARAMS);
+    assert!(is_denied(denied().await));
     assert!(allowed().await.is_ok());
     assert_eq!(allowed().await.unwrap_err().code, code::RATE_LIMITED);
     assert_eq!(denied().await.unwrap_err().code, code::RATE_LIMITED);

@@ -84,8 +84,13 @@ impl Control {
     }
 
     /// What an OpenAPI server's document has yielded so far.
-    pub fn api(&self, server: &str) -> Option<OpenApiTools> {
+    pub(super) fn api(&self, server: &str) -> Option<OpenApiTools> {
         self.loop_state.lock().apis.get(server).cloned()
+    }
+
+    /// Whether the server's old upstream still serves while its replacement starts.
+    pub(super) fn is_replacing(&self, server: &str) -> bool {
+        self.loop_state.lock().successors.contains_key(server)
     }
 
     /// What `files` would change, compared with the live configuration. Blocks.

@@ -25,7 +25,7 @@ pub struct LoopState {
     pub restart_needed: bool,
     /// By server name: the replacement that is starting while the old upstream still serves.
     pub successors: BTreeMap<Arc<str>, Arc<Upstream>>,
-    /// By server name: what each OpenAPI document has yielded.
+    /// By server name: what each OpenAPI document has yielded, before the pins were enforced.
     pub apis: BTreeMap<String, OpenApiTools>,
     /// By server name, for the servers that differ from the lockfile.
     pub drift: BTreeMap<String, Drift>,

@@ -38,6 +38,7 @@ mod offered;
 mod pin_format;
 mod pins;
 mod plan;
+mod probe;
 mod reconciler;
 mod replaced;
 mod replica;
@@ -49,6 +50,6 @@ mod writer_wait;
 
 pub use control::Control;
 pub use mode::Mode;
-pub use pin_format::{catalog_of_api, pin_of, pinned_operations};
+pub use probe::{IMAGE_TIMEOUT, NotPinned, PinAnswer, Skip, probe, without_credentials};
 pub use reconciler::Reconciler;
 pub use status::{GatewayStatus, ServerStatus};

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::config::{Overrides, Server, argument_names};
+use crate::config::{Overrides, Server, Tool, argument_names};
 use crate::policy::{
     Alias, Pattern, PatternIndex, SubjectKind, loose_uri_pattern, normalize_uri, uri_readings,
 };
@@ -98,6 +98,12 @@ impl OfferedNames {
             let names = self.names.entry((SubjectKind::Tool, read_only)).or_default();
             names.insert(Alias::without_prefix(name));
         }
+    }
+
+    /// The names that a `prefix` gives a declared tool.
+    pub fn add_aliases(&mut self, tool: &Tool) {
+        let names = self.names.entry((SubjectKind::Tool, tool.annotations.read_only == Some(true)));
+        names.or_default().extend(tool.aliases().iter().cloned());
     }
 
     /// Strikes off the patterns that match a name here, or may.

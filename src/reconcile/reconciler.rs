@@ -32,7 +32,7 @@ use super::replica::Replica;
 use super::summary::summarize;
 use super::unmatched::UnmatchedChecker;
 use super::watch::{Trigger, Watcher};
-use crate::backend::Backends;
+use crate::backend::{Backends, OpenApiTools};
 use crate::config::{Desired, Faults, Inputs, Loader, Settings, Transport};
 use crate::outbound::valkey_endpoint;
 use crate::state::Membership;
@@ -71,6 +71,8 @@ pub struct Reconciler {
     unmatched: UnmatchedChecker,
     /// What the servers offered in the last pass, before the pins were enforced.
     offered: BTreeMap<UpstreamId, CatalogSource>,
+    /// The same for the OpenAPI servers.
+    offered_apis: BTreeMap<String, OpenApiTools>,
     /// What the servers and backends offered in the last pass, after the pins were enforced.
     observed: Observed,
     whole_pass_due: Instant,
@@ -158,6 +160,7 @@ impl Reconciler {
             pins: PinEnforcer::default(),
             unmatched: UnmatchedChecker::default(),
             offered: BTreeMap::new(),
+            offered_apis: BTreeMap::new(),
             observed,
             whole_pass_due: Instant::now(),
         };
@@ -502,8 +505,13 @@ impl Reconciler {
         let mut declared = self.backends.observe(&self.desired);
         self.unmatched.check(&self.desired, &sources, &declared);
         let hiders = self.control.context.outbound.hiders();
+        self.offered_apis = declared.apis.clone();
         self.pins.enforce(&self.desired, &mut sources, &mut declared, hiders);
-        let is_unchanged = same_sources(&sources, &self.observed.sources)
+        let drift = self.pins.drift().iter();
+        let withheld =
+            drift.map(|(server, drift)| (server.clone(), drift.withheld.clone())).collect();
+        let is_unchanged = withheld == self.observed.withheld
+            && same_sources(&sources, &self.observed.sources)
             && same_tools(&declared, &self.observed.declared);
 
         if declared.pending {
@@ -514,6 +522,7 @@ impl Reconciler {
         self.observed.active_users = Some(self.fleet.active_users());
         self.observed.sources = sources;
         self.observed.declared = declared;
+        self.observed.withheld = withheld;
         !is_unchanged
     }
 
@@ -541,7 +550,7 @@ impl Reconciler {
         let is_swap = table.is_some();
         let mut loop_state = self.control.loop_state.lock();
         loop_state.successors = self.fleet.successors();
-        loop_state.apis = self.observed.declared.apis.clone();
+        loop_state.apis = self.offered_apis.clone();
         loop_state.drift.clone_from(self.pins.drift());
         loop_state.unmatched = self.unmatched.found().clone();
         self.control.table.publish(table);

@@ -1,19 +1,19 @@
 //! The report behind `/api/status` and `remora status`. Its field names are part of the API.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
 use super::loop_state::LoopState;
 use crate::backend::OpenApiTools;
 use crate::capacity::CapacityStatus;
-use crate::config::{Difference, Faults, LOCK_FILE, Server};
+use crate::config::{Difference, Faults, LOCK_FILE, Resolved, Server};
 use crate::egress::{EgressStatus, RefusedHost};
 use crate::protocol::Listing;
 use crate::search::EmbeddingsStatus;
 use crate::secret::Hiders;
 use crate::state::SharedStatus;
-use crate::table::{Group, Table};
+use crate::table::{Entry, Group, Table};
 use crate::telemetry::LogStatus;
 use crate::upstream::{ServerState, Upstream, UpstreamContext};
 
@@ -47,7 +47,51 @@ pub struct GatewayStatus {
 #[derive(Serialize)]
 pub struct ToolGroupStatus {
     pub name: String,
+    pub state: ServerState,
+    /// Those that are served, which a disabled one is not.
+    pub tools: usize,
+    /// Why an API could not be reached at the last call, or else why a tool is disabled.
+    pub last_error: Option<String>,
     pub hidden_credentials: u64,
+}
+
+impl ToolGroupStatus {
+    /// From the files, because the table lacks a group whose tools are all disabled.
+    fn all(table: &Table, hiders: &Hiders) -> Vec<Self> {
+        let mut groups = BTreeMap::new();
+        for tool in &table.desired.tools {
+            let status = groups.entry(&tool.server).or_insert_with(|| Self {
+                name: tool.server.clone(),
+                state: ServerState::Disabled,
+                tools: 0,
+                last_error: None,
+                hidden_credentials: hiders.count(&tool.server),
+            });
+            if let Resolved::Disabled(why) = &tool.backend {
+                status
+                    .last_error
+                    .get_or_insert_with(|| format!("`{}` is disabled: {why}", tool.name));
+            }
+        }
+        for status in groups.values_mut() {
+            if let Some(group) = table.groups.get(status.name.as_str()) {
+                status.add_served_tools(&table.entries[group.entries.clone()]);
+            }
+        }
+        groups.into_values().collect()
+    }
+
+    fn add_served_tools(&mut self, entries: &[Entry]) {
+        let tools = || entries.iter().filter_map(|entry| entry.declared.as_ref());
+        self.tools = entries.len();
+        self.state = ServerState::Ready;
+        if tools().any(|tool| tool.needs_login()) {
+            self.state = ServerState::NeedsLogin;
+        } else if let Some(outage) = tools().find_map(|tool| tool.outage()) {
+            self.state = ServerState::Failed;
+            self.last_error = Some(outage);
+        }
+    }
 }
 
 /// How one entry of `servers` is doing.
@@ -110,14 +154,10 @@ impl GatewayStatus {
         let mut warnings = loop_state.warnings.clone();
         warnings.extend_from_slice(&loop_state.passing_warnings);
         warnings.extend(loop_state.unmatched.deny_warnings());
-        let mut tool_groups = Vec::new();
         for group in table.groups.values() {
             // A group of declared tools has no entry in `servers` to carry its warnings.
             if group.server.is_none() {
                 warnings.extend_from_slice(&group.warnings);
-                let hidden_credentials = hiders.count(&group.name);
-                tool_groups
-                    .push(ToolGroupStatus { name: group.name.to_string(), hidden_credentials });
             }
         }
         Self {
@@ -130,7 +170,7 @@ impl GatewayStatus {
             restart_needed: loop_state.restart_needed,
             log: context.telemetry.log_status(),
             servers,
-            tool_groups,
+            tool_groups: ToolGroupStatus::all(table, hiders),
             capacity: context.capacity.status(),
             embeddings,
             shared_state,
@@ -186,7 +226,7 @@ impl ServerStatus {
             status.state = ServerState::Stopped;
         } else if let Some(api) = loop_state.apis.get(&server.name) {
             status.state = api_state(api);
-            status.last_error = api.error.clone();
+            status.last_error = api.outage().or_else(|| api.error.clone());
         } else {
             status.add_upstream_health(group);
         }
@@ -205,7 +245,7 @@ impl ServerStatus {
         };
         self.state = health.state;
         self.revision = health.revision.map(|revision| revision.as_str());
-        self.last_error = health.last_error;
+        self.last_error = health.explained_error();
         self.progress = health.progress;
         self.stderr = upstream.stderr();
     }
@@ -219,8 +259,8 @@ impl ServerStatus {
     fn add_successor_health(&mut self, successor: &Upstream) {
         let health = successor.health();
         self.replacing = true;
-        self.progress = health.progress;
-        if let Some(error) = health.last_error {
+        self.progress.clone_from(&health.progress);
+        if let Some(error) = health.explained_error() {
             self.replacement_failed = true;
             self.last_error = Some(format!(
                 "the old settings are still in use, because with the new ones {error}"
@@ -241,10 +281,11 @@ fn count_names(table: &Table, group: &Group, listings: &[Listing]) -> usize {
     names.len()
 }
 
-/// An OpenAPI server has no upstream, so its state follows from its document.
+/// An OpenAPI server has no upstream, so its state follows from its document and its last call.
 fn api_state(api: &OpenApiTools) -> ServerState {
     match api.tools.first() {
         Some(tool) if tool.needs_login() => ServerState::NeedsLogin,
+        Some(tool) if tool.outage().is_some() => ServerState::Failed,
         None if api.error.is_some() => ServerState::Failed,
         None if api.pending => ServerState::Starting,
         _ => ServerState::Ready,

@@ -81,7 +81,7 @@ fn add_entry_changes(parts: &mut Vec<String>, kind: &str, old: &Entries, new: &E
 /// Declared tools do not keep their entries, which would cost too much memory for thousands of
 /// them. So a tool is reported as added or removed, but never as changed.
 fn tools(desired: &Desired) -> Entries<'_> {
-    desired.tools.iter().map(|tool| (tool.name.clone(), None)).collect()
+    desired.tools.iter().map(|tool| (tool.merged_name(), None)).collect()
 }
 
 fn roles(desired: &Desired) -> Entries<'_> {

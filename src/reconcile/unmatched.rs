@@ -144,6 +144,9 @@ impl<'a> Offers<'a> {
         for tool in inputs.desired.tools.iter().filter(|tool| tool.backend.any_copy().is_none()) {
             groups.entry(&tool.server).or_default().add_undefined_tool(&tool.name);
         }
+        for tool in inputs.desired.tools.iter().filter(|tool| !tool.prefix.is_empty()) {
+            groups.entry(&tool.server).or_default().add_aliases(tool);
+        }
         Self { inputs, servers, groups }
     }
 

@@ -12,7 +12,7 @@ use super::pair::Pair;
 use super::subjects::PlanSubjects;
 use super::text::condition_text;
 use crate::config::Desired;
-use crate::policy::{ANONYMOUS, Rights, Rule, Subject};
+use crate::policy::{ANONYMOUS, Rights, Rule, Subject, SubjectKind};
 use crate::table::{Principal, Table, Target, Verdict};
 
 #[derive(Serialize, Deserialize)]
@@ -22,6 +22,9 @@ pub struct AccessChange {
     pub key: Option<String>,
     pub change: Direction,
     pub subject: String,
+    /// It is a tool that is not annotated as read-only. False for a pattern, of which that is unknown.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub writes: bool,
     /// Set if it stays allowed, and only this use of it comes or goes, such as "without approval".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub how: Option<String>,
@@ -32,7 +35,7 @@ pub struct AccessChange {
     pub place: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
     Gains,
@@ -83,7 +86,12 @@ pub fn access_changes(configurations: Pair<&Arc<Desired>>) -> AccessChanges {
         let principals = Pair { before: before.who, after: after.who };
         let mut add = |index: usize, change, how, conditions, reason: Reason| {
             let subject = &subjects.all[index];
-            if subjects.placeholders.contains(subject) {
+            let is_pattern = subjects.placeholders.contains(subject);
+            let Subject { kind, read_only, .. } = match change {
+                Direction::Loses => before.subject(index),
+                Direction::Gains | Direction::Keeps => after.subject(index),
+            };
+            if is_pattern {
                 unlocked.insert(subject.server.clone());
             }
             changes.push(AccessChange {
@@ -91,6 +99,7 @@ pub fn access_changes(configurations: Pair<&Arc<Desired>>) -> AccessChanges {
                 key: name.key.clone(),
                 change,
                 subject: subject.to_string(),
+                writes: kind == SubjectKind::Tool && !read_only && !is_pattern,
                 how,
                 conditions,
                 reason: reason.text,
@@ -138,6 +147,7 @@ fn admin_scope_change(name: &AccountName, account: Pair<Option<&Account>>) -> Op
         key: name.key.clone(),
         change,
         subject: "the admin API beside MCP".into(),
+        writes: false,
         how: None,
         conditions: Vec::new(),
         reason: reason.into(),

@@ -207,7 +207,7 @@ impl<'a> KnownOffers<'a> {
         Ok(Topic {
             server: server_name,
             kind,
-            aliases: server.map(|server| server.aliases(kind, &name)).unwrap_or_default(),
+            aliases: self.desired.aliases(server_name, kind, &name),
             is_asked_by_alias: name != asked,
             is_own_name_assumed: kind != SubjectKind::Resource
                 && server.is_some_and(may_be_prefixed),
@@ -464,7 +464,7 @@ fn why_no_rule_allows(rights: &Rights, subject: Subject, facts: &Facts) -> Strin
 /// What rules call the tool that `/mcp` lists under this name.
 fn name_in_rules(desired: &Desired, listed: &str) -> Option<String> {
     if let Some(tool) = desired.tool(listed) {
-        return Some(format!("{}/{listed}", tool.server));
+        return Some(format!("{}/{}", tool.server, tool.name));
     }
     for server in desired.servers.iter().filter(|server| !server.prefix.is_empty()) {
         if let Some(name) = listed.strip_prefix(&server.prefix) {

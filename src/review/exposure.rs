@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::accounts::{accounts, caller_name};
 use super::subjects::PlanSubjects;
-use crate::config::{Desired, Transport, User};
+use crate::config::{Desired, Transport, User, Warning};
 use crate::policy::{Label, LabelSet, Rule, distinct_lists};
 use crate::protocol::Json;
 use crate::table::{Principal, Table, Target};
@@ -30,6 +30,17 @@ pub struct Exposure {
 }
 
 impl Exposure {
+    /// Whether the top file, the user or the key ignores the warning.
+    pub fn is_accepted_in(&self, desired: &Desired) -> bool {
+        let mut entries = vec![&desired.written.settings];
+        if let Some(user) = desired.user(&self.user) {
+            entries.push(&user.entry);
+            let keys = user.keys.iter().filter(|key| Some(&key.name) == self.key.as_ref());
+            entries.extend(keys.map(|key| &key.entry));
+        }
+        entries.iter().any(|entry| entry.ignores(Warning::ExposedCaller))
+    }
+
     pub fn describe(&self) -> String {
         let Self { private, untrusted, outbound, .. } = self;
         let mut text = format!(

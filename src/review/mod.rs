@@ -2,6 +2,7 @@
 //! change would do. Access is not decided here: these compile a table and ask it.
 
 mod access_changes;
+mod access_groups;
 mod accounts;
 mod answer;
 mod changed_rules;

@@ -95,8 +95,9 @@ fn tool_changes(sides: Pair<&Desired>) -> Vec<Difference> {
 
 fn declared_tools(desired: &Desired) -> impl Iterator<Item = (String, &Entry)> {
     desired.tools.iter().filter_map(|tool| {
-        let written = desired.written.tools.get(&tool.name)?;
-        Some((format!("{}/{}", tool.server, tool.name), written))
+        let name = format!("{}/{}", tool.server, tool.name);
+        let written = desired.written.tools.get(&name)?;
+        Some((name, written))
     })
 }
 

@@ -6,17 +6,20 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use super::access_changes::{AccessChange, Direction};
-use super::accounts::caller_name;
+use super::access_groups::{AccessGroup, group_access, name_in_server, server_of};
 use super::exposure::{EXPOSURE_MEND, Exposure};
 use super::plan::Plan;
 use super::server_changes::{ServerAction, ServerChange};
 use super::text::{count, escape_invisible};
-use crate::config::{Action, Difference, FieldChange};
+use crate::config::{Action, Difference, FieldChange, LOCK_FILE};
+use crate::policy::SubjectKind;
 
 /// GitHub refuses a comment of more than 65,536 characters.
 const MAX_COMMENT_SIZE: usize = 60_000;
 /// Longer values go on lines of their own.
 const MAX_INLINE: usize = 72;
+/// How many names a group of changes shows of its callers, of its writes, and of the rest.
+const MAX_NAMES: usize = 8;
 
 // ANSI styles.
 const BOLD: &str = "1";
@@ -39,9 +42,10 @@ impl Line {
 }
 
 impl Plan {
-    pub fn to_text(&self, in_color: bool) -> String {
+    /// With `in_full`, each change of access has a line of its own.
+    pub fn to_text(&self, in_color: bool, in_full: bool) -> String {
         let mut text = String::new();
-        for (title, lines) in self.sections() {
+        for (title, lines) in self.sections(in_full) {
             text += &format!("{}\n{}\n", paint(BOLD, title, in_color), as_text(&lines, in_color));
         }
         for note in self.notes() {
@@ -51,12 +55,12 @@ impl Plan {
     }
 
     /// All that comes from a file or a server lies inside a code block, where it stays text.
-    pub fn to_markdown(&self) -> String {
+    pub fn to_markdown(&self, in_full: bool) -> String {
         let mut text = format!("### Remora plan\n\n**{}**\n", self.summary());
         for note in self.notes() {
             text += &format!("\n{note}\n");
         }
-        let sections = self.sections();
+        let sections = self.sections(in_full);
         for (index, (title, lines)) in sections.iter().enumerate() {
             // The sections still to come share the room that is left.
             let room = MAX_COMMENT_SIZE.saturating_sub(text.len()) / (sections.len() - index);
@@ -66,10 +70,15 @@ impl Plan {
     }
 
     /// Those that are not empty, each with its title.
-    fn sections(&self) -> Vec<(&'static str, Vec<Line>)> {
+    fn sections(&self, in_full: bool) -> Vec<(&'static str, Vec<Line>)> {
+        let access = if in_full {
+            self.access.iter().map(AccessGroup::of_one).collect()
+        } else {
+            group_access(&self.access)
+        };
         let settings = self.settings.iter().flat_map(|change| field_lines(change, 0));
         let sections = [
-            ("Access", self.access.iter().map(access_line).collect::<Vec<_>>()),
+            ("Access", access.iter().flat_map(access_lines).collect::<Vec<_>>()),
             ("Exposed", self.exposed.iter().map(exposure_line).collect()),
             ("Servers", self.servers.iter().flat_map(server_lines).collect()),
             ("Tools", self.tools.iter().flat_map(difference_lines).collect()),
@@ -88,6 +97,14 @@ impl Plan {
             let servers = escape_invisible(&self.unlocked.join(", "));
             notes.push(format!(
                 "Not locked, so shown by pattern: {servers}. `remora lock` lists the tools."
+            ));
+        }
+        for server in self.servers.iter().filter(|server| server.stale_lock) {
+            let name = escape_invisible(&server.name);
+            let field = server.field_bearing_on_lock().unwrap_or_default();
+            notes.push(format!(
+                "{LOCK_FILE} is stale for {name}, whose `{field}` changes: any tool that then \
+                 differs is withheld. Run `remora lock {name}`."
             ));
         }
         if self.restart_needed {
@@ -172,13 +189,16 @@ fn as_diff_block(lines: &[Line], room: usize) -> String {
     out
 }
 
-fn access_line(access: &AccessChange) -> Line {
-    let AccessChange { user, subject, reason, .. } = access;
-    let who = caller_name(user, access.key.as_deref());
+fn access_lines(AccessGroup { callers, changes }: &AccessGroup) -> Vec<Line> {
+    let access = changes[0];
     let (mark, verb) = match access.change {
-        Direction::Gains => ('+', "gains"),
-        Direction::Loses => ('-', "loses"),
-        Direction::Keeps => ('~', "keeps"),
+        Direction::Gains => ('+', "gain"),
+        Direction::Loses => ('-', "lose"),
+        Direction::Keeps => ('~', "keep"),
+    };
+    let who = match &callers[..] {
+        [only] => format!("{only} {verb}s"),
+        _ => format!("{} {verb}", some_names(callers.iter().map(String::as_str).collect())),
     };
     let conditions = access.conditions.join(" and ");
     let conditions = match access.change {
@@ -188,8 +208,57 @@ fn access_line(access: &AccessChange) -> Line {
         Direction::Gains if !conditions.is_empty() => format!(" {conditions}"),
         _ => String::new(),
     };
-    let place = access.place.as_ref().map(|place| format!(", {place}")).unwrap_or_default();
-    Line::new(mark, 0, format!("{who} {verb} {subject}{conditions}, {reason}{place}"))
+    let mut why = access.reason.clone();
+    if let Some(place) = &access.place {
+        let has_others = changes.iter().any(|other| other.place != access.place);
+        why += &format!(", {place}{}", if has_others { " and other rules" } else { "" });
+    }
+    if changes.len() == 1 {
+        let writes = if access.writes { " [writes]" } else { "" };
+        return vec![Line::new(
+            mark,
+            0,
+            format!("{who} {}{conditions}, {why}{writes}", access.subject),
+        )];
+    }
+    let (what, server) = (count_by_kind(changes), server_of(access));
+    let heading = format!("{who} {what} of {server}{conditions}, {why}");
+    let mut lines = vec![Line::new(mark, 0, heading)];
+    let (writes, rest): (Vec<&AccessChange>, Vec<_>) = changes.iter().partition(|it| it.writes);
+    let label_of_rest = if writes.is_empty() { "in all" } else { "more" };
+    for (chosen, label) in [(writes, "that may write"), (rest, label_of_rest)] {
+        if !chosen.is_empty() {
+            let names = some_names(chosen.iter().copied().map(name_in_server).collect());
+            lines.push(Line::new(mark, 2, format!("{} {label}: {names}", chosen.len())));
+        }
+    }
+    lines
+}
+
+/// Such as "3 tools, 1 prompt".
+fn count_by_kind(changes: &[&AccessChange]) -> String {
+    let kinds: Vec<_> = changes.iter().map(|it| SubjectKind::split(name_in_server(it)).0).collect();
+    let mut parts = Vec::new();
+    for (kind, noun) in [
+        (SubjectKind::Tool, "tool"),
+        (SubjectKind::Prompt, "prompt"),
+        (SubjectKind::Resource, "resource"),
+    ] {
+        let number = kinds.iter().filter(|&&other| other == kind).count();
+        if number > 0 {
+            parts.push(count(number, noun));
+        }
+    }
+    parts.join(", ")
+}
+
+fn some_names(names: Vec<&str>) -> String {
+    match names.split_at_checked(MAX_NAMES) {
+        Some((shown, rest @ [_, ..])) => {
+            format!("{} and {} more (see --full)", shown.join(", "), rest.len())
+        }
+        _ => names.join(", "),
+    }
 }
 
 fn exposure_line(exposure: &Exposure) -> Line {

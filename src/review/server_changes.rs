@@ -16,6 +16,32 @@ pub struct ServerChange {
     pub name: String,
     pub action: ServerAction,
     pub fields: Vec<FieldChange>,
+    /// It may offer other tools afterwards, and its pin has stayed as it was.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stale_lock: bool,
+}
+
+/// The keys that decide which program runs or which address is asked, and so what is offered.
+const KEYS_BEARING_ON_LOCK: [&str; 11] = [
+    "type",
+    "command",
+    "entrypoint",
+    "env",
+    "image",
+    "build",
+    "package",
+    "with",
+    "url",
+    "path",
+    "spec",
+];
+
+impl ServerChange {
+    /// The first changed key that could make the server offer something else.
+    pub fn field_bearing_on_lock(&self) -> Option<&str> {
+        let mut keys = self.fields.iter().filter_map(|change| change.field.split('.').next());
+        keys.find(|key| KEYS_BEARING_ON_LOCK.contains(key))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -61,7 +87,12 @@ pub fn server_changes(sides: Pair<&Desired>, settings: &[FieldChange]) -> Vec<Se
             }
         };
         if !fields.is_empty() || matches!(action, ServerAction::Start | ServerAction::Stop) {
-            changes.push(ServerChange { name: name.into(), action, fields });
+            let mut change = ServerChange { name: name.into(), action, fields, stale_lock: false };
+            let pin = server.map(|server| server?.pin.as_deref());
+            change.stale_lock = pin.after.is_some()
+                && pin.before == pin.after
+                && change.field_bearing_on_lock().is_some();
+            changes.push(change);
         }
     }
     changes

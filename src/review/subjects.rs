@@ -146,7 +146,7 @@ impl PlanSubjects {
                 server,
                 kind: *kind,
                 name: name.into(),
-                aliases: settings.map(|server| server.aliases(*kind, name)).unwrap_or_default(),
+                aliases: desired.aliases(server, *kind, name),
                 read_only: *annotated.unwrap_or(stands_for_read_only),
                 hidden: !is_offered,
                 pages: of_tool.map(|server| server.locked_pages(name)).unwrap_or_default(),

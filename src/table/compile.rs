@@ -33,6 +33,8 @@ const MAX_NAMED_MENDS: usize = 50;
 pub struct Observed {
     pub sources: BTreeMap<UpstreamId, CatalogSource>,
     pub declared: DeclaredTools,
+    /// By server, what the lockfile has kept out of those two.
+    pub withheld: BTreeMap<String, Vec<String>>,
     /// Since when `declared` has been incomplete.
     pub pending_since: Option<Instant>,
     /// The state folder has served users, so the gateway is never open again.
@@ -45,11 +47,11 @@ pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> 
     let mut entries = Vec::new();
     let mut groups = BTreeMap::new();
     let declarations: HashMap<_, _> =
-        desired.tools.iter().map(|tool| (tool.name.as_str(), tool)).collect();
+        desired.tools.iter().map(|tool| ((&*tool.server, &*tool.name), tool)).collect();
     for (name, tools) in by_group(&observed.declared.tools) {
         let mut builder = GroupBuilder::new(name.clone(), None, desired, &mut entries);
         for tool in tools {
-            builder.add_declared(tool, declarations.get(&**tool.name()).copied());
+            builder.add_declared(tool, declarations.get(&(&**name, &**tool.name())).copied());
         }
         builder.group.fetching_since = observed.pending_since;
         groups.insert(name.clone(), builder.finish());
@@ -59,6 +61,7 @@ pub fn compile(desired: &Arc<Desired>, observed: &Observed, generation: u64) -> 
         let name: Arc<str> = server.name.as_str().into();
         let mut builder =
             GroupBuilder::new(name.clone(), Some(server.clone()), desired, &mut entries);
+        builder.group.withheld = observed.withheld.get(&server.name).cloned().unwrap_or_default();
         if let Some(api) = observed.declared.apis.get(&server.name)
             && !desired.stopped.contains(&server.name)
         {
@@ -136,6 +139,10 @@ impl<'a> GroupBuilder<'a> {
         if let Some(mut entry) = self.entry(Listing::Tools, tool.listed_definition()) {
             entry.declared = Some(tool.clone());
             entry.declaration = declaration.cloned();
+            if let Some(declaration) = declaration.filter(|tool| !tool.prefix.is_empty()) {
+                entry.merged_name = Some(declaration.merged_name().into());
+                entry.aliases = declaration.aliases();
+            }
             if let Some(own_size) = declaration.and_then(|tool| tool.result_size) {
                 entry.result_size = own_size;
             }

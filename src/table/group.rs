@@ -28,6 +28,8 @@ pub struct Group {
     /// The indices of its entries, for all users together.
     pub entries: Range<usize>,
     pub warnings: Vec<String>,
+    /// The tools and prompts that the lockfile withholds, as rules name them.
+    pub withheld: Vec<String>,
     pub app: Option<Arc<App>>,
     /// For each catalog that has an app, the server's own names of all its tools, served or not.
     pub(super) app_tool_names: HashTrieMapSync<Option<OwnerId>, HashSet<String>>,
@@ -52,6 +54,7 @@ impl Group {
             server,
             entries: first_index..first_index,
             warnings: Vec::new(),
+            withheld: Vec::new(),
             app: None,
             app_tool_names: HashTrieMapSync::default(),
             names: Arc::default(),
@@ -118,7 +121,7 @@ impl Group {
     }
 
     /// Asks about one of its resources, as rules see it.
-    pub(super) fn with_resource<T>(&self, uri: &str, ask: impl FnOnce(Subject) -> T) -> T {
+    pub fn with_resource<T>(&self, uri: &str, ask: impl FnOnce(Subject) -> T) -> T {
         let kind = SubjectKind::Resource;
         let aliases = self.server.as_ref().map(|it| it.aliases(kind, uri)).unwrap_or_default();
         ask(Subject { server: &self.name, kind, name: uri, aliases: &aliases, read_only: false })

@@ -24,7 +24,7 @@ pub use arguments::RecentSecrets;
 pub use handle::Telemetry;
 pub use metrics::{ApprovalEvent, METRICS_CONTENT_TYPE, ServerGauge};
 pub use recorder::CallRecorder;
-pub use request::{RequestArrival, RequestFailure};
+pub use request::{ARGUMENTS_DENIED, RequestArrival, RequestFailure};
 pub use request_log::{LogStatus, MAX_GROUP_LIMIT, QueryError};
 pub use settings::TelemetrySettings;
 pub use stderr::flush_log;

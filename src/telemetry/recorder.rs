@@ -1,5 +1,6 @@
 //! Follows one request from its arrival, and at its end writes it to the logs, metrics and traces.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use tokio::time::Instant;
 
 use super::arguments::mask_arguments;
 use super::metrics::SeriesKey;
-use super::request::{RequestArrival, RequestFailure};
+use super::request::{CAUSE_SEPARATOR, RequestArrival, RequestFailure};
 use super::sinks::Sinks;
 use super::text::truncate;
 use super::trace_context::OutgoingTraceContext;
@@ -44,6 +45,7 @@ pub struct CallRecorder {
     given_size: Option<usize>,
     sent_size: Option<usize>,
     decided_by: Box<str>,
+    cause: Option<Box<str>>,
     /// Boxed, so that the recorder of a request without a trace stays small.
     spans: Option<Box<RequestSpans>>,
     withholds_trace_context: bool,
@@ -71,6 +73,7 @@ impl CallRecorder {
             given_size: None,
             sent_size: None,
             decided_by: Box::default(),
+            cause: None,
             withholds_trace_context: false,
             is_recorded: false,
         }
@@ -116,6 +119,12 @@ impl CallRecorder {
         self.decided_by = truncate(names, MAX_NAME_BYTES).into();
     }
 
+    /// Sets what the caller is not told of a refusal. It follows "because", and holds none of
+    /// their values.
+    pub fn set_cause(&mut self, cause: &str) {
+        self.cause = Some(truncate(cause, MAX_ERROR_BYTES).into());
+    }
+
     /// The trace context to send upstream. Starts the client span, which ends with the request.
     pub fn outgoing_trace_context(&mut self) -> Option<OutgoingTraceContext> {
         let spans = self.spans.as_mut()?;
@@ -158,11 +167,15 @@ impl CallRecorder {
         let duration = self.started.elapsed();
         let unmasked_error = failure.map(|failure| truncate(failure.message, MAX_ERROR_BYTES));
         let masked_error = failure.and_then(|failure| self.mask_values(failure.message, status));
-        let failure = failure.map(|RequestFailure { code, message }| RequestFailure {
-            code,
-            message: masked_error.as_deref().unwrap_or(truncate(message, MAX_ERROR_BYTES)),
+        let error = masked_error.as_deref().or(unmasked_error);
+        // Added after masking, which could otherwise break the separator.
+        let [error, unmasked_error] = [error, unmasked_error].map(|error| match &self.cause {
+            Some(cause) => error.map(|error| Cow::from(format!("{error}{CAUSE_SEPARATOR}{cause}"))),
+            None => error.map(Cow::from),
         });
-        let error = failure.map(|failure| failure.message);
+        let (error, unmasked_error) = (error.as_deref(), unmasked_error.as_deref());
+        let failure =
+            failure.zip(error).map(|(failure, message)| RequestFailure { message, ..failure });
         let labels = RequestLabels {
             user: self.account_id.as_deref().unwrap_or_default(),
             key: self.key.as_deref().unwrap_or_default(),
@@ -212,13 +225,14 @@ impl CallRecorder {
             });
         }
 
+        let latency = (!labels.is_stream()).then_some(duration);
         // Last, so that the names can be moved rather than cloned.
         let series = SeriesKey {
             server: self.server.take(),
             method: self.known_method,
             name: self.name.take(),
         };
-        self.sinks.metrics.count_request(series, status, duration);
+        self.sinks.metrics.count_request(series, status, latency);
     }
 }
 

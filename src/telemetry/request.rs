@@ -5,6 +5,11 @@ use std::sync::Arc;
 
 use super::trace_context::IncomingTraceContext;
 
+/// Between the error of a refusal and its cause, which a user's own log leaves out.
+pub const CAUSE_SEPARATOR: &str = "; because ";
+/// What a caller is told when a condition denies a call of something that they are listed.
+pub const ARGUMENTS_DENIED: &str = "These arguments are not allowed by the access rules";
+
 /// What is known of a request when it arrives.
 #[derive(Default)]
 pub struct RequestArrival<'a> {

@@ -46,11 +46,22 @@ pub struct Health {
     /// Of all its instances together.
     pub restarts: u64,
     pub last_error: Option<String>,
+    /// If `last_error` is an exit, the line of its stderr that most likely says why.
+    exit_reason: Option<String>,
     /// What a slow start is doing or waiting for.
     pub progress: Option<String>,
 }
 
 impl Health {
+    /// For operators only: callers are not shown what a server writes to stderr.
+    pub fn explained_error(&self) -> Option<String> {
+        let error = self.last_error.as_ref()?;
+        Some(match &self.exit_reason {
+            Some(line) => format!("{error}; it wrote: {line}"),
+            None => error.clone(),
+        })
+    }
+
     /// A server's state is that of its primary instance.
     pub(super) fn of(primary: &Instance) -> Self {
         let status = primary.status.borrow();
@@ -69,10 +80,12 @@ impl Health {
         let own_error = status.last_error.as_ref().map(|error| error.message.clone());
         let tenant_error = primary.shared.last_tenant_error.lock().clone();
         // While the primary is well, its own error is older than any tenant's.
+        let own_error = own_error.map(|error| (error, status.exit_reason.clone()));
         let last_error = match state {
             ServerState::Ready => tenant_error.or(own_error),
             _ => own_error.or(tenant_error),
         };
+        let (last_error, exit_reason) = last_error.unzip();
         Self {
             state,
             is_prepared: status.is_prepared,
@@ -80,6 +93,7 @@ impl Health {
             listed_version: status.listed_version,
             restarts: primary.shared.restarts.load(Relaxed),
             last_error,
+            exit_reason: exit_reason.flatten(),
             progress: status.progress.clone(),
         }
     }

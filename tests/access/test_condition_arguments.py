@@ -117,7 +117,7 @@ def client_of(gateway, name, server):
 
 
 def is_denied(call):
-    return call.wait().reply.get("error", {}).get("message", "").startswith("Unknown ")
+    return call.is_denied()
 
 
 @pytest.mark.parametrize("sdk", SDKS)
@@ -169,7 +169,8 @@ def test_a_closed_schema_names_the_nearest_argument_but_no_fixed_one(gateway):
 
 
 def test_bad_arguments_do_not_reveal_a_tool(gateway):
-    assert is_denied(client_of(gateway, "picky", "mock").start_call("typed", {"id": "x"}))
+    call = client_of(gateway, "picky", "mock").start_call("typed", {"id": "x"})
+    assert call.error().message == "Unknown tool: typed"
 
 
 def test_an_open_type_is_safe_in_a_deny_and_in_an_allow(gateway):

@@ -100,7 +100,7 @@ def peak_mib(gateway):
 def test_work_in_proportion_to_the_arguments_passes(ada):
     labels = [f"l{n}" for n in range(50_000)]
     assert passes(ada, "labels", labels=labels)
-    assert "error" in ada.start_call("labels", {"labels": [*labels[:5000], "é"]}).wait().reply
+    assert ada.start_call("labels", {"labels": [*labels[:5000], "é"]}).is_denied()
     assert passes(ada, "lists", labels=labels[:5000])
     assert passes(ada, "paths", paths=[f"/srv/files/{label}.txt" for label in labels[:5000]])
     assert passes(ada, "pattern", texts=labels[:5000], pattern=r"^\pL\d+$")

@@ -97,7 +97,7 @@ def test_none_of_these_denies_is_taken_for_a_typo(gateway):
 def test_a_condition_holds_under_a_new_name(gateway):
     client = gateway.http(key=key_of("by-condition"))
     assert client.ask("m__new", n=1)
-    assert client.start_call("m__new", {"n": 2}).error().code == -32602
+    assert client.start_call("m__new", {"n": 2}).is_denied()
 
 
 def test_a_prompt_is_denied_by_its_prefixed_name_and_a_resource_by_its_template(gateway):

@@ -38,7 +38,7 @@ def served(module_remora):
 
 def let_through(gateway, tool, values, name="path"):
     ann = gateway.http("/mcp/mock", key=key_of("ann"))
-    return [it for it in values if "result" in ann.start_call(tool, {name: it}).wait().reply]
+    return [it for it in values if not ann.start_call(tool, {name: it}).is_denied()]
 
 
 def test_an_allow_takes_only_what_is_surely_inside(gateway):

@@ -407,7 +407,8 @@ def test_a_declared_tool_is_hidden_after_select_and_counted(remora, remote_mock)
     client.ask("mock__echo", text=TOKEN, times=2)
 
     assert remora.server("mock")["hidden_credentials"] == 2
-    assert remora.status()["tool_groups"] == [{"name": "api", "hidden_credentials": 3}]
+    [group] = remora.status()["tool_groups"]
+    assert (group["name"], group["hidden_credentials"]) == ("api", 3)
     shown = remora.run("status").stdout
     for name, times in {"mock": 2, "api": 3}.items():
         assert f"{name}: a credential was hidden {times} times" in shown

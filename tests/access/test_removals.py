@@ -141,7 +141,7 @@ def test_a_role_that_a_condition_tests_for_cannot_vanish_unnoticed(remora, provi
     remora.serve(config(roles=[{"name": "kid"}], oidc=oidc(provider)))
     api(remora, "POST", "roles", family, 201)
     kid = remora.http(key=provider.sign(sub="tim", aud="remora", groups=["family", "kid"]))
-    assert kid.start_call("mock__count").error().code == -32602
+    assert kid.start_call("mock__count").is_denied()
     remora.reload(config(oidc=oidc(provider)))
     assert kid.start_call("mock__count").error().code == -32602
     assert kid.ask("mock__echo", text="hi") == "hi"

@@ -231,7 +231,7 @@ def test_a_condition_sees_a_declared_tools_defaults_and_conversions(remora, remo
     client = signed_in(remora, "ada", "/mcp")
     assert inspect(client, "pay", amount="7")[":path"] == "/api/pay?amount=7"
     for arguments in ({}, {"amount": "101"}):
-        assert client.start_call("pay", arguments).error().code == -32602
+        assert client.start_call("pay", arguments).is_denied()
     assert len(backend.seen.events("api")) == 1
 
 

@@ -135,7 +135,7 @@ def test_the_rules_and_the_log_are_those_of_the_tool(gateway):
     assert is_unknown(connect(gateway, "cat"), "echo")
     dan = connect(gateway, "dan")
     assert dan.ask("echo", text="yes") == "yes"
-    assert dan.start_call("echo", {"text": "no"}).error().code == -32602
+    assert dan.start_call("echo", {"text": "no"}).is_denied()
 
     def logged(name):
         entries = api(gateway, "GET", f"logs?method=tools/call&user={name}")["entries"]

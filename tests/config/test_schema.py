@@ -40,6 +40,8 @@ def test_every_field_has_a_description():
         for section, definition in sections.items()
         for name, field in definition.get("properties", {}).items()
     }
+    # Those that only some types take are definitions of their own.
+    fields |= {name: field for name, field in sections.items() if "." in name}
     assert len(fields) > 100
     assert [name for name, field in fields.items() if not field.get("description")] == []
 
@@ -131,3 +133,23 @@ def test_the_editor_never_flags_what_the_loader_accepts(remora):
             accepted += 1
             VALIDATORS["remora"].validate(sample)
     assert accepted > 15
+
+
+def test_a_merge_key_is_accepted_and_may_bring_what_is_required():
+    merged = {"<<": {"type": "stdio", "command": ["a"]}, "name": "a", "env": {"<<": {"A": "b"}}}
+    typed = {"<<": {"url": "http://a.test"}, "name": "b", "type": "remote"}
+    VALIDATORS["remora"].validate({"servers": [merged, typed]})
+
+
+def test_a_server_is_offered_only_the_keys_of_its_type():
+    server = SCHEMAS["remora"]["definitions"]["Server"]
+
+    def offered(kind):
+        keys = set(server["properties"])
+        for case in server["allOf"]:
+            holds = jsonschema.Draft7Validator(case["if"]).is_valid({"type": kind})
+            keys |= set(case.get("then" if holds else "else", {}).get("properties", {}))
+        return keys & {"name", "url", "command", "spec"}
+
+    assert offered("stdio") == {"name", "command"}
+    assert offered("remote") == {"name", "url"}

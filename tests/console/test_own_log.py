@@ -88,3 +88,17 @@ def test_an_admin_sees_the_difference(gateway):
     counts = {(group["server"], group["name"]): group["errors"] for group in stats["groups"]}
     assert counts == {("m", "secret"): 3, ("m", URI): 1, (None, None): 0}
     assert stats["errors"] == 4
+
+
+def test_a_cause_is_for_admins_alone(remora):
+    root = person("root", admin=True, keys=[key("root", scopes=["admin"])])
+    ann = person("ann", allow=[{"match": "m/echo", "when": "args.text == 'sesame'"}])
+    servers = [mock("m"), mock("dark") | {"env": {"KEY": "${NOT_SET}"}}]
+    client = remora.serve({"servers": servers, "users": [root, ann]}).http(key=key_of("ann"))
+    assert client.start_call("m__echo", {"text": "no"}).is_denied()
+    assert client.start_call("dark__echo", {"text": "because"}).error()
+    eventually(lambda: "NOT_SET" in Console(remora, "root").page("/log"))
+    assert "sesame" in Console(remora, "root").page("/log")
+    own = Console(remora, "ann").page("/log")
+    assert "These arguments are not allowed" in own and "Unknown tool: dark__echo" in own
+    assert "sesame" not in own and "NOT_SET" not in own

@@ -101,7 +101,7 @@ def test_a_guard_that_is_only_written_otherwise_changes_no_access(remora, write)
 def test_a_gain_reads_well_and_sets_the_exit_code(remora, write):
     write("before", ask=[SEND])
     write()
-    line = f"+ ann gains {SEND} without approval, no longer under `ask {SEND}` in user ann\n"
+    line = f"+ ann gains {SEND} without approval, no longer under `ask {SEND}` in user ann"
     for format in ["text", "markdown"]:
         done = remora.run("plan", "--from", "before", "--format", format, "--exit-code", expect=1)
         assert line in done.stdout and "1 permission gained" in done.stdout

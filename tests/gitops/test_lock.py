@@ -74,7 +74,7 @@ def test_what_one_user_sees_is_only_locked_when_asked_for(remora):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("version: 3\nnew: {}\n", "newer Remora"), ("<<<<<<< HEAD\nversion: 1\n", "restore it")],
+    [("version: 4\nnew: {}\n", "newer Remora"), ("<<<<<<< HEAD\nversion: 1\n", "restore it")],
 )
 def test_a_lockfile_that_cannot_be_read_is_refused_untouched(remora, text, cause):
     remora.write({"servers": [mock()]})

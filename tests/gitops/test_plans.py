@@ -158,7 +158,7 @@ def test_a_long_plan_fits_a_comment_and_says_what_it_left_out(remora):
         files = {"servers": [remote("a", "http://a.test")], "users": users}
         remora.write(files, f"{folder}/remora.yaml")
         remora.write(pins(a=[f"tool{n}" for n in range(100)]), f"{folder}/remora.lock")
-    comment = remora.run("plan", "--from", "before", "--format", "markdown").stdout
+    comment = remora.run("plan", "--from", "before", "--format", "markdown", "--full").stdout
     assert (
         len(comment) < 65536 and "4000 permissions gained" in comment and "did not fit" in comment
     )
@@ -322,7 +322,7 @@ def test_a_change_goes_from_commit_to_plan_to_live_and_back(remora, journal):
     repository.commit()
     revisions = ["--from-git", "HEAD~1", "--to-git", "HEAD"]
     shown = remora.run("plan", *proposal, *revisions).stdout
-    assert "+ bob gains mock/echo, through role support, roles.yaml:11\n" in shown
+    assert "+ bob gains mock/echo, through role support, roles.yaml:11 [writes]\n" in shown
     assert "restarts" not in shown and remora.run("plan", *proposal).stdout == shown
     assert repository.git("status", "--porcelain") == ""
 

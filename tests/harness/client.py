@@ -20,6 +20,7 @@ CAPABILITY_FOR = {
     "roots/list": "roots",
     "sampling/createMessage": "sampling",
 }
+ARGUMENTS_DENIED = "These arguments are not allowed by the access rules"
 
 
 def text(result):
@@ -58,6 +59,13 @@ class Call:
     def error(self):
         assert "error" in (self.wait().reply or {}), f"expected an error, not {self.reply}"
         return RpcError(self.reply["error"])
+
+    def is_denied(self):
+        """Whether a condition has denied its arguments."""
+        reply = self.wait().reply
+        if "error" in reply:
+            return reply["error"]["message"] == ARGUMENTS_DENIED
+        return bool(reply["result"].get("isError")) and ARGUMENTS_DENIED in text(reply["result"])
 
     @property
     def status(self):

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from harness import RpcError
 from harness.admin_api import ROOT, api
 from harness.peers import inspect, mock
 from harness.results import notice
@@ -78,8 +77,7 @@ def test_fixed_arguments_merge_for_the_tools_that_have_them(gateway, name, given
 def test_a_condition_sees_what_a_pattern_fixes(gateway):
     ann = client_of(gateway, "ann")
     assert inspect(ann, "issue_get", owner="x")["arguments"]["owner"] == "home"
-    with pytest.raises(RpcError):
-        ann.call("issue_search", {"query": "q"})
+    assert ann.start_call("issue_search", {"query": "q"}).is_denied()
 
 
 def test_can_i_agrees_once_the_schemas_are_known(remora):

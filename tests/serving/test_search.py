@@ -123,8 +123,8 @@ def test_a_number_or_an_object_may_come_as_its_json_text(connect):
     assert len(found(client, "filler", limit="3")) == 3
     seen = client.ask("call_tool", name="home__forecast", arguments='{\n  "postCode": "1"\n}')
     assert json.loads(seen)["arguments"] == {"postCode": "1"}
-    with pytest.raises(RpcError, match="Unknown tool"):
-        client.ask("call_tool", name="home__close_issue", arguments='{"urgent": true}')
+    urgent = {"name": "home__close_issue", "arguments": '{"urgent": true}'}
+    assert client.start_call("call_tool", urgent).is_denied()
 
 
 def test_results_are_limited(connect):

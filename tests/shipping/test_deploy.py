@@ -217,9 +217,19 @@ def test_every_dashboard_query_gives_data(homelab, remora, tmp_path):
             assert [query for query in queries if not gives_data(query, server)] == []
         return True
 
+    def shown(title):
+        [panel] = [panel for panel in DASHBOARD["panels"] if panel["title"] == title]
+        query = panel["targets"][0]["expr"].replace("$server", variable["allValue"])
+        found = ask("query", {"query": query.replace("$__range", "1h")})["result"]
+        return sum(float(series["value"][1]) for series in found)
+
     command = [program("prometheus"), *flags, f"--web.listen-address={address}"]
     with Process(command, cwd=tmp_path) as prometheus:
         eventually(lambda: "Server is ready" in prometheus.log)
+        for total in (11, 22):
+            for _ in range(11):
+                client.call("mock__echo")
+            eventually(lambda total=total: shown("Tool calls") == total)
         eventually(all_give_data)
         metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
         assert "mock" in ask(f"label/{label}/values", {"match[]": metric})

@@ -53,6 +53,8 @@ def test_the_reference_names_every_key():
     schema = json.loads((ROOT / "schema/remora.schema.json").read_text())
     sections = [schema, *schema["definitions"].values()]
     keys = {key for section in sections for key in section.get("properties", {})}
+    # Those that only some types take are definitions of their own, such as `Server.url`.
+    keys |= {name.partition(".")[2] for name in schema["definitions"] if "." in name}
     named = set(
         re.findall(r"\$?\w+", " ".join(re.findall("`.*?`", prose(ROOT / "docs/configuration.md"))))
     )

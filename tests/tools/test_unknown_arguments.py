@@ -261,10 +261,10 @@ def test_fixed_arguments_and_credentials_hold(client, refusal):
 def test_nothing_slips_past_a_condition(gateway):
     ada = gateway.http(key=key_of("ada"))
     for name in ("older_than", "olderThan", "older_than[]"):
-        assert ada.start_call("send__purge", {name: 1}).error()
+        assert ada.start_call("send__purge", {name: 1}).is_denied()
     assert answer(ada, "send__purge", older_than=7, more=1)["query"].startswith("more=1")
     # The API would apply the default of a parameter, but not that of a PATCH's field.
-    assert ada.start_call("drop__purge", {}).error()
+    assert ada.start_call("drop__purge", {}).is_denied()
     assert "force=false" in answer(ada, "drop__purge", force=0)["query"]
     assert fields(ada, "drop__change", rows=[]) == {"rows": []}
 

@@ -7,6 +7,7 @@ mod entries;
 mod grants;
 mod keys;
 mod oauth;
+mod pin;
 mod plan;
 mod response;
 mod routes;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use http::request::Parts;
 
 use super::response::{method_not_allowed, ok};
-use super::{accounts, approvals, clients, entries, grants, keys, oauth, plan};
+use super::{accounts, approvals, clients, entries, grants, keys, oauth, pin, plan};
 use crate::admin::Admin;
 use crate::admin::actor::Actor;
 use crate::admin::auth::{LoginStep, RequiredScope};
@@ -81,6 +81,7 @@ async fn route_admin(
             clients::setup(admin, head, client, Some(name))
         }
         ("GET", ["servers", name, "stderr"]) => ok(&admin.stderr(actor, name, query).await?),
+        ("POST", ["servers", name, "pin"]) => pin::pin(admin, name, body).await,
         ("POST", ["servers", name, "start"]) => entries::start_server(admin, actor, name).await,
         ("POST", ["servers", name, "stop"]) => entries::stop_server(admin, actor, name).await,
         ("POST", ["servers", name, "restart"]) => entries::restart_server(admin, actor, name).await,
@@ -123,7 +124,9 @@ async fn route_admin(
         // The paths above, with any other method.
         (_, ["status" | "logs" | "stats"] | ["client", _]) => method_not_allowed("GET"),
         (_, ["servers", _, "client", _] | ["servers", _, "stderr"]) => method_not_allowed("GET"),
-        (_, ["plan"] | ["servers", _, "start" | "stop" | "restart"]) => method_not_allowed("POST"),
+        (_, ["plan"] | ["servers", _, "start" | "stop" | "restart" | "pin"]) => {
+            method_not_allowed("POST")
+        }
         (_, ["users", _, "keys"]) => method_not_allowed("GET, POST"),
         (_, ["users", _, "keys" | "grants" | "accounts", _]) => method_not_allowed("DELETE"),
         (_, ["accounts" | "approvals"] | ["users", _, "grants"]) => method_not_allowed("GET"),

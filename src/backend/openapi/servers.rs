@@ -16,6 +16,7 @@ use crate::backend::arguments::InputSchema;
 use crate::backend::clients::{ClientFactory, ClientKind};
 use crate::backend::latest::Latest;
 use crate::backend::output::OutputFormat;
+use crate::backend::reachability::Reachability;
 use crate::backend::tool::DeclaredTool;
 use crate::capacity::{Holder, Ledger, Resource};
 use crate::config::{Desired, OpenApi, Output, Server, ServerKind, Spec};
@@ -32,6 +33,13 @@ pub struct OpenApiTools {
     pub error: Option<String>,
     /// Operations that cannot be tools, as `name: reason`.
     pub skipped: Vec<String>,
+}
+
+impl OpenApiTools {
+    /// Why the last call did not get through to the API, if it did not.
+    pub fn outage(&self) -> Option<String> {
+        self.tools.first()?.outage()
+    }
 }
 
 /// Keeps each server's document and tools for as long as their inputs stay the same.
@@ -237,6 +245,7 @@ fn build_tools(
     let mut factory = ClientFactory::new(outbound, []);
     let clients = factory.clients(resolved, ClientKind::Rest, &catalog.base_url, replaced);
     let server_name: Arc<str> = server.name.as_str().into();
+    let reachability = Arc::<Reachability>::default();
     let tools = catalog.operations.iter().map(|operation| {
         let overrides = server.overrides.of(&operation.name, None);
         let select = overrides.and_then(|overrides| overrides.select.clone().flatten());
@@ -250,6 +259,7 @@ fn build_tools(
             route: operation.route.clone(),
             clients: clients.clone(),
             output: OutputFormat { output: Output::Text, select },
+            reachability: reachability.clone(),
         })
     });
     tools.collect()

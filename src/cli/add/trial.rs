@@ -11,10 +11,11 @@ use tokio::time::{Instant, sleep};
 use url::Url;
 
 use crate::cli::Paths;
-use crate::cli::running::{IMAGE_TIMEOUT, RunningGateway};
+use crate::cli::running::RunningGateway;
 use crate::cli::terminal::note;
 use crate::dispatch::Caller;
 use crate::protocol::{Listing, Object};
+use crate::reconcile::IMAGE_TIMEOUT;
 use crate::reconcile::ServerStatus;
 use crate::registry::Fetcher;
 use crate::table::{ClientKind, Credential, Scope};

@@ -1,12 +1,14 @@
-//! `remora call`: calls one tool through a gateway in this process.
+//! `remora call`: calls one tool through a gateway in this process, or the one at `--url`.
 
 mod unknown_tool;
 
 use std::process::ExitCode;
 
-use super::Paths;
+use super::daemon::DaemonAddress;
+use super::remote_tools::RemoteTools;
 use super::running::RunningGateway;
 use super::terminal::{note, print, print_escaped, print_json};
+use super::{Paths, block_on};
 use crate::dispatch::CallerRequest;
 use crate::protocol::{Json, Method, Object};
 use crate::util::{Escaped, escape_lines};
@@ -23,14 +25,16 @@ pub struct Args {
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_object)]
     args: Json,
     /// Show the request that would be sent, with secrets masked, and send nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "url")]
     dry_run: bool,
     /// Call with this user's rights and credentials
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "url")]
     user: Option<String>,
     /// Print the whole result as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    daemon: DaemonAddress,
 }
 
 fn parse_object(text: &str) -> Result<Json, String> {
@@ -38,11 +42,18 @@ fn parse_object(text: &str) -> Result<Json, String> {
 }
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+    if let Some(url) = &args.daemon.url {
+        let name = args.name.as_str();
+        let params = Object::new().with("name", name).with("arguments", args.args.clone());
+        let result =
+            block_on(async { RemoteTools::list(url, paths).await?.call(name, params).await })?;
+        return print_result(&result, args.json);
+    }
     RunningGateway::for_command(paths, paths.loader()?, async |running| call(args, running).await)
 }
 
 async fn call(args: Args, running: &RunningGateway) -> anyhow::Result<ExitCode> {
-    let Args { name, args: arguments, dry_run, user, json } = args;
+    let Args { name, args: arguments, dry_run, user, json, .. } = args;
     let caller = running.caller(user.clone())?;
     let params = Object::new().with("name", name.as_str()).with("arguments", arguments);
     let request = CallerRequest::new(Method::CallTool, params);
@@ -59,10 +70,14 @@ async fn call(args: Args, running: &RunningGateway) -> anyhow::Result<ExitCode> 
         Ok(result) => result,
         Err(error) => return Err(explain(error).await),
     };
+    print_result(&result, json)
+}
+
+fn print_result(result: &Object, json: bool) -> anyhow::Result<ExitCode> {
     if json {
         print_json(&result.to_json().to_string())?;
     } else {
-        print_content(&result)?;
+        print_content(result)?;
     }
     Ok(if result.is_true("isError") { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -32,7 +32,11 @@ pub async fn explain_error(
     if error.message != unknown_name(Listing::Tools, name).message {
         return anyhow!(error.message);
     }
-    if let Ok(mut operator) = running.caller(None) {
+    let desired = running.control.table.load().desired.clone();
+    let has_prefix = |prefix: &String| !prefix.is_empty() && name.starts_with(prefix);
+    let is_owner_known = desired.tool(name).is_some()
+        || desired.servers.iter().any(|server| has_prefix(&server.prefix));
+    if !is_owner_known && let Ok(mut operator) = running.caller(None) {
         // The tool that was meant may belong to a server that is still starting.
         running.gateway.wait_for_lists(&mut operator).await.ok();
     }
@@ -82,7 +86,7 @@ fn tool_names(table: &Table) -> Vec<ToolNames<'_>> {
 
 /// Why the declared tool of this name, or else the server with its prefix, cannot be used.
 fn why_unavailable(desired: &Desired, name: &str, user: Option<&str>) -> Option<String> {
-    if let Some(tool) = desired.tools.iter().find(|tool| tool.name == name) {
+    if let Some(tool) = desired.tool(name) {
         let why = why_unresolved(&tool.backend, user)?;
         return Some(format!("it {why}"));
     }

@@ -1,6 +1,6 @@
 //! `remora lock`: asks each server what it offers, and pins that in the lockfile.
 
-mod probe;
+mod remote;
 mod report;
 
 use std::collections::BTreeMap;
@@ -14,13 +14,14 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use futures_util::{StreamExt, stream};
 
-use super::Paths;
+use super::daemon::{DaemonAddress, DaemonClient};
 use super::running::RunningGateway;
 use super::terminal::print_escaped;
-use crate::config::{Desired, LOCK_FILE, Lock, Pin, closest};
-use crate::reconcile::Control;
+use super::{Paths, block_on};
+use crate::config::{Desired, LOCK_FILE, Loader, Lock, Pin, Server, closest};
+use crate::reconcile::{IMAGE_TIMEOUT, NotPinned, probe, without_credentials};
 use crate::review::count;
-use probe::{NotPinned, probe, without_credentials};
+use remote::RemoteProber;
 use report::Report;
 
 const MAX_CONCURRENT_PROBES: usize = 8;
@@ -36,30 +37,35 @@ pub struct Args {
     /// Also lock servers that need a user's own credential, as this user sees them; may be repeated
     #[arg(long, value_name = "NAME")]
     user: Vec<String>,
+    #[command(flatten)]
+    daemon: DaemonAddress,
 }
 
 /// By server name.
 type Probes = BTreeMap<String, Result<Pin, NotPinned>>;
 
 pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let loader = paths.loader()?;
-    let old_lock = loader.load().result?.lock;
+    let loader = match args.daemon.url {
+        Some(_) => Loader::offline(&paths.config),
+        None => paths.loader()?,
+    };
+    let loaded = loader.load();
+    let desired = loaded.result?;
+    check_names(&args, &desired)?;
+    let old_lock = desired.lock.clone();
     let mut old_pins = old_lock.as_ref().map(|lock| lock.servers.clone()).unwrap_or_default();
-    // The gateway runs without the old pins, which would withhold whatever has changed.
-    // A check keeps packages' versions, or every release of a dependency would fail it.
-    let loader = loader.without_lock(if args.check { old_pins.clone() } else { BTreeMap::new() });
-    let probes = RunningGateway::for_command(paths, loader, async |running| {
-        if !args.check {
-            running.control.context.launcher.resolve_packages_anew();
-        }
-        let probes = probe_servers(&args, &running.control).await?;
-        for (name, pin) in &mut old_pins {
-            if let Some(hidden) = without_credentials(&running.control, name, &args.user, pin) {
-                *pin = Arc::new(hidden);
-            }
-        }
-        Ok(probes)
-    })?;
+    let probes = if args.daemon.url.is_some() {
+        let with_secrets = false;
+        let files = loader.bundle(&loaded.inputs, with_secrets);
+        let daemon = DaemonClient::new(&args.daemon, paths).with_timeout(IMAGE_TIMEOUT);
+        block_on(async {
+            let prober = RemoteProber::new(daemon, files).await?;
+            let ask = async |server: &Server| prober.probe(&server.name, &args.user).await;
+            Ok(probe_servers(&args, &desired, ask).await)
+        })?
+    } else {
+        probe_here(&args, paths, loader, &mut old_pins)?
+    };
 
     let (pins, report) = update_pins(old_pins, probes, &args);
     let lock = Lock::new(pins);
@@ -93,17 +99,46 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Probes the servers that `args` names, or else all. Those of `managed.yaml` are never locked.
-async fn probe_servers(args: &Args, control: &Control) -> anyhow::Result<Probes> {
-    let desired = control.table.load().desired.clone();
-    check_names(args, &desired)?;
+/// Starts the servers in this process. It also takes any credential out of `old_pins`.
+fn probe_here(
+    args: &Args,
+    paths: &Paths,
+    loader: Loader,
+    old_pins: &mut BTreeMap<String, Arc<Pin>>,
+) -> anyhow::Result<Probes> {
+    // The gateway runs without the old pins, which would hold images and packages as they were.
+    // A check keeps packages' versions, or every release of a dependency would fail it.
+    let loader = loader.without_lock(if args.check { old_pins.clone() } else { BTreeMap::new() });
+    RunningGateway::for_command(paths, loader, async |running| {
+        let control = &running.control;
+        if !args.check {
+            control.context.launcher.resolve_packages_anew();
+        }
+        let desired = control.table.load().desired.clone();
+        let ask = async |server: &Server| probe(control, server, &args.user).await;
+        let probes = probe_servers(args, &desired, ask).await;
+        for (name, pin) in old_pins {
+            if let Some(hidden) = without_credentials(control, name, &args.user, pin) {
+                *pin = Arc::new(hidden);
+            }
+        }
+        Ok(probes)
+    })
+}
+
+/// Asks the servers that `args` names, or else all. Those of `managed.yaml` are never locked.
+async fn probe_servers(
+    args: &Args,
+    desired: &Desired,
+    ask: impl AsyncFn(&Server) -> Result<Pin, NotPinned>,
+) -> Probes {
     let chosen = desired.servers.iter().filter(|server| {
         !server.entry.managed && (args.servers.is_empty() || args.servers.contains(&server.name))
     });
     let probes = stream::iter(chosen)
-        .map(async |server| (server.name.clone(), probe(control, server, &args.user).await))
+        .map(async |server| (server.name.clone(), ask(server).await))
         .buffer_unordered(MAX_CONCURRENT_PROBES);
-    Ok(probes.collect().await)
+    probes.collect().await
 }
 
 /// Fails if `args` names a user who does not exist, or a server that cannot be locked.

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::probe::Skip;
 use crate::cli::terminal::use_color;
 use crate::config::{Difference, Pin};
+use crate::reconcile::Skip;
 use crate::review::{count, differences_as_text, escape_invisible};
 
 #[derive(Default)]

@@ -33,6 +33,9 @@ pub struct Args {
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     json: bool,
+    /// Give each change of access a line, instead of grouping many by server
+    #[arg(long)]
+    full: bool,
     /// Exit with 1 if anything would change
     #[arg(long)]
     exit_code: bool,
@@ -59,8 +62,8 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 
     let format = if args.json { Format::Json } else { args.format };
     match format {
-        Format::Text => print_escaped(&plan.to_text(use_color()))?,
-        Format::Markdown => print(&plan.to_markdown())?,
+        Format::Text => print_escaped(&plan.to_text(use_color(), args.full))?,
+        Format::Markdown => print(&plan.to_markdown(args.full))?,
         Format::Json => print_json(&serde_json::to_string_pretty(&plan)?)?,
     }
     Ok(if args.exit_code && !plan.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -4,7 +4,7 @@ use super::access::Access;
 use super::names::Names;
 use crate::config::context::Load;
 use crate::config::desired::{AccessQuestion, AccessTest, Expectation, Settings};
-use crate::config::diagnostics::Fault;
+use crate::config::diagnostics::{Fault, Warning};
 use crate::config::format::{TestEntry, value_of};
 use crate::config::yaml::{Text, to_json};
 use crate::policy::ANONYMOUS;
@@ -21,7 +21,8 @@ pub fn build(
     if user.as_str() != ANONYMOUS {
         names.users.check_declared(load, "user", user, user.span);
     } else if expect != Expectation::Deny && settings.anonymous.is_none() {
-        let fault = Fault::warning(user.span, "callers who send no key have no role");
+        let fault =
+            Fault::warning(Warning::NoRule, user.span, "callers who send no key have no role");
         load.add(fault.help("give them one with the top-level key `anonymous`"));
     }
     if let Some(key) = key {

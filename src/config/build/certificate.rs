@@ -13,7 +13,7 @@ use rustls::sign::{CertifiedKey, SigningKey};
 use super::scope::Scope;
 use crate::config::context::{Load, MissingValue};
 use crate::config::desired::ListenerTls;
-use crate::config::diagnostics::{Fault, Severity, Span};
+use crate::config::diagnostics::{Fault, Severity, Span, Warning};
 use crate::config::format::{ListenerTlsEntry, Template};
 
 /// Why a pair cannot be used. The reason quotes nothing from the files.
@@ -39,8 +39,10 @@ pub fn build(load: &mut Load, entry: &ListenerTlsEntry) -> ListenerTls {
     let (severity, outcome) = match (load.is_offline(), is_missing, &last_good) {
         (true, true, _) => (Severity::Note, "HTTPS could not be served on this machine"),
         (true, false, _) => (Severity::Error, "HTTPS cannot be served"),
-        (false, _, Some(_)) => (Severity::Warning, "the last good certificate is still served"),
-        (false, _, None) => (Severity::Warning, "HTTPS cannot be served"),
+        (false, _, Some(_)) => {
+            (Severity::Warning(Warning::Certificate), "the last good certificate is still served")
+        }
+        (false, _, None) => (Severity::Warning(Warning::Certificate), "HTTPS cannot be served"),
     };
     load.add(Fault::new(severity, span, format!("{outcome}: {reason}")));
     ListenerTls { certificate: last_good.ok_or(reason) }

@@ -2,7 +2,7 @@
 
 use super::scope::Scope;
 use crate::config::desired::{EgressEntry, EgressList, Host};
-use crate::config::diagnostics::Fault;
+use crate::config::diagnostics::{Fault, Warning};
 use crate::config::format::{ServerEntry, Template};
 
 /// Remora dials for the container, so loopback is Remora's own, as with `network: host`.
@@ -40,7 +40,11 @@ fn entry(scope: &mut Scope, written: &Template) -> Option<EgressEntry> {
         scope.load.require_hand_written(written.span, LOOPBACK);
     }
     if entry.host() == Some(&Host::new("localhost")) {
-        let fault = Fault::warning(written.span, "`localhost` is the container itself");
+        let fault = Fault::warning(
+            Warning::EgressLocalhost,
+            written.span,
+            "`localhost` is the container itself",
+        );
         scope.load.add(fault.help("for a port on Remora's loopback, write `127.0.0.1:PORT`"));
     }
     Some(entry)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::names::group_of;
 use crate::config::context::Load;
 use crate::config::desired::AsWritten;
 use crate::config::entry::Entry;
@@ -29,7 +30,7 @@ pub fn settings_and_tools(load: &Load, top: &TopFile, files: &[IncludedFile]) ->
         };
         for tool in file.tools() {
             let entry = as_written(load, &tool.node).with_defaults(&defaults);
-            tools.insert(tool.name.to_string(), entry);
+            tools.insert(format!("{}/{}", group_of(tool, file), tool.name), entry);
         }
     }
     let declaration_keys: Vec<_> = IncludedFile::keys().collect();

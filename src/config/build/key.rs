@@ -5,7 +5,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use super::scope::Scope;
 use crate::config::context::{Load, has_reference};
 use crate::config::desired::{Scopes, User};
-use crate::config::diagnostics::Fault;
+use crate::config::diagnostics::{Fault, Warning};
 use crate::config::format::{KeyEntry, KeyScope, Template};
 
 /// Keys that anyone can read in Remora's own texts: the one whose hash stood in the manual of
@@ -18,11 +18,11 @@ pub fn scopes(load: &mut Load, entry: &KeyEntry, user: &User) -> Scopes {
     if has(KeyScope::Admin) && !user.admin {
         let message =
             format!("the `admin` scope does nothing, because `{}` is not an admin", user.name);
-        load.add(Fault::warning(entry.node.span_of("scopes"), message));
+        load.add(Fault::warning(Warning::AdminScopeUnused, entry.node.span_of("scopes"), message));
     } else if has(KeyScope::Admin) && has(KeyScope::Mcp) && load.is_offline() {
         let message = "a key with both `mcp` and `admin` is above every rule: a model that can \
                        read it can approve calls, clear its marks and change access";
-        let fault = Fault::warning(entry.node.span_of("scopes"), message);
+        let fault = Fault::warning(Warning::AdminKeyForMcp, entry.node.span_of("scopes"), message);
         load.add(fault.help("make two keys, and give clients only the one with `mcp`"));
     }
     Scopes {
@@ -57,7 +57,11 @@ fn refuse_example<T>(load: &mut Load, entry: &KeyEntry, user: &str) -> Option<T>
     let fault = if load.is_managed(span) {
         Fault::error(span, WHY)
     } else {
-        Fault::warning(span, format!("key `{}` of user `{user}` is disabled: {WHY}", entry.name))
+        Fault::warning(
+            Warning::WeakKey,
+            span,
+            format!("key `{}` of user `{user}` is disabled: {WHY}", entry.name),
+        )
     };
     load.reject(fault.help("make a key with `remora key new`, and give its `sha256`"))
 }
@@ -80,7 +84,11 @@ fn hash_of_key(scope: &mut Scope, written: &Template) -> [u8; 32] {
         key.is_external |= has_reference(written);
         scope.invalid(&key, written.span, "the key is empty");
     } else if !has_reference(written) {
-        let fault = Fault::warning(written.span, "anyone who can read this file can use this key");
+        let fault = Fault::warning(
+            Warning::LiteralKey,
+            written.span,
+            "anyone who can read this file can use this key",
+        );
         scope.load.add(fault.help("give its `sha256` instead, or a reference"));
     }
     hash_text(key.text.trim())

@@ -5,7 +5,7 @@ use super::scope::Scope;
 use super::url::expand_url;
 use super::{container, http, lock};
 use crate::config::desired::{Image, Isolation, Launch, Process, Runtime};
-use crate::config::diagnostics::Fault;
+use crate::config::diagnostics::{Fault, Warning};
 use crate::config::format::{Choice, ServerEntry, ServerVariant, value_of};
 use crate::config::lock::Pin;
 
@@ -73,7 +73,11 @@ fn isolation(scope: &mut Scope, entry: &ServerEntry, runtime: Option<&Runtime>) 
     match value_of(&entry.isolation) {
         Some(Isolation::Shared) if scope.is_per_user() => {
             let message = "this is `user`, because each user has a credential of their own";
-            scope.load.add(Fault::warning(entry.node.span_of("isolation"), message));
+            scope.load.add(Fault::warning(
+                Warning::IsolationOverruled,
+                entry.node.span_of("isolation"),
+                message,
+            ));
             Isolation::User
         }
         Some(chosen) => chosen,

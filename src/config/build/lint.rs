@@ -11,7 +11,7 @@ use super::rules::PlacedRule;
 use super::{selection, wide_names};
 use crate::config::context::Load;
 use crate::config::desired::{AccessQuestion, Desired, Expectation, Offer, Server, User};
-use crate::config::diagnostics::{Fault, Span, did_you_mean};
+use crate::config::diagnostics::{Fault, Span, Warning, did_you_mean};
 use crate::config::format::{IncludedFile, ServerEntry};
 use crate::config::lock::LOCK_FILE;
 use crate::config::yaml::Text;
@@ -53,7 +53,11 @@ pub fn check(load: &mut Load, desired: &Desired, files: &[IncludedFile], rules: 
             if test.expect.0 != Expectation::Deny
                 && desired.server(server).is_some_and(|server| server.disabled_reason().is_some())
             {
-                let fault = Fault::warning(test.call.span, "this test's server is disabled");
+                let fault = Fault::warning(
+                    Warning::DisabledServer,
+                    test.call.span,
+                    "this test's server is disabled",
+                );
                 load.add(fault.help("nobody may use it: enable the server, or remove the test"));
             }
         }
@@ -130,7 +134,7 @@ fn check_patterns(load: &mut Load, desired: &Desired, offers: &[Offer], patterns
             }
             (WrittenIn::Server, _) => format!("this matches no tool in {LOCK_FILE}"),
         };
-        let mut fault = Fault::warning(*span, message);
+        let mut fault = Fault::warning(Warning::MatchesNothing, *span, message);
         if let Some((kind, name)) = &target.entry {
             let names = index.offers_of(target, *kind).map(|offer| &*offer.name);
             fault = fault.maybe_help(load.suggestion(*span, || {
@@ -166,18 +170,20 @@ fn own_name_help<'a>(
 
 /// Warns of a name or a schema that some clients cannot use.
 fn check_tool(load: &mut Load, server: &Server, tool: &str, definition: &Value, span: Span) {
-    let mut warn = |problem: &str, help: &str| {
+    let mut warn = |name, problem: &str, help: &str| {
         let message = format!("the tool `{}` {problem}", tool.escape_debug());
-        load.add(Fault::warning(span, message).help(help));
+        load.add(Fault::warning(name, span, message).help(help));
     };
     let name = server.listed_name(SubjectKind::Tool, tool);
     if !is_tool_name(name) {
         warn(
+            Warning::ToolName,
             "has a name that many clients refuse",
             "rename it under `overrides`, with up to 64 letters, digits, `_` and `-`",
         );
     } else if !is_tool_name(&format!("{}{name}", server.prefix)) {
         warn(
+            Warning::ToolName,
             "has its name shortened at /mcp, to 64 characters",
             "rename it under `overrides`, or shorten `prefix`",
         );
@@ -185,6 +191,7 @@ fn check_tool(load: &mut Load, server: &Server, tool: &str, definition: &Value, 
     let schema = &definition["inputSchema"];
     if ["anyOf", "oneOf", "allOf"].iter().any(|keyword| schema.get(keyword).is_some()) {
         warn(
+            Warning::ToolSchema,
             "has anyOf, oneOf or allOf at the root of its schema, which breaks some clients",
             "leave it out with `hide`",
         );
@@ -205,8 +212,11 @@ fn check_tool_count(load: &mut Load, desired: &Desired, files: &[IncludedFile], 
         return;
     }
     let mut warn = |span: Span, problem: String| {
-        let fault =
-            Fault::warning(span, format!("{problem}, and VS Code takes at most {MAX_TOOLS}"));
+        let fault = Fault::warning(
+            Warning::TooManyTools,
+            span,
+            format!("{problem}, and VS Code takes at most {MAX_TOOLS}"),
+        );
         load.add(fault.help(
             "narrow them with `expose` or rules, or connect such clients to /mcp/SERVER or /mcp/_search",
         ));
@@ -218,7 +228,10 @@ fn check_tool_count(load: &mut Load, desired: &Desired, files: &[IncludedFile], 
         return;
     }
     let resolver = Resolver::new(&tools, desired.all_rights(), &desired.labels);
-    let hand_written = desired.users.iter().filter(|user| !user.entry.managed);
+    let hand_written = desired
+        .users
+        .iter()
+        .filter(|user| !user.entry.managed && !user.entry.ignores(Warning::TooManyTools));
     let counts = hand_written.map(|user| (most_tools_listed(&resolver, user), &user.name));
     let mut entries = files.iter().flat_map(IncludedFile::users);
     if let Some((count, user)) = counts.max()

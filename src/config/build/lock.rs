@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use super::package::are_valid_versions;
 use crate::config::context::Load;
 use crate::config::desired::{Container, Image, Package, Pull};
-use crate::config::diagnostics::{Fault, Span};
+use crate::config::diagnostics::{Fault, Span, Warning};
 use crate::config::lock::{LOCK_FILE, Lock, LockError, Pin};
 use crate::config::source::{ConfigFile, Origin};
 
@@ -48,7 +48,11 @@ pub fn pin_image(load: &mut Load, pin: &Pin, container: &mut Container, span: Sp
     }
     let has_unresolved_reference = name.contains("${");
     if !has_unresolved_reference {
-        let fault = Fault::warning(span, format!("{LOCK_FILE} has no digest for this image"));
+        let fault = Fault::warning(
+            Warning::StaleLock,
+            span,
+            format!("{LOCK_FILE} has no digest for this image"),
+        );
         load.add(fault.help(
             "run `remora lock`; until then the image runs unpinned, with only its locked tools",
         ));
@@ -71,7 +75,11 @@ pub fn pin_package(load: &mut Load, pin: &Pin, package: &mut Package, span: Span
     }
     let is_pin_outdated = pin.package.is_some() || pin.image.is_some();
     if is_pin_outdated && !wanted.contains("${") {
-        let fault = Fault::warning(span, format!("{LOCK_FILE} has no versions for this package"));
+        let fault = Fault::warning(
+            Warning::StaleLock,
+            span,
+            format!("{LOCK_FILE} has no versions for this package"),
+        );
         load.add(fault.help(
             "run `remora lock`; until then it is built unpinned, and has only its locked tools",
         ));

@@ -98,6 +98,19 @@ pub fn group_of(tool: &ToolEntry, file: &IncludedFile) -> Text {
     named.cloned().unwrap_or_else(|| Text { text: DEFAULT_GROUP.into(), span: tool.name.span })
 }
 
+/// The `prefix` of its file's defaults, unless the tool is in another group than theirs.
+pub fn prefix_of<'a>(tool: &ToolEntry, file: &'a IncludedFile) -> &'a str {
+    let Some(defaults) = &file.defaults else { return "" };
+    let group = defaults.server.as_ref().map_or(DEFAULT_GROUP, Text::as_str);
+    let prefix = defaults.prefix.as_ref().filter(|_| group_of(tool, file).as_str() == group);
+    prefix.map_or("", Text::as_str)
+}
+
+/// The tool's name at `/mcp`.
+pub fn merged_name_of(tool: &ToolEntry, file: &IncludedFile) -> Text {
+    Text { text: format!("{}{}", prefix_of(tool, file), tool.name).into(), span: tool.name.span }
+}
+
 fn check_server_name(load: &mut Load, name: &Text) {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let has_valid_characters =
@@ -156,9 +169,11 @@ pub fn check_renames(load: &mut Load, files: &[IncludedFile]) {
             }
         }
     }
-    for tool in files.iter().flat_map(IncludedFile::tools) {
-        if let Some(&rename) = renames.get(tool.name.as_str()) {
-            report_clash(&tool.name, rename, tool.name.span);
+    for file in files {
+        for name in file.tools().iter().map(|tool| merged_name_of(tool, file)) {
+            if let Some(&rename) = renames.get(name.as_str()) {
+                report_clash(&name, rename, name.span);
+            }
         }
     }
 }

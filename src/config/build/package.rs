@@ -7,7 +7,7 @@ use super::scope::Scope;
 use crate::config::desired::{
     Package, PackageVersions, Registry, UnlessUnset, split_npm_requirement,
 };
-use crate::config::diagnostics::Fault;
+use crate::config::diagnostics::{Fault, Warning};
 use crate::config::format::{ServerEntry, Template};
 
 const REGISTRIES: [Registry; 2] = [Registry::Npm, Registry::PyPi];
@@ -23,7 +23,11 @@ pub fn build(scope: &mut Scope, entry: &ServerEntry, base: Option<String>) -> Op
     match parsed {
         Some((_, _, Some(_))) => {}
         Some((_, _, None)) => {
-            let fault = Fault::warning(written.span, "this package has no version");
+            let fault = Fault::warning(
+                Warning::UnpinnedPackage,
+                written.span,
+                "this package has no version",
+            );
             scope.load.add(fault.help("pin one, or two machines may run different code"));
         }
         None => {

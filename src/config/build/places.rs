@@ -9,7 +9,7 @@ use crate::config::desired::{
     ArgumentPlaces, Auth, Backend, BackendCall, BodyFormat, Mapping, Rest, RpcProtocol,
     UnknownArguments,
 };
-use crate::config::diagnostics::Fault;
+use crate::config::diagnostics::{Fault, Warning};
 use crate::config::format::{ToolEntry, value_of};
 
 pub fn build(load: &mut Load, entry: &ToolEntry, backend: &Backend) -> ArgumentPlaces {
@@ -33,7 +33,7 @@ pub fn build(load: &mut Load, entry: &ToolEntry, backend: &Backend) -> ArgumentP
 fn warn_of_unsent_arguments(load: &mut Load, entry: &ToolEntry, places: &ArgumentPlaces) {
     for (name, _) in entry.input.iter().flatten().filter(|(name, _)| !places.has_place(name)) {
         let message = format!("nothing sends `{name}`, so a call that gives it is refused");
-        load.add(Fault::warning(name.span, message).help(format!(
+        load.add(Fault::warning(Warning::UnusedArgument, name.span, message).help(format!(
             "use it as `$.input.{name}`, remove it, or set `unknown_arguments: drop`"
         )));
     }

@@ -26,6 +26,9 @@ pub fn desired(
 ) -> Desired {
     // Before `managed.yaml` is added, which differs from machine to machine.
     let hash = load.hash_files();
+    for name in top.ignore_warnings.iter().flat_map(|names| names.iter()) {
+        load.ignored_warnings.add_everywhere(name);
+    }
     let settings = settings::build(load, top);
     load.own_https_port = settings.tls.as_ref().map(|_| settings.listen.port());
     let mut names = Names::with_servers(load, files);

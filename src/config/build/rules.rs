@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::names::Names;
 use crate::config::context::Load;
-use crate::config::diagnostics::{Fault, Span};
+use crate::config::diagnostics::{Fault, Span, Warning};
 use crate::config::format::{LabelsEntry, List, LongRule, RuleEntry, value_of};
 use crate::config::yaml::Text;
 use crate::policy::{
@@ -147,8 +147,11 @@ impl RuleCompiler {
 
     fn check_in_use(&self, load: &mut Load, label: Label, span: Span, outcome: &str) {
         if self.labels.rules(label).is_empty() {
-            let fault =
-                Fault::warning(span, format!("nothing has the label `{label}`, so {outcome}"));
+            let fault = Fault::warning(
+                Warning::UnusedLabel,
+                span,
+                format!("nothing has the label `{label}`, so {outcome}"),
+            );
             load.add(fault.help(format!("list what is {label} under the top-level key `labels`")));
         }
     }
@@ -193,7 +196,7 @@ impl RuleCompiler {
             Ok(condition) => {
                 if condition.has_folder_prefix() {
                     let message = "`startsWith` compares text, and does not resolve a path";
-                    load.add(Fault::warning(source.span, message).help(
+                    load.add(Fault::warning(Warning::PathPrefix, source.span, message).help(
                         "write `within` for a folder, as in `args.path.within(\"/srv/\" + user.name)`",
                     ));
                 }

@@ -10,7 +10,7 @@ use crate::config::context::{Expanded, Load, Lookups, MissingValue, expand};
 use crate::config::desired::{
     PerUser, PersonalCredentials, Personalize, Resolved, SecretUse, split_blanks,
 };
-use crate::config::diagnostics::{Fault, Severity, Span, is_pem};
+use crate::config::diagnostics::{Fault, Severity, Span, Warning, is_pem};
 use crate::config::format::Template;
 use crate::secret::{
     OwnedCredentials, Redactor, Secret, credentials_in, is_plain_setting, is_sensitive_name,
@@ -243,9 +243,9 @@ pub fn report_disabled(load: &mut Load) {
         let (severity, outcome) = if load.is_offline() {
             (Severity::Note, "would be disabled on this machine")
         } else if disabled.count == 1 {
-            (Severity::Warning, "is disabled")
+            (Severity::Warning(Warning::MissingSecret), "is disabled")
         } else {
-            (Severity::Warning, "are disabled")
+            (Severity::Warning(Warning::MissingSecret), "are disabled")
         };
         load.add(Fault::new(severity, span, format!("{list} {outcome}: {reason}")));
     }

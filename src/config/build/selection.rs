@@ -2,7 +2,7 @@
 
 use crate::config::context::Load;
 use crate::config::desired::{Server, ServerKind, Spec};
-use crate::config::diagnostics::{Fault, did_you_mean};
+use crate::config::diagnostics::{Fault, Warning, did_you_mean};
 use crate::config::format::{List, ServerEntry, ServerVariant};
 use crate::config::lock::LOCK_FILE;
 use crate::config::yaml::Text;
@@ -44,14 +44,16 @@ fn check_names(load: &mut Load, entry: &ServerEntry) {
         {
             let message = "this matches no operation: it is neither a name nor a selector";
             let suggestion = did_you_mean(&format!("{field}:"), ["tag:", "path:", "method:"]);
-            let fault = Fault::warning(text.span, message).maybe_help(suggestion);
+            let fault =
+                Fault::warning(Warning::MatchesNothing, text.span, message).maybe_help(suggestion);
             load.add(fault.help("a selector is `tag:NAME`, `path:PATH` or `method:METHOD`"));
         }
     }
     for (key, _) in entry.overrides.iter().flatten().filter(|(key, _)| key.contains(':')) {
         let message = "this matches no operation: `overrides` takes no selectors";
         load.add(
-            Fault::warning(key.span, message).help("write a name, or a pattern such as `issue*`"),
+            Fault::warning(Warning::MatchesNothing, key.span, message)
+                .help("write a name, or a pattern such as `issue*`"),
         );
     }
 }
@@ -68,14 +70,18 @@ pub fn lint(load: &mut Load, entry: &ServerEntry, server: &Server) {
             let message = format!("{LOCK_FILE} has no tags, paths and methods for this server");
             let help =
                 "run `remora lock`; until then `plan` and `test` cannot tell what it selects";
-            load.add(Fault::warning(first.span, message).help(help));
+            load.add(Fault::warning(Warning::StaleLock, first.span, message).help(help));
         }
         return;
     }
     let patterns = PatternList::from_iter(patterns);
     for position in unmatched_selectors(&patterns, pin.operations.values()) {
         let span = texts[position].span;
-        let fault = Fault::warning(span, format!("this matches no operation in {LOCK_FILE}"));
+        let fault = Fault::warning(
+            Warning::MatchesNothing,
+            span,
+            format!("this matches no operation in {LOCK_FILE}"),
+        );
         let suggestion = load.suggestion(span, || {
             let tag = patterns[position].as_str().strip_prefix("tag:")?;
             let tags = pin.operations.values().flat_map(|operation| &operation.tags);

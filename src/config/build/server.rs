@@ -12,7 +12,7 @@ use crate::config::context::{Load, without_references};
 use crate::config::desired::{
     OpenApi, Override, Overrides, Personalize, Resolved, SWITCHED_OFF, Server, ServerKind,
 };
-use crate::config::diagnostics::Fault;
+use crate::config::diagnostics::{Fault, Warning};
 use crate::config::format::{
     AnnotationsEntry, Any, OverrideEntry, ServerEntry, ServerVariant, value_of,
 };
@@ -94,7 +94,11 @@ fn instructions(load: &mut Load, text: &Text) -> String {
         load.error(text.span, format!("`instructions` is longer than {limit} KiB; shorten it"));
     }
     without_references(text.trim_end()).unwrap_or_else(|| {
-        let fault = Fault::warning(text.span, "references are not expanded in `instructions`");
+        let fault = Fault::warning(
+            Warning::UnexpandedReference,
+            text.span,
+            "references are not expanded in `instructions`",
+        );
         load.add(fault.help("write the text itself, or `$${` for a literal `${`"));
         text.trim_end().into()
     })

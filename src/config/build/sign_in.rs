@@ -8,7 +8,7 @@ use super::scope::Scope;
 use super::url::parse_http_url;
 use crate::config::context::{Load, expand_setting};
 use crate::config::desired::{OAuthServer, Oidc, OidcClient, RedirectPattern};
-use crate::config::diagnostics::Fault;
+use crate::config::diagnostics::{Fault, Warning};
 use crate::config::format::{OAuthServerSwitch, OidcEntry, Template, TopFile, value_of};
 use crate::config::yaml::Text;
 use crate::util::is_loopback;
@@ -30,7 +30,7 @@ pub fn oauth_server(
         && !is_loopback(url.host_str().unwrap_or_default())
     {
         let message = "most clients refuse to sign in over plain HTTP, where tokens can be read";
-        let fault = Fault::warning(top.node.span_of("public_url"), message);
+        let fault = Fault::warning(Warning::PlainHttp, top.node.span_of("public_url"), message);
         load.add(fault.help("serve HTTPS with `tls` or a proxy, and change `public_url`"));
     }
     let redirects = entry.and_then(|entry| entry.allowed_redirects.as_ref());

@@ -1,5 +1,6 @@
 //! Building declared tools.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use jsonschema::PatternCache;
 
 use super::backend::BackendBuilder;
 use super::holders::Holders;
-use super::names::{NameSet, check_tool_name, group_of};
+use super::names::{NameSet, check_tool_name, group_of, is_tool_name, merged_name_of, prefix_of};
 use super::proto::ProtoCache;
 use super::scope::resolve;
 use super::{input, path, places};
@@ -28,11 +29,21 @@ pub fn build_all(
         patterns: PatternCache::new(),
     };
     let mut names = NameSet::default();
+    let mut names_by_group = HashMap::<_, NameSet>::new();
     let mut tools = Vec::new();
     for file in files {
         for entry in file.tools() {
             check_tool_name(load, &entry.name);
-            names.declare(load, "tool", &entry.name);
+            let merged_name = merged_name_of(entry, file);
+            if is_tool_name(&entry.name) && !is_tool_name(&merged_name) {
+                let message = "with `defaults.prefix`, this is no name that clients take: up to 64 \
+                               letters, digits, `_` and `-`";
+                load.error(entry.name.span, message);
+            }
+            if names.declare(load, "tool", &merged_name) {
+                let of_group = names_by_group.entry(group_of(entry, file).text).or_default();
+                of_group.declare(load, "tool", &entry.name);
+            }
             tools.extend(builder.build(load, entry, file).map(Arc::new));
         }
     }
@@ -76,6 +87,7 @@ impl ToolBuilder<'_> {
         }
         Some(Tool {
             name: entry.name.to_string(),
+            prefix: prefix_of(entry, file).into(),
             description: entry.description.as_ref().map(|text| text.trim_end().into()),
             server: group.to_string(),
             place: load.place(entry.name.span),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::rules::PlacedRule;
 use crate::config::context::Load;
 use crate::config::desired::{Desired, Transport, User};
-use crate::config::diagnostics::Fault;
+use crate::config::diagnostics::{Fault, Warning};
 use crate::policy::{ANONYMOUS, Approvers, Effect, Rights, Rule, distinct_lists};
 
 const MEND: &str = "an approver needs a `password_hash`, a sign-in through `oidc`, or a key with \
@@ -29,7 +29,7 @@ pub fn check(load: &mut Load, desired: &Desired, rules: &[PlacedRule]) {
         for rule in lists.flat_map(|list| list.rules()).filter(|rule| !decides(rule)) {
             if let Some(span) = asks.remove(&Arc::as_ptr(rule)) {
                 let message = format!("nobody could decide this for {caller}, so it only refuses");
-                load.add(Fault::warning(span, message).help(MEND));
+                load.add(Fault::warning(Warning::NoApprover, span, message).help(MEND));
             }
         }
     };

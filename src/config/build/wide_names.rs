@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::rules::PlacedRule;
 use crate::config::context::Load;
 use crate::config::desired::{Desired, Server};
-use crate::config::diagnostics::{Fault, Span};
+use crate::config::diagnostics::{Fault, Span, Warning};
 use crate::config::format::{IncludedFile, ServerEntry};
 use crate::policy::{Effect, Pattern, PatternIndex, SubjectKind, spells_prefix};
 
@@ -89,5 +89,5 @@ fn warning(server: &Server, pattern: &Pattern, own: &str, span: Span) -> Fault {
     let message = format!("this also matches `{name}/{own}`, which starts with `{prefix}` at /mcp");
     let text = pattern.as_str();
     let help = format!("to match only after that, write `{prefix}{text}` for this server");
-    Fault::warning(span, message).help(help)
+    Fault::warning(Warning::MatchesPrefix, span, message).help(help)
 }

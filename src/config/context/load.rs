@@ -11,7 +11,9 @@ use rustls::sign::CertifiedKey;
 
 use super::decrypt::Decryptor;
 use crate::config::accounts::Accounts;
-use crate::config::diagnostics::{Fault, MAX_SUGGESTIONS, Report, Span, closest, did_you_mean};
+use crate::config::diagnostics::{
+    Fault, IgnoredWarnings, MAX_SUGGESTIONS, Report, Severity, Span, closest, did_you_mean,
+};
 use crate::config::lock::Pin;
 use crate::config::source::{ConfigFile, Origin, ReadError, Recorder};
 use crate::config::yaml::{AliasBudget, Node};
@@ -34,6 +36,7 @@ pub struct Load {
     /// The text of the files that values name, such as a `ca_file`, by the value's span.
     pub referenced_files: BTreeMap<Span, Arc<str>>,
     pub report: Report,
+    pub ignored_warnings: IgnoredWarnings,
     /// For all the hand-written files together.
     pub aliases: AliasBudget,
     /// As they were recorded, until this load has assigned them to its users.
@@ -104,6 +107,7 @@ impl Load {
             files: Vec::new(),
             referenced_files: BTreeMap::new(),
             report: Report::default(),
+            ignored_warnings: IgnoredWarnings::default(),
             aliases: AliasBudget::default(),
             accounts: Accounts::default(),
             given_secrets: Arc::default(),
@@ -143,6 +147,11 @@ impl Load {
     }
 
     pub fn add(&mut self, fault: Fault) {
+        if let Severity::Warning(name) = fault.severity
+            && self.ignored_warnings.covers(name, fault.span)
+        {
+            return;
+        }
         self.report.add(fault);
     }
 

@@ -43,7 +43,7 @@ impl Desired {
             server: &tool.server,
             kind: SubjectKind::Tool,
             name: tool.name.as_str().into(),
-            aliases: Arc::default(),
+            aliases: tool.aliases(),
             read_only: tool.annotations.read_only == Some(true),
             hidden: false,
             pages: Vec::new(),

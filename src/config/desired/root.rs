@@ -12,7 +12,7 @@ use super::tool::Tool;
 use crate::config::accounts::Accounts;
 use crate::config::entry::Entry;
 use crate::config::lock::Lock;
-use crate::policy::{Labels, PatternMap, Rights};
+use crate::policy::{Alias, Labels, PatternMap, Rights, SubjectKind};
 use crate::state::SignedInBy;
 
 /// The whole configuration: the state that the daemon reconciles towards.
@@ -55,6 +55,7 @@ pub struct Indexes {
     roles: OnceLock<Positions>,
     users: OnceLock<Positions>,
     tools: OnceLock<Positions>,
+    tools_in_rules: OnceLock<Positions>,
     personal_groups: OnceLock<BTreeMap<String, Vec<Arc<PersonalCredentials>>>>,
     /// By the servers that a list of rules allows anything on, the holders of that list.
     pub(super) allowed: OnceLock<PatternMap<Arc<[RuleHolder]>>>,
@@ -92,10 +93,34 @@ impl Desired {
         Some(names.chain(faulty.map(|fault| fault.name.clone())).collect())
     }
 
-    /// A declared tool.
-    pub fn tool(&self, name: &str) -> Option<&Arc<Tool>> {
-        let index = self.indexes.tools.get_or_init(|| positions(&self.tools, |it| &it.name));
-        Some(&self.tools[*index.get(name)?])
+    /// A declared tool, by its name at `/mcp`.
+    pub fn tool(&self, merged_name: &str) -> Option<&Arc<Tool>> {
+        let index = self.indexes.tools.get_or_init(|| {
+            let names: Vec<_> = self.tools.iter().map(|tool| tool.merged_name()).collect();
+            positions(&names, String::as_str)
+        });
+        Some(&self.tools[*index.get(merged_name)?])
+    }
+
+    /// The other names of something of a server, or of a group of declared tools.
+    pub fn aliases(&self, group: &str, kind: SubjectKind, own: &str) -> Arc<[Alias]> {
+        match self.server(group) {
+            Some(server) => server.aliases(kind, own),
+            None if kind == SubjectKind::Tool => {
+                self.tool_in(group, own).map(|tool| tool.aliases()).unwrap_or_default()
+            }
+            None => Arc::default(),
+        }
+    }
+
+    /// A declared tool, as rules name it.
+    pub fn tool_in(&self, group: &str, name: &str) -> Option<&Arc<Tool>> {
+        let index = self.indexes.tools_in_rules.get_or_init(|| {
+            let names: Vec<_> =
+                self.tools.iter().map(|tool| format!("{}/{}", tool.server, tool.name)).collect();
+            positions(&names, String::as_str)
+        });
+        Some(&self.tools[*index.get(format!("{group}/{name}").as_str())?])
     }
 
     pub fn user(&self, name: &str) -> Option<&User> {
@@ -224,6 +249,7 @@ impl ManagedUpdate {
 pub struct AsWritten {
     pub settings: Entry,
     /// By name, each with its file's defaults filled in.
+    /// By `SERVER/TOOL`.
     pub tools: BTreeMap<String, Entry>,
     /// Whether an include was skipped because a reference in it found nothing.
     pub is_partial: bool,

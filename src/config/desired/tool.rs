@@ -13,12 +13,15 @@ use super::personal::UserValues;
 use super::places::{ArgumentPlaces, UnknownArguments};
 use super::resolved::Resolved;
 use super::result_size::ResultSize;
-use crate::policy::{Expression, Place};
+use crate::policy::{Alias, Expression, Place};
 use crate::protocol::GjsonPath;
 use crate::secret::Secret;
 
 pub struct Tool {
+    /// Its name in rules, and at `/mcp/{server}`.
     pub name: String,
+    /// What that starts with at `/mcp`. Usually empty.
+    pub prefix: String,
     pub description: Option<String>,
     /// The group that it is served under. Rules treat a group as a server.
     pub server: String,
@@ -34,6 +37,21 @@ pub struct Tool {
     pub annotations: Annotations,
     pub timeout: Duration,
     pub backend: Resolved<Backend>,
+}
+
+impl Tool {
+    /// The name at `/mcp`, which no other declared tool has.
+    pub fn merged_name(&self) -> String {
+        format!("{}{}", self.prefix, self.name)
+    }
+
+    /// The other names under which a deny holds.
+    pub fn aliases(&self) -> Arc<[Alias]> {
+        if self.prefix.is_empty() {
+            return Arc::default();
+        }
+        [Alias { name: self.merged_name().into(), prefix_length: self.prefix.len() }].into()
+    }
 }
 
 pub struct Input {

@@ -1,5 +1,7 @@
 //! One error, warning or note, and the place in a file that it is about.
 
+use super::warning::Warning;
+
 /// How many unknown servers, tools, roles and users get a "did you mean" in one run. Each costs a
 /// pass over all known names.
 pub const MAX_SUGGESTIONS: usize = 10;
@@ -45,7 +47,7 @@ impl Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Error,
-    Warning,
+    Warning(Warning),
     /// It may need no change, such as a variable that is not set on this machine.
     Note,
 }
@@ -56,7 +58,7 @@ pub enum Severity {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fault {
     pub span: Span,
-    pub(super) severity: Severity,
+    pub severity: Severity,
     pub message: String,
     pub(super) help: Option<String>,
     pub(super) related: Option<Related>,
@@ -88,8 +90,8 @@ impl Fault {
         Self::new(Severity::Error, span, message)
     }
 
-    pub fn warning(span: Span, message: impl Into<String>) -> Self {
-        Self::new(Severity::Warning, span, message)
+    pub fn warning(name: Warning, span: Span, message: impl Into<String>) -> Self {
+        Self::new(Severity::Warning(name), span, message)
     }
 
     /// The error for something that `managed.yaml` may not hold.
@@ -124,10 +126,10 @@ impl Fault {
         self.related.as_ref().map(|related| related.span)
     }
 
-    /// The same fault as a warning, with `subject` before its message.
+    /// The same fault of `managed.yaml` as a warning, with `subject` before its message.
     pub fn into_warning(self, subject: &str) -> Self {
         let message = format!("{subject}: {}", self.message);
-        Self { severity: Severity::Warning, message, ..self }
+        Self { severity: Severity::Warning(Warning::ManagedEntry), message, ..self }
     }
 
     /// The message and its help, without the position.

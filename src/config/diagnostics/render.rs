@@ -41,7 +41,7 @@ impl Faults {
 
     /// How many are warnings. Notes do not count.
     pub fn warning_count(&self) -> usize {
-        self.0.iter().filter(|fault| fault.severity == Severity::Warning).count()
+        self.0.iter().filter(|fault| matches!(fault.severity, Severity::Warning(_))).count()
     }
 
     pub fn without_notes(&self) -> Self {
@@ -61,7 +61,7 @@ impl fmt::Display for Faults {
         let mut notes = Vec::new();
         for fault in self.0.iter() {
             match fault.severity {
-                Severity::Error | Severity::Warning => paragraphs.push(fault.full.as_str()),
+                Severity::Error | Severity::Warning(_) => paragraphs.push(fault.full.as_str()),
                 Severity::Note => notes.push(fault.full.as_str()),
             }
         }
@@ -113,7 +113,7 @@ fn render_fault(fault: &Fault, files: &[ConfigFile], excerpts: &Excerpts) -> Ren
     }
     let level = match severity {
         Severity::Error => Level::ERROR,
-        Severity::Warning => Level::WARNING,
+        Severity::Warning(_) => Level::WARNING,
         Severity::Note => {
             let full = format!("note: {one_line}");
             return RenderedFault { severity: *severity, one_line, full };
@@ -134,6 +134,10 @@ fn render_fault(fault: &Fault, files: &[ConfigFile], excerpts: &Excerpts) -> Ren
     }
     if let Some(help) = help {
         group = group.element(Level::HELP.message(help));
+    }
+    if let Severity::Warning(name) = severity {
+        group = group.element(Level::NOTE.message(name.how_to_accept()));
+        one_line += &format!(" [{}]", name.name());
     }
     let full = with_position(&Renderer::plain().render(&[group]), &position);
     RenderedFault { severity: *severity, one_line, full }

@@ -19,7 +19,7 @@ impl Report {
     pub fn add(&mut self, fault: Fault) {
         let faults = match fault.severity {
             Severity::Error => &mut self.errors,
-            Severity::Warning | Severity::Note => &mut self.warnings,
+            Severity::Warning(_) | Severity::Note => &mut self.warnings,
         };
         if faults.len() < MAX_FAULTS {
             faults.insert(fault);

@@ -12,7 +12,7 @@ const SAFE_KEYS: &str = "\
     address admin after allowed_hosts allowed_origins anonymous array_format audience \
     base_image body_format bool_format ca_file call cap_add cert_file cpus description display_name \
     dockerfile egress enabled expect expires expose extra_hosts forward_roots grant header helper_image hide \
-    http_method http_path idle_timeout image include insecure instructions isolation key_file \
+    http_method http_path idle_timeout ignore_warnings image include insecure instructions isolation key_file \
     listen memory method model name network output package param per_user port prefix proto \
     protocol protocol_version pull query rate_limit read_only result_size roles sample_ratio \
     scopes select server service sse_port timeout transport trusted_proxies type \

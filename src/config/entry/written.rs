@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::diff::{FieldChange, unequal_fields};
 use super::mask::{ENCRYPTED_PREFIX, masked, masked_at, secret_pointers, text_of};
+use crate::config::diagnostics::{IGNORE_WARNINGS, Warning};
 use crate::secret::{MASK, is_sensitive_name};
 
 /// A server, tool, role, user or key in the shape of the file, with its references unexpanded.
@@ -21,6 +22,15 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether its `ignore_warnings` has this one.
+    pub fn ignores(&self, warning: Warning) -> bool {
+        let name = Value::from(warning.name());
+        match &self.written[IGNORE_WARNINGS] {
+            Value::Array(names) => names.contains(&name),
+            only => *only == name,
+        }
+    }
+
     /// With `***` for every secret that is written out or encrypted.
     pub fn masked(&self) -> Value {
         masked(&self.written)

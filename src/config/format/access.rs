@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
 use super::collection::{Dict, List};
+use super::ignore_warnings::WarningNames;
 use super::key_rules::requires_one_of;
 use super::read::Read;
 use super::scalar::Choice;
@@ -29,6 +30,9 @@ section! {
         ask: Option<List<RuleEntry>>,
         /// How many calls each user may make, such as `120/min`. Of several the highest counts.
         rate_limit: Option<Setting<Rate>>,
+        /// The warnings about it to accept, by name.
+        #[allow(dead_code, reason = "`read_section` applies it")]
+        ignore_warnings: Option<WarningNames>,
     }
 }
 
@@ -54,6 +58,9 @@ section! {
         secrets: Option<Dict<Template>>,
         /// Their API keys.
         keys: Option<List<KeyEntry>>,
+        /// The warnings about it to accept, by name.
+        #[allow(dead_code, reason = "`read_section` applies it")]
+        ignore_warnings: Option<WarningNames>,
     }
 }
 
@@ -77,6 +84,9 @@ section! {
         deny: Option<List<RuleEntry>>,
         /// What a person must approve first, when this key calls it.
         ask: Option<List<RuleEntry>>,
+        /// The warnings about it to accept, by name.
+        #[allow(dead_code, reason = "`read_section` applies it")]
+        ignore_warnings: Option<WarningNames>,
     }
 }
 
@@ -182,6 +192,9 @@ section! {
         after: Option<List<Fixed<Label>>>,
         /// The decision that the rules should come to.
         expect: Fixed<Expectation>,
+        /// The warnings about it to accept, by name.
+        #[allow(dead_code, reason = "`read_section` applies it")]
+        ignore_warnings: Option<WarningNames>,
     }
 }
 

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::access::{LabelsEntry, RoleEntry, TestEntry, UserEntry};
 use super::approvals::ApprovalsEntry;
 use super::collection::{Dict, List};
+use super::ignore_warnings::WarningNames;
 use super::scalar::Choice;
 use super::search::SearchEntry;
 use super::section::Section;
@@ -122,6 +123,8 @@ section! {
         limits: Option<LimitsEntry>,
         /// How tools are found at `/mcp/_search`.
         search: Option<SearchEntry>,
+        /// The warnings to accept in all files, by name.
+        ignore_warnings: Option<WarningNames>,
     }
 }
 

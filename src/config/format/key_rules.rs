@@ -22,9 +22,12 @@ pub fn check_keys_apply<S: Section>(load: &mut Load, node: &Node, applicable: &[
 
 /// For each value of `type`, a schema that allows only the keys that it takes.
 pub fn allowed_keys_by_type<T: Choice>(keys_of: fn(T) -> Vec<&'static str>) -> Vec<Value> {
-    by_type(
-        |kind| json!({"propertyNames": {"anyOf": [{"enum": keys_of(kind)}, {"pattern": "^x-"}]}}),
-    )
+    by_type(|kind| json!({"propertyNames": only_keys(&keys_of(kind))}))
+}
+
+/// A schema for the names of keys: these, places for anchors, and YAML's merge key.
+pub fn only_keys(keys: &[impl serde::Serialize]) -> Value {
+    json!({"anyOf": [{"enum": keys}, {"pattern": "^(x-|<<$)"}]})
 }
 
 /// For each value of `type`, a schema that applies only to that value.
@@ -38,8 +41,9 @@ pub fn by_type<T: Choice>(schema_of: impl Fn(T) -> Value) -> Vec<Value> {
     cases.collect()
 }
 
-/// A schema that requires at least one of `keys`.
+/// A schema that requires at least one of `keys`, or a merge key, which may bring it.
 pub fn requires_one_of(keys: &[&str]) -> Value {
-    let alternatives: Vec<_> = keys.iter().map(|key| json!({"required": [key]})).collect();
+    let alternatives: Vec<_> =
+        keys.iter().chain(&["<<"]).map(|key| json!({"required": [key]})).collect();
     json!({"anyOf": alternatives})
 }

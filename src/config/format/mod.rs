@@ -13,6 +13,7 @@ mod argument;
 mod collection;
 mod files;
 mod http;
+mod ignore_warnings;
 mod key_rules;
 mod managed;
 mod mapping;

@@ -1,9 +1,10 @@
 //! The `section!` macro, which declares a mapping with fixed keys, and the checks on those keys.
 
 use super::advice::advice;
+use super::ignore_warnings::ignore_warnings_in;
 use super::read::{Read, wrong_shape};
 use crate::config::context::Load;
-use crate::config::diagnostics::{Fault, quote_key};
+use crate::config::diagnostics::{Fault, IGNORE_WARNINGS, quote_key};
 use crate::config::yaml::Node;
 
 /// Declares a struct with a field for each key, its JSON Schema, and its [`Read`].
@@ -84,6 +85,9 @@ pub trait Section: Sized {
             return load.reject(wrong_shape(node, label, "a mapping"));
         }
         report_unknown_keys::<Self>(node, load);
+        if Self::keys().any(|key| key == IGNORE_WARNINGS) {
+            ignore_warnings_in(node, load);
+        }
         let section = Self::read_fields(node, load);
         if section.is_none() {
             load.skip_entry(node);

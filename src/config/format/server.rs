@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::collection::{Dict, List};
 use super::http::{AuthEntry, TlsEntry};
+use super::ignore_warnings::WarningNames;
 use super::key_rules::{allowed_keys_by_type, by_type, check_keys_apply, requires_one_of};
 use super::scalar::{Choice, Memory};
 use super::section::key_of;
@@ -93,6 +94,9 @@ server_keys! {
         timeout: Option<Setting<Duration>>,
         /// The most text in a result, or `unlimited`, instead of `limits.result_size`.
         result_size: Option<Setting<ResultSize>>,
+        /// The warnings about it to accept, by name.
+        #[allow(dead_code, reason = "`read_section` applies it")]
+        ignore_warnings: Option<WarningNames>,
     }
     Process | StdioContainer | HttpContainer | Remote => {
         /// The MCP revision to speak with it. Default: find out.

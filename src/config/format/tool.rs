@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::argument::Argument;
 use super::collection::{Dict, List};
 use super::http::{AuthEntry, TlsEntry};
+use super::ignore_warnings::WarningNames;
 use super::key_rules::{allowed_keys_by_type, check_keys_apply};
 use super::mapping::{HeaderEntry, MappingEntry};
 use super::scalar::Choice;
@@ -42,6 +43,9 @@ section! {
         annotations: Option<AnnotationsEntry>,
         /// The API call behind the tool.
         backend: BackendEntry,
+        /// The warnings about it to accept, by name.
+        #[allow(dead_code, reason = "`read_section` applies it")]
+        ignore_warnings: Option<WarningNames>,
     }
 }
 
@@ -134,6 +138,8 @@ section! {
     Defaults, "`defaults`" {
         /// The group that they are served and ruled under.
         server: Option<Text>,
+        /// What the names of that group's tools start with at `/mcp`. Default: nothing.
+        prefix: Option<Text>,
         /// What their responses become.
         output: Option<Fixed<Output>>,
         /// What their backends have in common.

@@ -20,6 +20,7 @@ const HARMLESS: &[&str] = &[
     "hide",
     "overrides",
     "instructions",
+    "ignore_warnings",
     "result_size",
     "unknown_arguments",
     // How the same program or origin is spoken to. `url`, `spec` and the image say which that is.

@@ -1,9 +1,12 @@
 //! Stage `authorize`: asks the caller's rules about the prepared arguments.
 
+use std::sync::Arc;
+
+use super::cause;
 use crate::capacity::LARGE_WORK;
 use crate::dispatch::call::{Call, debug_call};
 use crate::dispatch::failure::Failure;
-use crate::policy::Facts;
+use crate::policy::{Facts, Rule};
 use crate::protocol::CallError;
 
 pub async fn authorize(call: &mut Call<'_>) -> Result<(), Failure> {
@@ -24,8 +27,16 @@ pub async fn authorize(call: &mut Call<'_>) -> Result<(), Failure> {
     if is_allowed {
         return Ok(());
     }
-    debug_call!(call, rule = denying_rule(call), "call denied for its arguments");
-    Err(Failure::Denied(call.asked_for.unknown()))
+    let rule = denying_rule(call, index);
+    debug_call!(
+        call,
+        rule = rule.as_ref().map(|rule| rule.to_string()),
+        "call denied for its arguments"
+    );
+    if rule.is_some() {
+        call.recorder.set_cause(&cause::of_rule(rule.as_deref()));
+    }
+    Err(Failure::ArgumentsDenied)
 }
 
 fn facts<'a>(call: &'a Call) -> Facts<'a> {
@@ -39,8 +50,15 @@ fn answer_briefly(call: &Call, index: usize) -> Option<bool> {
     answer.ok().filter(|_| facts.exceeded().is_none())
 }
 
-/// `None` if it is denied because the condition of no allow rule holds.
-fn denying_rule(call: &Call) -> Option<String> {
-    let ruling = call.caller.principal.rights.decide(call.entry()?.subject(), &facts(call));
-    Some(ruling.rule?.to_string())
+/// The deny that holds, or else an allow whose condition does not. `None` if finding it would take
+/// longer than an async worker can spare.
+fn denying_rule(call: &Call, index: usize) -> Option<Arc<Rule>> {
+    let (rights, subject) =
+        (&call.caller.principal.rights, call.caller.table.entries[index].subject());
+    let facts = facts(call).brief();
+    let ruling = rights.decide(subject, &facts);
+    if facts.exceeded().is_some() {
+        return None;
+    }
+    ruling.rule.or_else(|| rights.allows_covering(subject).find(|it| it.is_conditional()).cloned())
 }

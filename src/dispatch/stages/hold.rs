@@ -111,7 +111,7 @@ pub async fn approve_next_round(call: &Call<'_>, hold: Hold, result: &Object) {
 }
 
 /// `None` if the call may go on without one.
-async fn needed_approval(call: &Call<'_>, hold: &Hold) -> Result<Option<Approval>, Failure> {
+async fn needed_approval(call: &mut Call<'_>, hold: &Hold) -> Result<Option<Approval>, Failure> {
     let (gateway, caller) = (call.gateway, &*call.caller);
     let name = call.route.upstream_name.as_str().unwrap_or_default();
     let target = call.route.target(&name);
@@ -130,6 +130,7 @@ async fn needed_approval(call: &Call<'_>, hold: &Hold) -> Result<Option<Approval
         Guard::Ask(rules) => draft(call, &rules, marks).map(Some),
         Guard::Deny(rule) => {
             debug_call!(call, %rule, "call denied for its caller's marks");
+            call.recorder.set_cause(&super::cause::of_rule(Some(&rule)));
             Err(Failure::Denied(denied_after(&rule)))
         }
     }

@@ -5,6 +5,7 @@
 
 pub(super) mod admit;
 mod authorize;
+mod cause;
 mod hold;
 mod invoke;
 mod limit;

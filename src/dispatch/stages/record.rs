@@ -1,8 +1,8 @@
 //! Stage `record`: the one place where a failure becomes MCP, and any outcome a line of the log.
 
 use crate::dispatch::failure::Failure;
-use crate::protocol::{Json, Method, Object, Outcome, code, tasks};
-use crate::telemetry::{self, RequestStatus};
+use crate::protocol::{CallError, Json, Method, Object, Outcome, code, tasks};
+use crate::telemetry::{self, ARGUMENTS_DENIED, RequestStatus};
 
 /// Runs for every request, also for one that never became a `Call`.
 pub fn record(
@@ -22,8 +22,20 @@ pub fn record(
         Err(Failure::Call(error)) if *method == Method::CallTool => {
             let result = error.to_tool_result();
             recorder.set_sent_result(&result);
-            record_failure(recorder, RequestStatus::Error, None, &error.message);
+            // A status alone does not say what the backend objects to.
+            let message = match error.body.as_deref().map(str::trim) {
+                Some(body) if !body.is_empty() => format!("{}: {body}", error.message),
+                _ => error.message,
+            };
+            record_failure(recorder, RequestStatus::Error, None, &message);
             Ok(result)
+        }
+        Err(Failure::ArgumentsDenied) => {
+            let error = CallError::bad_arguments(ARGUMENTS_DENIED);
+            let is_tool_call = *method == Method::CallTool;
+            let code = (!is_tool_call).then_some(code::INVALID_PARAMS);
+            record_failure(recorder, RequestStatus::Denied, code, ARGUMENTS_DENIED);
+            if is_tool_call { Ok(error.to_tool_result()) } else { Err(error.to_rpc_error()) }
         }
         Err(Failure::Call(error)) => record(Err(error.to_rpc_error().into()), method, recorder),
         Err(Failure::NotConnected(failure)) => record(Err(failure.error.into()), method, recorder),

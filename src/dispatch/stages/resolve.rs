@@ -3,6 +3,7 @@
 //! It only finds what the caller's lists show, also under the name by which an app's page calls it.
 //! Anything else fails like a name that does not exist.
 
+use super::cause;
 use crate::dispatch::call::{AskedFor, Call, Route, debug_call};
 use crate::dispatch::caller::Caller;
 use crate::dispatch::catalogs::is_named_by;
@@ -13,7 +14,7 @@ use crate::policy::fold_case;
 use crate::protocol::{
     CallError, ErrorKind, Json, Listing, Method, Object, RpcError, check_name, clip,
 };
-use crate::table::Group;
+use crate::table::{Group, Verdict};
 use crate::telemetry;
 use crate::upstream::ServerState;
 
@@ -161,12 +162,19 @@ pub fn explain_miss(
     let for_page = || caller.find_for_page(listing, name).ok().flatten();
     if let Some(index) = caller.find(listing, name).or_else(for_page) {
         let entry = &table.entries[index];
+        let decision = table.decide(&caller.principal, index, None);
+        if let Some(why) = decision.unavailable.filter(|_| decision.verdict != Verdict::Denied) {
+            // With no route, their own log shows it as it shows any unknown name.
+            recorder.set_cause(&cause::of_unavailable(&why));
+            return unknown_name(listing, name).into();
+        }
         recorder.set_route(&entry.server, Some(&entry.upstream_name));
+        recorder.set_cause(&cause::of_rule(decision.rule.as_deref()));
         tracing::debug!(
             user = caller.user(),
             server = &*entry.server,
             name = clip(name),
-            rule = table.decide(&caller.principal, index, None).rule.map(|rule| rule.to_string()),
+            rule = decision.rule.map(|rule| rule.to_string()),
             "call denied"
         );
         return Failure::Denied(unknown_name(listing, name));
@@ -184,7 +192,15 @@ pub fn explain_miss(
         && let Some(group) = table.group_for_uri(&caller.principal, &caller.scope, name)
     {
         recorder.set_route(&group.name, None);
+        let facts = caller.principal.facts(&Json::EMPTY_OBJECT);
+        let ruling = group.with_resource(name, |it| caller.principal.rights.decide(it, &facts));
+        if !ruling.allowed {
+            recorder.set_cause(&cause::of_rule(ruling.rule.as_deref()));
+        }
         return Failure::Denied(unknown_name(listing, name));
+    }
+    if let Some(cause) = cause::of_absence(caller, listing, name) {
+        recorder.set_cause(&cause);
     }
     unknown_name(listing, name).into()
 }

@@ -91,7 +91,7 @@ impl<'a> Followers<'a> {
                     };
                     (Arc::new(id), None)
                 }
-                Err(Failure::Rpc(_) | Failure::Denied(_)) => continue,
+                Err(Failure::Rpc(_) | Failure::Denied(_) | Failure::ArgumentsDenied) => continue,
             };
             let changed = Arc::new(Notify::new());
             let follower = Follower {

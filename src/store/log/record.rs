@@ -59,6 +59,11 @@ pub struct RequestLabels<'a> {
 }
 
 impl RequestLabels<'_> {
+    /// Whether it stays open for as long as its client likes, so that its duration is no latency.
+    pub fn is_stream(&self) -> bool {
+        self.method == Method::Listen.as_str()
+    }
+
     /// Whether the request's own user is kept from seeing where it went and how it failed, since
     /// that would tell a name that they are denied from one that does not exist.
     ///

@@ -74,6 +74,9 @@ impl PendingMinute {
         for same_labels in requests.chunk_by(|a, b| groups_of(a) == groups_of(b)) {
             let (labels_index, is_concealed) = groups_of(same_labels[0]);
             let labels = &block.labels[labels_index];
+            if labels.is_stream() {
+                continue;
+            }
             let of_user = if is_concealed {
                 StatsView::ConcealedOfUser(labels.user)
             } else {

@@ -45,8 +45,9 @@ pub struct Durations {
 }
 
 impl Series {
-    fn count(&mut self, status: RequestStatus, seconds: f64) {
+    fn count(&mut self, status: RequestStatus, latency: Option<Duration>) {
         self.status_counts[status as usize] += 1;
+        let Some(seconds) = latency.map(|latency| latency.as_secs_f64()) else { return };
         let bucket = BUCKET_BOUNDS.partition_point(|bound| *bound < seconds);
         self.durations.bucket_counts[bucket] += 1;
         self.durations.total_seconds += seconds;
@@ -117,13 +118,14 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn count_request(&self, key: SeriesKey, status: RequestStatus, duration: Duration) {
+    /// A stream has no `latency`.
+    pub fn count_request(&self, key: SeriesKey, status: RequestStatus, latency: Option<Duration>) {
         let mut all = self.series.lock();
         let series = match all.by_key.get_mut(&key) {
             Some(series) => series,
             None => all.add(key),
         };
-        series.count(status, duration.as_secs_f64());
+        series.count(status, latency);
     }
 
     pub fn count_reload(&self, succeeded: bool) {
@@ -166,7 +168,7 @@ mod tests {
             method: None,
             name: name.map(Arc::from),
         };
-        let count = |key| metrics.count_request(key, RequestStatus::Ok, Duration::ZERO);
+        let count = |key| metrics.count_request(key, RequestStatus::Ok, None);
         count(key("long", Some(&"x".repeat(MAX_NAME_BYTES + 1))));
         for number in 0..2 * MAX_SERIES {
             count(key("many", Some(&number.to_string())));

@@ -9,6 +9,7 @@ use super::queue::LogQueue;
 use crate::protocol::{Method, RpcError};
 use crate::store::log::{LogPage, RequestLabels, RequestOutcome, RequestStatus, StderrLine};
 use crate::store::{AccountNumber, split_account_id};
+use crate::telemetry::request::{ARGUMENTS_DENIED, CAUSE_SEPARATOR};
 
 const REQUEST_PARAMETERS: &[&str] = &[
     "limit",
@@ -40,9 +41,12 @@ pub fn query_requests(
     let only_account = only_account.map(str::to_owned);
     queue.run_query(move |log| {
         let page = log.requests(paging, |id, labels, outcome| {
-            if only_account.as_deref() != Some(labels.user) || !labels.is_concealed(outcome.status)
-            {
+            if only_account.as_deref() != Some(labels.user) {
                 return filter.entry(id, labels, outcome);
+            }
+            let told = without_cause(labels, outcome);
+            if !labels.is_concealed(outcome.status) || told == ARGUMENTS_DENIED {
+                return filter.entry(id, labels, &RequestOutcome { error: told, ..*outcome });
             }
             // Before the filter, which would otherwise tell what the entry does not.
             let error = concealed_error(labels);
@@ -56,6 +60,15 @@ pub fn query_requests(
         })?;
         Ok(page_json(page))
     })
+}
+
+/// Only a denial, or a request that reached no server, has a cause that its caller was not told.
+fn without_cause<'a>(labels: &RequestLabels, outcome: &RequestOutcome<'a>) -> &'a str {
+    let may_have_cause = labels.server.is_empty() || outcome.status == RequestStatus::Denied;
+    match outcome.error.split_once(CAUSE_SEPARATOR) {
+        Some((told, _)) if may_have_cause => told,
+        _ => outcome.error,
+    }
 }
 
 /// What a user reads in their own log, whether the name is denied to them or does not exist.

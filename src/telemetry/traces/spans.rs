@@ -6,6 +6,7 @@ use opentelemetry_sdk::trace::Span;
 
 use super::attributes::{EndedRequest, describe_arrival, describe_ending};
 use super::tracer::Traces;
+use crate::protocol::Method;
 use crate::telemetry::request::RequestArrival;
 use crate::telemetry::trace_context::{IncomingTraceContext, OutgoingTraceContext};
 
@@ -19,8 +20,12 @@ pub struct RequestSpans {
 }
 
 impl RequestSpans {
-    /// `None` if tracing is off and the caller sent no trace context.
+    /// `None` if tracing is off and the caller sent no trace context. Also for a stream, whose span
+    /// would be the slowest of all.
     pub fn start(traces: &Traces, request: &RequestArrival) -> Option<Box<Self>> {
+        if request.known_method == Some(Method::Listen.as_str()) {
+            return None;
+        }
         let from_header = request.header_trace_context.and_then(IncomingTraceContext::parse);
         // The context in `_meta` wins. With both, the header's becomes a link.
         let (parent, link) = match request.meta_trace_context.and_then(IncomingTraceContext::parse)

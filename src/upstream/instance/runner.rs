@@ -169,7 +169,7 @@ impl Runner {
         let mut last_stderr_line = None;
         if let Some(exit) = exit {
             error = CallError::sent(exit);
-            last_stderr_line = shared.stderr.lock().back().cloned();
+            last_stderr_line = line_that_says_why(shared.stderr.lock().make_contiguous());
         }
         error.message = shared.redact(&error.message).into_owned();
         let connection = self.connection.take();
@@ -227,6 +227,20 @@ impl Runner {
             launched.stop().await;
         }
     }
+}
+
+/// The last line, unless one shortly before it names an error: Node ends with a stack and its version.
+fn line_that_says_why(stderr: &[String]) -> Option<String> {
+    const LINES_OF_A_CRASH: usize = 30;
+    let names_error = |line: &&String| {
+        let is_stack_frame = line.starts_with(char::is_whitespace);
+        let line = line.to_lowercase();
+        !is_stack_frame
+            && ["error:", "error [", "exception:", "fatal", "panic"]
+                .iter()
+                .any(|word| line.contains(word))
+    };
+    stderr.iter().rev().take(LINES_OF_A_CRASH).find(names_error).or(stderr.last()).cloned()
 }
 
 /// Waits until the server exits or either connection closes, and says why.

@@ -43,7 +43,8 @@ pub struct ServerShared {
     /// An instance has listed a tool that belongs to an MCP App.
     pub has_app: AtomicBool,
     /// Why a tenant's process last failed.
-    pub last_tenant_error: Mutex<Option<String>>,
+    /// With the line of its stderr that says why, if it exited.
+    pub last_tenant_error: Mutex<Option<(String, Option<String>)>>,
     /// The last lines that were logged, oldest first.
     pub stderr: Mutex<VecDeque<String>>,
     log_limit: Mutex<LogLimit>,

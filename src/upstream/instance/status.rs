@@ -34,6 +34,8 @@ pub struct InstanceStatus {
     pub is_prepared: bool,
     /// Stays after the instance has recovered.
     pub last_error: Option<CallError>,
+    /// If that is an exit, the line of its stderr that most likely says why.
+    pub exit_reason: Option<String>,
     /// What a slow start is doing or waiting for.
     pub progress: Option<String>,
     /// That of the last connection. `None` if it has never been ready.

@@ -197,7 +197,8 @@ impl Supervisor {
         }
         if !instance.is_primary() && instance.shared.speaks_stdio() && *stage != FailureStage::Probe
         {
-            *instance.shared.last_tenant_error.lock() = Some(error.message.clone());
+            *instance.shared.last_tenant_error.lock() =
+                Some((error.message.clone(), last_stderr_line.clone()));
         }
         self.forget_earlier_wants();
         instance.update_status(|status| {
@@ -205,6 +206,7 @@ impl Supervisor {
             status.failed_starts += u64::from(start_failed);
             status.last_start_failed = start_failed;
             status.last_error = Some(error);
+            status.exit_reason.clone_from(last_stderr_line);
             status.progress = None;
         });
         // Last, because it wakes the callers who wait for the lists, and they read the cause.

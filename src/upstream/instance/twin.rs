@@ -177,12 +177,13 @@ impl TwinKeeper {
     fn report(&self, problem: &str) {
         let (instance, warning) = (&self.instance, self.warn(problem));
         if !instance.is_primary() {
-            *instance.shared.last_tenant_error.lock() = Some(warning);
+            *instance.shared.last_tenant_error.lock() = Some((warning, None));
             return;
         }
         instance.update_status(|status| {
             if matches!(status.phase, Phase::Ready(_)) {
                 status.last_error = Some(CallError::unsent(warning));
+                status.exit_reason = None;
             }
         });
     }

@@ -1,29 +1,45 @@
-//! Starting one server, and making a pin of what it offers.
+//! Asking one server what it offers, whatever the lockfile says, and making a pin of that.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use crate::cli::running::IMAGE_TIMEOUT;
+use super::control::Control;
+use super::pin_format::{catalog_of_api, pin_of, pinned_operations};
 use crate::config::{Image, Personalize, Pin, Resolved, SWITCHED_OFF, Server, ServerKind};
-use crate::reconcile::{Control, catalog_of_api, pin_of, pinned_operations};
 use crate::table::Credential;
 use crate::upstream::{Catalog, ServerState};
 
+/// How long a command waits for a server's image to be pulled or built. A person at a terminal
+/// would rather wait than get half a list.
+pub const IMAGE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long to wait for a server that runs but does not answer.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often the timeouts are checked while the control loop publishes nothing.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The answer of `POST /api/servers/{name}/pin`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PinAnswer {
+    Pin(Box<Pin>),
+    #[serde(untagged)]
+    NotPinned(NotPinned),
+}
+
 /// Why a server gets no new pin.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum NotPinned {
     Skipped(Skip),
     Failed(String),
 }
 
 /// Why a server was not asked.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Skip {
     SwitchedOff,
     Stopped,
@@ -57,7 +73,7 @@ pub async fn probe(control: &Control, server: &Server, users: &[String]) -> Resu
         pin.operations = pinned_operations(&api, redactor);
     }
     if let Some(image) = image {
-        pin_image(control, &server.name, user, image, &mut pin).await.map_err(NotPinned::Failed)?;
+        pin_image(control, server, user, image, &mut pin).await.map_err(NotPinned::Failed)?;
     }
     Ok(pin)
 }
@@ -65,20 +81,29 @@ pub async fn probe(control: &Control, server: &Server, users: &[String]) -> Resu
 /// One that is built from a Dockerfile is not pinned.
 async fn pin_image(
     control: &Control,
-    server: &str,
+    server: &Server,
     user: Option<&str>,
     image: Image,
     pin: &mut Pin,
 ) -> Result<(), String> {
     let launcher = &control.context.launcher;
     match image {
+        // A daemon runs a locked image by its digest.
+        Image::Named(name)
+            if let Some(old) = &server.pin
+                && old.digest.as_ref() == Some(&name) =>
+        {
+            pin.image.clone_from(&old.image);
+            pin.digest = Some(name);
+        }
         Image::Named(name) => {
             pin.digest = Some(launcher.image_digest(&name).await?);
             pin.image = Some(name);
         }
         Image::Package(package) => {
             let table = control.table.load();
-            let upstream = table.groups.get(server).and_then(|group| group.upstream(user));
+            let upstream =
+                table.groups.get(server.name.as_str()).and_then(|group| group.upstream(user));
             let job = upstream.ok_or("it is not running")?.job();
             pin.versions = launcher.package_versions(job, package.registry).await?;
             pin.package = Some(package.locked_as());
@@ -139,9 +164,6 @@ async fn wait_for_catalog(
     loop {
         let table = control.table.load();
         let group = table.groups.get(server).ok_or("it is not served")?;
-        if let Some(catalog) = group.catalog(user).filter(|it| !it.has_unanswered_list) {
-            return Ok(catalog.clone());
-        }
         match control.api(server) {
             Some(api) if api.pending => {}
             Some(api) => {
@@ -152,10 +174,24 @@ async fn wait_for_catalog(
             }
             None => {
                 let upstream = group.upstream(user).ok_or("it is not running")?;
-                upstream.wake();
+                if control.is_replacing(server) {
+                    return Err("its old settings still serve; `remora status` says why".into());
+                }
+                // Until it has been up, a daemon has only the lists of an earlier run.
                 let health = upstream.health();
+                let catalogs = upstream.catalogs();
+                let own = catalogs.by_user.get(user.unwrap_or_default());
+                if health.revision.is_some()
+                    && let Some(catalog) = own.or(catalogs.shared.as_ref())
+                    && !catalog.has_unanswered_list
+                {
+                    return Ok(Catalog::clone(catalog));
+                }
+                upstream.wake();
                 if matches!(health.state, ServerState::Failed | ServerState::NeedsLogin) {
-                    return Err(health.last_error.unwrap_or_else(|| health.state.as_str().into()));
+                    return Err(health
+                        .explained_error()
+                        .unwrap_or_else(|| health.state.as_str().into()));
                 }
                 let is_getting_image = !health.is_prepared && health.progress.is_some();
                 if is_getting_image && started.elapsed() < IMAGE_TIMEOUT {
