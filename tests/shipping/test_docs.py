@@ -12,6 +12,8 @@ BLOCK = re.compile(r"^ *```ya?ml\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 BLOCKS = [
     pytest.param(page, block[1], id=f"{page.name}:{text.count(chr(10), 0, block.start()) + 1}")
     for page in PAGES
+    # The tutorial's blocks are edits of one file, which test_tutorial.py makes.
+    if page.name != "tutorial.md"
     for text in [page.read_text()]
     for block in BLOCK.finditer(text)
 ]
