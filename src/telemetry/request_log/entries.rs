@@ -175,7 +175,9 @@ impl RequestFilter {
             && self.trace_id.is_none_or(|wanted| wanted == outcome.trace_id)
             && self.statuses.contains(&outcome.status)
             && self.until.is_none_or(|until| outcome.time < until)
-            && self.min_millis.is_none_or(|min| micros_to_millis(outcome.duration_micros) >= min)
+            && self.min_millis.is_none_or(|min| {
+                !labels.is_stream() && micros_to_millis(outcome.duration_micros) >= min
+            })
             && self
                 .min_bytes
                 .is_none_or(|min| outcome.result_weight.is_some_and(|it| it.given >= min))

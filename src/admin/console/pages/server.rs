@@ -248,9 +248,15 @@ fn state_for_actor(
     if let Some(status) = status {
         return status.state;
     }
-    // A group of declared tools has no status.
-    let mut tools = entries.iter().filter_map(|item| item.entry.declared.as_ref());
-    if tools.any(|tool| tool.needs_login()) { ServerState::NeedsLogin } else { ServerState::Ready }
+    // A group of declared tools is judged by those that the actor can see.
+    let tools = || entries.iter().filter_map(|item| item.entry.declared.as_ref());
+    if tools().any(|tool| tool.needs_login()) {
+        ServerState::NeedsLogin
+    } else if tools().any(|tool| tool.outage().is_some()) {
+        ServerState::Failed
+    } else {
+        ServerState::Ready
+    }
 }
 
 impl<'a> ServerDetails<'a> {
