@@ -16,11 +16,14 @@ from harness.docker import (
     LEGACY_PACKAGES,
     SHELL_SERVER,
     built_images,
+    containers,
     derive,
     docker,
     remove_images,
     serving_files,
 )
+from harness.observing import OPS
+from harness.users import key_of
 
 PYTHON_SERVER = f"""
 import os, importlib.metadata as installed
@@ -165,6 +168,18 @@ def test_a_locked_package_is_built_with_the_versions_of_the_lockfile(remora, box
 
     remora.write(config(box, registry))
     assert "no versions for this package" in remora.run("validate").stderr
+
+
+@pytest.mark.parametrize("registry", [Npm], indirect=True)
+def test_a_running_gateway_pins_the_versions_that_it_runs_and_restarts_them(remora, box, registry):
+    remora.serve(config(box, registry) | {"users": [OPS]}).wait_for(box)
+    registry.publish("liba", "2.0.0")
+    before = {container["Id"] for container in containers(box)}
+    remora.run("restart", box)
+    eventually(lambda: before.isdisjoint(container["Id"] for container in containers(box)))
+    remora.run("lock", "--url", remora.url, env={"REMORA_KEY": key_of("ops")})
+    lock = yaml.safe_load((remora.folder / "remora.lock").read_text())
+    assert lock["servers"][box]["versions"] == {"@demo/server": "1.2.0", "liba": "1.0.0"}
 
 
 @pytest.mark.parametrize("registry", [Npm], indirect=True)
