@@ -78,6 +78,8 @@ class Link(BaseHTTPRequestHandler):
         self.headers = {name.lower(): value for name, value in self.headers.items()}
         self.headers[":path"] = self.path
         self.session, self.started = self.headers.get("mcp-session-id"), False
+        # A test's thread may send on a stream while its own is still writing the headers.
+        self.sending = threading.Lock()
         self.mock = self.server.mock
         self.mock.connections.add(self.connection)
         self.mock.current.headers = self.headers
@@ -111,7 +113,7 @@ class Link(BaseHTTPRequestHandler):
         fields = message if isinstance(message, dict) else {}
         status = self.mock.modern and STATUS_OF.get(fields.get("error", {}).get("code"))
         framing = self.mock.framing
-        with contextlib.suppress(OSError, ValueError):
+        with self.sending, contextlib.suppress(OSError, ValueError):
             if status and not self.started:
                 self.refuse(status, message)
             elif framing == "lines" or (framing == "json" and "method" not in fields):
