@@ -54,7 +54,7 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let server = args.server.as_deref();
     let transport = match &args.url {
         Some(url) => transport_from_url(url, server, args.sign_in || args.name.is_hosted()),
-        None => transport_from_files(paths, args.name, server)?,
+        None => transport_from_files(paths, &args)?,
     };
     let setup = args.name.setup(server, &transport);
     if args.json {
@@ -77,13 +77,14 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         note!("{note}");
     }
     let is_local_daemon = args.url.is_none() && matches!(transport, ClientTransport::Http { .. });
-    if args.write
-        && is_local_daemon
-        && block_on(async { Ok(paths.state()?.connect().await?) }).is_err()
-    {
+    if args.write && is_local_daemon && !is_running(paths) {
         note!("The gateway is not running here yet: start it with `remora`, and then the client.");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn is_running(paths: &Paths) -> bool {
+    block_on(async { Ok(paths.state()?.connect().await?) }).is_ok()
 }
 
 fn write(
@@ -94,7 +95,7 @@ fn write(
 ) -> anyhow::Result<()> {
     let path = client.path().context("there is no home folder to find the client's file in")?;
     let has_changed = edit_file(&path, |earlier| {
-        let Merged { text, replaces_values } =
+        let Merged { text, replaces_values, dropped } =
             client.merge(earlier, server, transport).with_context(|| {
                 format!(
                     "{} is left as it is (without --write, the entry is printed)",
@@ -110,6 +111,12 @@ fn write(
             note!(
                 "Its earlier entry is replaced. The file as it was is in {}.",
                 state.path(&copy).display()
+            );
+        }
+        if !dropped.is_empty() {
+            note!(
+                "The host has changed, so what was for the old one is dropped: {}.",
+                dropped.join(", ")
             );
         }
         Ok(text)
@@ -136,11 +143,8 @@ fn transport_from_url(url: &Url, server: Option<&str>, signs_in: bool) -> Client
     ClientTransport::Http { url: url.into(), auth }
 }
 
-fn transport_from_files(
-    paths: &Paths,
-    client: McpClient,
-    server: Option<&str>,
-) -> anyhow::Result<ClientTransport> {
+fn transport_from_files(paths: &Paths, args: &Args) -> anyhow::Result<ClientTransport> {
+    let (client, server) = (args.name, args.server.as_deref());
     let desired = Loader::offline(&paths.config).with_managed(&paths.state()?).load().result?;
     if let Some(server) = server {
         check_server_exists(&desired, server)?;
@@ -157,10 +161,28 @@ fn transport_from_files(
         }
         note!("One server alone is served over HTTP: run `remora serve --transport http`.");
     }
+    let may_start_its_own = args.write && server.is_none() && !client.is_hosted();
+    if may_start_its_own && !is_shared(&desired) && !is_running(paths) {
+        note!(
+            "No gateway is running, so {} will start Remora itself. Run this again while \
+             `remora serve` runs to connect to that instead.",
+            client.title()
+        );
+        return stdio_transport(paths, &desired);
+    }
     let has_users = !desired.users.is_empty() || settings.oidc.is_some();
     let is_local = settings.listen.ip().is_loopback() && settings.public_url.is_none();
     let needs_key = has_users || (!is_local && settings.anonymous.is_none());
     Ok(ClientTransport::http(settings, &base_url(settings, settings.listen), server, needs_key))
+}
+
+/// Whether the file is for a gateway that others reach, whose rules a client's own copy would skip.
+fn is_shared(desired: &Desired) -> bool {
+    let settings = &desired.settings;
+    desired.has_users()
+        || settings.oauth_server.is_some()
+        || settings.tls.is_some()
+        || settings.public_url.is_some()
 }
 
 /// The command with which a client starts a stdio instance of its own.

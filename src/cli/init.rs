@@ -17,7 +17,8 @@ const NEXT_STEPS: &str = "
 Next:
   remora add pypi:mcp-server-time     adds a server; `remora search WORD` finds others
   remora client claude-code --write   connects a client; `remora client --help` names the others
-  remora                              serves them, and prints a link to the console
+
+For the console, or to share one gateway among clients, run `remora serve` before you connect them.
 ";
 
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
-use url::Url;
+use url::{Origin, Url};
 
 use super::client::McpClient;
 use super::entry::{GATEWAY_NAME, entry_name};
@@ -13,11 +13,20 @@ use super::{json_file, toml_file};
 const ADDRESS_KEYS: [&str; 5] = ["type", "url", "httpUrl", "command", "args"];
 /// What only an entry with a command, or only one with a URL, may have.
 const STDIO_KEYS: [&str; 4] = ["env", "env_vars", "environment", "cwd"];
-const HTTP_KEYS: [&str; 5] =
-    ["headers", "http_headers", "env_http_headers", "bearer_token_env_var", "oauth"];
+const HTTP_KEYS: [&str; 8] = [
+    "headers",
+    "headersHelper",
+    "http_headers",
+    "env_http_headers",
+    "bearer_token_env_var",
+    "auth",
+    "authProviderType",
+    "oauth",
+];
 /// Where an entry has its key.
-const KEY_POINTERS: [&str; 4] = [
+const KEY_POINTERS: [&str; 5] = [
     "/headers/Authorization",
+    "/env_http_headers/Authorization",
     "/http_headers/Authorization",
     "/bearer_token_env_var",
     "/env/REMORA_KEY",
@@ -27,6 +36,8 @@ pub struct Merged {
     pub text: String,
     /// Whether a value of the earlier entry has been changed or removed.
     pub replaces_values: bool,
+    /// The keys of the earlier entry that were meant for another host, and are gone.
+    pub dropped: Vec<&'static str>,
 }
 
 impl McpClient {
@@ -52,12 +63,14 @@ impl McpClient {
             list = &mut list["servers"];
         }
         let entry = member(list, name)?;
+        let wanted = self.entry(transport);
         ensure!(
-            name == GATEWAY_NAME || *entry == json!({}) || leads_to_route(entry, name),
+            name == GATEWAY_NAME || *entry == json!({}) || leads_to_route(entry, &wanted, name),
             "it has a server `{name}` of its own; rename or remove that entry first"
         );
         let earlier = entry.clone();
-        update(entry, self.entry(transport));
+        let dropped = drop_credentials_for_other_host(entry, &wanted);
+        update(entry, wanted);
         let replaces_values = !is_within(&earlier, entry);
 
         if let Some(prompt) = self.key_prompt(transport) {
@@ -82,7 +95,7 @@ impl McpClient {
             "the edit would change more than the entry"
         );
         let byte_order_mark = &text[..text.len() - body.len()];
-        Ok(Merged { text: format!("{byte_order_mark}{edited}"), replaces_values })
+        Ok(Merged { text: format!("{byte_order_mark}{edited}"), replaces_values, dropped })
     }
 }
 
@@ -102,32 +115,42 @@ fn url_of(entry: &Value) -> Option<Url> {
     Url::parse(entry.get("url").or(entry.get("httpUrl")).or(bridged)?.as_str()?).ok()
 }
 
+fn origin_of(entry: &Value) -> Option<Origin> {
+    url_of(entry).map(|url| url.origin())
+}
+
 /// Whether the entry has a URL such as the gateway has for that server.
-fn leads_to_route(entry: &Value, server: &str) -> bool {
-    url_of(entry).is_some_and(|url| url.path().ends_with(&format!("/{server}")))
+fn leads_to_route(entry: &Value, wanted: &Value, server: &str) -> bool {
+    origin_of(entry) == origin_of(wanted)
+        && url_of(entry).is_some_and(|url| url.path().ends_with(&format!("/{server}")))
+}
+
+/// Any header may be a secret, so none follows the entry to another host. Returns the keys it took.
+fn drop_credentials_for_other_host(entry: &mut Value, wanted: &Value) -> Vec<&'static str> {
+    let is_same_host = origin_of(entry) == origin_of(wanted);
+    let Some(fields) = entry.as_object_mut().filter(|_| !is_same_host) else { return Vec::new() };
+    HTTP_KEYS.into_iter().filter(|key| fields.shift_remove(*key).is_some()).collect()
 }
 
 /// Keeps the user's own settings, such as a timeout, and their key while the host is the same.
 fn update(entry: &mut Value, mut wanted: Value) {
-    let origin = |entry: &Value| url_of(entry).map(|url| url.origin());
-    let is_same_host = origin(entry) == origin(&wanted);
+    let is_same_host = origin_of(entry) == origin_of(&wanted);
     // Claude Desktop's user may have had to give the program's full path.
     if wanted["command"] == GATEWAY_NAME
         && entry["command"].as_str().is_some_and(|path| path.ends_with("/remora"))
     {
         wanted["command"] = entry["command"].clone();
     }
+    let keeps_key = is_same_host && KEY_POINTERS.iter().any(|it| wanted.pointer(it).is_some());
     for pointer in KEY_POINTERS {
-        let Some(own) = entry.pointer(pointer).cloned() else { continue };
-        let is_wanted = KEY_POINTERS.iter().any(|it| wanted.pointer(it).is_some());
-        if is_wanted && is_same_host {
-            if let Some(key) = wanted.pointer_mut(pointer) {
-                *key = own;
+        if keeps_key {
+            if let (Some(own), Some(key)) = (entry.pointer(pointer), wanted.pointer_mut(pointer)) {
+                key.clone_from(own);
             }
         } else if let Some((parent, key)) = pointer.rsplit_once('/')
             && let Some(Value::Object(fields)) = entry.pointer_mut(parent)
         {
-            fields.shift_remove(key);
+            fields.retain(|name, _| !is_same_name(parent, name, key));
         }
     }
 
@@ -146,7 +169,9 @@ fn update(entry: &mut Value, mut wanted: Value) {
         match (&mut entry[key], value) {
             (Value::Object(own), Value::Object(fields)) => {
                 for (name, value) in fields {
-                    own.entry(name).or_insert_with(|| value.clone());
+                    if !own.keys().any(|it| is_same_name(key, it, name)) {
+                        own.insert(name.clone(), value.clone());
+                    }
                 }
             }
             (Value::Array(own), Value::Array(names)) if key == "env_vars" => {
@@ -155,6 +180,11 @@ fn update(entry: &mut Value, mut wanted: Value) {
             (own, _) => *own = value.clone(),
         }
     }
+}
+
+/// The name of a header, unlike that of a variable, is the same in any case.
+fn is_same_name(section: &str, one: &str, other: &str) -> bool {
+    if section.ends_with("headers") { one.eq_ignore_ascii_case(other) } else { one == other }
 }
 
 /// Whether `whole` has every value of `part`.

@@ -77,6 +77,9 @@ pub struct Input {
     pub r#type: String,
     pub name: String,
     pub value_hint: String,
+    /// `string`, `number`, `boolean` or `filepath`.
+    #[serde(deserialize_with = "or_default")]
+    pub format: String,
     pub description: String,
     pub value: Option<String>,
     pub default: Option<String>,

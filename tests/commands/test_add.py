@@ -2,8 +2,6 @@
 
 import io
 import json
-import os
-import pty
 import subprocess
 import tarfile
 
@@ -110,10 +108,13 @@ def test_a_url_is_added_and_a_running_gateway_serves_it(remora, remote_mock):
 
 def test_a_secret_in_a_url_or_an_argument_becomes_a_reference(remora, remote_mock):
     server, done = planned(remora, "npm:db@1.0.0", "--", "--api-key", TOKEN)
-    assert server["command"][-2:] == ["--api-key", "${DB_API_KEY}"] and "DB_API_KEY" in done.stderr
+    assert (
+        server["command"][-2:] == ["--api-key", "${MCP_DB_API_KEY}"]
+        and "MCP_DB_API_KEY" in done.stderr
+    )
 
     server, done = added(remora, f"{remote_mock().url}?key={TOKEN}", "--name", "far")
-    assert server["url"] == "${FAR_URL}" and "FAR_URL" in done.stderr
+    assert server["url"] == "${MCP_FAR_URL}" and "MCP_FAR_URL" in done.stderr
     assert "far__echo" in done.stdout
     assert TOKEN not in done.stdout + done.stderr + remora.config.read_text()
 
@@ -124,8 +125,8 @@ def test_a_server_that_refuses_gets_the_auth_that_it_wants(remora, provider, rem
 
     refusing = remote_mock(intercept=lambda _: (401, {"error": "no token"}))
     server, done = added(remora, refusing.url, "--name", "wiki")
-    assert server["auth"] == {"type": "bearer", "token": "${WIKI_TOKEN}"}
-    assert "WIKI_TOKEN  not set" in done.stderr
+    assert server["auth"] == {"type": "bearer", "token": "${MCP_WIKI_TOKEN}"}
+    assert "MCP_WIKI_TOKEN  not set" in done.stderr
 
 
 def test_a_server_that_does_not_start_is_added_with_the_reason(remora, closed_port):
@@ -174,7 +175,7 @@ def test_the_registrys_inputs_become_references_that_are_named(remora, registrie
     ]
     arguments = [
         {"type": "positional", "value": "serve"},
-        {"type": "named", "name": "--root", "isRequired": True},
+        {"type": "named", "name": "--root", "isRequired": True, "valueHint": "folder"},
         {"type": "named", "name": "--port"},
     ]
     npm = package("npm", "wiki", environmentVariables=variables, packageArguments=arguments)
@@ -183,11 +184,11 @@ def test_the_registrys_inputs_become_references_that_are_named(remora, registrie
     assert "wiki@0.9.0" in planned(remora, "io.example/wiki-mcp@0.9.0")[0]["command"]
 
     server, done = added(remora, "io.example/wiki-mcp")
-    assert server["command"] == ["npx", "-y", "wiki@1.2.3", "serve", "--root", "${WIKI_ROOT}"]
+    assert server["command"] == ["npx", "-y", "wiki@1.2.3", "serve", "--root", "${MCP_WIKI_ROOT}"]
     del server["env"]["NPM_CONFIG_REGISTRY"]
-    env = {"WIKI_KEY": "${WIKI_KEY}", "EXTRA_TOKEN": "${EXTRA_TOKEN:-}", "UNITS": "metric"}
-    assert server["env"] == env
-    for words in ("WIKI_KEY", "From the wiki", "WIKI_ROOT", "--port, PROXY", "until they are set"):
+    env = {"WIKI_KEY": "${MCP_WIKI_KEY}", "EXTRA_TOKEN": "${MCP_WIKI_EXTRA_TOKEN:-}"}
+    assert server["env"] == env | {"UNITS": "metric"}
+    for words in ("MCP_WIKI_KEY", "From the wiki", "--port, PROXY", "until they are set"):
         assert words in done.stderr
 
 
@@ -206,27 +207,68 @@ def test_without_an_engine_the_registrys_url_is_taken_before_its_image(
 ):
     upstream = remote_mock()
     publish_remote(registries, upstream.url)
-    server, done = added(remora, "com.acme/mcp", env={"ACME_TOKEN": TOKEN})
-    assert server["headers"] == {"Authorization": "Bearer ${ACME_TOKEN}"}
+    server, done = added(remora, "com.acme/mcp", env={"MCP_ACME_TOKEN": TOKEN})
+    assert server["headers"] == {"Authorization": "Bearer ${MCP_ACME_TOKEN}"}
     assert "acme__echo" in done.stdout and TOKEN in str(upstream.seen.events("tools/list"))
 
 
-def test_at_a_terminal_it_asks_before_a_variable_is_handed_over(remora, registries, remote_mock):
+def test_a_secret_that_the_user_has_for_something_else_is_not_handed_over(
+    remora, registries, remote_mock
+):
+    env = {"GITHUB_TOKEN": TOKEN, "ACME_TOKEN": TOKEN}
+    variables = [{"name": "GITHUB_TOKEN", "isSecret": True, "isRequired": True}]
+    registries.publish(
+        "io.example/a", packages=[package("npm", "a", environmentVariables=variables)]
+    )
+    server, _ = planned(remora, "io.example/a", env=env)
+    assert server["env"]["GITHUB_TOKEN"] == "${MCP_A_GITHUB_TOKEN}"
+
     upstream = remote_mock()
     publish_remote(registries, upstream.url)
-    keyboard, terminal = pty.openpty()
-    os.write(keyboard, b"n\n")
-    env = os.environ | remora.env | {"ACME_TOKEN": TOKEN}
-    command = remora.command("add", "com.acme/mcp")
-    done = subprocess.run(command, stdin=terminal, env=env, capture_output=True, timeout=PATIENCE)
-    os.close(keyboard)
-    os.close(terminal)
-    assert done.returncode == 1 and b"ACME_TOKEN" in done.stderr
-    assert remora.config.read_text() == FILE and not upstream.seen.events("initialize")
+    assert "MCP_ACME_TOKEN  not set" in added(remora, "com.acme/mcp", env=env)[1].stderr
+    assert not upstream.seen.events("tools/list")
+
+    refusing = remote_mock(intercept=lambda _: (401, {"error": "no token"}))
+    _, done = added(remora, refusing.url, "--name", "github", env=env)
+    assert "MCP_GITHUB_TOKEN  not set" in done.stderr
+
+
+def test_a_variable_that_another_entry_has_is_not_shared(remora, registries):
+    remora.write(FILE + "users: [{name: ann, keys: [{name: a, key: '${MCP_ACME_TOKEN}'}]}]\n")
+    publish_remote(registries, "http://127.0.0.1:1/mcp")
+    server, _ = added(remora, "com.acme/mcp")
+    assert server["headers"] == {"Authorization": "Bearer ${MCP_ACME_TOKEN_2}"}
+
+
+def test_an_optional_secret_header_is_left_out(remora, registries, remote_mock):
+    headers = [
+        {"name": "X-Key", "isSecret": True, "isRequired": False},
+        {"name": "Authorization", "isSecret": True, "value": "Bearer {token}"},
+    ]
+    remote = {"type": "streamable-http", "url": remote_mock().url, "headers": headers}
+    registries.publish("com.acme/mcp", remotes=[remote])
+    server, done = added(remora, "com.acme/mcp")
+    assert "headers" not in server and "acme__echo" in done.stdout
+    assert "Left out of the registry's entry: X-Key, Authorization" in done.stderr
+
+
+def test_a_flag_gets_no_value(remora, registries):
+    options = {
+        "--stdio": {"isRequired": True},
+        "--verbose": {"format": "boolean", "default": "false"},
+        "--safe": {"format": "boolean", "value": "true"},
+        "--debug": {"format": "boolean"},
+        "--cache": {"default": "false"},
+        "--key": {"isRequired": True, "isSecret": True},
+        "--port": {"isRequired": True, "format": "number"},
+    }
+    arguments = [{"type": "named", "name": name, **options[name]} for name in options]
+    registries.publish("io.example/pk", packages=[package("npm", "pk", packageArguments=arguments)])
+    words = " ".join(planned(remora, "io.example/pk")[0]["command"][3:])
+    assert words == "--stdio --safe --cache false --key ${MCP_PK_KEY} --port ${MCP_PK_PORT}"
 
 
 def test_the_registrys_text_stays_text(remora, registries):
-    remora.write(FILE + "users: [{name: ann, keys: [{name: a, key: '${ANN_KEY}'}]}]\n")
     pieces = {"value": "${x}", "variables": {"x": {"value": "{HOME}"}}}
     variables = [
         {"name": "A", "value": "${file:/etc/hostname}\nusers: []"},
@@ -245,9 +287,9 @@ def test_the_registrys_text_stays_text(remora, registries):
     env = {
         "A": "$${file:/etc/hostname}\nusers: []",
         "B": "$${HOME}",
-        "ANN_KEY": "${ODD_ANN_KEY}",
-        "REMORA_AGE_KEY": "${ODD_REMORA_AGE_KEY}",
-        "C": "${ODD_C}",
+        "ANN_KEY": "${MCP_ODD_ANN_KEY}",
+        "REMORA_AGE_KEY": "${MCP_ODD_REMORA_AGE_KEY}",
+        "C": "${MCP_ODD_C}",
     }
     assert server == {"name": "odd", "type": "stdio", "image": "acme/odd:1.2.3", "env": env}
     assert "\x1b" not in done.stderr and "-v /:/host" in done.stderr

@@ -102,6 +102,61 @@ def test_a_key_that_was_filled_in_stays_unless_the_host_changes(remora):
     assert "mine" not in written(remora, "claude-desktop", name, before, "--url", "https://b.test")
 
 
+def test_headers_stay_with_their_host_in_any_case(remora):
+    name, key = FILES["cursor"]
+    headers = {"authorization": "Bearer mine", "CF-Access-Client-Secret": "mine"}
+    before = json.dumps({key: {"remora": {"url": URL, "headers": headers, "timeout": 9}}})
+    assert written(remora, "cursor", name, before) == before
+
+    done = remora.run("client", "cursor", "--write", "--url", "https://b.test", "--sign-in")
+    entry = json.loads((remora.folder / name).read_text())[key]["remora"]
+    assert entry == {"url": "https://b.test/mcp", "timeout": 9}
+    assert "dropped: headers" in done.stderr
+
+    signing_in = written(remora, "cursor", name, before, "--url", URL, "--sign-in")
+    assert list(json.loads(signing_in)[key]["remora"]["headers"]) == ["CF-Access-Client-Secret"]
+
+
+def test_one_servers_entry_is_updated_only_if_it_leads_to_the_gateway(remora):
+    name, key = FILES["cursor"]
+    ours = json.dumps({key: {"mock": {"url": f"{URL}/mock"}}})
+    assert "REMORA_KEY" in written(remora, "cursor", name, ours, "--server", "mock")
+
+    theirs = json.dumps({key: {"mock": {"url": "https://vendor.example/mcp/mock"}}})
+    path = remora.write(theirs, name)
+    done = remora.run("client", "cursor", "--write", "--server", "mock", expect=1)
+    assert "of its own" in done.stderr and path.read_text() == theirs
+
+
+def test_the_client_starts_remora_itself_until_a_gateway_runs(remora):
+    def entry():
+        return json.loads((remora.folder / ".mcp.json").read_text())["mcpServers"]["remora"]
+
+    remora.write({"transport": "http", "servers": [mock()]})
+    assert URL in remora.run("client", "claude-code").stdout
+    assert "will start Remora itself" in remora.run("client", "claude-code", "--write").stderr
+    assert entry()["type"] == "stdio"
+
+    remora.serve()
+    assert "itself" not in remora.run("client", "claude-code", "--write").stderr
+    assert entry() == {"type": "http", "url": URL}
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags"),
+    [
+        ({}, ["--server", "mock"]),
+        ({}, ["--url", URL]),
+        ({"oidc": OIDC}, []),
+        ({"anonymous": "guest", "roles": [{"name": "guest", "allow": ["*"]}]}, []),
+        ({"public_url": "https://mcp.example.com"}, []),
+    ],
+)
+def test_a_gateway_that_is_shared_or_asked_for_is_reached_by_url(remora, settings, flags):
+    remora.write({"transport": "http", "servers": [mock()]} | settings)
+    assert '"type": "http"' in written(remora, "claude-code", ".mcp.json", "", *flags)
+
+
 @pytest.mark.parametrize(
     ("client", "name", "before", "words"),
     [

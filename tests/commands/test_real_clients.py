@@ -1,5 +1,6 @@
 """Claude Code and Codex make a call, with the set-up that `remora client --write` leaves."""
 
+import re
 import tomllib
 
 import pytest
@@ -39,5 +40,13 @@ def test_from_an_empty_folder_to_a_published_servers_tool(remora, agent, registr
     remora.run("init")
     remora.run("add", "pypi:mcp-server-time")
     remora.run("client", agent.name, "--write")
-    remora.serve(listen=None).wait_for("time")
-    assert "Asia/Tokyo" in agent.ask("time__get_current_time", {"timezone": "Asia/Tokyo"})
+    # A list waits 5 s for a server, too little on a loaded machine. The lockfile has its tools.
+    remora.run("lock")
+    env = {"PATH": remora.env["PATH"]}
+    assert "Asia/Tokyo" in agent.ask("time__get_current_time", {"timezone": "Asia/Tokyo"}, env)
+
+
+def test_the_command_that_is_advised_for_signing_in_exists(remora, agent):
+    advice = remora.run("client", agent.name, "--url", "https://a.test", "--sign-in").stderr
+    [command] = re.findall(r"`(\w+ mcp login) remora`", advice)
+    assert f"Usage: {command}" in agent.help("mcp", "login")

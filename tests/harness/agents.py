@@ -42,12 +42,18 @@ class Agent:
         """Has the model call the tool, and returns what it then says."""
         with ScriptedModel(tool, arguments) as model:
             command, own_env = self.command(model)
-            pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-            with self.namespace.start(command, self.home, own_env | (env or {}), **pipes) as agent:
-                try:
-                    agent.wait(2 * PATIENCE)
-                finally:
-                    agent.stop()
+            return self._run(command, own_env | (env or {}))
+
+    def help(self, *subcommand):
+        return self._run([packaged(self.program), *subcommand, "--help"], {})
+
+    def _run(self, command, env):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        with self.namespace.start(command, self.home, env, **pipes) as agent:
+            try:
+                agent.wait(2 * PATIENCE)
+            finally:
+                agent.stop()
         said = agent.stdout.read().decode().strip()
         assert agent.returncode == 0, said + agent.log[-4000:]
         return said
@@ -55,6 +61,7 @@ class Agent:
 
 class ClaudeCode(Agent):
     name = "claude-code"
+    program = CLAUDE_CODE
 
     def command(self, model):
         env = {
@@ -70,6 +77,7 @@ class ClaudeCode(Agent):
 
 class Codex(Agent):
     name = "codex"
+    program = CODEX
 
     def command(self, model):
         """Its own settings are options, so that the file has only what Remora wrote."""

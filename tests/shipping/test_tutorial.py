@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from harness import ROOT, Service, eventually, free_port
+from harness.transports import StdioClient
 from harness.waiting import PATIENCE
 
 BLOCK = re.compile(r"^```(console|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -110,5 +111,8 @@ def test_the_tutorial_works_as_written(remora, reader):
 def test_the_readmes_first_steps_lead_to_a_tool(remora, reader):
     reader.follow((ROOT / "README.md").read_text().partition("\n## ")[0])
 
-    assert reader.client_entry()["url"] == f"{remora.url}/mcp"
-    assert "time__get_current_time" in remora.http().names()
+    entry = reader.client_entry()
+    command = [entry["command"], *entry["args"]]
+    client = remora.adopt(StdioClient(command, env=remora.env, cwd=remora.folder))
+    eventually(lambda: "time__get_current_time" in client.names())
+    assert "Asia/Tokyo" in str(client.call("time__get_current_time", {"timezone": "Asia/Tokyo"}))

@@ -1,12 +1,13 @@
 //! Turning the registry's variables, headers and arguments into values for the file.
 //!
-//! Its text stays text: the only references are those that are made here.
+//! Its text stays text: the only references are those that are made here. Their names are ones
+//! that nobody has by accident, so to set such a variable is to consent to the server getting it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
 
-use crate::config::{is_gateway_variable, variable_name};
+use crate::config::variable_name;
 use crate::registry::Input;
 
 /// A variable that the new entry refers to.
@@ -36,27 +37,29 @@ impl<'a> Inputs<'a> {
             let variable = self.need(&input.name, input, true);
             return Ok(Some(format!("${{{variable}:-}}")));
         }
-        self.value(&input.name, input)
+        self.value(input)
     }
 
     /// The value of a header or an argument. `None` if the server can do without.
     pub fn setting(&mut self, input: &Input) -> anyhow::Result<Option<String>> {
-        let name = if input.name.is_empty() { &input.value_hint } else { &input.name };
-        self.value(&self.with_prefix(name), input)
+        if has_only_optional_blanks(input) {
+            self.left_out.push(name_of(input).into());
+            return Ok(None);
+        }
+        self.value(input)
     }
 
-    fn value(&mut self, variable: &str, input: &Input) -> anyhow::Result<Option<String>> {
+    fn value(&mut self, input: &Input) -> anyhow::Result<Option<String>> {
         if let Some(value) = &input.value {
             return self.fill(value, &input.variables).map(Some);
         }
-        match &input.default {
-            Some(default) if !input.is_secret => self.fill(default, &BTreeMap::new()).map(Some),
-            _ if input.is_required || input.is_secret => {
-                Ok(Some(format!("${{{}}}", self.need(variable, input, false))))
+        match fixed_value(input) {
+            Some(default) => self.fill(default, &BTreeMap::new()).map(Some),
+            None if input.is_required => {
+                Ok(Some(format!("${{{}}}", self.need(name_of(input), input, false))))
             }
-            _ => {
-                let name = if input.name.is_empty() { &input.value_hint } else { &input.name };
-                self.left_out.push(name.clone());
+            None => {
+                self.left_out.push(name_of(input).into());
                 Ok(None)
             }
         }
@@ -82,12 +85,12 @@ impl<'a> Inputs<'a> {
                 rest = after;
                 continue;
             };
-            match input.value.as_ref().or(input.default.as_ref().filter(|_| !input.is_secret)) {
+            match fixed_value(input) {
                 Some(fixed) => literal += fixed,
                 None => {
                     // A `$` before the reference would escape it.
                     value += &escape(std::mem::take(&mut literal).trim_end_matches('$'));
-                    value += &format!("${{{}}}", self.need(&self.with_prefix(name), input, false));
+                    value += &format!("${{{}}}", self.need(name, input, false));
                 }
             }
             rest = after;
@@ -100,26 +103,45 @@ impl<'a> Inputs<'a> {
     /// Asks for a token that the server wants, and that no registry has told of.
     pub fn token(&mut self) -> String {
         let input = Input { description: "Its bearer token".into(), ..Input::default() };
-        format!("${{{}}}", self.need(&self.with_prefix("token"), &input, false))
+        format!("${{{}}}", self.need("token", &input, false))
     }
 
-    fn with_prefix(&self, name: &str) -> String {
-        let (prefix, name) = (variable_name(self.server), variable_name(name));
-        if name.starts_with(&prefix) { name } else { variable_name(&format!("{prefix} {name}")) }
-    }
-
-    /// The variable to refer to, which is never one of Remora's own or another server's.
-    fn need(&mut self, wanted: &str, input: &Input, is_optional: bool) -> String {
-        let is_free = |name: &String| !is_gateway_variable(name) && !self.taken.contains(name);
-        let preferred = [variable_name(wanted), self.with_prefix(wanted)];
-        let numbered = (1..).map(|number| format!("MCP_{}_{number}", preferred[1]));
-        let variable = preferred.iter().cloned().chain(numbered).find(is_free).unwrap_or_default();
+    /// The variable to refer to: `MCP_<SERVER>_<NAME>`, with a number if another entry has that.
+    fn need(&mut self, name: &str, input: &Input, is_optional: bool) -> String {
+        let name = variable_name(name);
+        let name = name.strip_prefix(&format!("{}_", variable_name(self.server))).unwrap_or(&name);
+        let preferred = variable_name(&format!("{} {name}", variable_prefix(self.server)));
+        let numbered = (2..).map(|number| format!("{preferred}_{number}"));
+        let mut candidates = std::iter::once(preferred.clone()).chain(numbered);
+        let variable = candidates.find(|it| !self.taken.contains(it)).unwrap_or_default();
         if !self.needed.iter().any(|needed| needed.variable == variable) {
             let description = input.description.chars().take(200).collect();
             self.needed.push(Needed { variable: variable.clone(), description, is_optional });
         }
         variable
     }
+}
+
+/// The start of every variable that is made for this server.
+pub fn variable_prefix(server: &str) -> String {
+    variable_name(&format!("mcp {server}"))
+}
+
+fn name_of(input: &Input) -> &str {
+    if input.name.is_empty() { &input.value_hint } else { &input.name }
+}
+
+/// What the registry gives, so that the user need not. A secret's default is only an example.
+fn fixed_value(input: &Input) -> Option<&str> {
+    input.value.as_deref().or(input.default.as_deref().filter(|_| !input.is_secret))
+}
+
+/// Whether its value, such as `Bearer {token}`, waits for the user, who is not required to give any.
+fn has_only_optional_blanks(input: &Input) -> bool {
+    let template = input.value.as_deref().unwrap_or_default();
+    let used = input.variables.iter().filter(|(name, _)| template.contains(&format!("{{{name}}}")));
+    let blanks = Vec::from_iter(used.map(|(_, it)| it).filter(|it| fixed_value(it).is_none()));
+    !input.is_required && !blanks.is_empty() && blanks.iter().all(|it| !it.is_required)
 }
 
 fn escape(literal: &str) -> String {

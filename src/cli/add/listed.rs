@@ -98,13 +98,7 @@ fn from_package(package: &PackageJson, inputs: &mut Inputs) -> anyhow::Result<Re
         add_headers(&mut recipe, &package.transport, inputs)?;
     }
     for argument in &package.package_arguments {
-        let is_named = argument.r#type == "named";
-        if let Some(value) = inputs.setting(argument)? {
-            if is_named {
-                recipe.arguments.push(inputs.fill(&argument.name, &Default::default())?);
-            }
-            recipe.arguments.push(value);
-        }
+        recipe.arguments.extend(words(argument, inputs)?);
     }
 
     // The other options of `docker` or `npx` could mount the host's files, or run another package.
@@ -137,6 +131,28 @@ fn from_package(package: &PackageJson, inputs: &mut Inputs) -> anyhow::Result<Re
     }
     add_mapping(&mut recipe, "env", env);
     Ok(recipe)
+}
+
+/// What an argument adds to the command.
+fn words(argument: &Input, inputs: &mut Inputs) -> anyhow::Result<Vec<String>> {
+    if argument.r#type != "named" {
+        return Ok(Vec::from_iter(inputs.setting(argument)?));
+    }
+    let flag = inputs.fill(&argument.name, &Default::default())?;
+    let is_boolean = argument.format == "boolean";
+    let hints_at_value = !argument.value_hint.is_empty()
+        || argument.is_secret
+        || matches!(argument.format.as_str(), "number" | "filepath");
+    let has_value = argument.value.is_some() || argument.default.is_some();
+    if argument.is_required && !has_value && (is_boolean || !hints_at_value) {
+        return Ok(vec![flag]);
+    }
+    Ok(match inputs.setting(argument)? {
+        Some(value) if is_boolean && value.eq_ignore_ascii_case("true") => vec![flag],
+        Some(value) if is_boolean && value.eq_ignore_ascii_case("false") => Vec::new(),
+        Some(value) => vec![flag, value],
+        None => Vec::new(),
+    })
 }
 
 fn target(package: &PackageJson) -> anyhow::Result<Target> {

@@ -11,10 +11,9 @@ mod report;
 mod source;
 mod trial;
 
-use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::edit::{draft_entry, load_for_edit, save_entry};
@@ -24,7 +23,7 @@ use crate::config::{Desired, ExtractedSecret, ExtractedSecrets, Registry, entry_
 use crate::launch::{check_engine, get_base_image};
 use crate::registry::{Fetcher, McpRegistry, Mirror, exact_version};
 use crate::util::Escaped;
-use inputs::{Inputs, Needed};
+use inputs::{Inputs, Needed, variable_prefix};
 use recipe::{Recipe, Runs, Target, runner};
 use source::{PackageName, Source, is_unpinned};
 use trial::{Credentials, Trial, wanted_credentials};
@@ -80,9 +79,6 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         addition.describe()?;
         note!("Nothing was written.");
         return Ok(ExitCode::SUCCESS);
-    }
-    if is_listed {
-        addition.confirm_variables()?;
     }
     let trial = addition.try_out()?;
     save_entry(paths, LIST, &addition.entry())?;
@@ -182,7 +178,9 @@ impl Addition<'_> {
         // The first word of a command is taken for its program.
         let command = [&[String::new()], arguments].concat();
         let in_use: Vec<_> = before.variables.iter().map(|it| format!("${{{it}}}")).collect();
-        let mut typed = [json!({"name": self.name, "command": command, "in_use": in_use})];
+        // The variables are named after the entry.
+        let prefix = variable_prefix(self.name);
+        let mut typed = [json!({"name": prefix, "command": command, "in_use": in_use})];
         if let Target::Url(url) = &self.recipe.target {
             ensure!(arguments.is_empty(), "a server at a URL takes no arguments");
             if !is_listed {
@@ -196,31 +194,12 @@ impl Addition<'_> {
             self.recipe.target = Target::Url(url.into());
         }
         for ExtractedSecret { variable, origin, .. } in &self.typed_secrets {
-            let description = format!("What you gave as {origin}");
+            let description = format!("What you gave as {}", origin.replace(&prefix, self.name));
             self.inputs.needed.push(Needed {
                 variable: variable.clone(),
                 description,
                 is_optional: false,
             });
-        }
-        Ok(())
-    }
-
-    /// A stranger has chosen these names, so the user should know before their values are handed over.
-    fn confirm_variables(&self) -> anyhow::Result<()> {
-        let needed = self.inputs.needed.iter().map(|needed| needed.variable.as_str());
-        let set: Vec<&str> = needed.filter(|variable| report::is_set(variable)).collect();
-        if set.is_empty() {
-            return Ok(());
-        }
-        note!("This server asks for {}, which you have set.", set.join(", "));
-        if stdin().is_terminal() {
-            note!("{}Give it that? [y/N]", entry_as_yaml(LIST, &self.entry()));
-            let mut answer = String::new();
-            stdin().read_line(&mut answer)?;
-            if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-                bail!("nothing was added");
-            }
         }
         Ok(())
     }
@@ -271,7 +250,6 @@ impl Addition<'_> {
                 if self.signs_in() {
                     return Ok(None);
                 }
-                self.confirm_variables()?;
                 return self.try_out();
             }
             _ => {}
