@@ -258,3 +258,11 @@ def test_the_examples_misled_agent_gets_nothing_out(remora, is_guarded):
     assert remora.run("approvals").stdout.count("arguments:") == (2 if is_guarded else 0)
     remora.run("validate", "--strict", expect=0 if is_guarded else 1)
     remora.run("test", expect=0 if is_guarded else 1)
+
+
+def test_the_table_of_marks_sorts(remora):
+    read_both(remora.serve(config()).http(key=key_of("ann")))
+    console = Console(remora, "ann")
+    for order, first, second in [("source", "mail", "web"), ("-label", "web", "mail")]:
+        table = console.page(f"/users/ann?marks_by={order}").partition('id="marks"')[2]
+        assert table.index(f"{first}/echo") < table.index(f"{second}/echo")

@@ -70,6 +70,7 @@ struct MarksSection<'a> {
     /// Of the user's page.
     path: String,
     of_user: UserMarks,
+    sorter: Sorter<'a>,
 }
 
 /// The outcome of the form that was just submitted, shown at the top of the page.
@@ -183,7 +184,7 @@ async fn render_page(cx: &RequestContext<'_>, name: &str, flash: Flash) -> HttpR
     let desired = cx.admin.desired();
     let path = entry_path(Section::Users, name);
     let grants = GrantsSection::new(cx, name)?;
-    let of_user = cx.admin.list_marks(&cx.actor, name)?;
+    let marks = MarksSection::new(cx, name)?;
     let has_signed_in = cx.actor.is_user(name) || !grants.grants.is_empty();
     let user = if has_signed_in { desired.user(name) } else { Some(find_user(&desired, name)?) };
 
@@ -216,7 +217,7 @@ async fn render_page(cx: &RequestContext<'_>, name: &str, flash: Flash) -> HttpR
         traffic,
         access,
         grants,
-        marks: MarksSection { layout: &cx.layout, path: path.clone(), of_user },
+        marks,
         path,
         keys,
         sorter,
@@ -244,5 +245,19 @@ impl<'a> GrantsSection<'a> {
             grants,
             sorter,
         })
+    }
+}
+
+impl<'a> MarksSection<'a> {
+    fn new(cx: &'a RequestContext, user: &str) -> HttpResult<Self> {
+        let mut of_user = cx.admin.list_marks(&cx.actor, user)?;
+        let sorter = Sorter::new(&cx.query, "marks_by", "").or("-time");
+        sorter.sort(&mut of_user.marks, |mark, column| match column {
+            "label" => SortKey::text(&mark.label.to_string()),
+            "source" => SortKey::text(&format!("{}/{}", mark.server, mark.name)),
+            "key" => mark.key.as_deref().map_or(SortKey::Nothing, SortKey::text),
+            _ => SortKey::Time(mark.time),
+        });
+        Ok(Self { layout: &cx.layout, path: entry_path(Section::Users, user), of_user, sorter })
     }
 }
