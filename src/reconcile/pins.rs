@@ -165,7 +165,10 @@ impl PinEnforcer {
         let is_first_use_in_pass = self.used.insert(key);
         let comparison = self.cache.entry(key).or_insert_with(|| {
             let hider = hiders.get(&http.credentials);
-            let locked = pin.without_credentials(&hider);
+            let mut locked = pin.without_credentials(&hider);
+            if server.has_private_resources() {
+                locked.remove_resources();
+            }
             let redactor = http.redactor.after(&hider);
             let (served, drift) = match &offered {
                 Offered::NothingYet => (catalog_of_pin(&locked), Drift::default()),
@@ -205,6 +208,9 @@ fn compare(
     redactor: &Redactor,
 ) -> (Catalog, Drift) {
     let mut offered = pin_of(catalog, redactor);
+    if server.has_private_resources() {
+        offered.remove_resources();
+    }
     let mut operations = HashMap::new();
     if let Some(api) = api.filter(|_| server.selects_operations()) {
         offered.operations = pinned_operations(api, redactor);

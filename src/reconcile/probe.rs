@@ -67,6 +67,9 @@ pub async fn probe(control: &Control, server: &Server, users: &[String]) -> Resu
         return Err(NotPinned::Failed(redactor.redact(warning).into()));
     }
     let mut pin = pin_of(&catalog, redactor).with_plain_masks();
+    if server.has_private_resources() {
+        pin.remove_resources();
+    }
     if server.selects_operations()
         && let Some(api) = control.api(&server.name)
     {
@@ -132,6 +135,8 @@ pub fn without_credentials(
 }
 
 fn user_to_ask_as<'a>(server: &Server, users: &'a [String]) -> Option<&'a str> {
+    // Any other server is asked as nobody, since a user's instance may list things of theirs.
+    server.personal_credentials()?;
     users.iter().map(String::as_str).find(|user| !server.lacks_credential(Some(user)))
 }
 

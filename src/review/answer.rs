@@ -185,11 +185,11 @@ impl<'a> KnownOffers<'a> {
             }
             (None, _) => asked.clone(),
         };
-        let are_all_known = match server.map(|server| &server.pin) {
+        let are_all_known = match server {
             // A group of declared tools.
             None => true,
-            Some(Some(pin)) => kind != SubjectKind::Resource || pin.resource_templates.is_empty(),
-            Some(None) => false,
+            Some(server) if kind == SubjectKind::Resource => !server.may_have_unlocked_resources(),
+            Some(server) => server.pin.is_some(),
         };
         let mut absence = None;
         if offer.is_none() && are_all_known {

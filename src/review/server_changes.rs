@@ -21,19 +21,25 @@ pub struct ServerChange {
     pub stale_lock: bool,
 }
 
-/// The keys that decide which program runs or which address is asked, and so what is offered.
-const KEYS_BEARING_ON_LOCK: [&str; 11] = [
+/// The keys that decide which program runs, or what is asked and how, and so what is offered.
+const KEYS_BEARING_ON_LOCK: [&str; 17] = [
     "type",
     "command",
     "entrypoint",
+    "working_dir",
     "env",
     "image",
     "build",
     "package",
     "with",
+    "base_image",
     "url",
+    "port",
     "path",
     "spec",
+    "headers",
+    "auth",
+    "protocol_version",
 ];
 
 impl ServerChange {

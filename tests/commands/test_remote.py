@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from harness import eventually
 from harness.admin_api import ROOT
@@ -71,6 +72,78 @@ def test_lock_takes_no_pin_from_a_gateway_that_runs_something_else(remora, lapto
     said = laptop.ask("root", "lock", expect=1).stdout
     assert "does not run it with this `command` yet" in said
     assert journal.pids() == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"headers": {"X-Toolsets": "a,b"}},
+        {"auth": {"type": "bearer", "token": "${TOKEN}"}},
+        {"protocol_version": "2025-11-25"},
+    ],
+)
+def test_asking_a_server_in_another_way_makes_its_lock_stale(remora, laptop, remote_mock, change):
+    server = remote_mock().entry("far") | {"headers": {"X-Toolsets": "a"}}
+    for machine in (remora, laptop):
+        machine.write({"servers": [server], "users": [ROOT]})
+        machine.run("lock")
+    remora.serve()
+    assert "far: unchanged" in laptop.ask("root", "lock").stdout
+
+    laptop.write({"servers": [server | change], "users": [ROOT]})
+    [field] = change
+    assert f"with this `{field}` yet" in laptop.ask("root", "lock", expect=1).stdout
+    assert f"stale for far, whose `{field}` changes" in laptop.ask("root", "plan").stdout
+
+
+def personal_config(**more):
+    app = {"name": "show", "inputSchema": {"type": "object"}}
+    app["_meta"] = {"ui": {"resourceUri": "ui://page"}}
+    server = mock(tools=[app], resources=["mock://diary", "ui://diary", "ui://page"])
+    users = [ROOT, user("bob", allow=["*"], deny=["mock/resource:mock://tax/*"])]
+    return {
+        "servers": [server | {"env": {"API_TOKEN": "${user:token}"}}],
+        "users": [it | {"secrets": {"token": "${TOKEN}"}} for it in users],
+    } | more
+
+
+def test_a_users_resources_stay_out_of_the_lockfile(remora, laptop):
+    remora.write(personal_config())
+    remora.run("lock", "--user", "bob", env=SECRET)
+    remora.serve(env=SECRET)
+    laptop.write(personal_config())
+    laptop.ask("root", "lock", "--user", "bob")
+
+    for machine in (remora, laptop):
+        pin = yaml.safe_load((machine.folder / "remora.lock").read_text())["servers"]["mock"]
+        assert list(pin["resources"]) == ["ui://page"] and "resource_templates" not in pin
+    assert "matches nothing" not in remora.run("validate", env=SECRET).stderr
+    assert remora.server("mock")["drift"] == []
+
+
+def test_a_lockfile_that_has_a_users_resources_still_holds(remora, laptop):
+    for machine in (remora, laptop):
+        machine.write(personal_config())
+    remora.run("lock", "--user", "bob", env=SECRET)
+    lock = yaml.safe_load((remora.folder / "remora.lock").read_text())
+    lock["servers"]["mock"]["resources"]["mock://gone"] = {"name": "gone"}
+    for machine in (remora, laptop):
+        machine.write(yaml.safe_dump(lock), "remora.lock")
+
+    remora.run("lock", "--check", "--user", "bob", env=SECRET)
+    remora.serve(env=SECRET)
+    laptop.ask("root", "lock", "--check", "--user", "bob")
+    assert remora.server("mock")["drift"] == []
+    laptop.ask("root", "lock", "--user", "bob")
+    assert "gone" not in (laptop.folder / "remora.lock").read_text()
+
+
+def test_under_read_only_an_admin_locks_only_as_themselves(remora, laptop):
+    files = personal_config(admin={"read_only": True})
+    remora.serve(files, env=SECRET)
+    laptop.write(files)
+    assert "admin.read_only" in laptop.ask("root", "lock", "--user", "bob", expect=1).stdout
+    assert "mock: locked" in laptop.ask("root", "lock", "--user", "root").stdout
 
 
 def test_lock_sees_the_operations_that_the_gateway_withholds(remora, laptop):

@@ -81,7 +81,7 @@ async fn route_admin(
             clients::setup(admin, head, client, Some(name))
         }
         ("GET", ["servers", name, "stderr"]) => ok(&admin.stderr(actor, name, query).await?),
-        ("POST", ["servers", name, "pin"]) => pin::pin(admin, name, body).await,
+        ("POST", ["servers", name, "pin"]) => pin::pin(admin, actor, name, body).await,
         ("POST", ["servers", name, "start"]) => entries::start_server(admin, actor, name).await,
         ("POST", ["servers", name, "stop"]) => entries::stop_server(admin, actor, name).await,
         ("POST", ["servers", name, "restart"]) => entries::restart_server(admin, actor, name).await,

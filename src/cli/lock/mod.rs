@@ -54,6 +54,11 @@ pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     check_names(&args, &desired)?;
     let old_lock = desired.lock.clone();
     let mut old_pins = old_lock.as_ref().map(|lock| lock.servers.clone()).unwrap_or_default();
+    for (name, pin) in &mut old_pins {
+        if desired.server(name).is_some_and(|server| server.has_private_resources()) {
+            Arc::make_mut(pin).remove_resources();
+        }
+    }
     let probes = if args.daemon.url.is_some() {
         let with_secrets = false;
         let files = loader.bundle(&loaded.inputs, with_secrets);

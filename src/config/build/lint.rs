@@ -153,8 +153,8 @@ fn check_patterns(load: &mut Load, desired: &Desired, offers: &[Offer], patterns
 fn may_match_unlisted(target: &RuleTarget, server: &Server) -> bool {
     match (&server.pin, &target.entry) {
         (None, _) | (_, None) => true,
-        (Some(pin), Some((kind, _))) => {
-            *kind == SubjectKind::Resource && !pin.resource_templates.is_empty()
+        (Some(_), Some((kind, _))) => {
+            *kind == SubjectKind::Resource && server.may_have_unlocked_resources()
         }
     }
 }

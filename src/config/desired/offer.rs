@@ -7,8 +7,6 @@ use std::sync::Arc;
 use super::root::Desired;
 use super::server::Server;
 use crate::policy::{Alias, Subject, SubjectKind, normalize_uri};
-use crate::protocol::Json;
-use crate::protocol::apps::ToolUi;
 
 /// A tool, prompt, resource or resource template.
 pub struct Offer<'a> {
@@ -58,9 +56,18 @@ impl Desired {
 impl Server {
     /// The URIs of a tool's pages, as the lockfile has them.
     pub fn locked_pages(&self, tool: &str) -> Vec<String> {
-        let meta = self.pin.as_ref().and_then(|pin| pin.tools.get(tool)?.get("_meta"));
-        let meta = meta.and_then(|meta| Json::of(meta).object().ok());
-        meta.map(|meta| ToolUi::of_meta(&meta).pages).unwrap_or_default()
+        self.pin.as_ref().map(|pin| pin.pages_of(tool)).unwrap_or_default()
+    }
+
+    /// What it lists to a user's own credential is that user's business, so it is not locked.
+    pub fn has_private_resources(&self) -> bool {
+        self.personal_credentials().is_some()
+    }
+
+    /// Whether it may serve a URI that the lockfile does not have.
+    pub fn may_have_unlocked_resources(&self) -> bool {
+        self.has_private_resources()
+            || self.pin.as_ref().is_none_or(|pin| !pin.resource_templates.is_empty())
     }
 }
 

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::config::entry::Difference;
 use crate::policy::HttpOperation;
+use crate::protocol::Json;
+use crate::protocol::apps::ToolUi;
 use crate::secret::Redactor;
 
 /// Definitions by name or URI, each without that field.
@@ -54,6 +56,20 @@ impl Pin {
             ("resource:", &self.resources),
             ("resource:", &self.resource_templates),
         ]
+    }
+
+    /// The URIs of a tool's pages.
+    pub fn pages_of(&self, tool: &str) -> Vec<String> {
+        let meta = self.tools.get(tool).and_then(|definition| definition.get("_meta"));
+        let meta = meta.and_then(|meta| Json::of(meta).object().ok());
+        meta.map(|meta| ToolUi::of_meta(&meta).pages).unwrap_or_default()
+    }
+
+    /// Leaves only the pages that its tools name.
+    pub fn remove_resources(&mut self) {
+        let pages: BTreeSet<_> = self.tools.keys().flat_map(|tool| self.pages_of(tool)).collect();
+        self.resources.retain(|uri, _| pages.contains(uri));
+        self.resource_templates.clear();
     }
 
     /// A definition as it is locked: with sorted keys, and no secret that the server echoed.
