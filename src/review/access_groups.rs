@@ -25,7 +25,9 @@ pub fn name_in_server(change: &AccessChange) -> &str {
 
 /// In the order of each group's first change.
 pub fn group_access(changes: &[AccessChange]) -> Vec<AccessGroup<'_>> {
-    let of_one_caller = group_by(changes, |&it| (&it.user, &it.key, manner(it)));
+    let mut of_one_caller = group_by(changes, |&it| (&it.user, &it.key, manner(it)));
+    // The changes are all in one slice, so their addresses are their order.
+    of_one_caller.sort_by_key(|changes| std::ptr::from_ref(changes[0]));
     let alike = group_by(of_one_caller, |changes| {
         let subjects: Vec<_> = changes.iter().map(|&it| (&it.subject, &it.place)).collect();
         (manner(changes[0]), subjects)
@@ -40,7 +42,6 @@ pub fn group_access(changes: &[AccessChange]) -> Vec<AccessGroup<'_>> {
             groups.push(AccessGroup { callers, changes: by_caller.swap_remove(0) });
         }
     }
-    // The changes are all in one slice, so their addresses are their order.
     groups.sort_by_key(|group| std::ptr::from_ref(group.changes[0]));
     groups
 }
