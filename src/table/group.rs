@@ -109,11 +109,15 @@ impl Group {
         Some(pending)
     }
 
-    /// Whether its server is starting, and has listed under the same settings before.
+    /// Whether its server is starting, and all that is known is what it listed in an earlier run.
+    /// What it has listed since may not have reached this table, and is worth waiting for.
     pub fn starts_with_remembered_lists(&self, user: Option<&str>) -> bool {
-        let is_inherited = self.source(user).is_some_and(|it| it.catalogs.is_inherited);
-        let state = self.upstream(user).map(|upstream| upstream.health().state);
-        !is_inherited && state == Some(crate::upstream::ServerState::Starting)
+        let Some(upstream) = self.upstream(user) else { return false };
+        if upstream.health().state != crate::upstream::ServerState::Starting {
+            return false;
+        }
+        let catalogs = upstream.catalogs();
+        catalogs.version == 0 && !catalogs.is_inherited
     }
 
     pub fn source(&self, user: Option<&str>) -> Option<&CatalogSource> {
