@@ -92,6 +92,10 @@ def shared_state(replica):
 
 
 def in_step(replica, state="up"):
+    if state == "up":
+        # This asks Valkey. Status would say "up" until a poll has met the broken connection.
+        url = f"{replica.url}/api/approvals"
+        eventually(lambda: fetch(url, key=key_of("root")).read().status == 200)
     eventually(lambda: shared_state(replica)["state"] == state)
     return replica
 
