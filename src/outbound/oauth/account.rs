@@ -166,6 +166,7 @@ impl Account {
         }
         if let Some(failure) = &*last_failure
             && failure.at.elapsed() < FAILED_RENEWAL_COOLDOWN
+            && !self.needs_login()
         {
             return Err(failure.error.clone());
         }
@@ -189,9 +190,11 @@ impl Account {
             result
         });
         let result = task.await.map_err(|_| CallError::gateway("the gateway is stopping"))?;
-        match result? {
-            Some(tokens) => Ok(Secret::new(tokens.access)),
-            None => Err(self.login_required_error()),
+        match result {
+            Ok(Some(tokens)) => Ok(Secret::new(tokens.access)),
+            Err(error) if !self.needs_login() => Err(error),
+            // A server keeps this error until somebody signs in, so it must not be a passing one.
+            Ok(None) | Err(_) => Err(self.login_required_error()),
         }
     }
 
